@@ -1,0 +1,13 @@
+// Turns a scheduled group into kernel IR.
+#pragma once
+
+#include "absl/status/status.h"
+#include "ir/plan.h"
+
+namespace braze::codegen {
+
+// Fills in the kernel, shared memory and scratch of a step that has one part, and that part's
+// blocks and bindings. Reads the plan's target, graph and checks.
+absl::Status lower(const ir::Plan& plan, ir::Step& step);
+
+}  // namespace braze::codegen

@@ -1,0 +1,160 @@
+// The operations of the graph, and the one table that describes them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "ir/dtype.h"
+
+namespace braze::ir {
+
+// Attributes are the node's integers, listed here in braces.
+enum class Op : uint8_t {
+  // Sources.
+  kParameter,   // {number, alignment, donated}: see ParameterInfo
+  kScalar,      // {slot}: every element is Graph::scalars[slot], which may change between runs
+  kConstant,    // {bits}: every element is this value, which is written into the kernel
+  kIota,        // i64: each element's row-major position
+  kRandomBits,  // (seed, stream), both u64[], gives u32. Element e is word e % 4 of Philox4x32-10
+                // with the key `seed` and the counter (e / 4, stream), low halves first.
+
+  // Elementwise. Operands have the result's shape and, but for casts, comparisons and kSelect's
+  // condition, its dtype. Half types compute in f32 and round once.
+  kCast,     // see convert()
+  kBitcast,  // between types of one size, neither of them bool
+  kNegate,
+  kAbs,
+  kSign,  // NaN gives NaN, and either zero gives +0
+  kNot,   // bitwise; logical on bool, as are kAnd, kOr and kXor
+  kFloor,
+  kCeil,
+  kTrunc,
+  kRound,  // ties to even
+  kSqrt,
+  kRsqrt,
+  kExp,
+  kExpm1,
+  kLog,
+  kLog1p,
+  kLog2,
+  kLog10,
+  kSin,
+  kCos,
+  kTan,
+  kAsin,
+  kAcos,
+  kAtan,
+  kSinh,
+  kCosh,
+  kTanh,
+  kAsinh,
+  kAcosh,
+  kAtanh,
+  kErf,
+  kAdd,  // arithmetic takes no bools
+  kSubtract,
+  kMultiply,
+  kDivide,       // floats only
+  kFloorDivide,  // as NumPy; integer x / 0 is 0
+  kRemainder,    // as NumPy, with the divisor's sign; integer x % 0 is 0
+  kPow,          // integers wrap; a negative exponent gives 0 unless the base is 1 or -1
+  kMaximum,      // NaN propagates, and -0 is below +0; takes bools
+  kMinimum,
+  kAtan2,
+  kHypot,
+  kCopySign,
+  kAnd,
+  kOr,
+  kXor,
+  kShiftLeft,   // a count that is negative or too large shifts everything out
+  kShiftRight,  // arithmetic on signed types
+  kEqual,
+  kNotEqual,
+  kLess,
+  kLessEqual,
+  kSelect,  // (condition, if true, if false)
+
+  // Views: each element of the result is one element of an operand.
+  kReshape,
+  kBroadcast,  // as NumPy, to the result's shape
+  kPermute,    // {operand axis of each result axis}
+  kSlice,      // {a WindowAxis for each axis}; keeps the rank
+  kRoll,       // {axis, slot}: result[i] = operand[(i + scalars[slot]) % n], 0 <= scalars[slot] < n
+  kPad,        // (operand, 0-d fill) {elements added before each axis}
+  kConcat,     // (operands...) {axis}
+  kUpdate,     // (base, value) {a WindowAxis for each axis}: base, with value in the window
+  kGather,     // (source, indices...) {for each source axis, the result axis whose position it
+               // takes, or kIndexed for the next index operand}. Indices are integers of the
+               // result's shape. Negative ones wrap once; one out of range raises the node's fault
+               // and reads element 0 of its axis. An indexed axis is empty only if the result is.
+
+  // (base, updates, indices...) {as kGather, for each base axis}: base, with each update combined
+  // into its place. Indices have the shape of the updates; one out of range raises the node's
+  // fault and writes nothing. Types are 32 or 64 bits wide, except for kScatterSet, where updates
+  // that share a place must be equal.
+  kScatterAdd,
+  kScatterMax,
+  kScatterMin,
+  kScatterSet,
+
+  // Reductions {ascending axes}. Reduced axes stay, with extent 1. The result has the operand's
+  // dtype; half types accumulate in f32 and round once.
+  kSum,
+  kMean,  // floats only
+  kProd,
+  kMax,  // kMax to kArgMin take bools, and need at least one element to reduce
+  kMin,
+  kArgMax,  // i64: the row-major position among the reduced axes of the first NaN or first extreme
+  kArgMin,
+  kSumExp,         // sum(exp(x - max(x))), in one pass
+  kSumDeviation,   // sum((x - mean(x))^2), in one pass
+  kMeanDeviation,  // mean((x - mean(x))^2), in one pass
+
+  // Inclusive scans {axis}. Types are as for reductions.
+  kCumulativeSum,
+  kCumulativeProd,
+
+  // A concat whose pieces are written one by one into the same buffer. Only passes make these.
+  kPiece,     // (value) {axis, start}: has the whole's type; defined only where the value lies
+  kAssemble,  // (pieces...)
+
+  // Library calls, whose operands and result are stored.
+  kMatmul,  // [batch..., m, k] by [batch..., k, n], with equal batch axes and dtypes
+};
+
+inline constexpr int64_t kIndexed = -1;
+
+enum class OpKind : uint8_t {
+  kSource,
+  kElementwise,
+  kView,
+  kScatter,
+  kReduction,
+  kScan,
+  kAssembly,
+  kLibrary,
+};
+
+// Which operand dtypes an op takes.
+enum class Takes : uint8_t { kAny, kNumbers, kFloats, kIntegers, kIntegersAndBool };
+
+struct OpInfo {
+  Op op;
+  std::string_view name;
+  OpKind kind;
+  int arity;  // kVariadic: one or more
+  Takes takes;
+  int cost;  // about how many instructions one f32 element takes
+};
+inline constexpr int kVariadic = -1;
+
+const OpInfo& info(Op op);
+inline std::string_view name(Op op) { return info(op).name; }
+inline OpKind kind(Op op) { return info(op).kind; }
+std::optional<Op> parse_op(std::string_view text);
+bool takes(Op op, DType dtype);
+
+constexpr bool is_comparison(Op op) { return op >= Op::kEqual && op <= Op::kLessEqual; }
+
+}  // namespace braze::ir

@@ -1,0 +1,96 @@
+// A graph made ready to run on one target: ordered steps, and a place for every stored value.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+#include "ir/kernel.h"
+#include "ir/schedule.h"
+#include "ir/target.h"
+
+namespace braze::ir {
+
+// The most 32-bit counters that a kernel bound to kTickets uses.
+inline constexpr int64_t kTicketCount = 4096;
+
+// Where a kernel argument comes from in each run.
+struct Binding {
+  enum class Kind : uint8_t {
+    kLiteral,  // `value` is the bits: an extent, a stride or the like
+    kScalar,   // the run's scalars[value]
+    kBuffer,   // the address of the node `value`
+    kScratch,  // the address `value` bytes into the step's scratch
+    kTickets,  // u32 counters that are zero before the launch, and that it leaves zero
+    kFault,    // the i32 flag of Plan::checks[value]: zero before the run, set by a bad index
+  };
+  Kind kind = Kind::kLiteral;
+  int64_t value = 0;
+};
+
+// One group's share of a launch.
+struct Part {
+  Group group;
+  Schedule schedule;
+  int64_t blocks = 0;
+  std::vector<Binding> bindings;  // one for each of Kernel::arguments
+  // Pairs (output, input) where the input is read only at the element being written, so that the
+  // two can share a buffer.
+  std::vector<std::pair<NodeId, NodeId>> may_overwrite;
+};
+
+struct Place {
+  int buffer = -1;     // in Plan::buffers; negative for a value that is not stored, or is empty
+  int64_t offset = 0;  // in bytes, a multiple of 256
+};
+
+struct Step {
+  enum class Kind : uint8_t {
+    kKernel,
+    kLibrary,  // computes `nodes`, which are independent and alike if there are several
+    kCopy,     // copies inputs[0] to outputs[0], which a later step then changes in part
+  };
+  Kind kind = Kind::kKernel;
+  std::vector<NodeId> nodes;  // everything computed here, operands first
+  std::vector<NodeId> inputs;
+  std::vector<NodeId> outputs;
+
+  std::shared_ptr<const Kernel> kernel;  // steps with equal kernels share one
+  std::vector<Part> parts;               // several only if Kernel::batch is set
+  int64_t dynamic_shared_bytes = 0;
+
+  int64_t scratch_bytes = 0;
+  bool zero_scratch = false;  // cleared before the launch
+  Place scratch;
+};
+
+// A run allocates all of its buffers before its first step, so running out of memory changes
+// nothing. Values that do not outlive the run share one buffer.
+struct Buffer {
+  int64_t bytes = 0;
+  int parameter = -1;  // the caller's buffer of that number, or negative for a new one
+};
+
+// Why a value went to memory rather than staying in a kernel.
+struct StoreReason {
+  NodeId node = kNoNode;
+  NodeId reader = kNoNode;  // the operation that could not join it, if there is one
+  std::string_view why;     // static text that completes "stored because ..."
+};
+
+struct Plan {
+  Target target;
+  Graph graph;  // after all rewrites, with their guards
+  std::vector<Step> steps;
+  std::vector<Buffer> buffers;
+  // By node, for parameters, operands of steps and outputs. An output starts its buffer, which may
+  // be a parameter's or another output's too.
+  std::vector<Place> places;
+  std::vector<NodeId> checks;                   // nodes that can raise a fault
+  std::vector<std::vector<int>> output_checks;  // for each output, the checks it depends on
+  std::vector<StoreReason> reasons;
+};
+
+}  // namespace braze::ir

@@ -1,0 +1,20 @@
+// The way from a traced graph to a plan.
+#pragma once
+
+#include <functional>
+
+#include "absl/status/statusor.h"
+#include "ir/plan.h"
+
+namespace braze::passes {
+
+// Gives a scheduled step its kernel, bindings and launch size. Passes do not see code generation,
+// so the caller supplies it: codegen::lower.
+using Lowering = std::function<absl::Status(const ir::Plan&, ir::Step&)>;
+
+// Rewrites, routes, fuses, schedules and lowers `graph`, then places its values. Parameter numbers,
+// scalar slots and the order of outputs stay as they are.
+absl::StatusOr<ir::Plan> make_plan(ir::Graph graph, const ir::Target& target,
+                                   const Lowering& lower);
+
+}  // namespace braze::passes
