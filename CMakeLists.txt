@@ -1,0 +1,87 @@
+cmake_minimum_required(VERSION 3.25)
+project(braze VERSION 0.1.0 LANGUAGES C CXX
+  DESCRIPTION "Lazy C++ tensor expressions that run as fused GPU and CPU kernels")
+
+option(BUILD_TESTING "Build the tests" ON)
+option(BRAZE_CUDA "Build the CUDA back end if the CUDA toolkit is found" ON)
+option(BRAZE_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+
+# Constant folding must give the bits that the kernels give, so nothing is contracted into an FMA.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+add_link_options(-fuse-ld=lld LINKER:--gc-sections LINKER:--as-needed)
+if(BRAZE_WERROR)
+  add_compile_options(-Werror)
+else()
+  add_link_options(LINKER:--allow-shlib-undefined)
+endif()
+
+add_library(braze SHARED)
+add_library(braze::braze ALIAS braze)
+target_compile_features(braze PUBLIC cxx_std_20)
+target_include_directories(braze PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/frontend/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_options(braze PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
+  LINKER:--exclude-libs,ALL
+  LINKER:-Bsymbolic-functions)
+set_target_properties(braze PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}
+  LINKER_LANGUAGE CXX
+  LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map
+  # The CUDA libraries are loaded on first use, and dlopen searches the caller's run path.
+  BUILD_RPATH "${CUDAToolkit_LIBRARY_DIR}"
+  INSTALL_RPATH "${CUDAToolkit_LIBRARY_DIR}")
+
+# What any code needs to include the library's internal headers.
+add_library(braze_internal INTERFACE)
+target_include_directories(braze_internal INTERFACE
+  ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/frontend/include)
+target_link_libraries(braze_internal INTERFACE ${BRAZE_ABSEIL_LIBRARIES})
+if(CUDAToolkit_FOUND)
+  target_compile_definitions(braze_internal INTERFACE BRAZE_WITH_CUDA)
+endif()
+
+# Compiles the folder `layer` into the shared library. Further arguments are its dependencies.
+function(braze_add_layer layer)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${layer}/*.cc)
+  if(NOT CUDAToolkit_FOUND)
+    list(FILTER sources EXCLUDE REGEX "^runtime/cuda/")
+  endif()
+  if(NOT sources)
+    return()
+  endif()
+  add_library(braze_${layer} OBJECT ${sources})
+  set_target_properties(braze_${layer} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_options(braze_${layer} PRIVATE
+    -fno-semantic-interposition -fvisibility-inlines-hidden -ffunction-sections -fdata-sections)
+  target_link_libraries(braze_${layer} PRIVATE braze_internal ${ARGN})
+  target_link_libraries(braze PRIVATE braze_${layer})
+endfunction()
+
+braze_add_layer(ir)
+braze_add_layer(passes)
+braze_add_layer(codegen braze_llvm PkgConfig::sleef)
+braze_add_layer(runtime braze_llvm braze_cuda_headers PkgConfig::sleef PkgConfig::xxhash TBB::tbb
+  BLAS::BLAS LAPACK::LAPACK ${CMAKE_DL_LIBS})
+braze_add_layer(frontend PkgConfig::xxhash)
+
+if(BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,33 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(sleef REQUIRED IMPORTED_TARGET sleef)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+find_package(TBB REQUIRED)
+find_package(BLAS REQUIRED)
+find_package(LAPACK REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+find_package(absl REQUIRED)
+set(BRAZE_ABSEIL_LIBRARIES
+  absl::btree absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::hash absl::inlined_vector
+  absl::int128 absl::node_hash_map absl::span absl::status absl::statusor absl::str_format
+  absl::strings absl::synchronization absl::time)
+
+# LLVM is linked statically and hidden, so that it cannot clash with another copy in the process.
+find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19)
+llvm_map_components_to_libnames(llvm_libraries orcjit native NVPTX passes irreader linker ipo)
+add_library(braze_llvm INTERFACE)
+target_include_directories(braze_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
+target_link_libraries(braze_llvm INTERFACE ${llvm_libraries})
+
+# Only the headers: a CUDA build has to start on a machine that has no CUDA libraries.
+add_library(braze_cuda_headers INTERFACE)
+if(BRAZE_CUDA)
+  find_package(CUDAToolkit QUIET)
+endif()
+if(CUDAToolkit_FOUND)
+  target_include_directories(braze_cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
+  message(STATUS "Braze: building for the CPU and for CUDA ${CUDAToolkit_VERSION}")
+else()
+  set(CUDAToolkit_LIBRARY_DIR "")
+  message(STATUS "Braze: building for the CPU only")
+endif()

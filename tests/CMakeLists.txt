@@ -1,0 +1,34 @@
+find_package(GTest REQUIRED)
+
+# Tests spend their time in the library and in generated kernels, so optimising them only slows
+# the build.
+add_compile_options(-O0)
+
+file(GLOB_RECURSE support_sources CONFIGURE_DEPENDS support/*.cc)
+list(FILTER support_sources EXCLUDE REGEX "_test\\.cc$")
+file(CONFIGURE OUTPUT empty.cc CONTENT "")
+add_library(braze_test_support STATIC ${support_sources} empty.cc)
+target_link_libraries(braze_test_support PUBLIC braze braze_internal GTest::gmock_main)
+
+# Only system headers are precompiled: they never change, and their paths are the same in every
+# checkout, which lets ccache share the result.
+target_precompile_headers(braze_test_support PRIVATE
+  <gmock/gmock.h> <gtest/gtest.h>
+  <absl/container/flat_hash_map.h> <absl/status/statusor.h> <absl/strings/str_cat.h>
+  <absl/strings/str_format.h>
+  <algorithm> <cmath> <filesystem> <functional> <random> <span> <thread>)
+
+# Each folder is one binary: ir/ is ir_test.
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cc)
+list(TRANSFORM test_sources REPLACE "/.*" "" OUTPUT_VARIABLE folders)
+list(REMOVE_DUPLICATES folders)
+foreach(folder IN LISTS folders)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  list(REMOVE_ITEM sources ${support_sources} "")
+  add_executable(${folder}_test ${sources})
+  target_link_libraries(${folder}_test PRIVATE braze_test_support)
+  target_precompile_headers(${folder}_test REUSE_FROM braze_test_support)
+  add_test(NAME ${folder}_test COMMAND ${folder}_test)
+  set_tests_properties(${folder}_test PROPERTIES
+    ENVIRONMENT BRAZE_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache)
+endforeach()
