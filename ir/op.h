@@ -150,6 +150,7 @@ struct OpInfo {
 inline constexpr int kVariadic = -1;
 
 const OpInfo& info(Op op);
+int op_count();
 inline std::string_view name(Op op) { return info(op).name; }
 inline OpKind kind(Op op) { return info(op).kind; }
 std::optional<Op> parse_op(std::string_view text);

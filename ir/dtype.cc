@@ -1,0 +1,165 @@
+#include "ir/dtype.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+namespace braze::ir {
+namespace {
+
+constexpr std::array<std::string_view, kDTypeCount> kNames = {
+    "bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "f32", "f64"};
+
+constexpr int bit_count(DType dtype) { return 8 * byte_size(dtype); }
+constexpr Bits all_ones(DType dtype) { return ~Bits{0} >> (64 - bit_count(dtype)); }
+constexpr Bits sign_bit(DType dtype) { return Bits{1} << (bit_count(dtype) - 1); }
+
+int64_t sign_extend(Bits value, DType dtype) {
+  const int unused = 64 - bit_count(dtype);
+  return static_cast<int64_t>(value << unused) >> unused;
+}
+
+// The fields of a 16-bit float.
+struct HalfFormat {
+  int fraction_bits;
+  int least_exponent;  // the smallest subnormal is two to this power
+  Bits infinity;
+};
+constexpr HalfFormat half_format(DType dtype) {
+  return dtype == DType::kF16 ? HalfFormat{10, -24, 0x7c00} : HalfFormat{7, -133, 0x7f80};
+}
+
+// Rounds significand * 2^exponent in one step: going through f32 would round twice.
+Bits round_to_half(bool negative, uint64_t significand, int exponent, DType to) {
+  const HalfFormat format = half_format(to);
+  const Bits sign = negative ? sign_bit(to) : 0;
+  if (significand == 0) return sign;
+  const int leading = std::countl_zero(significand);
+  significand <<= leading;
+  exponent -= leading;
+  const int last_place = std::max(exponent + 63 - format.fraction_bits, format.least_exponent);
+  const int dropped = last_place - exponent;
+  if (dropped > 64) return sign;
+  Bits kept = dropped == 64 ? 0 : significand >> dropped;
+  const uint64_t rest = significand << (64 - dropped);
+  constexpr uint64_t kTie = uint64_t{1} << 63;
+  if (rest > kTie || (rest == kTie && kept % 2 == 1)) ++kept;
+  // The leading one of `kept` carries into the exponent field.
+  const auto field = static_cast<Bits>(last_place - format.least_exponent);
+  return sign | std::min((field << format.fraction_bits) + kept, format.infinity);
+}
+
+Bits double_to_half(double value, DType to) {
+  const HalfFormat format = half_format(to);
+  const Bits sign = std::signbit(value) ? sign_bit(to) : 0;
+  if (std::isnan(value)) return sign | format.infinity | (Bits{1} << (format.fraction_bits - 1));
+  if (std::isinf(value)) return sign | format.infinity;
+  int exponent = 0;
+  const double fraction = std::frexp(std::fabs(value), &exponent);
+  return round_to_half(sign != 0, static_cast<uint64_t>(fraction * 0x1p53), exponent - 53, to);
+}
+
+double f16_to_double(Bits value) {
+  const auto field = static_cast<int>((value >> 10) & 0x1f);
+  const auto fraction = static_cast<double>(value & 0x3ff);
+  double magnitude = fraction * 0x1p-24;
+  if (field == 0x1f) {
+    magnitude = fraction == 0 ? std::numeric_limits<double>::infinity()
+                              : std::numeric_limits<double>::quiet_NaN();
+  } else if (field != 0) {
+    magnitude = (magnitude + 0x1p-14) * (1 << (field - 1));
+  }
+  return (value & sign_bit(DType::kF16)) != 0 ? -magnitude : magnitude;
+}
+
+Bits saturate(double value, DType to) {
+  if (std::isnan(value)) return 0;
+  const bool is_signed = is_signed_integer(to);
+  const double limit = std::ldexp(1.0, bit_count(to) - (is_signed ? 1 : 0));
+  if (value >= limit) return highest(to);
+  if (value <= (is_signed ? -limit : 0)) return lowest(to);
+  if (!is_signed) return static_cast<Bits>(value);
+  return static_cast<Bits>(static_cast<int64_t>(value)) & all_ones(to);
+}
+
+template <class Integer>
+Bits from_integer(Integer value, DType to) {
+  const auto bits = static_cast<Bits>(value);
+  if (to == DType::kBool) return value != 0 ? 1 : 0;
+  if (to == DType::kF64) return std::bit_cast<Bits>(static_cast<double>(value));
+  if (to == DType::kF32) return std::bit_cast<uint32_t>(static_cast<float>(value));
+  if (!is_half(to)) return bits & all_ones(to);
+  return value > 0 || value == 0 ? round_to_half(false, bits, 0, to)
+                                 : round_to_half(true, -bits, 0, to);
+}
+
+}  // namespace
+
+std::string_view name(DType dtype) { return kNames[static_cast<size_t>(dtype)]; }
+
+std::optional<DType> parse_dtype(std::string_view text) {
+  const auto* found = std::ranges::find(kNames, text);
+  if (found == kNames.end()) return std::nullopt;
+  return static_cast<DType>(found - kNames.begin());
+}
+
+Bits convert(Bits value, DType from, DType to) {
+  if (from == to) return value;
+  if (is_float(from)) return from_double(to_double(value, from), to);
+  if (is_signed_integer(from)) return from_integer(sign_extend(value, from), to);
+  return from_integer(value, to);
+}
+
+Bits from_double(double value, DType to) {
+  if (to == DType::kBool) return value != 0 ? 1 : 0;
+  if (to == DType::kF64) return std::bit_cast<Bits>(value);
+  if (to == DType::kF32) return std::bit_cast<uint32_t>(static_cast<float>(value));
+  return is_half(to) ? double_to_half(value, to) : saturate(value, to);
+}
+
+Bits from_int(int64_t value, DType to) { return from_integer(value, to); }
+
+double to_double(Bits value, DType from) {
+  switch (from) {
+    case DType::kF64:
+      return std::bit_cast<double>(value);
+    case DType::kF32:
+      return std::bit_cast<float>(static_cast<uint32_t>(value));
+    case DType::kBF16:
+      return std::bit_cast<float>(static_cast<uint32_t>(value << 16));
+    case DType::kF16:
+      return f16_to_double(value);
+    default:
+      return is_signed_integer(from) ? static_cast<double>(sign_extend(value, from))
+                                     : static_cast<double>(value);
+  }
+}
+
+int64_t to_int(Bits value, DType from) {
+  return static_cast<int64_t>(convert(value, from, DType::kI64));
+}
+
+Bits lowest(DType dtype) {
+  if (is_float(dtype)) return highest(dtype) | sign_bit(dtype);
+  return is_signed_integer(dtype) ? sign_bit(dtype) : 0;
+}
+
+Bits highest(DType dtype) {
+  switch (dtype) {
+    case DType::kBool:
+      return 1;
+    case DType::kF16:
+    case DType::kBF16:
+      return half_format(dtype).infinity;
+    case DType::kF32:
+      return std::bit_cast<uint32_t>(std::numeric_limits<float>::infinity());
+    case DType::kF64:
+      return std::bit_cast<Bits>(std::numeric_limits<double>::infinity());
+    default:
+      return is_signed_integer(dtype) ? sign_bit(dtype) - 1 : all_ones(dtype);
+  }
+}
+
+}  // namespace braze::ir

@@ -1,0 +1,71 @@
+// Rebuilds a graph node by node. A pass visits the old nodes in order and, for each, copies it,
+// replaces it with a new node, or skips it:
+//
+//   Rewriter rewriter(graph);
+//   for (NodeId id = 0; id < graph.size(); ++id) {
+//     Node node = rewriter.translate(id);
+//     if (is_identity(node)) rewriter.replace(id, node.operands[0]); else rewriter.copy(id);
+//   }
+//   return std::move(rewriter).finish();
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace braze::passes {
+
+class Rewriter {
+ public:
+  // `source` outlives the rewriter. Its scalars, guards and lines carry over.
+  explicit Rewriter(const ir::Graph& source)
+      : source_(source), new_ids_(source.nodes.size(), ir::kNoNode) {
+    result_.nodes.reserve(source.nodes.size());
+    result_.scalars = source.scalars;
+    result_.guards = source.guards;
+    result_.lines = source.lines;
+  }
+
+  // The new graph so far. add() invalidates references to its nodes.
+  [[nodiscard]] const ir::Graph& result() const { return result_; }
+
+  // The new node that stands for `old`, or kNoNode while there is none.
+  [[nodiscard]] ir::NodeId operator[](ir::NodeId old) const { return new_ids_[old]; }
+
+  // A copy of `old` whose operands are nodes of the new graph.
+  [[nodiscard]] ir::Node translate(ir::NodeId old) const {
+    ir::Node node = source_[old];
+    for (ir::NodeId& operand : node.operands) operand = new_ids_[operand];
+    return node;
+  }
+
+  // Appends `node`, whose operands are new nodes, as a part of the work of `old`. A node that names
+  // no origin takes that of `old`.
+  ir::NodeId add(ir::NodeId old, ir::Node node) {
+    if (node.origin == ir::kNoNode) node.origin = source_[old].origin;
+    return result_.add(std::move(node));
+  }
+
+  // From here on, readers of `old` read `replacement`.
+  ir::NodeId replace(ir::NodeId old, ir::NodeId replacement) { return new_ids_[old] = replacement; }
+  ir::NodeId replace(ir::NodeId old, ir::Node node) {
+    return replace(old, add(old, std::move(node)));
+  }
+  ir::NodeId copy(ir::NodeId old) { return replace(old, translate(old)); }
+
+  void guard(const ir::Guard& guard) { result_.guards.push_back(guard); }
+
+  // Every output has been copied or replaced.
+  [[nodiscard]] ir::Graph finish() && {
+    for (const ir::NodeId output : source_.outputs) result_.outputs.push_back(new_ids_[output]);
+    return std::move(result_);
+  }
+
+ private:
+  const ir::Graph& source_;
+  std::vector<ir::NodeId> new_ids_;
+  ir::Graph result_;
+};
+
+}  // namespace braze::passes
