@@ -1,0 +1,58 @@
+// The public function that this thread is in, which gives nodes their line and errors their text.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "braze/tensor.h"
+
+namespace braze::frontend {
+
+// Every public function starts with one. The outermost counts, so a composite that is written with
+// the public operators still speaks of the user's line.
+class Call {
+ public:
+  Call(const char* name, Location location) : name_(name), location_(location) {
+    if (outermost == nullptr) outermost = this;
+  }
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call() {
+    if (outermost == this) outermost = nullptr;
+  }
+
+  static const char* name() { return outermost == nullptr ? "" : outermost->name_; }
+  static Location location() { return outermost == nullptr ? Location() : outermost->location_; }
+
+ private:
+  static inline constinit thread_local const Call* outermost = nullptr;
+  const char* name_;
+  Location location_;
+};
+
+// "file:line: name: message", less the parts that are unknown.
+std::string error_text(Location location, std::string_view name, std::string_view message);
+
+// Throws an Error at the current call.
+[[noreturn]] void fail_with(const std::string& message);
+template <class... Pieces>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(const Pieces&... pieces) {
+  fail_with(absl::StrCat(pieces...));
+}
+
+// Throws unless the status is OK: OutOfMemory for kResourceExhausted, else Error.
+void check(const absl::Status& status);
+template <class T>
+T checked(absl::StatusOr<T> result) {
+  check(result.status());
+  return *std::move(result);
+}
+
+std::string describe(const Tensor& tensor);  // "f32[64,128]"
+std::string describe(const Shape& shape);    // "[64,128]"
+std::string describe(DType dtype);
+std::string describe(Device device);
+
+}  // namespace braze::frontend

@@ -1,0 +1,97 @@
+// Tensors from host data, and from nothing.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <vector>
+
+#include "braze/tensor.h"
+
+namespace braze {
+namespace detail {
+
+// Copies `count` elements, which must fill the shape.
+Tensor upload(const void* elements, size_t count, DType dtype, const Shape& shape, Device device,
+              Location location);
+size_t element_count(const Shape& shape, Location location);
+Tensor arange(double start, double stop, double step, DType dtype, Device device,
+              Location location);
+
+}  // namespace detail
+
+// These copy their data. The dtype is V's.
+template <Number V>
+[[nodiscard]] Tensor asarray(const V* data, const Shape& shape, Device device = default_device(),
+                             Location location = Location::current()) {
+  const size_t count = detail::element_count(shape, location);
+  if constexpr (sizeof(V) != sizeof(detail::Element<V>)) {
+    const std::vector<detail::Element<V>> narrowed(data, data == nullptr ? data : data + count);
+    return detail::upload(narrowed.data(), count, detail::dtype_of<V>(), shape, device, location);
+  } else {
+    return detail::upload(data, count, detail::dtype_of<V>(), shape, device, location);
+  }
+}
+template <Number V>
+[[nodiscard]] Tensor asarray(const std::vector<V>& values, const Shape& shape,
+                             Device device = default_device(),
+                             Location location = Location::current()) {
+  if constexpr (std::same_as<V, detail::Element<V>>) {
+    return detail::upload(values.data(), values.size(), detail::dtype_of<V>(), shape, device,
+                          location);
+  } else {
+    const std::vector<detail::Element<V>> elements(values.begin(), values.end());
+    return detail::upload(elements.data(), elements.size(), detail::dtype_of<V>(), shape, device,
+                          location);
+  }
+}
+template <Number V>
+[[nodiscard]] Tensor asarray(const std::vector<V>& values, Device device = default_device(),
+                             Location location = Location::current()) {
+  return asarray(values, Shape{values.size()}, device, location);
+}
+template <Number V>
+[[nodiscard]] Tensor asarray(std::initializer_list<V> values, const Shape& shape,
+                             Device device = default_device(),
+                             Location location = Location::current()) {
+  return asarray(std::vector<V>(values), shape, device, location);
+}
+template <Number V>
+[[nodiscard]] Tensor asarray(std::initializer_list<V> values, Device device = default_device(),
+                             Location location = Location::current()) {
+  return asarray(std::vector<V>(values), device, location);
+}
+
+// These take no memory until they are evaluated.
+[[nodiscard]] Tensor zeros(const Shape& shape, DType dtype = DType::f32,
+                           Device device = default_device(),
+                           Location location = Location::current());
+[[nodiscard]] Tensor ones(const Shape& shape, DType dtype = DType::f32,
+                          Device device = default_device(),
+                          Location location = Location::current());
+// With no dtype, a scalar gives bool, i64 or f32, and a tensor its own. A tensor is broadcast, and
+// stays on its device.
+[[nodiscard]] Tensor full(const Shape& shape, Operand value, std::optional<DType> dtype = {},
+                          Device device = default_device());
+[[nodiscard]] Tensor eye(int64_t n, DType dtype = DType::f32, Device device = default_device(),
+                         Location location = Location::current());
+
+// start, start + step, ... up to but not including stop.
+[[nodiscard]] Tensor arange(Int stop, DType dtype = DType::i64, Device device = default_device(),
+                            Location location = Location::current());
+[[nodiscard]] Tensor arange(Int start, Int stop, DType dtype = DType::i64,
+                            Device device = default_device(),
+                            Location location = Location::current());
+[[nodiscard]] Tensor arange(Int start, Int stop, Int step, DType dtype = DType::i64,
+                            Device device = default_device(),
+                            Location location = Location::current());
+template <Number Start, Number Stop, Number Step>
+  requires std::floating_point<std::common_type_t<Start, Stop, Step>>
+[[nodiscard]] Tensor arange(Start start, Stop stop, Step step, DType dtype = DType::f32,
+                            Device device = default_device(),
+                            Location location = Location::current()) {
+  return detail::arange(static_cast<double>(start), static_cast<double>(stop),
+                        static_cast<double>(step), dtype, device, location);
+}
+
+}  // namespace braze

@@ -1,0 +1,50 @@
+// Where tensors live, and what each device has done.
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <vector>
+
+#include "braze/dtype.h"
+
+namespace braze {
+
+// The name of a device. Naming one that is absent is fine; using it throws.
+class Device {
+ public:
+  Device();  // default_device()
+  [[nodiscard]] static Device cpu();
+  [[nodiscard]] static Device cuda(int index = 0);
+  bool operator==(const Device&) const = default;
+
+ private:
+  friend struct detail::Access;
+  enum class Id : int { cpu = -1 };  // otherwise the GPU's index
+  explicit Device(Id id) : id_(id) {}
+  Id id_;
+};
+
+std::ostream& operator<<(std::ostream& out, Device device);  // "cpu", "cuda:0"
+
+// BRAZE_DEVICE=cpu|cuda|cuda:N, else the first GPU, else the CPU.
+[[nodiscard]] Device default_device();
+[[nodiscard]] std::vector<Device> available_devices();
+
+// Waits for the work that eval has queued.
+void synchronize(Device device = default_device());
+
+// Counts since the process began.
+struct Stats {
+  int64_t kernels_launched;
+  int64_t library_calls;
+  int64_t kernels_compiled;
+  int64_t disk_cache_hits;
+  int64_t bytes_in_use;
+  int64_t peak_bytes;
+};
+[[nodiscard]] Stats stats(Device device = default_device());
+
+// A hard budget: work that would pass it throws OutOfMemory. INT64_MAX lifts it.
+void set_memory_limit(int64_t bytes, Device device = default_device());
+
+}  // namespace braze

@@ -1,0 +1,48 @@
+// Element types.
+#pragma once
+
+#include <concepts>
+#include <iosfwd>
+#include <type_traits>
+
+namespace braze {
+
+template <class T>
+concept Number = std::is_arithmetic_v<T>;
+template <class T>
+concept Integer = std::integral<T> && !std::same_as<T, bool>;
+
+enum class DType { boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64 };
+
+// Opt in with `using namespace braze::dtypes`: programs often have their own f32 and u8.
+namespace dtypes {
+using enum DType;
+}
+
+std::ostream& operator<<(std::ostream& out, DType dtype);
+
+namespace detail {
+
+// The library's way into the private parts of the public types.
+struct Access;
+
+// The dtype that holds a C++ type. A long double travels as a double.
+template <Number V>
+consteval DType dtype_of() {
+  if (std::same_as<std::remove_cv_t<V>, bool>) return DType::boolean;
+  if (std::floating_point<V>) return sizeof(V) == 4 ? DType::f32 : DType::f64;
+  if (sizeof(V) == 1) return std::is_signed_v<V> ? DType::i8 : DType::u8;
+  if (sizeof(V) == 2) return std::is_signed_v<V> ? DType::i16 : DType::u16;
+  if (sizeof(V) == 4) return std::is_signed_v<V> ? DType::i32 : DType::u32;
+  return std::is_signed_v<V> ? DType::i64 : DType::u64;
+}
+
+// The C++ type whose bytes are an element of dtype_of<V>(), and that a std::vector does not pack.
+template <Number V>
+using Element = std::conditional_t<
+    std::same_as<V, bool>, unsigned char,
+    std::conditional_t<(sizeof(V) > 8),
+                       std::conditional_t<std::floating_point<V>, double, long long>, V>>;
+
+}  // namespace detail
+}  // namespace braze

@@ -1,0 +1,60 @@
+// Elementwise functions, under the Array API standard's names.
+#pragma once
+
+#include "braze/tensor.h"
+
+namespace braze {
+
+// These keep the dtype. `round` takes ties to even.
+[[nodiscard]] Tensor abs(Input x);
+[[nodiscard]] Tensor sign(Input x);
+[[nodiscard]] Tensor floor(Input x);
+[[nodiscard]] Tensor ceil(Input x);
+[[nodiscard]] Tensor trunc(Input x);
+[[nodiscard]] Tensor round(Input x);
+
+// These give f32 for integers and bools.
+[[nodiscard]] Tensor sqrt(Input x);
+[[nodiscard]] Tensor rsqrt(Input x);
+[[nodiscard]] Tensor exp(Input x);
+[[nodiscard]] Tensor expm1(Input x);
+[[nodiscard]] Tensor log(Input x);
+[[nodiscard]] Tensor log1p(Input x);
+[[nodiscard]] Tensor log2(Input x);
+[[nodiscard]] Tensor log10(Input x);
+[[nodiscard]] Tensor sin(Input x);
+[[nodiscard]] Tensor cos(Input x);
+[[nodiscard]] Tensor tan(Input x);
+[[nodiscard]] Tensor asin(Input x);
+[[nodiscard]] Tensor acos(Input x);
+[[nodiscard]] Tensor atan(Input x);
+[[nodiscard]] Tensor sinh(Input x);
+[[nodiscard]] Tensor cosh(Input x);
+[[nodiscard]] Tensor tanh(Input x);
+[[nodiscard]] Tensor asinh(Input x);
+[[nodiscard]] Tensor acosh(Input x);
+[[nodiscard]] Tensor atanh(Input x);
+[[nodiscard]] Tensor erf(Input x);
+[[nodiscard]] Tensor atan2(Operand y, Operand x);
+[[nodiscard]] Tensor hypot(Operand a, Operand b);
+[[nodiscard]] Tensor copysign(Operand magnitude, Operand sign);
+
+[[nodiscard]] Tensor isnan(Input x);
+[[nodiscard]] Tensor isinf(Input x);
+[[nodiscard]] Tensor isfinite(Input x);
+
+[[nodiscard]] Tensor pow(Operand base, Operand exponent);
+[[nodiscard]] Tensor floor_divide(Operand a, Operand b);
+[[nodiscard]] Tensor remainder(Operand a, Operand b);  // a % b
+
+// NaN propagates.
+[[nodiscard]] Tensor maximum(Operand a, Operand b);
+[[nodiscard]] Tensor minimum(Operand a, Operand b);
+[[nodiscard]] Tensor clip(Input x, Operand low, Operand high);
+
+[[nodiscard]] Tensor where(Operand condition, Operand if_true, Operand if_false);
+
+// The same bits as another dtype of the same size.
+[[nodiscard]] Tensor bitcast(Input x, DType dtype);
+
+}  // namespace braze

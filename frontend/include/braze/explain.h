@@ -1,0 +1,36 @@
+// What an evaluation would do.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "braze/tensor.h"
+
+namespace braze {
+
+class Report {
+ public:
+  [[nodiscard]] int kernel_count() const;        // launches of generated kernels
+  [[nodiscard]] int library_call_count() const;  // cuBLAS, cuSOLVER, cuDNN, BLAS
+  // Each step's distinct inputs and outputs, summed over the steps.
+  [[nodiscard]] int64_t bytes_moved() const;
+  // Each step with its operations and their lines, and why values are stored between steps.
+  [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::string dot() const;     // for Graphviz, with a cluster for each step
+  [[nodiscard]] std::string source() const;  // the generated kernels
+
+ private:
+  friend struct detail::Access;
+  struct Contents;
+  [[nodiscard]] const Contents& contents() const;
+  std::shared_ptr<const Contents> contents_;
+};
+
+// Makes the plan without running it. The target is "" (the tensors' device), "cpu", or "sm_90" and
+// the like, which need no GPU.
+[[nodiscard]] Report explain(const Tensors& tensors, std::string_view target = "",
+                             Location location = Location::current());
+
+}  // namespace braze
