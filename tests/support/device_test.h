@@ -1,0 +1,77 @@
+// Runs one test body on every device:
+//
+//   BRAZE_DEVICE_SUITE(Softmax);
+//
+//   TEST_P(Softmax, RowsSumToOne) {
+//     const Tensor x = input({3, 100});
+//     EXPECT_THAT(sum(exp(x), -1), MatchesReference());
+//     EXPECT_THAT(tensor<float>({1, 2}) * 2, HasValues<float>({2, 4}));
+//   }
+//
+// The cases end in /cpu and /cuda. Without a GPU the second is skipped, or fails if BRAZE_DEVICE
+// asks for one. Functions that create tensors need `device()`.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <vector>
+
+#include "braze/braze.h"
+#include "tests/support/matchers.h"
+
+namespace braze::test {
+
+class DeviceTest : public ::testing::TestWithParam<Device> {
+ public:
+  static std::string case_name(const ::testing::TestParamInfo<Device>& info);
+
+ protected:
+  void SetUp() override;
+
+  [[nodiscard]] static Device device() { return GetParam(); }
+  [[nodiscard]] static bool on_gpu() { return device() != Device::cpu(); }
+
+  // A stored tensor of seeded data, different in each call. Floats are in [-2, 2), signed integers
+  // in [-100, 100) and unsigned ones in [0, 200).
+  Tensor input(const Shape& shape, DType dtype = DType::f32);
+  // The same in [low, high), before rounding to the dtype.
+  Tensor input(const Shape& shape, DType dtype, double low, double high);
+
+  template <Number V>
+  static Tensor tensor(std::initializer_list<V> values) {
+    return asarray(values, device());
+  }
+  template <Number V>
+  static Tensor tensor(std::initializer_list<V> values, const Shape& shape) {
+    return asarray(values, shape, device());
+  }
+
+ private:
+  uint64_t inputs_made_ = 0;
+};
+
+inline constexpr std::initializer_list<DType> kAllDTypes = {
+    DType::boolean, DType::i8,  DType::i16, DType::i32,  DType::i64, DType::u8, DType::u16,
+    DType::u32,     DType::u64, DType::f16, DType::bf16, DType::f32, DType::f64};
+inline constexpr std::initializer_list<DType> kFloatDTypes = {DType::f16, DType::bf16, DType::f32,
+                                                              DType::f64};
+
+// A stored tensor with these bits for elements. It launches no kernel, whatever the dtype.
+Tensor from_bits(const std::vector<uint64_t>& elements, const Shape& shape, DType dtype,
+                 Device device);
+
+}  // namespace braze::test
+
+// Runs the tests of a fixture derived from DeviceTest on each device.
+#define BRAZE_ON_EVERY_DEVICE(Suite)                                                           \
+  INSTANTIATE_TEST_SUITE_P(, Suite,                                                            \
+                           ::testing::Values(::braze::Device::cpu(), ::braze::Device::cuda()), \
+                           ::braze::test::DeviceTest::case_name)
+
+// The same for a suite that needs no fixture of its own.
+#define BRAZE_DEVICE_SUITE(Suite)                    \
+  class Suite : public ::braze::test::DeviceTest {}; \
+  BRAZE_ON_EVERY_DEVICE(Suite)
