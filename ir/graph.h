@@ -38,10 +38,17 @@ struct Guard {
   int other_slot = -1;  // negative: compare with `bits`
   Bits bits = 0;
   bool equal = true;
+  Bits mask = ~Bits{0};  // the bits of scalars[slot] that count, such as a float's exponent
 
   [[nodiscard]] bool holds(absl::Span<const Bits> scalars) const {
-    return (scalars[slot] == (other_slot < 0 ? bits : scalars[other_slot])) == equal;
+    return ((scalars[slot] & mask) == (other_slot < 0 ? bits : scalars[other_slot])) == equal;
   }
+};
+
+// Something that a pass has to tell the user about one operation, for explain().
+struct Note {
+  NodeId origin = kNoNode;
+  std::string_view text;  // static, and a whole sentence
 };
 
 struct Graph {
@@ -51,6 +58,7 @@ struct Graph {
   // records a guard. Offsets of slices, updates and rolls are i64 slots.
   std::vector<Bits> scalars;
   std::vector<Guard> guards;
+  std::vector<Note> notes;
   std::vector<SourceLine> lines;  // by Node::origin; may be empty
 
   const Node& operator[](NodeId id) const { return nodes[id]; }

@@ -96,6 +96,14 @@ constexpr auto kTable = std::to_array<OpInfo>({
     {Op::kPiece, "piece", kAssembly, 1, kAny, 0},
     {Op::kAssemble, "assemble", kAssembly, kVariadic, kAny, 0},
     {Op::kMatmul, "matmul", kLibrary, 2, kNumbers, 2},
+    {Op::kGemm, "gemm", kLibrary, kVariadic, kFloats, 2},
+    {Op::kAttention, "attention", kLibrary, kVariadic, kFloats, 4},
+    {Op::kSolve, "solve", kLibrary, 2, kFloats, 2},
+    {Op::kDeterminant, "determinant", kLibrary, 1, kFloats, 2},
+    {Op::kCholesky, "cholesky", kLibrary, 1, kFloats, 2},
+    {Op::kQr, "qr", kLibrary, 1, kFloats, 2},
+    {Op::kSvd, "svd", kLibrary, 1, kFloats, 2},
+    {Op::kEigh, "eigh", kLibrary, 1, kFloats, 2},
 });
 
 constexpr bool table_follows_the_enum() {

@@ -119,8 +119,21 @@ enum class Op : uint8_t {
   kPiece,     // (value) {axis, start}: has the whole's type; defined only where the value lies
   kAssemble,  // (pieces...)
 
-  // Library calls, whose operands and result are stored.
-  kMatmul,  // [batch..., m, k] by [batch..., k, n], with equal batch axes and dtypes
+  // Library calls, whose operands and result are stored. See ir/library.h.
+  kMatmul,     // [batch..., m, k] by [batch..., k, n], with equal batch axes and dtypes. It has no
+               // attribute, or {Precision}. Routing replaces it.
+  kGemm,       // {a Gemm}. Only routing makes these two.
+  kAttention,  // {an Attention}
+
+  // Solvers, for f32 and f64. They take and give matrices transposed, which is LAPACK's order.
+  // Several results lie one after another in one flat result. Below, k is min(m, n).
+  kSolve,        // (a [batch..., n, n], b [batch..., r, n]) gives x like b; faults if a is singular
+  kDeterminant,  // [batch..., n, n] gives [batch...]
+  kCholesky,     // l, whose other triangle is undefined; faults unless a is positive definite
+  kQr,           // [batch..., n, m] gives r [batch..., n, m], undefined below its diagonal, then
+                 // q [batch..., k, m]
+  kSvd,  // [batch..., n, m], m >= n, gives u [batch..., n, m], vt [batch..., n, n], s [batch..., n]
+  kEigh,  // gives the vectors [batch..., n, n], then the ascending values [batch..., n]
 };
 
 inline constexpr int64_t kIndexed = -1;

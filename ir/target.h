@@ -21,6 +21,9 @@ struct Target {
   int64_t shared_bytes_per_block = 0;  // the most that a block can opt in to
   int64_t shared_bytes_per_processor = 0;
   int64_t max_argument_bytes = 32764;
+  // Why this machine's library cannot fuse attention, or empty if it can. It is a function because
+  // asking loads the library. Null for a target that is only described.
+  std::string_view (*attention_obstacle)() = nullptr;
 
   [[nodiscard]] bool is_gpu() const { return kind == Kind::kCuda; }
   [[nodiscard]] std::string name() const;  // "cpu", "sm_90"

@@ -18,12 +18,13 @@ namespace braze::passes {
 
 class Rewriter {
  public:
-  // `source` outlives the rewriter. Its scalars, guards and lines carry over.
+  // `source` outlives the rewriter. Its scalars, guards, notes and lines carry over.
   explicit Rewriter(const ir::Graph& source)
       : source_(source), new_ids_(source.nodes.size(), ir::kNoNode) {
     result_.nodes.reserve(source.nodes.size());
     result_.scalars = source.scalars;
     result_.guards = source.guards;
+    result_.notes = source.notes;
     result_.lines = source.lines;
   }
 
@@ -55,6 +56,9 @@ class Rewriter {
   ir::NodeId copy(ir::NodeId old) { return replace(old, translate(old)); }
 
   void guard(const ir::Guard& guard) { result_.guards.push_back(guard); }
+  void note(ir::NodeId old, std::string_view text) {
+    result_.notes.push_back({.origin = source_[old].origin, .text = text});
+  }
 
   // Every output has been copied or replaced.
   [[nodiscard]] ir::Graph finish() && {
