@@ -1,0 +1,80 @@
+// The CUDA Driver API, loaded on first use.
+#pragma once
+
+#include <cuda.h>
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace braze::runtime::cuda {
+
+#define BRAZE_DRIVER_FUNCTIONS(X) \
+  X(cuCtxGetCurrent)              \
+  X(cuCtxPopCurrent)              \
+  X(cuCtxPushCurrent)             \
+  X(cuCtxSetCurrent)              \
+  X(cuDeviceGet)                  \
+  X(cuDeviceGetAttribute)         \
+  X(cuDeviceGetCount)             \
+  X(cuDevicePrimaryCtxRetain)     \
+  X(cuDriverGetVersion)           \
+  X(cuEventCreate)                \
+  X(cuEventDestroy)               \
+  X(cuEventQuery)                 \
+  X(cuEventRecord)                \
+  X(cuEventSynchronize)           \
+  X(cuFuncGetAttribute)           \
+  X(cuFuncSetAttribute)           \
+  X(cuGetErrorName)               \
+  X(cuGetErrorString)             \
+  X(cuInit)                       \
+  X(cuLaunchKernel)               \
+  X(cuMemAlloc)                   \
+  X(cuMemAllocFromPoolAsync)      \
+  X(cuMemFree)                    \
+  X(cuMemFreeAsync)               \
+  X(cuMemHostAlloc)               \
+  X(cuMemPoolCreate)              \
+  X(cuMemPoolSetAttribute)        \
+  X(cuMemPoolTrimTo)              \
+  X(cuMemcpyAsync)                \
+  X(cuMemcpyDtoDAsync)            \
+  X(cuMemcpyDtoHAsync)            \
+  X(cuMemcpyHtoDAsync)            \
+  X(cuMemsetD8Async)              \
+  X(cuModuleGetFunction)          \
+  X(cuModuleLoadData)             \
+  X(cuModuleUnload)               \
+  X(cuStreamCreate)               \
+  X(cuStreamSynchronize)          \
+  X(cuStreamWaitEvent)
+
+struct Driver {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): a member's name.
+#define BRAZE_DECLARE(function) decltype(&::function) function;
+  BRAZE_DRIVER_FUNCTIONS(BRAZE_DECLARE)
+#undef BRAZE_DECLARE
+};
+
+// Loads and initialises the driver, once.
+const absl::StatusOr<Driver>& load_driver();
+// For code that runs only once a GPU is open.
+inline const Driver& driver() { return *load_driver(); }
+
+absl::Status driver_error(CUresult result, std::string_view function);
+inline absl::Status check(CUresult result, std::string_view function) {
+  return result == CUDA_SUCCESS ? absl::OkStatus() : driver_error(result, function);
+}
+
+// Calls the driver and gives an absl::Status: BRAZE_CU(cuStreamSynchronize, stream).
+#define BRAZE_CU(function, ...) \
+  ::braze::runtime::cuda::check(::braze::runtime::cuda::driver().function(__VA_ARGS__), #function)
+
+// A library call's own small kernel, written in CUDA C++ with an extern "C" entry. It goes through
+// the caches, and stays loaded for ever. Not for use inside LibraryCall::run.
+absl::StatusOr<CUfunction> load_helper_kernel(int gpu, const std::string& source,
+                                              const std::string& entry);
+
+}  // namespace braze::runtime::cuda

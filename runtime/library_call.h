@@ -1,0 +1,55 @@
+// A Step::kLibrary is prepared once for its plan, and then run many times.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "ir/plan.h"
+
+namespace braze::runtime {
+
+// What one run gives a call. Addresses are the device's.
+struct CallFrame {
+  const ir::Plan& plan;
+  absl::Span<const uint64_t> buffers;  // the address of each of Plan::buffers
+  absl::Span<const ir::Bits> scalars;
+  absl::Span<const uint64_t> faults;  // the address of the flag of each of Plan::checks
+  std::byte* workspace;               // uninitialised, and aligned to 256 bytes
+  void* stream;                       // a CUstream; null on the CPU
+
+  // Of an input or output of the step. Null for an empty value.
+  [[nodiscard]] std::byte* address(ir::NodeId node) const {
+    const ir::Place& place = plan.places[node];
+    if (place.buffer < 0) return nullptr;
+    return reinterpret_cast<std::byte*>(buffers[place.buffer] + place.offset);
+  }
+  // The flag of a node among Plan::checks: zero before the run, and anything else raises it. On a
+  // GPU it is mapped host memory, which a kernel or a queued copy may write.
+  [[nodiscard]] int32_t* fault(ir::NodeId node) const;
+};
+
+class LibraryCall {
+ public:
+  virtual ~LibraryCall() = default;
+
+  // Taken from the device's budget with the run's other buffers, before its first step.
+  [[nodiscard]] virtual int64_t workspace_bytes() const { return 0; }
+
+  // On the CPU this does the work, and several threads may be in it at once. On a GPU it queues the
+  // work on frame.stream, which may differ from run to run, with the device's context current.
+  // There only one thread at a time is in any call of the device, and each call's work is ordered
+  // after the last one's, so one handle for each device is enough. It must not call the Device.
+  [[nodiscard]] virtual absl::Status run(const CallFrame& frame) const = 0;
+};
+
+// `plan` and `step` outlive the call. Several threads may prepare at once. On a GPU the device's
+// context is current here, but not in the call's destructor, when its work may still be queued.
+absl::StatusOr<std::unique_ptr<LibraryCall>> prepare_cpu_call(const ir::Plan& plan,
+                                                              const ir::Step& step);
+absl::StatusOr<std::unique_ptr<LibraryCall>> prepare_cuda_call(const ir::Plan& plan,
+                                                               const ir::Step& step, int gpu);
+
+}  // namespace braze::runtime
