@@ -14,7 +14,7 @@
 #include "absl/types/span.h"
 #include "ir/plan.h"
 
-namespace braze::testing {
+namespace braze::test {
 
 using Bytes = std::vector<std::byte>;
 
@@ -53,4 +53,4 @@ struct Simulation {
 // donated stay as they are, and that tickets are left zero.
 absl::StatusOr<Simulation> simulate(const ir::Plan& plan, absl::Span<const Bytes> parameters);
 
-}  // namespace braze::testing
+}  // namespace braze::test

@@ -1,0 +1,316 @@
+#include "ir/kernel_verify.h"
+
+#include <algorithm>
+#include <bit>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "ir/graph.h"
+#include "ir/kernel_structure.h"
+#include "ir/kernel_text.h"
+
+namespace braze::ir {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+constexpr int kMaxWarpSize = 32;
+
+// Says which rule is broken, or is empty.
+using Fault = std::string_view;
+
+Fault require(bool condition, Fault fault) { return condition ? Fault() : fault; }
+
+bool is_identifier(std::string_view text) {
+  return !text.empty() && !absl::ascii_isdigit(text[0]) &&
+         std::ranges::all_of(text, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
+}
+
+bool is_index(DType dtype) { return dtype == DType::kI32 || dtype == DType::kI64; }
+
+size_t operand_count(const Instruction& instruction) {
+  switch (instruction.code) {
+    case Code::kCompute:
+      return info(instruction.op).arity;
+    case Code::kStore:
+      return 2 + instruction.width;
+    case Code::kFma:
+    case Code::kAtomic:
+    case Code::kFor:
+      return 3;
+    case Code::kMulHigh:
+    case Code::kQuotient:
+    case Code::kModulo:
+    case Code::kLoad:
+    case Code::kWrite:
+      return 2;
+    case Code::kLane:
+    case Code::kVariable:
+    case Code::kRead:
+    case Code::kIf:
+    case Code::kBreakIf:
+      return 1;
+    default:
+      return is_shuffle(instruction.code) ? 1 : 0;
+  }
+}
+
+Fault check_heading(const Kernel& kernel) {
+  if (!is_identifier(kernel.name)) return "its name is not an identifier";
+  if (kernel.threads < 1 || kernel.threads > kMaxThreads) return "a block has 1 to 1024 threads";
+  if (kernel.batch != 0 &&
+      (kernel.batch < 2 || !std::has_single_bit(static_cast<unsigned>(kernel.batch)))) {
+    return "a batch is a power of two from 2 up";
+  }
+  absl::flat_hash_set<std::string_view> taken;
+  for (const Argument& argument : kernel.arguments) {
+    if (!is_identifier(argument.name) || !taken.insert(argument.name).second) {
+      return "the names of its arguments are not distinct identifiers";
+    }
+  }
+  for (const SharedArray& array : kernel.shared) {
+    if (!is_identifier(array.name) || array.elements < 0) return "a shared array is malformed";
+  }
+  for (const auto& [value, label] : kernel.names) {
+    if (value < 0 || value >= std::ssize(kernel.body) || !is_identifier(label)) {
+      return "the name of a value is malformed";
+    }
+  }
+  return {};
+}
+
+class Verifier {
+ public:
+  explicit Verifier(const Kernel& kernel) : kernel_(kernel), visible_(kernel.body.size()) {}
+
+  Fault check(Value value) {
+    const Instruction& instruction = kernel_.body[value];
+    Fault fault = check_operands(instruction);
+    if (fault.empty()) fault = check_meaning(instruction);
+    if (!fault.empty()) return fault;
+
+    if (opens_region(instruction.code)) open_.push_back(value);
+    if (has_result(instruction.code)) {
+      visible_[value] = true;
+      in_scope_.push_back(value);
+    }
+    if (instruction.code == Code::kEnd) {
+      for (; !in_scope_.empty() && in_scope_.back() >= open_.back(); in_scope_.pop_back()) {
+        visible_[in_scope_.back()] = false;
+      }
+      open_.pop_back();
+    }
+    return {};
+  }
+
+  [[nodiscard]] Value open_region() const { return open_.empty() ? kNoValue : open_.back(); }
+
+ private:
+  [[nodiscard]] DType type_of(const Instruction& instruction, size_t operand) const {
+    return kernel_.body[instruction.operands[operand]].dtype;
+  }
+
+  [[nodiscard]] Fault operands_are(const Instruction& instruction, DType dtype,
+                                   size_t first = 0) const {
+    for (size_t i = first; i < instruction.operands.size(); ++i) {
+      if (type_of(instruction, i) != dtype) return "an operand has the wrong type";
+    }
+    return {};
+  }
+
+  [[nodiscard]] Fault check_operands(const Instruction& instruction) const {
+    const Code code = instruction.code;
+    if (code == Code::kCompute && kind(instruction.op) != OpKind::kElementwise) {
+      return "the operation is not elementwise";
+    }
+    if (instruction.operands.size() != operand_count(instruction)) {
+      return "the number of operands is wrong";
+    }
+    if (instruction.width != 1 && code != Code::kLoad && code != Code::kStore) {
+      return "only loads and stores are wide";
+    }
+    for (size_t i = 0; i < instruction.operands.size(); ++i) {
+      const Value operand = instruction.operands[i];
+      if (operand == kNoValue && is_access(code) && i == 1) continue;
+      if (operand < 0 || operand >= std::ssize(visible_) || !visible_[operand]) {
+        return "an operand is not a value in scope";
+      }
+      const Instruction& source = kernel_.body[operand];
+      if ((source.width > 1) != (code == Code::kLane)) {
+        return "a lane, and nothing else, reads a wide load";
+      }
+      const bool wants_variable = i == 0 && (code == Code::kRead || code == Code::kWrite);
+      if ((source.code == Code::kVariable) != wants_variable) {
+        return "a read or a write, and nothing else, names a variable";
+      }
+    }
+    return {};
+  }
+
+  [[nodiscard]] Fault check_compute(const Instruction& instruction) const {
+    const Op op = instruction.op;
+    const DType result = instruction.dtype;
+    const DType operand = type_of(instruction, 0);
+    if (op == Op::kSelect) {
+      if (operand != DType::kBool) return "the condition is not a bool";
+      return operands_are(instruction, result, 1);
+    }
+    if (op == Op::kCast) {
+      return require((!is_half(operand) || result == DType::kF32) &&
+                         (!is_half(result) || operand == DType::kF32),
+                     "half types convert only to and from f32");
+    }
+    if (op == Op::kBitcast) {
+      return require(byte_size(operand) == byte_size(result) && operand != DType::kBool &&
+                         result != DType::kBool,
+                     "a bitcast is between numbers of one size");
+    }
+    if (!takes(op, operand)) return "the operation does not take this type";
+    const bool orders =
+        op == Op::kMaximum || op == Op::kMinimum || op == Op::kLess || op == Op::kLessEqual;
+    if (is_half(operand) || op == Op::kSign || op == Op::kFloorDivide || op == Op::kRemainder ||
+        (op == Op::kPow && !is_float(operand)) || (orders && operand == DType::kBool)) {
+      return "lowering expands this operation on this type";
+    }
+    if (result != (is_comparison(op) ? DType::kBool : operand)) return "the result type is wrong";
+    return operands_are(instruction, operand);
+  }
+
+  [[nodiscard]] Fault check_target(const Instruction& instruction) const {
+    const auto target = static_cast<size_t>(instruction.target);
+    if (instruction.space == Space::kShared) {
+      return require(
+          target < kernel_.shared.size() && kernel_.shared[target].dtype == instruction.dtype,
+          "there is no such shared array of this type");
+    }
+    if (target >= kernel_.arguments.size() ||
+        kernel_.arguments[target].kind == Argument::Kind::kScalar ||
+        kernel_.arguments[target].dtype != instruction.dtype) {
+      return "there is no such buffer of this type";
+    }
+    return require(instruction.code == Code::kLoad ||
+                       kernel_.arguments[target].kind == Argument::Kind::kOutput,
+                   "an input is written");
+  }
+
+  [[nodiscard]] Fault check_access(const Instruction& instruction) const {
+    if (const Fault fault = check_target(instruction); !fault.empty()) return fault;
+    if (!is_index(type_of(instruction, 0))) return "the index is not an i32 or an i64";
+    if (instruction.operands[1] != kNoValue && type_of(instruction, 1) != DType::kBool) {
+      return "the mask is not a bool";
+    }
+    if (!std::has_single_bit(instruction.width) ||
+        instruction.width * byte_size(instruction.dtype) > kMaxAlignment) {
+      return "an access is a power of two wide, and 16 bytes at most";
+    }
+    if (instruction.multiple == 0) return "an address is a multiple of at least one element";
+    if (instruction.code == Code::kAtomic) {
+      const Op op = instruction.op;
+      if ((op != Op::kAdd && op != Op::kMaximum && op != Op::kMinimum) ||
+          byte_size(instruction.dtype) < 4 || instruction.space == Space::kShared) {
+        return "an atomic is an add, maximum or minimum of 32 or 64 bits in global memory";
+      }
+    }
+    return operands_are(instruction, instruction.dtype, 2);
+  }
+
+  [[nodiscard]] Fault check_meaning(const Instruction& instruction) const {
+    const DType dtype = instruction.dtype;
+    const int64_t immediate = instruction.immediate;
+    const auto uniformly_typed = [&](bool allowed) {
+      return allowed ? operands_are(instruction, dtype) : "the instruction does not take this type";
+    };
+    switch (instruction.code) {
+      case Code::kConstant:
+        return require(dtype != DType::kBool || immediate == 0 || immediate == 1,
+                       "a bool is 0 or 1");
+      case Code::kArgument: {
+        const auto target = static_cast<size_t>(instruction.target);
+        return require(target < kernel_.arguments.size() &&
+                           kernel_.arguments[target].kind == Argument::Kind::kScalar &&
+                           kernel_.arguments[target].dtype == dtype,
+                       "there is no such scalar argument of this type");
+      }
+      case Code::kThread:
+      case Code::kBlock:
+        return uniformly_typed(dtype == DType::kI32);
+      case Code::kCompute:
+        return check_compute(instruction);
+      case Code::kFma:
+        return uniformly_typed(is_float(dtype) && !is_half(dtype));
+      case Code::kMulHigh:
+        return uniformly_typed(dtype == DType::kU32 || dtype == DType::kU64);
+      case Code::kQuotient:
+        return uniformly_typed(is_integer(dtype));
+      case Code::kModulo:
+        return uniformly_typed(dtype != DType::kBool && !is_half(dtype));
+      case Code::kLoad:
+      case Code::kStore:
+      case Code::kAtomic:
+        return check_access(instruction);
+      case Code::kLane:
+        if (immediate < 0 || immediate >= kernel_.body[instruction.operands[0]].width) {
+          return "the load has no such lane";
+        }
+        return operands_are(instruction, dtype);
+      case Code::kVariable:
+      case Code::kRead:
+        return operands_are(instruction, dtype);
+      case Code::kWrite:
+        return operands_are(instruction, type_of(instruction, 0));
+      case Code::kFor:
+        return uniformly_typed(is_index(dtype));
+      case Code::kBreakIf:
+        if (open_.empty() || kernel_.body[open_.back()].code != Code::kLoop) {
+          return "a break is not directly inside a loop";
+        }
+        [[fallthrough]];
+      case Code::kIf:
+        return operands_are(instruction, DType::kBool);
+      case Code::kEnd:
+        return require(!open_.empty(), "no region is open");
+      case Code::kShuffleXor:
+      case Code::kShuffleUp:
+      case Code::kShuffleFrom:
+        if (immediate < 0 || immediate >= kMaxWarpSize) return "a warp has no such lane";
+        return uniformly_typed(!is_half(dtype));
+      case Code::kLoop:
+      case Code::kBarrier:
+      case Code::kFence:
+        break;
+    }
+    return {};
+  }
+
+  const Kernel& kernel_;
+  std::vector<bool> visible_;
+  std::vector<Value> in_scope_;  // ascending
+  std::vector<Value> open_;
+};
+
+absl::Status error_at(const Kernel& kernel, Value value, Fault fault) {
+  return absl::InternalError(absl::StrFormat("kernel %s, instruction %d `%s`: %s", kernel.name,
+                                             value, to_string(kernel, value), fault));
+}
+
+}  // namespace
+
+absl::Status verify(const Kernel& kernel) {
+  if (const Fault fault = check_heading(kernel); !fault.empty()) {
+    return absl::InternalError(absl::StrFormat("kernel %s: %s", kernel.name, fault));
+  }
+  Verifier verifier(kernel);
+  for (Value value = 0; value < std::ssize(kernel.body); ++value) {
+    if (const Fault fault = verifier.check(value); !fault.empty()) {
+      return error_at(kernel, value, fault);
+    }
+  }
+  if (verifier.open_region() != kNoValue) {
+    return error_at(kernel, verifier.open_region(), "the region has no end");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace braze::ir
