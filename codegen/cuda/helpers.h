@@ -1,0 +1,43 @@
+// The declarations that stand before a printed kernel, in place of CUDA's headers.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "codegen/cuda/ptx.h"
+#include "ir/kernel.h"
+
+namespace braze::codegen {
+
+// Each function gives the name to print, and remembers the declaration that the name needs.
+class CudaHelpers {
+ public:
+  std::string type(ir::DType dtype);
+  std::string type(Words words);
+
+  std::string half_to_float(ir::DType half);
+  std::string float_to_half(ir::DType half);
+  std::string floats_to_halves(ir::DType half);  // (low, high) gives a u32
+  std::string pack(int element_bytes);           // (elements, lowest first) gives a u32
+  std::string saturate(ir::DType from, ir::DType to);
+  std::string float_extreme(ir::Op op, ir::DType dtype);
+  std::string wrapping_abs(ir::DType dtype);
+
+  std::string load(Words words, ir::Space space);  // (address, mask)
+  std::string store_coherent(Words words);         // (address, value)
+  std::string atomic(ir::Op op, ir::DType dtype);  // (address, value)
+
+  [[nodiscard]] std::string declarations() const;
+
+ private:
+  std::string define(const std::string& result, const std::string& name, const std::string& rest);
+  std::string atomic_update(ir::DType dtype);
+
+  std::vector<std::string> aliases_;
+  std::vector<std::string> functions_;  // callees first
+};
+
+// Whether a kernel's own names must keep clear of the lower-case `name`.
+bool is_reserved_in_cuda(const std::string& name);
+
+}  // namespace braze::codegen
