@@ -22,25 +22,34 @@ struct Domain {
 
   static Domain of(const Dims& shape, absl::Span<const int64_t> reduced_axes = {});
 
-  [[nodiscard]] int64_t rows() const;
-  [[nodiscard]] int64_t row_length() const;
-  [[nodiscard]] int64_t size() const { return rows() * row_length(); }
+  [[nodiscard]] Dims extents() const;
+  [[nodiscard]] Dims extents(bool reduced) const;
+  [[nodiscard]] int64_t rows() const { return product(extents(false)); }
+  [[nodiscard]] int64_t row_length() const { return product(extents(true)); }
+  [[nodiscard]] int64_t size() const { return product(extents()); }
   bool operator==(const Domain&) const = default;
 };
 
-// A value that a kernel computes exactly once for each of its elements.
+// A value that a kernel computes for each of its elements.
 struct Member {
   NodeId node = kNoNode;
-  bool per_row = false;  // one element for each row, rather than for each point of the domain
+  bool per_row = false;  // evaluated once for each row, rather than at each point of the domain
   int stage = 0;         // how many passes along the row must end before its inputs are known
   bool stored = false;
+  bool writes_in_place = false;  // an update or scatter that changes part of its base's buffer
 };
 
 // Every node between the members and the inputs is recomputed wherever it is used.
 struct Group {
   Domain domain;
   std::vector<Member> members;  // operands first
-  std::vector<NodeId> inputs;   // read from memory
+  std::vector<NodeId> inputs;   // read from memory; ascending
+  // The inputs that are read only at the point of the domain that is being computed.
+  std::vector<NodeId> pointwise_inputs;
+  int64_t work = 0;  // about how many instructions one point takes
+
+  // How often the kernel walks along a row.
+  [[nodiscard]] int passes() const;
 };
 
 // How one axis is dealt out. A block covers threads * run * repeats positions, and thread t takes
@@ -52,28 +61,37 @@ struct Tile {
   int repeats = 1;
 
   [[nodiscard]] int64_t span() const { return int64_t{threads} * run * repeats; }
+  [[nodiscard]] int64_t count() const { return ceil_div(extent, span()); }
+  // One thread takes the whole axis, whose extent is then written into the kernel.
+  [[nodiscard]] bool unrolled() const { return threads == 1 && run == extent; }
 };
 
+// A block takes one tile of each of `rows`, and walks along them. Without reduced axes, the
+// extents of `rows` and `along` are any factors of the domain's size.
 struct Schedule {
   enum class Kind : uint8_t { kElementwise, kReduce, kScan };
-  // Where a row waits between passes.
-  enum class Residence : uint8_t { kRegisters, kShared, kMemory };
 
   Kind kind = Kind::kElementwise;
-  std::vector<Tile> rows;     // the kept axes, outermost first
-  int fastest_row_axis = -1;  // its threads are neighbours; negative: the innermost axis
-  int row_steps = 1;          // tiles of rows that one block takes in turn
-
-  Tile along;                  // the row itself
-  bool along_fastest = false;  // neighbouring threads share a row
-  Residence residence = Residence::kMemory;
-  std::vector<NodeId> cached;  // the inputs kept in shared memory
-  // The input whose alignment decides where a row's wide accesses start, if rows start unevenly.
+  std::vector<Tile> rows;  // outermost first; each run divides its extent
+  Tile along;
+  bool along_fastest = true;  // neighbouring threads share a row
+  bool looped = false;        // otherwise a thread's share of the row stays in registers
+  int64_t splits = 1;         // blocks that share one row
+  // Some positions lie before or after the whole runs, and are taken one by one.
+  bool ragged = false;
+  // The input or member whose addresses decide where the whole runs of a ragged row start.
   NodeId aligned_to = kNoNode;
-  bool ragged = false;  // some positions lie outside the whole runs, and are taken one by one
-  int64_t splits = 1;   // blocks that share one row
+  std::vector<NodeId> cached;  // the inputs that wait in shared memory between passes
+  int min_blocks_per_processor = 0;
+
+  [[nodiscard]] int row_threads() const;
+  [[nodiscard]] int threads() const { return row_threads() * along.threads; }
+  [[nodiscard]] int64_t row_tiles() const;
+  [[nodiscard]] int64_t blocks() const { return row_tiles() * splits; }
 };
 
+// "rows", "columns" and the like: a word for kernel names.
+std::string_view family(const Schedule& schedule);
 std::string describe(const Schedule& schedule);
 
 }  // namespace braze::ir

@@ -1,0 +1,88 @@
+#include "ir/schedule.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+
+namespace braze::ir {
+
+Domain Domain::of(const Dims& shape, absl::Span<const int64_t> reduced_axes) {
+  Domain domain;
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] == 1) continue;
+    const bool reduced = std::ranges::count(reduced_axes, axis) > 0;
+    if (!domain.axes.empty() && domain.axes.back().reduced == reduced) {
+      domain.axes.back().extent *= shape[axis];
+    } else {
+      domain.axes.push_back({shape[axis], reduced});
+    }
+  }
+  return domain;
+}
+
+Dims Domain::extents() const {
+  Dims result;
+  for (const Axis& axis : axes) result.push_back(axis.extent);
+  return result;
+}
+
+Dims Domain::extents(bool reduced) const {
+  Dims result;
+  for (const Axis& axis : axes) {
+    if (axis.reduced == reduced) result.push_back(axis.extent);
+  }
+  return result;
+}
+
+int Group::passes() const {
+  int last = 0;
+  for (const Member& member : members) {
+    if (!member.per_row) last = std::max(last, member.stage);
+  }
+  return last + 1;
+}
+
+int Schedule::row_threads() const {
+  int result = 1;
+  for (const Tile& tile : rows) result *= tile.threads;
+  return result;
+}
+
+int64_t Schedule::row_tiles() const {
+  int64_t result = 1;
+  for (const Tile& tile : rows) result *= tile.count();
+  return result;
+}
+
+std::string_view family(const Schedule& schedule) {
+  if (schedule.kind == Schedule::Kind::kScan) return "scan";
+  if (schedule.kind == Schedule::Kind::kReduce) return schedule.along_fastest ? "rows" : "columns";
+  return schedule.rows.empty() ? "elementwise" : "tiled";
+}
+
+std::string describe(const Schedule& schedule) {
+  std::string text(family(schedule));
+  const Tile& along = schedule.along;
+  if (schedule.kind == Schedule::Kind::kElementwise) {
+    absl::StrAppend(&text, ", blocks of ");
+    for (const Tile& tile : schedule.rows) absl::StrAppend(&text, tile.span(), "x");
+    absl::StrAppend(&text,
+                    schedule.looped ? ceil_div(along.extent, schedule.splits) : along.span());
+  } else {
+    absl::StrAppend(&text, " of ", along.extent, ", ", along.threads,
+                    along.threads == 1 ? " thread" : " threads", " each");
+    if (schedule.splits > 1) absl::StrAppend(&text, ", split over ", schedule.splits, " blocks");
+    if (schedule.kind == Schedule::Kind::kReduce) {
+      absl::StrAppend(&text, !schedule.cached.empty() ? ", in shared memory"
+                             : schedule.looped        ? ", looped"
+                                                      : ", in registers");
+    }
+  }
+  const int run =
+      schedule.along_fastest || schedule.rows.empty() ? along.run : schedule.rows.back().run;
+  if (run > 1) absl::StrAppend(&text, ", runs of ", run);
+  if (schedule.ragged) absl::StrAppend(&text, " with ragged ends");
+  return text;
+}
+
+}  // namespace braze::ir
