@@ -18,6 +18,12 @@ target_precompile_headers(braze_test_support PRIVATE
   <absl/strings/str_format.h>
   <algorithm> <cmath> <filesystem> <functional> <random> <span> <thread>)
 
+# The reference and the simulator loop over every element of every test.
+file(GLOB interpreter_sources CONFIGURE_DEPENDS support/reference*.cc support/simulator*.cc)
+list(FILTER interpreter_sources EXCLUDE REGEX "_test\\.cc$")
+set_source_files_properties(${interpreter_sources} PROPERTIES
+  COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
+
 # Each folder is one binary: ir/ is ir_test.
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cc)
 list(TRANSFORM test_sources REPLACE "/.*" "" OUTPUT_VARIABLE folders)

@@ -44,6 +44,8 @@ class ValueMatcher {
 // compiled by NVRTC where the toolkit exists. BRAZE_TEST_SKIP=nvrtc or =simulator (or both, with a
 // comma) saves that time.
 ValueMatcher MatchesReference();
+// The same, but the simulated plan may overwrite every input.
+ValueMatcher MatchesReferenceInPlace();
 // Without the simulator, for tensors too large for it.
 ValueMatcher MatchesReferenceOnDevice();
 

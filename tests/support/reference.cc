@@ -171,7 +171,8 @@ class Evaluation {
         });
       case Op::kPad:
         std::ranges::fill(result_.elements, operand(1).elements[0]);
-        return write(operand(0), [&](const Dims& i, int axis) { return i[axis] + attribute(axis); });
+        return write(operand(0),
+                     [&](const Dims& i, int axis) { return i[axis] + attribute(axis); });
       case Op::kConcat:
         for (int64_t i = 0, start = 0; i < std::ssize(node_.operands); ++i) {
           write_along(operand(i), attribute(0), start);

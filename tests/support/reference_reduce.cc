@@ -178,7 +178,8 @@ Element Accumulator::sum() const {
   const bool exact = whole_numbers_ && largest_ * limits.roundoff <= 1;
   Real error = error_;
   if (!exact) {
-    error += roundings_in_sum(count_) * limits.roundoff * (largest_ + error_ + limits.smallest_normal);
+    error +=
+        roundings_in_sum(count_) * limits.roundoff * (largest_ + error_ + limits.smallest_normal);
   }
   error /= divisor;
   if (op_ == Op::kMean) error += 3 * limits.roundoff * (std::fabs(value) + limits.smallest_normal);

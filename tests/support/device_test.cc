@@ -1,0 +1,52 @@
+#include "tests/support/device_test.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <random>
+#include <string_view>
+
+#include "frontend/trace.h"
+#include "tests/support/reference.h"
+
+namespace braze::test {
+
+std::string DeviceTest::case_name(const ::testing::TestParamInfo<Device>& info) {
+  return info.param == Device::cpu() ? "cpu" : "cuda";
+}
+
+void DeviceTest::SetUp() {
+  if (!on_gpu() || std::ranges::count(available_devices(), device()) > 0) return;
+  const char* wanted = std::getenv("BRAZE_DEVICE");
+  if (wanted != nullptr && std::string_view(wanted).starts_with("cuda")) {
+    FAIL() << "BRAZE_DEVICE asks for a GPU, and there is none";
+  }
+  GTEST_SKIP() << "no GPU";
+}
+
+Tensor DeviceTest::input(const Shape& shape, DType dtype) {
+  const ir::DType type = frontend::to_ir(dtype);
+  if (ir::is_float(type)) return input(shape, dtype, -2, 2);
+  if (ir::is_signed_integer(type)) return input(shape, dtype, -100, 100);
+  return input(shape, dtype, 0, dtype == DType::boolean ? 2 : 200);
+}
+
+Tensor DeviceTest::input(const Shape& shape, DType dtype, double low, double high) {
+  const ir::DType type = frontend::to_ir(dtype);
+  std::mt19937_64 random(++inputs_made_);
+  std::vector<uint64_t> elements(ir::product(frontend::extents(shape)));
+  for (uint64_t& element : elements) {
+    const double value = low + (high - low) * static_cast<double>(random() >> 11) * 0x1p-53;
+    element = ir::from_double(ir::is_float(type) ? value : std::floor(value), type);
+  }
+  return from_bits(elements, shape, dtype, device());
+}
+
+Tensor from_bits(const std::vector<uint64_t>& elements, const Shape& shape, DType dtype,
+                 Device device) {
+  const Array array{{frontend::to_ir(dtype), frontend::dims(shape)}, elements};
+  return detail::upload(array.bytes().data(), elements.size(), dtype, shape, device,
+                        Location::current());
+}
+
+}  // namespace braze::test
