@@ -379,7 +379,7 @@ std::vector<Expected> interpret(const ir::Graph& graph, absl::Span<const Array> 
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
     values[id] = Evaluation(graph, id, values).run(parameters);
     for (const ir::NodeId operand : graph[id].operands) {
-      if (last_reader[operand] == id) values[operand] = {};
+      if (last_reader[operand] == id) values[operand].elements = Elements();
     }
   }
   std::vector<Expected> outputs;
