@@ -1,0 +1,155 @@
+#include "runtime/allocator.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "ir/graph.h"
+
+namespace braze::runtime {
+namespace {
+
+// Live and cached blocks together stay within this, or one and a half times the peak if that is
+// more. A loop then finds its blocks again, and a sweep over sizes does not keep them all.
+constexpr int64_t kFreelyHeldBytes = int64_t{256} << 20;
+
+int64_t padded(int64_t bytes) { return ir::round_up(bytes, ir::kMaxAlignment); }
+
+// Eight classes to each doubling, so that at most a ninth of a large block is wasted.
+int64_t size_class(int64_t bytes) {
+  const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
+  return ir::round_up(bytes, std::max<int64_t>(step, 256));
+}
+
+std::string size_text(int64_t bytes) {
+  constexpr double kMebibyte = 1 << 20;
+  if (bytes < (1 << 20)) return absl::StrCat(bytes, " bytes");
+  return absl::StrFormat("%.1f MiB", static_cast<double>(bytes) / kMebibyte);
+}
+
+}  // namespace
+
+Buffer Buffer::borrow(void* data, int64_t bytes, std::function<void()> on_release) {
+  const uintptr_t bits = reinterpret_cast<uintptr_t>(data) | bytes | ir::kMaxAlignment;
+  return Buffer(new Block{.data = static_cast<std::byte*>(data),
+                          .bytes = bytes,
+                          .alignment = 1 << std::countr_zero(bits),
+                          .on_release = std::move(on_release)});
+}
+
+void Buffer::release(Block* block) noexcept {
+  if (block->allocator != nullptr) {
+    block->allocator->recycle(block);
+    return;
+  }
+  if (block->on_release) block->on_release();
+  delete block;
+}
+
+absl::StatusOr<Buffer> Allocator::allocate(int64_t bytes) {
+  if (bytes == 0) return Buffer();
+  std::unique_lock lock(mutex_);
+  if (padded(bytes) > usage_.limit - usage_.in_use) return out_of_memory(bytes, usage_);
+  usage_.in_use += padded(bytes);
+
+  // Under a limit nothing is rounded up, so that all of the budget can be used.
+  const int64_t capacity = usage_.limit == kNoLimit ? size_class(bytes) : padded(bytes);
+  const auto bin = bins_.find(capacity);
+  if (bin == bins_.end() || bin->second.blocks.empty()) {
+    lock.unlock();
+    return allocate_new(bytes, capacity);
+  }
+  Block* block = bin->second.blocks.back();
+  bin->second.blocks.pop_back();
+  usage_.cached -= capacity;
+  usage_.peak = std::max(usage_.peak, usage_.in_use);
+  block->bytes = bytes;
+  block->handles.store(1, std::memory_order_relaxed);
+  return Buffer(block);
+}
+
+// The bytes already count as in use, so that other threads cannot take their part of the budget.
+absl::StatusOr<Buffer> Allocator::allocate_new(int64_t bytes, int64_t capacity) {
+  const Usage before = usage();
+  const int64_t peak = std::max(before.peak, before.in_use);
+  const int64_t room =
+      std::min(before.limit, std::max(kFreelyHeldBytes, peak + peak / 2)) - before.in_use;
+  if (before.cached > room) shrink_cache(room);
+
+  absl::StatusOr<std::byte*> data = source_.obtain(capacity);
+  if (absl::IsResourceExhausted(data.status())) {
+    release_cached();
+    capacity = padded(bytes);
+    data = source_.obtain(capacity);
+  }
+
+  const std::lock_guard lock(mutex_);
+  if (!data.ok()) {
+    usage_.in_use -= padded(bytes);
+    return absl::IsResourceExhausted(data.status()) ? out_of_memory(bytes, usage_) : data.status();
+  }
+  usage_.peak = std::max(usage_.peak, usage_.in_use);
+  return Buffer(new Block{.data = *data, .bytes = bytes, .capacity = capacity, .allocator = this});
+}
+
+void Allocator::recycle(Block* block) {
+  const std::lock_guard lock(mutex_);
+  usage_.in_use -= padded(block->bytes);
+  usage_.cached += block->capacity;
+  Bin& bin = bins_[block->capacity];
+  bin.blocks.push_back(block);
+  bin.last_use = ++clock_;
+}
+
+// The sizes that were used longest ago go first.
+void Allocator::shrink_cache(int64_t bytes) {
+  std::vector<Block*> unwanted;
+  {
+    const std::lock_guard lock(mutex_);
+    std::vector<std::pair<uint64_t, int64_t>> by_age;
+    by_age.reserve(bins_.size());
+    for (const auto& [capacity, bin] : bins_) by_age.emplace_back(bin.last_use, capacity);
+    std::ranges::sort(by_age);
+    for (const auto& [last_use, capacity] : by_age) {
+      std::vector<Block*>& blocks = bins_[capacity].blocks;
+      for (; usage_.cached > bytes && !blocks.empty(); blocks.pop_back()) {
+        unwanted.push_back(blocks.back());
+        usage_.cached -= capacity;
+      }
+      if (blocks.empty()) bins_.erase(capacity);
+    }
+  }
+  for (Block* block : unwanted) {
+    source_.give_back(block->data, block->capacity);
+    delete block;
+  }
+}
+
+void Allocator::release_cached() {
+  shrink_cache(0);
+  source_.trim();
+}
+
+void Allocator::set_limit(int64_t bytes) {
+  {
+    const std::lock_guard lock(mutex_);
+    usage_.limit = bytes;
+  }
+  if (bytes != kNoLimit) release_cached();
+}
+
+Allocator::Usage Allocator::usage() const {
+  const std::lock_guard lock(mutex_);
+  return usage_;
+}
+
+absl::Status Allocator::out_of_memory(int64_t bytes, const Usage& usage) const {
+  const bool past_limit = padded(bytes) > usage.limit - usage.in_use;
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "out of memory on ", device_name_, ": ", size_text(bytes), " more are needed, ",
+      size_text(usage.in_use), " are in use, and ",
+      past_limit ? "the limit is " + size_text(usage.limit) : "the device has no room"));
+}
+
+}  // namespace braze::runtime

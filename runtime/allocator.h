@@ -1,0 +1,69 @@
+// One device's memory budget, and the freed blocks that it keeps for reuse. A device's work is
+// ordered, so a block can be handed out again while queued work still uses it.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "runtime/buffer.h"
+
+namespace braze::runtime {
+
+// Where blocks come from. The allocator holds no lock while it calls these.
+class MemorySource {
+ public:
+  virtual ~MemorySource() = default;
+  // Aligned to 256 bytes. kResourceExhausted if the device is full.
+  virtual absl::StatusOr<std::byte*> obtain(int64_t bytes) = 0;
+  virtual void give_back(std::byte* data, int64_t bytes) = 0;
+  // Lets other users of the device have what was given back.
+  virtual void trim() {}
+};
+
+class Allocator {
+ public:
+  static constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
+
+  struct Usage {
+    int64_t in_use = 0;
+    int64_t peak = 0;
+    int64_t cached = 0;
+    int64_t limit = kNoLimit;
+  };
+
+  // The source and the allocator outlive every buffer.
+  Allocator(MemorySource& source, std::string device_name)
+      : source_(source), device_name_(std::move(device_name)) {}
+
+  absl::StatusOr<Buffer> allocate(int64_t bytes);
+  void set_limit(int64_t bytes);
+  void release_cached();
+  [[nodiscard]] Usage usage() const;
+
+ private:
+  friend class Buffer;
+  using Block = Buffer::Block;
+  struct Bin {
+    std::vector<Block*> blocks;
+    uint64_t last_use = 0;
+  };
+
+  absl::StatusOr<Buffer> allocate_new(int64_t bytes, int64_t capacity);
+  void recycle(Block* block);
+  void shrink_cache(int64_t bytes);
+  [[nodiscard]] absl::Status out_of_memory(int64_t bytes, const Usage& usage) const;
+
+  MemorySource& source_;
+  const std::string device_name_;
+  mutable std::mutex mutex_;
+  Usage usage_;
+  uint64_t clock_ = 0;
+  absl::flat_hash_map<int64_t, Bin> bins_;  // by capacity
+};
+
+}  // namespace braze::runtime

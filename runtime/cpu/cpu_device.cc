@@ -1,0 +1,163 @@
+#include "runtime/cpu/cpu_device.h"
+
+#include <sys/mman.h>
+#include <xmmintrin.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "ir/status.h"
+#include "runtime/cpu/linker.h"
+#include "runtime/cpu/thread_pool.h"
+
+namespace braze::runtime {
+namespace {
+
+// Blocks from this size up are mapped, in huge pages where the system allows.
+constexpr int64_t kMappedBytes = int64_t{1} << 20;
+constexpr size_t kBlockAlignment = 256;
+
+// Round to nearest and keep subnormals, also in a program that was linked with -ffast-math or that
+// traps on invalid operations. The program's own mode and flags come back afterwards.
+class StandardArithmetic {
+ public:
+  StandardArithmetic() : outer_(_mm_getcsr()) {
+    if ((outer_ & ~_MM_EXCEPT_MASK) != _MM_MASK_MASK) _mm_setcsr(_MM_MASK_MASK);
+  }
+  StandardArithmetic(const StandardArithmetic&) = delete;
+  StandardArithmetic& operator=(const StandardArithmetic&) = delete;
+  ~StandardArithmetic() {
+    if (_mm_getcsr() != outer_) _mm_setcsr(outer_);
+  }
+
+ private:
+  unsigned outer_;
+};
+
+void copy_bytes(void* to, const void* from, int64_t bytes) {
+  if (bytes == 0) return;
+  parallel_for(bytes, bytes / 2, [=](int64_t begin, int64_t end) {
+    std::memcpy(static_cast<std::byte*>(to) + begin, static_cast<const std::byte*>(from) + begin,
+                end - begin);
+  });
+}
+
+class CpuFaultFlag final : public FaultFlag {
+ public:
+  [[nodiscard]] State state() const override { return flag_ == 0 ? State::kClear : State::kRaised; }
+  [[nodiscard]] int32_t* address() override { return &flag_; }
+
+ private:
+  int32_t flag_ = 0;
+};
+
+class CpuQueue final : public Queue {
+ public:
+  absl::Status launch(const Launch& launch, absl::Span<uint64_t> words) override {
+    const codegen::CpuEntry entry = static_cast<const CpuKernel&>(*launch.kernel).entry;
+    const std::vector<int64_t>& starts = launch.part_starts;
+    parallel_for(launch.blocks(), launch.cost, [&](int64_t begin, int64_t end) {
+      const StandardArithmetic mode;
+      for (auto part = std::ranges::upper_bound(starts, begin) - starts.begin() - 1; begin < end;
+           ++part) {
+        const int64_t stop = std::min(end, starts[part + 1]);
+        if (stop == begin) continue;
+        entry(words.data() + launch.header_words + part * launch.part_words, begin - starts[part],
+              stop - starts[part]);
+        begin = stop;
+      }
+    });
+    return absl::OkStatus();
+  }
+
+  absl::Status copy(std::byte* to, const std::byte* from, int64_t bytes) override {
+    copy_bytes(to, from, bytes);
+    return absl::OkStatus();
+  }
+
+  absl::Status zero(std::byte* data, int64_t bytes) override {
+    std::memset(data, 0, bytes);
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::shared_ptr<FaultFlag>> new_fault_flag() override {
+    return std::make_shared<CpuFaultFlag>();
+  }
+
+  // Runs overlap on the CPU, so each has its own.
+  uint32_t* tickets() override {
+    tickets_.resize(ir::kTicketCount);
+    return tickets_.data();
+  }
+
+  [[nodiscard]] void* stream() const override { return nullptr; }
+
+ private:
+  std::vector<uint32_t> tickets_;
+};
+
+class CpuDevice final : public Backend {
+ public:
+  CpuDevice() : Backend(kCpuIndex, ir::cpu_target()) {}
+
+  absl::StatusOr<Buffer> upload(const void* host, int64_t bytes) override {
+    BRAZE_ASSIGN_OR_RETURN(Buffer buffer, allocate(bytes));
+    copy_bytes(buffer.data(), host, bytes);
+    return buffer;
+  }
+
+  absl::Status download(const Buffer& source, int64_t offset, int64_t bytes, void* host) override {
+    copy_bytes(host, source.data() + offset, bytes);
+    return absl::OkStatus();
+  }
+
+  absl::Status synchronize() override { return absl::OkStatus(); }
+
+  absl::Status submit(absl::FunctionRef<absl::Status(Queue&)> work) override {
+    CpuQueue queue;
+    return work(queue);
+  }
+
+  absl::StatusOr<KernelHandle> load(const ir::Kernel& /*kernel*/,
+                                    const std::string& binary) override {
+    return link_object(binary);
+  }
+
+  absl::StatusOr<std::unique_ptr<LibraryCall>> prepare_call(const ir::Plan& plan,
+                                                            const ir::Step& step) override {
+    return prepare_cpu_call(plan, step);
+  }
+
+ private:
+  absl::StatusOr<std::byte*> obtain(int64_t bytes) override {
+    void* data = nullptr;
+    if (bytes < kMappedBytes) {
+      if (posix_memalign(&data, kBlockAlignment, bytes) != 0) {
+        return absl::ResourceExhaustedError("posix_memalign failed");
+      }
+    } else {
+      data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      if (data == MAP_FAILED) return absl::ResourceExhaustedError("mmap failed");
+      madvise(data, bytes, MADV_HUGEPAGE);  // only advice
+    }
+    return static_cast<std::byte*>(data);
+  }
+
+  void give_back(std::byte* data, int64_t bytes) override {
+    if (bytes < kMappedBytes) {
+      std::free(data);
+    } else {
+      munmap(data, bytes);
+    }
+  }
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Backend>> open_cpu() {
+  BRAZE_RETURN_IF_ERROR(host_threads().status());
+  return std::make_unique<CpuDevice>();
+}
+
+}  // namespace braze::runtime

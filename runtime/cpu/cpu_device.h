@@ -1,0 +1,12 @@
+// The CPU as a device. Its work is done by the time that it has been queued.
+#pragma once
+
+#include <memory>
+
+#include "runtime/backend.h"
+
+namespace braze::runtime {
+
+absl::StatusOr<std::unique_ptr<Backend>> open_cpu();
+
+}  // namespace braze::runtime

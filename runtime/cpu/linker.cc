@@ -1,0 +1,89 @@
+#include "runtime/cpu/linker.h"
+
+#include <llvm/ExecutionEngine/Orc/Core.h>
+#include <llvm/ExecutionEngine/Orc/ExecutorProcessControl.h>
+#include <llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h>
+#include <llvm/Support/MemoryBuffer.h>
+
+#include <mutex>
+
+#include "ir/status.h"
+
+namespace braze::runtime {
+namespace {
+
+namespace orc = llvm::orc;
+
+absl::Status link_error(llvm::Error error, const std::string& details = "") {
+  return absl::InternalError("cannot link a kernel: " + details + llvm::toString(std::move(error)));
+}
+
+// Each object goes into a library of its own, as they all export the same name. Linking takes well
+// under a millisecond, so one lock serves.
+class Linker {
+ public:
+  static absl::StatusOr<Linker*> create() {
+    auto control = orc::SelfExecutorProcessControl::Create(
+        nullptr, std::make_unique<orc::InPlaceTaskDispatcher>());
+    if (!control) return link_error(control.takeError());
+    return new Linker(std::move(*control));
+  }
+
+  absl::StatusOr<KernelHandle> link(const std::string& object) {
+    auto kernel = std::make_shared<LinkedKernel>(*this);
+    const std::lock_guard lock(mutex_);
+    reported_.clear();
+    kernel->library = &session_.createBareJITDylib("kernel" + std::to_string(++linked_));
+    kernel->library->addToLinkOrder(imports_);
+    if (auto error = layer_.add(*kernel->library, llvm::MemoryBuffer::getMemBufferCopy(object))) {
+      return link_error(std::move(error));
+    }
+    auto entry = session_.lookup({kernel->library}, codegen::kCpuEntryName);
+    if (!entry) return link_error(entry.takeError(), reported_);
+    kernel->entry = entry->getAddress().toPtr<codegen::CpuEntry>();
+    return kernel;
+  }
+
+ private:
+  struct LinkedKernel : CpuKernel {
+    explicit LinkedKernel(Linker& owner) : linker(owner) {}
+    ~LinkedKernel() override {
+      const std::lock_guard lock(linker.mutex_);
+      llvm::consumeError(linker.session_.removeJITDylib(*library));
+    }
+    Linker& linker;
+    orc::JITDylib* library = nullptr;
+  };
+
+  explicit Linker(std::unique_ptr<orc::ExecutorProcessControl> control)
+      : session_(std::move(control)),
+        layer_(session_),
+        imports_(session_.createBareJITDylib("imports")) {
+    session_.setErrorReporter(
+        [this](llvm::Error error) { reported_ += llvm::toString(std::move(error)) + "; "; });
+    orc::SymbolMap symbols;
+    for (const codegen::CpuImport& import : codegen::cpu_imports()) {
+      symbols[session_.intern(import.name)] = {
+          orc::ExecutorAddr::fromPtr(import.address),
+          llvm::JITSymbolFlags::Exported | llvm::JITSymbolFlags::Callable};
+    }
+    llvm::cantFail(imports_.define(orc::absoluteSymbols(std::move(symbols))));
+  }
+
+  std::mutex mutex_;
+  orc::ExecutionSession session_;
+  orc::ObjectLinkingLayer layer_;
+  orc::JITDylib& imports_;
+  int64_t linked_ = 0;
+  std::string reported_;  // what ORC would otherwise print
+};
+
+}  // namespace
+
+absl::StatusOr<KernelHandle> link_object(const std::string& object) {
+  static const auto* const linker = new absl::StatusOr<Linker*>(Linker::create());
+  BRAZE_RETURN_IF_ERROR(linker->status());
+  return (**linker)->link(object);
+}
+
+}  // namespace braze::runtime

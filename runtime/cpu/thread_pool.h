@@ -1,0 +1,18 @@
+// The host's threads. This is the only user of oneTBB.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+
+namespace braze::runtime {
+
+// BRAZE_NUM_THREADS, read once, but no more than the cores that this process may use.
+const absl::StatusOr<int>& host_threads();
+
+// Calls body(begin, end) on pieces of [0, count), on several threads if that pays. `cost` is about
+// how many scalar instructions all of it takes. The CPU device must be open.
+void parallel_for(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t)> body);
+
+}  // namespace braze::runtime

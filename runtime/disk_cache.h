@@ -1,0 +1,34 @@
+// Compiled kernels, kept between processes. Nothing here can fail: whatever goes wrong is a miss.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "runtime/digest.h"
+
+namespace braze::runtime {
+
+class DiskCache {
+ public:
+  // Each of these subfolders has an equal share of the capacity, so that a write looks at few files.
+  static constexpr int kShards = 256;
+
+  // An empty folder name keeps nothing.
+  DiskCache(std::string folder, int64_t capacity_bytes)
+      : folder_(std::move(folder)), shard_bytes_(capacity_bytes / kShards) {}
+
+  // In BRAZE_CACHE_DIR, else $XDG_CACHE_HOME/braze, else $HOME/.cache/braze.
+  static const DiskCache& of_process();
+
+  [[nodiscard]] std::optional<std::string> read(const Digest& key) const;
+  // Other processes see the whole entry or none of it. The entries used longest ago make room.
+  void write(const Digest& key, std::string_view contents) const;
+
+ private:
+  std::string folder_;
+  int64_t shard_bytes_;
+};
+
+}  // namespace braze::runtime

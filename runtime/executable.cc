@@ -1,0 +1,235 @@
+#include "runtime/executable.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "absl/container/fixed_array.h"
+#include "absl/strings/str_cat.h"
+#include "ir/status.h"
+#include "runtime/kernel_loading.h"
+
+namespace braze::runtime {
+namespace {
+
+// Runs of up to these sizes keep their tables on the stack.
+constexpr size_t kInlineBuffers = 256;
+constexpr size_t kInlineWords = 1024;
+
+constexpr int64_t kMaxBlocks = std::numeric_limits<int32_t>::max();
+
+uint64_t word_of(const void* address) { return reinterpret_cast<uint64_t>(address); }
+
+int64_t estimate_cost(const ir::Plan& plan, const ir::Step& step) {
+  int64_t per_point = 0;
+  for (const ir::NodeId node : step.nodes) per_point += ir::info(plan.graph[node].op).cost;
+  per_point = (per_point + std::ssize(step.inputs) + std::ssize(step.outputs)) /
+              std::ssize(step.parts);
+  int64_t points = 0;
+  for (const ir::Part& part : step.parts) points += part.group.domain.size();
+  return std::min(points, int64_t{1} << 40) * std::clamp<int64_t>(per_point, 1, 1 << 20);
+}
+
+}  // namespace
+
+int32_t* CallFrame::fault(ir::NodeId node) const {
+  return reinterpret_cast<int32_t*>(faults[std::ranges::find(plan.checks, node) - plan.checks.begin()]);
+}
+
+Executable::Executable(Backend& device, ir::Plan plan)
+    : device_(device),
+      plan_(std::move(plan)),
+      actions_(plan_.steps.size()),
+      first_scalar_entry_(kFirstBufferEntry + plan_.buffers.size()),
+      first_fault_entry_(first_scalar_entry_ + plan_.graph.scalars.size()) {}
+
+absl::StatusOr<std::shared_ptr<const Executable>> Executable::prepare(Backend& device,
+                                                                      ir::Plan plan) {
+  std::shared_ptr<Executable> executable(new Executable(device, std::move(plan)));
+  BRAZE_RETURN_IF_ERROR(executable->load_kernels_and_calls());
+  for (size_t i = 0; i < executable->actions_.size(); ++i) {
+    ir::Step& step = executable->plan_.steps[i];
+    if (step.kind != ir::Step::Kind::kKernel) continue;
+    BRAZE_RETURN_IF_ERROR(executable->lay_out_launch(step, executable->actions_[i]));
+    // These are most of a plan's size, and running needs none of them.
+    step.kernel.reset();
+    step.parts = std::vector<ir::Part>();
+  }
+  return executable;
+}
+
+absl::Status Executable::load_kernels_and_calls() {
+  std::vector<const ir::Kernel*> kernels;
+  kernels.reserve(plan_.steps.size());
+  for (const ir::Step& step : plan_.steps) kernels.push_back(step.kernel.get());
+
+  const auto prepare_calls = [this]() -> absl::Status {
+    for (size_t i = 0; i < actions_.size(); ++i) {
+      if (plan_.steps[i].kind != ir::Step::Kind::kLibrary) continue;
+      BRAZE_ASSIGN_OR_RETURN(actions_[i].call, device_.prepare_call(plan_, plan_.steps[i]));
+      workspace_bytes_ = std::max(workspace_bytes_, actions_[i].call->workspace_bytes());
+      ++library_calls_;
+    }
+    return absl::OkStatus();
+  };
+  BRAZE_ASSIGN_OR_RETURN(std::vector<KernelHandle> loaded,
+                         load_kernels(device_, kernels, prepare_calls));
+  for (size_t i = 0; i < actions_.size(); ++i) actions_[i].launch.kernel = std::move(loaded[i]);
+  return absl::OkStatus();
+}
+
+absl::Status Executable::lay_out_launch(const ir::Step& step, Action& action) {
+  const ir::Kernel& kernel = *step.kernel;
+  Launch& launch = action.launch;
+  launch.threads = kernel.threads;
+  launch.dynamic_shared_bytes = step.dynamic_shared_bytes;
+  launch.header_words = kernel.batch / 2;
+  launch.part_words = static_cast<int>(kernel.arguments.size());
+  launch.cost = estimate_cost(plan_, step);
+  launch.part_starts = {0};
+  for (const ir::Part& part : step.parts) launch.part_starts.push_back(launch.blocks() + part.blocks);
+  if (launch.blocks() > kMaxBlocks) {
+    return absl::InvalidArgumentError(absl::StrCat("the work is too large: one kernel would need ",
+                                                   launch.blocks(), " blocks, and the limit is ",
+                                                   kMaxBlocks));
+  }
+  if (launch.blocks() > 0) ++launches_;
+
+  const auto start_of = [&](int part) -> uint64_t {
+    return part < std::ssize(step.parts) ? launch.part_starts[part] : kMaxBlocks;
+  };
+  for (int part = 0; part < kernel.batch; part += 2) {
+    action.arguments.push_back({.addend = start_of(part) | start_of(part + 1) << 32});
+  }
+  for (const ir::Part& part : step.parts) {
+    for (const ir::Binding& binding : part.bindings) {
+      action.arguments.push_back(word_for(binding, step));
+      uses_tickets_ |= binding.kind == ir::Binding::Kind::kTickets;
+    }
+  }
+  action.arguments.resize(launch.header_words + std::max(kernel.batch, 1) * launch.part_words);
+  most_arguments_ = std::max(most_arguments_, action.arguments.size());
+  return absl::OkStatus();
+}
+
+Executable::Word Executable::word_for(const ir::Place& place) {
+  if (place.buffer < 0) return {};
+  return {.entry = kFirstBufferEntry + place.buffer, .addend = static_cast<uint64_t>(place.offset)};
+}
+
+Executable::Word Executable::word_for(const ir::Binding& binding, const ir::Step& step) const {
+  using enum ir::Binding::Kind;
+  switch (binding.kind) {
+    case kLiteral:
+      break;
+    case kScalar:
+      return {.entry = first_scalar_entry_ + binding.value};
+    case kBuffer:
+      return word_for(plan_.places[binding.value]);
+    case kScratch:
+      return word_for({.buffer = step.scratch.buffer, .offset = step.scratch.offset + binding.value});
+    case kTickets:
+      return {.entry = kTicketsEntry};
+    case kFault:
+      return {.entry = first_fault_entry_ + binding.value};
+  }
+  return {.addend = static_cast<uint64_t>(binding.value)};
+}
+
+bool Executable::serves(absl::Span<const ir::Bits> scalars) const {
+  return std::ranges::all_of(plan_.graph.guards,
+                             [scalars](const ir::Guard& guard) { return guard.holds(scalars); });
+}
+
+int64_t Executable::weight() const {
+  constexpr int64_t kLeast = 64;
+  constexpr int64_t kPerStep = 8;
+  return kLeast + plan_.graph.size() + kPerStep * std::ssize(plan_.steps);
+}
+
+absl::Status Executable::run(absl::Span<const Buffer* const> parameters,
+                             absl::Span<const ir::Bits> scalars, RunResult& result) const {
+  if (scalars.size() != plan_.graph.scalars.size()) {
+    return absl::InternalError("a run's scalars do not match its plan");
+  }
+  absl::FixedArray<uint64_t, kInlineWords> table(first_fault_entry_ + plan_.checks.size());
+  table[0] = 0;
+  std::ranges::copy(scalars, table.begin() + first_scalar_entry_);
+
+  absl::FixedArray<Buffer, kInlineBuffers> allocated(plan_.buffers.size());
+  const auto buffer = [&](size_t i) -> const Buffer& {
+    const int parameter = plan_.buffers[i].parameter;
+    return parameter < 0 ? allocated[i] : *parameters[parameter];
+  };
+  for (size_t i = 0; i < allocated.size(); ++i) {
+    if (plan_.buffers[i].parameter < 0) {
+      BRAZE_ASSIGN_OR_RETURN(allocated[i], device_.allocate(plan_.buffers[i].bytes));
+    }
+    table[kFirstBufferEntry + i] = word_of(buffer(i).data());
+  }
+  BRAZE_ASSIGN_OR_RETURN(const Buffer workspace, device_.allocate(workspace_bytes_));
+
+  absl::FixedArray<std::shared_ptr<FaultFlag>> faults(plan_.checks.size());
+  if (!actions_.empty()) {
+    BRAZE_RETURN_IF_ERROR(device_.submit([&](Queue& queue) -> absl::Status {
+      if (uses_tickets_) table[kTicketsEntry] = word_of(queue.tickets());
+      for (size_t i = 0; i < faults.size(); ++i) {
+        BRAZE_ASSIGN_OR_RETURN(faults[i], queue.new_fault_flag());
+        table[first_fault_entry_ + i] = word_of(faults[i]->address());
+      }
+      return run_steps(queue, table.data(), workspace.data());
+    }));
+    device_.count_run(launches_, library_calls_);
+  }
+
+  for (const ir::NodeId output : plan_.graph.outputs) {
+    const int place = plan_.places[output].buffer;
+    result.outputs.push_back(place < 0 ? Buffer() : buffer(place));
+  }
+  if (faults.empty() || actions_.empty()) return absl::OkStatus();
+  for (int output = 0; output < std::ssize(plan_.output_checks); ++output) {
+    for (const int check : plan_.output_checks[output]) {
+      if (faults[check]->state() == Fault::State::kClear) continue;
+      result.checks.push_back({output, plan_.graph[plan_.checks[check]].origin, faults[check]});
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Executable::run_steps(Queue& queue, const uint64_t* table,
+                                   std::byte* workspace) const {
+  absl::FixedArray<uint64_t, kInlineWords> words(most_arguments_);
+  for (size_t i = 0; i < actions_.size(); ++i) {
+    const ir::Step& step = plan_.steps[i];
+    const Action& action = actions_[i];
+    if (step.zero_scratch && step.scratch_bytes > 0) {
+      BRAZE_RETURN_IF_ERROR(queue.zero(word_for(step.scratch).address(table), step.scratch_bytes));
+    }
+    switch (step.kind) {
+      case ir::Step::Kind::kKernel:
+        if (action.launch.blocks() == 0) break;
+        std::ranges::transform(action.arguments, words.begin(),
+                               [table](const Word& word) { return word.value(table); });
+        BRAZE_RETURN_IF_ERROR(queue.launch(action.launch, {words.data(), action.arguments.size()}));
+        break;
+      case ir::Step::Kind::kLibrary:
+        BRAZE_RETURN_IF_ERROR(action.call->run(
+            {.plan = plan_,
+             .buffers = {table + kFirstBufferEntry, plan_.buffers.size()},
+             .scalars = {table + first_scalar_entry_, plan_.graph.scalars.size()},
+             .faults = {table + first_fault_entry_, plan_.checks.size()},
+             .workspace = workspace,
+             .stream = queue.stream()}));
+        break;
+      case ir::Step::Kind::kCopy: {
+        const std::byte* from = word_for(plan_.places[step.inputs[0]]).address(table);
+        std::byte* to = word_for(plan_.places[step.outputs[0]]).address(table);
+        if (from == to) break;
+        BRAZE_RETURN_IF_ERROR(queue.copy(to, from, plan_.graph[step.inputs[0]].type.bytes()));
+        break;
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace braze::runtime

@@ -1,0 +1,22 @@
+// What the rest of the runtime needs of cuda/. Without CUDA, no_gpu.cc stands in for that folder.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "runtime/compile_job.h"
+
+namespace braze::runtime {
+
+class Backend;
+
+// At least one, or the reason why there is none.
+absl::StatusOr<int> count_gpus();
+
+absl::StatusOr<std::unique_ptr<Backend>> open_gpu(int index);
+
+// Needs NVRTC, but no driver.
+absl::StatusOr<CompileJob> cuda_compile_job(std::string source, const ir::Target& target);
+
+}  // namespace braze::runtime

@@ -1,0 +1,46 @@
+#include "runtime/kernel_cache.h"
+
+#include "ir/status.h"
+
+namespace braze::runtime {
+
+KernelHandle KernelCache::find(const Digest& key) {
+  const std::lock_guard lock(mutex_);
+  const std::shared_ptr<Slot>* slot = slots_.find(key);
+  return slot == nullptr ? nullptr : (*slot)->kernel;
+}
+
+absl::StatusOr<KernelHandle> KernelCache::get(const CompileJob& job, Loader load) {
+  const std::shared_ptr<Slot> slot = slot_for(job.key);
+  const std::lock_guard filling(slot->filling);
+  if (slot->kernel == nullptr) {
+    BRAZE_ASSIGN_OR_RETURN(KernelHandle kernel, read_or_compile(job, load));
+    const std::lock_guard lock(mutex_);
+    slot->kernel = std::move(kernel);
+  }
+  return slot->kernel;
+}
+
+std::shared_ptr<KernelCache::Slot> KernelCache::slot_for(const Digest& key) {
+  std::vector<std::shared_ptr<Slot>> displaced;  // unloading may wait, so it follows the unlock
+  const std::lock_guard lock(mutex_);
+  if (const std::shared_ptr<Slot>* slot = slots_.find(key)) return *slot;
+  auto slot = std::make_shared<Slot>();
+  displaced = slots_.put(key, slot, 1);
+  return slot;
+}
+
+absl::StatusOr<KernelHandle> KernelCache::read_or_compile(const CompileJob& job, Loader load) {
+  if (const std::optional<std::string> binary = disk_.read(job.key)) {
+    if (absl::StatusOr<KernelHandle> kernel = load(*binary); kernel.ok()) {
+      ++disk_hits_;
+      return kernel;
+    }
+  }
+  BRAZE_ASSIGN_OR_RETURN(const std::string binary, job.compile());
+  ++compiled_;
+  disk_.write(job.key, binary);
+  return load(binary);
+}
+
+}  // namespace braze::runtime

@@ -1,0 +1,25 @@
+#ifndef BRAZE_WITH_CUDA
+
+#include "runtime/backend.h"
+#include "runtime/gpu.h"
+
+namespace braze::runtime {
+namespace {
+
+absl::Status built_without_cuda() {
+  return absl::UnavailableError("this copy of Braze was built without the CUDA toolkit");
+}
+
+}  // namespace
+
+absl::StatusOr<int> count_gpus() { return built_without_cuda(); }
+
+absl::StatusOr<std::unique_ptr<Backend>> open_gpu(int /*index*/) { return built_without_cuda(); }
+
+absl::StatusOr<CompileJob> cuda_compile_job(std::string /*source*/, const ir::Target& /*target*/) {
+  return built_without_cuda();
+}
+
+}  // namespace braze::runtime
+
+#endif

@@ -1,0 +1,39 @@
+#include "runtime/planning.h"
+
+#include "codegen/cuda/printer.h"
+#include "codegen/llvm/cpu.h"
+#include "codegen/lower.h"
+#include "ir/kernel_text.h"
+#include "ir/status.h"
+#include "passes/pipeline.h"
+#include "runtime/compile_job.h"
+#include "runtime/disk_cache.h"
+#include "runtime/gpu.h"
+
+namespace braze::runtime {
+
+absl::StatusOr<ir::Plan> make_plan(ir::Graph graph, const ir::Target& target) {
+  return passes::make_plan(std::move(graph), target, codegen::lower);
+}
+
+absl::StatusOr<std::string> kernel_source(const ir::Kernel& kernel, const ir::Target& target) {
+  if (target.is_gpu()) return codegen::print_cuda(kernel);
+  return codegen::print_llvm(kernel);
+}
+
+absl::StatusOr<CompileJob> compile_job(const ir::Kernel& kernel, const ir::Target& target) {
+  if (target.is_gpu()) return cuda_compile_job(codegen::print_cuda(kernel), target);
+  return CompileJob{
+      .key = Digest::of(codegen::cpu_compiler_identity() + '\n' + ir::to_string(kernel)),
+      .compile = [&kernel] { return codegen::compile_for_cpu(kernel); }};
+}
+
+absl::StatusOr<std::string> kernel_binary(const ir::Kernel& kernel, const ir::Target& target) {
+  BRAZE_ASSIGN_OR_RETURN(const CompileJob job, compile_job(kernel, target));
+  if (std::optional<std::string> binary = DiskCache::of_process().read(job.key)) return *binary;
+  BRAZE_ASSIGN_OR_RETURN(std::string binary, job.compile());
+  DiskCache::of_process().write(job.key, binary);
+  return binary;
+}
+
+}  // namespace braze::runtime
