@@ -139,6 +139,11 @@ void Allocator::set_limit(int64_t bytes) {
   if (bytes != kNoLimit) release_cached();
 }
 
+void Allocator::reset_peak() {
+  const std::lock_guard lock(mutex_);
+  usage_.peak = usage_.in_use;
+}
+
 Allocator::Usage Allocator::usage() const {
   const std::lock_guard lock(mutex_);
   return usage_;

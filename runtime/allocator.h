@@ -42,7 +42,7 @@ class Allocator {
 
   absl::StatusOr<Buffer> allocate(int64_t bytes);
   void set_limit(int64_t bytes);
-  void release_cached();
+  void reset_peak();
   [[nodiscard]] Usage usage() const;
 
  private:
@@ -56,6 +56,7 @@ class Allocator {
   absl::StatusOr<Buffer> allocate_new(int64_t bytes, int64_t capacity);
   void recycle(Block* block);
   void shrink_cache(int64_t bytes);
+  void release_cached();
   [[nodiscard]] absl::Status out_of_memory(int64_t bytes, const Usage& usage) const;
 
   MemorySource& source_;

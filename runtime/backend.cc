@@ -18,6 +18,10 @@ Backend::Backend(int index, const ir::Target& target)
       kernels_(DiskCache::of_process(), kCachedKernels),
       plans_(kCachedPlanWeight) {}
 
+absl::Status Backend::copy(const Buffer& to, const Buffer& from) {
+  return submit([&](Queue& queue) { return queue.copy(to.data(), from.data(), from.bytes()); });
+}
+
 DeviceStats Backend::stats() const {
   const Allocator::Usage usage = allocator_.usage();
   return {.kernels_launched = kernels_launched_,

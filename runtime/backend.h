@@ -58,7 +58,9 @@ class Backend : public Device, protected MemorySource {
   [[nodiscard]] int index() const final { return index_; }
   [[nodiscard]] const ir::Target& target() const final { return target_; }
   absl::StatusOr<Buffer> allocate(int64_t bytes) final { return allocator_.allocate(bytes); }
+  absl::Status copy(const Buffer& to, const Buffer& from) final;
   [[nodiscard]] DeviceStats stats() const final;
+  void reset_peak_bytes() final { allocator_.reset_peak(); }
   void set_memory_limit(int64_t bytes) final { allocator_.set_limit(bytes); }
   [[nodiscard]] int64_t memory_limit() const final { return allocator_.usage().limit; }
 

@@ -14,8 +14,6 @@
 namespace braze::runtime {
 namespace {
 
-constexpr int kMaxGpus = 64;
-
 // Devices are never destroyed, so tensors with static or thread storage can outlive anything.
 struct OpenDevice {
   std::atomic<Backend*> backend = nullptr;
@@ -27,10 +25,10 @@ absl::Status check_present(int index) {
   if (index == kCpuIndex) return absl::OkStatus();
   const absl::StatusOr<int> count = count_gpus();
   if (count.ok() && index >= 0 && index < std::min(*count, kMaxGpus)) return absl::OkStatus();
-  return absl::UnavailableError(
-      absl::StrCat(device_name(index), " is not available: ",
-                   count.ok() ? "the last GPU is " + device_name(*count - 1)
-                              : std::string(count.status().message())));
+  return absl::UnavailableError(absl::StrCat(device_name(index), " is not available: ",
+                                             count.ok()
+                                                 ? "the last GPU is " + device_name(*count - 1)
+                                                 : std::string(count.status().message())));
 }
 
 std::optional<int> parse_device(std::string_view name) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "ir/target.h"
@@ -35,6 +36,7 @@ class Device {
 
   [[nodiscard]] virtual int index() const = 0;
   [[nodiscard]] virtual const ir::Target& target() const = 0;
+  [[nodiscard]] virtual std::string model() const = 0;  // "NVIDIA H100 80GB HBM3"
 
   // Uninitialised. Fails with kResourceExhausted, as does everything else that needs memory.
   virtual absl::StatusOr<Buffer> allocate(int64_t bytes) = 0;
@@ -42,9 +44,12 @@ class Device {
   virtual absl::StatusOr<Buffer> upload(const void* host, int64_t bytes) = 0;
   virtual absl::Status download(const Buffer& source, int64_t offset, int64_t bytes,
                                 void* host) = 0;
+  // Queues a plain copy of all of `from` to the start of `to`. Both are on this device.
+  virtual absl::Status copy(const Buffer& to, const Buffer& from) = 0;
   virtual absl::Status synchronize() = 0;
 
   [[nodiscard]] virtual DeviceStats stats() const = 0;
+  virtual void reset_peak_bytes() = 0;
   virtual void set_memory_limit(int64_t bytes) = 0;  // INT64_MAX: none
   [[nodiscard]] virtual int64_t memory_limit() const = 0;
 };

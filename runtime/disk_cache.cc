@@ -54,7 +54,8 @@ std::string checksum(const Digest& key, std::string_view contents) {
   return Digest::of(key.hex() + Digest::of(contents).hex()).hex();
 }
 
-// An entry, or a temporary file that a killed writer left. The folder may hold the user's files too.
+// An entry, or a temporary file that a killed writer left. The folder may hold the user's files
+// too.
 bool is_ours(std::string_view name) {
   return name.size() > kDigits && name.substr(kDigits).starts_with(kSuffix) &&
          std::ranges::all_of(name.substr(0, kDigits), absl::ascii_isxdigit);

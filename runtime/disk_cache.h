@@ -12,7 +12,8 @@ namespace braze::runtime {
 
 class DiskCache {
  public:
-  // Each of these subfolders has an equal share of the capacity, so that a write looks at few files.
+  // Each of these subfolders has an equal share of the capacity, so that a write looks at few
+  // files.
   static constexpr int kShards = 256;
 
   // An empty folder name keeps nothing.

@@ -22,8 +22,8 @@ uint64_t word_of(const void* address) { return reinterpret_cast<uint64_t>(addres
 int64_t estimate_cost(const ir::Plan& plan, const ir::Step& step) {
   int64_t per_point = 0;
   for (const ir::NodeId node : step.nodes) per_point += ir::info(plan.graph[node].op).cost;
-  per_point = (per_point + std::ssize(step.inputs) + std::ssize(step.outputs)) /
-              std::ssize(step.parts);
+  per_point =
+      (per_point + std::ssize(step.inputs) + std::ssize(step.outputs)) / std::ssize(step.parts);
   int64_t points = 0;
   for (const ir::Part& part : step.parts) points += part.group.domain.size();
   return std::min(points, int64_t{1} << 40) * std::clamp<int64_t>(per_point, 1, 1 << 20);
@@ -32,7 +32,8 @@ int64_t estimate_cost(const ir::Plan& plan, const ir::Step& step) {
 }  // namespace
 
 int32_t* CallFrame::fault(ir::NodeId node) const {
-  return reinterpret_cast<int32_t*>(faults[std::ranges::find(plan.checks, node) - plan.checks.begin()]);
+  return reinterpret_cast<int32_t*>(
+      faults[std::ranges::find(plan.checks, node) - plan.checks.begin()]);
 }
 
 Executable::Executable(Backend& device, ir::Plan plan)
@@ -86,7 +87,8 @@ absl::Status Executable::lay_out_launch(const ir::Step& step, Action& action) {
   launch.part_words = static_cast<int>(kernel.arguments.size());
   launch.cost = estimate_cost(plan_, step);
   launch.part_starts = {0};
-  for (const ir::Part& part : step.parts) launch.part_starts.push_back(launch.blocks() + part.blocks);
+  for (const ir::Part& part : step.parts)
+    launch.part_starts.push_back(launch.blocks() + part.blocks);
   if (launch.blocks() > kMaxBlocks) {
     return absl::InvalidArgumentError(absl::StrCat("the work is too large: one kernel would need ",
                                                    launch.blocks(), " blocks, and the limit is ",
@@ -126,7 +128,8 @@ Executable::Word Executable::word_for(const ir::Binding& binding, const ir::Step
     case kBuffer:
       return word_for(plan_.places[binding.value]);
     case kScratch:
-      return word_for({.buffer = step.scratch.buffer, .offset = step.scratch.offset + binding.value});
+      return word_for(
+          {.buffer = step.scratch.buffer, .offset = step.scratch.offset + binding.value});
     case kTickets:
       return {.entry = kTicketsEntry};
     case kFault:
@@ -212,13 +215,13 @@ absl::Status Executable::run_steps(Queue& queue, const uint64_t* table,
         BRAZE_RETURN_IF_ERROR(queue.launch(action.launch, {words.data(), action.arguments.size()}));
         break;
       case ir::Step::Kind::kLibrary:
-        BRAZE_RETURN_IF_ERROR(action.call->run(
-            {.plan = plan_,
-             .buffers = {table + kFirstBufferEntry, plan_.buffers.size()},
-             .scalars = {table + first_scalar_entry_, plan_.graph.scalars.size()},
-             .faults = {table + first_fault_entry_, plan_.checks.size()},
-             .workspace = workspace,
-             .stream = queue.stream()}));
+        BRAZE_RETURN_IF_ERROR(
+            action.call->run({.plan = plan_,
+                              .buffers = {table + kFirstBufferEntry, plan_.buffers.size()},
+                              .scalars = {table + first_scalar_entry_, plan_.graph.scalars.size()},
+                              .faults = {table + first_fault_entry_, plan_.checks.size()},
+                              .workspace = workspace,
+                              .stream = queue.stream()}));
         break;
       case ir::Step::Kind::kCopy: {
         const std::byte* from = word_for(plan_.places[step.inputs[0]]).address(table);

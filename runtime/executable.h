@@ -23,7 +23,8 @@ class Executable {
 
  private:
   // A run gathers all that varies into one table of words: zero, the tickets' address, the buffers'
-  // addresses, the scalars and the fault flags' addresses. Every argument is an entry plus a number.
+  // addresses, the scalars and the fault flags' addresses. Every argument is an entry plus a
+  // number.
   struct Word {
     size_t entry = 0;
     uint64_t addend = 0;

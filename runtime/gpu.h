@@ -11,6 +11,8 @@ namespace braze::runtime {
 
 class Backend;
 
+inline constexpr int kMaxGpus = 64;
+
 // At least one, or the reason why there is none.
 absl::StatusOr<int> count_gpus();
 

@@ -38,7 +38,6 @@ class LruCache {
     return displaced;
   }
 
-
  private:
   struct Entry {
     Digest key;

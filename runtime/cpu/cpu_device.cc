@@ -1,12 +1,15 @@
 #include "runtime/cpu/cpu_device.h"
 
+#include <cpuid.h>
 #include <sys/mman.h>
 #include <xmmintrin.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <cstring>
 
+#include "absl/strings/ascii.h"
 #include "ir/status.h"
 #include "runtime/cpu/linker.h"
 #include "runtime/cpu/thread_pool.h"
@@ -100,6 +103,16 @@ class CpuQueue final : public Queue {
 class CpuDevice final : public Backend {
  public:
   CpuDevice() : Backend(kCpuIndex, ir::cpu_target()) {}
+
+  [[nodiscard]] std::string model() const override {
+    constexpr unsigned kFirstBrandLeaf = 0x80000002;
+    std::array<unsigned, 13> text{};  // three leaves of four words, and a terminator
+    for (unsigned leaf = 0; leaf < 3; ++leaf) {
+      unsigned* words = &text[4 * leaf];
+      __get_cpuid(kFirstBrandLeaf + leaf, words, words + 1, words + 2, words + 3);
+    }
+    return std::string(absl::StripAsciiWhitespace(reinterpret_cast<const char*>(text.data())));
+  }
 
   absl::StatusOr<Buffer> upload(const void* host, int64_t bytes) override {
     BRAZE_ASSIGN_OR_RETURN(Buffer buffer, allocate(bytes));

@@ -18,6 +18,8 @@ namespace braze::runtime::cuda {
   X(cuDeviceGet)                  \
   X(cuDeviceGetAttribute)         \
   X(cuDeviceGetCount)             \
+  X(cuDeviceGetName)              \
+  X(cuDeviceTotalMem)             \
   X(cuDevicePrimaryCtxRetain)     \
   X(cuDriverGetVersion)           \
   X(cuEventCreate)                \
@@ -48,6 +50,7 @@ namespace braze::runtime::cuda {
   X(cuModuleLoadData)             \
   X(cuModuleUnload)               \
   X(cuStreamCreate)               \
+  X(cuStreamIsCapturing)          \
   X(cuStreamSynchronize)          \
   X(cuStreamWaitEvent)
 
@@ -71,6 +74,21 @@ inline absl::Status check(CUresult result, std::string_view function) {
 // Calls the driver and gives an absl::Status: BRAZE_CU(cuStreamSynchronize, stream).
 #define BRAZE_CU(function, ...) \
   ::braze::runtime::cuda::check(::braze::runtime::cuda::driver().function(__VA_ARGS__), #function)
+
+// Makes a context current for a scope, and then gives the application its own back.
+class ContextScope {
+ public:
+  explicit ContextScope(CUcontext context);
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope();
+
+  [[nodiscard]] const absl::Status& status() const { return status_; }
+
+ private:
+  absl::Status status_;
+  bool pushed_ = false;
+};
 
 // A library call's own small kernel, written in CUDA C++ with an extern "C" entry. It goes through
 // the caches, and stays loaded for ever. Not for use inside LibraryCall::run.

@@ -1,0 +1,237 @@
+// A GPU as a device. It shares the primary context with the application and the CUDA libraries.
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "codegen/cuda/printer.h"
+#include "ir/status.h"
+#include "runtime/cuda/cuda_queue.h"
+#include "runtime/gpu.h"
+
+namespace braze::runtime {
+namespace cuda {
+namespace {
+
+constexpr int kOldestArchitecture = 75;
+
+struct Properties {
+  std::string model;
+  ir::Target target;
+  size_t memory_bytes = 0;
+  bool has_pools = false;
+};
+
+absl::StatusOr<Properties> read_properties(CUdevice device) {
+  absl::Status status;
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    status.Update(BRAZE_CU(cuDeviceGetAttribute, &value, which, device));
+    return value;
+  };
+  Properties properties;
+  ir::Target& target = properties.target;
+  target = ir::cuda_target(10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                           attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+  target.processors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  target.max_threads_per_processor = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
+  target.shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  target.shared_bytes_per_processor =
+      attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
+  properties.has_pools = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0;
+  BRAZE_RETURN_IF_ERROR(status);
+
+  BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuDeviceTotalMem, &properties.memory_bytes, device));
+  std::array<char, 256> name{};
+  BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuDeviceGetName, name.data(), name.size() - 1, device));
+  properties.model = name.data();
+  return properties;
+}
+
+absl::Status nothing(Queue& /*queue*/) { return absl::OkStatus(); }
+
+CUstream stream_of(Queue& queue) { return static_cast<CUstream>(queue.stream()); }
+
+class CudaDevice final : public Backend {
+ public:
+  CudaDevice(int index, CUcontext context, Properties properties)
+      : Backend(index, properties.target),
+        context_(context),
+        properties_(std::move(properties)),
+        queue_(index, context) {}
+
+  absl::Status open() {
+    BRAZE_RETURN_IF_ERROR(queue_.open());
+    if (!properties_.has_pools) return absl::OkStatus();
+    // A pool of our own leaves the application's settings alone. It keeps its memory until trim().
+    const ContextScope context(context_);
+    BRAZE_RETURN_IF_ERROR(context.status());
+    CUmemPoolProps pool{};
+    pool.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+    pool.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    pool.location.id = index();
+    BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuMemPoolCreate, &pool_, &pool));
+    cuuint64_t keep = std::numeric_limits<cuuint64_t>::max();
+    return BRAZE_CU(cuMemPoolSetAttribute, pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep);
+  }
+
+  [[nodiscard]] std::string model() const override { return properties_.model; }
+
+  // This waits, because a copy from memory that the application has pinned reads it later.
+  absl::StatusOr<Buffer> upload(const void* host, int64_t bytes) override {
+    BRAZE_ASSIGN_OR_RETURN(Buffer buffer, allocate(bytes));
+    if (bytes == 0) return buffer;
+    BRAZE_RETURN_IF_ERROR(queue_.submit_and_wait([&](Queue& queue) {
+      return BRAZE_CU(cuMemcpyHtoDAsync, reinterpret_cast<CUdeviceptr>(buffer.data()), host, bytes,
+                      stream_of(queue));
+    }));
+    return buffer;
+  }
+
+  absl::Status download(const Buffer& source, int64_t offset, int64_t bytes, void* host) override {
+    if (bytes == 0) return synchronize();
+    return queue_.submit_and_wait([&](Queue& queue) {
+      return BRAZE_CU(cuMemcpyDtoHAsync, host,
+                      reinterpret_cast<CUdeviceptr>(source.data() + offset), bytes,
+                      stream_of(queue));
+    });
+  }
+
+  absl::Status synchronize() override { return queue_.submit_and_wait(nothing); }
+
+  absl::Status submit(absl::FunctionRef<absl::Status(Queue&)> work) override {
+    return queue_.submit(work);
+  }
+
+  absl::StatusOr<KernelHandle> load(const ir::Kernel& kernel, const std::string& binary) override {
+    const bool has_dynamic_shared =
+        std::ranges::count(kernel.shared, 0, &ir::SharedArray::elements) > 0;
+    return load_module(binary, codegen::cuda_entry_name(kernel), has_dynamic_shared);
+  }
+
+  absl::StatusOr<std::unique_ptr<LibraryCall>> prepare_call(const ir::Plan& plan,
+                                                            const ir::Step& step) override {
+    const ContextScope context(context_);
+    BRAZE_RETURN_IF_ERROR(context.status());
+    return prepare_cuda_call(plan, step, index());
+  }
+
+  absl::StatusOr<CUfunction> load_helper(const std::string& source, const std::string& entry) {
+    // The entry is part of the key, since one source may hold several.
+    BRAZE_ASSIGN_OR_RETURN(const CompileJob job,
+                           cuda_compile_job(absl::StrCat(source, "\n// ", entry, "\n"), target()));
+    BRAZE_ASSIGN_OR_RETURN(const KernelHandle kernel,
+                           kernels().get(job, [&](const std::string& binary) {
+                             return load_module(binary, entry, /*has_dynamic_shared=*/false);
+                           }));
+    const std::lock_guard lock(helpers_mutex_);
+    helpers_.insert(kernel);
+    return static_cast<const CudaKernel&>(*kernel).function;
+  }
+
+ private:
+  struct Module final : CudaKernel {
+    Module(CudaDevice& owner, CUmodule loaded) : device(owner), handle(loaded) {}
+    // A launch may still be queued. If waiting for it fails, the code stays loaded.
+    ~Module() override {
+      const ContextScope context(device.context_);
+      if (device.synchronize().ok()) BRAZE_CU(cuModuleUnload, handle).IgnoreError();
+    }
+    CudaDevice& device;
+    CUmodule handle;
+  };
+
+  absl::StatusOr<KernelHandle> load_module(const std::string& cubin, const std::string& entry,
+                                           bool has_dynamic_shared) {
+    const ContextScope context(context_);
+    BRAZE_RETURN_IF_ERROR(context.status());
+    CUmodule handle = nullptr;
+    BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuModuleLoadData, &handle, cubin.data()));
+    auto module = std::make_shared<Module>(*this, handle);
+    BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuModuleGetFunction, &module->function, handle, entry.c_str()));
+    if (!has_dynamic_shared) return module;
+
+    // One kernel serves many sizes, so it opts in to all that there is. The carve-out is left to
+    // the driver, which then fits it to each launch's size and leaves the rest to the L1 cache.
+    int static_bytes = 0;
+    BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuFuncGetAttribute, &static_bytes,
+                                   CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, module->function));
+    BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuFuncSetAttribute, module->function,
+                                   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                   target().shared_bytes_per_block - static_bytes));
+    return module;
+  }
+
+  absl::StatusOr<std::byte*> obtain(int64_t bytes) override {
+    if (std::cmp_greater(bytes, properties_.memory_bytes)) {
+      return absl::ResourceExhaustedError("more than the device has");
+    }
+    CUdeviceptr address = 0;
+    BRAZE_RETURN_IF_ERROR(queue_.submit([&](Queue& queue) {
+      return pool_ == nullptr
+                 ? BRAZE_CU(cuMemAlloc, &address, bytes)
+                 : BRAZE_CU(cuMemAllocFromPoolAsync, &address, bytes, pool_, stream_of(queue));
+    }));
+    return reinterpret_cast<std::byte*>(address);
+  }
+
+  // These two fail only on a broken device, and then so does the allocation that follows them.
+  void give_back(std::byte* data, int64_t /*bytes*/) override {
+    const auto address = reinterpret_cast<CUdeviceptr>(data);
+    const auto free = [&](Queue& queue) {
+      if (pool_ != nullptr) return BRAZE_CU(cuMemFreeAsync, address, stream_of(queue));
+      BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuStreamSynchronize, stream_of(queue)));
+      return BRAZE_CU(cuMemFree, address);
+    };
+    queue_.submit(free).IgnoreError();
+  }
+
+  void trim() override {
+    const ContextScope context(context_);
+    if (pool_ != nullptr && synchronize().ok()) BRAZE_CU(cuMemPoolTrimTo, pool_, 0).IgnoreError();
+  }
+
+  CUcontext context_;
+  const Properties properties_;
+  CudaQueue queue_;
+  CUmemoryPool pool_ = nullptr;  // some virtual GPUs have none
+  std::mutex helpers_mutex_;
+  absl::flat_hash_set<KernelHandle> helpers_;
+};
+
+}  // namespace
+
+absl::StatusOr<CUfunction> load_helper_kernel(int gpu, const std::string& source,
+                                              const std::string& entry) {
+  BRAZE_ASSIGN_OR_RETURN(Device* const device, get_device(gpu));
+  return static_cast<CudaDevice*>(device)->load_helper(source, entry);
+}
+
+}  // namespace cuda
+
+absl::StatusOr<int> count_gpus() {
+  BRAZE_RETURN_IF_ERROR(cuda::load_driver().status());
+  int count = 0;
+  BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuDeviceGetCount, &count));
+  if (count == 0) return absl::UnavailableError("the NVIDIA driver sees no GPU");
+  return count;
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> open_gpu(int index) {
+  CUdevice handle = 0;
+  BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuDeviceGet, &handle, index));
+  BRAZE_ASSIGN_OR_RETURN(cuda::Properties properties, cuda::read_properties(handle));
+  if (properties.target.compute_capability < cuda::kOldestArchitecture) {
+    return absl::UnavailableError(absl::StrCat(device_name(index), " is an ",
+                                               properties.target.name(), ", and Braze needs sm_",
+                                               cuda::kOldestArchitecture, " or later"));
+  }
+  CUcontext context = nullptr;
+  BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuDevicePrimaryCtxRetain, &context, handle));
+  auto device = std::make_unique<cuda::CudaDevice>(index, context, std::move(properties));
+  BRAZE_RETURN_IF_ERROR(device->open());
+  return device;
+}
+
+}  // namespace braze::runtime
