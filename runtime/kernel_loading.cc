@@ -13,7 +13,7 @@ namespace {
 struct Missing {
   const ir::Kernel* kernel;
   CompileJob job;
-  absl::StatusOr<KernelHandle> loaded;
+  absl::StatusOr<KernelHandle> loaded = nullptr;
 };
 
 absl::Status load_missing(Backend& device, std::vector<Missing>& missing,

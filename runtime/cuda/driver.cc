@@ -51,7 +51,7 @@ const absl::StatusOr<Driver>& load_driver() {
 }
 
 absl::Status driver_error(CUresult result, std::string_view function) {
-  const std::string message = absl::StrCat(function, " failed: ", describe(driver(), result));
+  const std::string message = std::string(function) + " failed: " + describe(driver(), result);
   return result == CUDA_ERROR_OUT_OF_MEMORY ? absl::ResourceExhaustedError(message)
                                             : absl::InternalError(message);
 }
