@@ -10,11 +10,17 @@
 
 namespace braze::frontend {
 
+// A call of a public function. The name is static text.
+struct Site {
+  const char* name = "";
+  Location location;
+};
+
 // Every public function starts with one. The outermost counts, so a composite that is written with
 // the public operators still speaks of the user's line.
 class Call {
  public:
-  Call(const char* name, Location location) : name_(name), location_(location) {
+  Call(const char* name, Location location) : site_{name, location} {
     if (outermost == nullptr) outermost = this;
   }
   Call(const Call&) = delete;
@@ -23,13 +29,13 @@ class Call {
     if (outermost == this) outermost = nullptr;
   }
 
-  static const char* name() { return outermost == nullptr ? "" : outermost->name_; }
-  static Location location() { return outermost == nullptr ? Location() : outermost->location_; }
+  static Site site() { return outermost == nullptr ? Site() : outermost->site_; }
+  static const char* name() { return site().name; }
+  static Location location() { return site().location; }
 
  private:
   static inline constinit thread_local const Call* outermost = nullptr;
-  const char* name_;
-  Location location_;
+  Site site_;
 };
 
 // "file:line: name: message", less the parts that are unknown.

@@ -32,7 +32,8 @@ Shape make_shape(Extents extents);
 
 // Records a primitive on its operands' device. The operands already have the types that ir/op.h
 // asks for. Where an attribute is a slot, it holds the slot's value instead. Throws if the shape is
-// past the limits, or the operands are empty or on different devices.
+// past the limits, or the operands are empty or on different devices. A result with no elements
+// is a constant, whatever the operation.
 Tensor trace(ir::Op op, DType dtype, const Shape& shape, absl::Span<const Tensor> operands,
              Extents attributes = {});
 
@@ -58,5 +59,6 @@ std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
 void check_same_device(const Tensor& a, const Tensor& b);
 void check_shape(const Shape& shape);  // no negative extent, and within the limits
 int normalize_axis(int64_t axis, const Tensor& x);
+ir::Dims normalize_axes(const Axes& axes, const Tensor& x);  // distinct, in the order given
 
 }  // namespace braze::frontend
