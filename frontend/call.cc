@@ -7,7 +7,8 @@ namespace braze::frontend {
 
 std::string error_text(Location location, std::string_view name, std::string_view message) {
   std::string text;
-  if (location.line() != 0) absl::StrAppend(&text, location.file_name(), ":", location.line(), ": ");
+  if (location.line() != 0)
+    absl::StrAppend(&text, location.file_name(), ":", location.line(), ": ");
   if (!name.empty()) text.append(name).append(": ");
   return text.append(message);
 }

@@ -58,6 +58,11 @@ Stats stats(Device device) {
           .peak_bytes = counts.peak_bytes};
 }
 
+void reset_peak_bytes(Device device) {
+  const Call call("reset_peak_bytes", {});
+  frontend::open(device).reset_peak_bytes();
+}
+
 void set_memory_limit(int64_t bytes, Device device) {
   const Call call("set_memory_limit", {});
   if (bytes < 0) frontend::fail("the limit cannot be ", bytes, " bytes");

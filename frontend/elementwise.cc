@@ -38,7 +38,8 @@ Tensor to_whole_number(Op op, Input& x) {
 // A square is rounded correctly and a cube is within 2 ulp, and both have pow's special cases.
 std::optional<Tensor> small_power(const Operand& base, const Operand& exponent, DType dtype) {
   if (is_scalar(base) || !is_scalar(exponent)) return std::nullopt;
-  const double power = ir::to_double(Access::bits(exponent), to_ir(*Access::scalar_dtype(exponent)));
+  const double power =
+      ir::to_double(Access::bits(exponent), to_ir(*Access::scalar_dtype(exponent)));
   if (power != 1 && power != 2 && power != 3) return std::nullopt;
   Tensor x = cast(Access::tensor(base), dtype);
   if (power == 1) return x;
@@ -58,7 +59,8 @@ Tensor bitcast(Input x, DType dtype) {
   const Call call("bitcast", x.location());
   const Tensor& tensor = x.tensor();
   if (tensor.dtype() == dtype) return tensor;
-  if (dtype == DType::boolean || ir::byte_size(to_ir(dtype)) != ir::byte_size(to_ir(tensor.dtype()))) {
+  if (dtype == DType::boolean ||
+      ir::byte_size(to_ir(dtype)) != ir::byte_size(to_ir(tensor.dtype()))) {
     fail("cannot read the bits of ", describe(tensor), " as ", describe(dtype));
   }
   if (tensor.dtype() == DType::boolean) return cast(tensor, dtype);
@@ -106,7 +108,9 @@ Tensor atanh(Input x) { return of_floats(Op::kAtanh, x); }
 Tensor erf(Input x) { return of_floats(Op::kErf, x); }
 Tensor atan2(Operand y, Operand x) { return of_floats(Op::kAtan2, y, x); }
 Tensor hypot(Operand a, Operand b) { return of_floats(Op::kHypot, a, b); }
-Tensor copysign(Operand magnitude, Operand sign) { return of_floats(Op::kCopySign, magnitude, sign); }
+Tensor copysign(Operand magnitude, Operand sign) {
+  return of_floats(Op::kCopySign, magnitude, sign);
+}
 
 Tensor isnan(Input x) {
   const Call call("isnan", x.location());
@@ -133,7 +137,8 @@ Tensor pow(Operand base, Operand exponent) {
       static_cast<int64_t>(Access::bits(exponent)) < 0) {
     fail("integers have no negative powers: ", describe(base), " and ", describe(exponent));
   }
-  if (std::optional<Tensor> product = small_power(base, exponent, dtype)) return *std::move(product);
+  if (std::optional<Tensor> product = small_power(base, exponent, dtype))
+    return *std::move(product);
   return binary(Op::kPow, dtype, std::move(base), std::move(exponent));
 }
 
@@ -149,7 +154,8 @@ Tensor clip(Input x, Operand low, Operand high) {
   for (const Operand* bound : {&low, &high}) {
     if (is_scalar(*bound)) dtype = promote_with_scalar(dtype, dtype_of(*bound));
   }
-  return minimum(maximum(conform(std::move(value), dtype, layout), std::move(low)), std::move(high));
+  return minimum(maximum(conform(std::move(value), dtype, layout), std::move(low)),
+                 std::move(high));
 }
 
 Tensor where(Operand condition, Operand if_true, Operand if_false) {

@@ -46,7 +46,8 @@ class Evaluation {
     work_->result.checks.clear();
     work_->dropped.clear();
     work_->flat.clear();
-    if (work_->flat.key.capacity() <= kMaxSpareKeyWords) work_.reset(spare.exchange(work_.release()));
+    if (work_->flat.key.capacity() <= kMaxSpareKeyWords)
+      work_.reset(spare.exchange(work_.release()));
   }
 
   [[nodiscard]] bool stores_reused_values() const { return work_->flat.reused > 0; }

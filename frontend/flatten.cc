@@ -89,11 +89,12 @@ void Flat::find_survivors() {
 void Flat::encode(const Visit& visit, bool may_donate) {
   Node& node = *visit.node;
   const size_t attributes = node.is_stored() ? kParameterAttributes : node.attributes.size();
-  key.push_back(std::bit_cast<uint64_t>(Header{.op = node.op,
-                                               .dtype = to_ir(node.dtype),
-                                               .rank = static_cast<uint8_t>(node.shape.size()),
-                                               .attributes = static_cast<uint8_t>(attributes),
-                                               .operands = static_cast<uint32_t>(node.operands.size())}));
+  key.push_back(
+      std::bit_cast<uint64_t>(Header{.op = node.op,
+                                     .dtype = to_ir(node.dtype),
+                                     .rank = static_cast<uint8_t>(node.shape.size()),
+                                     .attributes = static_cast<uint8_t>(attributes),
+                                     .operands = static_cast<uint32_t>(node.operands.size())}));
   for (const int64_t extent : node.shape) key.push_back(extent);
   for (const Tensor& operand : node.operands) key.push_back(Access::pointer(operand)->position);
   sites.push_back(node.site);

@@ -112,7 +112,7 @@ inline Tensor handle_on(Node& node) {
 }
 
 // trace() without its checks. It moves from the operands.
-Tensor record(ir::Op op, DType dtype, const Shape& shape, Device device, absl::Span<Tensor> operands,
-              Extents attributes = {});
+Tensor record(ir::Op op, DType dtype, const Shape& shape, Device device,
+              absl::Span<Tensor> operands, Extents attributes = {});
 
 }  // namespace braze::frontend

@@ -166,7 +166,8 @@ Tensor unary(ir::Op op, DType dtype, Tensor&& x) {
 Tensor binary(ir::Op op, DType dtype, Operand&& a, Operand&& b) {
   const Layout layout = common_layout({&a, &b});
   if (!ir::takes(op, to_ir(dtype))) fail("is not defined for ", describe(a), " and ", describe(b));
-  std::array operands = {conform(std::move(a), dtype, layout), conform(std::move(b), dtype, layout)};
+  std::array operands = {conform(std::move(a), dtype, layout),
+                         conform(std::move(b), dtype, layout)};
   return record(op, ir::is_comparison(op) ? DType::boolean : dtype, layout.shape, layout.device,
                 absl::MakeSpan(operands));
 }

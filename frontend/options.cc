@@ -22,6 +22,8 @@ const frontend::Settings& frontend::settings() { return current; }
 
 ScopedOption::ScopedOption(Fuse fuse) : outer_(save()) { current.fuse = fuse == Fuse::yes; }
 
-ScopedOption::~ScopedOption() { std::memcpy(static_cast<void*>(&current), &outer_, sizeof(current)); }
+ScopedOption::~ScopedOption() {
+  std::memcpy(static_cast<void*>(&current), &outer_, sizeof(current));
+}
 
 }  // namespace braze

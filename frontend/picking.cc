@@ -86,9 +86,8 @@ Tensor Picking::agree_on_duplicates(const Tensor& updates) const {
   const Device device = table_.device();
   const OptionalTensors indices(indices_.begin(), indices_.end());
   const Picking numbering(constant(0, dtype, make_shape(places), device), indices, 0);
-  const Tensor last_points =
-      numbering.apply(Op::kScatterMax, make_shape(places),
-                      {numbering.table_, cast(iota(points_, device), dtype)});
+  const Tensor last_points = numbering.apply(
+      Op::kScatterMax, make_shape(places), {numbering.table_, cast(iota(points_, device), dtype)});
 
   ir::Dims by_point = dims(shape_);
   auto* const first = by_point.begin() + position_;
@@ -105,10 +104,11 @@ Tensor true_positions(const Tensor& mask) {
   // Each true element has a place from 1 on, and the others all write 0 to place 0.
   const Tensor positions = iota(flat.shape(), device);
   const Tensor zero = constant_like(0, positions);
-  const Tensor placed = trace(Op::kScatterSet, DType::i64, {count + 1},
-                              {constant(0, DType::i64, {count + 1}, device),
-                               where(flat, positions, zero), where(flat, cumulative_sum(flat), zero)},
-                              {ir::kIndexed});
+  const Tensor placed =
+      trace(Op::kScatterSet, DType::i64, {count + 1},
+            {constant(0, DType::i64, {count + 1}, device), where(flat, positions, zero),
+             where(flat, cumulative_sum(flat), zero)},
+            {ir::kIndexed});
   return placed[slice(1, none)];
 }
 

@@ -81,7 +81,8 @@ std::vector<ir::Bits> fetch(const Tensor& x, const std::vector<int64_t>& positio
 
 std::string with_decimals(double value, std::chars_format format, int decimals) {
   std::array<char, 64> text{};
-  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value, format, decimals).ptr};
+  return {text.data(),
+          std::to_chars(text.data(), text.data() + text.size(), value, format, decimals).ptr};
 }
 
 // The fewest decimals that tell the value from its neighbours in its dtype, up to the most shown.

@@ -61,8 +61,8 @@ Tensor joined_words(const Tensor& low, const Tensor& high) {
   return wide << constant_like(kWordBits, wide) | low;
 }
 
-// Random bits in the mantissa of 1 give [1, 2), with no conversion from an integer. Only as many are
-// used as `dtype` can hold, so that nothing rounds up to 1.
+// Random bits in the mantissa of 1 give [1, 2), with no conversion from an integer. Only as many
+// are used as `dtype` can hold, so that nothing rounds up to 1.
 Tensor unit_interval(const Tensor& bits, DType dtype) {
   const DType wide = dtype == DType::f64 ? DType::f64 : DType::f32;
   const ir::Bits mantissa = dtype == DType::f64   ? 0xfffffffffffff
@@ -79,7 +79,8 @@ Tensor gaussian(const Tensor& radius_bits, const Tensor& angle_bits, DType dtype
   const Tensor whole = cast(radius_bits, dtype);
   const double unit = std::ldexp(1.0, -8 * ir::byte_size(to_ir(dtype)));
   const Tensor above_zero = (whole + constant_like(0.5, whole)) * constant_like(unit, whole);
-  const Tensor angle = unit_interval(angle_bits, dtype) * constant_like(2 * std::numbers::pi, whole);
+  const Tensor angle =
+      unit_interval(angle_bits, dtype) * constant_like(2 * std::numbers::pi, whole);
   return sqrt(constant_like(-2, whole) * log(above_zero)) * cos(angle);
 }
 
@@ -121,8 +122,8 @@ Tensor Generator::normal(const Shape& shape, DType dtype, Device device, Locatio
   return gaussian(joined_words(words[0], words[1]), joined_words(words[2], words[3]), dtype);
 }
 
-Tensor Generator::integers(int64_t low, int64_t high, const Shape& shape, DType dtype, Device device,
-                           Location location) {
+Tensor Generator::integers(int64_t low, int64_t high, const Shape& shape, DType dtype,
+                           Device device, Location location) {
   const Call call("integers", location);
   if (is_float(dtype)) fail("needs an integer dtype, not ", describe(dtype));
   if (low >= high) fail("the range from ", low, " up to ", high, " is empty");

@@ -42,7 +42,8 @@ class Reduction {
   [[nodiscard]] Tensor finish(Tensor result, KeepDims keep) const {
     if (keep == KeepDims::yes) return result;
     ir::Dims shape = dims(kept_);
-    for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis) shape.erase(shape.begin() + *axis);
+    for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis)
+      shape.erase(shape.begin() + *axis);
     return reshaped(std::move(result), make_shape(shape));
   }
 
@@ -57,8 +58,8 @@ constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 DType same_dtype(DType dtype) { return dtype; }
 DType truth_dtype(DType /*unused*/) { return DType::boolean; }
 
-Tensor reduce(const char* name, Op op, DType (*computed_in)(DType), const Input& x, const Axes& axes,
-              KeepDims keep, std::optional<double> if_empty = {}) {
+Tensor reduce(const char* name, Op op, DType (*computed_in)(DType), const Input& x,
+              const Axes& axes, KeepDims keep, std::optional<double> if_empty = {}) {
   const Call call(name, x.location());
   const Reduction reduction(x.tensor(), axes);
   Tensor operand = cast(x.tensor(), computed_in(x.tensor().dtype()));

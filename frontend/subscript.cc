@@ -52,7 +52,8 @@ class Subscript {
     int runs = 0;
     bool in_run = false;
     for (const Index& entry : entries) {
-      const bool picks = Access::kind(entry) == Kind::position || Access::kind(entry) == Kind::tensor;
+      const bool picks =
+          Access::kind(entry) == Kind::position || Access::kind(entry) == Kind::tensor;
       if (picks && !in_run) points_position_ = ++runs == 1 ? static_cast<int>(view_.size()) : 0;
       in_run = picks;
       add(entry, untaken);
@@ -92,9 +93,9 @@ class Subscript {
     const bool covers_axis = length == x_.shape()[axis()];
     const bool states_alignment = axis() == x_.ndim() - 1 && length >= kMinAlignedLength;
     const int64_t capped = lowest | ir::kMaxAlignment;
-    attributes_.insert(attributes_.end(), {covers_axis ? ir::kNoSlot : lowest,
-                                           states_alignment ? capped & -capped : 1,
-                                           length > 1 ? step : 1});
+    attributes_.insert(attributes_.end(),
+                       {covers_axis ? ir::kNoSlot : lowest, states_alignment ? capped & -capped : 1,
+                        length > 1 ? step : 1});
     is_whole_ &= covers_axis && attributes_.back() == 1;
     window_.push_back(length);
   }

@@ -31,8 +31,8 @@ Tensor view(ir::Op op, Tensor x, const Shape& shape, Extents attributes = {}) {
 
 }  // namespace
 
-Tensor record(ir::Op op, DType dtype, const Shape& shape, Device device, absl::Span<Tensor> operands,
-              Extents attributes) {
+Tensor record(ir::Op op, DType dtype, const Shape& shape, Device device,
+              absl::Span<Tensor> operands, Extents attributes) {
   Node* node = new Node(op, dtype, shape, device);
   Tensor result = Access::adopt(node);
   if (node->size == 0) {

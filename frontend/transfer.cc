@@ -79,8 +79,9 @@ Tensor Tensor::to(Device destination, Location location) const {
   Stored value = stored(*this);
   // Reading the copy waits only for its own device, so the checks have to be settled here.
   if (value.checks != nullptr) check(from.synchronize());
-  return stored_tensor({checked(runtime::transfer(value.buffer, from, to)), unsettled(value.checks)},
-                       dtype(), shape(), destination);
+  return stored_tensor(
+      {checked(runtime::transfer(value.buffer, from, to)), unsettled(value.checks)}, dtype(),
+      shape(), destination);
 }
 
 size_t detail::element_count(const Shape& shape, Location location) {

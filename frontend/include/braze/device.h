@@ -43,6 +43,8 @@ struct Stats {
   int64_t peak_bytes;
 };
 [[nodiscard]] Stats stats(Device device = default_device());
+// Starts Stats::peak_bytes again from the bytes now in use.
+void reset_peak_bytes(Device device = default_device());
 
 // A hard budget: work that would pass it throws OutOfMemory. INT64_MAX lifts it.
 void set_memory_limit(int64_t bytes, Device device = default_device());

@@ -1,0 +1,73 @@
+#include "braze/explain.h"
+
+#include "absl/container/flat_hash_set.h"
+#include "frontend/devices.h"
+#include "frontend/flatten.h"
+#include "frontend/report.h"
+#include "runtime/planning.h"
+
+namespace braze {
+
+using namespace frontend;
+
+struct Report::Contents : Explained {};
+
+namespace {
+
+ir::Target target_named(std::string_view name, const Tensors& tensors) {
+  if (name.empty()) return open(tensors.empty() ? Device::cpu() : tensors[0].device()).target();
+  const std::optional<ir::Target> target = ir::parse_target(name);
+  if (!target) {
+    fail("there is no target \"", std::string(name), R"("; try "cpu", or one like "sm_90")");
+  }
+  return *target;
+}
+
+}  // namespace
+
+Report explain(const Tensors& tensors, std::string_view target, Location location) {
+  const Call call("explain", location);
+  Flat flat = flatten(tensors, Flat::Outputs::kPendingAndReused);
+  Explained explained{
+      .plan = checked(runtime::make_plan(flat.graph(), target_named(target, tensors))),
+      .sites = std::move(flat.sites),
+      .reused = flat.reused};
+  Report report;
+  auto& contents = Access::contents(report);
+  using Contents = std::remove_reference_t<decltype(*contents)>;
+  contents = std::make_shared<Contents>(Contents{std::move(explained)});
+  return report;
+}
+
+const Report::Contents& Report::contents() const {
+  const Call call("Report", {});
+  if (contents_ == nullptr) fail("the report is empty: it was default-constructed or moved from");
+  return *contents_;
+}
+
+int Report::kernel_count() const { return count_steps(contents().plan, ir::Step::Kind::kKernel); }
+
+int Report::library_call_count() const {
+  return count_steps(contents().plan, ir::Step::Kind::kLibrary);
+}
+
+int64_t Report::bytes_moved() const { return frontend::bytes_moved(contents().plan); }
+
+std::string Report::text() const { return report_text(contents()); }
+
+std::string Report::dot() const { return report_dot(contents()); }
+
+std::string Report::source() const {
+  const ir::Plan& plan = contents().plan;
+  const Call call("source", {});
+  absl::flat_hash_set<const ir::Kernel*> printed;
+  std::string text;
+  for (const ir::Step& step : plan.steps) {
+    if (step.kernel == nullptr || !printed.insert(step.kernel.get()).second) continue;
+    absl::StrAppend(&text, text.empty() ? "" : "\n",
+                    checked(runtime::kernel_source(*step.kernel, plan.target)));
+  }
+  return text;
+}
+
+}  // namespace braze
