@@ -1,0 +1,170 @@
+// Reductions and scans, at sizes on both sides of where the schedule changes.
+#include <limits>
+
+#include "tests/support/device_test.h"
+
+namespace braze::test {
+namespace {
+
+using enum DType;
+
+constexpr float kInf = std::numeric_limits<float>::infinity();
+constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
+
+// {rows, length of each}
+using Sizes = std::initializer_list<std::pair<int, int>>;
+constexpr Sizes kSizes = {{301, 2},  {130, 3},  {67, 8},   {35, 17},  {33, 32},   {9, 129},
+                          {9, 1024}, {5, 1025}, {3, 4096}, {2, 8195}, {2, 50257}, {1, 131072}};
+
+Tensor softmax_of(const Tensor& x, const Axes& axes) {
+  const Tensor e = exp(x - max(x, axes, keepdims));
+  return e / sum(e, axes, keepdims);
+}
+
+Tensor log_sum_exp(const Tensor& x, const Axes& axes) {
+  const Tensor top = max(x, axes, keepdims);
+  return log(sum(exp(x - top), axes, keepdims)) + top;
+}
+
+Tensor normalized(const Tensor& x, const Axes& axes) {
+  const Tensor centred = x - mean(x, axes, keepdims);
+  return centred * rsqrt(mean(centred * centred, axes, keepdims) + 1e-5);
+}
+
+class Reductions : public DeviceTest {
+ protected:
+  // Sums of these are exact, so that one element lost or counted twice shows.
+  Tensor whole_numbers(const Shape& shape, DType dtype = f32) {
+    return input(shape, i8, -9, 10).astype(dtype).eval();
+  }
+
+  // Checks results(x, axis) with the reduced axis last, and then with it first.
+  template <class Results>
+  void check_rows_and_columns(Sizes sizes, DType dtype, const Results& results) {
+    for (const auto& [rows, length] : sizes) {
+      EXPECT_THAT(results(whole_numbers({rows, length}, dtype), 1), MatchesReference());
+      EXPECT_THAT(results(whole_numbers({length, rows}, dtype), 0), MatchesReference());
+    }
+  }
+};
+BRAZE_ON_EVERY_DEVICE(Reductions);
+
+TEST_P(Reductions, SumsAndExtremesCountEachElementOnce) {
+  check_rows_and_columns(kSizes, f32, [](const Tensor& x, int axis) {
+    return Tensors{sum(x, axis), max(x - 20, {axis}), argmin(x + 20, axis)};
+  });
+}
+
+TEST_P(Reductions, Softmax) { check_rows_and_columns(kSizes, f32, softmax_of); }
+
+TEST_P(Reductions, LayerNormOfHalves) {
+  check_rows_and_columns(kSizes, bf16, [&](const Tensor& x, int axis) {
+    const Tensor gain = input(axis == 1 ? Shape{x.shape()[1]} : Shape{x.shape()[0], 1}, bf16);
+    return (normalized(x.astype(f32), axis) * gain).astype(bf16);
+  });
+}
+
+TEST_P(Reductions, Scans) {
+  check_rows_and_columns(kSizes, f32,
+                         [](const Tensor& x, int axis) { return cumulative_sum(x * 2, axis) + x; });
+}
+
+TEST_P(Reductions, ManyLongRows) {
+  for (const int length : {4099, 20001}) {
+    const Tensor x = whole_numbers({140, length}, bf16).astype(f32);
+    EXPECT_THAT(softmax_of(x, 1).astype(bf16), MatchesReferenceOnDevice());
+  }
+}
+
+TEST_P(Reductions, AnySetOfAxes) {
+  const Tensor x = whole_numbers({6, 35, 5, 12});
+  for (const std::vector<int>& axes :
+       {std::vector{1}, {0, 2}, {1, 3}, {0, 3}, {1, 2}, {0, 1, 3}, {0, 1, 2, 3}}) {
+    EXPECT_THAT((Tensors{sum(x, axes), var(x, axes), softmax_of(x, axes)}), MatchesReference());
+  }
+  EXPECT_THAT((Tensors{cumulative_sum(x, 1), cumulative_sum(x, 2), argmax(x, 1), argmax(x)}),
+              MatchesReference());
+}
+
+TEST_P(Reductions, RowsStartAnywhere) {
+  for (const DType dtype : {bf16, f32}) {
+    const Tensor wide = whole_numbers({5, 5003}, dtype);
+    for (const int start : {1, 2, 8}) {
+      const Tensor x = wide[{slice(), slice(start, start + 4990)}].astype(f32);
+      EXPECT_THAT((Tensors{sum(x, 1), softmax_of(x, 1), sum(x * wide[{0, slice(0, 4990)}], 1)}),
+                  MatchesReference());
+    }
+  }
+}
+
+// Row by row: NaN first, NaN last, two NaNs, infinity, both infinities, nothing but minus infinity,
+// and minus infinity everywhere but at the end.
+TEST_P(Reductions, NaNAndInfinityLandAnywhere) {
+  for (const int length : {5, 700, 20011}) {
+    std::vector<float> values = whole_numbers({7, length}).to_vector<float>();
+    const auto row = [&](int i) { return values.begin() + int64_t{i} * length; };
+    row(0)[0] = row(1)[length - 1] = row(2)[length / 2] = row(2)[length - 2] = kNaN;
+    row(3)[length / 3] = row(4)[1] = kInf;
+    row(4)[length - 1] = -kInf;
+    std::fill(row(5), row(7) - 1, -kInf);
+    const Tensor rows = asarray(values, {7, length}, device());
+    for (const auto& [x, axis] : {std::pair{rows, 1}, {rows.T().eval(), 0}}) {
+      EXPECT_THAT((Tensors{max(x, {axis}), argmax(x, axis), argmin(x, axis), var(x, axis),
+                           log_sum_exp(x, axis), cumulative_sum(x, axis)}),
+                  MatchesReference());
+    }
+  }
+}
+
+TEST_P(Reductions, VarianceSurvivesALargeMean) {
+  for (const int length : {1000, 200000}) {
+    const Tensor x = (arange(length, i32, device()) % 2 * 2 + 10000).astype(f32).eval();
+    EXPECT_NEAR(var(x).item<float>(), 1, 1e-3);
+    EXPECT_NEAR(max(normalized(x, 0)).item<float>(), 1, 1e-2);
+  }
+}
+
+TEST_P(Reductions, AReducedValueIsTheSameWhereverItIsUsed) {
+  const Tensor distances = sum(pow(input({300, 1, 19}) - input({40, 19}), 2), -1);
+  EXPECT_TRUE(all(any(distances == min(distances, 1, keepdims), 1)).item<bool>());
+  const Tensor totals = sum(input({70, 3000}), 1);
+  EXPECT_TRUE(any(totals == max(totals)).item<bool>());
+}
+
+TEST_P(Reductions, RepeatBitForBit) {
+  const Tensor x = input({1 << 20});
+  const auto results = [&] {
+    return Tensors{sum(x), cumulative_sum(x), sum(reshape(x, {-1, 8}), 0)};
+  };
+  const Tensors first = results();
+  eval(first);
+  for (int run = 0; run < 3; ++run) EXPECT_THAT(results(), HasBitsOf(first));
+}
+
+TEST_P(Reductions, NearestCentres) {
+  for (const auto& [centres, features] : {std::pair{64, 16}, {7, 3}, {33, 50}}) {
+    const Tensor difference =
+        whole_numbers({101, 1, features}) - whole_numbers({centres, features});
+    EXPECT_THAT(argmin(sum(difference * difference, -1), 1), MatchesReference());
+  }
+}
+
+TEST_P(Reductions, AllPairsGravity) {
+  for (const int bodies : {5, 128, 203}) {
+    const Tensor position = input({bodies, 3});
+    const Tensor offset = position - position[{slice(), newaxis}];
+    const Tensor inverse = rsqrt(sum(offset * offset, -1, keepdims) + 0.01);
+    EXPECT_THAT(sum(offset * (inverse * inverse * inverse), 1), MatchesReference());
+  }
+}
+
+TEST_P(Reductions, CrossEntropy) {
+  for (const int classes : {10, 5003}) {
+    const Tensor x = input({37, classes}, bf16).astype(f32);
+    const Tensor labels = input({37, 1}, i64, 0, classes);
+    EXPECT_THAT(mean(log_sum_exp(x, 1) - take_along_axis(x, labels, 1)), MatchesReference());
+  }
+}
+
+}  // namespace
+}  // namespace braze::test
