@@ -1,0 +1,94 @@
+#include "codegen/llvm/machine.h"
+
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Passes/PassBuilder.h>
+#include <llvm/Target/TargetMachine.h>
+
+#include <map>
+#include <mutex>
+
+namespace braze::codegen {
+namespace {
+
+struct Pool {
+  std::mutex mutex;
+  std::multimap<std::string, std::unique_ptr<llvm::TargetMachine>> idle;
+};
+
+Pool& pool() {
+  static Pool* const kPool = new Pool;
+  return *kPool;
+}
+
+}  // namespace
+
+Machine::Machine(const std::string& triple, const std::string& processor,
+                 const std::string& features)
+    : key_(processor + features) {
+  {
+    const std::lock_guard lock(pool().mutex);
+    if (auto found = pool().idle.extract(key_)) {
+      machine_ = std::move(found.mapped());
+      return;
+    }
+  }
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  std::string unused_error;
+  machine_.reset(llvm::TargetRegistry::lookupTarget(triple, unused_error)
+                     ->createTargetMachine(triple, processor, features, options, llvm::Reloc::PIC_,
+                                           llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
+}
+
+Machine::~Machine() {
+  const std::lock_guard lock(pool().mutex);
+  pool().idle.emplace(std::move(key_), std::move(machine_));
+}
+
+void Machine::adopt(llvm::Module& module) const {
+  module.setTargetTriple(machine_->getTargetTriple().str());
+  module.setDataLayout(machine_->createDataLayout());
+}
+
+absl::Status Machine::optimise(llvm::Module& module, std::string_view passes) {
+  // LLVM's passes crash on malformed input.
+  std::string faults;
+  if (llvm::raw_string_ostream stream(faults); llvm::verifyModule(module, &stream)) {
+    return absl::InternalError("malformed LLVM IR: " + faults);
+  }
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager call_graphs;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(machine_.get());
+  builder.registerLoopAnalyses(loops);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerCGSCCAnalyses(call_graphs);
+  builder.registerModuleAnalyses(modules);
+  builder.crossRegisterProxies(loops, functions, call_graphs, modules);
+  llvm::ModulePassManager manager;
+  if (llvm::Error error = builder.parsePassPipeline(manager, passes)) {
+    return absl::InternalError(llvm::toString(std::move(error)));
+  }
+  manager.run(module, modules);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> Machine::generate(llvm::Module& module, Format format) {
+  llvm::SmallString<0> output;
+  llvm::raw_svector_ostream stream(output);
+  llvm::legacy::PassManager manager;
+  if (machine_->addPassesToEmitFile(manager, stream, nullptr,
+                                    format == Format::kObject
+                                        ? llvm::CodeGenFileType::ObjectFile
+                                        : llvm::CodeGenFileType::AssemblyFile)) {
+    return absl::InternalError("LLVM cannot generate code for " + module.getTargetTriple());
+  }
+  manager.run(module);
+  return std::string(output);
+}
+
+}  // namespace braze::codegen
