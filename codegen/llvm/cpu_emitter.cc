@@ -1,7 +1,6 @@
 #include "codegen/llvm/cpu_emitter.h"
 
 #include <llvm/IR/MDBuilder.h>
-#include <llvm/IR/Module.h>
 
 #include <vector>
 

@@ -2,9 +2,7 @@
 
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/IntrinsicsX86.h>
-#include <llvm/IR/Module.h>
 
-#include <bit>
 #include <initializer_list>
 #include <limits>
 #include <numbers>

@@ -1,7 +1,5 @@
 #include "codegen/llvm/emitter.h"
 
-#include <llvm/IR/Module.h>
-
 #include <cmath>
 
 namespace braze::codegen {

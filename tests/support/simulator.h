@@ -1,9 +1,9 @@
 // Runs GPU-scheduled kernel IR on the CPU, so that a broken schedule fails without a GPU.
 //
 // Blocks run in order, and a block's threads in lock step. These are errors: an access that is out
-// of bounds or misaligned, a race on shared memory, a read of memory that nothing has written, a
-// barrier or shuffle that only some threads reach, overflow of `no_wrap` arithmetic, and a loop
-// that never ends.
+// of bounds or misaligned, a race on shared memory or between blocks, a read of memory that nothing
+// has written, a barrier or shuffle that only some threads reach, overflow of `no_wrap` arithmetic,
+// and a loop that never ends.
 #pragma once
 
 #include <cstddef>
@@ -30,8 +30,8 @@ struct SimulatedArgument {
   SimulatedBuffer* buffer = nullptr;
   int64_t offset = 0;
   int64_t length = 0;
-  int alignment =
-      ir::kMaxAlignment;  // of the window's start; loads may read on to a multiple of it
+  // Of the window's start. Loads may read on to a multiple of it.
+  int alignment = ir::kMaxAlignment;
 };
 
 struct SimulatedPart {
@@ -39,7 +39,8 @@ struct SimulatedPart {
   std::vector<SimulatedArgument> arguments;
 };
 
-// One launch. There are several parts only if Kernel::batch is set.
+// One launch. There are several parts only if Kernel::batch is set. Any other warp size than
+// 32 is a CPU's, whose lanes must all take the same branches.
 absl::Status simulate(const ir::Kernel& kernel, absl::Span<const SimulatedPart> parts,
                       int64_t dynamic_shared_bytes = 0, int warp_size = 32);
 
