@@ -22,6 +22,8 @@ include(cmake/dependencies.cmake)
 
 # Constant folding must give the bits that the kernels give, so nothing is contracted into an FMA.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+# GCC 12 raises these falsely, inside absl::InlinedVector and std::string.
+add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-restrict>")
 add_link_options(-fuse-ld=lld LINKER:--gc-sections LINKER:--as-needed)
 if(BRAZE_WERROR)
   add_compile_options(-Werror)
