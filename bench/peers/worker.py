@@ -1,0 +1,109 @@
+"""What runs inside one worker process, which holds one framework and the functions it compiled."""
+
+import functools
+import gc
+import math
+import os
+import signal
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from expressions import Array, expression_of
+from gpu_lock import GpuLock
+from results import Workload
+
+if TYPE_CHECKING:
+    from jax_framework import Jax
+    from torch_framework import Torch
+
+BATCHES = 5
+
+
+def seconds_per_call(
+    call: Callable[[], object], wait: Callable[[object], None], batch_seconds: float
+) -> float:
+    """The method of `braze bench`: the median of five batches, each synchronised at both ends."""
+
+    def batch(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls - 1):
+            call()
+        wait(call())
+        return (time.perf_counter() - start) / calls
+
+    batch(1)  # loads libraries and fills memory pools
+    calls = math.ceil(batch_seconds / batch(math.ceil(batch_seconds / 4 / batch(1))))
+    return statistics.median(batch(calls) for _ in range(BATCHES))
+
+
+class Worker:
+    def __init__(self, framework: str, device: str, lock_file: Path) -> None:
+        self._lock = GpuLock(lock_file)
+        self._compiled: dict[tuple[str, str], Callable[..., Array]] = {}
+        self._framework: Jax | Torch
+        # A process loads one framework only: each brings its own CUDA libraries.
+        if framework == "jax":
+            # Otherwise JAX takes three quarters of the memory, which the other workers need.
+            os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+            import jax_framework
+
+            self._framework = jax_framework.Jax(device, self._lock)
+        else:
+            import torch_framework
+
+            self._framework = torch_framework.Torch(device, self._lock)
+
+    def compile(self, peer: str, workload: Workload) -> str:
+        """Returns the framework's version."""
+        ops, arguments = self._framework, workload["arguments"]
+        expression = expression_of(workload["name"])
+
+        def function(*inputs: Array) -> Array:
+            return expression(ops, *inputs, **arguments)
+
+        self._compiled[peer, workload["name"]] = ops.compile(peer, function, self._inputs(workload))
+        return ops.version
+
+    def measure(self, peer: str, workload: Workload, batch_seconds: float) -> float:
+        compiled = self._compiled[peer, workload["name"]]
+        call = functools.partial(compiled, *self._inputs(workload))
+        return seconds_per_call(call, self._framework.wait, batch_seconds)
+
+    def free_memory(self) -> None:
+        # Frozen objects are not scanned again, by this collection or by one inside a timed batch.
+        gc.collect()
+        gc.freeze()
+        self._framework.free_memory()
+
+    def _inputs(self, workload: Workload) -> list[Array]:
+        with self._lock.held():
+            inputs = [self._framework.make_input(spec) for spec in workload["inputs"]]
+            if "draws" in workload["arguments"]:
+                inputs.append(self._framework.random_state())
+            self._framework.wait(inputs)
+        return inputs
+
+
+the_worker = functools.cache(Worker)
+
+
+def serve(setup: tuple[str, str, Path], timeout: int, method: str, *arguments: object) -> object:
+    """Calls a method of this process's Worker. Errors return as text, since not all can pickle."""
+
+    def give_up(*_: object) -> None:
+        raise TimeoutError(f"not done after {timeout} s")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(timeout)
+    try:
+        worker = the_worker(*setup)
+        result = getattr(worker, method)(*arguments)
+        worker.free_memory()
+        return result
+    except Exception as error:
+        raise RuntimeError(f"{type(error).__name__}: {error}") from None
+    finally:
+        signal.alarm(0)
