@@ -1,0 +1,96 @@
+#include "passes/pipeline.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/hash/hash.h"
+#include "ir/status.h"
+#include "ir/verify.h"
+#include "passes/buffers.h"
+#include "passes/checks.h"
+#include "passes/cse.h"
+#include "passes/dead_code.h"
+#include "passes/fusion.h"
+#include "passes/launches.h"
+#include "passes/one_pass.h"
+#include "passes/pieces.h"
+#include "passes/route.h"
+#include "passes/schedule.h"
+#include "passes/simplify.h"
+
+namespace braze::passes {
+namespace {
+
+ir::Graph tidy(const ir::Graph& graph) {
+  return remove_dead_nodes(merge_common_nodes(simplify(graph)));
+}
+
+ir::Graph rewrite(ir::Graph graph, const ir::Target& target) {
+  graph = tidy(graph);
+  if (std::ranges::count(graph.nodes, ir::Op::kMatmul, &ir::Node::op) > 0) {
+    graph = tidy(route_library_calls(graph, target));
+  }
+  graph = use_one_pass_reductions(graph, target);
+  graph = split_long_concats(graph);
+  return remove_dead_nodes(graph);
+}
+
+// Lets steps with equal kernels share one, which is how later passes recognise them.
+class KernelSet {
+ public:
+  std::shared_ptr<const ir::Kernel> intern(std::shared_ptr<const ir::Kernel> kernel) {
+    size_t hash = 0;
+    for (const ir::Instruction& instruction : kernel->body) {
+      hash = absl::HashOf(hash, instruction.op, instruction.immediate, instruction.operands);
+    }
+    auto& alike = kernels_[hash];
+    for (const auto& known : alike) {
+      if (*known == *kernel) return known;
+    }
+    return alike.emplace_back(std::move(kernel));
+  }
+
+ private:
+  absl::flat_hash_map<size_t, std::vector<std::shared_ptr<const ir::Kernel>>> kernels_;
+};
+
+absl::Status make_kernels(ir::Plan& plan, const tuning::KernelLimits& limits,
+                          const Lowering& lower) {
+  plan.steps.clear();
+  plan.reasons.clear();
+  fuse(plan, limits);
+  KernelSet kernels;
+  for (ir::Step& step : plan.steps) {
+    if (step.parts.empty()) continue;
+    ir::Part& part = step.parts[0];
+    part.schedule = choose_schedule(plan.graph, part.group, plan.target);
+    BRAZE_RETURN_IF_ERROR(lower(plan, step));
+    step.kernel = kernels.intern(std::move(step.kernel));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Plan> make_plan(ir::Graph graph, const ir::Target& target,
+                                   const Lowering& lower) {
+  BRAZE_RETURN_IF_ERROR(ir::verify(graph));
+  ir::Plan plan{.target = target, .graph = rewrite(std::move(graph), target)};
+  collect_checks(plan);
+
+  // Only a lowered kernel knows its exact arguments and shared memory. If one is too large, which
+  // the limits make rare, fusion starts again with smaller ones.
+  tuning::KernelLimits limits;
+  absl::Status status = make_kernels(plan, limits, lower);
+  while (absl::IsOutOfRange(status) && limits.members > 1) {
+    limits = {limits.work / 2, limits.accesses / 2, limits.members / 2};
+    status = make_kernels(plan, limits, lower);
+  }
+  BRAZE_RETURN_IF_ERROR(status);
+
+  merge_and_order_steps(plan);
+  plan_buffers(plan);
+  return plan;
+}
+
+}  // namespace braze::passes

@@ -1,0 +1,79 @@
+// A CPU block is one vector wide. Its lanes lie on one axis, the densest that is long enough.
+#include "passes/scheduler.h"
+#include "passes/tuning.h"
+
+namespace braze::passes {
+namespace {
+
+using ir::Schedule;
+using ir::Tile;
+
+Schedule elementwise(const Problem& problem) {
+  Schedule schedule = problem.start;
+  const int lanes = problem.target.warp_size;
+  if (schedule.along.extent < lanes) {
+    schedule.rows.clear();
+    schedule.along.extent = problem.group.domain.size();
+  }
+  schedule.along.threads = lanes;
+  schedule.looped = true;
+  schedule.splits = ir::ceil_div(schedule.along.extent, tuning::kCpuChunk);
+
+  // A transposed operand is read in several rows at once, which uses more of each cache line.
+  const Survey& survey = problem.survey;
+  for (size_t axis = 0; axis < schedule.rows.size(); ++axis) {
+    Tile& tile = schedule.rows[axis];
+    if (survey.axes[axis].traffic * 8 > survey.axes.back().traffic && tile.extent >= lanes) {
+      tile.repeats = std::min(lanes / 2, problem.max_items());
+      break;
+    }
+  }
+  return schedule;
+}
+
+// The tile whose rows become the lanes, or null if the lanes go along the row.
+Tile* lane_tile(const Problem& problem, Schedule& schedule) {
+  const int lanes = problem.target.warp_size;
+  const int densest = problem.survey.densest_axis();
+  if (!problem.survey.axes[densest].reduced) {
+    Tile& tile = schedule.rows[problem.tile_of(densest)];
+    if (tile.extent >= lanes / 2) return &tile;
+  }
+  Tile* major = major_tile(schedule);
+  const bool across = schedule.along.extent < lanes ||
+                      (problem.survey.reuses_operands() && schedule.along.extent <= 16 * lanes);
+  return across && major != nullptr && major->extent >= lanes / 2 ? major : nullptr;
+}
+
+}  // namespace
+
+Schedule schedule_cpu(const Problem& problem) {
+  if (problem.start.kind == Schedule::Kind::kElementwise) return elementwise(problem);
+  Schedule schedule = problem.start;
+  const int lanes = problem.target.warp_size;
+  const bool reduces = schedule.kind == Schedule::Kind::kReduce;
+  // Vectors are wide, so a CPU has room for fewer unrolled points than a GPU thread.
+  const int repeats =
+      std::clamp(problem.max_items() / (16 * row_items(schedule)), 1, tuning::kCpuRepeats);
+  schedule.looped = true;
+  if (Tile* tile = lane_tile(problem, schedule)) {
+    schedule.along_fastest = false;
+    tile->threads = lanes;
+    if (tile->extent % (lanes * repeats) == 0 && schedule.along.extent > tuning::kShortRow) {
+      tile->repeats = repeats;
+    }
+  } else {
+    schedule.along.threads = lanes;
+    if (reduces && (schedule.rows.empty() || schedule.along.extent >= 4 * lanes * repeats)) {
+      schedule.along.repeats = repeats;
+    }
+  }
+  if (reduces && problem.group.passes() == 1 &&
+      schedule.row_tiles() < int64_t{4} * problem.target.processors) {
+    const int64_t chunk = tuning::kCpuChunk / schedule.row_threads() / row_items(schedule);
+    schedule.splits = std::min(ir::ceil_div(schedule.along.extent, chunk), tuning::kMaxCpuSplits);
+  }
+  return schedule;
+}
+
+}  // namespace braze::passes
