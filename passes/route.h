@@ -14,6 +14,9 @@ ir::Graph route_library_calls(const ir::Graph& graph, const ir::Target& target);
 // The operand whose buffer the result of a library node may take if it dies there, or -1.
 int overwritable_operand(const ir::Node& node);
 
+// Whether a library node could share a call with any other.
+bool is_batchable(const ir::Node& node);
+
 // Whether one call can compute two independent library nodes. It is an equivalence relation.
 bool can_share_call(const ir::Graph& graph, ir::NodeId a, ir::NodeId b);
 

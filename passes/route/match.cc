@@ -1,0 +1,149 @@
+#include "passes/route/match.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "passes/route/views.h"
+
+namespace braze::passes {
+namespace {
+
+using ir::Bits;
+using ir::DType;
+using ir::NodeId;
+using ir::Op;
+
+// With a moderate scalar, a coefficient this far from 1 still gives a normal f32.
+constexpr double kLargestCoefficient = 0x1p32;
+
+// Whether the scalar is moderate: any normal f16, or in the middle half of a wider type's
+// exponents, which for f32 is 2^-63 to 2^65.
+bool is_moderate(const ir::Graph& graph, int slot, DType dtype, Guards& guards) {
+  const int sign_bit = 8 * ir::byte_size(dtype) - 1;
+  const int exponent_bits = dtype == DType::kF16 ? 5 : 2;
+  const Bits mask = ((Bits{1} << exponent_bits) - 1) << (sign_bit - exponent_bits);
+  for (const Bits extreme : {Bits{0}, mask}) {
+    const bool equal = (graph.scalars[slot] & mask) == extreme;
+    guards.push_back({.slot = slot, .bits = extreme, .equal = equal, .mask = mask});
+    if (equal) return false;
+  }
+  return true;
+}
+
+std::optional<ir::Factor> join(const ir::Graph& graph, ir::Factor factor, const ir::Node& number,
+                               bool divides, Guards& guards) {
+  const DType dtype = number.type.dtype;
+  if (number.op == Op::kConstant) {
+    const double value = ir::to_double(number.attributes[0], dtype);
+    factor.coefficient = divides ? factor.coefficient / value : factor.coefficient * value;
+    const double size = std::abs(factor.coefficient);
+    if (size <= kLargestCoefficient && size >= 1 / kLargestCoefficient) return factor;
+    return std::nullopt;
+  }
+  const int slot = static_cast<int>(number.attributes[0]);
+  if (factor.slot != ir::kNoSlot || !is_moderate(graph, slot, dtype, guards)) return std::nullopt;
+  return ir::Factor{
+      .coefficient = factor.coefficient, .slot = slot, .dtype = dtype, .divides = divides};
+}
+
+}  // namespace
+
+const ir::Node* uniform_source(const ir::Graph& graph, NodeId id) {
+  const ir::Node& base = graph[deepest_view(graph, id).base];
+  return base.op == Op::kScalar || base.op == Op::kConstant ? &base : nullptr;
+}
+
+std::optional<double> read_number(const ir::Graph& graph, NodeId id, Guards& guards) {
+  const ir::Node* source = uniform_source(graph, id);
+  if (source == nullptr) return std::nullopt;
+  Bits bits = source->attributes[0];
+  if (source->op == Op::kScalar) {
+    const int slot = static_cast<int>(source->attributes[0]);
+    bits = graph.scalars[slot];
+    guards.push_back({.slot = slot, .bits = bits});
+  }
+  return ir::to_double(bits, source->type.dtype);
+}
+
+bool is_zero(const ir::Graph& graph, NodeId id, Guards& guards) {
+  const ir::Node* source = uniform_source(graph, id);
+  if (source == nullptr) return false;
+  if (source->op == Op::kConstant) return source->attributes[0] == 0;
+  const int slot = static_cast<int>(source->attributes[0]);
+  guards.push_back({.slot = slot, .bits = 0, .equal = graph.scalars[slot] == 0});
+  return guards.back().equal;
+}
+
+std::optional<Scaling> match_scaling(const ir::Graph& graph, NodeId id, ir::Factor outer,
+                                     Guards& guards) {
+  const ir::Node& node = graph[id];
+  if (node.op == Op::kNegate) {
+    outer.coefficient = -outer.coefficient;
+    return Scaling{.operand = node.operands[0], .factor = outer};
+  }
+  if (node.op != Op::kMultiply && node.op != Op::kDivide) return std::nullopt;
+  const bool divides = node.op == Op::kDivide;
+  const int side = !divides && uniform_source(graph, node.operands[0]) != nullptr ? 0 : 1;
+  const ir::Node* number = uniform_source(graph, node.operands[side]);
+  if (number == nullptr) return std::nullopt;
+  const std::optional<ir::Factor> factor = join(graph, outer, *number, divides, guards);
+  if (!factor) return std::nullopt;
+  return Scaling{.operand = node.operands[1 - side], .factor = *factor};
+}
+
+Readers::Readers(const ir::Graph& graph) : readers_(graph.nodes.size()) {
+  const auto add = [&](NodeId id, NodeId reader) {
+    if (readers_[id].empty() || readers_[id].back() != reader) readers_[id].push_back(reader);
+  };
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const NodeId operand : graph[id].operands) add(operand, id);
+  }
+  for (const NodeId output : graph.outputs) add(output, graph.size());
+}
+
+bool Readers::only_feed(absl::Span<const NodeId> nodes, NodeId root) const {
+  return std::ranges::all_of(nodes, [&](NodeId id) {
+    return std::ranges::all_of(of(id), [&](NodeId reader) {
+      return reader == root || std::ranges::find(nodes, reader) != nodes.end();
+    });
+  });
+}
+
+NodeId Replacement::elementwise(Op op, std::initializer_list<NodeId> operands) {
+  ir::Type result = type(*std::rbegin(operands));
+  if (ir::is_comparison(op)) result.dtype = DType::kBool;
+  return add({.op = op, .type = result, .operands = operands});
+}
+
+NodeId Replacement::constant(double value, const ir::Type& type) {
+  return add({.op = Op::kConstant,
+              .type = type,
+              .attributes = {static_cast<int64_t>(ir::from_double(value, type.dtype))}});
+}
+
+NodeId Replacement::cast(NodeId id, DType dtype) {
+  if (type(id).dtype == dtype) return id;
+  return add({.op = Op::kCast, .type = {dtype, type(id).shape}, .operands = {id}});
+}
+
+NodeId Replacement::reshape(NodeId id, const ir::Dims& shape) {
+  if (type(id).shape == shape) return id;
+  return add({.op = Op::kReshape, .type = {type(id).dtype, shape}, .operands = {id}});
+}
+
+NodeId Replacement::broadcast(NodeId id, const ir::Dims& shape) {
+  if (type(id).shape == shape) return id;
+  return add({.op = Op::kBroadcast, .type = {type(id).dtype, shape}, .operands = {id}});
+}
+
+NodeId Replacement::drop_repeats(NodeId id, int rank) {
+  const ir::Dims strides = deepest_view(graph(), id).layout.strides;
+  ir::Node slice{.op = Op::kSlice, .type = type(id), .operands = {id}};
+  for (int axis = 0; axis < slice.type.rank(); ++axis) {
+    if (axis < rank && strides[axis] == 0) slice.type.shape[axis] = 1;
+    slice.attributes.insert(slice.attributes.end(), {ir::kNoSlot, 1, 1});
+  }
+  return slice.type == type(id) ? id : add(std::move(slice));
+}
+
+}  // namespace braze::passes

@@ -1,0 +1,166 @@
+#include "passes/route/products.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "passes/route/match.h"
+#include "passes/route/views.h"
+
+namespace braze::passes {
+namespace {
+
+using ir::Dims;
+using ir::DType;
+using ir::NodeId;
+using ir::Op;
+
+// Up to this many multiplications, a library's smallest tile is mostly padding.
+constexpr int64_t kSmallProduct = 16 * 16 * 16;
+// With an inner size up to this, writing the result costs more than computing it.
+constexpr int64_t kThinInnerSize = 4;
+// Tensor cores take TF32 and bf16 from this architecture on.
+constexpr int kFirstReducedPrecision = 80;
+// Tensor cores read rows of bf16 at full speed when they start on multiples of 16 bytes.
+constexpr int64_t kAlignedHalves = 8;
+constexpr int kSplitTerms = 3;
+
+bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul) {
+  const Dims& shape = matmul.type.shape;
+  const int64_t m = shape[shape.size() - 2];
+  const int64_t n = shape.back();
+  const int64_t k = graph[matmul.operands[0]].type.shape.back();
+  if (!ir::is_float(matmul.type.dtype) || k <= kThinInnerSize) return false;
+  if (std::max({m, n, kSplitTerms * (k + kAlignedHalves)}) > std::numeric_limits<int32_t>::max()) {
+    return false;
+  }
+  // Batches that share their right operand are further rows of one product.
+  int64_t rows = m;
+  const Dims strides = deepest_view(graph, matmul.operands[1]).layout.strides;
+  for (size_t axis = shape.size() - 2; axis-- > 0 && strides[axis] == 0;) rows *= shape[axis];
+  // A product with a vector reads each element of the matrix once, as a reduction does.
+  return rows > 1 && n > 1 && rows * n > kSmallProduct / k;
+}
+
+NodeId multiply_and_sum(Replacement& out, const ir::Node& matmul) {
+  const DType arithmetic = ir::arithmetic_type(matmul.type.dtype);
+  const int64_t inner_axis = matmul.type.rank() - 1;
+  Dims left = out.type(matmul.operands[0]).shape;
+  Dims right = out.type(matmul.operands[1]).shape;
+  left.push_back(1);
+  right.insert(right.end() - 2, 1);
+  Dims terms = left;
+  terms.back() = right.back();
+  Dims sums = terms;
+  sums[inner_axis] = 1;
+
+  const auto spread = [&](NodeId operand, const Dims& shape) {
+    return out.cast(out.broadcast(out.reshape(operand, shape), terms), arithmetic);
+  };
+  const NodeId a = spread(matmul.operands[0], left);
+  const NodeId b = spread(matmul.operands[1], right);
+  const NodeId sum = out.add({.op = Op::kSum,
+                              .type = {arithmetic, sums},
+                              .operands = {out.elementwise(Op::kMultiply, {a, b})},
+                              .attributes = {inner_axis}});
+  return out.reshape(out.cast(sum, matmul.type.dtype), matmul.type.shape);
+}
+
+// Converts each matrix once, however many batches it serves.
+NodeId convert_matrices(Replacement& out, NodeId operand,
+                        absl::FunctionRef<NodeId(NodeId)> convert) {
+  Dims shape = out.type(operand).shape;
+  const NodeId converted = convert(out.drop_repeats(operand, static_cast<int>(shape.size()) - 2));
+  const Dims matrices = out.type(converted).shape;
+  std::copy(matrices.end() - 2, matrices.end(), shape.end() - 2);
+  return out.broadcast(converted, shape);
+}
+
+// An f32 is about high + low, both bf16, so a * b is about a.low * b.high + a.high * b.low +
+// a.high * b.high. Laid end to end along the inner axis, the three make one product. The small
+// terms come first, while the sum is still small enough to hold their bits.
+NodeId split_into_bf16(Replacement& out, NodeId x, bool is_left) {
+  const int axis = out.type(x).rank() - (is_left ? 1 : 2);
+  const NodeId high = out.cast(x, DType::kBF16);
+  const NodeId rest = out.elementwise(Op::kSubtract, {x, out.cast(high, DType::kF32)});
+  // An infinity enters the last term only, or its product with a zero would give NaN.
+  const NodeId infinity = out.constant(std::numeric_limits<double>::infinity(), out.type(high));
+  const NodeId finite = out.elementwise(Op::kLess, {out.elementwise(Op::kAbs, {high}), infinity});
+  const NodeId zero = out.constant(0, out.type(high));
+  const NodeId low = out.elementwise(Op::kSelect, {finite, out.cast(rest, DType::kBF16), zero});
+  const NodeId finite_high = out.elementwise(Op::kSelect, {finite, high, zero});
+
+  ir::Node terms{.op = Op::kConcat,
+                 .type = out.type(high),
+                 .operands = {is_left ? low : finite_high, is_left ? finite_high : low, high},
+                 .attributes = {axis}};
+  const int64_t used = kSplitTerms * terms.type.shape[axis];
+  const int64_t padded = ir::round_up(used, kAlignedHalves);
+  if (padded > used) {
+    terms.type.shape[axis] = padded - used;
+    terms.operands.push_back(out.constant(0, terms.type));
+  }
+  terms.type.shape[axis] = padded;
+  return out.add(std::move(terms));
+}
+
+StridedView matrix_operand(const ir::Graph& graph, NodeId id) {
+  // The node itself, stored dense, is always a matrix.
+  return *find_operand(graph, id, [](const StridedView& view) {
+    return ir::matrix_order(view.shape[view.shape.size() - 2], view.shape.back(),
+                            view.layout.strides)
+        .has_value();
+  });
+}
+
+NodeId call_library(Replacement& out, const ir::Node& matmul, const ir::Target& target) {
+  const bool may_reduce = matmul.type.dtype == DType::kF32 && target.is_gpu() &&
+                          target.compute_capability >= kFirstReducedPrecision;
+  const ir::Precision precision = may_reduce ? ir::precision_of(matmul) : ir::Precision::kFull;
+  ir::Type type = matmul.type;
+  // BLAS has no half types, and the oldest GPUs have no bf16.
+  if (!target.is_gpu() ||
+      (type.dtype == DType::kBF16 && target.compute_capability < kFirstReducedPrecision)) {
+    type.dtype = ir::arithmetic_type(type.dtype);
+  }
+
+  std::array<StridedView, 2> views;
+  for (size_t side = 0; side < views.size(); ++side) {
+    NodeId operand = matmul.operands[side];
+    if (precision == ir::Precision::kSplitBf16) {
+      operand = convert_matrices(out, operand,
+                                 [&](NodeId x) { return split_into_bf16(out, x, side == 0); });
+    } else if (type != matmul.type) {
+      operand = convert_matrices(out, operand, [&](NodeId x) { return out.cast(x, type.dtype); });
+    }
+    views[side] = matrix_operand(out.graph(), operand);
+  }
+  const ir::Gemm gemm{.k = views[0].shape.back(),
+                      .a = views[0].layout,
+                      .b = views[1].layout,
+                      .tf32 = precision == ir::Precision::kTf32};
+  const NodeId call = out.add({.op = Op::kGemm,
+                               .type = type,
+                               .operands = {views[0].base, views[1].base},
+                               .attributes = gemm.attributes()});
+  return out.cast(call, matmul.type.dtype);
+}
+
+}  // namespace
+
+ir::Graph route_products(const ir::Graph& graph, const ir::Target& target) {
+  Rewriter rewriter(graph);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].op != Op::kMatmul) {
+      rewriter.copy(id);
+      continue;
+    }
+    const ir::Node matmul = rewriter.translate(id);
+    Replacement out(rewriter, id);
+    rewriter.replace(id, is_worth_a_call(graph, graph[id]) ? call_library(out, matmul, target)
+                                                           : multiply_and_sum(out, matmul));
+  }
+  return std::move(rewriter).finish();
+}
+
+}  // namespace braze::passes
