@@ -74,9 +74,6 @@ double Factor::value(absl::Span<const Bits> scalars) const {
 
 Gemm Gemm::of(const Node& node) { return *read_attributes<Gemm>(node); }
 Dims Gemm::attributes() const { return write_attributes(*this); }
-absl::Span<const int64_t> Gemm::form(const Node& node) {
-  return absl::MakeConstSpan(node.attributes).subspan(1, node.attributes[0]);
-}
 
 std::vector<BatchLevel> batch_levels(const Dims& shape, const Gemm& gemm) {
   std::vector<BatchLevel> levels;

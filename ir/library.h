@@ -71,8 +71,6 @@ struct Gemm {
 
   static Gemm of(const Node& node);
   [[nodiscard]] Dims attributes() const;
-  // The attributes that do not name an offset or a factor.
-  static absl::Span<const int64_t> form(const Node& node);
 };
 
 // Batch axes of a Gemm that all of its matrices step through evenly, taken as one.
@@ -101,6 +99,11 @@ struct Attention {
   static Attention of(const Node& node);
   [[nodiscard]] Dims attributes() const;
 };
+
+// The attributes of a kGemm or a kAttention that do not name an offset or a factor.
+inline absl::Span<const int64_t> call_form(const Node& node) {
+  return absl::MakeConstSpan(node.attributes).subspan(1, node.attributes[0]);
+}
 
 // The matrices of a solver node's first operand, which holds them transposed.
 struct SolverSize {

@@ -47,7 +47,7 @@ bool can_share_call(const ir::Graph& graph, ir::NodeId a, ir::NodeId b) {
   if (a == b) return true;
   return first.op == ir::Op::kGemm && second.op == ir::Op::kGemm && first.type == second.type &&
          graph[first.operands[0]].type.dtype == graph[second.operands[0]].type.dtype &&
-         ir::Gemm::form(first) == ir::Gemm::form(second) && is_batchable(first);
+         ir::call_form(first) == ir::call_form(second) && is_batchable(first);
 }
 
 bool raises_fault(const ir::Node& node) { return !ir::fault_text(node.op).empty(); }

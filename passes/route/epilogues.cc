@@ -30,7 +30,7 @@ std::vector<bool> find_crowds(const ir::Graph& graph) {
     for (const NodeId operand : node.operands) depths[id] = std::max(depths[id], depths[operand]);
     if (ir::kind(node.op) == ir::OpKind::kLibrary) ++depths[id];
     if (is_batchable(node)) {
-      alike[{depths[id], node.type.shape, ir::Gemm::form(node)}].push_back(id);
+      alike[{depths[id], node.type.shape, ir::call_form(node)}].push_back(id);
     }
   }
   std::vector<bool> crowded(graph.nodes.size());

@@ -1,0 +1,230 @@
+#include "runtime/cpu/lapack.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "runtime/solver_call.h"
+
+// LAPACK's Fortran interface, which has no header of its own. Each size_t is a string's length.
+// NOLINTBEGIN(readability-identifier-naming)
+namespace braze::runtime::lapack {
+
+using Size = const int*;
+using Mode = const char*;
+template <class T>
+using Getrf = void(Size m, Size n, T* a, Size lda, int* pivots, int* info);
+template <class T>
+using Getrs = void(Mode trans, Size n, Size nrhs, const T* a, Size lda, const int* pivots, T* b,
+                   Size ldb, int* info, size_t);
+template <class T>
+using Potrf = void(Mode uplo, Size n, T* a, Size lda, int* info, size_t);
+template <class T>
+using Geqrf = void(Size m, Size n, T* a, Size lda, T* tau, T* work, Size lwork, int* info);
+template <class T>
+using Orgqr = void(Size m, Size n, Size k, T* a, Size lda, const T* tau, T* work, Size lwork,
+                   int* info);
+template <class T>
+using Gesdd = void(Mode jobz, Size m, Size n, T* a, Size lda, T* s, T* u, Size ldu, T* vt,
+                   Size ldvt, T* work, Size lwork, int* iwork, int* info, size_t);
+template <class T>
+using Syevd = void(Mode jobz, Mode uplo, Size n, T* a, Size lda, T* w, T* work, Size lwork,
+                   int* iwork, Size liwork, int* info, size_t, size_t);
+
+extern "C" {
+Getrf<float> sgetrf_;
+Getrf<double> dgetrf_;
+Getrs<float> sgetrs_;
+Getrs<double> dgetrs_;
+Potrf<float> spotrf_;
+Potrf<double> dpotrf_;
+Geqrf<float> sgeqrf_;
+Geqrf<double> dgeqrf_;
+Orgqr<float> sorgqr_;
+Orgqr<double> dorgqr_;
+Gesdd<float> sgesdd_;
+Gesdd<double> dgesdd_;
+Syevd<float> ssyevd_;
+Syevd<double> dsyevd_;
+}
+
+}  // namespace braze::runtime::lapack
+// NOLINTEND(readability-identifier-naming)
+
+namespace braze::runtime {
+namespace {
+
+using ir::Op;
+using namespace lapack;
+
+// LAPACK's blocked routines want this many columns of workspace, besides their documented minimum.
+constexpr int64_t kBlockSize = 64;
+
+// In elements. The workspace query is of no use: it answers in a float, which rounds.
+int64_t work_length(const SolverProblem& problem) {
+  const int64_t n = problem.n;
+  switch (problem.node.op) {
+    case Op::kQr:
+      return n * kBlockSize;
+    case Op::kSvd:
+      return 4 * n * n + 7 * n + (problem.m + n) * kBlockSize;
+    case Op::kEigh:
+      return 2 * n * n + 6 * n + 1 + n * kBlockSize;
+    default:
+      return 0;
+  }
+}
+
+template <class T>
+class LapackCall : public LibraryCall, private SolverProblem {
+ public:
+  explicit LapackCall(const SolverProblem& problem)
+      : SolverProblem(problem),
+        work_length_(static_cast<int>(work_length(problem))),
+        integer_count_(kIntegersPerColumn * k),
+        copy_(layout_.reserve<T>(node.op == Op::kQr ? k : elements)),
+        work_(layout_.reserve<T>(work_length_)),
+        integers_(layout_.reserve<int>(integer_count_)) {}
+
+  [[nodiscard]] int64_t workspace_bytes() const override { return layout_.bytes(); }
+
+  [[nodiscard]] absl::Status run(const CallFrame& frame) const override {
+    for (int64_t i = 0; i < batch; ++i) {
+      const Matrix matrix{.index = i,
+                          .a = operand<T>(frame, 0) + i * elements,
+                          .results = result<T>(frame),
+                          .copy = WorkspaceLayout::at<T>(frame, copy_),
+                          .work = WorkspaceLayout::at<T>(frame, work_),
+                          .integers = WorkspaceLayout::at<int>(frame, integers_)};
+      if (compute(frame, matrix) != 0) *frame.fault(id) = 1;
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  static constexpr int kIntegersPerColumn = 8;  // gesdd's need, which is the greatest
+
+  struct Matrix {
+    int64_t index;
+    const T* a;
+    T* results;  // of the whole batch
+    T* copy;
+    T* work;
+    int* integers;
+  };
+
+  // Each gives LAPACK's `info`, where that is a fault.
+  [[nodiscard]] int compute(const CallFrame& frame, const Matrix& matrix) const {
+    switch (node.op) {
+      case Op::kSolve:
+        return solve(matrix, operand<T>(frame, 1));
+      case Op::kDeterminant:
+        return determinant(matrix);
+      case Op::kCholesky:
+        return cholesky(matrix);
+      case Op::kQr:
+        return qr(matrix);
+      case Op::kSvd:
+        return svd(matrix);
+      default:
+        return eigh(matrix);
+    }
+  }
+
+  static T* copy(const T* from, int64_t count, T* to) {
+    if (from != to) std::copy_n(from, count, to);
+    return to;
+  }
+
+  [[nodiscard]] int factor(const Matrix& matrix) const {
+    int info = 0;
+    for_type<T>(sgetrf_, dgetrf_)(&n, &n, copy(matrix.a, elements, matrix.copy), &n,
+                                  matrix.integers, &info);
+    return info;
+  }
+
+  int solve(const Matrix& matrix, const T* b) const {
+    const int singular = factor(matrix);
+    const int64_t size = int64_t{n} * right_sides;
+    T* x = copy(b + matrix.index * size, size, matrix.results + matrix.index * size);
+    int info = 0;
+    for_type<T>(sgetrs_, dgetrs_)("N", &n, &right_sides, matrix.copy, &n, matrix.integers, x, &n,
+                                  &info, 1);
+    return singular;
+  }
+
+  [[nodiscard]] int determinant(const Matrix& matrix) const {
+    // The exponent is kept apart, so that a partial product cannot overflow.
+    double fraction = factor(matrix) == 0 ? 1 : 0;
+    int64_t exponent = 0;
+    for (int64_t i = 0; i < n; ++i) {
+      const double pivot = matrix.copy[i * n + i];
+      int shift = 0;
+      fraction = std::frexp(fraction * (matrix.integers[i] == i + 1 ? pivot : -pivot), &shift);
+      exponent += shift;
+    }
+    matrix.results[matrix.index] = fraction == 0 ? 0 : std::scalbln(fraction, exponent);
+    return 0;
+  }
+
+  [[nodiscard]] int cholesky(const Matrix& matrix) const {
+    int info = 0;
+    T* l = copy(matrix.a, elements, matrix.results + matrix.index * elements);
+    for_type<T>(spotrf_, dpotrf_)("L", &n, l, &n, &info, 1);
+    return info;
+  }
+
+  [[nodiscard]] int qr(const Matrix& matrix) const {
+    int info = 0;
+    T* tau = matrix.copy;
+    T* r = copy(matrix.a, elements, matrix.results + matrix.index * elements);
+    for_type<T>(sgeqrf_, dgeqrf_)(&m, &n, r, &m, tau, matrix.work, &work_length_, &info);
+    const int64_t size = int64_t{m} * k;
+    T* q = copy(r, size, matrix.results + batch * elements + matrix.index * size);
+    for_type<T>(sorgqr_, dorgqr_)(&m, &k, &k, q, &m, tau, matrix.work, &work_length_, &info);
+    return 0;
+  }
+
+  [[nodiscard]] int svd(const Matrix& matrix) const {
+    int info = 0;
+    T* vt = matrix.results + batch * elements;
+    T* s = vt + batch * n * n;
+    for_type<T>(sgesdd_, dgesdd_)("S", &m, &n, copy(matrix.a, elements, matrix.copy), &m,
+                                  s + matrix.index * n, matrix.results + matrix.index * elements,
+                                  &m, vt + matrix.index * n * n, &n, matrix.work, &work_length_,
+                                  matrix.integers, &info, 1);
+    return info;
+  }
+
+  [[nodiscard]] int eigh(const Matrix& matrix) const {
+    int info = 0;
+    T* vectors = copy(matrix.a, elements, matrix.results + matrix.index * elements);
+    T* values = matrix.results + batch * elements + matrix.index * n;
+    for_type<T>(ssyevd_, dsyevd_)("V", "L", &n, vectors, &n, values, matrix.work, &work_length_,
+                                  matrix.integers, &integer_count_, &info, 1, 1);
+    return info;
+  }
+
+  WorkspaceLayout layout_;
+  int work_length_;
+  int integer_count_;
+  int64_t copy_;
+  int64_t work_;
+  int64_t integers_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<LibraryCall>> prepare_lapack_call(const ir::Plan& plan,
+                                                                 const ir::Step& step) {
+  const SolverProblem problem(plan, step);
+  if (work_length(problem) > std::numeric_limits<int>::max()) {
+    return absl::InvalidArgumentError("the matrix is too large for LAPACK's 32-bit workspace");
+  }
+  if (problem.node.type.dtype == ir::DType::kF64) {
+    return std::make_unique<LapackCall<double>>(problem);
+  }
+  return std::make_unique<LapackCall<float>>(problem);
+}
+
+}  // namespace braze::runtime

@@ -1,0 +1,294 @@
+#if __has_include(<cudnn_graph.h>)
+
+#include "runtime/cuda/libraries/cudnn.h"
+
+#include <array>
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "ir/library.h"
+#include "runtime/cuda/libraries/support.h"
+
+namespace braze::runtime::cuda::cudnn {
+namespace {
+
+#define BRAZE_CUDNN_FUNCTIONS(X)   \
+  X(cudnnBackendCreateDescriptor)  \
+  X(cudnnBackendDestroyDescriptor) \
+  X(cudnnBackendExecute)           \
+  X(cudnnBackendFinalize)          \
+  X(cudnnBackendGetAttribute)      \
+  X(cudnnBackendSetAttribute)      \
+  X(cudnnCreate)                   \
+  X(cudnnGetErrorString)           \
+  X(cudnnGetLastErrorString)       \
+  X(cudnnGetVersion)               \
+  X(cudnnSetStream)
+
+struct Functions {
+  BRAZE_CUDNN_FUNCTIONS(BRAZE_DECLARE_FUNCTION)
+};
+
+const std::optional<Functions>& load() {
+  static const std::optional<Functions> kLoaded = [] {
+    SharedLibrary library(absl::StrCat("libcudnn.so.", CUDNN_MAJOR));
+    Functions functions{};
+    BRAZE_CUDNN_FUNCTIONS(BRAZE_LOAD_FUNCTION)
+    return library.status().ok() ? std::optional(functions) : std::nullopt;
+  }();
+  return kLoaded;
+}
+
+// The heuristic's best few. A later one serves if the first cannot be built.
+constexpr int64_t kCandidates = 8;
+constexpr int64_t kAlignment = 16;
+
+absl::Status check(cudnnStatus_t status, const char* function, int subject = -1) {
+  if (status == CUDNN_STATUS_SUCCESS) return absl::OkStatus();
+  std::array<char, 512> detail{};
+  load()->cudnnGetLastErrorString(detail.data(), detail.size());
+  const bool exhausted = status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
+  return {exhausted ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kInternal,
+          absl::StrCat(function, subject < 0 ? "" : absl::StrCat("(", subject, ")"),
+                       " failed: ", load()->cudnnGetErrorString(status), " ", detail.data())};
+}
+
+// Makes one descriptor. Once `status` has failed, it does nothing more.
+class Make {
+ public:
+  Make(cudnnBackendDescriptorType_t type, absl::Status& status) : type_(type), status_(status) {
+    cudnnBackendDescriptor_t made = nullptr;
+    if (status_.ok()) {
+      status_ = check(load()->cudnnBackendCreateDescriptor(type, &made),
+                      "cudnnBackendCreateDescriptor", type);
+    }
+    descriptor_.reset(made);
+  }
+
+  template <class T>
+  Make& set_all(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+                const T& values) {
+    if (status_.ok()) {
+      status_ =
+          check(load()->cudnnBackendSetAttribute(descriptor_.get(), name, type, std::ssize(values),
+                                                 static_cast<const void*>(values.data())),
+                "cudnnBackendSetAttribute", name);
+    }
+    return *this;
+  }
+  template <class T>
+  Make& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, T value) {
+    return set_all(name, type, std::array{value});
+  }
+  Make& link(cudnnBackendAttributeName_t name, cudnnBackendDescriptor_t other) {
+    return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, other);
+  }
+
+  Descriptor unfinished() { return std::move(descriptor_); }
+  Descriptor finish() {
+    if (status_.ok()) {
+      status_ =
+          check(load()->cudnnBackendFinalize(descriptor_.get()), "cudnnBackendFinalize", type_);
+    }
+    return unfinished();
+  }
+  cudnnBackendDescriptor_t finish(std::vector<Descriptor>& owner) {
+    return owner.emplace_back(finish()).get();
+  }
+
+ private:
+  cudnnBackendDescriptorType_t type_;
+  absl::Status& status_;
+  Descriptor descriptor_;
+};
+
+// Gives the number of values.
+absl::StatusOr<int64_t> get(cudnnBackendDescriptor_t descriptor, cudnnBackendAttributeName_t name,
+                            cudnnBackendAttributeType_t type, int64_t most, void* values) {
+  int64_t count = 0;
+  BRAZE_RETURN_IF_ERROR(
+      check(load()->cudnnBackendGetAttribute(descriptor, name, type, most, &count, values),
+            "cudnnBackendGetAttribute", name));
+  return std::min(count, most);
+}
+
+absl::Status create_handle(cudnnHandle_t* handle) {
+  return check(load()->cudnnCreate(handle), "cudnnCreate");
+}
+
+// The handle attributes are deprecated in favour of a description of the device, which only recent
+// versions take.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+constexpr cudnnBackendAttributeName_t kGraphHandle = CUDNN_ATTR_OPERATIONGRAPH_HANDLE;
+constexpr cudnnBackendAttributeName_t kPlanHandle = CUDNN_ATTR_EXECUTION_PLAN_HANDLE;
+#pragma GCC diagnostic pop
+
+}  // namespace
+
+std::optional<int64_t> version() {
+  if (!load()) return std::nullopt;
+  return load()->cudnnGetVersion();
+}
+
+void Destroy::operator()(void* descriptor) const {
+  load()->cudnnBackendDestroyDescriptor(static_cast<cudnnBackendDescriptor_t>(descriptor));
+}
+
+Tensor GraphBuilder::tensor(int64_t id, cudnnDataType_t type, const ir::Dims& shape,
+                            const ir::Dims& strides, bool by_value) {
+  return {.descriptor =
+              Make(CUDNN_BACKEND_TENSOR_DESCRIPTOR, status_)
+                  .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, type)
+                  .set_all(CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, shape)
+                  .set_all(CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, strides)
+                  .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, id)
+                  .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, kAlignment)
+                  .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, id >= kFirstVirtualId)
+                  .set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, by_value)
+                  .finish(descriptors_),
+          .shape = shape};
+}
+
+Tensor GraphBuilder::stored(int64_t id, cudnnDataType_t type, const ir::Dims& shape,
+                            const ir::Dims& strides) {
+  return tensor(id, type, shape, strides, false);
+}
+
+Tensor GraphBuilder::host_float(int64_t id) {
+  return tensor(id, CUDNN_DATA_FLOAT, {1, 1, 1, 1}, {1, 1, 1, 1}, true);
+}
+
+Tensor GraphBuilder::intermediate(cudnnDataType_t type, const ir::Dims& shape) {
+  return tensor(next_id_++, type, shape, ir::dense_strides(shape), false);
+}
+
+void GraphBuilder::matmul(const Tensor& a, const Tensor& b, const Tensor& result) {
+  cudnnBackendDescriptor_t settings =
+      Make(CUDNN_BACKEND_MATMUL_DESCRIPTOR, status_)
+          .set(CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+          .finish(descriptors_);
+  operations_.push_back(Make(CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR, status_)
+                            .link(CUDNN_ATTR_OPERATION_MATMUL_ADESC, a.descriptor)
+                            .link(CUDNN_ATTR_OPERATION_MATMUL_BDESC, b.descriptor)
+                            .link(CUDNN_ATTR_OPERATION_MATMUL_CDESC, result.descriptor)
+                            .link(CUDNN_ATTR_OPERATION_MATMUL_DESC, settings)
+                            .finish(descriptors_));
+}
+
+Tensor GraphBuilder::reduce_rows(cudnnReduceTensorOp_t op, const Tensor& x) {
+  ir::Dims shape = x.shape;
+  shape.back() = 1;
+  Tensor result = intermediate(CUDNN_DATA_FLOAT, shape);
+  cudnnBackendDescriptor_t settings =
+      Make(CUDNN_BACKEND_REDUCTION_DESCRIPTOR, status_)
+          .set(CUDNN_ATTR_REDUCTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+          .set(CUDNN_ATTR_REDUCTION_OPERATOR, CUDNN_TYPE_REDUCTION_OPERATOR_TYPE, op)
+          .finish(descriptors_);
+  operations_.push_back(Make(CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR, status_)
+                            .link(CUDNN_ATTR_OPERATION_REDUCTION_DESC, settings)
+                            .link(CUDNN_ATTR_OPERATION_REDUCTION_XDESC, x.descriptor)
+                            .link(CUDNN_ATTR_OPERATION_REDUCTION_YDESC, result.descriptor)
+                            .finish(descriptors_));
+  return result;
+}
+
+Tensor GraphBuilder::apply(cudnnPointwiseMode_t mode, const std::vector<Tensor>& operands,
+                           cudnnDataType_t result_type, std::optional<int64_t> axis) {
+  Tensor result = intermediate(result_type, operands.front().shape);
+  const bool is_half = result_type == CUDNN_DATA_HALF || result_type == CUDNN_DATA_BFLOAT16;
+  Make settings(CUDNN_BACKEND_POINTWISE_DESCRIPTOR, status_);
+  settings.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+      .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE,
+           is_half ? CUDNN_DATA_FLOAT : result_type);
+  if (axis) settings.set(CUDNN_ATTR_POINTWISE_AXIS, CUDNN_TYPE_INT64, *axis);
+
+  constexpr std::array kOperandNames = {CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
+                                        CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
+                                        CUDNN_ATTR_OPERATION_POINTWISE_TDESC};
+  Make operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR, status_);
+  operation.link(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, settings.finish(descriptors_))
+      .link(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result.descriptor);
+  for (size_t i = 0; i < operands.size(); ++i) {
+    operation.link(kOperandNames.at(i), operands[i].descriptor);
+  }
+  operations_.push_back(operation.finish(descriptors_));
+  return result;
+}
+
+Tensor GraphBuilder::pointwise(cudnnPointwiseMode_t mode, const std::vector<Tensor>& operands,
+                               cudnnDataType_t result_type) {
+  return apply(mode, operands, result_type, std::nullopt);
+}
+
+Tensor GraphBuilder::positions(const Tensor& like, int64_t axis) {
+  return apply(CUDNN_POINTWISE_GEN_INDEX, {like}, CUDNN_DATA_INT32, axis);
+}
+
+absl::StatusOr<ExecutionPlan> GraphBuilder::compile(int gpu) && {
+  // A handle serves one thread at a time. Compiling has its own, so that it delays no run.
+  static auto* const kHandles = new PerGpu<cudnnHandle_t>;
+  static auto* const kMutex = new std::mutex;
+  const std::scoped_lock lock(*kMutex);
+  BRAZE_ASSIGN_OR_RETURN(cudnnHandle_t handle, kHandles->get(gpu, create_handle));
+
+  cudnnBackendDescriptor_t graph =
+      Make(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, status_)
+          .set_all(CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, operations_)
+          .set(kGraphHandle, CUDNN_TYPE_HANDLE, handle)
+          .finish(descriptors_);
+  cudnnBackendDescriptor_t heuristic =
+      Make(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, status_)
+          .link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
+          .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, CUDNN_HEUR_MODE_A)
+          .finish(descriptors_);
+  std::array<cudnnBackendDescriptor_t, kCandidates> candidates{};
+  for (cudnnBackendDescriptor_t& candidate : candidates) {
+    candidate =
+        descriptors_.emplace_back(Make(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, status_).unfinished())
+            .get();
+  }
+  BRAZE_RETURN_IF_ERROR(status_);
+  BRAZE_ASSIGN_OR_RETURN(const int64_t count, get(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                                                  CUDNN_TYPE_BACKEND_DESCRIPTOR, kCandidates,
+                                                  static_cast<void*>(candidates.data())));
+
+  absl::Status status = absl::NotFoundError("cuDNN has no engine for this graph");
+  for (int64_t i = 0; i < count; ++i) {
+    status = absl::OkStatus();
+    cudnnBackendDescriptor_t plan =
+        Make(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, status)
+            .link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, candidates[i])
+            .set(kPlanHandle, CUDNN_TYPE_HANDLE, handle)
+            .finish(descriptors_);
+    if (!status.ok()) continue;
+    int64_t bytes = 0;
+    BRAZE_RETURN_IF_ERROR(
+        get(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &bytes).status());
+    return ExecutionPlan{.descriptors = std::move(descriptors_), .workspace_bytes = bytes};
+  }
+  return status;
+}
+
+absl::Status execute(const ExecutionPlan& plan, absl::Span<void* const> addresses, void* workspace,
+                     int gpu, void* stream) {
+  static auto* const kHandles = new PerGpu<cudnnHandle_t>;
+  BRAZE_ASSIGN_OR_RETURN(cudnnHandle_t handle, kHandles->get(gpu, create_handle));
+  absl::Status status =
+      check(load()->cudnnSetStream(handle, static_cast<cudaStream_t>(stream)), "cudnnSetStream");
+  absl::InlinedVector<int64_t, 8> ids(addresses.size());
+  std::iota(ids.begin(), ids.end(), 1);
+  const Descriptor arguments =
+      Make(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, status)
+          .set_all(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses)
+          .set_all(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, ids)
+          .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace)
+          .finish();
+  BRAZE_RETURN_IF_ERROR(status);
+  return check(load()->cudnnBackendExecute(handle, plan.descriptors.back().get(), arguments.get()),
+               "cudnnBackendExecute");
+}
+
+}  // namespace braze::runtime::cuda::cudnn
+
+#endif

@@ -1,0 +1,56 @@
+// cuSOLVER, and cuBLAS for its batched LU, loaded on first use.
+#pragma once
+
+#include <cublas_v2.h>
+#include <cusolverDn.h>
+
+#include <mutex>
+
+#include "runtime/cuda/libraries/support.h"
+
+namespace braze::runtime::cuda {
+
+#define BRAZE_BOTH_PRECISIONS(X, prefix, name) X(prefix##S##name) X(prefix##D##name)
+
+#define BRAZE_CUBLAS_FUNCTIONS(X)                \
+  X(cublasCreate_v2)                             \
+  X(cublasSetStream_v2)                          \
+  BRAZE_BOTH_PRECISIONS(X, cublas, getrfBatched) \
+  BRAZE_BOTH_PRECISIONS(X, cublas, getrsBatched)
+
+#define BRAZE_CUSOLVER_FUNCTIONS(X)                      \
+  X(cusolverDnCreate)                                    \
+  X(cusolverDnCreateParams)                              \
+  X(cusolverDnSetStream)                                 \
+  X(cusolverDnXsyevBatched)                              \
+  X(cusolverDnXsyevBatched_bufferSize)                   \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, geqrf)            \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, geqrf_bufferSize) \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, gesvd)            \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, gesvd_bufferSize) \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, getrf)            \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, getrf_bufferSize) \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, getrs)            \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, orgqr)            \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, orgqr_bufferSize) \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, potrf)            \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, potrf_bufferSize) \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, potrfBatched)
+
+// One GPU's handles, with the functions that take them.
+struct Solvers {
+  BRAZE_CUBLAS_FUNCTIONS(BRAZE_DECLARE_FUNCTION)
+  BRAZE_CUSOLVER_FUNCTIONS(BRAZE_DECLARE_FUNCTION)
+
+  cublasHandle_t blas;
+  cusolverDnHandle_t solver;
+  cusolverDnParams_t defaults;
+  std::mutex* mutex;  // one thread may be preparing a call while another runs one
+};
+
+absl::StatusOr<Solvers> open_solvers(int gpu);
+
+absl::Status check(cublasStatus_t status, const char* function);
+absl::Status check(cusolverStatus_t status, const char* function);
+
+}  // namespace braze::runtime::cuda

@@ -1,0 +1,278 @@
+// The solver nodes on a GPU. Nothing here reads a status back: a kernel turns them into the fault.
+#include <limits>
+#include <vector>
+
+#include "runtime/cuda/libraries/calls.h"
+#include "runtime/cuda/libraries/cusolver.h"
+#include "runtime/cuda/libraries/helper_sources.h"
+#include "runtime/solver_call.h"
+
+namespace braze::runtime::cuda {
+namespace {
+
+using ir::Op;
+
+// The batched LU and Cholesky routines are made for small matrices.
+constexpr int kLargestBatchedSide = 256;
+// Batched routines put their matrices on one axis of a grid, and count elements in an int.
+constexpr int64_t kLargestBatch = 32768;
+constexpr int64_t kMostElements = std::numeric_limits<int>::max();
+
+// Each calls the function for T, and returns if it fails.
+#define BRAZE_CALL_FOR_TYPE(prefix, handle, name, ...) \
+  BRAZE_RETURN_IF_ERROR(check(                         \
+      for_type<T>(api_.prefix##S##name, api_.prefix##D##name)(api_.handle, __VA_ARGS__), #name))
+#define BRAZE_SOLVER(name, ...) BRAZE_CALL_FOR_TYPE(cusolverDn, solver, name, __VA_ARGS__)
+#define BRAZE_BLAS(name, ...) BRAZE_CALL_FOR_TYPE(cublas, blas, name, __VA_ARGS__)
+
+template <class T>
+class SolverCall : public LibraryCall, private SolverProblem {
+ public:
+  SolverCall(const SolverProblem& problem, const Solvers& api) : SolverProblem(problem), api_(api) {
+    const bool has_batched_form =
+        node.op == Op::kEigh ||
+        (node.op != Op::kQr && node.op != Op::kSvd && n <= kLargestBatchedSide);
+    const int64_t largest = std::max(elements, int64_t{n} * right_sides);
+    if (has_batched_form) {
+      group_ = std::clamp<int64_t>(kMostElements / largest, 1, std::min(batch, kLargestBatch));
+    }
+  }
+
+  absl::Status prepare(int gpu) {
+    const std::string source = solver_source(node.type.dtype);
+    if (group_ > 1 && node.op != Op::kEigh) {
+      BRAZE_ASSIGN_OR_RETURN(list_strided_, load_helper_kernel(gpu, source, "list_strided"));
+    }
+    if (node.op != Op::kQr) {
+      const char* entry = node.op == Op::kDeterminant ? "determinants" : "raise_fault";
+      BRAZE_ASSIGN_OR_RETURN(finish_, load_helper_kernel(gpu, source, entry));
+    }
+    const std::scoped_lock lock(*api_.mutex);
+    BRAZE_RETURN_IF_ERROR(measure_work());
+    const bool is_lu = node.op == Op::kSolve || node.op == Op::kDeterminant;
+    copy_ = layout_.reserve<T>(is_lu || node.op == Op::kSvd ? group_ * elements : k);
+    work_ = layout_.reserve<std::byte>(work_bytes_);
+    pivots_ = layout_.reserve<int>(group_ * n);
+    infos_ = layout_.reserve<int>(group_ + 1);
+    tables_ = layout_.reserve<T*>(2 * group_);
+    return absl::OkStatus();
+  }
+
+  [[nodiscard]] int64_t workspace_bytes() const override { return layout_.bytes(); }
+
+  [[nodiscard]] absl::Status run(const CallFrame& frame) const override {
+    const std::scoped_lock lock(*api_.mutex);
+    auto* stream = static_cast<cudaStream_t>(frame.stream);
+    BRAZE_RETURN_IF_ERROR(check(api_.cublasSetStream_v2(api_.blas, stream), "cublasSetStream"));
+    BRAZE_RETURN_IF_ERROR(
+        check(api_.cusolverDnSetStream(api_.solver, stream), "cusolverDnSetStream"));
+    for (int64_t first = 0; first < batch; first += group_) {
+      const Group group{.frame = frame,
+                        .first = first,
+                        .count = static_cast<int>(std::min(group_, batch - first)),
+                        .a = operand<T>(frame, 0) + first * elements,
+                        .results = result<T>(frame),
+                        .copy = WorkspaceLayout::at<T>(frame, copy_),
+                        .work = WorkspaceLayout::at<T>(frame, work_),
+                        .pivots = WorkspaceLayout::at<int>(frame, pivots_),
+                        .infos = WorkspaceLayout::at<int>(frame, infos_),
+                        .tables = WorkspaceLayout::at<T*>(frame, tables_)};
+      BRAZE_RETURN_IF_ERROR(compute(group));
+      if (!ir::fault_text(node.op).empty()) {
+        BRAZE_RETURN_IF_ERROR(for_each_matrix(finish_, group, group.infos, frame.fault(id)));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  static constexpr cublasFillMode_t kLower = CUBLAS_FILL_MODE_LOWER;
+  static constexpr cudaDataType kType = std::is_same_v<T, float> ? CUDA_R_32F : CUDA_R_64F;
+
+  // The matrices that one library call takes.
+  struct Group {
+    const CallFrame& frame;
+    int64_t first;
+    int count;
+    const T* a;
+    T* results;  // of the whole batch
+    T* copy;
+    T* work;
+    int* pivots;
+    int* infos;  // one for each matrix, and one more for statuses that cannot fail
+    T** tables;
+  };
+
+  absl::Status measure_work() {
+    if (node.op == Op::kEigh) {
+      BRAZE_RETURN_IF_ERROR(measure_eigh(group_));
+      return batch % group_ == 0 ? absl::OkStatus() : measure_eigh(batch % group_);
+    }
+    if (node.op == Op::kCholesky) {
+      BRAZE_SOLVER(potrf_bufferSize, kLower, n, nullptr, n, &work_length_);
+    } else if (node.op == Op::kSvd) {
+      BRAZE_SOLVER(gesvd_bufferSize, m, n, &work_length_);
+    } else if (node.op == Op::kQr) {
+      int for_q = 0;
+      BRAZE_SOLVER(geqrf_bufferSize, m, n, nullptr, m, &work_length_);
+      BRAZE_SOLVER(orgqr_bufferSize, m, k, k, nullptr, m, nullptr, &for_q);
+      work_length_ = std::max(work_length_, for_q);
+    } else {
+      BRAZE_SOLVER(getrf_bufferSize, n, n, nullptr, n, &work_length_);
+    }
+    work_bytes_ = work_length_ * sizeof(T);
+    return absl::OkStatus();
+  }
+
+  absl::Status measure_eigh(int64_t count) {
+    size_t device = 0;
+    size_t host = 0;
+    BRAZE_RETURN_IF_ERROR(check(
+        api_.cusolverDnXsyevBatched_bufferSize(api_.solver, api_.defaults, CUSOLVER_EIG_MODE_VECTOR,
+                                               kLower, n, kType, nullptr, n, kType, nullptr, kType,
+                                               &device, &host, count),
+        "syevBatched_bufferSize"));
+    work_bytes_ = std::max(work_bytes_, device);
+    host_work_.resize(std::max(host_work_.size(), host));
+    return absl::OkStatus();
+  }
+
+  template <class... Arguments>
+  static absl::Status for_each_matrix(CUfunction kernel, const Group& group,
+                                      const Arguments&... arguments) {
+    return launch_helper(kernel, ir::ceil_div(group.count, kHelperThreads), group.frame.stream,
+                         int64_t{group.count}, arguments...);
+  }
+
+  // Copies `size` elements for each matrix.
+  static absl::Status copy(const Group& group, const T* from, int64_t size, T* to) {
+    if (from == to) return absl::OkStatus();
+    return BRAZE_CU(cuMemcpyDtoDAsync, reinterpret_cast<CUdeviceptr>(to),
+                    reinterpret_cast<CUdeviceptr>(from), group.count * size * sizeof(T),
+                    static_cast<CUstream>(group.frame.stream));
+  }
+
+  [[nodiscard]] absl::Status compute(const Group& group) const {
+    switch (node.op) {
+      case Op::kSolve:
+        return solve(group);
+      case Op::kDeterminant:
+        BRAZE_RETURN_IF_ERROR(factor(group));
+        return for_each_matrix(finish_, group, int64_t{n}, group.copy, group.pivots, group.infos,
+                               group.results + group.first);
+      case Op::kCholesky:
+        return cholesky(group);
+      case Op::kQr:
+        return qr(group);
+      case Op::kSvd:
+        return svd(group);
+      default:
+        return eigh(group);
+    }
+  }
+
+  [[nodiscard]] absl::Status factor(const Group& g) const {
+    BRAZE_RETURN_IF_ERROR(copy(g, g.a, elements, g.copy));
+    if (g.count == 1) {
+      BRAZE_SOLVER(getrf, n, n, g.copy, n, g.work, g.pivots, g.infos);
+    } else {
+      BRAZE_RETURN_IF_ERROR(for_each_matrix(list_strided_, g, g.copy, elements, g.tables));
+      BRAZE_BLAS(getrfBatched, n, g.tables, n, g.pivots, g.infos, g.count);
+    }
+    return absl::OkStatus();
+  }
+
+  [[nodiscard]] absl::Status solve(const Group& g) const {
+    BRAZE_RETURN_IF_ERROR(factor(g));
+    const int64_t size = int64_t{n} * right_sides;
+    T* x = g.results + g.first * size;
+    BRAZE_RETURN_IF_ERROR(copy(g, operand<T>(g.frame, 1) + g.first * size, size, x));
+    if (g.count == 1) {
+      BRAZE_SOLVER(getrs, CUBLAS_OP_N, n, right_sides, g.copy, n, g.pivots, x, n, g.infos + group_);
+    } else {
+      T** sides = g.tables + group_;
+      int host_info = 0;
+      BRAZE_RETURN_IF_ERROR(for_each_matrix(list_strided_, g, x, size, sides));
+      BRAZE_BLAS(getrsBatched, CUBLAS_OP_N, n, right_sides, g.tables, n, g.pivots, sides, n,
+                 &host_info, g.count);
+    }
+    return absl::OkStatus();
+  }
+
+  [[nodiscard]] absl::Status cholesky(const Group& g) const {
+    T* l = g.results + g.first * elements;
+    BRAZE_RETURN_IF_ERROR(copy(g, g.a, elements, l));
+    if (g.count == 1) {
+      BRAZE_SOLVER(potrf, kLower, n, l, n, g.work, work_length_, g.infos);
+    } else {
+      BRAZE_RETURN_IF_ERROR(for_each_matrix(list_strided_, g, l, elements, g.tables));
+      BRAZE_SOLVER(potrfBatched, kLower, n, g.tables, n, g.infos, g.count);
+    }
+    return absl::OkStatus();
+  }
+
+  [[nodiscard]] absl::Status qr(const Group& g) const {
+    const int64_t size = int64_t{m} * k;
+    T* tau = g.copy;
+    T* r = g.results + g.first * elements;
+    T* q = g.results + batch * elements + g.first * size;
+    BRAZE_RETURN_IF_ERROR(copy(g, g.a, elements, r));
+    BRAZE_SOLVER(geqrf, m, n, r, m, tau, g.work, work_length_, g.infos);
+    BRAZE_RETURN_IF_ERROR(copy(g, r, size, q));
+    BRAZE_SOLVER(orgqr, m, k, k, q, m, tau, g.work, work_length_, g.infos);
+    return absl::OkStatus();
+  }
+
+  [[nodiscard]] absl::Status svd(const Group& g) const {
+    T* vt = g.results + batch * elements;
+    T* s = vt + batch * n * n;
+    BRAZE_RETURN_IF_ERROR(copy(g, g.a, elements, g.copy));
+    BRAZE_SOLVER(gesvd, 'S', 'S', m, n, g.copy, m, s + g.first * n, g.results + g.first * elements,
+                 m, vt + g.first * n * n, n, g.work, work_length_, nullptr, g.infos);
+    return absl::OkStatus();
+  }
+
+  [[nodiscard]] absl::Status eigh(const Group& g) const {
+    T* vectors = g.results + g.first * elements;
+    T* values = g.results + batch * elements + g.first * n;
+    BRAZE_RETURN_IF_ERROR(copy(g, g.a, elements, vectors));
+    return check(
+        api_.cusolverDnXsyevBatched(api_.solver, api_.defaults, CUSOLVER_EIG_MODE_VECTOR, kLower, n,
+                                    kType, vectors, n, kType, values, kType, g.work, work_bytes_,
+                                    host_work_.data(), host_work_.size(), g.infos, g.count),
+        "syevBatched");
+  }
+
+  Solvers api_;
+  int64_t group_ = 1;  // the most matrices in one library call
+  CUfunction list_strided_ = nullptr;
+  CUfunction finish_ = nullptr;
+  int work_length_ = 0;
+  size_t work_bytes_ = 0;
+  mutable std::vector<std::byte> host_work_;
+
+  WorkspaceLayout layout_;
+  int64_t copy_ = 0;
+  int64_t work_ = 0;
+  int64_t pivots_ = 0;
+  int64_t infos_ = 0;
+  int64_t tables_ = 0;
+};
+
+template <class T>
+PreparedCall prepare_for_type(const SolverProblem& problem, int gpu) {
+  BRAZE_ASSIGN_OR_RETURN(const Solvers api, open_solvers(gpu));
+  auto call = std::make_unique<SolverCall<T>>(problem, api);
+  BRAZE_RETURN_IF_ERROR(call->prepare(gpu));
+  return call;
+}
+
+}  // namespace
+
+PreparedCall prepare_solver(const ir::Plan& plan, const ir::Step& step, int gpu) {
+  const SolverProblem problem(plan, step);
+  return problem.node.type.dtype == ir::DType::kF64 ? prepare_for_type<double>(problem, gpu)
+                                                    : prepare_for_type<float>(problem, gpu);
+}
+
+}  // namespace braze::runtime::cuda
