@@ -1,0 +1,178 @@
+// What shows only between processes: the disk cache, the environment and the way out.
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <iostream>
+#include <list>
+#include <sstream>
+#include <thread>
+
+#include "tests/runtime/scratch_folder.h"
+#include "tests/support/device_test.h"
+
+namespace braze::test {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using Variables = std::vector<std::string>;
+
+// The tests of the suite Child are also the programs that the others start.
+TEST(Child, Computes) {
+  EXPECT_THAT((asarray({1, 2, 3}) * 5 + 1).to_vector<int>(), ElementsAre(6, 11, 16));
+  std::cout << "compiled " << stats().kernels_compiled << ", from disk " << stats().disk_cache_hits
+            << "\n";
+}
+
+TEST(Child, ComputesWithNoRoomForFiles) {
+  rlimit before{};
+  ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &before), 0);
+  const rlimit none = {.rlim_cur = 0, .rlim_max = before.rlim_max};
+  const Tensor x = asarray({1, 2, 3});
+  ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &none), 0);
+  const std::vector<int> values = (x * x - 1).to_vector<int>();
+  ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &before), 0);
+  EXPECT_THAT(values, ElementsAre(0, 3, 8));
+}
+
+// It is constructed before the runtime starts, so it is destroyed after anything of the runtime's.
+struct UsedAtExit {
+  ~UsedAtExit() {
+    if (!tensors.empty()) std::cout << "at exit " << sum(tensors[0] * 2).item<float>() << "\n";
+  }
+  Tensors tensors;
+} used_at_exit;
+
+TEST(Child, LeavesTensorsBehind) {
+  thread_local const Tensor g = asarray({1.F, 2.F, 3.F, 4.F}, {2, 2});
+  static const Tensor pending = matmul(g, g) + 1;
+  used_at_exit.tensors = {g, (g + 1).eval()};
+  EXPECT_EQ(sum(g * 2).item<float>(), 20);
+  std::thread([&] { thread_local const Tensor other = (pending * 2).eval(); }).join();
+}
+
+// One test of this binary, run with the given variables and none of ours or GoogleTest's.
+class Process {
+ public:
+  Process(const std::string& test, Variables variables) {
+    for (char** variable = environ; *variable != nullptr; ++variable) {
+      const std::string_view text = *variable;
+      const auto starts = [text](std::string_view prefix) { return text.starts_with(prefix); };
+      if (std::ranges::none_of(std::array{"BRAZE_", "GTEST_", "HOME=", "XDG_"}, starts)) {
+        variables.emplace_back(text);
+      }
+    }
+    Variables arguments = {fs::read_symlink("/proc/self/exe"), "--gtest_filter=Child." + test};
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log().c_str(), O_WRONLY | O_CREAT,
+                                     S_IRWXU);
+    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+    EXPECT_EQ(posix_spawn(&id_, arguments[0].c_str(), &actions, nullptr, pointers(arguments).data(),
+                          pointers(variables).data()),
+              0);
+    posix_spawn_file_actions_destroy(&actions);
+  }
+
+  // Waits, and gives what it printed.
+  std::string finish(int expected_exit = 0) {
+    int status = -1;
+    waitpid(id_, &status, 0);
+    std::ostringstream text;
+    text << std::ifstream(log()).rdbuf();
+    EXPECT_EQ(status, W_EXITCODE(expected_exit, 0)) << text.str();
+    return text.str();
+  }
+
+ private:
+  static std::vector<char*> pointers(Variables& texts) {
+    std::vector<char*> result(texts.size() + 1);
+    std::ranges::transform(texts, result.begin(), [](std::string& text) { return text.data(); });
+    return result;
+  }
+  [[nodiscard]] std::string log() const { return folder_.path() + "/log"; }
+
+  ScratchFolder folder_;
+  pid_t id_ = 0;
+};
+
+class Processes : public DeviceTest {
+ protected:
+  [[nodiscard]] Variables variables() const {
+    return {on_gpu() ? "BRAZE_DEVICE=cuda" : "BRAZE_DEVICE=cpu",
+            "BRAZE_CACHE_DIR=" + cache_.path()};
+  }
+  std::string run(const std::string& test) { return Process(test, variables()).finish(); }
+
+  ScratchFolder cache_;
+};
+BRAZE_ON_EVERY_DEVICE(Processes);
+
+TEST_P(Processes, ASecondOneCompilesNothing) {
+  EXPECT_THAT(run("Computes"), HasSubstr("compiled 1, from disk 0"));
+  EXPECT_THAT(run("Computes"), HasSubstr("compiled 0, from disk 1"));
+}
+
+TEST_P(Processes, ACutEntryIsCompiledAgain) {
+  run("Computes");
+  const fs::path entry = cache_.files().at(0);
+  for (const uintmax_t size : {fs::file_size(entry) / 2, uintmax_t{0}}) {
+    fs::resize_file(entry, size);
+    EXPECT_THAT(run("Computes"), HasSubstr("compiled 1, from disk 0"));
+  }
+}
+
+TEST_P(Processes, ManyMayRaceForOneEmptyCache) {
+  std::list<Process> racers;
+  // A GPU creates its contexts one after another.
+  for (int i = 0; i < (on_gpu() ? 4 : 16); ++i) racers.emplace_back("Computes", variables());
+  for (Process& racer : racers) racer.finish();
+  EXPECT_EQ(cache_.files().size(), 1);
+}
+
+TEST_P(Processes, NoRoomOnDiskFailsNothing) {
+  run("ComputesWithNoRoomForFiles");
+  EXPECT_THAT(cache_.files(), ElementsAre());
+}
+
+TEST_P(Processes, GlobalAndThreadLocalTensorsExitCleanly) {
+  EXPECT_THAT(run("LeavesTensorsBehind"), HasSubstr("at exit 20"));
+}
+
+TEST(Environment, TheCacheIsInTheXdgFolderOrElseAtHome) {
+  const ScratchFolder folder;
+  const std::string home = "HOME=" + folder.path();
+  Process("Computes", {"BRAZE_DEVICE=cpu", home, "XDG_CACHE_HOME=" + folder.path() + "/xdg"})
+      .finish();
+  EXPECT_TRUE(fs::exists(folder.path() + "/xdg/braze"));
+  EXPECT_FALSE(fs::exists(folder.path() + "/.cache"));
+  Process("Computes", {"BRAZE_DEVICE=cpu", home}).finish();
+  EXPECT_TRUE(fs::exists(folder.path() + "/.cache/braze"));
+}
+
+TEST(Environment, AMissingOrUnusableHomeFailsNothing) {
+  const ScratchFolder folder;
+  std::ofstream(folder.path() + "/.cache") << "not a folder";
+  EXPECT_THAT(Process("Computes", {"BRAZE_DEVICE=cpu"}).finish(), HasSubstr("compiled 1"));
+  EXPECT_THAT(Process("Computes", {"BRAZE_DEVICE=cpu", "HOME=" + folder.path()}).finish(),
+              HasSubstr("compiled 1"));
+}
+
+TEST(Environment, ABadSettingIsAClearError) {
+  const auto error_with = [](const Variables& variables) {
+    return Process("Computes", variables).finish(1);
+  };
+  EXPECT_THAT(error_with({"BRAZE_DEVICE=gpu"}),
+              HasSubstr("BRAZE_DEVICE is \"gpu\", but must be cpu, cuda or cuda:N"));
+  EXPECT_THAT(error_with({"BRAZE_DEVICE=cuda:63"}), HasSubstr("cuda:63 is not available: "));
+  EXPECT_THAT(error_with({"BRAZE_DEVICE=cpu", "BRAZE_NUM_THREADS=0"}),
+              HasSubstr("BRAZE_NUM_THREADS is \"0\", but must be a whole number from 1 up"));
+}
+
+}  // namespace
+}  // namespace braze::test
