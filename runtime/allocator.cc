@@ -38,6 +38,12 @@ Buffer Buffer::borrow(void* data, int64_t bytes, std::function<void()> on_releas
                           .on_release = std::move(on_release)});
 }
 
+Buffer Buffer::borrow_read_only(const void* data, int64_t bytes) {
+  Buffer buffer = borrow(const_cast<void*>(data), bytes);
+  buffer.block_->read_only = true;
+  return buffer;
+}
+
 void Buffer::release(Block* block) noexcept {
   if (block->allocator != nullptr) {
     block->allocator->recycle(block);
@@ -50,11 +56,11 @@ void Buffer::release(Block* block) noexcept {
 absl::StatusOr<Buffer> Allocator::allocate(int64_t bytes) {
   if (bytes == 0) return Buffer();
   std::unique_lock lock(mutex_);
-  if (padded(bytes) > usage_.limit - usage_.in_use) return out_of_memory(bytes, usage_);
+  if (padded(bytes) > limit() - usage_.in_use) return out_of_memory(bytes, usage_);
   usage_.in_use += padded(bytes);
 
   // Under a limit nothing is rounded up, so that all of the budget can be used.
-  const int64_t capacity = usage_.limit == kNoLimit ? size_class(bytes) : padded(bytes);
+  const int64_t capacity = limit() == kNoLimit ? size_class(bytes) : padded(bytes);
   const auto bin = bins_.find(capacity);
   if (bin == bins_.end() || bin->second.blocks.empty()) {
     lock.unlock();
@@ -74,7 +80,7 @@ absl::StatusOr<Buffer> Allocator::allocate_new(int64_t bytes, int64_t capacity) 
   const Usage before = usage();
   const int64_t peak = std::max(before.peak, before.in_use);
   const int64_t room =
-      std::min(before.limit, std::max(kFreelyHeldBytes, peak + peak / 2)) - before.in_use;
+      std::min(limit(), std::max(kFreelyHeldBytes, peak + peak / 2)) - before.in_use;
   if (before.cached > room) shrink_cache(room);
 
   absl::StatusOr<std::byte*> data = source_.obtain(capacity);
@@ -134,7 +140,7 @@ void Allocator::release_cached() {
 void Allocator::set_limit(int64_t bytes) {
   {
     const std::lock_guard lock(mutex_);
-    usage_.limit = bytes;
+    limit_ = bytes;
   }
   if (bytes != kNoLimit) release_cached();
 }
@@ -150,11 +156,11 @@ Allocator::Usage Allocator::usage() const {
 }
 
 absl::Status Allocator::out_of_memory(int64_t bytes, const Usage& usage) const {
-  const bool past_limit = padded(bytes) > usage.limit - usage.in_use;
-  return absl::ResourceExhaustedError(absl::StrCat(
-      "out of memory on ", device_name_, ": ", size_text(bytes), " more are needed, ",
-      size_text(usage.in_use), " are in use, and ",
-      past_limit ? "the limit is " + size_text(usage.limit) : "the device has no room"));
+  const bool past_limit = padded(bytes) > limit() - usage.in_use;
+  return absl::ResourceExhaustedError(
+      absl::StrCat("out of memory on ", device_name_, ": ", size_text(bytes), " more are needed, ",
+                   size_text(usage.in_use), " are in use, and ",
+                   past_limit ? "the limit is " + size_text(limit()) : "the device has no room"));
 }
 
 }  // namespace braze::runtime

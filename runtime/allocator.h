@@ -2,6 +2,7 @@
 // ordered, so a block can be handed out again while queued work still uses it.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <limits>
 #include <mutex>
@@ -33,7 +34,6 @@ class Allocator {
     int64_t in_use = 0;
     int64_t peak = 0;
     int64_t cached = 0;
-    int64_t limit = kNoLimit;
   };
 
   // The source and the allocator outlive every buffer.
@@ -42,6 +42,7 @@ class Allocator {
 
   absl::StatusOr<Buffer> allocate(int64_t bytes);
   void set_limit(int64_t bytes);
+  [[nodiscard]] int64_t limit() const { return limit_.load(std::memory_order_relaxed); }
   void reset_peak();
   [[nodiscard]] Usage usage() const;
 
@@ -62,6 +63,7 @@ class Allocator {
   MemorySource& source_;
   const std::string device_name_;
   mutable std::mutex mutex_;
+  std::atomic<int64_t> limit_ = kNoLimit;  // written under the lock
   Usage usage_;
   uint64_t clock_ = 0;
   absl::flat_hash_map<int64_t, Bin> bins_;  // by capacity

@@ -22,6 +22,10 @@ absl::Status Backend::copy(const Buffer& to, const Buffer& from) {
   return submit([&](Queue& queue) { return queue.copy(to.data(), from.data(), from.bytes()); });
 }
 
+absl::Status Backend::join_stream() {
+  return submit([](Queue& /*queue*/) { return absl::OkStatus(); });
+}
+
 DeviceStats Backend::stats() const {
   const Allocator::Usage usage = allocator_.usage();
   return {.kernels_launched = kernels_launched_,

@@ -32,20 +32,30 @@ struct Launch {
 
 class FaultFlag : public Fault {
  public:
-  [[nodiscard]] virtual int32_t* address() = 0;  // on the device; it starts as zero
+  [[nodiscard]] virtual int32_t* address() = 0;  // for the host and the device; starts as zero
+};
+
+class Launcher {
+ public:
+  virtual ~Launcher() = default;
+  virtual absl::Status launch(const Launch& launch, absl::Span<uint64_t> words) = 0;
 };
 
 // One thread's turn at giving a device work.
-class Queue {
+class Queue : public Launcher {
  public:
-  virtual ~Queue() = default;
-
-  virtual absl::Status launch(const Launch& launch, absl::Span<uint64_t> words) = 0;
   virtual absl::Status copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;
   virtual absl::Status zero(std::byte* data, int64_t bytes) = 0;
   virtual absl::StatusOr<std::shared_ptr<FaultFlag>> new_fault_flag() = 0;
   virtual uint32_t* tickets() = 0;  // see ir::Binding::Kind::kTickets
   [[nodiscard]] virtual void* stream() const = 0;
+
+  // Does `launches`, which only launches kernels, and always the same ones with the same arguments
+  // for one `identity`. A device may record a sequence that keeps coming back.
+  virtual absl::Status repeat(absl::Span<const uint64_t> /*identity*/,
+                              absl::FunctionRef<absl::Status(Launcher&)> launches) {
+    return launches(*this);
+  }
 };
 
 class Backend : public Device, protected MemorySource {
@@ -59,13 +69,19 @@ class Backend : public Device, protected MemorySource {
   [[nodiscard]] const ir::Target& target() const final { return target_; }
   absl::StatusOr<Buffer> allocate(int64_t bytes) final { return allocator_.allocate(bytes); }
   absl::Status copy(const Buffer& to, const Buffer& from) final;
+  absl::Status join_stream() final;
   [[nodiscard]] DeviceStats stats() const final;
   void reset_peak_bytes() final { allocator_.reset_peak(); }
   void set_memory_limit(int64_t bytes) final { allocator_.set_limit(bytes); }
-  [[nodiscard]] int64_t memory_limit() const final { return allocator_.usage().limit; }
+  [[nodiscard]] int64_t memory_limit() const final { return allocator_.limit(); }
 
   // `work` uses the device through the queue alone.
   virtual absl::Status submit(absl::FunctionRef<absl::Status(Queue&)> work) = 0;
+  // The same for work that the application may capture into a CUDA graph, to launch at any time.
+  // It keeps all of its memory, tickets and flags to itself.
+  virtual absl::Status submit_capturable(absl::FunctionRef<absl::Status(Queue&)> work) {
+    return submit(work);
+  }
   virtual absl::StatusOr<KernelHandle> load(const ir::Kernel& kernel,
                                             const std::string& binary) = 0;
   virtual absl::StatusOr<std::unique_ptr<LibraryCall>> prepare_call(const ir::Plan& plan,

@@ -32,12 +32,20 @@ class Buffer {
 
   // Memory that belongs to someone else. `on_release`, if set, runs when the last handle goes.
   static Buffer borrow(void* data, int64_t bytes, std::function<void()> on_release = {});
+  static Buffer borrow_read_only(const void* data, int64_t bytes);
 
   // An address on the device, which on the CPU can be read directly.
   [[nodiscard]] std::byte* data() const { return block_ == nullptr ? nullptr : block_->data; }
   [[nodiscard]] int64_t bytes() const { return block_ == nullptr ? 0 : block_->bytes; }
   // For ir::ParameterInfo.
   [[nodiscard]] int alignment() const { return block_ == nullptr ? 16 : block_->alignment; }
+  [[nodiscard]] bool is_borrowed() const {
+    return block_ != nullptr && block_->allocator == nullptr;
+  }
+  [[nodiscard]] bool is_read_only() const { return block_ != nullptr && block_->read_only; }
+  [[nodiscard]] bool overlaps(const Buffer& other) const {
+    return data() < other.data() + other.bytes() && other.data() < data() + bytes();
+  }
   // Whether the memory is ours and this is its only handle, so that a plan may overwrite it.
   [[nodiscard]] bool solely_owned() const {
     return block_ != nullptr && block_->allocator != nullptr &&
@@ -52,6 +60,7 @@ class Buffer {
     int64_t capacity = 0;
     std::atomic<int64_t> handles = 1;
     int alignment = 16;
+    bool read_only = false;
     Allocator* allocator = nullptr;  // null for borrowed memory
     std::function<void()> on_release;
   };

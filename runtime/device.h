@@ -47,6 +47,11 @@ class Device {
   // Queues a plain copy of all of `from` to the start of `to`. Both are on this device.
   virtual absl::Status copy(const Buffer& to, const Buffer& from) = 0;
   virtual absl::Status synchronize() = 0;
+  // Puts this thread's stream (caller_stream.h) after all the work so far, and all later work after
+  // what is on that stream now.
+  virtual absl::Status join_stream() = 0;
+  // Fails if it can tell that kernels cannot reach this address.
+  [[nodiscard]] virtual absl::Status check_address(const void* address) const = 0;
 
   [[nodiscard]] virtual DeviceStats stats() const = 0;
   virtual void reset_peak_bytes() = 0;

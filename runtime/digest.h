@@ -6,6 +6,8 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/types/span.h"
+
 namespace braze::runtime {
 
 struct Digest {
@@ -13,6 +15,9 @@ struct Digest {
   uint64_t low = 0;
 
   static Digest of(std::string_view bytes);
+  static Digest of_words(absl::Span<const uint64_t> words) {
+    return of({reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint64_t)});
+  }
 
   [[nodiscard]] std::string hex() const;  // 32 digits
   bool operator==(const Digest&) const = default;

@@ -17,7 +17,10 @@ constexpr size_t kInlineWords = 1024;
 
 constexpr int64_t kMaxBlocks = std::numeric_limits<int32_t>::max();
 
-uint64_t word_of(const void* address) { return reinterpret_cast<uint64_t>(address); }
+// From this many launches up, replaying them as one is faster than making each.
+constexpr int64_t kLeastRepeatedLaunches = 3;
+
+constinit std::atomic<uint64_t> executables_made = 0;
 
 int64_t estimate_cost(const ir::Plan& plan, const ir::Step& step) {
   int64_t per_point = 0;
@@ -41,7 +44,16 @@ Executable::Executable(Backend& device, ir::Plan plan)
       plan_(std::move(plan)),
       actions_(plan_.steps.size()),
       first_scalar_entry_(kFirstBufferEntry + plan_.buffers.size()),
-      first_fault_entry_(first_scalar_entry_ + plan_.graph.scalars.size()) {}
+      first_fault_entry_(first_scalar_entry_ + plan_.graph.scalars.size()),
+      serial_(++executables_made) {
+  for (const ir::Step& step : plan_.steps) {
+    only_launches_ &= step.kind == ir::Step::Kind::kKernel && !step.zero_scratch;
+  }
+  for (int output = 0; output < std::ssize(plan_.graph.outputs); ++output) {
+    const int buffer = plan_.places[plan_.graph.outputs[output]].buffer;
+    if (buffer >= 0 && plan_.buffers[buffer].parameter >= 0) passed_on_.push_back(output);
+  }
+}
 
 absl::StatusOr<std::shared_ptr<const Executable>> Executable::prepare(Backend& device,
                                                                       ir::Plan plan) {
@@ -109,7 +121,6 @@ absl::Status Executable::lay_out_launch(const ir::Step& step, Action& action) {
     }
   }
   action.arguments.resize(launch.header_words + std::max(kernel.batch, 1) * launch.part_words);
-  most_arguments_ = std::max(most_arguments_, action.arguments.size());
   return absl::OkStatus();
 }
 
@@ -149,14 +160,17 @@ int64_t Executable::weight() const {
   return kLeast + plan_.graph.size() + kPerStep * std::ssize(plan_.steps);
 }
 
+void Executable::start_table(uint64_t* table, absl::Span<const ir::Bits> scalars) const {
+  table[kZeroEntry] = 0;
+  table[kSerialEntry] = serial_;
+  table[kTicketsEntry] = 0;
+  std::ranges::copy(scalars, table + first_scalar_entry_);
+}
+
 absl::Status Executable::run(absl::Span<const Buffer* const> parameters,
                              absl::Span<const ir::Bits> scalars, RunResult& result) const {
-  if (scalars.size() != plan_.graph.scalars.size()) {
-    return absl::InternalError("a run's scalars do not match its plan");
-  }
-  absl::FixedArray<uint64_t, kInlineWords> table(first_fault_entry_ + plan_.checks.size());
-  table[0] = 0;
-  std::ranges::copy(scalars, table.begin() + first_scalar_entry_);
+  absl::FixedArray<uint64_t, kInlineWords> table(table_size());
+  start_table(table.data(), scalars);
 
   absl::FixedArray<Buffer, kInlineBuffers> allocated(plan_.buffers.size());
   const auto buffer = [&](size_t i) -> const Buffer& {
@@ -169,70 +183,84 @@ absl::Status Executable::run(absl::Span<const Buffer* const> parameters,
     }
     table[kFirstBufferEntry + i] = word_of(buffer(i).data());
   }
-  BRAZE_ASSIGN_OR_RETURN(const Buffer workspace, device_.allocate(workspace_bytes_));
-
-  absl::FixedArray<std::shared_ptr<FaultFlag>> faults(plan_.checks.size());
-  if (!actions_.empty()) {
-    BRAZE_RETURN_IF_ERROR(device_.submit([&](Queue& queue) -> absl::Status {
-      if (uses_tickets_) table[kTicketsEntry] = word_of(queue.tickets());
-      for (size_t i = 0; i < faults.size(); ++i) {
-        BRAZE_ASSIGN_OR_RETURN(faults[i], queue.new_fault_flag());
-        table[first_fault_entry_ + i] = word_of(faults[i]->address());
-      }
-      return run_steps(queue, table.data(), workspace.data());
-    }));
-    device_.count_run(launches_, library_calls_);
+  Buffer workspace;
+  if (workspace_bytes_ > 0) {
+    BRAZE_ASSIGN_OR_RETURN(workspace, device_.allocate(workspace_bytes_));
   }
+  table[kWorkspaceEntry] = word_of(workspace.data());
 
   for (const ir::NodeId output : plan_.graph.outputs) {
     const int place = plan_.places[output].buffer;
     result.outputs.push_back(place < 0 ? Buffer() : buffer(place));
   }
-  if (faults.empty() || actions_.empty()) return absl::OkStatus();
+  // A result must not change or vanish with the application's memory.
+  for (const int output : passed_on_) {
+    if (!result.outputs[output].is_borrowed()) continue;
+    const Buffer borrowed = result.outputs[output];
+    BRAZE_ASSIGN_OR_RETURN(result.outputs[output], device_.allocate(borrowed.bytes()));
+    BRAZE_RETURN_IF_ERROR(device_.copy(result.outputs[output], borrowed));
+  }
+  if (actions_.empty()) return absl::OkStatus();
+
+  absl::FixedArray<std::shared_ptr<FaultFlag>> faults(plan_.checks.size());
+  BRAZE_RETURN_IF_ERROR(device_.submit([&](Queue& queue) -> absl::Status {
+    if (uses_tickets_) table[kTicketsEntry] = word_of(queue.tickets());
+    for (size_t i = 0; i < faults.size(); ++i) {
+      BRAZE_ASSIGN_OR_RETURN(faults[i], queue.new_fault_flag());
+      table[first_fault_entry_ + i] = word_of(faults[i]->address());
+    }
+    return run_steps(queue, table.data());
+  }));
+
+  if (faults.empty()) return absl::OkStatus();
   for (int output = 0; output < std::ssize(plan_.output_checks); ++output) {
     for (const int check : plan_.output_checks[output]) {
       if (faults[check]->state() == Fault::State::kClear) continue;
-      result.checks.push_back({output, plan_.graph[plan_.checks[check]].origin, faults[check]});
+      result.checks.push_back({output, origin_of_check(check), faults[check]});
     }
   }
   return absl::OkStatus();
 }
 
-absl::Status Executable::run_steps(Queue& queue, const uint64_t* table,
-                                   std::byte* workspace) const {
-  absl::FixedArray<uint64_t, kInlineWords> words(most_arguments_);
-  for (size_t i = 0; i < actions_.size(); ++i) {
-    const ir::Step& step = plan_.steps[i];
-    const Action& action = actions_[i];
-    if (step.zero_scratch && step.scratch_bytes > 0) {
-      BRAZE_RETURN_IF_ERROR(queue.zero(word_for(step.scratch).address(table), step.scratch_bytes));
-    }
-    switch (step.kind) {
-      case ir::Step::Kind::kKernel:
-        if (action.launch.blocks() == 0) break;
-        std::ranges::transform(action.arguments, words.begin(),
-                               [table](const Word& word) { return word.value(table); });
-        BRAZE_RETURN_IF_ERROR(queue.launch(action.launch, {words.data(), action.arguments.size()}));
-        break;
-      case ir::Step::Kind::kLibrary:
-        BRAZE_RETURN_IF_ERROR(
-            action.call->run({.plan = plan_,
-                              .buffers = {table + kFirstBufferEntry, plan_.buffers.size()},
-                              .scalars = {table + first_scalar_entry_, plan_.graph.scalars.size()},
-                              .faults = {table + first_fault_entry_, plan_.checks.size()},
-                              .workspace = workspace,
-                              .stream = queue.stream()}));
-        break;
-      case ir::Step::Kind::kCopy: {
-        const std::byte* from = word_for(plan_.places[step.inputs[0]]).address(table);
-        std::byte* to = word_for(plan_.places[step.outputs[0]]).address(table);
-        if (from == to) break;
-        BRAZE_RETURN_IF_ERROR(queue.copy(to, from, plan_.graph[step.inputs[0]].type.bytes()));
-        break;
-      }
-    }
+absl::Status Executable::run_steps(Queue& queue, const uint64_t* table) const {
+  device_.count_run(launches_, library_calls_);
+  if (only_launches_ && launches_ >= kLeastRepeatedLaunches) {
+    return queue.repeat({table, table_size()}, [&](Launcher& launcher) {
+      for (const Action& action : actions_) BRAZE_RETURN_IF_ERROR(launch(launcher, action, table));
+      return absl::OkStatus();
+    });
   }
+  for (size_t i = 0; i < actions_.size(); ++i) BRAZE_RETURN_IF_ERROR(run_step(queue, i, table));
   return absl::OkStatus();
+}
+
+absl::Status Executable::run_step(Queue& queue, size_t number, const uint64_t* table) const {
+  const ir::Step& step = plan_.steps[number];
+  if (step.zero_scratch && step.scratch_bytes > 0) {
+    BRAZE_RETURN_IF_ERROR(queue.zero(word_for(step.scratch).address(table), step.scratch_bytes));
+  }
+  if (step.kind == ir::Step::Kind::kKernel) return launch(queue, actions_[number], table);
+  if (step.kind == ir::Step::Kind::kLibrary) {
+    return actions_[number].call->run(
+        {.plan = plan_,
+         .buffers = {table + kFirstBufferEntry, plan_.buffers.size()},
+         .scalars = {table + first_scalar_entry_, plan_.graph.scalars.size()},
+         .faults = {table + first_fault_entry_, plan_.checks.size()},
+         .workspace = reinterpret_cast<std::byte*>(table[kWorkspaceEntry]),
+         .stream = queue.stream()});
+  }
+  const std::byte* from = word_for(plan_.places[step.inputs[0]]).address(table);
+  std::byte* to = word_for(plan_.places[step.outputs[0]]).address(table);
+  if (from == to) return absl::OkStatus();
+  return queue.copy(to, from, plan_.graph[step.inputs[0]].type.bytes());
+}
+
+absl::Status Executable::launch(Launcher& launcher, const Action& action, const uint64_t* table) {
+  if (action.launch.blocks() == 0) return absl::OkStatus();
+  absl::FixedArray<uint64_t, kInlineWords> words(action.arguments.size());
+  std::ranges::transform(action.arguments, words.begin(),
+                         [table](const Word& word) { return word.value(table); });
+  return launcher.launch(action.launch, absl::MakeSpan(words));
 }
 
 }  // namespace braze::runtime

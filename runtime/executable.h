@@ -8,6 +8,8 @@
 
 namespace braze::runtime {
 
+inline uint64_t word_of(const void* address) { return reinterpret_cast<uint64_t>(address); }
+
 class Executable {
  public:
   static absl::StatusOr<std::shared_ptr<const Executable>> prepare(Backend& device, ir::Plan plan);
@@ -17,14 +19,21 @@ class Executable {
   // About its size in memory, in graph nodes.
   [[nodiscard]] int64_t weight() const;
 
-  // Adds to `result`. Any number of threads may run it at once.
+  // `result` starts empty. Any number of threads may run it at once.
   absl::Status run(absl::Span<const Buffer* const> parameters, absl::Span<const ir::Bits> scalars,
                    RunResult& result) const;
 
  private:
-  // A run gathers all that varies into one table of words: zero, the tickets' address, the buffers'
-  // addresses, the scalars and the fault flags' addresses. Every argument is an entry plus a
-  // number.
+  friend class BoundRun;
+
+  // A run gathers all that varies into one table of words. Each argument is an entry plus a number.
+  enum Entry : uint8_t {
+    kZeroEntry,
+    kSerialEntry,  // which makes the table the identity of the run's launches
+    kTicketsEntry,
+    kWorkspaceEntry,
+    kFirstBufferEntry,  // the scalars follow the buffers, and the fault flags follow those
+  };
   struct Word {
     size_t entry = 0;
     uint64_t addend = 0;
@@ -34,8 +43,6 @@ class Executable {
       return reinterpret_cast<std::byte*>(value(table));
     }
   };
-  static constexpr size_t kTicketsEntry = 1;
-  static constexpr size_t kFirstBufferEntry = 2;
 
   // What the step of the same number does.
   struct Action {
@@ -51,14 +58,26 @@ class Executable {
   [[nodiscard]] Word word_for(const ir::Binding& binding, const ir::Step& step) const;
   [[nodiscard]] static Word word_for(const ir::Place& place);
 
-  absl::Status run_steps(Queue& queue, const uint64_t* table, std::byte* workspace) const;
+  [[nodiscard]] size_t table_size() const { return first_fault_entry_ + plan_.checks.size(); }
+  // Fills in the entries that are not addresses.
+  void start_table(uint64_t* table, absl::Span<const ir::Bits> scalars) const;
+  [[nodiscard]] ir::NodeId origin_of_check(int check) const {
+    return plan_.graph[plan_.checks[check]].origin;
+  }
+
+  absl::Status run_steps(Queue& queue, const uint64_t* table) const;
+  absl::Status run_step(Queue& queue, size_t number, const uint64_t* table) const;
+  static absl::Status launch(Launcher& launcher, const Action& action, const uint64_t* table);
 
   Backend& device_;
   ir::Plan plan_;
   std::vector<Action> actions_;
+  // Outputs that are a parameter's buffer, which may turn out to be borrowed.
+  std::vector<int> passed_on_;
   size_t first_scalar_entry_;
   size_t first_fault_entry_;
-  size_t most_arguments_ = 0;
+  uint64_t serial_;
+  bool only_launches_ = true;
   bool uses_tickets_ = false;
   int64_t workspace_bytes_ = 0;
   int64_t launches_ = 0;

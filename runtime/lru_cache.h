@@ -26,7 +26,7 @@ class LruCache {
 
   // The new entry stays whatever its weight. Gives the values that it displaces, so that the caller
   // can destroy them outside its lock.
-  [[nodiscard]] std::vector<Value> put(const Digest& key, Value value, int64_t weight) {
+  std::vector<Value> put(const Digest& key, Value value, int64_t weight) {
     std::vector<Value> displaced;
     if (positions_.contains(key)) displaced.push_back(take(key));
     while (!entries_.empty() && weight_ + weight > capacity_) {

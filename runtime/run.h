@@ -13,6 +13,9 @@
 
 namespace braze::runtime {
 
+class Executable;
+class PlanCache;
+
 // The outcome of one check in one run, such as whether a gather's indices were in range.
 class Fault {
  public:
@@ -44,6 +47,7 @@ struct RunRequest {
   absl::Span<const uint64_t> key;
   absl::Span<const Buffer* const> parameters;  // by ParameterInfo::number
   absl::Span<const ir::Bits> scalars;          // equal to Graph::scalars
+  PlanCache* plans = nullptr;                  // the caller's own, or else the device's
 };
 
 // Queues the work, and replaces the contents of `result`, whose capacity a caller may reuse.
@@ -51,5 +55,9 @@ struct RunRequest {
 // A failure to plan, compile or allocate leaves donated parameters as they were.
 absl::Status run(Device& device, const RunRequest& request,
                  absl::FunctionRef<ir::Graph()> build_graph, RunResult& result);
+
+// The first half of run(), which plans and compiles. It does not read the parameters.
+absl::StatusOr<std::shared_ptr<const Executable>> find_executable(
+    Device& device, const RunRequest& request, absl::FunctionRef<ir::Graph()> build_graph);
 
 }  // namespace braze::runtime

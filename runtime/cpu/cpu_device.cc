@@ -127,6 +127,10 @@ class CpuDevice final : public Backend {
 
   absl::Status synchronize() override { return absl::OkStatus(); }
 
+  [[nodiscard]] absl::Status check_address(const void* /*address*/) const override {
+    return absl::OkStatus();
+  }
+
   absl::Status submit(absl::FunctionRef<absl::Status(Queue&)> work) override {
     CpuQueue queue;
     return work(queue);

@@ -55,11 +55,11 @@ CUstream stream_of(Queue& queue) { return static_cast<CUstream>(queue.stream());
 
 class CudaDevice final : public Backend {
  public:
-  CudaDevice(int index, CUcontext context, Properties properties)
-      : Backend(index, properties.target),
+  CudaDevice(Context context, Properties properties)
+      : Backend(context.gpu, properties.target),
         context_(context),
         properties_(std::move(properties)),
-        queue_(index, context) {}
+        queue_(context) {}
 
   absl::Status open() {
     BRAZE_RETURN_IF_ERROR(queue_.open());
@@ -104,6 +104,30 @@ class CudaDevice final : public Backend {
     return queue_.submit(work);
   }
 
+  absl::Status submit_capturable(absl::FunctionRef<absl::Status(Queue&)> work) override {
+    return queue_.submit(work, CudaQueue::Capture::kAllowed);
+  }
+
+  // One bad access would break the context for the whole process.
+  [[nodiscard]] absl::Status check_address(const void* address) const override {
+    const ContextScope context(context_);
+    BRAZE_RETURN_IF_ERROR(context.status());
+    unsigned type = 0;
+    unsigned managed = 0;
+    int gpu = 0;
+    std::array names = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    std::array<void*, 3> values = {&type, &managed, &gpu};
+    BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuPointerGetAttributes, names.size(), names.data(),
+                                   values.data(), reinterpret_cast<CUdeviceptr>(address)));
+    if (managed != 0 || type == CU_MEMORYTYPE_HOST) return absl::OkStatus();
+    if (type == CU_MEMORYTYPE_DEVICE && gpu == index()) return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        absl::StrCat("the pointer is not to memory of ", device_name(index()), ", but to ",
+                     type == CU_MEMORYTYPE_DEVICE ? "that of " + device_name(gpu)
+                                                  : "memory that CUDA does not know"));
+  }
+
   absl::StatusOr<KernelHandle> load(const ir::Kernel& kernel, const std::string& binary) override {
     const bool has_dynamic_shared =
         std::ranges::count(kernel.shared, 0, &ir::SharedArray::elements) > 0;
@@ -136,7 +160,7 @@ class CudaDevice final : public Backend {
     // A launch may still be queued. If waiting for it fails, the code stays loaded.
     ~Module() override {
       const ContextScope context(device.context_);
-      if (device.synchronize().ok()) BRAZE_CU(cuModuleUnload, handle).IgnoreError();
+      if (device.queue_.release_kernels().ok()) BRAZE_CU(cuModuleUnload, handle).IgnoreError();
     }
     CudaDevice& device;
     CUmodule handle;
@@ -192,7 +216,7 @@ class CudaDevice final : public Backend {
     if (pool_ != nullptr && synchronize().ok()) BRAZE_CU(cuMemPoolTrimTo, pool_, 0).IgnoreError();
   }
 
-  CUcontext context_;
+  const Context context_;
   const Properties properties_;
   CudaQueue queue_;
   CUmemoryPool pool_ = nullptr;  // some virtual GPUs have none
@@ -229,7 +253,8 @@ absl::StatusOr<std::unique_ptr<Backend>> open_gpu(int index) {
   }
   CUcontext context = nullptr;
   BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuDevicePrimaryCtxRetain, &context, handle));
-  auto device = std::make_unique<cuda::CudaDevice>(index, context, std::move(properties));
+  auto device =
+      std::make_unique<cuda::CudaDevice>(cuda::Context{context, index}, std::move(properties));
   BRAZE_RETURN_IF_ERROR(device->open());
   return device;
 }

@@ -13,34 +13,30 @@ absl::Status CudaQueue::open() {
   BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuEventCreate, &handover_, CU_EVENT_DISABLE_TIMING));
   constexpr size_t kTicketBytes = ir::kTicketCount * sizeof(uint32_t);
   BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuMemAlloc, &tickets_, kTicketBytes));
-  stream_ = own_stream_;
   return BRAZE_CU(cuMemsetD8Async, tickets_, 0, kTicketBytes, own_stream_);
 }
 
-absl::Status CudaQueue::choose_stream() {
-  const CallerStream& wanted = caller_stream(gpu_);
-  CUstream stream = wanted.scope == 0 ? own_stream_ : static_cast<CUstream>(wanted.handle);
-  if (wanted.scope != 0) {
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuStreamIsCapturing, stream, &capture));
-    if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
-      return absl::FailedPreconditionError(
-          "the stream is being captured into a CUDA graph, which only BoundProgram::run allows");
-    }
-  }
-  if (wanted.scope == scope_) return absl::OkStatus();
-  if (scope_ == 0) BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuEventRecord, handover_, own_stream_));
-  BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuStreamWaitEvent, stream, handover_, 0));
-  stream_ = stream;
-  scope_ = wanted.scope;
-  return absl::OkStatus();
-}
-
-absl::Status CudaQueue::submit(absl::FunctionRef<absl::Status(Queue&)> work) {
+absl::Status CudaQueue::submit(absl::FunctionRef<absl::Status(Queue&)> work, Capture capture) {
   const ContextScope context(context_);
   BRAZE_RETURN_IF_ERROR(context.status());
+  const CallerStream caller = caller_stream(context_.gpu);
   const std::lock_guard lock(mutex_);
-  BRAZE_RETURN_IF_ERROR(choose_stream());
+  stream_ = caller.scope == 0 ? own_stream_ : static_cast<CUstream>(caller.handle);
+
+  CUstreamCaptureStatus capturing = CU_STREAM_CAPTURE_STATUS_NONE;
+  if (caller.scope != 0) BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuStreamIsCapturing, stream_, &capturing));
+  captured_ = capturing != CU_STREAM_CAPTURE_STATUS_NONE;
+  if (captured_) {
+    if (capture == Capture::kAllowed) return work(*this);  // it runs outside the device's order
+    return absl::FailedPreconditionError(
+        "the stream is being captured into a CUDA graph, which only BoundProgram::run allows");
+  }
+
+  if (caller.scope != scope_) {
+    if (scope_ == 0) BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuEventRecord, handover_, own_stream_));
+    BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuStreamWaitEvent, stream_, handover_, 0));
+    scope_ = caller.scope;
+  }
   absl::Status status = work(*this);
   if (scope_ != 0) status.Update(BRAZE_CU(cuEventRecord, handover_, stream_));
   status.Update(faults_.keep_up(stream_));
@@ -62,13 +58,23 @@ absl::Status CudaQueue::submit_and_wait(absl::FunctionRef<absl::Status(Queue&)> 
   return absl::OkStatus();
 }
 
+absl::Status CudaQueue::release_kernels() {
+  return submit_and_wait([this](Queue& /*queue*/) {
+    graphs_.clear();
+    return absl::OkStatus();
+  });
+}
+
 absl::Status CudaQueue::launch(const Launch& launch, absl::Span<uint64_t> words) {
-  // A batch is one parameter.
-  parameters_.resize(launch.header_words > 0 ? 1 : words.size());
-  for (size_t i = 0; i < parameters_.size(); ++i) parameters_[i] = &words[i];
-  return BRAZE_CU(cuLaunchKernel, static_cast<const CudaKernel&>(*launch.kernel).function,
-                  launch.blocks(), 1, 1, launch.threads, 1, 1, launch.dynamic_shared_bytes, stream_,
-                  parameters_.data(), nullptr);
+  return BRAZE_CU(cuLaunchKernel, function_of(launch), launch.blocks(), 1, 1, launch.threads, 1, 1,
+                  launch.dynamic_shared_bytes, stream_, parameters_.of(launch, words), nullptr);
+}
+
+absl::Status CudaQueue::repeat(absl::Span<const uint64_t> identity,
+                               absl::FunctionRef<absl::Status(Launcher&)> launches) {
+  if (captured_) return launches(*this);
+  BRAZE_ASSIGN_OR_RETURN(CUgraphExec graph, graphs_.find(Digest::of_words(identity), launches));
+  return graph == nullptr ? launches(*this) : BRAZE_CU(cuGraphLaunch, graph, stream_);
 }
 
 absl::Status CudaQueue::copy(std::byte* to, const std::byte* from, int64_t bytes) {

@@ -2,27 +2,28 @@
 #pragma once
 
 #include <mutex>
-#include <vector>
 
 #include "runtime/backend.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/fault_flags.h"
+#include "runtime/cuda/launch_graphs.h"
 
 namespace braze::runtime::cuda {
 
-struct CudaKernel : LoadedKernel {
-  CUfunction function = nullptr;
-};
-
 class CudaQueue final : public Queue {
  public:
-  CudaQueue(int gpu, CUcontext context) : gpu_(gpu), context_(context) {}
+  enum class Capture : uint8_t { kRefused, kAllowed };
+
+  explicit CudaQueue(Context context) : context_(context) {}
   absl::Status open();
 
   // Gives `work` the queue to itself, with the context current, on this thread's stream.
-  absl::Status submit(absl::FunctionRef<absl::Status(Queue&)> work);
+  absl::Status submit(absl::FunctionRef<absl::Status(Queue&)> work,
+                      Capture capture = Capture::kRefused);
   // Then waits for all the work so far, while other threads go on queueing.
   absl::Status submit_and_wait(absl::FunctionRef<absl::Status(Queue&)> work);
+  // Once this succeeds, nothing here needs a kernel that was launched before.
+  absl::Status release_kernels();
 
   absl::Status launch(const Launch& launch, absl::Span<uint64_t> words) override;
   absl::Status copy(std::byte* to, const std::byte* from, int64_t bytes) override;
@@ -30,23 +31,24 @@ class CudaQueue final : public Queue {
   absl::StatusOr<std::shared_ptr<FaultFlag>> new_fault_flag() override { return faults_.take(); }
   uint32_t* tickets() override { return reinterpret_cast<uint32_t*>(tickets_); }
   [[nodiscard]] void* stream() const override { return stream_; }
+  absl::Status repeat(absl::Span<const uint64_t> identity,
+                      absl::FunctionRef<absl::Status(Launcher&)> launches) override;
 
  private:
-  absl::Status choose_stream();
-
-  const int gpu_;
-  CUcontext context_;
+  const Context context_;
   CUstream own_stream_ = nullptr;
   CUdeviceptr tickets_ = 0;
 
   std::mutex mutex_;
-  CUstream stream_ = nullptr;
-  uint64_t scope_ = 0;  // the CallerStream::scope of the last work
+  CUstream stream_ = nullptr;  // of the work that has the queue
+  bool captured_ = false;      // whether the application is capturing that stream
+  uint64_t scope_ = 0;         // the CallerStream::scope of the last work
   // Follows the last work if that was on the application's stream, which may be gone by the time
   // that another has to wait for it.
   CUevent handover_ = nullptr;
   FaultFlags faults_;
-  std::vector<void*> parameters_;
+  LaunchGraphs graphs_;
+  KernelParameters parameters_;
 };
 
 }  // namespace braze::runtime::cuda

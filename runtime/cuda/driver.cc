@@ -56,11 +56,16 @@ absl::Status driver_error(CUresult result, std::string_view function) {
                                             : absl::InternalError(message);
 }
 
-ContextScope::ContextScope(CUcontext context) {
+ContextScope::ContextScope(Context context) {
   CUcontext current = nullptr;
   status_ = BRAZE_CU(cuCtxGetCurrent, &current);
-  if (!status_.ok() || current == context) return;
-  status_ = BRAZE_CU(cuCtxPushCurrent, context);
+  if (!status_.ok() || current == context.handle) return;
+  // This is what the CUDA runtime would choose for such a thread, so it can stay.
+  if (current == nullptr && context.gpu == 0) {
+    status_ = BRAZE_CU(cuCtxSetCurrent, context.handle);
+    return;
+  }
+  status_ = BRAZE_CU(cuCtxPushCurrent, context.handle);
   pushed_ = status_.ok();
 }
 

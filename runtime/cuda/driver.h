@@ -31,6 +31,12 @@ namespace braze::runtime::cuda {
   X(cuFuncSetAttribute)           \
   X(cuGetErrorName)               \
   X(cuGetErrorString)             \
+  X(cuGraphAddKernelNode)         \
+  X(cuGraphCreate)                \
+  X(cuGraphDestroy)               \
+  X(cuGraphExecDestroy)           \
+  X(cuGraphInstantiateWithFlags)  \
+  X(cuGraphLaunch)                \
   X(cuInit)                       \
   X(cuLaunchKernel)               \
   X(cuMemAlloc)                   \
@@ -49,6 +55,7 @@ namespace braze::runtime::cuda {
   X(cuModuleGetFunction)          \
   X(cuModuleLoadData)             \
   X(cuModuleUnload)               \
+  X(cuPointerGetAttributes)       \
   X(cuStreamCreate)               \
   X(cuStreamIsCapturing)          \
   X(cuStreamSynchronize)          \
@@ -75,10 +82,15 @@ inline absl::Status check(CUresult result, std::string_view function) {
 #define BRAZE_CU(function, ...) \
   ::braze::runtime::cuda::check(::braze::runtime::cuda::driver().function(__VA_ARGS__), #function)
 
+struct Context {
+  CUcontext handle = nullptr;
+  int gpu = 0;
+};
+
 // Makes a context current for a scope, and then gives the application its own back.
 class ContextScope {
  public:
-  explicit ContextScope(CUcontext context);
+  explicit ContextScope(Context context);
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
   ~ContextScope();

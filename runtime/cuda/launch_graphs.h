@@ -1,0 +1,38 @@
+// CUDA graphs of the sequences of launches that keep coming back. A loop gets the same few blocks
+// from the allocator again and again, so its launches repeat exactly.
+//
+// The graphs are built node by node. A capture would make another thread's cudaDeviceSynchronize
+// fail while it lasts.
+#pragma once
+
+#include <memory>
+
+#include "runtime/cuda/kernel.h"
+#include "runtime/lru_cache.h"
+
+namespace braze::runtime::cuda {
+
+// For the thread that has the device's queue, with the context current.
+class LaunchGraphs {
+ public:
+  // Counts one more sighting. Null until the sequence has been seen often enough to pay for a
+  // graph.
+  absl::StatusOr<CUgraphExec> find(const Digest& identity,
+                                   absl::FunctionRef<absl::Status(Launcher&)> launches);
+  void clear() { sequences_ = LruCache<Sequence>(kCapacity); }
+
+ private:
+  static constexpr int kCapacity = 256;
+
+  struct Destroy {
+    void operator()(CUgraphExec graph) const;
+  };
+  struct Sequence {
+    int sightings = 1;
+    std::unique_ptr<CUgraphExec_st, Destroy> graph;
+  };
+
+  LruCache<Sequence> sequences_{kCapacity};
+};
+
+}  // namespace braze::runtime::cuda
