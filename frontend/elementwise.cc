@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "braze/operators.h"
+#include "braze/reductions.h"
 #include "frontend/operands.h"
 
 namespace braze {
@@ -44,8 +45,25 @@ std::optional<Tensor> small_power(const Operand& base, const Operand& exponent, 
   Tensor x = cast(Access::tensor(base), dtype);
   if (power == 1) return x;
   if (power == 2) return x * x;
-  x = cast(std::move(x), from_ir(ir::arithmetic_type(to_ir(dtype))));
+  x = cast(std::move(x), arithmetic_dtype(dtype));
   return cast(x * x * x, dtype);
+}
+
+// Both operands, broadcast and in the float dtype that they promote to.
+std::pair<Tensor, Tensor> as_floats(Operand& a, Operand& b) {
+  const Layout layout = common_layout({&a, &b});
+  const DType dtype = as_float(common_dtype(a, b));
+  return {conform(std::move(a), dtype, layout), conform(std::move(b), dtype, layout)};
+}
+
+Tensor signed_bits(const Tensor& floats) {
+  const int width = ir::byte_size(to_ir(floats.dtype()));
+  return bitcast(floats, width == 2 ? DType::i16 : width == 4 ? DType::i32 : DType::i64);
+}
+
+Tensor unchanged(const char* name, const Input& x) {
+  const Call call(name, x.location());
+  return +x;
 }
 
 }  // namespace
@@ -54,6 +72,8 @@ Tensor Tensor::astype(DType dtype, Location location) const {
   const Call call("astype", location);
   return cast(*this, dtype);
 }
+
+Tensor astype(Input x, DType dtype) { return x.tensor().astype(dtype, x.location()); }
 
 Tensor bitcast(Input x, DType dtype) {
   const Call call("bitcast", x.location());
@@ -158,6 +178,16 @@ Tensor clip(Input x, Operand low, Operand high) {
                  std::move(high));
 }
 
+Tensor clip(Input x, Operand low, std::nullopt_t /*no_high*/) {
+  const Call call("clip", x.location());
+  return maximum(x, std::move(low));
+}
+
+Tensor clip(Input x, std::nullopt_t /*no_low*/, Operand high) {
+  const Call call("clip", x.location());
+  return minimum(x, std::move(high));
+}
+
 Tensor where(Operand condition, Operand if_true, Operand if_false) {
   const Call call("where", Access::location(condition));
   const Layout layout = common_layout({&condition, &if_true, &if_false});
@@ -166,6 +196,61 @@ Tensor where(Operand condition, Operand if_true, Operand if_false) {
                          conform(std::move(if_true), dtype, layout),
                          conform(std::move(if_false), dtype, layout)};
   return record(Op::kSelect, dtype, layout.shape, layout.device, absl::MakeSpan(operands));
+}
+
+Tensor real(Input x) { return unchanged("real", x); }
+Tensor conj(Input x) { return unchanged("conj", x); }
+
+Tensor square(Input x) {
+  const Call call("square", x.location());
+  return x.tensor() * x.tensor();
+}
+
+Tensor reciprocal(Input x) {
+  const Call call("reciprocal", x.location());
+  return constant(1, as_float(x.tensor().dtype()), x.tensor().shape(), x.tensor().device()) / x;
+}
+
+Tensor signbit(Input x) {
+  const Call call("signbit", x.location());
+  const Tensor bits = is_float(x.tensor().dtype()) ? signed_bits(x.tensor()) : x.tensor();
+  return bits < constant_like(0, bits);
+}
+
+Tensor logaddexp(Operand a, Operand b) {
+  const Call call("logaddexp", Access::location(a));
+  const auto [first, second] = as_floats(a, b);
+  const Tensor x = cast(first, arithmetic_dtype(first.dtype()));
+  const Tensor y = cast(second, x.dtype());
+  // Equal infinities have no difference.
+  const Tensor gap = where(x == y, constant_like(0, x), abs(x - y));
+  return cast(maximum(x, y) + log1p(exp(-gap)), first.dtype());
+}
+
+Tensor nextafter(Operand from, Operand towards) {
+  const Call call("nextafter", Access::location(from));
+  const auto [x, y] = as_floats(from, towards);
+  // Floats of one sign are in the order of their bits. A zero first takes the sign of its goal.
+  const Tensor start = where(x == constant_like(0, x), copysign(x, y), x);
+  const Tensor bits = signed_bits(start);
+  const Tensor one = constant_like(1, bits);
+  const Tensor next = bitcast(where((x < y) != signbit(start), bits + one, bits - one), x.dtype());
+  return where(isnan(x), x, where(x < y || y < x, next, y));
+}
+
+Tensor isclose(Operand a, Operand b, double relative, double absolute) {
+  const Call call("isclose", Access::location(a));
+  const Layout layout = common_layout({&a, &b});
+  const DType common = common_dtype(a, b);
+  const DType dtype = is_float(common) ? arithmetic_dtype(common) : DType::f64;
+  const Tensor x = cast(conform(std::move(a), common, layout), dtype);
+  const Tensor y = cast(conform(std::move(b), common, layout), dtype);
+  return x == y || (isfinite(y) && abs(x - y) <= absolute + relative * abs(y));
+}
+
+bool allclose(Operand a, Operand b, double relative, double absolute) {
+  const Call call("allclose", Access::location(a));
+  return all(isclose(std::move(a), std::move(b), relative, absolute)).item<bool>();
 }
 
 }  // namespace braze

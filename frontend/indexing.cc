@@ -71,6 +71,19 @@ DType scatter_dtype(DType dtype) {
   return is_float(dtype) ? DType::f32 : DType::i32;
 }
 
+Tensor combine(const char* name, Op op, const Input& input, const OptionalTensors& indices,
+               Operand&& updates) {
+  const Call call(name, input.location());
+  const Tensor& base = input.tensor();
+  const Shape own = is_scalar(updates) ? Shape() : Access::tensor(updates).shape();
+  const Shape points = make_shape(points_of(base, indices, base.shape(), own));
+  const Tensor values = assignable(std::move(updates), base, points);
+  const DType wide = scatter_dtype(base.dtype());
+  return cast(
+      trace_indexed(op, {cast(base, wide), broadcast(cast(values, wide), points)}, indices, points),
+      base.dtype());
+}
+
 }  // namespace
 
 Tensor take(Input x, Operand indices, int axis) {
@@ -116,12 +129,22 @@ Tensor gather(Input x, const OptionalTensors& indices) {
 Tensor scatter(Input x, const OptionalTensors& indices, const Shape& result) {
   const Call call("scatter", x.location());
   const Tensor& values = x.tensor();
-  const Shape points = make_shape(points_of(values, indices, result, values.shape()));
   const DType dtype = values.dtype() == DType::boolean ? DType::i64 : values.dtype();
-  const DType wide = scatter_dtype(dtype);
-  Tensors operands = {constant(0, wide, result, values.device()),
-                      broadcast(cast(values, wide), points)};
-  return cast(trace_indexed(Op::kScatterAdd, std::move(operands), indices, points), dtype);
+  return cast(
+      scatter_add(constant(0, scatter_dtype(dtype), result, values.device()), indices, values),
+      dtype);
+}
+
+Tensor scatter_add(Input base, const OptionalTensors& indices, Operand updates) {
+  return combine("scatter_add", Op::kScatterAdd, base, indices, std::move(updates));
+}
+
+Tensor scatter_max(Input base, const OptionalTensors& indices, Operand updates) {
+  return combine("scatter_max", Op::kScatterMax, base, indices, std::move(updates));
+}
+
+Tensor scatter_min(Input base, const OptionalTensors& indices, Operand updates) {
+  return combine("scatter_min", Op::kScatterMin, base, indices, std::move(updates));
 }
 
 }  // namespace braze

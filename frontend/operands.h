@@ -17,6 +17,7 @@ DType promote(absl::Span<const Tensor> tensors);
 DType promote_with_scalar(DType tensor, DType scalar);
 DType common_dtype(const Operand& a, const Operand& b);
 inline DType as_float(DType dtype) { return is_float(dtype) ? dtype : DType::f32; }
+inline DType arithmetic_dtype(DType dtype) { return from_ir(ir::arithmetic_type(to_ir(dtype))); }
 // What sums and products of a dtype are given in.
 DType sum_dtype(DType dtype);
 

@@ -138,4 +138,27 @@ Tensor& operator^=(Tensor& x, Operand y) { return assign("^=", Op::kXor, x, y); 
 Tensor& operator<<=(Tensor& x, Operand y) { return assign("<<=", Op::kShiftLeft, x, y); }
 Tensor& operator>>=(Tensor& x, Operand y) { return assign(">>=", Op::kShiftRight, x, y); }
 
+Tensor add(Operand a, Operand b) { return std::move(a) + std::move(b); }
+Tensor subtract(Operand a, Operand b) { return std::move(a) - std::move(b); }
+Tensor multiply(Operand a, Operand b) { return std::move(a) * std::move(b); }
+Tensor divide(Operand a, Operand b) { return std::move(a) / std::move(b); }
+Tensor equal(Operand a, Operand b) { return std::move(a) == std::move(b); }
+Tensor not_equal(Operand a, Operand b) { return std::move(a) != std::move(b); }
+Tensor less(Operand a, Operand b) { return std::move(a) < std::move(b); }
+Tensor less_equal(Operand a, Operand b) { return std::move(a) <= std::move(b); }
+Tensor greater(Operand a, Operand b) { return std::move(a) > std::move(b); }
+Tensor greater_equal(Operand a, Operand b) { return std::move(a) >= std::move(b); }
+Tensor logical_and(Operand a, Operand b) { return std::move(a) && std::move(b); }
+Tensor logical_or(Operand a, Operand b) { return std::move(a) || std::move(b); }
+Tensor bitwise_and(Operand a, Operand b) { return std::move(a) & std::move(b); }
+Tensor bitwise_or(Operand a, Operand b) { return std::move(a) | std::move(b); }
+Tensor bitwise_xor(Operand a, Operand b) { return std::move(a) ^ std::move(b); }
+Tensor bitwise_left_shift(Operand a, Operand b) { return std::move(a) << std::move(b); }
+Tensor bitwise_right_shift(Operand a, Operand b) { return std::move(a) >> std::move(b); }
+Tensor logical_xor(Operand a, Operand b) { return logical("logical_xor", Op::kXor, a, b); }
+Tensor negative(Input x) { return -x; }
+Tensor positive(Input x) { return +x; }
+Tensor logical_not(Input x) { return !x; }
+Tensor bitwise_invert(Input x) { return ~x; }
+
 }  // namespace braze

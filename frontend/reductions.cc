@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "braze/elementwise.h"
+#include "braze/manipulation.h"
 #include "braze/operators.h"
 #include "frontend/operands.h"
 
@@ -74,19 +75,23 @@ Tensor spread(const char* name, bool root, const Input& input, const Axes& axes,
   const Call call(name, input.location());
   const Reduction reduction(input.tensor(), axes);
   const DType dtype = as_float(input.tensor().dtype());
-  const Tensor x = cast(input.tensor(), from_ir(ir::arithmetic_type(to_ir(dtype))));
+  const Tensor x = cast(input.tensor(), arithmetic_dtype(dtype));
   const Tensor deviation = x - reduction.apply(Op::kMean, x, kNaN);
   const double divisor = std::max(static_cast<double>(reduction.count()) - correction, 0.0);
   const Tensor variance = reduction.apply(Op::kSum, deviation * deviation, 0) / divisor;
   return reduction.finish(cast(root ? sqrt(variance) : variance, dtype), keep);
 }
 
-Tensor scan(const char* name, Op op, const Input& input, int axis) {
+Tensor scan(const char* name, Op op, const Input& input, int axis, IncludeInitial initial) {
   const Call call(name, input.location());
   const Tensor x = input.tensor().ndim() == 0 ? reshaped(input.tensor(), {1}) : input.tensor();
   const int along = normalize_axis(axis, x);
   const DType dtype = sum_dtype(x.dtype());
-  return trace(op, dtype, x.shape(), {cast(x, dtype)}, {along});
+  Tensor result = trace(op, dtype, x.shape(), {cast(x, dtype)}, {along});
+  if (initial == IncludeInitial::no) return result;
+  std::vector<std::pair<int64_t, int64_t>> widths(x.ndim());
+  widths[along].first = 1;
+  return pad(result, widths, constant(op == Op::kCumulativeSum ? 0 : 1, dtype, {}, x.device()));
 }
 
 }  // namespace
@@ -136,11 +141,37 @@ Tensor argmin(Input x, std::optional<Int> axis, KeepDims keep) {
 }
 
 Tensor cumulative_sum(Input x, int axis) {
-  return scan("cumulative_sum", Op::kCumulativeSum, x, axis);
+  return cumulative_sum(std::move(x), axis, IncludeInitial::no);
 }
 
 Tensor cumulative_prod(Input x, int axis) {
-  return scan("cumulative_prod", Op::kCumulativeProd, x, axis);
+  return cumulative_prod(std::move(x), axis, IncludeInitial::no);
+}
+
+Tensor cumulative_sum(Input x, int axis, IncludeInitial initial) {
+  return scan("cumulative_sum", Op::kCumulativeSum, x, axis, initial);
+}
+
+Tensor cumulative_prod(Input x, int axis, IncludeInitial initial) {
+  return scan("cumulative_prod", Op::kCumulativeProd, x, axis, initial);
+}
+
+Tensor diff(Input x, int axis, int order) {
+  const Call call("diff", x.location());
+  if (order < 0) fail("the order cannot be ", order);
+  Tensor result = x.tensor();
+  const int along = normalize_axis(axis, result);
+  for (int i = 0; i < order && result.shape()[along] > 0; ++i) {
+    const Tensor later = along_axis(result, along, slice(1, none));
+    const Tensor earlier = along_axis(result, along, slice(none, -1));
+    result = result.dtype() == DType::boolean ? later != earlier : later - earlier;
+  }
+  return result;
+}
+
+Tensor count_nonzero(Input x, const Axes& axes, KeepDims keep) {
+  const Call call("count_nonzero", x.location());
+  return sum(cast(x.tensor(), DType::boolean), axes, keep);
 }
 
 }  // namespace braze

@@ -62,18 +62,23 @@ std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
   return make_shape(result);
 }
 
-void check_shape(const Shape& shape) {
+std::string shape_fault(const Shape& shape) {
   if (shape.size() > ir::kMaxRank) {
-    fail("the rank ", shape.size(), " is above the limit of ", ir::kMaxRank);
+    return absl::StrCat("the rank ", shape.size(), " is above the limit of ", ir::kMaxRank);
   }
   int64_t size = 1;
   for (const int64_t extent : shape) {
-    if (extent < 0) fail("the shape ", describe(shape), " has a negative extent");
+    if (extent < 0) return absl::StrCat("the shape ", describe(shape), " has a negative extent");
     if (__builtin_mul_overflow(size, std::max<int64_t>(extent, 1), &size) ||
         size > ir::kMaxElements) {
-      fail("the shape ", describe(shape), " is above the limit of 2^48 elements");
+      return absl::StrCat("the shape ", describe(shape), " is above the limit of 2^48 elements");
     }
   }
+  return {};
+}
+
+void check_shape(const Shape& shape) {
+  if (const std::string fault = shape_fault(shape); !fault.empty()) fail_with(fault);
 }
 
 int normalize_axis(int64_t axis, const Tensor& x) {

@@ -211,6 +211,12 @@ Tensor& write(Tensor& x, absl::Span<const Index> entries, Operand&& value) {
 
 }  // namespace
 
+Tensor frontend::along_axis(const Tensor& x, int axis, Index entry) {
+  std::vector<Index> entries(axis, slice());
+  entries.push_back(std::move(entry));
+  return read(x, entries);
+}
+
 Tensor Tensor::operator[](Index index) const { return read(*this, {&index, 1}); }
 
 Tensor Tensor::operator[](std::initializer_list<Index> indices) const {

@@ -49,11 +49,15 @@ Tensor cast(Tensor x, DType dtype);
 Tensor broadcast(Tensor x, const Shape& shape);  // the shapes are known to be compatible
 Tensor reshaped(Tensor x, const Shape& shape);   // the sizes are known to be equal
 Tensor permuted(Tensor x, Extents axes);
+// x[:, :, entry], with `axis` colons.
+Tensor along_axis(const Tensor& x, int axis, Index entry);
 
 // The dtype of an operation on two tensors.
 DType promote(DType a, DType b);
 // Nothing if the shapes do not broadcast.
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
+// Why no tensor can have this shape, or nothing.
+std::string shape_fault(const Shape& shape);
 
 // Each throws at the current call.
 void check_same_device(const Tensor& a, const Tensor& b);

@@ -75,6 +75,21 @@ template <Number V>
                           Device device = default_device());
 [[nodiscard]] Tensor eye(int64_t n, DType dtype = DType::f32, Device device = default_device(),
                          Location location = Location::current());
+// Ones where the column less the row is `diagonal`.
+[[nodiscard]] Tensor eye(Int rows, Int columns, DType dtype = DType::f32,
+                         Device device = default_device(), Location location = Location::current());
+[[nodiscard]] Tensor eye(Int rows, Int columns, Int diagonal, DType dtype = DType::f32,
+                         Device device = default_device(), Location location = Location::current());
+// No tensor is ever uninitialised: this is zeros.
+[[nodiscard]] Tensor empty(const Shape& shape, DType dtype = DType::f32,
+                           Device device = default_device(),
+                           Location location = Location::current());
+
+// With the shape, the device and by default the dtype of `x`.
+[[nodiscard]] Tensor zeros_like(Input x, std::optional<DType> dtype = {});
+[[nodiscard]] Tensor ones_like(Input x, std::optional<DType> dtype = {});
+[[nodiscard]] Tensor empty_like(Input x, std::optional<DType> dtype = {});
+[[nodiscard]] Tensor full_like(Input x, Operand value, std::optional<DType> dtype = {});
 
 // start, start + step, ... up to but not including stop.
 [[nodiscard]] Tensor arange(Int stop, DType dtype = DType::i64, Device device = default_device(),
@@ -93,5 +108,23 @@ template <Number Start, Number Stop, Number Step>
   return detail::arange(static_cast<double>(start), static_cast<double>(stop),
                         static_cast<double>(step), dtype, device, location);
 }
+
+// `count` evenly spaced values. The last is `stop`, unless Endpoint::no is given.
+enum class Endpoint { no, yes };
+[[nodiscard]] Tensor linspace(double start, double stop, Int count, DType dtype = DType::f32,
+                              Device device = default_device(),
+                              Location location = Location::current());
+[[nodiscard]] Tensor linspace(double start, double stop, Int count, Endpoint endpoint,
+                              DType dtype = DType::f32, Device device = default_device(),
+                              Location location = Location::current());
+
+// Each vector, broadcast along its own axis of a grid. GridOrder::xy swaps the first two axes.
+enum class GridOrder { xy, ij };
+[[nodiscard]] Tensors meshgrid(const Tensors& vectors, GridOrder order = GridOrder::xy,
+                               Location location = Location::current());
+
+// Each matrix, with zeros above (tril) or below (triu) the diagonal. Positive diagonals are higher.
+[[nodiscard]] Tensor tril(Input x, int64_t diagonal = 0);
+[[nodiscard]] Tensor triu(Input x, int64_t diagonal = 0);
 
 }  // namespace braze

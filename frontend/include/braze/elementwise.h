@@ -12,6 +12,9 @@ namespace braze {
 [[nodiscard]] Tensor ceil(Input x);
 [[nodiscard]] Tensor trunc(Input x);
 [[nodiscard]] Tensor round(Input x);
+[[nodiscard]] Tensor square(Input x);
+[[nodiscard]] Tensor real(Input x);  // x, as is conj: there are no complex dtypes
+[[nodiscard]] Tensor conj(Input x);
 
 // These give f32 for integers and bools.
 [[nodiscard]] Tensor sqrt(Input x);
@@ -38,10 +41,19 @@ namespace braze {
 [[nodiscard]] Tensor atan2(Operand y, Operand x);
 [[nodiscard]] Tensor hypot(Operand a, Operand b);
 [[nodiscard]] Tensor copysign(Operand magnitude, Operand sign);
+[[nodiscard]] Tensor reciprocal(Input x);
+[[nodiscard]] Tensor logaddexp(Operand a, Operand b);  // log(exp(a) + exp(b)), without overflow
+[[nodiscard]] Tensor nextafter(Operand from, Operand towards);
 
 [[nodiscard]] Tensor isnan(Input x);
 [[nodiscard]] Tensor isinf(Input x);
 [[nodiscard]] Tensor isfinite(Input x);
+[[nodiscard]] Tensor signbit(Input x);
+
+// |a - b| <= absolute + relative * |b|. An infinity is close to itself, and NaN to nothing.
+[[nodiscard]] Tensor isclose(Operand a, Operand b, double relative = 1e-5, double absolute = 1e-8);
+// Whether all elements are. Waits.
+[[nodiscard]] bool allclose(Operand a, Operand b, double relative = 1e-5, double absolute = 1e-8);
 
 [[nodiscard]] Tensor pow(Operand base, Operand exponent);
 [[nodiscard]] Tensor floor_divide(Operand a, Operand b);
@@ -51,9 +63,12 @@ namespace braze {
 [[nodiscard]] Tensor maximum(Operand a, Operand b);
 [[nodiscard]] Tensor minimum(Operand a, Operand b);
 [[nodiscard]] Tensor clip(Input x, Operand low, Operand high);
+[[nodiscard]] Tensor clip(Input x, Operand low, std::nullopt_t no_high = none);
+[[nodiscard]] Tensor clip(Input x, std::nullopt_t no_low, Operand high);
 
 [[nodiscard]] Tensor where(Operand condition, Operand if_true, Operand if_false);
 
+[[nodiscard]] Tensor astype(Input x, DType dtype);
 // The same bits as another dtype of the same size.
 [[nodiscard]] Tensor bitcast(Input x, DType dtype);
 

@@ -21,4 +21,13 @@ namespace braze {
 [[nodiscard]] Tensor scatter(Input x, const std::vector<std::optional<Tensor>>& indices,
                              const Shape& result);
 
+// `base`, with each update added to, or kept if larger or smaller than, the element at its indices.
+// The indices are as for scatter, and the result has the dtype of `base`.
+[[nodiscard]] Tensor scatter_add(Input base, const std::vector<std::optional<Tensor>>& indices,
+                                 Operand updates);
+[[nodiscard]] Tensor scatter_max(Input base, const std::vector<std::optional<Tensor>>& indices,
+                                 Operand updates);
+[[nodiscard]] Tensor scatter_min(Input base, const std::vector<std::optional<Tensor>>& indices,
+                                 Operand updates);
+
 }  // namespace braze

@@ -41,4 +41,14 @@ Tensor min(Input, T) = delete;
 [[nodiscard]] Tensor cumulative_sum(Input x, int axis = 0);
 [[nodiscard]] Tensor cumulative_prod(Input x, int axis = 0);
 
+// IncludeInitial::yes puts a 0, or a 1, before the first result.
+enum class IncludeInitial { no, yes };
+[[nodiscard]] Tensor cumulative_sum(Input x, int axis, IncludeInitial initial);
+[[nodiscard]] Tensor cumulative_prod(Input x, int axis, IncludeInitial initial);
+
+// Each element less the one before it, `order` times over. For bools, whether they differ.
+[[nodiscard]] Tensor diff(Input x, int axis = -1, int order = 1);
+
+[[nodiscard]] Tensor count_nonzero(Input x, const Axes& axes = {}, KeepDims keep = {});
+
 }  // namespace braze

@@ -1,0 +1,191 @@
+#include "frontend/files/io.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <cstring>
+#include <memory>
+#include <random>
+#include <system_error>
+
+#include "absl/cleanup/cleanup.h"
+#include "frontend/devices.h"
+#include "frontend/evaluate.h"
+#include "frontend/transfer.h"
+
+namespace braze::frontend {
+namespace {
+
+namespace fs = std::filesystem;
+
+static_assert(std::endian::native == std::endian::little);
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+// An open file. Errors name `shown`.
+class File {
+ public:
+  File(const fs::path& path, int flags, const fs::path& shown)
+      : shown_(shown.string()), descriptor_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+    expect(descriptor_ >= 0);
+  }
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File() { ::close(descriptor_); }
+
+  [[nodiscard]] int descriptor() const { return descriptor_; }
+  void expect(bool succeeded) const {
+    if (!succeeded) fail(shown_, ": ", last_error());
+  }
+
+ private:
+  std::string shown_;
+  int descriptor_;
+};
+
+// Repeats a read or a write until it has moved all the bytes.
+absl::Status move_all(int64_t bytes, absl::FunctionRef<ssize_t(int64_t done)> move_some) {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t moved = move_some(done);
+    if (moved == 0) return absl::DataLossError("the file is cut short");
+    if (moved < 0 && errno != EINTR) return absl::DataLossError(last_error());
+    done += std::max<ssize_t>(moved, 0);
+  }
+  return absl::OkStatus();
+}
+
+void normalize(absl::Span<std::byte> bytes, DType dtype, bool big_endian) {
+  const int width = ir::byte_size(to_ir(dtype));
+  if (dtype == DType::boolean) {
+    for (std::byte& byte : bytes) byte = std::min(byte, std::byte{1});
+  } else if (big_endian) {
+    for (auto* at = bytes.begin(); at != bytes.end(); at += width) std::reverse(at, at + width);
+  }
+}
+
+}  // namespace
+
+Source Source::file(const fs::path& path) {
+  // Opening a pipe would otherwise wait for a writer.
+  auto file = std::make_shared<File>(path, O_RDONLY | O_NONBLOCK, path);
+  struct stat status{};
+  file->expect(::fstat(file->descriptor(), &status) == 0);
+  if (!S_ISREG(status.st_mode)) fail(path.string(), ": not a regular file");
+  return {path.string(), status.st_size, [file](void* into, int64_t bytes) {
+            return move_all(bytes, [&](int64_t done) {
+              return ::read(file->descriptor(), static_cast<char*>(into) + done, bytes - done);
+            });
+          }};
+}
+
+Source Source::memory(std::string name, absl::Span<const std::byte> bytes) {
+  return {std::move(name), std::ssize(bytes), [bytes](void* into, int64_t count) mutable {
+            std::copy_n(bytes.begin(), count, static_cast<std::byte*>(into));
+            bytes.remove_prefix(count);
+            return absl::OkStatus();
+          }};
+}
+
+void Source::need(uint64_t bytes) const {
+  if (bytes > static_cast<uint64_t>(left_)) {
+    refuse("the file is cut short: ", bytes, " more bytes are needed, and ", left_, " are left");
+  }
+}
+
+void Source::read(void* into, int64_t bytes) {
+  left_ -= bytes;
+  if (const absl::Status status = read_(into, bytes); !status.ok()) refuse(status.message());
+}
+
+std::string Source::read_text(uint64_t bytes) {
+  need(bytes);
+  std::string text(bytes, '\0');
+  read(text.data(), static_cast<int64_t>(bytes));
+  return text;
+}
+
+uint64_t Source::read_little_endian(int bytes) {
+  uint64_t value = 0;
+  std::memcpy(&value, read_text(bytes).data(), bytes);
+  return value;
+}
+
+int64_t Source::bytes_of(DType dtype, const Shape& shape) const {
+  if (const std::string fault = shape_fault(shape); !fault.empty()) refuse(fault);
+  return ir::product(extents(shape)) * ir::byte_size(to_ir(dtype));
+}
+
+Tensor Source::read_tensor(DType dtype, const Shape& shape, Device device, bool big_endian) {
+  const int64_t bytes = bytes_of(dtype, shape);
+  need(bytes);
+  const auto fill = [&](std::byte* host) {
+    read(host, bytes);
+    normalize(absl::MakeSpan(host, bytes), dtype, big_endian);
+  };
+  runtime::Buffer buffer;
+  if (device == Device::cpu()) {
+    buffer = checked(open(device).allocate(bytes));
+    fill(buffer.data());
+  } else {
+    runtime::Device& gpu = open(device);
+    const auto host = std::make_unique_for_overwrite<std::byte[]>(bytes);
+    fill(host.get());
+    buffer = checked(gpu.upload(host.get(), bytes));
+  }
+  return stored_tensor({std::move(buffer)}, dtype, shape, device);
+}
+
+std::string little_endian(uint64_t value, int bytes) {
+  return {reinterpret_cast<const char*>(&value), static_cast<size_t>(bytes)};
+}
+
+void write_elements(const Tensor& tensor, Sink sink) {
+  constexpr int64_t kPartElements = int64_t{1} << 22;
+  const int width = ir::byte_size(to_ir(tensor.dtype()));
+  std::vector<std::byte> part(std::min(tensor.size(), kPartElements) * width);
+  for (int64_t first = 0; first < tensor.size(); first += kPartElements) {
+    const int64_t count = std::min(tensor.size() - first, kPartElements);
+    download(tensor, first, count, part.data());
+    sink(part.data(), count * width);
+  }
+}
+
+void replace_file(const fs::path& path, absl::FunctionRef<void(const fs::path&)> make) {
+  // A link stays a link, to the new contents.
+  std::error_code error;
+  fs::path target = fs::canonical(path, error);
+  if (error) target = path;
+  const fs::file_status old = fs::status(target, error);
+  if (fs::exists(old) && !fs::is_regular_file(old)) fail(path.string(), ": not a regular file");
+
+  std::random_device entropy;
+  const fs::path draft =
+      target.parent_path() / absl::StrCat(".braze-", entropy(), entropy(), ".tmp");
+  {
+    const File created(draft, O_WRONLY | O_CREAT | O_EXCL, path);
+  }
+  absl::Cleanup remove_draft = [&] { fs::remove(draft, error); };
+  make(draft);
+  const File made(draft, O_WRONLY, path);
+  if (fs::exists(old)) fs::permissions(draft, old.permissions(), error);
+  made.expect(::fsync(made.descriptor()) == 0 && ::rename(draft.c_str(), target.c_str()) == 0);
+  std::move(remove_draft).Cancel();
+}
+
+void write_file(const fs::path& path, absl::FunctionRef<void(Sink)> write) {
+  replace_file(path, [&](const fs::path& draft) {
+    const File file(draft, O_WRONLY, path);
+    write([&](const void* data, int64_t bytes) {
+      const absl::Status status = move_all(bytes, [&](int64_t done) {
+        return ::write(file.descriptor(), static_cast<const char*>(data) + done, bytes - done);
+      });
+      if (!status.ok()) fail(path.string(), ": ", status.message());
+    });
+  });
+}
+
+}  // namespace braze::frontend
