@@ -83,6 +83,11 @@ braze_add_layer(runtime braze_llvm braze_cuda_headers PkgConfig::sleef PkgConfig
   BLAS::BLAS LAPACK::LAPACK ${CMAKE_DL_LIBS})
 braze_add_layer(frontend PkgConfig::xxhash)
 
+add_subdirectory(bench)
+add_subdirectory(tools)
+add_subdirectory(examples)
+include(cmake/install.cmake)
+
 if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests)

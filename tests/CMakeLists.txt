@@ -38,3 +38,6 @@ foreach(folder IN LISTS folders)
   set_tests_properties(${folder}_test PROPERTIES
     ENVIRONMENT BRAZE_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache)
 endforeach()
+
+target_link_libraries(bench_test PRIVATE braze_bench)
+add_dependencies(bench_test braze_command)

@@ -41,7 +41,7 @@ def draw_sweep(axes: Axes, ratios: dict[str, float]) -> None:
         kind, _, length = name.rpartition("/")
         series[kind][int(length)] = ratio
     for kind, points in series.items():
-        axes.plot(list(points), list(points.values()), ".-", label=kind)
+        axes.plot(*zip(*sorted(points.items()), strict=True), ".-", label=kind)
     axes.axhline(saved.SWEEP_TARGET, color="black", linestyle=":", label="target")
     axes.set_xscale("log", base=2)
     axes.set_yscale("log")

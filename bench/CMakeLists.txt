@@ -1,0 +1,6 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(braze_bench STATIC ${sources})
+target_include_directories(braze_bench PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(braze_bench
+  PUBLIC braze
+  PRIVATE absl::str_format absl::strings nlohmann_json::nlohmann_json TBB::tbb)

@@ -1,0 +1,105 @@
+#include "bench/measure.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cmath>
+#include <stdexcept>
+
+namespace braze::bench {
+namespace {
+
+int64_t launches(const Stats& counts) { return counts.kernels_launched + counts.library_calls; }
+
+int64_t total_bytes(const Tensors& tensors) {
+  int64_t bytes = 0;
+  for (const Tensor& tensor : tensors) bytes += byte_count(tensor.shape(), tensor.dtype());
+  return bytes;
+}
+
+double check_all(const Tensors& outputs, const std::vector<Expected>& expected, double tolerance) {
+  if (outputs.size() != expected.size()) throw std::runtime_error("wrong number of results");
+  double worst = 0;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    worst = std::max(worst, check(outputs[i], expected[i], tolerance));
+  }
+  return worst;
+}
+
+void measure_into(Measurement& result, const Workload& workload, const Method& method) {
+  const std::vector<Expected> expected = workload.reference(host_inputs(workload.inputs));
+  const Tensors inputs = device_inputs(workload.inputs, method.device);
+  const auto call = [&] {
+    Tensors outputs = workload.compute(inputs);
+    eval(outputs);
+    return outputs;
+  };
+
+  synchronize(method.device);
+  reset_peak_bytes(method.device);
+  const Stats before = stats(method.device);
+  Tensors outputs;
+  const double first_call = seconds_taken([&] {
+    outputs = call();
+    synchronize(method.device);
+  });
+  const Stats after = stats(method.device);
+  if (!method.time_only) result.first_call_seconds = first_call;
+  result.launches = launches(after) - launches(before);
+  result.peak_bytes = after.peak_bytes - before.bytes_in_use;
+  result.bytes =
+      (workload.bytes_read != 0 ? workload.bytes_read : total_bytes(inputs)) + total_bytes(outputs);
+  result.error = check_all(outputs, expected, workload.tolerance);
+  outputs.clear();
+  result.seconds = seconds_per_call(call, method);
+
+  if (method.time_only) return;
+  const ScopedOption unfused(Fuse::no);
+  check_all(call(), expected, workload.tolerance);
+  result.unfused_seconds = seconds_per_call(call, method);
+}
+
+}  // namespace
+
+double seconds_taken(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double seconds_per_call(const std::function<void()>& call, const Method& method) {
+  const auto batch = [&](int calls) {
+    synchronize(method.device);
+    const double seconds = seconds_taken([&] {
+      for (int i = 0; i < calls; ++i) call();
+      synchronize(method.device);
+    });
+    return seconds / calls;
+  };
+  // Two trial batches warm up, and find how many calls fill one.
+  const auto calls_in = [](double seconds, double each) {
+    return static_cast<int>(std::ceil(seconds / std::max(each, 1e-7)));
+  };
+  const int calls =
+      calls_in(method.batch_seconds, batch(calls_in(method.batch_seconds / 4, batch(1))));
+  std::array<double, 5> times{};
+  for (double& time : times) time = batch(calls);
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+Measurement catching(const std::function<void(Measurement&)>& fill) {
+  Measurement result;
+  try {
+    fill(result);
+  } catch (const std::exception& error) {
+    result.failure = error.what();
+  }
+  return result;
+}
+
+Measurement measure(const Workload& workload, const Method& method) {
+  return catching([&](Measurement& result) { measure_into(result, workload, method); });
+}
+
+}  // namespace braze::bench

@@ -1,0 +1,45 @@
+// Checks a workload, then times it.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "bench/workload.h"
+
+namespace braze::bench {
+
+struct Method {
+  Device device;
+  double batch_seconds = 0.02;  // long enough that the wait at its end is lost in it
+  bool time_only = false;  // no first-call time, which needs an empty kernel cache; nothing unfused
+};
+
+struct Figures {
+  std::optional<double> seconds;  // for one call; absent if the workload threw or was wrong
+  std::optional<double> first_call_seconds;
+  std::optional<double> unfused_seconds;
+  double error = 0;        // see check()
+  int64_t bytes = 0;       // the fewest that must move: the inputs once, and the outputs once
+  int64_t launches = 0;    // kernels and library calls
+  int64_t peak_bytes = 0;  // the outputs and temporaries, but not the inputs
+  int device_index = 0;    // -1 for the CPU; set by the measurement of the copy rate
+};
+
+struct Measurement : Figures {
+  std::string hardware;  // set by the measurement of the copy rate
+  std::string failure;   // empty if all went well
+};
+
+// What `fill` had measured when it returned or threw.
+Measurement catching(const std::function<void(Measurement&)>& fill);
+
+Measurement measure(const Workload& workload, const Method& method);
+
+// The median of five batches of back-to-back calls, each synchronised at both ends.
+double seconds_per_call(const std::function<void()>& call, const Method& method);
+
+double seconds_taken(const std::function<void()>& work);
+
+}  // namespace braze::bench

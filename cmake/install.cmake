@@ -1,0 +1,18 @@
+include(CMakePackageConfigHelpers)
+
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(braze_command PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+install(TARGETS braze EXPORT braze)
+install(TARGETS braze_command)
+install(DIRECTORY frontend/include/braze TYPE INCLUDE)
+
+# The library's dependencies are all private, so the exported target is the whole package file.
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/braze)
+install(EXPORT braze NAMESPACE braze:: FILE braze-config.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(braze-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/braze-config-version.cmake DESTINATION ${package_dir})
+
+# Paths are relative to the file, so that it is right under any --prefix.
+file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/braze.pc.in braze.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/braze.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -1,0 +1,122 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <csignal>
+#include <set>
+
+#include "bench/isolation.h"
+#include "bench/measure.h"
+#include "bench/workload.h"
+#include "tests/support/device_test.h"
+
+namespace braze::test {
+namespace {
+
+using bench::Measurement;
+using bench::Size;
+using bench::Workload;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+bench::Method hasty(Device device, bool time_only = true) {
+  return {.device = device, .batch_seconds = 1e-6, .time_only = time_only};
+}
+
+// Claims to double `count` numbers, and computes `compute` instead.
+Workload doubling(int64_t count, const std::function<Tensor(const Tensor&)>& compute) {
+  const auto reference = [=](const bench::HostInputs& in) {
+    return std::vector{bench::sample_elements(count, [&](int64_t i) { return 2 * in[0][i]; })};
+  };
+  return {"doubling",
+          {{{count}}},
+          [=](const Tensors& in) { return Tensors{compute(in[0])}; },
+          reference};
+}
+
+BRAZE_DEVICE_SUITE(Bench);
+
+TEST_P(Bench, TheDeviceAndTheHostHaveTheSameInputs) {
+  const std::vector<bench::InputSpec> specs = {
+      {{7, 143}, DType::f32, 0.25, 10}, {{1001}, DType::bf16, -4, 4}, {{1001}, DType::i64, 0, 500}};
+  const Tensors tensors = bench::device_inputs(specs, device());
+  const bench::HostInputs host = bench::host_inputs(specs);
+  for (size_t i = 0; i < specs.size(); ++i) {
+    const std::vector<double> values = tensors[i].to_vector<double>();
+    EXPECT_EQ(values, bench::tabulate(1001, [&](int64_t at) { return host[i][at]; }));
+    EXPECT_GT(std::set(values.begin(), values.end()).size(), 300U);
+  }
+}
+
+TEST_P(Bench, EveryWorkloadMatchesItsReference) {
+  const std::vector<Workload> workloads = bench::workloads(Size::tiny, device());
+  EXPECT_EQ(workloads.size(), 23U);
+  for (const Workload& workload : workloads) {
+    EXPECT_EQ(bench::measure(workload, hasty(device())).failure, "") << workload.name;
+  }
+}
+
+TEST_P(Bench, EachSeriesOfTheSweepMatchesItsReference) {
+  int series = 0;
+  for (const Workload& workload : bench::sweep_workloads(Size::tiny)) {
+    if (!workload.name.ends_with("/33")) continue;
+    EXPECT_EQ(bench::measure(workload, hasty(device())).failure, "") << workload.name;
+    ++series;
+  }
+  EXPECT_EQ(series, 8);
+}
+
+TEST_P(Bench, CountsBytesLaunchesAndMemory) {
+  const Workload workload = doubling(1024, [](const Tensor& x) { return x * 3 - x; });
+  const Measurement measured = bench::measure(workload, hasty(device(), false));
+  EXPECT_EQ(measured.failure, "");
+  EXPECT_EQ(measured.bytes, 8192);
+  EXPECT_EQ(measured.launches, 1);
+  EXPECT_EQ(measured.peak_bytes, 4096);
+  EXPECT_TRUE(measured.seconds && measured.first_call_seconds && measured.unfused_seconds);
+}
+
+TEST_P(Bench, AWrongResultIsNamedAndNotTimed) {
+  const auto failure = [&](int64_t count, const std::function<Tensor(const Tensor&)>& compute) {
+    const Measurement measured = bench::measure(doubling(count, compute), hasty(device()));
+    EXPECT_FALSE(measured.seconds);
+    return measured.failure;
+  };
+  const auto last_is_nan = [&](const Tensor& x) {
+    return where(arange(x.size(), DType::i64, device()) == x.size() - 1, NAN, x * 2);
+  };
+  EXPECT_THAT(failure(100, [](const Tensor& x) { return x * 2.001; }), HasSubstr("wrong result"));
+  EXPECT_THAT(failure(100, last_is_nan), HasSubstr("element 99 is"));
+  EXPECT_THAT(failure(1 << 19, last_is_nan), HasSubstr("element 524287 is"));
+  EXPECT_THAT(failure(100, [](const Tensor& x) { return x[slice(1, none)] * 2; }),
+              HasSubstr("99 elements"));
+  EXPECT_THAT(failure(100, [](const Tensor& x) { return reshape(x, {7}); }), HasSubstr("reshape"));
+}
+
+TEST(BenchIsolation, AFailureACrashOrAHangStopsNoOtherMeasurement) {
+  bool poisoned = false;
+  const auto measure = [&](size_t i) {
+    Measurement measurement;
+    if (poisoned) measurement.failure = "poisoned by an earlier failure";
+    if (i == 1) {
+      poisoned = true;
+      measurement.failure = "wrong";
+    }
+    if (i == 3) raise(SIGKILL);
+    if (i == 4) pause();
+    measurement.launches = static_cast<int64_t>(i);
+    return measurement;
+  };
+  std::vector<std::string> reports;
+  bench::measure_isolated(6, 1, measure, [&](size_t i, const Measurement& measurement) {
+    EXPECT_EQ(i, reports.size());
+    reports.push_back(measurement.failure.empty() ? std::to_string(measurement.launches)
+                                                  : measurement.failure);
+  });
+  EXPECT_THAT(reports,
+              ElementsAre("0", "wrong", "2", "crashed: Killed", "not done after 1 s", "5"));
+}
+
+}  // namespace
+}  // namespace braze::test
