@@ -36,9 +36,15 @@ Value Addressing::divide(Value value, int64_t divisor) {
   const int shift = std::bit_width(static_cast<uint64_t>(divisor - 1)) - 1;
   const absl::uint128 magic = (absl::uint128(1) << (8 * byte_size(wide) + shift)) / divisor + 1;
   must_hold(divisor);
-  const Value high = b_.compute(
-      Code::kMulHigh, {b_.cast(value, wide), b_.size("reciprocal", wide, static_cast<int64_t>(magic))});
+  const Value high =
+      b_.compute(Code::kMulHigh,
+                 {b_.cast(value, wide), b_.size("reciprocal", wide, static_cast<int64_t>(magic))});
   return b_.cast(b_.compute(Op::kShiftRight, high, b_.size("shift", wide, shift)), type_);
+}
+
+std::pair<Value, Value> Addressing::split(Value value, int64_t divisor) {
+  const Value quotient = divide(value, divisor);
+  return {quotient, b_.difference(value, b_.scale(quotient, size("extent", divisor)))};
 }
 
 Value Addressing::emit(const Atom& atom) {
@@ -46,14 +52,13 @@ Value Addressing::emit(const Atom& atom) {
   if (atom.kind == Atom::Kind::kSlot) {
     return b_.cast(b_.scalar("start", DType::kI64, {ir::Binding::Kind::kScalar, atom.key}), type_);
   }
-  if (const auto known = digits_.find(atom); known != digits_.end() && b_.is_usable(known->second)) {
+  if (const auto known = digits_.find(atom);
+      known != digits_.end() && b_.is_usable(known->second)) {
     return known->second;
   }
   Value value = emit(atom.inner);
   if (atom.divisor > 1) value = divide(value, atom.divisor);
-  if (atom.modulus > 0) {
-    value = b_.difference(value, b_.scale(divide(value, atom.modulus), size("extent", atom.modulus)));
-  }
+  if (atom.modulus > 0) value = split(value, atom.modulus).second;
   return digits_[atom] = value;
 }
 
@@ -70,7 +75,7 @@ Value Addressing::emit(const Sum& sum) {
   std::ranges::sort(terms);
   Value total = sum.offset == 0 ? literal(0) : size("offset", sum.offset);
   for (const auto& [value, coefficient] : terms) {
-    total = coefficient == -1 ? b_.difference(total, value)
+    total = coefficient == -1  ? b_.difference(total, value)
             : coefficient == 1 ? b_.offset(total, value)
                                : b_.offset(total, b_.scale(value, size("stride", coefficient)));
   }
@@ -124,7 +129,8 @@ Value Addressing::load(const Memory& memory, Index index, Value mask) {
                               .immediate = immediate - lane,
                               .operands = {base, mask}});
   if (width == 1) return word;
-  return b_.pure({.code = Code::kLane, .dtype = memory.dtype, .immediate = lane, .operands = {word}});
+  return b_.pure(
+      {.code = Code::kLane, .dtype = memory.dtype, .immediate = lane, .operands = {word}});
 }
 
 void Addressing::store(const Memory& memory, absl::Span<const Write> writes) {
@@ -139,7 +145,8 @@ void Addressing::store(const Memory& memory, absl::Span<const Write> writes) {
       const int64_t first = next->first;
       int present = 1;
       while (present < widest && values.contains(first + present)) ++present;
-      const auto width = static_cast<int>(std::gcd<int64_t>(first, std::bit_floor<unsigned>(present)));
+      const auto width =
+          static_cast<int>(std::gcd<int64_t>(first, std::bit_floor<unsigned>(present)));
       ir::Instruction store{.code = Code::kStore,
                             .dtype = memory.dtype,
                             .space = memory.space,
@@ -171,6 +178,14 @@ void Addressing::store_now(const Memory& memory, Value index, int64_t immediate,
              .target = memory.target,
              .immediate = immediate,
              .operands = {index, mask, value}});
+}
+
+Value Addressing::atomic(const Memory& memory, Op op, Value index, Value mask, Value value) {
+  return b_.effect({.code = Code::kAtomic,
+                    .dtype = memory.dtype,
+                    .op = op,
+                    .target = memory.target,
+                    .operands = {index, mask, value}});
 }
 
 }  // namespace braze::codegen

@@ -41,7 +41,11 @@ class Addressing {
   Value literal(int64_t value) { return b_.integer(type_, value); }
   Value size(std::string_view name, int64_t value);
 
-  // An atom for `value`, which is a multiple of `multiple` below `extent` wherever it is not masked.
+  // The quotient and the remainder of a value that is not negative, by a divisor above 1.
+  std::pair<Value, Value> split(Value value, int64_t divisor);
+
+  // An atom for `value`, which is a multiple of `multiple` below `extent` wherever it is not
+  // masked.
   Index bind(Value value, int64_t extent, int64_t multiple = 1);
   Value emit(Index index);
   // Nothing if the bounds never hold, and kNoValue if they always do.
@@ -56,6 +60,7 @@ class Addressing {
   // Single accesses that stay in order.
   Value load_now(const Memory& memory, Value index, int64_t immediate, Value mask = kNoValue);
   void store_now(const Memory& memory, Value index, int64_t immediate, Value mask, Value value);
+  Value atomic(const Memory& memory, Op op, Value index, Value mask, Value value);
 
  private:
   // index = base + immediate, where base is a multiple of `width`.

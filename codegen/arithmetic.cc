@@ -13,8 +13,7 @@ Value to_odd_f32(Builder& b, Value wide) {
   const Value nearest = b.cast(wide, DType::kF32);
   const Value back = b.cast(nearest, DType::kF64);
   const Value too_far = b.compute(kLess, b.compute(kAbs, wide), b.compute(kAbs, back));
-  const Value inexact =
-      b.compute(kOr, b.compute(kLess, wide, back), b.compute(kLess, back, wide));
+  const Value inexact = b.compute(kOr, b.compute(kLess, wide, back), b.compute(kLess, back, wide));
   const Value truncated =
       b.compute(kSubtract, b.bitcast(nearest, DType::kU32), b.cast(too_far, DType::kU32));
   return b.bitcast(b.compute(kOr, truncated, b.cast(inexact, DType::kU32)), DType::kF32);
@@ -44,8 +43,9 @@ Value sign(Builder& b, Value x) {
 // Whether C's remainder has to move by one divisor to take the divisor's sign.
 Value needs_flooring(Builder& b, Value remainder, Value divisor) {
   const Value zero = b.integer(b.dtype(divisor), 0);
-  return b.both(b.compute(kNotEqual, remainder, zero),
-                b.compute(kXor, b.compute(kLess, remainder, zero), b.compute(kLess, divisor, zero)));
+  return b.both(
+      b.compute(kNotEqual, remainder, zero),
+      b.compute(kXor, b.compute(kLess, remainder, zero), b.compute(kLess, divisor, zero)));
 }
 
 Value divide_integers(Builder& b, Op op, Value x, Value y) {
@@ -102,7 +102,8 @@ Value integer_power(Builder& b, Value base, Value exponent) {
                 const Value rest = b.compute(kShiftRight, exponent, b.cast(bit, dtype));
                 const Value is_set = b.compute(kNotEqual, b.compute(kAnd, rest, one), zero);
                 const Value factor = b.read(square);
-                b.write(result, b.compute(kMultiply, b.read(result), b.select(is_set, factor, one)));
+                b.write(result,
+                        b.compute(kMultiply, b.read(result), b.select(is_set, factor, one)));
                 b.write(square, b.compute(kMultiply, factor, factor));
               });
   const Value power = b.read(result);
@@ -121,14 +122,16 @@ Value shift(Builder& b, Op op, Value x, Value count) {
   const Value zero = b.integer(dtype, 0);
   const Value in_range = b.compute(kEqual, b.compute(kAnd, count, b.integer(dtype, ~last)), zero);
   const Value shifted = b.compute(op, x, b.select(in_range, count, b.integer(dtype, last)));
-  return op == kShiftRight && is_signed_integer(dtype) ? shifted : b.select(in_range, shifted, zero);
+  return op == kShiftRight && is_signed_integer(dtype) ? shifted
+                                                       : b.select(in_range, shifted, zero);
 }
 
 Value binary(Builder& b, Op op, Value x, Value y) {
   const DType dtype = b.dtype(x);
   if (dtype == DType::kBool) {
     if (op == kMaximum || op == kMinimum) return b.compute(op == kMaximum ? kOr : kAnd, x, y);
-    if (op == kLess || op == kLessEqual) return b.compute(op == kLess ? kAnd : kOr, b.compute(kNot, x), y);
+    if (op == kLess || op == kLessEqual)
+      return b.compute(op == kLess ? kAnd : kOr, b.compute(kNot, x), y);
   }
   if (op == kFloorDivide || op == kRemainder) {
     return is_float(dtype) ? divide_floats(b, op, x, y) : divide_integers(b, op, x, y);
@@ -160,7 +163,7 @@ Value apply(Builder& b, Op op, DType result, absl::Span<const Value> operands) {
   return b.cast(op == kSign ? sign(b, x) : b.compute(op, x), result);
 }
 
-std::array<Value, 4> philox(Builder& b, Value seed, Value stream, Value counter) {
+std::array<Value, kPhiloxWords> philox(Builder& b, Value seed, Value stream, Value counter) {
   constexpr int kRounds = 10;
   constexpr std::array<int64_t, 2> kMultipliers = {0xD2511F53, 0xCD9E8D57};
   constexpr std::array<int64_t, 2> kKeySteps = {0x9E3779B9, 0xBB67AE85};
@@ -176,8 +179,10 @@ std::array<Value, 4> philox(Builder& b, Value seed, Value stream, Value counter)
       const int other = 1 - half;
       const Value product = b.compute(kMultiply, b.cast(words[2 * other], DType::kU64),
                                       b.integer(DType::kU64, kMultipliers[other]));
-      const Value round_key = b.compute(kAdd, key[half], b.integer(DType::kU32, round * kKeySteps[half]));
-      next[2 * half] = b.compute(kXor, high(product), b.compute(kXor, words[2 * half + 1], round_key));
+      const Value round_key =
+          b.compute(kAdd, key[half], b.integer(DType::kU32, round * kKeySteps[half]));
+      next[2 * half] =
+          b.compute(kXor, high(product), b.compute(kXor, words[2 * half + 1], round_key));
       next[2 * half + 1] = low(product);
     }
     words = next;

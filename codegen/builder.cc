@@ -52,7 +52,8 @@ Value Builder::bits(DType dtype, ir::Bits bits) {
 }
 
 bool Builder::is_constant(Value value, ir::Bits bits) const {
-  return body_[value].code == Code::kConstant && body_[value].immediate == static_cast<int64_t>(bits);
+  return body_[value].code == Code::kConstant &&
+         body_[value].immediate == static_cast<int64_t>(bits);
 }
 
 Value Builder::compute(Op op, Value a) {

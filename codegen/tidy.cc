@@ -39,7 +39,8 @@ void narrow_loads(Builder::Draft& draft) {
   std::vector<Instruction>& body = draft.kernel.body;
   std::vector<unsigned> lanes(body.size());
   for (const Value value : draft.order) {
-    if (body[value].code == Code::kLane) lanes[body[value].operands[0]] |= 1U << body[value].immediate;
+    if (body[value].code == Code::kLane)
+      lanes[body[value].operands[0]] |= 1U << body[value].immediate;
   }
   std::vector<int> first_lane(body.size());
   std::vector<Value> replacement(body.size(), kNoValue);

@@ -83,6 +83,8 @@ struct StoreReason {
 struct Plan {
   Target target;
   Graph graph;  // after all rewrites, with their guards
+  // By node. Only a product with one use may go into a sum without being rounded.
+  std::vector<bool> has_one_use;
   std::vector<Step> steps;
   std::vector<Buffer> buffers;
   // By node, for parameters, operands of steps and outputs. An output starts its buffer, which may

@@ -244,7 +244,8 @@ class AnchorChoice {
       int64_t copies = 1;
       absl::InlinedVector<int64_t, 2> unrolled;
       pool_.visit(index, [&](const ir::Atom& atom) {
-        if (atom.kind != ir::Atom::Kind::kUnrolled || std::ranges::count(unrolled, atom.key)) return;
+        if (atom.kind != ir::Atom::Kind::kUnrolled || std::ranges::count(unrolled, atom.key))
+          return;
         unrolled.push_back(atom.key);
         copies *= atom.high + 1;
       });
@@ -260,8 +261,8 @@ class AnchorChoice {
       anchor.why = reason_to_anchor(id);
       anchor.is_anchor = !anchor.why.empty();
     }
-    const int own_work = kind(node.op) == OpKind::kView ? info(node.op).cost
-                                                        : std::max(info(node.op).cost, 1);
+    const int own_work =
+        kind(node.op) == OpKind::kView ? info(node.op).cost : std::max(info(node.op).cost, 1);
     for (const Context& context : std::exchange(contexts_[id], {})) {
       Anchor& user = anchors_[context.anchor];
       if (in_memory(id)) {

@@ -15,7 +15,8 @@ namespace braze::passes {
 // A read of a parameter or of another anchor, through everything that is recomputed between.
 struct Use {
   ir::NodeId source;
-  // In terms of any_element() of the reader's iteration shape; kNoIndex if it takes the whole buffer.
+  // In terms of any_element() of the reader's iteration shape; kNoIndex if it takes the whole
+  // buffer.
   ir::Index index;
   ir::NodeId reader;  // the operation that makes the read
 };

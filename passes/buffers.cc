@@ -40,7 +40,8 @@ class Arena {
   void give_back(int64_t offset, int64_t bytes) {
     if (by_offset_.contains(offset + bytes)) bytes += remove(offset + bytes);
     auto before = by_offset_.lower_bound(offset);
-    if (before != by_offset_.begin() && std::prev(before)->first + std::prev(before)->second == offset) {
+    if (before != by_offset_.begin() &&
+        std::prev(before)->first + std::prev(before)->second == offset) {
       offset = std::prev(before)->first;
       bytes += remove(offset);
     }
@@ -93,7 +94,8 @@ class BufferPlanner {
     for (step_ = 0; step_ < std::ssize(plan_.steps); ++step_) {
       Step& step = plan_.steps[step_];
       for (const NodeId copied : assign_outputs(step)) {
-        steps.push_back({.kind = Step::Kind::kCopy, .inputs = {base_of(copied)}, .outputs = {copied}});
+        steps.push_back(
+            {.kind = Step::Kind::kCopy, .inputs = {base_of(copied)}, .outputs = {copied}});
         scratch.push_back(-1);
       }
       if (step.kind == Step::Kind::kKernel && step.parts.empty()) continue;
@@ -117,7 +119,8 @@ class BufferPlanner {
 
  private:
   void survey() {
-    for (const NodeId output : graph_.outputs) is_output_[ir::behind_reshapes(graph_, output)] = true;
+    for (const NodeId output : graph_.outputs)
+      is_output_[ir::behind_reshapes(graph_, output)] = true;
     for (int step = 0; step < std::ssize(plan_.steps); ++step) {
       for (const NodeId input : plan_.steps[step].inputs) last_use_[input] = step;
     }
@@ -188,7 +191,8 @@ class BufferPlanner {
 
   void overwrite_library_operands(const Step& step) {
     for (const NodeId id : step.nodes) {
-      for (const NodeId operand : graph_[id].operands) ++readers_[ir::behind_reshapes(graph_, operand)];
+      for (const NodeId operand : graph_[id].operands)
+        ++readers_[ir::behind_reshapes(graph_, operand)];
     }
     for (const NodeId id : step.nodes) {
       const int operand = overwritable_operand(graph_[id]);

@@ -62,7 +62,8 @@ void ClusterOrder::merge(int into, int from) {
   levels_[into] = std::min(levels_[into], levels_[from]);
   const int before = levels_[into];
   for (const int producer : producers_[into]) {
-    if (find(producer) != into) levels_[into] = std::max(levels_[into], levels_[find(producer)] + 1);
+    if (find(producer) != into)
+      levels_[into] = std::max(levels_[into], levels_[find(producer)] + 1);
   }
   if (levels_[into] == before) return;
 

@@ -151,7 +151,8 @@ class Fusion {
     }
     std::vector<Member> guests = guest.members;
     if (guest.kind != Cluster::Kind::kElementwise) {
-      if (host.kind == Cluster::Kind::kScan) return "a scan shares no kernel with a reduction or a scan";
+      if (host.kind == Cluster::Kind::kScan)
+        return "a scan shares no kernel with a reduction or a scan";
       if (host.domain != guest.domain) return "its reader reduces over other axes";
     } else if (guest.domain.size() != host.domain.size()) {
       if (host.kind != Cluster::Kind::kReduce || guest.domain.size() != host.domain.rows()) {
@@ -179,7 +180,8 @@ class Fusion {
     if (clusters_[host].kind == Cluster::Kind::kAlone) return anchors_[first].why;
     if (clusters_[host].kind < clusters_[guest].kind) std::swap(host, guest);
     Cluster joined;
-    if (const Refusal refusal = combine(clusters_[host], clusters_[guest], joined); !refusal.empty()) {
+    if (const Refusal refusal = combine(clusters_[host], clusters_[guest], joined);
+        !refusal.empty()) {
       return refusal;
     }
     if (!order_.can_merge(host, guest)) return "another step has to run before its reader";
@@ -211,9 +213,10 @@ class Fusion {
       if (member.stored) step.outputs.push_back(member.node);
       if (member.stored && !anchor.is_output && graph_[member.node].op != Op::kPiece) {
         const auto refusal = refusals_.find(member.node);
-        plan_.reasons.push_back(refusal != refusals_.end()
-                                    ? refusal->second
-                                    : ir::StoreReason{member.node, readers[member.node], anchor.why});
+        plan_.reasons.push_back(
+            refusal != refusals_.end()
+                ? refusal->second
+                : ir::StoreReason{member.node, readers[member.node], anchor.why});
       }
       for (const Use& use : anchor.uses) {
         if (order_.find(use.source) == root) continue;

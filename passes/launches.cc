@@ -34,7 +34,8 @@ class Merger {
  public:
   explicit Merger(const ir::Plan& plan)
       : plan_(plan), levels_(plan.graph.size()), is_output_(plan.graph.size()) {
-    for (const NodeId id : plan.graph.outputs) is_output_[ir::behind_reshapes(plan.graph, id)] = true;
+    for (const NodeId id : plan.graph.outputs)
+      is_output_[ir::behind_reshapes(plan.graph, id)] = true;
   }
 
   // Steps come in an order that can run. Those on one level are independent.
@@ -45,7 +46,8 @@ class Merger {
     for (const NodeId output : step.outputs) {
       levels_[output] = level + 1;
       const ir::Node& node = plan_.graph[output];
-      if (!is_output_[output] && node.op != ir::Op::kPiece) totals.temporary_bytes += node.type.bytes();
+      if (!is_output_[output] && node.op != ir::Op::kPiece)
+        totals.temporary_bytes += node.type.bytes();
     }
 
     auto& open = open_[{level, step.kernel.get()}];
@@ -54,7 +56,8 @@ class Merger {
       totals_[host].blocks += totals.blocks;
       totals_[host].temporary_bytes += totals.temporary_bytes;
       for (const auto list : {&Step::nodes, &Step::inputs, &Step::outputs}) {
-        (steps_[host].*list).insert((steps_[host].*list).end(), (step.*list).begin(), (step.*list).end());
+        (steps_[host].*list)
+            .insert((steps_[host].*list).end(), (step.*list).begin(), (step.*list).end());
       }
       std::ranges::move(step.parts, std::back_inserter(steps_[host].parts));
       return;
@@ -66,7 +69,8 @@ class Merger {
   }
 
   std::vector<Step> finish() && {
-    absl::flat_hash_map<std::pair<const ir::Kernel*, int>, std::shared_ptr<const ir::Kernel>> batched;
+    absl::flat_hash_map<std::pair<const ir::Kernel*, int>, std::shared_ptr<const ir::Kernel>>
+        batched;
     for (Step& step : steps_) {
       sort_unique(step.inputs);
       if (step.parts.size() < 2) continue;
@@ -91,8 +95,8 @@ class Merger {
 
   [[nodiscard]] bool can_join(size_t index, const Step& step, const Totals& totals) const {
     const Step& host = steps_[index];
-    if (host.kind != step.kind ||
-        totals_[index].temporary_bytes + totals.temporary_bytes > tuning::kMaxMergedTemporaryBytes) {
+    if (host.kind != step.kind || totals_[index].temporary_bytes + totals.temporary_bytes >
+                                      tuning::kMaxMergedTemporaryBytes) {
       return false;
     }
     if (step.kind == Step::Kind::kLibrary) {

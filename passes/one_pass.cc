@@ -48,7 +48,8 @@ Graph use_one_pass_reductions(const Graph& graph, const ir::Target& target) {
         x = centred_value(graph, term.operands[0], Op::kMean, node);
         fused = node.op == Op::kSum ? Op::kSumDeviation : Op::kMeanDeviation;
       }
-      if (x != kNoNode && !row_stays_close(ir::Domain::of(term.type.shape, node.attributes), target)) {
+      if (x != kNoNode &&
+          !row_stays_close(ir::Domain::of(term.type.shape, node.attributes), target)) {
         result.op = fused;
         result.operands = {rewriter[x]};
       }

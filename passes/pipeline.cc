@@ -35,6 +35,17 @@ ir::Graph rewrite(ir::Graph graph, const ir::Target& target) {
   return remove_dead_nodes(graph);
 }
 
+std::vector<bool> nodes_with_one_use(const ir::Graph& graph) {
+  std::vector<int> uses(graph.size());
+  for (const ir::NodeId output : graph.outputs) ++uses[output];
+  for (const ir::Node& node : graph.nodes) {
+    for (const ir::NodeId operand : node.operands) ++uses[operand];
+  }
+  std::vector<bool> result(uses.size());
+  for (size_t id = 0; id < uses.size(); ++id) result[id] = uses[id] == 1;
+  return result;
+}
+
 // Lets steps with equal kernels share one, which is how later passes recognise them.
 class KernelSet {
  public:
@@ -76,6 +87,7 @@ absl::StatusOr<ir::Plan> make_plan(ir::Graph graph, const ir::Target& target,
                                    const Lowering& lower) {
   BRAZE_RETURN_IF_ERROR(ir::verify(graph));
   ir::Plan plan{.target = target, .graph = rewrite(std::move(graph), target)};
+  plan.has_one_use = nodes_with_one_use(plan.graph);
   collect_checks(plan);
 
   // Only a lowered kernel knows its exact arguments and shared memory. If one is too large, which

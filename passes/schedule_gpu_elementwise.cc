@@ -19,7 +19,8 @@ int transposed_axis(const Survey& survey) {
   const auto outer = std::ranges::max_element(survey.axes.begin(), survey.axes.end() - 1, {},
                                               &Survey::Axis::traffic);
   const bool matters = outer->traffic * 8 > survey.axes.back().traffic;
-  return matters && outer->extent >= kMinTiledExtent ? static_cast<int>(outer - survey.axes.begin()) : -1;
+  return matters && outer->extent >= kMinTiledExtent ? static_cast<int>(outer - survey.axes.begin())
+                                                     : -1;
 }
 
 // Each thread takes a small square, which it reads and writes widely in either direction.
@@ -31,7 +32,8 @@ Schedule transposing(const Problem& problem, int axis) {
     tile->run = static_cast<int>(std::gcd<int64_t>(side, tile->extent));
   }
   schedule.along.threads = schedule.along.run == 1 ? 8 : tune("T_TRANS_X", 16);
-  schedule.along.threads = power_of_two(schedule.along.extent / schedule.along.run, 1, schedule.along.threads);
+  schedule.along.threads =
+      power_of_two(schedule.along.extent / schedule.along.run, 1, schedule.along.threads);
   schedule.along.repeats = schedule.along.extent >= 64 ? side / schedule.along.run : 1;
   spread_threads(schedule, axis, tune("T_TRANS_THREADS", kBlockThreads) / schedule.along.threads);
   return schedule;
@@ -42,9 +44,11 @@ Schedule transposing(const Problem& problem, int axis) {
 Schedule shifted_rows(const Problem& problem) {
   Schedule schedule = problem.start;
   Tile& rows = schedule.rows.back();
-  rows.repeats = power_of_two(rows.extent, 1, std::min(tune("T_STENCIL_ROWS", 4), problem.max_items()));
+  rows.repeats =
+      power_of_two(rows.extent, 1, std::min(tune("T_STENCIL_ROWS", 4), problem.max_items()));
   schedule.along.threads = tune("T_STENCIL_THREADS", 128);
-  schedule.along.repeats = std::min(tune("T_STENCIL_REPEATS", 2), problem.max_items() / rows.repeats);
+  schedule.along.repeats =
+      std::min(tune("T_STENCIL_REPEATS", 2), problem.max_items() / rows.repeats);
   if (tune("T_STENCIL_RUN", 1) > 1) {
     schedule.along.run = tune("T_STENCIL_RUN", 1);
     rows.repeats = 1;
@@ -62,7 +66,9 @@ Schedule flat(const Problem& problem, int run) {
   schedule.along = {.extent = size, .threads = tune("T_FLAT_THREADS", kBlockThreads), .run = run};
   schedule.ragged = run > 1 && (problem.survey.rank() == 1 || size % run != 0);
   const int bytes = std::max(problem.survey.loaded_bytes(), 1) * run;
-  schedule.along.repeats = std::clamp(std::min(tune("T_FLAT_BYTES", 32) / bytes, problem.max_items() / (4 * run)), 1, run == 1 ? 4 : tune("T_FLAT_MAX", 2));
+  schedule.along.repeats =
+      std::clamp(std::min(tune("T_FLAT_BYTES", 32) / bytes, problem.max_items() / (4 * run)), 1,
+                 run == 1 ? 4 : tune("T_FLAT_MAX", 2));
   return schedule;
 }
 
@@ -71,12 +77,14 @@ Schedule choose(const Problem& problem) {
   if (survey.rank() == 0) return flat(problem, 1);
   if (const int axis = transposed_axis(survey); axis >= 0) return transposing(problem, axis);
   const int run = std::min(survey.widest_run(), problem.max_items());
-  const bool whole_operands = std::ranges::all_of(survey.streams, [&](const Survey::Stream& stream) {
-    return !survey.is_heavy(stream) || !stream.is_input ||
-           std::ranges::binary_search(problem.group.pointwise_inputs, stream.node);
-  });
+  const bool whole_operands =
+      std::ranges::all_of(survey.streams, [&](const Survey::Stream& stream) {
+        return !survey.is_heavy(stream) || !stream.is_input ||
+               std::ranges::binary_search(problem.group.pointwise_inputs, stream.node);
+      });
   if (whole_operands || survey.wide_share(survey.rank() - 1, run) > 0.5) return flat(problem, run);
-  if (survey.rank() > 1 && problem.start.along.extent >= 4 * kBlockThreads && tune("T_STENCIL", 1)) {
+  if (survey.rank() > 1 && problem.start.along.extent >= 4 * kBlockThreads &&
+      tune("T_STENCIL", 1)) {
     return shifted_rows(problem);
   }
   return flat(problem, 1);

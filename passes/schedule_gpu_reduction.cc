@@ -55,19 +55,23 @@ class ReductionScheduler {
   // How many times a thread should repeat its loads so far, to keep the memory system busy.
   [[nodiscard]] int repeats_to_fill(int most) const {
     const int bytes = survey_.loaded_bytes() * row_items(schedule_) * along_.run * along_.repeats;
-    const int wanted = bytes == 0 ? tune("T_NOLOAD_REPEATS", 2) : tune("T_FLIGHT", tuning::kBytesInFlight) / bytes;
-    return static_cast<int>(std::bit_floor<unsigned>(std::clamp(wanted, 1, std::min(most, items_left()))));
+    const int wanted =
+        bytes == 0 ? tune("T_NOLOAD_REPEATS", 2) : tune("T_FLIGHT", tuning::kBytesInFlight) / bytes;
+    return static_cast<int>(
+        std::bit_floor<unsigned>(std::clamp(wanted, 1, std::min(most, items_left()))));
   }
 
   void spread_rows(int threads) {
     const Tile* major = major_tile(schedule_);
-    if (threads > 1) spread_threads(schedule_, major == nullptr ? 0 : major - schedule_.rows.data(), threads);
+    if (threads > 1)
+      spread_threads(schedule_, major == nullptr ? 0 : major - schedule_.rows.data(), threads);
   }
 
   // Splits rows until the blocks fill the device.
   void split_rows() {
     if (!one_pass_ || !schedule_.looped) return;
-    const int64_t wanted = tune("T_WAVES", 2) * resident_threads() / schedule_.threads() / schedule_.row_tiles();
+    const int64_t wanted =
+        tune("T_WAVES", 2) * resident_threads() / schedule_.threads() / schedule_.row_tiles();
     const int64_t steps_each = schedule_.along_fastest ? 1 : 4;
     if (schedule_.row_tiles() > ir::kTicketCount || wanted < 2) return;
     schedule_.splits = std::min(wanted, ceil_div(along_.count(), steps_each));
@@ -83,10 +87,12 @@ class ReductionScheduler {
     if (threads * 4 < resident_threads() && length_ >= target_.warp_size) {
       along_.threads = target_.warp_size;
       if (length_ >= 8 * along_.threads) {
-        along_.run = static_cast<int>(std::gcd<int64_t>(length_, std::min(tune("T_REUSE_RUN", 4), items_left())));
+        along_.run = static_cast<int>(
+            std::gcd<int64_t>(length_, std::min(tune("T_REUSE_RUN", 4), items_left())));
       }
     } else {
-      along_.run = static_cast<int>(std::gcd<int64_t>(length_, std::min(tune("T_REUSE_RUN1", 2), items_left())));
+      along_.run = static_cast<int>(
+          std::gcd<int64_t>(length_, std::min(tune("T_REUSE_RUN1", 2), items_left())));
     }
     spread_rows(tune("T_REUSE_THREADS", 128) / along_.threads);
     if (threads * along_.threads * 8 < resident_threads()) split_rows();
@@ -141,9 +147,12 @@ class ReductionScheduler {
     }
     choose_run(axis);
     const int64_t runs = length_ / along_.run;
-    const int wanted = std::max(1, tune("T_ROW_ITEMS", tuning::kRowItems) / (along_.run * row_items(schedule_)));
-    const int most_threads = one_pass_ ? tune("T_ONE_PASS_THREADS", kBlockThreads) : tuning::kMaxBlockThreads;
-    along_.threads = power_of_two(ceil_div(runs, wanted), power_of_two(runs, 1, kLineThreads), most_threads);
+    const int wanted =
+        std::max(1, tune("T_ROW_ITEMS", tuning::kRowItems) / (along_.run * row_items(schedule_)));
+    const int most_threads =
+        one_pass_ ? tune("T_ONE_PASS_THREADS", kBlockThreads) : tuning::kMaxBlockThreads;
+    along_.threads =
+        power_of_two(ceil_div(runs, wanted), power_of_two(runs, 1, kLineThreads), most_threads);
     if (schedule_.ragged) along_.threads = std::max(along_.threads, 2 * along_.run);
     if (single) along_.threads = std::max(along_.threads, target_.warp_size);
     const int64_t repeats = ceil_div(runs, along_.threads);
@@ -151,7 +160,8 @@ class ReductionScheduler {
 
     along_.repeats = static_cast<int>(repeats);
     if (single) return;
-    if (!schedule_.ragged && problem_.group.domain.rows() * along_.threads >= 4 * resident_threads()) {
+    if (!schedule_.ragged &&
+        problem_.group.domain.rows() * along_.threads >= 4 * resident_threads()) {
       major_tile(schedule_)->repeats = repeats_to_fill(tune("T_ROW_REPEATS", 2));
     }
     spread_rows(std::max(1, tune("T_ROW_BLOCK", kBlockThreads) / along_.threads));
@@ -161,7 +171,8 @@ class ReductionScheduler {
     schedule_.looped = true;
     if (one_pass_) {
       const bool is_long = length_ / along_.run >= int64_t{16} * kBlockThreads;
-      if (major_tile(schedule_) == nullptr || is_long) along_.threads = tune("T_LONG_THREADS", kBlockThreads);
+      if (major_tile(schedule_) == nullptr || is_long)
+        along_.threads = tune("T_LONG_THREADS", kBlockThreads);
     } else if (along_.threads >= kBlockThreads) {
       along_.threads = tune("T_SHARED_THREADS", 512);
       keep_row_in_shared_memory();
@@ -174,9 +185,11 @@ class ReductionScheduler {
   void keep_row_in_shared_memory() {
     int64_t bytes = 0;
     for (const ir::NodeId input : problem_.group.pointwise_inputs) {
-      bytes += ir::round_up(length_, ir::kMaxAlignment) * byte_size(problem_.graph[input].type.dtype);
+      bytes +=
+          ir::round_up(length_, ir::kMaxAlignment) * byte_size(problem_.graph[input].type.dtype);
     }
-    if (row_items(schedule_) > 1 || bytes == 0 || bytes + kReservedSharedBytes > target_.shared_bytes_per_block) {
+    if (row_items(schedule_) > 1 || bytes == 0 ||
+        bytes + kReservedSharedBytes > target_.shared_bytes_per_block) {
       return;
     }
     schedule_.cached = problem_.group.pointwise_inputs;
@@ -184,7 +197,8 @@ class ReductionScheduler {
     const int64_t blocks = target_.shared_bytes_per_processor / (bytes + kReservedSharedBytes);
     if (blocks <= tune("T_SHARED_WIDE", 1)) along_.threads = tuning::kMaxBlockThreads;
     schedule_.min_blocks_per_processor = static_cast<int>(std::min<int64_t>(blocks, 2));
-    if (along_.threads * 2 > target_.max_threads_per_processor) schedule_.min_blocks_per_processor = 0;
+    if (along_.threads * 2 > target_.max_threads_per_processor)
+      schedule_.min_blocks_per_processor = 0;
   }
 
   // Neighbouring threads take neighbouring rows.
@@ -201,16 +215,19 @@ class ReductionScheduler {
     int threads = kBlockThreads;
     if (length_ <= tuning::kShortRow) {
       take_row_in_one_thread();
-    } else if (!one_pass_ && ceil_div(length_, most) <= tuning::kMaxRegisterColumn / tuning::kColumnItems) {
+    } else if (!one_pass_ &&
+               ceil_div(length_, most) <= tuning::kMaxRegisterColumn / tuning::kColumnItems) {
       along_.threads = power_of_two(ceil_div(length_, most), 1, tuning::kMaxBlockThreads);
       along_.repeats = static_cast<int>(ceil_div(length_, along_.threads));
       threads = std::clamp(along_.threads * kLineThreads, kBlockThreads, tune("T_COLUMN_MAX", 512));
     } else {
       schedule_.looped = true;
       along_.repeats = std::min(most, tune("T_COLUMN_MULT", 2) * repeats_to_fill(most));
-      const int line = power_of_two(tile.extent / tile.run, 1, one_pass_ ? tune("T_COLUMN_LINE", 32) : kLineThreads);
+      const int line = power_of_two(tile.extent / tile.run, 1,
+                                    one_pass_ ? tune("T_COLUMN_LINE", 32) : kLineThreads);
       const int64_t to_fill = ceil_div(tune("T_COLUMN_FILL", 1) * resident_threads(), across);
-      along_.threads = power_of_two(std::min(to_fill, ceil_div(length_, along_.repeats)), 1, threads / line);
+      along_.threads =
+          power_of_two(std::min(to_fill, ceil_div(length_, along_.repeats)), 1, threads / line);
       if (!one_pass_) along_.threads = threads / line;
     }
     spread_threads(schedule_, index, threads / along_.threads);
@@ -228,6 +245,8 @@ class ReductionScheduler {
 
 }  // namespace
 
-Schedule schedule_gpu_reduction(const Problem& problem) { return ReductionScheduler(problem).run(); }
+Schedule schedule_gpu_reduction(const Problem& problem) {
+  return ReductionScheduler(problem).run();
+}
 
 }  // namespace braze::passes

@@ -26,7 +26,9 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
   if (!columns) along.run = static_cast<int>(std::gcd<int64_t>(survey.axes[densest].extent, wide));
 
   const ir::Tile* major = major_tile(schedule);
-  const size_t tile = columns ? problem.tile_of(densest) : major == nullptr ? 0 : major - schedule.rows.data();
+  const size_t tile = columns            ? problem.tile_of(densest)
+                      : major == nullptr ? 0
+                                         : major - schedule.rows.data();
   if (major != nullptr && (along.extent <= warp || (columns && rows >= enough_warps * warp / 4))) {
     schedule.along_fastest = false;
     along.repeats = static_cast<int>(std::min<int64_t>(items(tuning::kScanItems), along.count()));

@@ -31,7 +31,8 @@ struct Problem {
 
 // The power of two in [low, high] that is nearest above `value`.
 inline int power_of_two(int64_t value, int low, int high) {
-  return static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(value, low, std::max(low, high))));
+  return static_cast<int>(
+      std::bit_ceil<uint64_t>(std::clamp<int64_t>(value, low, std::max(low, high))));
 }
 
 // The innermost row tile that is not unrolled, or null.

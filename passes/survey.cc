@@ -70,7 +70,8 @@ Survey::Stream measure(const ir::IndexPool& pool, const ir::Graph& graph, const 
                        const Probe& probe, const ir::Access& access) {
   const ir::Node& node = graph[access.node];
   const int element_bytes = byte_size(node.type.dtype);
-  Survey::Stream stream{.node = access.node, .element_bytes = element_bytes, .bytes = 1.0 * element_bytes};
+  Survey::Stream stream{
+      .node = access.node, .element_bytes = element_bytes, .bytes = 1.0 * element_bytes};
   for (int axis = 0; axis < survey.rank(); ++axis) {
     stream.strides.push_back(pool.stride(access.index, probe.variables[axis]));
     if (stream.strides.back() != 0) stream.bytes *= static_cast<double>(survey.axes[axis].extent);
@@ -98,7 +99,8 @@ void add_traffic(Survey& survey, const Survey::Stream& stream) {
   int densest = -1;
   for (int axis = 0; axis < survey.rank(); ++axis) {
     const int64_t stride = std::abs(stream.strides[axis].value_or(0));
-    if (stride == 0 || (!survey.axes[axis].reduced && survey.axes[axis].extent <= tuning::kShortAxis)) {
+    if (stride == 0 ||
+        (!survey.axes[axis].reduced && survey.axes[axis].extent <= tuning::kShortAxis)) {
       continue;
     }
     if (densest < 0 || stride <= std::abs(*stream.strides[densest])) densest = axis;
@@ -170,8 +172,8 @@ double Survey::wide_share(int axis, int run) const {
   for (const Stream& stream : streams) {
     if (stream.strides[axis] == 0) continue;
     const int width = std::min(run, ir::kMaxAlignment / stream.element_bytes);
-    bool aligned = stream.start_multiple % width == 0 &&
-                   std::abs(stream.strides[axis].value_or(0)) == 1;
+    bool aligned =
+        stream.start_multiple % width == 0 && std::abs(stream.strides[axis].value_or(0)) == 1;
     for (int other = 0; other < rank(); ++other) {
       aligned &= other == axis || stream.strides[other].value_or(0) % width == 0;
     }

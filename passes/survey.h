@@ -20,7 +20,7 @@ struct Survey {
     ir::NodeId node;
     bool is_input;
     int element_bytes;
-    double bytes;  // distinct ones, over the whole domain
+    double bytes;                                            // distinct ones, over the whole domain
     absl::InlinedVector<std::optional<int64_t>, 4> strides;  // nothing where it is irregular
     // In elements: what the address of the domain's first point is a multiple of, in every run.
     int64_t start_multiple;

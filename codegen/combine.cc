@@ -1,0 +1,182 @@
+#include "codegen/combine.h"
+
+#include <algorithm>
+
+namespace braze::codegen {
+namespace {
+
+// Past this, states pass through the same shared arrays in turns, at the cost of a barrier.
+constexpr int64_t kMaxSharedBytes = 16 << 10;
+// Loads that the last block has under way at once, for each thread.
+constexpr int kLoadsAtOnce = 48;
+constexpr int kMaxSplitsAtOnce = 8;
+
+}  // namespace
+
+Combiner::Combiner(Context& context, Tiling& tiling)
+    : context_(context),
+      b_(context.b),
+      addressing_(context.addressing),
+      tiling_(tiling),
+      row_threads_(context.schedule.row_threads()),
+      lanes_(
+          std::clamp(context.warp_size / tiling.along_stride(), 1, context.schedule.along.threads)),
+      warps_(context.schedule.along.threads / lanes_) {}
+
+void Combiner::across_lanes(Partial& partial, int lanes) {
+  for (int bit = 1; bit < lanes; bit *= 2) {
+    const int distance = bit * tiling_.along_stride();
+    const State& own = partial.state;
+    State other;
+    for (const Value value : own) other.push_back(b_.shuffle(Code::kShuffleXor, value, distance));
+    if (partial.reducer->commutes()) {
+      partial.state = partial.reducer->merge(own, other);
+      continue;
+    }
+    const Value is_first =
+        b_.compute(Op::kEqual, tiling_.thread_digit(distance, 2), addressing_.literal(0));
+    partial.state =
+        partial.reducer->merge(select(b_, is_first, own, other), select(b_, is_first, other, own));
+  }
+}
+
+Combiner::Arrays Combiner::publish(const State& state) {
+  const int stride = tiling_.along_stride();
+  const Value slot =
+      b_.offset(b_.scale_by(tiling_.thread_digit(stride * lanes_, warps_), row_threads_),
+                tiling_.row_thread());
+  const Value writes = lanes_ == 1 ? kNoValue
+                                   : b_.compute(Op::kEqual, tiling_.thread_digit(stride, lanes_),
+                                                addressing_.literal(0));
+  Arrays arrays;
+  for (const Value value : state) {
+    const auto type = static_cast<size_t>(b_.dtype(value));
+    if (arrays_in_use_[type] == arrays_[type].size()) {
+      arrays_[type].push_back(
+          context_.shared("of_warp", b_.dtype(value), int64_t{warps_} * row_threads_));
+    }
+    arrays.push_back(arrays_[type][arrays_in_use_[type]++]);
+    addressing_.store_now(arrays.back(), slot, 0, writes, value);
+  }
+  return arrays;
+}
+
+// Every warp merges all the warps' states, sharing them out among its lanes.
+void Combiner::collect(Partial& partial, const Arrays& arrays) {
+  const int readers = std::min(lanes_, warps_);
+  const Value slot =
+      b_.offset(b_.scale_by(tiling_.thread_digit(tiling_.along_stride(), readers), row_threads_),
+                tiling_.row_thread());
+  for (int warp = 0; warp < warps_; warp += readers) {
+    State state;
+    for (const Memory& array : arrays) {
+      state.push_back(addressing_.load_now(array, slot, int64_t{warp} * row_threads_));
+    }
+    partial.state = warp == 0 ? state : partial.reducer->merge(partial.state, state);
+  }
+  across_lanes(partial, readers);
+}
+
+void Combiner::across_threads(std::vector<Partial>& partials) {
+  for (Partial& partial : partials) across_lanes(partial, lanes_);
+  if (warps_ == 1) return;
+  std::vector<std::pair<Partial*, Arrays>> published;
+  const auto collect_published = [&] {
+    if (!published.empty()) b_.barrier();
+    for (const auto& [partial, arrays] : std::exchange(published, {})) collect(*partial, arrays);
+  };
+  for (Partial& partial : partials) {
+    int64_t bytes = 0;
+    for (const Value value : partial.state) {
+      bytes += int64_t{warps_} * row_threads_ * byte_size(b_.dtype(value));
+    }
+    if (bytes_in_use_ > 0 && bytes_in_use_ + bytes > kMaxSharedBytes) {
+      collect_published();
+      b_.barrier();
+      arrays_in_use_ = {};
+      bytes_in_use_ = 0;
+    }
+    bytes_in_use_ += bytes;
+    published.emplace_back(&partial, publish(partial.state));
+  }
+  collect_published();
+}
+
+// The same for all threads of the block. The last also resets the counter for the next launch.
+Value Combiner::arrives_last() {
+  const Memory tickets = context_.tickets();
+  const Value is_first_thread = b_.compute(Op::kEqual, b_.thread(), b_.integer(DType::kI32, 0));
+  b_.fence();
+  if (context_.gpu) b_.barrier();
+  const Value ticket = addressing_.atomic(tickets, Op::kAdd, tiling_.row_tile(), is_first_thread,
+                                          b_.integer(DType::kU32, 1));
+  const Value is_last = b_.compute(
+      Op::kEqual, ticket, b_.size("last_ticket", DType::kU32, context_.schedule.splits - 1));
+  addressing_.store_now(tickets, tiling_.row_tile(), 0, is_last, b_.integer(DType::kU32, 0));
+  if (!context_.gpu) return b_.shuffle(Code::kShuffleFrom, is_last, 0);
+  const Memory flag = context_.shared("is_last", DType::kBool, 1);
+  addressing_.store_now(flag, addressing_.literal(0), 0, is_first_thread, is_last);
+  b_.barrier();
+  return addressing_.load_now(flag, addressing_.literal(0), 0);
+}
+
+void Combiner::merge_splits(std::vector<Partial>& partials, const std::vector<Arrays>& scratch) {
+  const int threads = context_.schedule.along.threads;
+  const Value splits = addressing_.size("splits", context_.schedule.splits);
+  int loads = 0;
+  std::vector<StateVariable> totals;
+  for (const Partial& partial : partials) {
+    totals.emplace_back(b_, partial.reducer->identity());
+    loads += static_cast<int>(partial.state.size());
+  }
+  const int at_once = context_.gpu ? std::clamp(kLoadsAtOnce / loads, 1, kMaxSplitsAtOnce) : 1;
+  addressing_.must_hold((context_.schedule.blocks() + int64_t{threads} * at_once) * row_threads_);
+  b_.for_range(
+      addressing_.literal(0), splits, addressing_.literal(int64_t{threads} * at_once),
+      [&](Value first) {
+        std::vector<State> states;
+        states.reserve(totals.size());
+        for (const StateVariable& total : totals) states.push_back(total.read());
+        for (int turn = 0; turn < at_once; ++turn) {
+          const Value split =
+              b_.offset_by(b_.offset(first, tiling_.along_thread()), int64_t{turn} * threads);
+          const Value exists = b_.compute(Op::kLess, split, splits);
+          const Value block = b_.offset(b_.scale(tiling_.row_tile(), splits), split);
+          const Value slot = b_.offset(b_.scale_by(block, row_threads_), tiling_.row_thread());
+          for (size_t i = 0; i < partials.size(); ++i) {
+            State state;
+            for (const Memory& array : scratch[i])
+              state.push_back(addressing_.load_now(array, slot, 0, exists));
+            states[i] = select(b_, exists, partials[i].reducer->merge(states[i], state), states[i]);
+          }
+        }
+        for (size_t i = 0; i < totals.size(); ++i) totals[i].write(states[i]);
+      });
+  for (size_t i = 0; i < partials.size(); ++i) partials[i].state = totals[i].read();
+}
+
+void Combiner::across_blocks(std::vector<Partial>& partials, absl::FunctionRef<void()> then) {
+  const Value slot =
+      b_.offset(b_.scale_by(b_.cast(b_.block(), addressing_.index_type()), row_threads_),
+                tiling_.row_thread());
+  std::vector<Arrays> scratch;
+  for (const Partial& partial : partials) {
+    Arrays& arrays = scratch.emplace_back();
+    for (const Value value : partial.state) {
+      arrays.push_back(
+          context_.scratch("of_block", b_.dtype(value), context_.schedule.blocks() * row_threads_));
+      addressing_.store_now(arrays.back(), slot, 0, tiling_.leads(), value);
+    }
+  }
+  b_.if_then(arrives_last(), [&] {
+    b_.fence();
+    // The barriers above have seen every read of the shared arrays end.
+    arrays_in_use_ = {};
+    bytes_in_use_ = 0;
+    merge_splits(partials, scratch);
+    across_threads(partials);
+    then();
+  });
+}
+
+}  // namespace braze::codegen

@@ -1,0 +1,48 @@
+// Merges the states of the threads, and then of the blocks, that share a row. The order is fixed,
+// and every thread ends with the same bits.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "codegen/reducer.h"
+#include "codegen/tiling.h"
+
+namespace braze::codegen {
+
+struct Partial {
+  const Reducer* reducer;
+  State state;
+};
+
+class Combiner {
+ public:
+  Combiner(Context& context, Tiling& tiling);
+
+  void across_threads(std::vector<Partial>& partials);
+  // Follows across_threads. Only the last block to arrive gets the results, and runs `then`.
+  void across_blocks(std::vector<Partial>& partials, absl::FunctionRef<void()> then);
+
+ private:
+  using Arrays = absl::InlinedVector<Memory, 3>;
+
+  void across_lanes(Partial& partial, int lanes);
+  Arrays publish(const State& state);
+  void collect(Partial& partial, const Arrays& arrays);
+  Value arrives_last();
+  void merge_splits(std::vector<Partial>& partials, const std::vector<Arrays>& scratch);
+
+  Context& context_;
+  Builder& b_;
+  Addressing& addressing_;
+  Tiling& tiling_;
+  int row_threads_;
+  int lanes_;  // of one warp that share a row
+  int warps_;  // that share a row
+
+  std::array<std::vector<Memory>, ir::kDTypeCount> arrays_;
+  std::array<size_t, ir::kDTypeCount> arrays_in_use_ = {};
+  int64_t bytes_in_use_ = 0;
+};
+
+}  // namespace braze::codegen

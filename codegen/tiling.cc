@@ -1,0 +1,298 @@
+#include "codegen/tiling.h"
+
+#include <algorithm>
+#include <bit>
+#include <tuple>
+
+namespace braze::codegen {
+namespace {
+
+using ir::Atom;
+using ir::IndexPool;
+using ir::Tile;
+
+// Above this much work for a point, masks cost less than a second copy of the loop takes to
+// compile.
+constexpr int64_t kMaxPeeledWork = 96;
+
+}  // namespace
+
+Tiling::Tiling(Context& context)
+    : context_(context),
+      b_(context.b),
+      addressing_(context.addressing),
+      pool_(context.pool),
+      schedule_(context.schedule),
+      along_(schedule_.along),
+      gap_(int64_t{along_.threads} * along_.run),
+      along_thread_(thread_digit(along_stride(), along_.threads)),
+      row_thread_(
+          thread_digit(schedule_.along_fastest ? along_.threads : 1, schedule_.row_threads())),
+      split_(addressing_.literal(0)),
+      row_tile_(b_.cast(b_.block(), addressing_.index_type())) {
+  const bool elementwise = schedule_.kind == ir::Schedule::Kind::kElementwise;
+  if (schedule_.row_tiles() == 1 && (elementwise || schedule_.splits > 1)) {
+    std::swap(split_, row_tile_);
+  } else if (schedule_.splits > 1) {
+    std::tie(row_tile_, split_) = addressing_.split(row_tile_, schedule_.splits);
+  }
+  addressing_.must_hold(along_.extent + 2 * schedule_.splits * along_.span());
+  deal_rows();
+  find_whole_runs();
+}
+
+int Tiling::along_stride() const { return schedule_.along_fastest ? 1 : schedule_.row_threads(); }
+
+Value Tiling::thread_digit(int stride, int count) {
+  if (count == 1) return addressing_.literal(0);
+  Value digit = b_.compute(Op::kShiftRight, b_.thread(),
+                           b_.integer(DType::kI32, std::countr_zero<unsigned>(stride)));
+  if (stride * count < schedule_.threads()) {
+    digit = b_.compute(Op::kAnd, digit, b_.integer(DType::kI32, count - 1));
+  }
+  return b_.cast(digit, addressing_.index_type());
+}
+
+Value Tiling::leads() {
+  if (along_.threads == 1) return kNoValue;
+  return b_.compute(Op::kEqual, along_thread_, addressing_.literal(0));
+}
+
+std::vector<Row> Tiling::places_on(const Tile& tile, Value number, Value thread) {
+  addressing_.must_hold(tile.count() * tile.span());
+  const int64_t gap = int64_t{tile.threads} * tile.run;
+  const Value first =
+      b_.named(b_.offset(b_.scale_by(number, tile.span()), b_.scale_by(thread, tile.run)), "row");
+  std::vector<Row> places;
+  for (int repeat = 0; repeat < tile.repeats; ++repeat) {
+    Row place;
+    Index start = IndexPool::kZero;
+    if (tile.extent % tile.span() == 0) {
+      start = addressing_.bind(first, tile.extent - (tile.repeats - 1) * gap,
+                               tile.threads == 1 ? tile.span() : tile.run);
+      start = pool_.add(start, pool_.literal(repeat * gap));
+    } else {
+      Value wanted = b_.offset_by(first, repeat * gap);
+      const Value last = addressing_.size("last_row", tile.extent - tile.run);
+      place.valid = b_.compute(Op::kLessEqual, wanted, last);
+      if (context_.gpu || tile.threads == 1) {
+        wanted = b_.compute(Op::kMinimum, wanted, last);
+      } else {
+        place.mask = place.valid;
+      }
+      start = addressing_.bind(wanted, tile.extent, tile.run);
+    }
+    for (int i = 0; i < tile.run; ++i) {
+      place.at = {pool_.add(start, pool_.literal(i))};
+      places.push_back(place);
+    }
+  }
+  return places;
+}
+
+void Tiling::deal_rows() {
+  rows_ = {Row()};
+  Value rest = row_tile_;
+  int64_t outer_tiles = schedule_.row_tiles();
+  int stride = schedule_.along_fastest ? along_.threads : 1;
+  for (auto tile = schedule_.rows.rbegin(); tile != schedule_.rows.rend(); ++tile) {
+    outer_tiles /= tile->count();
+    Value number = tile->count() == 1 ? addressing_.literal(0) : rest;
+    if (tile->count() > 1 && outer_tiles > 1) {
+      std::tie(rest, number) = addressing_.split(rest, tile->count());
+    }
+    std::vector<Row> rows;
+    for (const Row& outer : places_on(*tile, number, thread_digit(stride, tile->threads))) {
+      for (const Row& inner : rows_) {
+        Row& row = rows.emplace_back(
+            Row{outer.at, b_.both(outer.valid, inner.valid), b_.both(outer.mask, inner.mask)});
+        row.at.insert(row.at.end(), inner.at.begin(), inner.at.end());
+      }
+    }
+    rows_ = std::move(rows);
+    row_shape_.insert(row_shape_.begin(), tile->extent);
+    stride *= tile->threads;
+  }
+}
+
+Site Tiling::site(const Row& row, const Run& run, int lane) {
+  const Index position = pool_.add(run.start, pool_.literal(lane));
+  return {.point = ir::Point::of(pool_, context_.group.domain, row.at, row_shape_, {position},
+                                 {along_.extent}),
+          .position = position,
+          .mask = b_.both(row.mask, run.mask),
+          .row_mask = row.mask};
+}
+
+Index Tiling::row_origin() {
+  const Index position = pool_.variable(kNoValue, along_.extent);
+  const ir::Point point = site(rows_[0], {.start = position}).point;
+  for (const ir::Access& access : ir::accesses(pool_, context_.graph, context_.group, point)) {
+    if (access.node != schedule_.aligned_to || pool_.stride(access.index, position) != 1) continue;
+    const Index origin = pool_.add(access.index, position, -1);
+    bool is_plain = pool_.range(pool_[origin]).low >= 0;
+    pool_.visit(origin, [&](const Atom& atom) {
+      is_plain &= atom.kind != Atom::Kind::kLoaded && atom.kind != Atom::Kind::kUnrolled;
+    });
+    if (is_plain) return origin;
+  }
+  return IndexPool::kZero;
+}
+
+void Tiling::find_whole_runs() {
+  if (schedule_.aligned_to != ir::kNoNode) origin_ = row_origin();
+  whole_length_ = addressing_.size("length", along_.extent);
+  first_whole_ = addressing_.literal(0);
+  if (!schedule_.ragged) return;
+  const auto round_down = [&](Value value) {
+    return b_.compute(Op::kAnd, value, addressing_.literal(-along_.run));
+  };
+  const Value origin = addressing_.emit(origin_);
+  if (origin_ != IndexPool::kZero) {
+    first_whole_ = b_.named(round_down(b_.offset_by(origin, along_.run - 1)), "aligned");
+  }
+  whole_length_ = b_.named(
+      b_.difference(round_down(b_.offset(origin, whole_length_)), first_whole_), "whole_length");
+}
+
+Run Tiling::run_at(Value offset, int64_t reach, int64_t shift) {
+  // An offset that is known to be 0 would make the kernel particular to short rows.
+  reach = std::max<int64_t>(reach, int64_t{2} * along_.run);
+  Run run{.length = along_.run};
+  run.offset = pool_.add(addressing_.bind(offset, reach, along_.run), pool_.literal(shift));
+  run.start = run.offset;
+  if (origin_ != IndexPool::kZero) {
+    // The origin cancels in every access that shares it, which is then seen to be aligned.
+    const Index address =
+        addressing_.bind(b_.offset(first_whole_, offset),
+                         pool_.range(pool_[origin_]).high + along_.run + reach, along_.run);
+    run.start = pool_.add(pool_.add(address, origin_, -1), pool_.literal(shift));
+  }
+  return run;
+}
+
+Run Tiling::clamped_run(Value offset) {
+  const Value last = b_.offset_by(whole_length_, -along_.run);
+  Run run = run_at(b_.compute(Op::kMinimum, offset, last), along_.extent);
+  run.valid = b_.compute(Op::kLessEqual, offset, last);
+  return run;
+}
+
+std::vector<Run> Tiling::repeats_at(Value offset) {
+  std::vector<Run> runs;
+  runs.reserve(along_.repeats);
+  for (int repeat = 0; repeat < along_.repeats; ++repeat) {
+    runs.push_back(run_at(offset, along_.extent - (along_.repeats - 1) * gap_, repeat * gap_));
+  }
+  return runs;
+}
+
+Value Tiling::own_offset() {
+  return b_.offset(b_.scale_by(split_, along_.span()), b_.scale_by(along_thread_, along_.run));
+}
+
+// The first threads take the positions before the whole runs, and then those after them.
+Run Tiling::ragged_end() {
+  Value position = b_.offset(whole_length_, along_thread_);
+  if (origin_ != IndexPool::kZero) {
+    const Value head = b_.difference(first_whole_, addressing_.emit(origin_));
+    position = b_.select(b_.compute(Op::kLess, along_thread_, head), along_thread_, position);
+  }
+  Value valid = b_.compute(Op::kLess, position, addressing_.size("length", along_.extent));
+  if (b_[split_].code != Code::kConstant) {
+    valid = b_.both(valid, b_.compute(Op::kEqual, split_, addressing_.literal(0)));
+  }
+  position = b_.named(b_.select(valid, position, addressing_.literal(0)), "edge");
+  return {.start = addressing_.bind(position, along_.extent), .valid = valid};
+}
+
+void Tiling::sweep_once(Body body) {
+  const Value first = b_.named(own_offset(), "position");
+  b_.if_then(b_.compute(Op::kLess, first, whole_length_), [&] {
+    std::vector<Run> runs = {run_at(first, along_.extent)};
+    for (int repeat = 1; repeat < along_.repeats; ++repeat) {
+      const Value offset = b_.offset_by(first, repeat * gap_);
+      const Value valid = b_.compute(Op::kLess, offset, whole_length_);
+      runs.push_back(run_at(b_.select(valid, offset, first), along_.extent));
+      runs.back().valid = valid;
+    }
+    body(runs);
+  });
+}
+
+void Tiling::sweep_registers(Body body) {
+  if (along_.unrolled()) return body({Run{.length = along_.run, .offset = IndexPool::kZero}});
+  const Value first = b_.named(own_offset(), "position");
+  const int64_t certain = along_.extent - (origin_ == IndexPool::kZero ? 0 : along_.run - 1);
+  std::vector<Run> runs;
+  runs.reserve(along_.repeats + 1);
+  for (int repeat = 0; repeat < along_.repeats; ++repeat) {
+    runs.push_back((repeat + 1) * gap_ <= certain
+                       ? run_at(first, gap_, repeat * gap_)
+                       : clamped_run(b_.offset_by(first, repeat * gap_)));
+  }
+  if (schedule_.ragged) runs.push_back(ragged_end());
+  body(runs);
+}
+
+// The blocks of a row take turns, so that together they move through memory in order.
+void Tiling::sweep_strided(Body body) {
+  const Value step = b_[split_].code == Code::kConstant
+                         ? addressing_.literal(along_.span())
+                         : addressing_.size("step", schedule_.splits * along_.span());
+  const Value next = b_.named(b_.variable(own_offset()), "next");
+  b_.for_range(own_offset(), b_.offset_by(whole_length_, (1 - along_.repeats) * gap_), step,
+               [&](Value offset) {
+                 body(repeats_at(b_.named(offset, "position")));
+                 if (along_.repeats > 1) b_.write(next, b_.offset(offset, step));
+               });
+  if (along_.repeats == 1) return;
+  b_.for_range(b_.read(next), whole_length_, addressing_.literal(gap_),
+               [&](Value offset) { body({run_at(b_.named(offset, "position"), along_.extent)}); });
+}
+
+// Each block takes one stretch of the row, and all lanes make the same steps.
+void Tiling::sweep_lanes(Body body) {
+  Value begin = split_;
+  Value end = whole_length_;
+  if (b_[split_].code != Code::kConstant) {
+    const Value stretch = addressing_.size(
+        "stretch", ir::round_up(ir::ceil_div(along_.extent, schedule_.splits), along_.span()));
+    begin = b_.scale(split_, stretch);
+    end = b_.compute(Op::kMinimum, b_.offset(begin, stretch), end);
+  }
+  const Value lane = b_.scale_by(along_thread_, along_.run);
+  if (along_.repeats > 1 || (along_.threads > 1 && context_.group.work <= kMaxPeeledWork)) {
+    const Value next = b_.variable(begin);
+    b_.for_range(begin, b_.offset_by(end, 1 - along_.span()), addressing_.literal(along_.span()),
+                 [&](Value offset) {
+                   body(repeats_at(b_.offset(offset, lane)));
+                   b_.write(next, b_.offset_by(offset, along_.span()));
+                 });
+    begin = b_.read(next);
+  }
+  b_.for_range(begin, end, addressing_.literal(gap_), [&](Value offset) {
+    const Value own = b_.offset(offset, lane);
+    Run run = run_at(own, along_.extent);
+    if (along_.threads > 1) run.valid = run.mask = b_.compute(Op::kLess, own, end);
+    body({run});
+  });
+}
+
+void Tiling::sweep(Body body) {
+  if (!context_.gpu) return sweep_lanes(body);
+  if (schedule_.kind == ir::Schedule::Kind::kElementwise) {
+    sweep_once(body);
+  } else if (schedule_.looped) {
+    sweep_strided(body);
+  } else {
+    return sweep_registers(body);
+  }
+  if (!schedule_.ragged) return;
+  Run edge = ragged_end();
+  // Other blocks may be overwriting position 0, so with several the spare threads keep out.
+  const bool alone = b_[split_].code == Code::kConstant && schedule_.looped;
+  b_.if_then(alone ? kNoValue : std::exchange(edge.valid, kNoValue), [&] { body({edge}); });
+}
+
+}  // namespace braze::codegen
