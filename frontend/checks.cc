@@ -1,6 +1,7 @@
 #include "frontend/checks.h"
 
 #include "absl/container/flat_hash_set.h"
+#include "ir/library.h"
 #include "runtime/run.h"
 
 namespace braze::frontend {
@@ -43,7 +44,10 @@ void throw_if_failed(const Checks& checks) {
   if (checks == nullptr) return;
   for (const Check& check : *checks) {
     if (check.fault->state() != State::kRaised) continue;
-    throw Error(error_text(check.site.location, check.site.name, "an index is out of range"));
+    const std::string_view text = ir::kind(check.op) == ir::OpKind::kLibrary
+                                      ? ir::fault_text(check.op)
+                                      : "an index is out of range";
+    throw Error(error_text(check.site.location, check.site.name, text));
   }
 }
 

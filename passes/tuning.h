@@ -17,9 +17,9 @@ inline int tune(const char* name, int value) {
 // ---- Storing against recomputing. Costs are in instructions for one element. ----
 
 // An H100 issues about ten instructions in the time it moves a byte.
-constexpr double byte_cost(const ir::Target& target) { return target.is_gpu() ? 10 : 6; }
+inline double byte_cost(const ir::Target& target) { return target.is_gpu() ? 10 : 6; }
 // What the whole device could have computed during one more launch.
-constexpr double launch_cost(const ir::Target& target) { return target.is_gpu() ? 6e7 : 5e4; }
+inline double launch_cost(const ir::Target& target) { return target.is_gpu() ? 6e7 : 5e4; }
 // This much hides behind the memory traffic of any kernel.
 inline constexpr double kFreeCost = 4;
 // The most code that is worth writing a second time to save a store.

@@ -126,7 +126,8 @@ absl::Status Executable::lay_out_launch(const ir::Step& step, Action& action) {
 
 Executable::Word Executable::word_for(const ir::Place& place) {
   if (place.buffer < 0) return {};
-  return {.entry = kFirstBufferEntry + place.buffer, .addend = static_cast<uint64_t>(place.offset)};
+  return {.entry = kFirstBufferEntry + static_cast<size_t>(place.buffer),
+          .addend = static_cast<uint64_t>(place.offset)};
 }
 
 Executable::Word Executable::word_for(const ir::Binding& binding, const ir::Step& step) const {

@@ -51,7 +51,7 @@ class CpuEmitter final : Emitter {
     Value* vector = nullptr;
   };
 
-  Value* maths(ir::Op op, Values operands) override {
+  Value* maths(ir::Op op, Operands operands) override {
     return cpu_maths(builder, level_, op, operands);
   }
 

@@ -25,7 +25,7 @@ constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
 // Constants and bit patterns that take their type from another value.
 class Terms {
  public:
-  explicit Terms(Builder& builder) : b(builder) {}
+  explicit Terms(IrBuilder& builder) : b(builder) {}
 
   static Value* number(Value* like, double value) {
     return llvm::ConstantFP::get(like->getType(), value);
@@ -54,15 +54,15 @@ class Terms {
   Value* abs(Value* x) { return b.CreateUnaryIntrinsic(intrinsic::fabs, x); }
   Value* sqrt(Value* x) { return b.CreateUnaryIntrinsic(intrinsic::sqrt, x); }
 
-  Builder& b;
+  IrBuilder& b;
 };
 
 // The coefficients are minimax fits, each within a tenth of an f32 ulp on its interval.
 class Maths : Terms {
  public:
-  Maths(Builder& builder, CpuLevel level) : Terms(builder), level_(level) {}
+  Maths(IrBuilder& builder, CpuLevel level) : Terms(builder), level_(level) {}
 
-  Value* apply(Op op, Values operands) {
+  Value* apply(Op op, Operands operands) {
     Value* x = operands[0];
     if (op == Op::kRsqrt) return rsqrt(x);
     if (x->getType()->getScalarType()->isFloatTy()) {
@@ -236,7 +236,7 @@ class Maths : Terms {
     return b.CreateSelect(huge, times(y, 2), y);
   }
 
-  Value* sleef(Op op, Values operands) {
+  Value* sleef(Op op, Operands operands) {
     auto* type = llvm::cast<llvm::FixedVectorType>(operands[0]->getType());
     const unsigned lanes = 8 * vector_bytes(level_) / type->getScalarSizeInBits();
     llvm::Type* piece = llvm::FixedVectorType::get(type->getElementType(), lanes);
@@ -265,7 +265,7 @@ class Maths : Terms {
 
 }  // namespace
 
-Value* cpu_maths(Builder& builder, CpuLevel level, Op op, Values operands) {
+Value* cpu_maths(IrBuilder& builder, CpuLevel level, Op op, Operands operands) {
   llvm::Type* type = operands[0]->getType();
   if (type->isVectorTy()) return Maths(builder, level).apply(op, operands);
   std::vector<Value*> vectors;
@@ -278,7 +278,7 @@ Value* cpu_maths(Builder& builder, CpuLevel level, Op op, Values operands) {
 
 // The instruction gives its second operand on a tie or a NaN, so the two orders differ only there.
 // Their bitwise or is the lesser zero or a NaN, and their bitwise and the greater zero.
-Value* cpu_extreme(Builder& builder, Op op, Value* a, Value* b) {
+Value* cpu_extreme(IrBuilder& builder, Op op, Value* a, Value* b) {
   Terms terms(builder);
   const auto pick = [&](Value* x, Value* y) {
     Value* wins = op == Op::kMaximum ? builder.CreateFCmpOGT(x, y) : builder.CreateFCmpOLT(x, y);
@@ -291,7 +291,7 @@ Value* cpu_extreme(Builder& builder, Op op, Value* a, Value* b) {
   return terms.replace(unordered, kNaN, terms.floats(builder.CreateAnd(one, other)));
 }
 
-Value* software_f16_to_float(Builder& builder, Value* bits) {
+Value* software_f16_to_float(IrBuilder& builder, Value* bits) {
   Terms terms(builder);
   Value* word = builder.CreateZExt(bits, bits->getType()->getWithNewBitWidth(32));
   // The product moves the exponent to its new bias, and normalises a subnormal.
@@ -302,7 +302,7 @@ Value* software_f16_to_float(Builder& builder, Value* bits) {
                                 terms.floats(builder.CreateShl(word, 16)));
 }
 
-Value* software_float_to_f16(Builder& builder, Value* value) {
+Value* software_float_to_f16(IrBuilder& builder, Value* value) {
   Terms terms(builder);
   Value* a = terms.at_most(terms.abs(value), 0x1p16);
   Value* word = terms.bits(a);

@@ -9,12 +9,12 @@
 namespace braze::codegen {
 
 // Takes scalars, or vectors of at least one register.
-llvm::Value* cpu_maths(Builder& builder, CpuLevel level, ir::Op op, Values operands);
+llvm::Value* cpu_maths(IrBuilder& builder, CpuLevel level, ir::Op op, Operands operands);
 
-llvm::Value* cpu_extreme(Builder& builder, ir::Op op, llvm::Value* a, llvm::Value* b);
+llvm::Value* cpu_extreme(IrBuilder& builder, ir::Op op, llvm::Value* a, llvm::Value* b);
 
 // For a processor without these conversions.
-llvm::Value* software_f16_to_float(Builder& builder, llvm::Value* bits);
-llvm::Value* software_float_to_f16(Builder& builder, llvm::Value* value);
+llvm::Value* software_f16_to_float(IrBuilder& builder, llvm::Value* bits);
+llvm::Value* software_float_to_f16(IrBuilder& builder, llvm::Value* value);
 
 }  // namespace braze::codegen

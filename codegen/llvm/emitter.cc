@@ -91,7 +91,7 @@ Value* Emitter::convert(Value* value, DType from, DType to) {
   return is_signed ? builder.CreateSIToFP(value, result) : builder.CreateUIToFP(value, result);
 }
 
-Value* Emitter::on_floats(Op op, Values operands) {
+Value* Emitter::on_floats(Op op, Operands operands) {
   Value* a = operands.front();
   Value* b = operands.back();
   switch (op) {
@@ -135,7 +135,7 @@ Value* Emitter::on_floats(Op op, Values operands) {
   }
 }
 
-Value* Emitter::on_integers(const ir::Instruction& instruction, DType dtype, Values operands) {
+Value* Emitter::on_integers(const ir::Instruction& instruction, DType dtype, Operands operands) {
   Value* a = operands.front();
   Value* b = operands.back();
   const bool is_signed = ir::is_signed_integer(dtype);
@@ -178,7 +178,7 @@ Value* Emitter::on_integers(const ir::Instruction& instruction, DType dtype, Val
   }
 }
 
-Value* Emitter::compute(const ir::Instruction& instruction, Values operands) {
+Value* Emitter::compute(const ir::Instruction& instruction, Operands operands) {
   const DType dtype = kernel.body[instruction.operands[0]].dtype;
   Value* a = operands.front();
   Value* b = operands.back();
@@ -244,7 +244,7 @@ Value* Emitter::atomic(const ir::Instruction& access, Value* address, Value* val
 
 llvm::AllocaInst* Emitter::stack_slot(llvm::Type* type) {
   llvm::BasicBlock& entry = builder.GetInsertBlock()->getParent()->getEntryBlock();
-  return Builder(&entry, entry.begin()).CreateAlloca(type);
+  return IrBuilder(&entry, entry.begin()).CreateAlloca(type);
 }
 
 llvm::BasicBlock* Emitter::new_block(const char* name) {

@@ -10,8 +10,8 @@
 
 namespace braze::codegen {
 
-using Builder = llvm::IRBuilder<>;
-using Values = llvm::ArrayRef<llvm::Value*>;
+using IrBuilder = llvm::IRBuilder<>;
+using Operands = llvm::ArrayRef<llvm::Value*>;
 
 // A bool is an i1, and a half type the i16 of its bits.
 llvm::Type* value_type(llvm::LLVMContext& context, ir::DType dtype);
@@ -29,7 +29,7 @@ class Emitter {
       : kernel(source), module(destination), builder(destination.getContext()) {}
 
   // What each device does in its own way. Like everything here they take scalars or vectors.
-  virtual llvm::Value* maths(ir::Op op, Values operands) = 0;  // kRsqrt to kErf, and their like
+  virtual llvm::Value* maths(ir::Op op, Operands operands) = 0;  // kRsqrt to kErf, and their like
   virtual llvm::Value* float_extreme(ir::Op op, llvm::Value* a, llvm::Value* b) = 0;
   virtual llvm::Value* f16_to_float(llvm::Value* bits);
   virtual llvm::Value* float_to_half(llvm::Value* value, ir::DType half);
@@ -38,7 +38,7 @@ class Emitter {
 
   llvm::Value* constant(const ir::Instruction& instruction);
   // An instruction from kCompute to kModulo. Its operands are all scalars or all vectors.
-  llvm::Value* compute(const ir::Instruction& instruction, Values operands);
+  llvm::Value* compute(const ir::Instruction& instruction, Operands operands);
   // Relaxed, on one address. Gives the old value.
   llvm::Value* atomic(const ir::Instruction& access, llvm::Value* address, llvm::Value* value);
 
@@ -58,7 +58,7 @@ class Emitter {
 
   const ir::Kernel& kernel;
   llvm::Module& module;
-  Builder builder;
+  IrBuilder builder;
 
  private:
   struct Region {
@@ -71,8 +71,8 @@ class Emitter {
 
   llvm::Value* convert(llvm::Value* value, ir::DType from, ir::DType to);
   llvm::Value* saturate(llvm::Value* value, ir::DType to);
-  llvm::Value* on_floats(ir::Op op, Values operands);
-  llvm::Value* on_integers(const ir::Instruction& instruction, ir::DType dtype, Values operands);
+  llvm::Value* on_floats(ir::Op op, Operands operands);
+  llvm::Value* on_integers(const ir::Instruction& instruction, ir::DType dtype, Operands operands);
 
   std::vector<Region> regions_;
 };

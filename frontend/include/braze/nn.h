@@ -1,0 +1,35 @@
+// Neural-network layers, composed of the public operations, so they fuse as those do. Half types
+// are computed in f32 and rounded once. Integers give f32, except in relu.
+#pragma once
+
+#include <optional>
+
+#include "braze/reductions.h"
+#include "braze/tensor.h"
+
+namespace braze::nn {
+
+[[nodiscard]] Tensor relu(Input x);
+[[nodiscard]] Tensor sigmoid(Input x);
+[[nodiscard]] Tensor silu(Input x);
+[[nodiscard]] Tensor gelu(Input x);       // the exact form, with erf
+[[nodiscard]] Tensor gelu_tanh(Input x);  // the approximation, which a product can absorb
+
+[[nodiscard]] Tensor softmax(Input x, const Axes& axes = -1);
+[[nodiscard]] Tensor log_softmax(Input x, const Axes& axes = -1);
+[[nodiscard]] Tensor logsumexp(Input x, const Axes& axes = {}, KeepDims keep = {});
+
+// Along the last axis. The result has the dtype of `x`.
+[[nodiscard]] Tensor layer_norm(Input x, Operand gain = 1, Operand bias = 0, double epsilon = 1e-5);
+[[nodiscard]] Tensor rms_norm(Input x, Operand gain = 1, double epsilon = 1e-6);
+
+// matmul(softmax(matmul(q, k.T()) * scale), v). The scale defaults to 1 / sqrt(head size). With
+// Causal::yes, query i sees the keys up to i.
+enum class Causal { no, yes };
+[[nodiscard]] Tensor attention(Input q, Input k, Input v, Causal causal = Causal::no,
+                               std::optional<double> scale = {});
+// A bool mask keeps the scores where it is true, and a float one is added to them.
+[[nodiscard]] Tensor attention(Input q, Input k, Input v, Input mask,
+                               std::optional<double> scale = {});
+
+}  // namespace braze::nn
