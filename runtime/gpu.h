@@ -21,4 +21,8 @@ absl::StatusOr<std::unique_ptr<Backend>> open_gpu(int index);
 // Needs NVRTC, but no driver.
 absl::StatusOr<CompileJob> cuda_compile_job(std::string source, const ir::Target& target);
 
+// The second route, through LLVM. It needs the toolkit, but no driver. `kernel` outlives the job.
+absl::StatusOr<CompileJob> nvptx_compile_job(const ir::Kernel& kernel, const ir::Target& target);
+absl::StatusOr<std::string> kernel_ptx(const ir::Kernel& kernel, const ir::Target& target);
+
 }  // namespace braze::runtime

@@ -20,6 +20,15 @@ absl::StatusOr<CompileJob> cuda_compile_job(std::string /*source*/, const ir::Ta
   return built_without_cuda();
 }
 
+absl::StatusOr<CompileJob> nvptx_compile_job(const ir::Kernel& /*kernel*/,
+                                             const ir::Target& /*target*/) {
+  return built_without_cuda();
+}
+
+absl::StatusOr<std::string> kernel_ptx(const ir::Kernel& /*kernel*/, const ir::Target& /*target*/) {
+  return built_without_cuda();
+}
+
 }  // namespace braze::runtime
 
 #endif

@@ -1,5 +1,7 @@
 #include "runtime/planning.h"
 
+#include <cstdlib>
+
 #include "codegen/cuda/printer.h"
 #include "codegen/llvm/cpu.h"
 #include "codegen/lower.h"
@@ -11,6 +13,19 @@
 #include "runtime/gpu.h"
 
 namespace braze::runtime {
+namespace {
+
+absl::StatusOr<CompileJob> gpu_compile_job(const ir::Kernel& kernel, const ir::Target& target) {
+  const char* setting = std::getenv("BRAZE_CUDA_COMPILER");
+  const std::string compiler = setting == nullptr ? "" : setting;
+  if (compiler == "nvptx") return nvptx_compile_job(kernel, target);
+  if (compiler.empty() || compiler == "nvrtc")
+    return cuda_compile_job(codegen::print_cuda(kernel), target);
+  return absl::InvalidArgumentError("BRAZE_CUDA_COMPILER is \"" + compiler +
+                                    "\", but must be nvrtc or nvptx");
+}
+
+}  // namespace
 
 absl::StatusOr<ir::Plan> make_plan(ir::Graph graph, const ir::Target& target) {
   return passes::make_plan(std::move(graph), target, codegen::lower);
@@ -22,7 +37,7 @@ absl::StatusOr<std::string> kernel_source(const ir::Kernel& kernel, const ir::Ta
 }
 
 absl::StatusOr<CompileJob> compile_job(const ir::Kernel& kernel, const ir::Target& target) {
-  if (target.is_gpu()) return cuda_compile_job(codegen::print_cuda(kernel), target);
+  if (target.is_gpu()) return gpu_compile_job(kernel, target);
   return CompileJob{
       .key = Digest::of(codegen::cpu_compiler_identity() + '\n' + ir::to_string(kernel)),
       .compile = [&kernel] { return codegen::compile_for_cpu(kernel); }};

@@ -94,17 +94,8 @@ class CpuEmitter final : Emitter {
     }
   }
 
-  llvm::Type* element_type(DType dtype) { return memory_type(module.getContext(), dtype); }
   llvm::Type* vector_of(llvm::Type* element) {
     return llvm::FixedVectorType::get(element, kernel.threads);
-  }
-
-  Value* from_memory(Value* value, DType dtype) {
-    return dtype == DType::kBool ? builder.CreateIsNotNull(value) : value;
-  }
-  Value* to_memory(Value* value, DType dtype) {
-    return dtype == DType::kBool ? builder.CreateZExt(value, shaped_like(value, DType::kU8))
-                                 : value;
   }
 
   Value* splat(Value* scalar) { return builder.CreateVectorSplat(kernel.threads, scalar); }

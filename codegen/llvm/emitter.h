@@ -42,6 +42,16 @@ class Emitter {
   // Relaxed, on one address. Gives the old value.
   llvm::Value* atomic(const ir::Instruction& access, llvm::Value* address, llvm::Value* value);
 
+  // A bool is a byte in memory.
+  llvm::Value* from_memory(llvm::Value* value, ir::DType dtype) {
+    return dtype == ir::DType::kBool ? builder.CreateIsNotNull(value) : value;
+  }
+  llvm::Value* to_memory(llvm::Value* value, ir::DType dtype) {
+    return dtype == ir::DType::kBool ? builder.CreateZExt(value, shaped_like(value, ir::DType::kU8))
+                                     : value;
+  }
+  llvm::Type* element_type(ir::DType dtype) { return memory_type(module.getContext(), dtype); }
+
   llvm::AllocaInst* stack_slot(llvm::Type* type);
   llvm::BasicBlock* new_block(const char* name);
 

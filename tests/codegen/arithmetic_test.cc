@@ -29,9 +29,10 @@ Elements awkward_values(DType dtype) {
   Elements values = {ir::lowest(dtype), ir::highest(dtype), 1};
   if (ir::is_float(dtype)) {
     values.push_back(ir::highest(dtype) - 1);
-    for (const double x : {0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, -3.0, 1.5, 0.3, -0.9, 127.5, -129.0,
-                           256.0, 65520.0, 0x1p31, -0x1p31, 0x1p32, 0x1p63, 0x1p64, 88.6, -89.2,
-                           -100.0, 709.5, -710.2, 1e-20, 3e38, std::nan("")}) {
+    for (const double x :
+         {0.0,  -0.0,  1.0,    -1.0,  0.5,     -2.5,   3.0,     -3.0,        1.5,    0.3,
+          -0.9, 127.5, -129.0, 256.0, 65520.0, 0x1p31, -0x1p31, 0x1p32,      0x1p63, 0x1p64,
+          88.6, -89.2, -100.0, 709.5, -710.2,  1e-20,  3e38,    std::nan("")}) {
       values.push_back(ir::from_double(x, dtype));
     }
   } else {
@@ -220,14 +221,16 @@ TEST_P(Arithmetic, FusedProductsKeepEveryBit) {
   const auto f32 = [](float x) -> Bits { return std::bit_cast<uint32_t>(x); };
   const auto f64 = [](double x) { return std::bit_cast<Bits>(x); };
   std::vector<Elements> arguments;
-  for (const Elements& operands : std::vector<Elements>{{f32(4097), f32(4097), f32(-16785408)},
-                                                        {f64(0x1p30 + 1), f64(0x1p30 - 1), f64(-0x1p60)},
-                                                        {0xffffffff, 0x80000001},
-                                                        {~Bits{0}, ~Bits{0}},
-                                                        {f32(-0x1p100F), f32(3)},
-                                                        {f64(0x1p1001), f64(-3)}}) {
+  for (const Elements& operands :
+       std::vector<Elements>{{f32(4097), f32(4097), f32(-16785408)},
+                             {f64(0x1p30 + 1), f64(0x1p30 - 1), f64(-0x1p60)},
+                             {0xffffffff, 0x80000001},
+                             {~Bits{0}, ~Bits{0}},
+                             {f32(-0x1p100F), f32(3)},
+                             {f64(0x1p1001), f64(-3)}}) {
     arguments.emplace_back();
-    for (const Bits operand : operands) arguments.back().insert(arguments.back().end(), 32, operand);
+    for (const Bits operand : operands)
+      arguments.back().insert(arguments.back().end(), 32, operand);
   }
   if (!run(builder.kernel, 1, arguments)) return;
   const Elements expected = {f32(1), f64(-1), 0x80000000, ~Bits{1}, f32(-1), f64(2)};
@@ -258,7 +261,8 @@ Elements random_floats(DType dtype, int64_t count, uint64_t seed) {
 TEST_P(CpuMaths, FunctionsKeepTheirBoundsEverywhere) {
   for (const DType dtype : {DType::kF32, DType::kF64}) {
     const int64_t count = dtype == DType::kF32 ? 1 << 14 : 1 << 11;
-    Twins twins(dtype, warp_size(), {random_floats(dtype, count, 1), random_floats(dtype, count, 2)});
+    Twins twins(dtype, warp_size(),
+                {random_floats(dtype, count, 1), random_floats(dtype, count, 2)});
     for (const Op op : maths_functions()) {
       twins.apply(op, dtype, {twins.inputs.begin(), twins.inputs.begin() + ir::info(op).arity});
     }
@@ -279,9 +283,11 @@ TEST_P(CpuMaths, AUniformValueGetsTheBitsOfAVectorLane) {
       const size_t arity = ir::info(op).arity;
       builder.store({builder.output(dtype), position, is_lane},
                     {builder.compute(op, std::vector(arity, vector))});
-      builder.store({builder.output(dtype), block}, {builder.compute(op, std::vector(arity, uniform))});
+      builder.store({builder.output(dtype), block},
+                    {builder.compute(op, std::vector(arity, uniform))});
     }
-    std::vector<Elements> arguments(builder.kernel.arguments.size(), random_floats(dtype, kPairCount, 3));
+    std::vector<Elements> arguments(builder.kernel.arguments.size(),
+                                    random_floats(dtype, kPairCount, 3));
     ASSERT_TRUE(run(builder.kernel, kPairCount, arguments));
     for (size_t i = 1; i < arguments.size(); i += 2) {
       EXPECT_EQ(differences(array_of(dtype, arguments[i]), array_of(dtype, arguments[i + 1])), "")

@@ -41,8 +41,9 @@ absl::Status run_in_simulator(const ir::Kernel& kernel, const std::vector<TestPa
   for (const TestPart& part : parts) {
     launch.push_back({.blocks = part.blocks});
     for (size_t i = 0; i < part.arguments.size(); ++i, ++buffer) {
-      launch.back().arguments.push_back(
-          {.bits = first_word(buffer->bytes), .buffer = &*buffer, .length = std::ssize(buffer->bytes)});
+      launch.back().arguments.push_back({.bits = first_word(buffer->bytes),
+                                         .buffer = &*buffer,
+                                         .length = std::ssize(buffer->bytes)});
     }
   }
   return simulate(kernel, launch, dynamic_shared_bytes);
@@ -126,7 +127,8 @@ bool BackendTest::run(const ir::Kernel& kernel, std::vector<TestPart>& parts,
     for (Elements& elements : part.arguments) {
       const size_t size = ir::byte_size(argument_at(kernel, memory.size()).dtype);
       Bytes bytes(elements.size() * size);
-      for (size_t i = 0; i < elements.size(); ++i) std::memcpy(&bytes[i * size], &elements[i], size);
+      for (size_t i = 0; i < elements.size(); ++i)
+        std::memcpy(&bytes[i * size], &elements[i], size);
       memory.push_back({.bytes = std::move(bytes)});
       arguments.push_back(&elements);
     }

@@ -42,9 +42,9 @@ std::vector<ir::DType> every_dtype();
 
 }  // namespace braze::test
 
-#define BRAZE_BACKEND_SUITE(Suite, ...)                                \
-  class Suite : public ::braze::test::BackendTest {};                  \
-  INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::Values(__VA_ARGS__),    \
+#define BRAZE_BACKEND_SUITE(Suite, ...)                             \
+  class Suite : public ::braze::test::BackendTest {};               \
+  INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::Values(__VA_ARGS__), \
                            ::braze::test::BackendTest::case_name)
 
 #define BRAZE_CPU_RUNNERS Runner::kSse2, Runner::kAvx2, Runner::kAvx512

@@ -44,9 +44,9 @@ struct Walk {
 TEST_P(Execution, AccessesFollowTheirStridesAndMasks) {
   constexpr int kThreads = 64;
   constexpr int kLength = 200;
-  const std::vector<Walk> walks = {{3, 1, 0, 64},   {-5, 1, 5, 41}, {70, -1, 0, 64}, {40, -1, 2, 41},
-                                   {1, 3, 0, 64},   {-6, 3, 2, 50}, {9, 0, 0, 64},   {9, 0, 19, 20},
-                                   {1 << 30, 1, 0, 0}, {1 << 30, 0, 0, 0}};
+  const std::vector<Walk> walks = {
+      {3, 1, 0, 64},  {-5, 1, 5, 41}, {70, -1, 0, 64}, {40, -1, 2, 41},    {1, 3, 0, 64},
+      {-6, 3, 2, 50}, {9, 0, 0, 64},  {9, 0, 19, 20},  {1 << 30, 1, 0, 0}, {1 << 30, 0, 0, 0}};
   for (const DType dtype : {DType::kBool, DType::kI8, DType::kBF16, DType::kF32, DType::kI64}) {
     KernelBuilder builder(warp_size());
     const int source = builder.input(dtype);
@@ -60,8 +60,8 @@ TEST_P(Execution, AccessesFollowTheirStridesAndMasks) {
       Value mask = kNoValue;
       if (walk.last < kThreads) {
         const Value started = builder.compute(Op::kLessEqual, {builder.integer(walk.first), i});
-        mask = builder.compute(Op::kAnd,
-                               {started, builder.compute(Op::kLess, {i, builder.integer(walk.last)})});
+        mask = builder.compute(
+            Op::kAnd, {started, builder.compute(Op::kLess, {i, builder.integer(walk.last)})});
       }
       const Value value = builder.load({source, index, mask, walk.start});
       builder.store({builder.output(dtype), i}, {value});
@@ -142,7 +142,8 @@ TEST_P(Execution, ALoopRunsUntilItsBreak) {
                 {count, builder.compute(Op::kAdd, {builder.apply(Code::kRead, {count}), one})});
   builder.end();
   builder.end();
-  builder.store({builder.output(DType::kI32), builder.position()}, {builder.apply(Code::kRead, {count})});
+  builder.store({builder.output(DType::kI32), builder.position()},
+                {builder.apply(Code::kRead, {count})});
   std::vector<Elements> arguments = {Elements(12L * warp_size())};
   if (!run(builder.kernel, 12, arguments)) return;
   EXPECT_EQ(arguments[0], tabulate(12L * warp_size(), [](Bits i) {
@@ -193,8 +194,8 @@ TEST_P(Execution, AtomicsCombineTheThreadsOfEveryBlock) {
     expected.insert(expected.end(), {numbers(3998000, 4000007), numbers(wraps ? -1 : 3998, 3999),
                                      numbers(wraps ? 0 : -1, 1)});
   }
-  const Value ticket =
-      builder.atomic(Op::kAdd, {builder.output(DType::kI32), builder.integer(0), mask}, builder.integer(1));
+  const Value ticket = builder.atomic(
+      Op::kAdd, {builder.output(DType::kI32), builder.integer(0), mask}, builder.integer(1));
   builder.store({builder.output(DType::kBool), ticket, mask}, {builder.integer(1, DType::kBool)});
   arguments.insert(arguments.end(), {{0}, Elements(kCount, 0)});
   expected.insert(expected.end(), {{kCount}, Elements(kCount, 1)});
@@ -218,7 +219,8 @@ TEST_P(Execution, FloatAtomicsKeepNaNsZerosAndSubnormals) {
     arguments[0] = {0, negative_zero, 3, one, nan};
     if (!run(builder.kernel, 1, arguments)) continue;
     for (Elements& results : arguments) {
-      std::ranges::replace_if(results, [&](Bits x) { return std::isnan(ir::to_double(x, dtype)); }, nan);
+      std::ranges::replace_if(
+          results, [&](Bits x) { return std::isnan(ir::to_double(x, dtype)); }, nan);
     }
     EXPECT_EQ(arguments[1], (Elements{0, 0, 5, nan, nan}));
     EXPECT_EQ(arguments[2], (Elements{0, 0, 3, nan, nan}));
@@ -294,7 +296,8 @@ TEST_P(GpuExecution, ThreadsMeetInStaticAndDynamicSharedMemory) {
                 {builder.load({dynamic, mirror, kNoValue, 0, Space::kShared})});
   std::vector<TestPart> parts = {{1, {Elements(64, 1)}}};
   if (!run(builder.kernel, parts, 128)) return;
-  EXPECT_EQ(parts[0].arguments[0], tabulate(64, [](int64_t t) { return 63 - t < 50 ? (t + 64) / 2 : 0; }));
+  EXPECT_EQ(parts[0].arguments[0],
+            tabulate(64, [](int64_t t) { return 63 - t < 50 ? (t + 64) / 2 : 0; }));
 }
 
 }  // namespace

@@ -20,7 +20,8 @@ int KernelBuilder::output(DType dtype, const std::string& name) {
 }
 
 Value KernelBuilder::scalar(DType dtype, const std::string& name) {
-  return add({.code = Code::kArgument, .dtype = dtype, .target = argument(Kind::kScalar, dtype, name)});
+  return add(
+      {.code = Code::kArgument, .dtype = dtype, .target = argument(Kind::kScalar, dtype, name)});
 }
 
 int KernelBuilder::shared(DType dtype, int64_t elements) {

@@ -20,10 +20,13 @@ Tensor given(const Shape& shape, DType dtype = f32) {
 class Planned {
  public:
   explicit Planned(const Tensors& outputs)
-      : plan_(runtime::make_plan(frontend::meaning_of(outputs).graph, ir::cuda_target(90)).value()) {}
+      : plan_(
+            runtime::make_plan(frontend::meaning_of(outputs).graph, ir::cuda_target(90)).value()) {}
 
   [[nodiscard]] int64_t launches() const { return std::ssize(plan_.steps); }
-  [[nodiscard]] const ir::Part& part(int step = 0) const { return plan_.steps.at(step).parts.at(0); }
+  [[nodiscard]] const ir::Part& part(int step = 0) const {
+    return plan_.steps.at(step).parts.at(0);
+  }
   [[nodiscard]] const ir::Schedule& schedule(int step = 0) const { return part(step).schedule; }
 
   // Of the values that go to memory, the results included.

@@ -1,0 +1,117 @@
+// Compiles kernel IR to PTX with LLVM, and that to a cubin with nvJitLink, which needs no driver.
+#include "codegen/llvm/nvptx.h"
+
+#include <cuda.h>
+#include <nvJitLink.h>
+
+#include <array>
+#include <fstream>
+#include <sstream>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "ir/kernel_text.h"
+#include "ir/status.h"
+#include "runtime/gpu.h"
+#include "runtime/shared_library.h"
+
+namespace braze::runtime {
+namespace {
+
+struct Toolchain {
+  decltype(&nvJitLinkCreate) create;
+  decltype(&nvJitLinkDestroy) destroy;
+  decltype(&nvJitLinkAddData) add;
+  decltype(&nvJitLinkComplete) complete;
+  decltype(&nvJitLinkGetLinkedCubinSize) cubin_size;
+  decltype(&nvJitLinkGetLinkedCubin) cubin;
+  decltype(&nvJitLinkGetErrorLogSize) log_size;
+  decltype(&nvJitLinkGetErrorLog) log;
+  decltype(&nvJitLinkVersion) get_version;
+  std::string libdevice;
+  std::string identity;
+
+  [[nodiscard]] absl::Status check(nvJitLinkResult result, nvJitLinkHandle linker = nullptr) const {
+    if (result == NVJITLINK_SUCCESS) return absl::OkStatus();
+    size_t size = 0;
+    std::string text;
+    if (linker != nullptr && log_size(linker, &size) == NVJITLINK_SUCCESS) {
+      text.resize(size + 1);
+      if (log(linker, text.data()) != NVJITLINK_SUCCESS) text.clear();
+    }
+    return absl::InternalError(
+        absl::StrCat("nvJitLink failed with code ", result, "\n", text.c_str()));
+  }
+};
+
+absl::StatusOr<Toolchain> load_toolchain() {
+  SharedLibrary library(absl::StrCat("libnvJitLink.so.", CUDA_VERSION / 1000));
+  Toolchain tools = {.create = BRAZE_SYMBOL(library, nvJitLinkCreate),
+                     .destroy = BRAZE_SYMBOL(library, nvJitLinkDestroy),
+                     .add = BRAZE_SYMBOL(library, nvJitLinkAddData),
+                     .complete = BRAZE_SYMBOL(library, nvJitLinkComplete),
+                     .cubin_size = BRAZE_SYMBOL(library, nvJitLinkGetLinkedCubinSize),
+                     .cubin = BRAZE_SYMBOL(library, nvJitLinkGetLinkedCubin),
+                     .log_size = BRAZE_SYMBOL(library, nvJitLinkGetErrorLogSize),
+                     .log = BRAZE_SYMBOL(library, nvJitLinkGetErrorLog),
+                     .get_version = BRAZE_SYMBOL(library, nvJitLinkVersion)};
+  BRAZE_RETURN_IF_ERROR(library.status());
+  unsigned major = 0;
+  unsigned minor = 0;
+  BRAZE_RETURN_IF_ERROR(tools.check(tools.get_version(&major, &minor)));
+
+  const char* home = std::getenv("CUDA_HOME");
+  const std::string path =
+      absl::StrCat(home != nullptr ? home : BRAZE_CUDA_HOME, "/nvvm/libdevice/libdevice.10.bc");
+  std::ostringstream bytes;
+  if (!(bytes << std::ifstream(path, std::ios::binary).rdbuf())) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot read ", path, "; set CUDA_HOME to the CUDA toolkit's folder"));
+  }
+  tools.libdevice = std::move(bytes).str();
+  tools.identity =
+      absl::StrCat(std::string(codegen::nvptx_compiler_identity()), " nvJitLink ", major, ".",
+                   minor, " libdevice ", Digest::of(tools.libdevice).hex());
+  return tools;
+}
+
+const absl::StatusOr<Toolchain>& toolchain() {
+  static const auto* const kLoaded = new absl::StatusOr<Toolchain>(load_toolchain());
+  return *kLoaded;
+}
+
+absl::StatusOr<std::string> assemble(const Toolchain& tools, const std::string& ptx,
+                                     const ir::Target& target) {
+  const std::string architecture = "-arch=" + target.name();
+  std::array options = {architecture.c_str(), "-no-cache"};
+  nvJitLinkHandle linker = nullptr;
+  BRAZE_RETURN_IF_ERROR(tools.check(tools.create(&linker, options.size(), options.data())));
+  const absl::Cleanup destroy = [&] { tools.check(tools.destroy(&linker)).IgnoreError(); };
+  BRAZE_RETURN_IF_ERROR(tools.check(
+      tools.add(linker, NVJITLINK_INPUT_PTX, ptx.c_str(), ptx.size() + 1, "kernel.ptx"), linker));
+  BRAZE_RETURN_IF_ERROR(tools.check(tools.complete(linker), linker));
+  size_t size = 0;
+  BRAZE_RETURN_IF_ERROR(tools.check(tools.cubin_size(linker, &size), linker));
+  std::string cubin(size, '\0');
+  BRAZE_RETURN_IF_ERROR(tools.check(tools.cubin(linker, cubin.data()), linker));
+  return cubin;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> kernel_ptx(const ir::Kernel& kernel, const ir::Target& target) {
+  BRAZE_RETURN_IF_ERROR(toolchain().status());
+  return codegen::compile_to_ptx(kernel, target.compute_capability, toolchain()->libdevice);
+}
+
+absl::StatusOr<CompileJob> nvptx_compile_job(const ir::Kernel& kernel, const ir::Target& target) {
+  BRAZE_RETURN_IF_ERROR(toolchain().status());
+  return CompileJob{.key = Digest::of(absl::StrCat(toolchain()->identity, " ", target.name(), "\n",
+                                                   ir::to_string(kernel))),
+                    .compile = [&kernel, target]() -> absl::StatusOr<std::string> {
+                      BRAZE_ASSIGN_OR_RETURN(const std::string ptx, kernel_ptx(kernel, target));
+                      return assemble(*toolchain(), ptx, target);
+                    }};
+}
+
+}  // namespace braze::runtime
