@@ -81,7 +81,7 @@ braze_add_layer(passes)
 braze_add_layer(codegen braze_llvm PkgConfig::sleef)
 braze_add_layer(runtime braze_llvm braze_cuda_headers PkgConfig::sleef PkgConfig::xxhash TBB::tbb
   BLAS::BLAS LAPACK::LAPACK ${CMAKE_DL_LIBS})
-braze_add_layer(frontend PkgConfig::xxhash)
+braze_add_layer(frontend PkgConfig::xxhash PkgConfig::zip nlohmann_json::nlohmann_json)
 
 add_subdirectory(bench)
 add_subdirectory(tools)

@@ -1,6 +1,7 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(sleef REQUIRED IMPORTED_TARGET sleef)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(zip REQUIRED IMPORTED_TARGET libzip)
 find_package(TBB REQUIRED)
 find_package(BLAS REQUIRED)
 find_package(LAPACK REQUIRED)
