@@ -4,9 +4,11 @@
 #include <limits>
 
 #include "absl/strings/str_format.h"
+#include "ir/library.h"
 #include "ir/status.h"
 #include "tests/support/reference.h"
 #include "tests/support/simulator.h"
+#include "tests/support/simulator_library.h"
 
 namespace braze::test {
 namespace {
@@ -90,7 +92,7 @@ class Run {
     }
     if (step.kind == ir::Step::Kind::kCopy) return copy(step.inputs[0], step.outputs[0]);
     if (step.kind == ir::Step::Kind::kKernel) return launch(step);
-    for (const NodeId node : step.nodes) BRAZE_RETURN_IF_ERROR(call_library(node));
+    for (const NodeId node : step.nodes) BRAZE_RETURN_IF_ERROR(call(node));
     return absl::OkStatus();
   }
 
@@ -164,26 +166,20 @@ class Run {
     return absl::OkStatus();
   }
 
-  // The reference interpreter stands in for the library.
-  absl::Status call_library(NodeId id) {
-    ir::Graph call{.scalars = graph_.scalars};
-    ir::Node node = graph_[id];
+  absl::Status call(NodeId id) {
+    const ir::Node& node = graph_[id];
     std::vector<Array> operands;
-    for (NodeId& operand : node.operands) {
+    for (const NodeId operand : node.operands) {
       BRAZE_RETURN_IF_ERROR(check_place(operand));
       BRAZE_RETURN_IF_ERROR(check_written(operand));
-      const ir::Type& type = graph_[operand].type;
-      operands.push_back(Array::from_bytes(type, data(window(operand))));
-      operand = call.add({.op = Op::kParameter, .type = type, .attributes = {call.size(), 1, 0}});
+      const bool is_addend = node.op == Op::kGemm && ir::Gemm::of(node).whole_addend &&
+                             operands.size() == ir::Gemm::kAddendOperand;
+      BRAZE_RETURN_IF_ERROR(require(is_addend || !overlap(window(operand), window(id)),
+                                    "a library call overwrites what it reads"));
+      operands.push_back(Array::from_bytes(graph_[operand].type, data(window(operand))));
     }
-    call.outputs = {call.add(node)};
-    const Expected result = interpret(call, operands)[0];
-    const auto check = std::ranges::find(plan_.checks, id);
-    if (result.must_fault() && check != plan_.checks.end()) {
-      flags_.bytes[(check - plan_.checks.begin()) * kFlagBytes] = std::byte{1};
-    }
-    const std::vector<uint8_t> bytes = result.array().bytes();
-    if (!bytes.empty()) std::memcpy(data(window(id)), bytes.data(), bytes.size());
+    const std::vector<uint8_t> bytes = call_library(node, operands, graph_.scalars).bytes();
+    std::memcpy(data(window(id)), bytes.data(), bytes.size());
     mark(window(id), true);
     return absl::OkStatus();
   }
