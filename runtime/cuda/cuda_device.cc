@@ -8,6 +8,7 @@
 #include "codegen/cuda/printer.h"
 #include "ir/status.h"
 #include "runtime/cuda/cuda_queue.h"
+#include "runtime/cuda/libraries/calls.h"
 #include "runtime/gpu.h"
 
 namespace braze::runtime {
@@ -39,6 +40,7 @@ absl::StatusOr<Properties> read_properties(CUdevice device) {
   target.shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   target.shared_bytes_per_processor =
       attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
+  target.attention_obstacle = attention_obstacle;
   properties.has_pools = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0;
   BRAZE_RETURN_IF_ERROR(status);
 
