@@ -44,9 +44,8 @@ std::string_view size_obstacle(const ir::Graph& graph, const ir::Node& root,
              "2^31 elements or more.";
     }
   }
-  if (shape[2] == 1) {
-    return "Attention is not fused: with one query the scores are a vector, and generated kernels "
-           "serve any number of keys.";
+  if (shape[2] == 1 || shape[3] == 1) {
+    return "Attention is not fused: with one query or one key the scores are only a vector.";
   }
   if ((pattern.mask || pattern.bias != ir::kNoNode) && shape[3] % kAlignedHalves != 0) {
     return "Attention is not fused: with a bias, or a mask that is not known to be causal, the "

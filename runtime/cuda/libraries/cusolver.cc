@@ -27,6 +27,8 @@ absl::Status create(Solvers* solvers) {
   BRAZE_RETURN_IF_ERROR(check(solvers->cusolverDnCreate(&solvers->solver), "cusolverDnCreate"));
   BRAZE_RETURN_IF_ERROR(
       check(solvers->cusolverDnCreateParams(&solvers->defaults), "cusolverDnCreateParams"));
+  BRAZE_RETURN_IF_ERROR(
+      check(solvers->cusolverDnCreateGesvdjInfo(&solvers->jacobi), "cusolverDnCreateGesvdjInfo"));
   solvers->mutex = new std::mutex;
   return absl::OkStatus();
 }

@@ -1,4 +1,4 @@
-// cuSOLVER, and cuBLAS for its batched LU, loaded on first use.
+// cuSOLVER, and cuBLAS for its batched LU and QR, loaded on first use.
 #pragma once
 
 #include <cublas_v2.h>
@@ -15,26 +15,30 @@ namespace braze::runtime::cuda {
 #define BRAZE_CUBLAS_FUNCTIONS(X)                \
   X(cublasCreate_v2)                             \
   X(cublasSetStream_v2)                          \
+  BRAZE_BOTH_PRECISIONS(X, cublas, geqrfBatched) \
   BRAZE_BOTH_PRECISIONS(X, cublas, getrfBatched) \
   BRAZE_BOTH_PRECISIONS(X, cublas, getrsBatched)
 
-#define BRAZE_CUSOLVER_FUNCTIONS(X)                      \
-  X(cusolverDnCreate)                                    \
-  X(cusolverDnCreateParams)                              \
-  X(cusolverDnSetStream)                                 \
-  X(cusolverDnXsyevBatched)                              \
-  X(cusolverDnXsyevBatched_bufferSize)                   \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, geqrf)            \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, geqrf_bufferSize) \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, gesvd)            \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, gesvd_bufferSize) \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, getrf)            \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, getrf_bufferSize) \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, getrs)            \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, orgqr)            \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, orgqr_bufferSize) \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, potrf)            \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, potrf_bufferSize) \
+#define BRAZE_CUSOLVER_FUNCTIONS(X)                              \
+  X(cusolverDnCreate)                                            \
+  X(cusolverDnCreateGesvdjInfo)                                  \
+  X(cusolverDnCreateParams)                                      \
+  X(cusolverDnSetStream)                                         \
+  X(cusolverDnXsyevBatched)                                      \
+  X(cusolverDnXsyevBatched_bufferSize)                           \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, geqrf)                    \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, geqrf_bufferSize)         \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, gesvd)                    \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, gesvd_bufferSize)         \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, gesvdjBatched)            \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, gesvdjBatched_bufferSize) \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, getrf)                    \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, getrf_bufferSize)         \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, getrs)                    \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, orgqr)                    \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, orgqr_bufferSize)         \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, potrf)                    \
+  BRAZE_BOTH_PRECISIONS(X, cusolverDn, potrf_bufferSize)         \
   BRAZE_BOTH_PRECISIONS(X, cusolverDn, potrfBatched)
 
 // One GPU's handles, with the functions that take them.
@@ -45,7 +49,8 @@ struct Solvers {
   cublasHandle_t blas;
   cusolverDnHandle_t solver;
   cusolverDnParams_t defaults;
-  std::mutex* mutex;  // one thread may be preparing a call while another runs one
+  gesvdjInfo_t jacobi;  // the defaults: sorted values, to machine accuracy
+  std::mutex* mutex;    // one thread may be preparing a call while another runs one
 };
 
 absl::StatusOr<Solvers> open_solvers(int gpu);

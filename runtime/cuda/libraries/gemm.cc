@@ -23,6 +23,9 @@ constexpr int64_t kFewestNodes = 16;
 // takes one, where cuBLASLt first needs another to list the addresses.
 constexpr int64_t kLargestSmallStep = int64_t{1} << 26;
 constexpr int64_t kLargestSmallSide = 128;
+// A strided call with this many multiplications outlasts its launch, and has more kernels to choose
+// from than one on arrays of addresses.
+constexpr double kLongCall = 0x1p32;
 constexpr int64_t kTableAlignment = 256;
 
 enum class Route : uint8_t {
@@ -31,13 +34,19 @@ enum class Route : uint8_t {
   kSmall,    // one launch of `small_products`
 };
 
+int64_t innermost_count(const GemmBatch::Shape& shape) {
+  return shape.levels.empty() ? 1 : shape.levels.back().count;
+}
+
 Route choose_route(const GemmBatch& batch) {
   const GemmBatch::Shape& shape = batch.shape();
   if (batch.node_count() == 1 && shape.levels.size() <= 1) return Route::kStrided;
   const bool small =
       !ir::is_half(shape.input) && std::max({shape.m, shape.n, shape.k}) <= kLargestSmallSide &&
       batch.node_count() * shape.per_node <= kLargestSmallStep / (shape.m * shape.n * shape.k);
-  return small ? Route::kSmall : Route::kListed;
+  if (small) return Route::kSmall;
+  const double work = static_cast<double>(innermost_count(shape)) * shape.m * shape.n * shape.k;
+  return work >= kLongCall ? Route::kStrided : Route::kListed;
 }
 
 class GemmCall : public LibraryCall {
@@ -53,10 +62,11 @@ class GemmCall : public LibraryCall {
     if (route_ != Route::kSmall) {
       BRAZE_ASSIGN_OR_RETURN(library_, CublasLt::create(batch_, gpu));
       const int64_t most = std::min(batch_.node_count(), capacity_) * shape_.per_node;
-      absl::StatusOr<int64_t> bytes = choose(route_ == Route::kListed ? most : innermost_count());
+      absl::StatusOr<int64_t> bytes =
+          choose(route_ == Route::kListed ? most : innermost_count(shape_));
       if (route_ == Route::kListed && absl::IsNotFound(bytes.status())) {
         route_ = Route::kStrided;
-        bytes = choose(innermost_count());
+        bytes = choose(innermost_count(shape_));
       }
       BRAZE_RETURN_IF_ERROR(bytes.status());
       library_bytes_ = ir::round_up(*bytes, kTableAlignment);
@@ -94,10 +104,6 @@ class GemmCall : public LibraryCall {
   }
 
  private:
-  [[nodiscard]] int64_t innermost_count() const {
-    return shape_.levels.empty() ? 1 : shape_.levels.back().count;
-  }
-
   // For the usual run, in which every operand starts on an aligned address.
   absl::StatusOr<int64_t> choose(int64_t count) {
     return library_->choose({.count = std::min(count, kLargestBatch),
@@ -120,7 +126,7 @@ class GemmCall : public LibraryCall {
   }
 
   [[nodiscard]] absl::Status run_strided(Nodes nodes, const CallFrame& frame) const {
-    const int64_t inner = innermost_count();
+    const int64_t inner = innermost_count(shape_);
     for (const GemmArguments& node : nodes) {
       Batching batching{.alignment = alignment({&node, 1})};
       GemmArguments part = node;

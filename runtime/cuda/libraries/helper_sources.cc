@@ -131,6 +131,37 @@ extern "C" __global__ void determinants(i64 count, i64 n, const real* factors, c
   // After a zero pivot, the rest of the factors may be anything.
   results[index] = infos[index] != 0 ? 0 : ldexp(fraction, exponent);
 }
+
+// A thread makes one of the k columns of one Q, by reflecting a column of the identity.
+extern "C" __global__ void form_q(i64 count, int m, int n, int k, const real* factors,
+                                  const real* taus, real* qs) {
+  const i64 index = thread_index();
+  if (index >= count) return;
+  const i64 matrix = index / k;
+  const int column = index % k;
+  real* q = qs + index * m;
+  for (int row = 0; row < m; ++row) q[row] = row == column;
+  for (int i = column; i >= 0; --i) {
+    // The reflector is 1 at row i, and lies below the diagonal from there on.
+    const real* reflector = factors + (matrix * n + i) * m;
+    real step = q[i];
+    for (int row = i + 1; row < m; ++row) step += reflector[row] * q[row];
+    step *= taus[matrix * k + i];
+    q[i] -= step;
+    for (int row = i + 1; row < m; ++row) q[row] -= step * reflector[row];
+  }
+}
+
+// Keeps the first n columns of each square U, and transposes each V. A thread takes one element.
+extern "C" __global__ void pack_svd(i64 count, int m, int n, const real* full_u, const real* v,
+                                    real* u, real* vt) {
+  const i64 index = thread_index();
+  if (index >= count) return;
+  const i64 matrix = index / (m * n);
+  const int at = index % (m * n);
+  u[index] = full_u[matrix * m * m + at];
+  if (at < n * n) vt[matrix * n * n + at] = v[matrix * n * n + at % n * n + at / n];
+}
 )cuda";
 
 std::string preamble(ir::DType dtype) {

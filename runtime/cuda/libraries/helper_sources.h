@@ -16,7 +16,7 @@ inline constexpr int64_t kSmallProductTile = 32;
 // an argument, it reaches the device with the launch, and is kept when the launch is captured.
 std::string batch_source(int64_t capacity, int64_t levels, ir::DType dtype);
 
-// The entries `list_strided`, `raise_fault` and `determinants`.
+// The entries `list_strided`, `raise_fault`, `determinants`, `form_q` and `pack_svd`.
 std::string solver_source(ir::DType dtype);
 
 }  // namespace braze::runtime::cuda

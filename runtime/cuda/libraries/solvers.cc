@@ -12,11 +12,23 @@ namespace {
 
 using ir::Op;
 
-// The batched LU and Cholesky routines are made for small matrices.
-constexpr int kLargestBatchedSide = 256;
 // Batched routines put their matrices on one axis of a grid, and count elements in an int.
 constexpr int64_t kLargestBatch = 32768;
 constexpr int64_t kMostElements = std::numeric_limits<int>::max();
+
+// Batched routines are made for small matrices. Larger ones take a call each.
+int largest_batched_side(Op op) {
+  switch (op) {
+    case Op::kEigh:
+      return std::numeric_limits<int>::max();
+    case Op::kSvd:
+      return 32;  // gesvdjBatched's limit
+    case Op::kQr:
+      return 64;  // one thread forms a whole column of Q
+    default:
+      return 256;
+  }
+}
 
 // Each calls the function for T, and returns if it fails.
 #define BRAZE_CALL_FOR_TYPE(prefix, handle, name, ...) \
@@ -29,19 +41,20 @@ template <class T>
 class SolverCall : public LibraryCall, private SolverProblem {
  public:
   SolverCall(const SolverProblem& problem, const Solvers& api) : SolverProblem(problem), api_(api) {
-    const bool has_batched_form =
-        node.op == Op::kEigh ||
-        (node.op != Op::kQr && node.op != Op::kSvd && n <= kLargestBatchedSide);
     const int64_t largest = std::max(elements, int64_t{n} * right_sides);
-    if (has_batched_form) {
+    if (std::max(m, n) <= largest_batched_side(node.op)) {
       group_ = std::clamp<int64_t>(kMostElements / largest, 1, std::min(batch, kLargestBatch));
     }
   }
 
   absl::Status prepare(int gpu) {
     const std::string source = solver_source(node.type.dtype);
-    if (group_ > 1 && node.op != Op::kEigh) {
+    if (group_ > 1 && node.op != Op::kEigh && node.op != Op::kSvd) {
       BRAZE_ASSIGN_OR_RETURN(list_strided_, load_helper_kernel(gpu, source, "list_strided"));
+    }
+    if (group_ > 1 && (node.op == Op::kQr || node.op == Op::kSvd)) {
+      const char* entry = node.op == Op::kQr ? "form_q" : "pack_svd";
+      BRAZE_ASSIGN_OR_RETURN(vectors_, load_helper_kernel(gpu, source, entry));
     }
     if (node.op != Op::kQr) {
       const char* entry = node.op == Op::kDeterminant ? "determinants" : "raise_fault";
@@ -50,7 +63,11 @@ class SolverCall : public LibraryCall, private SolverProblem {
     const std::scoped_lock lock(*api_.mutex);
     BRAZE_RETURN_IF_ERROR(measure_work());
     const bool is_lu = node.op == Op::kSolve || node.op == Op::kDeterminant;
-    copy_ = layout_.reserve<T>(is_lu || node.op == Op::kSvd ? group_ * elements : k);
+    copy_ = layout_.reserve<T>(group_ * (is_lu || node.op == Op::kSvd ? elements : k));
+    if (node.op == Op::kSvd && group_ > 1) {
+      full_u_ = layout_.reserve<T>(group_ * m * m);
+      v_ = layout_.reserve<T>(group_ * n * n);
+    }
     work_ = layout_.reserve<std::byte>(work_bytes_);
     pivots_ = layout_.reserve<int>(group_ * n);
     infos_ = layout_.reserve<int>(group_ + 1);
@@ -110,6 +127,9 @@ class SolverCall : public LibraryCall, private SolverProblem {
     }
     if (node.op == Op::kCholesky) {
       BRAZE_SOLVER(potrf_bufferSize, kLower, n, nullptr, n, &work_length_);
+    } else if (node.op == Op::kSvd && group_ > 1) {
+      BRAZE_SOLVER(gesvdjBatched_bufferSize, CUSOLVER_EIG_MODE_VECTOR, m, n, nullptr, m, nullptr,
+                   nullptr, m, nullptr, n, &work_length_, api_.jacobi, static_cast<int>(group_));
     } else if (node.op == Op::kSvd) {
       BRAZE_SOLVER(gesvd_bufferSize, m, n, &work_length_);
     } else if (node.op == Op::kQr) {
@@ -138,10 +158,16 @@ class SolverCall : public LibraryCall, private SolverProblem {
   }
 
   template <class... Arguments>
+  static absl::Status for_each_part(CUfunction kernel, const Group& group, int64_t per_matrix,
+                                    const Arguments&... arguments) {
+    const int64_t threads = group.count * per_matrix;
+    return launch_helper(kernel, ir::ceil_div(threads, kHelperThreads), group.frame.stream, threads,
+                         arguments...);
+  }
+  template <class... Arguments>
   static absl::Status for_each_matrix(CUfunction kernel, const Group& group,
                                       const Arguments&... arguments) {
-    return launch_helper(kernel, ir::ceil_div(group.count, kHelperThreads), group.frame.stream,
-                         int64_t{group.count}, arguments...);
+    return for_each_part(kernel, group, 1, arguments...);
   }
 
   // Copies `size` elements for each matrix.
@@ -217,6 +243,14 @@ class SolverCall : public LibraryCall, private SolverProblem {
     T* r = g.results + g.first * elements;
     T* q = g.results + batch * elements + g.first * size;
     BRAZE_RETURN_IF_ERROR(copy(g, g.a, elements, r));
+    if (g.count > 1) {
+      T** taus = g.tables + group_;
+      int host_info = 0;
+      BRAZE_RETURN_IF_ERROR(for_each_matrix(list_strided_, g, r, elements, g.tables));
+      BRAZE_RETURN_IF_ERROR(for_each_matrix(list_strided_, g, tau, int64_t{k}, taus));
+      BRAZE_BLAS(geqrfBatched, m, n, g.tables, m, taus, &host_info, g.count);
+      return for_each_part(vectors_, g, k, m, n, k, r, tau, q);
+    }
     BRAZE_SOLVER(geqrf, m, n, r, m, tau, g.work, work_length_, g.infos);
     BRAZE_RETURN_IF_ERROR(copy(g, r, size, q));
     BRAZE_SOLVER(orgqr, m, k, k, q, m, tau, g.work, work_length_, g.infos);
@@ -224,12 +258,20 @@ class SolverCall : public LibraryCall, private SolverProblem {
   }
 
   [[nodiscard]] absl::Status svd(const Group& g) const {
-    T* vt = g.results + batch * elements;
-    T* s = vt + batch * n * n;
+    T* u = g.results + g.first * elements;
+    T* vt = g.results + batch * elements + g.first * n * n;
+    T* s = g.results + batch * (elements + int64_t{n} * n) + g.first * n;
     BRAZE_RETURN_IF_ERROR(copy(g, g.a, elements, g.copy));
-    BRAZE_SOLVER(gesvd, 'S', 'S', m, n, g.copy, m, s + g.first * n, g.results + g.first * elements,
-                 m, vt + g.first * n * n, n, g.work, work_length_, nullptr, g.infos);
-    return absl::OkStatus();
+    if (group_ == 1) {
+      BRAZE_SOLVER(gesvd, 'S', 'S', m, n, g.copy, m, s, u, m, vt, n, g.work, work_length_, nullptr,
+                   g.infos);
+      return absl::OkStatus();
+    }
+    T* full_u = WorkspaceLayout::at<T>(g.frame, full_u_);
+    T* v = WorkspaceLayout::at<T>(g.frame, v_);
+    BRAZE_SOLVER(gesvdjBatched, CUSOLVER_EIG_MODE_VECTOR, m, n, g.copy, m, s, full_u, m, v, n,
+                 g.work, work_length_, g.infos, api_.jacobi, g.count);
+    return for_each_part(vectors_, g, elements, m, n, full_u, v, u, vt);
   }
 
   [[nodiscard]] absl::Status eigh(const Group& g) const {
@@ -246,6 +288,7 @@ class SolverCall : public LibraryCall, private SolverProblem {
   Solvers api_;
   int64_t group_ = 1;  // the most matrices in one library call
   CUfunction list_strided_ = nullptr;
+  CUfunction vectors_ = nullptr;  // completes a batched QR or SVD
   CUfunction finish_ = nullptr;
   int work_length_ = 0;
   size_t work_bytes_ = 0;
@@ -253,6 +296,8 @@ class SolverCall : public LibraryCall, private SolverProblem {
 
   WorkspaceLayout layout_;
   int64_t copy_ = 0;
+  int64_t full_u_ = 0;
+  int64_t v_ = 0;
   int64_t work_ = 0;
   int64_t pivots_ = 0;
   int64_t infos_ = 0;
