@@ -58,9 +58,9 @@ Values gemm(const ir::Node& node, absl::Span<const Array> operands, Scalars scal
   const ir::Dims& shape = node.type.shape;
   const int64_t m = shape[shape.size() - 2];
   const int64_t n = shape.back();
-  Values result = multiply(read(operands[0], call.a, with_matrix(shape, m, call.k), scalars),
-                           read(operands[1], call.b, with_matrix(shape, call.k, n), scalars), m,
-                           call.k, n);
+  Values result =
+      multiply(read(operands[0], call.a, with_matrix(shape, m, call.k), scalars),
+               read(operands[1], call.b, with_matrix(shape, call.k, n), scalars), m, call.k, n);
   const Values addend = call.addend
                             ? read(operands[ir::Gemm::kAddendOperand], *call.addend, shape, scalars)
                             : Values(result.size());
@@ -111,7 +111,8 @@ Array call_library(const ir::Node& node, absl::Span<const Array> operands, Scala
     throw std::logic_error("the simulator has no " + std::string(ir::name(node.op)));
   }
   Array result{.type = node.type};
-  for (const double value : (node.op == ir::Op::kGemm ? gemm : attention)(node, operands, scalars)) {
+  for (const double value :
+       (node.op == ir::Op::kGemm ? gemm : attention)(node, operands, scalars)) {
     result.elements.push_back(ir::from_double(value, node.type.dtype));
   }
   return result;
