@@ -5,23 +5,22 @@
 
 namespace braze::frontend {
 
-std::string error_text(Location location, std::string_view name, std::string_view message) {
+std::string error_text(ir::SourceLine line, std::string_view name, std::string_view message) {
   std::string text;
-  if (location.line() != 0)
-    absl::StrAppend(&text, location.file_name(), ":", location.line(), ": ");
+  if (line.line != 0) absl::StrAppend(&text, std::string(line.file), ":", line.line, ": ");
   if (!name.empty()) text.append(name).append(": ");
   return text.append(message);
 }
 
 void fail_with(const std::string& message) {
-  throw Error(error_text(Call::location(), Call::name(), message));
+  throw Error(error_text(line_of(Call::location()), Call::name(), message));
 }
 
 void check(const absl::Status& status) {
   if (status.ok()) return;
   const std::string message(status.message());
   if (absl::IsResourceExhausted(status)) {
-    throw OutOfMemory(error_text(Call::location(), Call::name(), message));
+    throw OutOfMemory(error_text(line_of(Call::location()), Call::name(), message));
   }
   fail_with(message);
 }

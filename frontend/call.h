@@ -3,10 +3,13 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "braze/tensor.h"
+#include "ir/graph.h"
 
 namespace braze::frontend {
 
@@ -33,13 +36,24 @@ class Call {
   static const char* name() { return site().name; }
   static Location location() { return site().location; }
 
+  // Runs the user's own code, whose calls speak of their own lines.
+  template <class Work>
+  static auto outside(Work work) {
+    const absl::Cleanup resume = [call = std::exchange(outermost, nullptr)] { outermost = call; };
+    return work();
+  }
+
  private:
   static inline constinit thread_local const Call* outermost = nullptr;
   Site site_;
 };
 
+inline ir::SourceLine line_of(Location location) {
+  return {location.file_name(), static_cast<int>(location.line())};
+}
+
 // "file:line: name: message", less the parts that are unknown.
-std::string error_text(Location location, std::string_view name, std::string_view message);
+std::string error_text(ir::SourceLine line, std::string_view name, std::string_view message);
 
 // Throws an Error at the current call.
 [[noreturn]] void fail_with(const std::string& message);

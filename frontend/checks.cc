@@ -40,14 +40,16 @@ Checks unsettled(const Checks& checks) {
   return std::make_shared<std::vector<Check>>(std::move(left));
 }
 
+void throw_failure(const Check& check) {
+  const bool is_library = ir::kind(check.op) == ir::OpKind::kLibrary;
+  throw Error(error_text(check.line, check.name,
+                         is_library ? ir::fault_text(check.op) : "an index is out of range"));
+}
+
 void throw_if_failed(const Checks& checks) {
   if (checks == nullptr) return;
   for (const Check& check : *checks) {
-    if (check.fault->state() != State::kRaised) continue;
-    const std::string_view text = ir::kind(check.op) == ir::OpKind::kLibrary
-                                      ? ir::fault_text(check.op)
-                                      : "an index is out of range";
-    throw Error(error_text(check.site.location, check.site.name, text));
+    if (check.fault->state() == State::kRaised) throw_failure(check);
   }
 }
 

@@ -17,7 +17,8 @@ namespace braze::frontend {
 struct Check {
   std::shared_ptr<const runtime::Fault> fault;
   ir::Op op;
-  Site site;
+  std::string_view name;  // of the public function
+  ir::SourceLine line;
 };
 
 // Oldest first. Null, as nearly always, when there is none.
@@ -31,5 +32,6 @@ Checks unsettled(const Checks& checks);
 
 // Throws at the line of the first that has failed. The device has finished the work.
 void throw_if_failed(const Checks& checks);
+[[noreturn]] void throw_failure(const Check& check);
 
 }  // namespace braze::frontend

@@ -148,7 +148,8 @@ void evaluate(absl::Span<const Tensor> tensors) {
     const Node& node = node_of(tensor);
     if (node.symbolic) {
       fail("the values of ", describe(tensor),
-           " are unknown: it depends on an input of the function that compile() traces");
+           " are unknown: it depends on an input or a random draw of a function "
+           "that compile() traces");
     }
     if (std::ranges::count(devices, node.device) == 0) devices.push_back(node.device);
   }

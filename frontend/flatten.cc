@@ -112,12 +112,8 @@ void Flat::encode(const Visit& visit, bool may_donate) {
 // A node holds the values of its slots where the graph holds their numbers.
 void Flat::encode_attributes(const Node& node) {
   const ir::Dims& attributes = node.attributes;
-  const bool has_window = node.op == ir::Op::kSlice || node.op == ir::Op::kUpdate;
   for (size_t i = 0; i < attributes.size(); ++i) {
-    const bool is_slot =
-        node.op == ir::Op::kScalar || (node.op == ir::Op::kRoll && i == 1) ||
-        (has_window && i % ir::kWindowAttributes == 0 && attributes[i] != ir::kNoSlot);
-    key.push_back(is_slot ? add_scalar(attributes[i]) : attributes[i]);
+    key.push_back(names_slot(node.op, attributes, i) ? add_scalar(attributes[i]) : attributes[i]);
   }
 }
 
@@ -160,14 +156,17 @@ ir::Graph Flat::graph() const {
     read(node.operands, header.operands);
     read(node.attributes, header.attributes);
     graph.add(std::move(node));
-    graph.lines.push_back({site.location.file_name(), static_cast<int>(site.location.line())});
+    graph.lines.push_back(line_of(site.location));
   }
   read(graph.outputs, outputs.size());
   return graph;
 }
 
 Check Flat::check(ir::NodeId origin, std::shared_ptr<const runtime::Fault> fault) const {
-  return {.fault = std::move(fault), .op = ops_[origin], .site = sites[origin]};
+  return {.fault = std::move(fault),
+          .op = ops_[origin],
+          .name = sites[origin].name,
+          .line = line_of(sites[origin].location)};
 }
 
 Flat flatten(absl::Span<const Tensor> tensors, Flat::Outputs choice) {

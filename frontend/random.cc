@@ -6,6 +6,7 @@
 
 #include "braze/elementwise.h"
 #include "braze/operators.h"
+#include "frontend/draws.h"
 #include "frontend/operands.h"
 
 namespace braze {
@@ -20,7 +21,7 @@ struct Generator::State {
   Tensors draw(int count, const Shape& shape, Device device);
 
   const uint64_t seed;
-  std::atomic<uint64_t> next_stream = 0;
+  const StreamCounter counter = std::make_shared<std::atomic<uint64_t>>(0);
 };
 
 Tensors Generator::State::draw(int count, const Shape& shape, Device device) {
@@ -29,7 +30,7 @@ Tensors Generator::State::draw(int count, const Shape& shape, Device device) {
   check_shape(all);
   // The seed comes first, so that a call on an absent device takes no stream.
   const Tensor key = scalar(seed, DType::u64, {}, device);
-  const Tensor stream = scalar(next_stream++, DType::u64, {}, device);
+  const Tensor stream = take_streams(counter, 1, device);
   const Tensor bits = trace(ir::Op::kRandomBits, DType::u32, all, {key, stream});
   if (count == 1) return {bits};
   Tensors words;

@@ -10,12 +10,6 @@
 namespace braze::frontend {
 namespace {
 
-void check_dtype(DType dtype) {
-  if (static_cast<unsigned>(dtype) >= ir::kDTypeCount) {
-    fail("there is no dtype numbered ", static_cast<int>(dtype));
-  }
-}
-
 Tensor source(ir::Op op, DType dtype, const Shape& shape, Device device, Extents attributes) {
   check_dtype(dtype);
   check_shape(shape);
@@ -94,6 +88,12 @@ Tensor permuted(Tensor x, Extents axes) {
   ir::Dims shape;
   for (const int64_t axis : axes) shape.push_back(x.shape()[axis]);
   return view(ir::Op::kPermute, std::move(x), make_shape(shape), axes);
+}
+
+void check_dtype(DType dtype) {
+  if (static_cast<unsigned>(dtype) >= ir::kDTypeCount) {
+    fail("there is no dtype numbered ", static_cast<int>(dtype));
+  }
 }
 
 void check_same_device(const Tensor& a, const Tensor& b) {

@@ -60,6 +60,7 @@ std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
 std::string shape_fault(const Shape& shape);
 
 // Each throws at the current call.
+void check_dtype(DType dtype);
 void check_same_device(const Tensor& a, const Tensor& b);
 void check_shape(const Shape& shape);  // no negative extent, and within the limits
 int normalize_axis(int64_t axis, const Tensor& x);
