@@ -75,17 +75,45 @@ class Positions {
     const ir::Node& node = graph_[id];
     if (node.op == Op::kIota) return Linear::whole(graph_, id);
     if (node.operands.empty()) return number(id);
-    if (node.operands.size() > 2) return std::nullopt;
+    if (node.op == Op::kSelect) {
+      return node.type.dtype == DType::kBool ? where_chosen(id, 1, true) : std::nullopt;
+    }
+    if (node.op == Op::kCast && node.type.dtype == DType::kBool) {
+      return where_chosen(node.operands[0], 0, false);
+    }
+    if (node.op == Op::kEqual || node.op == Op::kNotEqual) {
+      const int side = uniform_source(graph_, node.operands[0]) == nullptr ? 0 : 1;
+      const std::optional<double> other = read_number(graph_, node.operands[1 - side], guards_);
+      return other ? where_chosen(node.operands[side], *other, node.op == Op::kEqual)
+                   : std::nullopt;
+    }
     const std::optional<Linear> a = of(node.operands[0]);
     if (!a) return std::nullopt;
     if (is_strided_view(node.op)) return fix_offset(apply_view(*a, node));
     if (graph_[node.operands[0]].type.dtype == DType::kBool) {
       return node.op == Op::kNot ? std::optional(negation(*a)) : std::nullopt;
     }
-    if (node.op == Op::kCast && node.type.dtype != DType::kBool) return a;
+    if (node.op == Op::kCast) return a;
     if (node.operands.size() < 2) return std::nullopt;
     const std::optional<Linear> b = of(node.operands[1]);
     return b ? combine(node.op, *a, *b) : std::nullopt;
+  }
+
+  // The condition that `id`, which chooses between two numbers as tril(ones) does, is or is not
+  // `value`.
+  std::optional<Linear> where_chosen(NodeId id, double value, bool equal) {
+    if (--budget_ < 0) return std::nullopt;
+    const ir::Node& node = graph_[id];
+    if (is_strided_view(node.op)) {
+      const std::optional<Linear> beneath = where_chosen(node.operands[0], value, equal);
+      return beneath ? fix_offset(apply_view(*beneath, node)) : std::nullopt;
+    }
+    if (node.op != Op::kSelect) return std::nullopt;
+    const std::optional<double> if_true = read_number(graph_, node.operands[1], guards_);
+    const std::optional<double> if_false = read_number(graph_, node.operands[2], guards_);
+    if (!if_true || !if_false || (*if_true == value) == (*if_false == value)) return std::nullopt;
+    const std::optional<Linear> condition = of(node.operands[0]);
+    return condition && (*if_true == value) != equal ? negation(*condition) : condition;
   }
 
   static std::optional<Linear> combine(Op op, const Linear& a, const Linear& b) {

@@ -88,6 +88,14 @@ TEST_P(Attention, CausalMasksAreNeverStored) {
   expect_fused(attend(where(rows() >= columns(), scores(), -1e9)), causal);
   expect_fused(attend(scores() + triu(full({24, 24}, -kInf, bf16, device()), 1)), causal);
   expect_fused(nn::attention(q_, k_, v_, tril(ones({24, 24}, boolean, device()))), causal);
+  const Tensor lower = tril(ones({32, 32}, f32, device()))[{slice(0, 24), slice(0, 24)}];
+  expect_fused(attend(where(lower == 0, -kInf, scores())), causal);
+  expect_fused(attend(where(lower.astype(boolean), scores(), -kInf)), causal);
+  // The same graph with another diagonal must not reuse the causal plan.
+  for (const int diagonal : {0, 1}) {
+    const Tensor mask = tril(ones({24, 24}, boolean, device()), diagonal);
+    EXPECT_THAT(nn::attention(q_, k_, v_, mask), IsWithin(few_roundings(bf16)));
+  }
 }
 
 TEST_P(Attention, OtherMasksAreABias) {
