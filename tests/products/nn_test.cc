@@ -131,6 +131,13 @@ TEST_P(Attention, ReadsPackedAndSharedHeadsInPlace) {
                std::string("kernel; ") + kCall);
 }
 
+// A fused softmax meets whole blocks of minus infinity before it has seen any finite score.
+TEST_P(Attention, MasksMayHideTheFirstKeys) {
+  const Tensor keys = input({320, 16}, bf16, -1, 1);
+  expect_fused(nn::attention(q_[{0, 0}], keys, keys, arange(320, i32, device()) >= 300),
+               "kernel; attention 24 queries, 320 keys, head size 16, masked");
+}
+
 TEST_P(Attention, PropagatesNaN) {
   q_.set({0, 1, 5, 2}, std::nan("")).eval();
   expect_fused(attend(scores()));

@@ -81,6 +81,9 @@ class AttentionGraph {
     const Tensor shifted = builder_.pointwise(CUDNN_POINTWISE_SUB, {scores, highest});
     const Tensor e = builder_.pointwise(CUDNN_POINTWISE_EXP, {shifted});
     const Tensor sum = builder_.reduce_rows(CUDNN_REDUCE_TENSOR_ADD, e);
+    // Nothing reads the log-sum-exp, but without it cuDNN finds no engine for the graph.
+    builder_.pointwise(CUDNN_POINTWISE_ADD,
+                       {highest, builder_.pointwise(CUDNN_POINTWISE_LOG, {sum})});
     return builder_.pointwise(CUDNN_POINTWISE_DIV, {e, sum}, type_);
   }
 

@@ -196,11 +196,10 @@ Tensor GraphBuilder::reduce_rows(cudnnReduceTensorOp_t op, const Tensor& x) {
 Tensor GraphBuilder::apply(cudnnPointwiseMode_t mode, const std::vector<Tensor>& operands,
                            cudnnDataType_t result_type, std::optional<int64_t> axis) {
   Tensor result = intermediate(result_type, operands.front().shape);
-  const bool is_half = result_type == CUDNN_DATA_HALF || result_type == CUDNN_DATA_BFLOAT16;
   Make settings(CUDNN_BACKEND_POINTWISE_DESCRIPTOR, status_);
   settings.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
       .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE,
-           is_half ? CUDNN_DATA_FLOAT : result_type);
+           result_type == CUDNN_DATA_BOOLEAN ? CUDNN_DATA_BOOLEAN : CUDNN_DATA_FLOAT);
   if (axis) settings.set(CUDNN_ATTR_POINTWISE_AXIS, CUDNN_TYPE_INT64, *axis);
 
   constexpr std::array kOperandNames = {CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
