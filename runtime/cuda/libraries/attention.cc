@@ -9,6 +9,7 @@
 #include "ir/library.h"
 #include "runtime/cuda/libraries/cudnn.h"
 #include "runtime/cuda/libraries/support.h"
+#include "runtime/gpu.h"
 
 namespace braze::runtime::cuda {
 namespace {
@@ -152,6 +153,10 @@ std::string_view attention_obstacle() {
   const std::optional<int64_t> version = cudnn::version();
   if (!version) return "Attention is not fused: cuDNN 9 (libcudnn.so.9) cannot be loaded.";
   if (*version < kOldestVersion) return "Attention is not fused: cuDNN is older than 9.10.2.";
+  // cuDNN opens NVRTC by name, and finds it outside the system's paths only if we have loaded it.
+  if (!cuda_compile_job("", ir::Target{}).ok()) {
+    return "Attention is not fused: cuDNN needs NVRTC, which cannot be loaded.";
+  }
   return "";
 }
 
