@@ -181,8 +181,12 @@ Run Tiling::clamped_run(Value offset) {
 std::vector<Run> Tiling::repeats_at(Value offset) {
   std::vector<Run> runs;
   runs.reserve(along_.repeats);
+  // On a row too short for them, a narrow range would turn addresses past its end into constants,
+  // whose loads then leave the loop that never runs.
+  int64_t reach = along_.extent - (along_.repeats - 1) * gap_;
+  if (reach < 2 * int64_t{along_.run}) reach = along_.span() + along_.extent;
   for (int repeat = 0; repeat < along_.repeats; ++repeat) {
-    runs.push_back(run_at(offset, along_.extent - (along_.repeats - 1) * gap_, repeat * gap_));
+    runs.push_back(run_at(offset, reach, repeat * gap_));
   }
   return runs;
 }

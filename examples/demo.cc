@@ -78,8 +78,10 @@ int run() {
   const double fused = milliseconds_per_call(expression);
   const ScopedOption one_at_a_time(Fuse::no);
   const double unfused = milliseconds_per_call(expression);
+  const int64_t launched = stats().kernels_launched;
+  expression().eval();
   std::cout << std::fixed << std::setprecision(2) << "Fused: " << fused << " ms. Unfused, in "
-            << explain({expression()}).kernel_count() << " kernels: " << unfused << " ms, which is "
+            << stats().kernels_launched - launched << " kernels: " << unfused << " ms, which is "
             << std::setprecision(1) << unfused / fused << " times as long.\n";
   return 0;
 }

@@ -128,10 +128,10 @@ $1
 
 std::string CudaHelpers::pack(int element_bytes) {
   if (element_bytes == 2) {
-    return define("unsigned", "pack",
+    return define("unsigned", "pack16",
                   Substitute("($0 a, $0 b) { return a | (unsigned)b << 16; }", type(DType::kU16)));
   }
-  return define("unsigned", "pack",
+  return define("unsigned", "pack8",
                 Substitute(R"(($0 a, $0 b, $0 c = 0, $0 d = 0) {
   return a | b << 8 | c << 16 | (unsigned)d << 24;
 })",
@@ -259,7 +259,8 @@ bool is_reserved_in_cuda(const std::string& name) {
       "unix i8 i16 i64 u8 u16 u32 u64 f16 bf16 int2 int4 uint2 uint4 float2 float4 double2 "
       "longlong2 ulonglong2 make_int2 make_int4 make_uint2 make_uint4 make_float2 make_float4 "
       "make_double2 make_longlong2 make_ulonglong2 min max fabs fabsf rint rintf fma fmaf fmod "
-      "fmodf pack load_if load_coherent store_coherent f16_to_float bf16_to_float float_to_f16 "
+      "fmodf pack8 pack16 load_if load_coherent store_coherent f16_to_float bf16_to_float "
+      "float_to_f16 "
       "float_to_bf16 floats_to_f16x2 floats_to_bf16x2 abs_i8 abs_i16 abs_i32 abs_i64 atomic_add "
       "saturate_to_i8 saturate_to_i16 saturate_to_i32 saturate_to_i64 saturate_to_u8 "
       "saturate_to_u16 saturate_to_u32 saturate_to_u64 "

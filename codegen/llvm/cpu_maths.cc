@@ -72,7 +72,8 @@ class Maths : Terms {
       if (op == Op::kErf) return erf(x);
       if (op == Op::kPow) return pow(x, operands[1]);
     }
-    if (op == Op::kSinh || op == Op::kCosh) return hyperbolic(op, x);
+    if (op == Op::kPow) return double_pow(x, operands[1]);
+    if (op == Op::kExp || op == Op::kSinh || op == Op::kCosh) return exponential(op, x);
     if (op == Op::kAsinh || op == Op::kAcosh || op == Op::kLog1p) return logarithmic(op, x);
     return sleef(op, operands);
   }
@@ -220,17 +221,37 @@ class Maths : Terms {
     return b.CreateSelect(fractional, replace(no_root, kNaN, magnitude), negated);
   }
 
-  // SLEEF overflows just before the result does. That far out, f(x) is 2 f(x / 2)^2.
-  Value* hyperbolic(Op op, Value* x) {
+  // SLEEF overflows just before the result does. That far out, f(x) is a multiple of f(x / 2)^2.
+  Value* exponential(Op op, Value* x) {
     Value* large = above(abs(x), x->getType()->getScalarType()->isFloatTy() ? 88 : 709);
     Value* y = sleef(op, b.CreateSelect(large, times(x, 0.5), x));
-    return b.CreateSelect(large, b.CreateFMul(times(y, 2), abs(y)), y);
+    return b.CreateSelect(large, b.CreateFMul(op == Op::kExp ? y : times(y, 2), abs(y)), y);
+  }
+
+  // SLEEF's pow overflows early too. Only the result shows where, so those lanes are done again.
+  Value* double_pow(Value* x, Value* y) {
+    Value* first = sleef(Op::kPow, {x, y});
+    Value* overflowed = equals(abs(first), kInfinity);
+    llvm::BasicBlock* before = b.GetInsertBlock();
+    auto* again = llvm::BasicBlock::Create(b.getContext(), "again", before->getParent());
+    auto* after = llvm::BasicBlock::Create(b.getContext(), "after", before->getParent());
+    b.CreateCondBr(b.CreateOrReduce(overflowed), again, after);
+    b.SetInsertPoint(again);
+    Value* root = sleef(Op::kPow, {abs(x), times(y, 0.5)});
+    Value* second = b.CreateSelect(b.CreateAnd(overflowed, above(root, 2)),
+                                   b.CreateCopySign(b.CreateFMul(root, root), first), first);
+    b.CreateBr(after);
+    b.SetInsertPoint(after);
+    llvm::PHINode* result = b.CreatePHI(x->getType(), 2);
+    result->addIncoming(first, before);
+    result->addIncoming(second, again);
+    return result;
   }
 
   // SLEEF overflows on huge arguments. There these functions are logarithms: a root halves them.
   Value* logarithmic(Op op, Value* x) {
     Value* a = op == Op::kAsinh ? abs(x) : x;
-    Value* huge = above(a, 0x1p60);
+    Value* huge = above(a, x->getType()->getScalarType()->isFloatTy() ? 0x1p60 : 0x1p500);
     Value* root = b.CreateCopySign(sqrt(op == Op::kLog1p ? a : times(a, 0.5)), x);
     Value* y = sleef(op, b.CreateSelect(huge, root, x));
     return b.CreateSelect(huge, times(y, 2), y);

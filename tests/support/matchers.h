@@ -13,6 +13,15 @@
 #include "braze/creation.h"
 #include "braze/tensor.h"
 
+namespace braze {
+
+// A matcher names the wrong elements itself, and printing a tensor with a bad index throws.
+inline void PrintTo(const Tensor& tensor, std::ostream* out) {
+  *out << tensor.dtype() << tensor.shape();
+}
+
+}  // namespace braze
+
 namespace braze::test {
 
 // Matches a Tensor, or Tensors that are evaluated in one plan.

@@ -138,7 +138,9 @@ Float maths_function(Op op, Float a, Float b) {
     case Op::kErf:
       return std::erf(a);
     case Op::kPow:
-      return std::pow(a, b);
+      // glibc's powl is wrong for -infinity to the power of -2^63.
+      return std::isinf(a) ? std::pow(static_cast<double>(a), static_cast<double>(b))
+                           : std::pow(a, b);
     case Op::kAtan2:
       return std::atan2(a, b);
     case Op::kHypot:

@@ -20,8 +20,9 @@ std::vector<uint64_t> special_floats(ir::DType dtype) {
                                   one + 1, one, infinity - 1,        infinity};
   // Ties, the limits of integer types, and the points where exponentials overflow.
   for (const double value :
-       {1e-5,  0.1,   0.5,   1.5,     2.0,    2.5,    3.0,    3.14159265358979, 88.6, 89.2,
-        100.0, 128.0, 710.0, 65520.0, 0x1p31, 0x1p32, 0x1p63, 0x1p64,           1e30, 1e200}) {
+       {1e-5,   0.1,    0.5,    1.5,        2.0,   2.5,   3.0,     3.14159265358979,
+        88.6,   89.2,   100.0,  709.782712, 128.0, 710.0, 65520.0, 0x1p31,
+        0x1p32, 0x1p63, 0x1p64, 1e30,       1e200}) {
     values.push_back(ir::from_double(value, dtype));
   }
   const ir::Bits sign = ir::from_double(-0.0, dtype);
