@@ -49,8 +49,8 @@ class AttentionGraph {
     builder_.matmul(softmax(scores), v, result);
   }
 
-  absl::StatusOr<cudnn::ExecutionPlan> compile(int gpu) && {
-    return std::move(builder_).compile(gpu);
+  absl::StatusOr<cudnn::ExecutionPlan> compile(int gpu, const ir::Target& target) && {
+    return std::move(builder_).compile(gpu, target);
   }
 
  private:
@@ -97,7 +97,7 @@ class AttentionGraph {
 // cuDNN compiles a kernel for a plan, so each is made once for all layers and graphs. None is
 // dropped, because its kernel may still be queued.
 absl::StatusOr<const cudnn::ExecutionPlan*> find_plan(const ir::Node& node, const ir::Type* bias,
-                                                      int gpu) {
+                                                      int gpu, const ir::Target& target) {
   static auto* const kMutex = new std::mutex;
   static auto* const kPlans = new absl::flat_hash_map<Dims, std::unique_ptr<cudnn::ExecutionPlan>>;
   Dims key = {gpu, static_cast<int64_t>(node.type.dtype)};
@@ -110,7 +110,8 @@ absl::StatusOr<const cudnn::ExecutionPlan*> find_plan(const ir::Node& node, cons
   const std::scoped_lock lock(*kMutex);
   std::unique_ptr<cudnn::ExecutionPlan>& plan = (*kPlans)[key];
   if (plan == nullptr) {
-    BRAZE_ASSIGN_OR_RETURN(cudnn::ExecutionPlan made, AttentionGraph(node, bias).compile(gpu));
+    BRAZE_ASSIGN_OR_RETURN(cudnn::ExecutionPlan made,
+                           AttentionGraph(node, bias).compile(gpu, target));
     plan = std::make_unique<cudnn::ExecutionPlan>(std::move(made));
   }
   return plan.get();
@@ -166,7 +167,8 @@ PreparedCall prepare_attention(const ir::Plan& plan, const ir::Step& step, int g
   const ir::Type* bias = node.operands.size() > ir::Attention::kBiasOperand
                              ? &plan.graph[node.operands[ir::Attention::kBiasOperand]].type
                              : nullptr;
-  BRAZE_ASSIGN_OR_RETURN(const cudnn::ExecutionPlan* compiled, find_plan(node, bias, gpu));
+  BRAZE_ASSIGN_OR_RETURN(const cudnn::ExecutionPlan* compiled,
+                         find_plan(node, bias, gpu, plan.target));
   return std::make_unique<AttentionCall>(id, node, *compiled, gpu);
 }
 

@@ -6,8 +6,10 @@
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "ir/library.h"
 #include "runtime/cuda/libraries/support.h"
+#include "runtime/disk_cache.h"
 
 namespace braze::runtime::cuda::cudnn {
 namespace {
@@ -102,14 +104,14 @@ class Make {
   Descriptor descriptor_;
 };
 
-// Gives the number of values.
+// Writes at most `most` values, and gives the number that there are.
 absl::StatusOr<int64_t> get(cudnnBackendDescriptor_t descriptor, cudnnBackendAttributeName_t name,
                             cudnnBackendAttributeType_t type, int64_t most, void* values) {
   int64_t count = 0;
   BRAZE_RETURN_IF_ERROR(
       check(load()->cudnnBackendGetAttribute(descriptor, name, type, most, &count, values),
             "cudnnBackendGetAttribute", name));
-  return std::min(count, most);
+  return count;
 }
 
 absl::Status create_handle(cudnnHandle_t* handle) {
@@ -124,6 +126,25 @@ constexpr cudnnBackendAttributeName_t kGraphHandle = CUDNN_ATTR_OPERATIONGRAPH_H
 constexpr cudnnBackendAttributeName_t kPlanHandle = CUDNN_ATTR_EXECUTION_PLAN_HANDLE;
 #pragma GCC diagnostic pop
 
+absl::StatusOr<std::string> plan_to_text(cudnnBackendDescriptor_t plan) {
+  constexpr auto kName = CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION;
+  BRAZE_ASSIGN_OR_RETURN(const int64_t size, get(plan, kName, CUDNN_TYPE_CHAR, 0, nullptr));
+  std::string text(size, '\0');
+  BRAZE_RETURN_IF_ERROR(get(plan, kName, CUDNN_TYPE_CHAR, size, text.data()).status());
+  return text;
+}
+
+// Null if cuDNN refuses the text.
+Descriptor plan_from_text(const std::string& text, cudnnHandle_t handle) {
+  absl::Status status;
+  Descriptor plan =
+      Make(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, status)
+          .set_all(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, text)
+          .set(kPlanHandle, CUDNN_TYPE_HANDLE, handle)
+          .finish();
+  return status.ok() ? std::move(plan) : nullptr;
+}
+
 }  // namespace
 
 std::optional<int64_t> version() {
@@ -137,6 +158,8 @@ void Destroy::operator()(void* descriptor) const {
 
 Tensor GraphBuilder::tensor(int64_t id, cudnnDataType_t type, const ir::Dims& shape,
                             const ir::Dims& strides, bool by_value) {
+  absl::StrAppend(&recipe_, "tensor ", id, " ", type, " ", absl::StrJoin(shape, ","), " ",
+                  absl::StrJoin(strides, ","), " ", by_value, "\n");
   return {.descriptor =
               Make(CUDNN_BACKEND_TENSOR_DESCRIPTOR, status_)
                   .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, type)
@@ -147,6 +170,7 @@ Tensor GraphBuilder::tensor(int64_t id, cudnnDataType_t type, const ir::Dims& sh
                   .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, id >= kFirstVirtualId)
                   .set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, by_value)
                   .finish(descriptors_),
+          .id = id,
           .shape = shape};
 }
 
@@ -164,6 +188,7 @@ Tensor GraphBuilder::intermediate(cudnnDataType_t type, const ir::Dims& shape) {
 }
 
 void GraphBuilder::matmul(const Tensor& a, const Tensor& b, const Tensor& result) {
+  absl::StrAppend(&recipe_, "matmul ", a.id, " ", b.id, " ", result.id, "\n");
   cudnnBackendDescriptor_t settings =
       Make(CUDNN_BACKEND_MATMUL_DESCRIPTOR, status_)
           .set(CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
@@ -180,6 +205,7 @@ Tensor GraphBuilder::reduce_rows(cudnnReduceTensorOp_t op, const Tensor& x) {
   ir::Dims shape = x.shape;
   shape.back() = 1;
   Tensor result = intermediate(CUDNN_DATA_FLOAT, shape);
+  absl::StrAppend(&recipe_, "reduce ", op, " ", x.id, "\n");
   cudnnBackendDescriptor_t settings =
       Make(CUDNN_BACKEND_REDUCTION_DESCRIPTOR, status_)
           .set(CUDNN_ATTR_REDUCTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
@@ -196,6 +222,7 @@ Tensor GraphBuilder::reduce_rows(cudnnReduceTensorOp_t op, const Tensor& x) {
 Tensor GraphBuilder::apply(cudnnPointwiseMode_t mode, const std::vector<Tensor>& operands,
                            cudnnDataType_t result_type, std::optional<int64_t> axis) {
   Tensor result = intermediate(result_type, operands.front().shape);
+  absl::StrAppend(&recipe_, "pointwise ", mode, " ", axis.value_or(-1), "\n");
   Make settings(CUDNN_BACKEND_POINTWISE_DESCRIPTOR, status_);
   settings.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
       .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE,
@@ -210,6 +237,7 @@ Tensor GraphBuilder::apply(cudnnPointwiseMode_t mode, const std::vector<Tensor>&
       .link(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result.descriptor);
   for (size_t i = 0; i < operands.size(); ++i) {
     operation.link(kOperandNames.at(i), operands[i].descriptor);
+    absl::StrAppend(&recipe_, "of ", operands[i].id, "\n");
   }
   operations_.push_back(operation.finish(descriptors_));
   return result;
@@ -224,13 +252,32 @@ Tensor GraphBuilder::positions(const Tensor& like, int64_t axis) {
   return apply(CUDNN_POINTWISE_GEN_INDEX, {like}, CUDNN_DATA_INT32, axis);
 }
 
-absl::StatusOr<ExecutionPlan> GraphBuilder::compile(int gpu) && {
+absl::StatusOr<ExecutionPlan> GraphBuilder::compile(int gpu, const ir::Target& target) && {
+  BRAZE_RETURN_IF_ERROR(status_);
   // A handle serves one thread at a time. Compiling has its own, so that it delays no run.
   static auto* const kHandles = new PerGpu<cudnnHandle_t>;
   static auto* const kMutex = new std::mutex;
   const std::scoped_lock lock(*kMutex);
   BRAZE_ASSIGN_OR_RETURN(cudnnHandle_t handle, kHandles->get(gpu, create_handle));
 
+  const Digest key = Digest::of(absl::StrCat("cuDNN ", *version(), " ", target.name(), " ",
+                                             target.processors, "\n", recipe_));
+  const std::optional<std::string> cached = DiskCache::of_process().read(key);
+  if (Descriptor plan = cached ? plan_from_text(*cached, handle) : nullptr) {
+    descriptors_.push_back(std::move(plan));
+  } else {
+    BRAZE_RETURN_IF_ERROR(build_plan(handle));
+    const absl::StatusOr<std::string> text = plan_to_text(descriptors_.back().get());
+    if (text.ok()) DiskCache::of_process().write(key, *text);
+  }
+  int64_t bytes = 0;
+  BRAZE_RETURN_IF_ERROR(get(descriptors_.back().get(), CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
+                            CUDNN_TYPE_INT64, 1, &bytes)
+                            .status());
+  return ExecutionPlan{.descriptors = std::move(descriptors_), .workspace_bytes = bytes};
+}
+
+absl::Status GraphBuilder::build_plan(cudnnHandle_t handle) {
   cudnnBackendDescriptor_t graph =
       Make(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, status_)
           .set_all(CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, operations_)
@@ -253,18 +300,12 @@ absl::StatusOr<ExecutionPlan> GraphBuilder::compile(int gpu) && {
                                                   static_cast<void*>(candidates.data())));
 
   absl::Status status = absl::NotFoundError("cuDNN has no engine for this graph");
-  for (int64_t i = 0; i < count; ++i) {
+  for (int64_t i = 0; i < std::min(count, kCandidates) && !status.ok(); ++i) {
     status = absl::OkStatus();
-    cudnnBackendDescriptor_t plan =
-        Make(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, status)
-            .link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, candidates[i])
-            .set(kPlanHandle, CUDNN_TYPE_HANDLE, handle)
-            .finish(descriptors_);
-    if (!status.ok()) continue;
-    int64_t bytes = 0;
-    BRAZE_RETURN_IF_ERROR(
-        get(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &bytes).status());
-    return ExecutionPlan{.descriptors = std::move(descriptors_), .workspace_bytes = bytes};
+    Make(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, status)
+        .link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, candidates[i])
+        .set(kPlanHandle, CUDNN_TYPE_HANDLE, handle)
+        .finish(descriptors_);
   }
   return status;
 }

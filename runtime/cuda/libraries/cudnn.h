@@ -6,10 +6,12 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "ir/target.h"
 #include "ir/type.h"
 
 namespace braze::runtime::cuda::cudnn {
@@ -24,6 +26,7 @@ using Descriptor = std::unique_ptr<void, Destroy>;
 
 struct Tensor {
   cudnnBackendDescriptor_t descriptor = nullptr;
+  int64_t id = 0;
   ir::Dims shape;
 };
 
@@ -48,7 +51,8 @@ class GraphBuilder {
                    cudnnDataType_t result_type = CUDNN_DATA_FLOAT);
   Tensor positions(const Tensor& like, int64_t axis);
 
-  absl::StatusOr<ExecutionPlan> compile(int gpu) &&;
+  // cuDNN compiles a kernel for the exact sizes, so the result goes through the disk cache.
+  absl::StatusOr<ExecutionPlan> compile(int gpu, const ir::Target& target) &&;
 
  private:
   static constexpr int64_t kFirstVirtualId = 100;
@@ -57,8 +61,11 @@ class GraphBuilder {
                 bool by_value);
   Tensor apply(cudnnPointwiseMode_t mode, const std::vector<Tensor>& operands,
                cudnnDataType_t result_type, std::optional<int64_t> axis);
+  // Adds the plan to descriptors_.
+  absl::Status build_plan(cudnnHandle_t handle);
 
   absl::Status status_;
+  std::string recipe_;  // every tensor and operation, as a key for the cache
   std::vector<Descriptor> descriptors_;
   std::vector<cudnnBackendDescriptor_t> operations_;
   int64_t next_id_ = kFirstVirtualId;
