@@ -87,7 +87,7 @@ class Positions {
       return other ? where_chosen(node.operands[side], *other, node.op == Op::kEqual)
                    : std::nullopt;
     }
-    const std::optional<Linear> a = of(node.operands[0]);
+    std::optional<Linear> a = of(node.operands[0]);
     if (!a) return std::nullopt;
     if (is_strided_view(node.op)) return fix_offset(apply_view(*a, node));
     if (graph_[node.operands[0]].type.dtype == DType::kBool) {

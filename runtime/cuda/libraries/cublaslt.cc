@@ -25,7 +25,7 @@ namespace {
   X(cublasLtMatrixLayoutSetAttribute)
 
 struct Functions {
-  BRAZE_CUBLASLT_FUNCTIONS(BRAZE_DECLARE_FUNCTION)
+  BRAZE_CUBLASLT_FUNCTIONS(BRAZE_DECLARE_FUNCTION)  // NOLINT(readability-identifier-naming)
 };
 
 const absl::StatusOr<Functions>& load() {
@@ -53,7 +53,8 @@ absl::Status check(cublasStatus_t status, const char* function) {
 // T is the type that the attribute's documentation gives.
 template <class T>
 absl::Status set(cublasLtMatmulDesc_t target, cublasLtMatmulDescAttributes_t name, T value) {
-  return BRAZE_LT(cublasLtMatmulDescSetAttribute, target, name, &value, sizeof(T));
+  return BRAZE_LT(cublasLtMatmulDescSetAttribute, target, name, static_cast<const void*>(&value),
+                  sizeof(T));
 }
 template <class T>
 absl::Status set(cublasLtMatrixLayout_t target, cublasLtMatrixLayoutAttribute_t name, T value) {
@@ -173,7 +174,7 @@ class Products : public CublasLt {
       found = choices_.emplace(key, make_choice(batching, workspace_bytes)).first;
     }
     if (found->second.ok()) return found->second->get();
-    const absl::Status status = found->second.status();
+    absl::Status status = found->second.status();
     // A lack of memory, unlike a lack of algorithms, may pass.
     if (!absl::IsNotFound(status)) choices_.erase(found);
     return status;

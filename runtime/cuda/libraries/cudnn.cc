@@ -28,7 +28,7 @@ namespace {
   X(cudnnSetStream)
 
 struct Functions {
-  BRAZE_CUDNN_FUNCTIONS(BRAZE_DECLARE_FUNCTION)
+  BRAZE_CUDNN_FUNCTIONS(BRAZE_DECLARE_FUNCTION)  // NOLINT(readability-identifier-naming)
 };
 
 const std::optional<Functions>& load() {

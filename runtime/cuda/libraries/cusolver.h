@@ -43,8 +43,8 @@ namespace braze::runtime::cuda {
 
 // One GPU's handles, with the functions that take them.
 struct Solvers {
-  BRAZE_CUBLAS_FUNCTIONS(BRAZE_DECLARE_FUNCTION)
-  BRAZE_CUSOLVER_FUNCTIONS(BRAZE_DECLARE_FUNCTION)
+  BRAZE_CUBLAS_FUNCTIONS(BRAZE_DECLARE_FUNCTION)    // NOLINT(readability-identifier-naming)
+  BRAZE_CUSOLVER_FUNCTIONS(BRAZE_DECLARE_FUNCTION)  // NOLINT(readability-identifier-naming)
 
   cublasHandle_t blas;
   cusolverDnHandle_t solver;
