@@ -32,7 +32,7 @@ class ReductionKernel {
     for (int pass = 0; pass < passes; ++pass) {
       start_reductions(pass);
       tiling_.sweep(
-          [&](absl::Span<const Run> runs) { visit(runs, pass == 0, pass == passes - 1); });
+          [&](absl::Span<const Run> runs) { visit(runs, pass == 0, pass == passes - 1); }, goes_backward(pass));
       std::vector<Partial> partials;
       partials.reserve(running_.size());
       for (const Running& running : running_)
@@ -79,6 +79,14 @@ class ReductionKernel {
         running_.push_back({&member, &row, &reducer, StateVariable(b_, reducer.identity())});
       }
     }
+  }
+
+  // Memory that was walked forward last, by the pass or the kernel before, ends in the L2 cache.
+  // Starting there also leaves the beginning in it for whatever walks forward next.
+  [[nodiscard]] bool goes_backward(int pass) const {
+    const auto is_search = [](const Running& running) { return running.reducer->is_search(); };
+    return !getenv("T_NOBACK") && (context_.schedule.splits > 1 || (pass % 2 == 1 && caches_.empty())) &&
+           std::ranges::none_of(running_, is_search);
   }
 
   // In the first pass, gives the writes that fill the cache. In later ones, reads from it.

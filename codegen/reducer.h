@@ -28,6 +28,8 @@ class Reducer {
   // As merge(state, of(terms)), for terms that lie after all of the state's.
   [[nodiscard]] State add(const State& state, absl::Span<const Term> terms) const;
   [[nodiscard]] State merge(const State& a, const State& b) const;
+  // Whether the result is a position, so that terms must be added in order.
+  [[nodiscard]] bool is_search() const { return op_ == Op::kArgMax || op_ == Op::kArgMin; }
   // Whether merge gives the same bits for either order of its operands.
   [[nodiscard]] bool commutes() const { return !is_deviation(); }
   [[nodiscard]] Value finish(const State& state) const;
@@ -35,7 +37,6 @@ class Reducer {
  private:
   using Values = absl::InlinedVector<Value, 16>;
 
-  [[nodiscard]] bool is_search() const { return op_ == Op::kArgMax || op_ == Op::kArgMin; }
   [[nodiscard]] bool is_deviation() const {
     return op_ == Op::kSumDeviation || op_ == Op::kMeanDeviation;
   }

@@ -1,5 +1,7 @@
 #include "codegen/stores.h"
 
+#include "codegen/division.h"
+
 namespace braze::codegen {
 
 using ir::Member;
@@ -13,15 +15,21 @@ Stores::Stores(Context& context, Tiling& tiling, Values& values)
 
 void Stores::add_points(absl::Span<const Run> runs) {
   const std::vector<Member>& members = context_.group.members;
+  std::vector<Site> sites;
+  std::vector<Value> valid;
   for (const Row& row : tiling_.rows()) {
     for (const Run& run : runs) {
       for (int lane = 0; lane < run.length; ++lane) {
-        const Site site = tiling_.site(row, run, lane);
-        for (size_t i = 0; i < members.size(); ++i) {
-          if (!members[i].stored || is_row_valued(context_.graph, members[i])) continue;
-          add(i, site, context_.b.both(row.valid, run.valid));
-        }
+        sites.push_back(tiling_.site(row, run, lane));
+        valid.push_back(context_.b.both(row.valid, run.valid));
       }
+    }
+  }
+  if (context_.gpu && !getenv("T_NODIV")) share_reciprocals(context_, values_, sites);
+  for (size_t point = 0; point < sites.size(); ++point) {
+    for (size_t i = 0; i < members.size(); ++i) {
+      if (!members[i].stored || is_row_valued(context_.graph, members[i])) continue;
+      add(i, sites[point], valid[point]);
     }
   }
 }

@@ -240,14 +240,19 @@ void Tiling::sweep_registers(Body body) {
 }
 
 // The blocks of a row take turns, so that together they move through memory in order.
-void Tiling::sweep_strided(Body body) {
+void Tiling::sweep_strided(Body body, bool backward) {
   const Value step = b_[split_].code == Code::kConstant
                          ? addressing_.literal(along_.span())
                          : addressing_.size("step", schedule_.splits * along_.span());
   const Value next = b_.named(b_.variable(own_offset()), "next");
-  b_.for_range(own_offset(), b_.offset_by(whole_length_, (1 - along_.repeats) * gap_), step,
+  const Value end = b_.offset_by(whole_length_, (1 - along_.repeats) * gap_);
+  // The sum of the thread's first and last position.
+  const Value steps =
+      b_.compute(Code::kQuotient, {b_.difference(b_.offset_by(end, -1), own_offset()), step});
+  const Value mirror = b_.offset(b_.scale(steps, step), b_.scale_by(own_offset(), 2));
+  b_.for_range(own_offset(), end, step,
                [&](Value offset) {
-                 body(repeats_at(b_.named(offset, "position")));
+                 body(repeats_at(b_.named(backward ? b_.difference(mirror, offset) : offset, "position")));
                  if (along_.repeats > 1) b_.write(next, b_.offset(offset, step));
                });
   if (along_.repeats == 1) return;
@@ -283,12 +288,12 @@ void Tiling::sweep_lanes(Body body) {
   });
 }
 
-void Tiling::sweep(Body body) {
+void Tiling::sweep(Body body, bool backward) {
   if (!context_.gpu) return sweep_lanes(body);
   if (schedule_.kind == ir::Schedule::Kind::kElementwise) {
     sweep_once(body);
   } else if (schedule_.looped) {
-    sweep_strided(body);
+    sweep_strided(body, backward);
   } else {
     return sweep_registers(body);
   }

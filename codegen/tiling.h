@@ -50,9 +50,9 @@ class Tiling {
   Site site(const Row& row, const Run& run = {}, int lane = 0);
 
   // Calls `body`, in loops if the schedule has them, so that it sees each of the thread's runs
-  // once. Whole runs come first, and ascend.
+  // once. Whole runs come first, and ascend unless a GPU's loop is asked to go backward.
   using Body = absl::FunctionRef<void(absl::Span<const Run>)>;
-  void sweep(Body body);
+  void sweep(Body body, bool backward = false);
 
   // The run at `offset`, or the last one if the row ends before that.
   Run clamped_run(Value offset);
@@ -71,7 +71,7 @@ class Tiling {
 
   void sweep_once(Body body);
   void sweep_registers(Body body);
-  void sweep_strided(Body body);
+  void sweep_strided(Body body, bool backward);
   void sweep_lanes(Body body);
 
   Context& context_;

@@ -10,7 +10,7 @@ namespace braze::ir {
 namespace {
 
 constexpr auto kCodeNames = std::to_array<std::string_view>(
-    {"constant", "argument", "thread",      "block",      "compute",     "fma",      "mul_high",
+    {"constant", "argument", "thread",      "block",      "compute",     "fma", "rough_exp2",      "mul_high",
      "quotient", "modulo",   "load",        "lane",       "store",       "atomic",   "variable",
      "read",     "write",    "for",         "if",         "loop",        "break_if", "end",
      "barrier",  "fence",    "shuffle_xor", "shuffle_up", "shuffle_from"});

@@ -46,6 +46,7 @@ size_t operand_count(const Instruction& instruction) {
     case Code::kLoad:
     case Code::kWrite:
       return 2;
+    case Code::kRoughExp2:
     case Code::kLane:
     case Code::kVariable:
     case Code::kRead:
@@ -240,6 +241,8 @@ class Verifier {
         return check_compute(instruction);
       case Code::kFma:
         return uniformly_typed(is_float(dtype) && !is_half(dtype));
+      case Code::kRoughExp2:
+        return uniformly_typed(dtype == DType::kF32);
       case Code::kMulHigh:
         return uniformly_typed(dtype == DType::kU32 || dtype == DType::kU64);
       case Code::kQuotient:

@@ -47,14 +47,10 @@ Schedule shifted_rows(const Problem& problem) {
   rows.repeats =
       power_of_two(rows.extent, 1, std::min(tune("T_STENCIL_ROWS", 4), problem.max_items()));
   schedule.along.threads = tune("T_STENCIL_THREADS", 128);
+  schedule.along.run = static_cast<int>(std::gcd<int64_t>(
+      schedule.along.extent, std::min({tune("T_STENCIL_RUN", 4), problem.survey.widest_run(), problem.max_items() / rows.repeats})));
   schedule.along.repeats =
-      std::min(tune("T_STENCIL_REPEATS", 2), problem.max_items() / rows.repeats);
-  if (tune("T_STENCIL_RUN", 1) > 1) {
-    schedule.along.run = tune("T_STENCIL_RUN", 1);
-    rows.repeats = 1;
-    schedule.ragged = true;
-    schedule.aligned_to = problem.group.members.back().node;
-  }
+      std::max(1, std::min(tune("T_STENCIL_REPEATS", 4), problem.max_items() / rows.repeats) / schedule.along.run);
   return schedule;
 }
 
@@ -67,7 +63,7 @@ Schedule flat(const Problem& problem, int run) {
   schedule.ragged = run > 1 && (problem.survey.rank() == 1 || size % run != 0);
   const int bytes = std::max(problem.survey.loaded_bytes(), 1) * run;
   schedule.along.repeats =
-      std::clamp(std::min(tune("T_FLAT_BYTES", 32) / bytes, problem.max_items() / (4 * run)), 1,
+      std::clamp(std::min(tune("T_FLAT_BYTES", 64) / bytes, problem.max_items() / (4 * run)), 1,
                  run == 1 ? 4 : tune("T_FLAT_MAX", 2));
   return schedule;
 }

@@ -37,7 +37,8 @@ class ReductionScheduler {
       share_loads_between_rows();
     } else if (!survey_.axes[densest].reduced) {
       columns(densest);
-    } else if (length_ <= tuning::kShortRow && major != nullptr) {
+    } else if (length_ <= tuning::kShortRow && major != nullptr &&
+ (one_pass_ || major->extent % rows_in_a_run() == 0 || length_ <= tuning::kShortAxis || tune("T_SHORT", 0))) {
       short_rows();
     } else {
       rows(densest);
@@ -71,7 +72,7 @@ class ReductionScheduler {
   void split_rows() {
     if (!one_pass_ || !schedule_.looped) return;
     const int64_t wanted =
-        tune("T_WAVES", 2) * resident_threads() / schedule_.threads() / schedule_.row_tiles();
+        tune("T_WAVES", 1) * resident_threads() / schedule_.threads() / schedule_.row_tiles();
     const int64_t steps_each = schedule_.along_fastest ? 1 : 4;
     if (schedule_.row_tiles() > ir::kTicketCount || wanted < 2) return;
     schedule_.splits = std::min(wanted, ceil_div(along_.count(), steps_each));
@@ -106,12 +107,16 @@ class ReductionScheduler {
     }
   }
 
+  // This many neighbouring short rows make up whole wide accesses.
+  [[nodiscard]] int rows_in_a_run() const {
+    const int wide = survey_.widest_run();
+    return static_cast<int>(wide / std::gcd<int64_t>(length_, wide));
+  }
+
   void short_rows() {
     take_row_in_one_thread();
     Tile& major = *major_tile(schedule_);
-    // Neighbouring rows make up whole wide accesses.
-    const int wide = survey_.widest_run();
-    const auto together = static_cast<int>(wide / std::gcd<int64_t>(length_, wide));
+    const int together = rows_in_a_run();
     if (major.extent % together == 0 && together < major.extent && together <= items_left()) {
       major.run = together;
     }
@@ -160,6 +165,9 @@ class ReductionScheduler {
 
     along_.repeats = static_cast<int>(repeats);
     if (single) return;
+    if (along_.run * along_.repeats < 4 && major_tile(schedule_)->extent >= resident_threads()) {
+      major_tile(schedule_)->repeats = repeats_to_fill(tune("T_TINY_REPEATS", 8));
+    } else
     if (!schedule_.ragged &&
         problem_.group.domain.rows() * along_.threads >= 4 * resident_threads()) {
       major_tile(schedule_)->repeats = repeats_to_fill(tune("T_ROW_REPEATS", 2));
@@ -211,7 +219,7 @@ class ReductionScheduler {
       tile.run = static_cast<int>(std::gcd<int64_t>(tile.extent, wide));
     }
     const int64_t across = problem_.group.domain.rows() / row_items(schedule_);
-    const int most = std::min(tune("T_COLUMN_ITEMS", tuning::kColumnItems), items_left());
+    const int most = std::min(std::max(1, std::min(tune("T_COLUMN_CAP", 32), tune(one_pass_ ? "T_COLUMN_ITEMS1" : "T_COLUMN_ITEMS", one_pass_ ? 64 : 32) / row_items(schedule_))), items_left());
     int threads = kBlockThreads;
     if (length_ <= tuning::kShortRow) {
       take_row_in_one_thread();
@@ -219,12 +227,12 @@ class ReductionScheduler {
                ceil_div(length_, most) <= tuning::kMaxRegisterColumn / tuning::kColumnItems) {
       along_.threads = power_of_two(ceil_div(length_, most), 1, tuning::kMaxBlockThreads);
       along_.repeats = static_cast<int>(ceil_div(length_, along_.threads));
-      threads = std::clamp(along_.threads * kLineThreads, kBlockThreads, tune("T_COLUMN_MAX", 512));
+      threads = std::clamp(along_.threads * kLineThreads * 4 / std::min(4, tile.run), kBlockThreads, tune("T_COLUMN_MAX", 512));
     } else {
       schedule_.looped = true;
-      along_.repeats = std::min(most, tune("T_COLUMN_MULT", 2) * repeats_to_fill(most));
+      along_.repeats = std::min(most, tune("T_COLUMN_MULT", 4) * repeats_to_fill(most));
       const int line = power_of_two(tile.extent / tile.run, 1,
-                                    one_pass_ ? tune("T_COLUMN_LINE", 32) : kLineThreads);
+                                    one_pass_ ? std::min(64, tune("T_COLUMN_LINE", 16) * 4 / std::min(4, tile.run)) : kLineThreads);
       const int64_t to_fill = ceil_div(tune("T_COLUMN_FILL", 1) * resident_threads(), across);
       along_.threads =
           power_of_two(std::min(to_fill, ceil_div(length_, along_.repeats)), 1, threads / line);

@@ -40,7 +40,7 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
   if (columns && row_items(schedule) == 1) {
     schedule.rows[tile].run = static_cast<int>(std::gcd<int64_t>(schedule.rows[tile].extent, wide));
   }
-  along.repeats = std::min(items(tune("T_SCAN_ITEMS", tuning::kScanItems)), 8);
+  along.repeats = std::min(items(tune("T_SCAN_ITEMS", tuning::kScanItems)), 16);
   const int64_t row_groups = rows / row_items(schedule);
   if (major != nullptr && (row_groups >= enough_warps || along.extent <= warp * along.span())) {
     along.threads = warp;
@@ -51,6 +51,7 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
   along.threads = tune("T_SCAN_THREADS", kBlockThreads);
   if (along.count() > 1 && row_groups * (along.threads / warp) < 2 * enough_warps) {
     schedule.looped = false;
+    schedule.min_blocks_per_processor = tune("T_SCAN_BLOCKS", 0);
     schedule.splits = along.count();
   }
   return schedule;

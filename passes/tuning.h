@@ -75,9 +75,9 @@ inline constexpr int64_t kMaxResidentRow = 1 << 17;
 // One block sums this many elements in the time that a second would take to join it.
 inline constexpr int64_t kMinSplitRow = 4096;
 // Elements that a thread scans at once. More of them hide the wait for earlier tiles.
-inline constexpr int kScanItems = 16;
+inline constexpr int kScanItems = 32;
 // Rows that share each load of an operand that does not depend on the row.
-inline constexpr int kReusedRows = 4;
+inline constexpr int kReusedRows = 2;
 
 // ---- CPU schedules ----
 

@@ -172,6 +172,14 @@ $1
                 Substitute("($0 a, $0 b) {\n$1\n}", type(dtype), body));
 }
 
+std::string CudaHelpers::rough_exp2() {
+  return define("float", "rough_exp2", R"((float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+})");
+}
+
 std::string CudaHelpers::wrapping_abs(DType dtype) {
   return define(type(dtype), StrCat("abs_", name_of(dtype)),
                 Substitute("($0 x) { return x < 0 ? -($1)x : x; }", type(dtype),
@@ -259,7 +267,7 @@ bool is_reserved_in_cuda(const std::string& name) {
       "unix i8 i16 i64 u8 u16 u32 u64 f16 bf16 int2 int4 uint2 uint4 float2 float4 double2 "
       "longlong2 ulonglong2 make_int2 make_int4 make_uint2 make_uint4 make_float2 make_float4 "
       "make_double2 make_longlong2 make_ulonglong2 min max fabs fabsf rint rintf fma fmaf fmod "
-      "fmodf pack8 pack16 load_if load_coherent store_coherent f16_to_float bf16_to_float "
+      "fmodf rough_exp2 pack8 pack16 load_if load_coherent store_coherent f16_to_float bf16_to_float "
       "float_to_f16 "
       "float_to_bf16 floats_to_f16x2 floats_to_bf16x2 abs_i8 abs_i16 abs_i32 abs_i64 atomic_add "
       "saturate_to_i8 saturate_to_i16 saturate_to_i32 saturate_to_i64 saturate_to_u8 "

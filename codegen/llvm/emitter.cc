@@ -1,5 +1,6 @@
 #include "codegen/llvm/emitter.h"
 
+#include <llvm/IR/IntrinsicsNVPTX.h>
 #include <cmath>
 
 namespace braze::codegen {
@@ -186,6 +187,8 @@ Value* Emitter::compute(const ir::Instruction& instruction, Operands operands) {
   switch (instruction.code) {
     case Code::kFma:
       return builder.CreateIntrinsic(intrinsic::fma, {type}, operands);
+    case Code::kRoughExp2:
+      return builder.CreateIntrinsic(intrinsic::nvvm_ex2_approx_ftz_f, {}, operands);
     case Code::kMulHigh: {
       const unsigned bits = type->getScalarSizeInBits();
       llvm::Type* wide = type->getWithNewBitWidth(2 * bits);

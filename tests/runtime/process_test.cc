@@ -41,6 +41,7 @@ TEST(Child, ComputesWithNoRoomForFiles) {
 }
 
 // It is constructed before the runtime starts, so it is destroyed after anything of the runtime's.
+// By then the CUDA driver has shut down, so a GPU's tensors can only be dropped.
 struct UsedAtExit {
   ~UsedAtExit() {
     if (!tensors.empty()) std::cout << "at exit " << sum(tensors[0] * 2).item<float>() << "\n";
@@ -51,7 +52,7 @@ struct UsedAtExit {
 TEST(Child, LeavesTensorsBehind) {
   thread_local const Tensor g = asarray({1.F, 2.F, 3.F, 4.F}, {2, 2});
   static const Tensor pending = matmul(g, g) + 1;
-  used_at_exit.tensors = {g, (g + 1).eval()};
+  used_at_exit.tensors = {g.to(Device::cpu()), (g + 1).eval(), g * 3};
   EXPECT_EQ(sum(g * 2).item<float>(), 20);
   std::thread([&] { thread_local const Tensor other = (pending * 2).eval(); }).join();
 }

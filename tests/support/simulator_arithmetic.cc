@@ -88,6 +88,9 @@ void on_floats(const ir::Instruction& instruction, const Lanes& lanes) {
       return std::bit_cast<Word>(std::fma(number(a), number(b), number(c)));
     });
   }
+  if (instruction.code == Code::kRoughExp2) {
+    return binary([](Float a, Float) { return a < -126 ? 0 : std::exp2(a); });
+  }
   if (instruction.code == Code::kModulo) {
     return binary([](Float a, Float b) { return std::fmod(a, b); });
   }
