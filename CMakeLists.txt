@@ -86,6 +86,9 @@ braze_add_layer(frontend PkgConfig::xxhash PkgConfig::zip nlohmann_json::nlohman
 add_subdirectory(bench)
 add_subdirectory(tools)
 add_subdirectory(examples)
+if(CUDAToolkit_NVCC_EXECUTABLE AND BUILD_TESTING)
+  add_subdirectory(examples/cuda)
+endif()
 include(cmake/install.cmake)
 
 if(BUILD_TESTING)

@@ -90,7 +90,7 @@ Workload tiny_chain() {
       return x;
     })};
   };
-  return {"tiny_chain", {{{kLength}}, {{kLength}}}, compute, reference};
+  return {.name = "tiny_chain", .inputs = {{{kLength}}, {{kLength}}}, .compute = compute, .reference = reference, .host_bound = true};
 }
 
 Workload transpose_add(Size size) {

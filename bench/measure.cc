@@ -9,6 +9,8 @@
 namespace braze::bench {
 namespace {
 
+constexpr size_t kInputSets = 4;
+
 int64_t launches(const Stats& counts) { return counts.kernels_launched + counts.library_calls; }
 
 int64_t total_bytes(const Tensors& tensors) {
@@ -24,6 +26,19 @@ double check_all(const Tensors& outputs, const std::vector<Expected>& expected, 
     worst = std::max(worst, check(outputs[i], expected[i], tolerance));
   }
   return worst;
+}
+
+// Where the host is the limit, each replay has other inputs than the one before.
+double time_replays(const Workload& workload, const Tensors& inputs,
+                    const std::vector<Expected>& expected, const Method& method) {
+  const Program program = compile(workload.compute, inputs);
+  std::vector<Tensors> sets = {inputs};
+  while (workload.host_bound && sets.size() < kInputSets) {
+    sets.push_back(device_inputs(workload.inputs, method.device));
+  }
+  for (const Tensors& set : sets) check_all(program(set), expected, workload.tolerance);
+  size_t next = 0;
+  return seconds_per_call([&] { program(sets[next++ % sets.size()]); }, method);
 }
 
 void measure_into(Measurement& result, const Workload& workload, const Method& method) {
@@ -51,7 +66,11 @@ void measure_into(Measurement& result, const Workload& workload, const Method& m
       (workload.bytes_read != 0 ? workload.bytes_read : total_bytes(inputs)) + total_bytes(outputs);
   result.error = check_all(outputs, expected, workload.tolerance);
   outputs.clear();
-  result.seconds = seconds_per_call(call, method);
+  result.traced_seconds = seconds_per_call(call, method);
+  if (workload.host_bound || !method.time_only) {
+    result.replayed_seconds = time_replays(workload, inputs, expected, method);
+  }
+  result.seconds = workload.host_bound ? result.replayed_seconds : result.traced_seconds;
 
   if (method.time_only) return;
   const ScopedOption unfused(Fuse::no);

@@ -70,8 +70,7 @@ Workload batch100() {
     return products;
   };
   const std::vector<InputSpec> inputs(2 * kProducts, InputSpec{{kSide, kSide}});
-  return {"batch100", inputs,        compute,
-          reference,  kF32Tolerance, 2 * kProducts * kSide * kSide * kSide};
+  return {.name = "batch100", .inputs = inputs, .compute = compute, .reference = reference, .flops = 2 * kProducts * kSide * kSide * kSide, .host_bound = true};
 }
 
 Workload mlp(Size size) {

@@ -12,10 +12,12 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr char kNameColumns[] = "%7s %-28s";
-constexpr char kColumns[] = " %10s %14s %8s %8s %8s %9s %10s %8s\n";
+constexpr char kColumns[] = " %10s %8s %8s %14s %8s %8s %8s %9s %10s %8s\n";
 constexpr char kPlanningColumns[] = "%-10s %10s %9s %9s %13s %8s\n";
 
 std::string fixed(double value, int decimals) { return absl::StrFormat("%.*f", decimals, value); }
+
+std::string microseconds(std::optional<double> seconds) { return seconds ? fixed(*seconds * 1e6, 1) : "-"; }
 
 // `amount` for each second of the row's time.
 double rate(int64_t amount, const Row& row) {
@@ -41,6 +43,8 @@ Json to_json(const Row& row, double copy_bytes_per_second) {
     json["launches"] = measured.launches;
     json["peak_bytes"] = measured.peak_bytes;
     json["error"] = measured.error;
+    if (measured.traced_seconds) json["traced_microseconds"] = *measured.traced_seconds * 1e6;
+    if (measured.replayed_seconds) json["replayed_microseconds"] = *measured.replayed_seconds * 1e6;
     if (measured.first_call_seconds) json["first_call_ms"] = *measured.first_call_seconds * 1e3;
     if (measured.unfused_seconds) json["unfused_microseconds"] = *measured.unfused_seconds * 1e6;
   }
@@ -54,7 +58,7 @@ Json to_json(const Row& row, double copy_bytes_per_second) {
 
 std::string table_header() {
   return absl::StrFormat(kNameColumns, "", "workload") +
-         absl::StrFormat(kColumns, "time, us", "rate", "of copy", "launches", "peak, MB",
+         absl::StrFormat(kColumns, "time, us", "traced", "replayed", "rate", "of copy", "launches", "peak, MB",
                          "first, ms", "vs unfused", "error");
 }
 
@@ -67,7 +71,7 @@ std::string line_end(const Row& row, double copy_bytes_per_second) {
   if (!measured.seconds) return absl::StrCat(" FAILED: ", measured.failure, "\n");
   const bool arithmetic = row.workload.flops != 0;
   std::string line = absl::StrFormat(
-      kColumns, fixed(*measured.seconds * 1e6, 1),
+      kColumns, microseconds(measured.seconds), microseconds(measured.traced_seconds), microseconds(measured.replayed_seconds),
       arithmetic ? absl::StrFormat("%.3g TFLOP/s", rate(row.workload.flops, row) / 1e12)
                  : fixed(rate(measured.bytes, row) / 1e9, 1) + " GB/s",
       arithmetic ? "-" : fixed(100 * rate(measured.bytes, row) / copy_bytes_per_second, 0) + "%",
@@ -96,6 +100,7 @@ std::string to_json(const Results& results) {
   Json json = {{"device", results.device},
                {"hardware", results.hardware},
                {"copy_gigabytes_per_second", results.copy_bytes_per_second / 1e9},
+               {"launch_microseconds", results.launch_seconds * 1e6},
                {"batch_seconds", results.batch_seconds},
                {"workloads", Json::array()}};
   for (const Row& row : results.rows) {

@@ -85,7 +85,7 @@ class ReductionKernel {
   // Starting there also leaves the beginning in it for whatever walks forward next.
   [[nodiscard]] bool goes_backward(int pass) const {
     const auto is_search = [](const Running& running) { return running.reducer->is_search(); };
-    return !getenv("T_NOBACK") && (context_.schedule.splits > 1 || (pass % 2 == 1 && caches_.empty())) &&
+    return !getenv("T_NOBACK") && !context_.group.inputs.empty() && (context_.schedule.splits > 1 || (pass % 2 == 1 && caches_.empty())) &&
            std::ranges::none_of(running_, is_search);
   }
 

@@ -38,7 +38,7 @@ class ReductionScheduler {
     } else if (!survey_.axes[densest].reduced) {
       columns(densest);
     } else if (length_ <= tuning::kShortRow && major != nullptr &&
- (one_pass_ || major->extent % rows_in_a_run() == 0 || length_ <= tuning::kShortAxis || tune("T_SHORT", 0))) {
+ ((one_pass_ && tune("T_SHORT", 1)) || length_ <= tuning::kShortAxis)) {
       short_rows();
     } else {
       rows(densest);
@@ -72,7 +72,7 @@ class ReductionScheduler {
   void split_rows() {
     if (!one_pass_ || !schedule_.looped) return;
     const int64_t wanted =
-        tune("T_WAVES", 1) * resident_threads() / schedule_.threads() / schedule_.row_tiles();
+        int64_t{tune("T_RESIDENT", 2048)} * target_.processors / schedule_.threads() / schedule_.row_tiles();
     const int64_t steps_each = schedule_.along_fastest ? 1 : 4;
     if (schedule_.row_tiles() > ir::kTicketCount || wanted < 2) return;
     schedule_.splits = std::min(wanted, ceil_div(along_.count(), steps_each));
@@ -117,10 +117,10 @@ class ReductionScheduler {
     take_row_in_one_thread();
     Tile& major = *major_tile(schedule_);
     const int together = rows_in_a_run();
-    if (major.extent % together == 0 && together < major.extent && together <= items_left()) {
+    if ((length_ <= tuning::kShortAxis || tune("T_TOGETHER", 0)) && major.extent % together == 0 && together < major.extent && together <= items_left()) {
       major.run = together;
     }
-    if (major.extent >= resident_threads()) major.repeats = repeats_to_fill(2);
+    if (major.extent >= resident_threads()) major.repeats = repeats_to_fill(tune("T_SHORT_REPEATS", 2));
     spread_rows(kBlockThreads);
   }
 
@@ -163,7 +163,9 @@ class ReductionScheduler {
     const int64_t repeats = ceil_div(runs, along_.threads);
     if (repeats > std::min(wanted, items_left()) || (single && one_pass_)) return long_rows();
 
+    if (!one_pass_ && along_.threads >= tune("T_SMEM_FROM", 2048)) return long_rows();
     along_.repeats = static_cast<int>(repeats);
+    if (along_.threads >= 512) schedule_.min_blocks_per_processor = tune("T_ROW_RESIDENT", 2048) / along_.threads;
     if (single) return;
     if (along_.run * along_.repeats < 4 && major_tile(schedule_)->extent >= resident_threads()) {
       major_tile(schedule_)->repeats = repeats_to_fill(tune("T_TINY_REPEATS", 8));
@@ -182,10 +184,10 @@ class ReductionScheduler {
       if (major_tile(schedule_) == nullptr || is_long)
         along_.threads = tune("T_LONG_THREADS", kBlockThreads);
     } else if (along_.threads >= kBlockThreads) {
-      along_.threads = tune("T_SHARED_THREADS", 512);
+      along_.threads = tune("T_SHARED_THREADS", length_ > tuning::kMaxRegisterRow ? 512 : 256);
       keep_row_in_shared_memory();
     }
-    along_.repeats = repeats_to_fill(8);
+    along_.repeats = repeats_to_fill(schedule_.cached.empty() ? 8 : 2);
     spread_rows(std::max(1, kBlockThreads / along_.threads));
     split_rows();
   }
@@ -219,7 +221,7 @@ class ReductionScheduler {
       tile.run = static_cast<int>(std::gcd<int64_t>(tile.extent, wide));
     }
     const int64_t across = problem_.group.domain.rows() / row_items(schedule_);
-    const int most = std::min(std::max(1, std::min(tune("T_COLUMN_CAP", 32), tune(one_pass_ ? "T_COLUMN_ITEMS1" : "T_COLUMN_ITEMS", one_pass_ ? 64 : 32) / row_items(schedule_))), items_left());
+    const int most = std::min(std::max(1, std::min(tune("T_COLUMN_CAP", one_pass_ ? 16 : 32), tune(one_pass_ ? "T_COLUMN_ITEMS1" : "T_COLUMN_ITEMS", one_pass_ ? 64 : 32) / row_items(schedule_))), items_left());
     int threads = kBlockThreads;
     if (length_ <= tuning::kShortRow) {
       take_row_in_one_thread();
@@ -231,8 +233,9 @@ class ReductionScheduler {
     } else {
       schedule_.looped = true;
       along_.repeats = std::min(most, tune("T_COLUMN_MULT", 4) * repeats_to_fill(most));
+      while (along_.repeats > 4 && along_.repeats * 8 > length_) along_.repeats /= 2;
       const int line = power_of_two(tile.extent / tile.run, 1,
-                                    one_pass_ ? std::min(64, tune("T_COLUMN_LINE", 16) * 4 / std::min(4, tile.run)) : kLineThreads);
+                                    one_pass_ ? tune("T_COLUMN_LINE", 8) * 4 / std::min(4, tile.run) : kLineThreads);
       const int64_t to_fill = ceil_div(tune("T_COLUMN_FILL", 1) * resident_threads(), across);
       along_.threads =
           power_of_two(std::min(to_fill, ceil_div(length_, along_.repeats)), 1, threads / line);

@@ -12,7 +12,8 @@
 #include "absl/strings/str_format.h"
 #include "bench/isolation.h"
 #include "bench/report.h"
-#include "runtime/device.h"
+#include "runtime/backend.h"
+#include "runtime/planning.h"
 #include "tools/command.h"
 #include "tools/status.h"
 
@@ -71,6 +72,26 @@ std::vector<Workload> choose(const std::vector<std::string>& names, Size size, D
   return chosen;
 }
 
+// Of a kernel that does nothing, with nothing of Braze's around the launches.
+double seconds_per_launch(runtime::Backend& device) {
+  constexpr int kLaunches = 100;
+  const ir::Kernel nothing{.name = "nothing",
+                           .threads = device.target().warp_size,
+                           .arguments = {{.name = "unused"}}};
+  const std::string binary = value_or_throw(runtime::kernel_binary(nothing, device.target()));
+  const runtime::Launch launch{.kernel = value_or_throw(device.load(nothing, binary)),
+                               .threads = nothing.threads,
+                               .part_starts = {0, 1},
+                               .part_words = 1};
+  const auto launch_all = [&](runtime::Queue& queue) {
+    uint64_t word = 0;
+    absl::Status status;
+    for (int i = 0; i < kLaunches; ++i) status.Update(queue.launch(launch, {&word, 1}));
+    return status;
+  };
+  return bench::seconds_per_call([&] { throw_if_failed(device.submit(launch_all)); }, {default_device()}) / kLaunches;
+}
+
 // The driver's own copy, so that the yardstick does not depend on the kernels that it measures.
 void measure_copy(Measurement& result) {
   result.device_index = value_or_throw(runtime::default_device_index());
@@ -85,6 +106,7 @@ void measure_copy(Measurement& result) {
   // Pages that were never written are not really read.
   throw_if_failed(device.copy(second, first));
   result.bytes = 2 * bytes;
+  result.launch_seconds = seconds_per_launch(runtime::Backend::of(device));
   result.seconds = bench::seconds_per_call([&] { throw_if_failed(device.copy(first, second)); },
                                            {default_device()});
 }
@@ -138,8 +160,8 @@ void run_workloads(bench::Results& results, const std::vector<Workload>& workloa
     std::filesystem::remove_all(cache, ignored);
   };
 
-  std::cout << absl::StreamFormat("%s (%s) copies %.1f GB/s\n\n", results.device, results.hardware,
-                                  results.copy_bytes_per_second / 1e9)
+  std::cout << absl::StreamFormat("%s (%s) copies %.1f GB/s, and launches an empty kernel in %.1f us\n\n", results.device, results.hardware,
+                                  results.copy_bytes_per_second / 1e9, results.launch_seconds * 1e6)
             << bench::table_header();
   const auto measure = [&](size_t i) { return bench::measure(workloads[i], method); };
   const auto announce = [&](size_t i) {
@@ -176,6 +198,7 @@ int run(const std::vector<std::string>& names) {
   const std::vector<Workload> workloads = choose(names, size, device);
   bench::Results results{.device = absl::StrFormat("%s", absl::FormatStreamed(device)),
                          .hardware = copy.hardware};
+  results.launch_seconds = copy.launch_seconds;
   if (copy.seconds) results.copy_bytes_per_second = static_cast<double>(copy.bytes) / *copy.seconds;
   save(results);
 

@@ -4,6 +4,7 @@
 #include <limits>
 #include <sstream>
 
+#include "frontend/evaluate.h"
 #include "frontend/meaning.h"
 #include "runtime/gpu.h"
 #include "tests/products/product_checks.h"
@@ -123,10 +124,16 @@ TEST_P(Epilogues, NaNsAndInfinitiesSurvive) {
 // cuBLASLt picks among families of kernels by type, size and alignment, and each has its own ReLU.
 TEST_P(Epilogues, ReluKeepsNaNAtEverySize) {
   for (const DType dtype : {f32, bf16, f16}) {
-    for (const auto& [n, k] : {std::pair{33, 35}, {16, 8192}, {512, 256}}) {
-      const Tensor a = full({n, k}, kNaN, dtype, device()).eval();
-      const Tensor b = ones({k, n}, dtype, device()).eval();
-      EXPECT_TRUE(all(isnan(nn::relu(matmul(a, b) + b[0]).eval())).item<bool>()) << dtype << n;
+    for (const int k : {35, 36, 256, 8192}) {
+      for (const auto& [m, n] : {std::pair{1, 512}, {16, 16}, {33, 33}, {34, 130}, {200, 128}, {2048, 2048}, {1001, 1001}}) {
+        if (!on_gpu() && int64_t{m} * n * k > 1 << 20) continue;
+        const Tensor a = full({m, k}, kNaN, dtype, device()).eval();
+        const Tensor b = ones({k, n}, dtype, device()).eval();
+        for (const Tensor& y : {nn::relu(matmul(a, b)), nn::relu(matmul(a, b) + b[0]), nn::relu(matmul(a, b.T().eval().T()) + b[0])}) {
+          EXPECT_TRUE(all(isnan(y.eval())).item<bool>())
+              << "RELU " << dtype << " " << m << " " << n << " " << k;
+        }
+      }
     }
   }
 }
@@ -135,18 +142,18 @@ TEST_P(Epilogues, AccumulatingIsOneCallInPlaceAndANewDivisorPlansNothing) {
   const Tensor a = ones({64, 8}, f32, device()).eval();
   const ir::Plan plan = plan_for({input({64, 64}) + matmul(a, a.T()) / 5000}, "sm_90");
   Tensor c = zeros({64, 64}, f32, device()).eval();
-  reset_peak_bytes(device());
+  const auto address_of = [](const Tensor& x) { return frontend::stored(x).buffer.data(); };
+  const std::byte* address = address_of(c);
   const Stats before = stats(device());
   for (const int n : {1, 2, 4, 8, 16}) {
     c += matmul(a, a.T()) / n;
     const std::vector<ir::Bits> scalars = frontend::meaning_of({c}).graph.scalars;
     for (const ir::Guard& guard : plan.graph.guards) EXPECT_TRUE(guard.holds(scalars)) << n;
-    c.eval();
+    EXPECT_EQ(address_of(c), address);
   }
   const Stats after = stats(device());
   EXPECT_EQ(after.library_calls - before.library_calls, 5);
   EXPECT_EQ(after.kernels_launched, before.kernels_launched);
-  EXPECT_LT(after.peak_bytes - before.bytes_in_use, 64 * 64 * 4);
   EXPECT_THAT(c.to_vector<float>(), ::testing::Each(15.5));
 }
 
