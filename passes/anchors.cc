@@ -224,6 +224,15 @@ class AnchorChoice {
       if (full && !only_loads) return "the kernel that reads it is as large as a kernel may be";
     }
 
+    // Each step of a stencil loop would otherwise multiply the code of the one before.
+    if (node.op == Op::kUpdate &&
+        contexts_[id].size() > (changes_a_small_part(node) ? tuning::kMaxUpdateReads : 1) &&
+        std::ranges::any_of(contexts_[id], [&](const Context& context) {
+          return context.index != contexts_[id][0].index;
+        })) {
+      return "it is updated, and then read at several positions";
+    }
+
     const double times = repeats(id);
     if (is_free || (expands(id) && times <= tuning::kMaxExpandedRepeats)) return {};
     const auto size = static_cast<double>(node.type.size());

@@ -16,6 +16,8 @@ using ir::Op;
 using ir::Step;
 
 constexpr int64_t kPlaceAlignment = 256;
+// A temporary that waits for its next value keeps its range from values of other sizes.
+constexpr int kLongestWait = 16;
 
 // Hands out ranges of one buffer, best fit first.
 class Arena {
@@ -74,6 +76,7 @@ struct Storage {
   int parameter = -1;
   bool writable = true;
   bool is_output = false;
+  bool is_spare = false;
   ir::Place place;
 };
 
@@ -85,7 +88,8 @@ class BufferPlanner {
         storage_of_(graph_.size(), -1),
         last_use_(graph_.size(), -1),
         is_output_(graph_.size()),
-        whole_(graph_.size(), ir::kNoNode) {}
+        whole_(graph_.size(), ir::kNoNode),
+        ending_(plan.steps.size() + 1) {}
 
   void run() {
     survey();
@@ -98,6 +102,7 @@ class BufferPlanner {
             {.kind = Step::Kind::kCopy, .inputs = {base_of(copied)}, .outputs = {copied}});
         scratch.push_back(-1);
       }
+      collect_spares();
       if (step.kind == Step::Kind::kKernel && step.parts.empty()) continue;
       scratch.push_back(step.scratch_bytes > 0 ? add_storage(step.scratch_bytes) : -1);
       steps.push_back(std::move(step));
@@ -146,6 +151,32 @@ class BufferPlanner {
     storage_of_[id] = index;
     storage_[index].last_step = std::max(storage_[index].last_step, last_use_[id]);
     storage_[index].is_output = is_output_[id];
+    ending_[storage_[index].last_step].push_back(index);
+  }
+
+  void collect_spares() {
+    for (const int index : ending_[step_]) {
+      Storage& storage = storage_[index];
+      if (storage.last_step != step_ || storage.is_output || !storage.writable) continue;
+      if (!std::exchange(storage.is_spare, true)) spares_[storage.bytes].push_back(index);
+    }
+  }
+
+  // That of a dead value of the same size if there is one, so that a loop's steps take turns in two
+  // buffers, one of which is its input's and one its output's.
+  int storage_for(NodeId id) {
+    const int64_t bytes = graph_[id].type.bytes();
+    std::vector<int>& spares = spares_[bytes];
+    if (spares.empty()) return add_storage(bytes);
+    const int index = spares.back();
+    Storage& spare = storage_[index];
+    if (spare.parameter < 0 && !is_output_[id] && step_ - spare.last_step > kLongestWait) {
+      return add_storage(bytes);
+    }
+    spares.pop_back();
+    spare.is_spare = false;
+    spare.last_step = step_;
+    return index;
   }
 
   [[nodiscard]] NodeId base_of(NodeId id) const {
@@ -183,7 +214,7 @@ class BufferPlanner {
 
     for (const NodeId output : step.outputs) {
       const NodeId owner = whole_[output] == ir::kNoNode ? output : whole_[output];
-      if (storage_of_[owner] < 0) hold(owner, add_storage(graph_[owner].type.bytes()));
+      if (storage_of_[owner] < 0) hold(owner, storage_for(owner));
       storage_of_[output] = storage_of_[owner];
     }
     return copied;
@@ -233,6 +264,8 @@ class BufferPlanner {
   std::vector<int> last_use_;
   std::vector<bool> is_output_;
   std::vector<NodeId> whole_;  // the kAssemble of each piece
+  std::vector<std::vector<int>> ending_;  // by step: storage that may be dead after it
+  absl::flat_hash_map<int64_t, std::vector<int>> spares_;  // by size, the latest last
   int step_ = 0;
   absl::flat_hash_map<NodeId, int> readers_;  // in the current step
 };

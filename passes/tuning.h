@@ -37,6 +37,7 @@ inline constexpr int kMaxIndexDepth = 6;
 inline constexpr int64_t kSmallTensor = 1 << 16;
 // ...but each selection in a chain is paid by every element.
 inline constexpr int kMaxSelectedUpdates = 8;
+inline constexpr size_t kMaxUpdateReads = 4;
 inline constexpr int kMaxSelectedPieces = 8;
 
 // ---- Kernel size. Compile time and registers grow with all of these. ----

@@ -37,8 +37,10 @@ TEST_P(Programs, ReplayGivesTheBitsOfEvaluationAndPlansNothing) {
   const Tensors earlier = program(first);
   const Tensors later = program(second[0], second[1]);
   EXPECT_EQ(plans_made(), plans);
-  EXPECT_THAT(earlier, HasBitsOf(centre(first)));
-  EXPECT_THAT(later, HasBitsOf(centre(second)));
+  for (const auto& [replayed, traced] : {std::pair{earlier, centre(first)}, {later, centre(second)}}) {
+    eval(traced);
+    EXPECT_THAT(replayed, HasBitsOf(traced));
+  }
 }
 
 TEST_P(Programs, OnlyAnInputThatIsGivenUpIsOverwritten) {
