@@ -20,7 +20,6 @@ std::string describe_gemm(const Node& node) {
   if (!gemm.alpha.is_one()) text += ", scaled";
   if (gemm.addend) text += ", accumulated";
   if (gemm.bias) text += ", plus a bias";
-  if (gemm.activation == Activation::kRelu) text += ", then ReLU";
   if (gemm.activation == Activation::kGeluTanh) text += ", then GELU";
   return text;
 }

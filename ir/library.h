@@ -50,7 +50,7 @@ struct Factor {
   [[nodiscard]] bool is_one() const { return coefficient == 1 && slot == kNoSlot; }
 };
 
-enum class Activation : uint8_t { kNone, kRelu, kGeluTanh };
+enum class Activation : uint8_t { kNone, kGeluTanh };
 
 // activation(alpha * a @ b + beta * addend + bias), of type [batch..., m, n]. The operands are a
 // and b, then the addend and the bias where they exist. All have the result's dtype, except that a
@@ -119,7 +119,7 @@ struct SolverSize {
 // What the fault of a solver node means. Empty for an op that has none.
 std::string_view fault_text(Op op);
 
-// The call in a few words: "[64,128] by [128,32], scaled, plus a bias, then ReLU".
+// The call in a few words: "[64,128] by [128,32], scaled, plus a bias, then GELU".
 std::string describe_library_node(const Graph& graph, const Node& node);
 
 // Checks the types and attributes of any library node but kMatmul.

@@ -88,7 +88,7 @@ absl::StatusOr<std::string> compile_to_ptx(const ir::Kernel& kernel, int compute
   initialize_llvm_for_nvptx();
   const int architecture = *std::prev(
       std::upper_bound(kArchitectures.begin() + 1, kArchitectures.end(), compute_capability));
-  Machine machine("nvptx64-nvidia-cuda", absl::StrCat("sm_", architecture), "+ptx80");
+  Machine machine("nvptx64-nvidia-cuda", absl::StrCat("sm_", architecture), "+ptx81");
   llvm::LLVMContext context;
   llvm::Module module(kernel.name, context);
   machine.adopt(module);
@@ -98,6 +98,6 @@ absl::StatusOr<std::string> compile_to_ptx(const ir::Kernel& kernel, int compute
   return machine.generate(module, Machine::Format::kAssembly);
 }
 
-std::string_view nvptx_compiler_identity() { return "emitter 1 llvm " LLVM_VERSION_STRING; }
+std::string_view nvptx_compiler_identity() { return "emitter 2 llvm " LLVM_VERSION_STRING; }
 
 }  // namespace braze::codegen

@@ -125,10 +125,7 @@ class Folder {
         call.gemm.alpha.coefficient *= -1;
         return !call.gemm.addend && !call.gemm.bias &&
                (absorb_bias(call, node.operands[0]) || absorb_addend(call, node.operands[0], 1));
-      case Op::kMaximum:
-        call.gemm.activation = Activation::kRelu;
-        return takes_epilogue(call) && is_zero(graph_, node.operands[1 - side], guards_);
-      default:
+      default:  // also ReLU: in many of cuBLASLt's kernels it turns a NaN into 0
         return false;
     }
   }

@@ -65,15 +65,6 @@ std::optional<double> read_number(const ir::Graph& graph, NodeId id, Guards& gua
   return ir::to_double(bits, source->type.dtype);
 }
 
-bool is_zero(const ir::Graph& graph, NodeId id, Guards& guards) {
-  const ir::Node* source = uniform_source(graph, id);
-  if (source == nullptr) return false;
-  if (source->op == Op::kConstant) return source->attributes[0] == 0;
-  const int slot = static_cast<int>(source->attributes[0]);
-  guards.push_back({.slot = slot, .bits = 0, .equal = graph.scalars[slot] == 0});
-  return guards.back().equal;
-}
-
 std::optional<Scaling> match_scaling(const ir::Graph& graph, NodeId id, ir::Factor outer,
                                      Guards& guards) {
   const ir::Node& node = graph[id];

@@ -18,9 +18,6 @@ const ir::Node* uniform_source(const ir::Graph& graph, ir::NodeId id);
 // The number that fills all of `id` in this run. Adds the guard that keeps it so.
 std::optional<double> read_number(const ir::Graph& graph, ir::NodeId id, Guards& guards);
 
-// Whether `id` is all +0. Adds the guard that keeps the answer the same.
-bool is_zero(const ir::Graph& graph, ir::NodeId id, Guards& guards);
-
 struct Scaling {
   ir::NodeId operand;
   ir::Factor factor;

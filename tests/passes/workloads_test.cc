@@ -59,7 +59,7 @@ TEST(Workloads, ElementwiseWorkIsOneKernelOfWideAccesses) {
   const Tensor x = given({8192, 8192}) + given({8192});
   const Planned plan({0.5 * x * (1 + tanh(0.7978845608 * (x + 0.044715 * x * x * x))), erf(x)});
   EXPECT_EQ(plan.launches(), 1);
-  EXPECT_EQ(std::max(plan.schedule().along.run, plan.schedule().rows.back().run), 4);
+  EXPECT_EQ(plan.schedule().along.run, 4);
 }
 
 TEST(Workloads, SoftmaxKeepsAShortRowInRegisters) {

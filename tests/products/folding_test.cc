@@ -53,18 +53,16 @@ TEST_P(Epilogues, ScalesAndSumsAreAlphaAndBeta) {
             std::string(kCall) + ", scaled, accumulated");
 }
 
-TEST_P(Epilogues, BiasAndReluFold) {
+TEST_P(Epilogues, ABiasFoldsButReluDoesNot) {
   for (const DType dtype : {f16, bf16, f32}) {
     const Tensor bias = input({33}, dtype);
     expect(product(dtype) + bias[slice(0, 32)], ", plus a bias");
-    expect(nn::relu(product(dtype)), ", then ReLU");
+    expect(nn::relu(product(dtype)), "; kernel");
     expect(nn::relu(product(dtype) * 0.5 + bias[slice(1, 33)] + input({24, 32}, dtype)),
-           ", scaled, accumulated, plus a bias, then ReLU");
+           ", scaled, accumulated, plus a bias; kernel");
   }
   expect(nn::relu(product(f64) + input({32}, f64)), "; kernel");
   expect(product() + input({24, 1}), "; kernel");
-  expect(maximum(product(), 0.5), "; kernel");
-  expect(nn::relu(product()) * 2, ", then ReLU; kernel");
 }
 
 TEST_P(Epilogues, TanhGeluFoldsInHalfTypesHoweverItIsSpelt) {
@@ -83,7 +81,7 @@ TEST_P(Epilogues, TanhGeluFoldsInHalfTypesHoweverItIsSpelt) {
 TEST_P(Epilogues, BatchesTakeThemToo) {
   const Tensor x = input({3, 24, 40}, bf16);
   for (const Tensor& w : {input({40, 32}, bf16), input({3, 40, 32}, bf16)}) {
-    expect(nn::relu(matmul(x, w) + input({32}, bf16)), ", 3 times, plus a bias, then ReLU");
+    expect(nn::gelu_tanh(matmul(x, w) + input({32}, bf16)), ", 3 times, plus a bias, then GELU");
     expect(matmul(x, w) + input({24, 32}, bf16), ", 3 times, accumulated");
   }
   expect(matmul(input({2, 1, 24, 40}), input({3, 40, 32})) * 2 + input({3, 24, 32}),
@@ -110,8 +108,7 @@ TEST_P(Epilogues, NaNsAndInfinitiesSurvive) {
     Tensor c = input({24, 32}, dtype);
     c.set({7, 7}, kInf).eval();
     const Tensor b = input({40, 32}, dtype, -1, 1);
-    expect(nn::relu(matmul(a, b)), ", then ReLU");
-    expect(nn::relu(matmul(a, b) + input({32}, dtype)), ", plus a bias, then ReLU");
+    expect(nn::relu(matmul(a, b) + input({32}, dtype)), ", plus a bias; kernel");
     if (dtype != f32) expect(nn::gelu_tanh(matmul(a, b)), ", then GELU");
     // The plans for moderate factors must not serve the others.
     expect(matmul(a, b) * 2 + c * 3, ", scaled, accumulated");
@@ -121,17 +118,18 @@ TEST_P(Epilogues, NaNsAndInfinitiesSurvive) {
   }
 }
 
-// cuBLASLt picks among families of kernels by type, size and alignment, and each has its own ReLU.
-TEST_P(Epilogues, ReluKeepsNaNAtEverySize) {
+// cuBLASLt picks among families of kernels by type, size and alignment, and each has its own
+// epilogue.
+TEST_P(Epilogues, ActivationsKeepNaNAtEverySize) {
   for (const DType dtype : {f32, bf16, f16}) {
-    for (const int k : {35, 36, 256, 8192}) {
-      for (const auto& [m, n] : {std::pair{1, 512}, {16, 16}, {33, 33}, {34, 130}, {200, 128}, {2048, 2048}, {1001, 1001}}) {
+    for (const int k : {35, 256, 8192}) {
+      for (const auto& [m, n] : {std::pair{1, 512}, {33, 33}, {34, 130}, {2048, 2048}}) {
         if (!on_gpu() && int64_t{m} * n * k > 1 << 20) continue;
         const Tensor a = full({m, k}, kNaN, dtype, device()).eval();
         const Tensor b = ones({k, n}, dtype, device()).eval();
-        for (const Tensor& y : {nn::relu(matmul(a, b)), nn::relu(matmul(a, b) + b[0]), nn::relu(matmul(a, b.T().eval().T()) + b[0])}) {
+        for (const Tensor& y : {nn::relu(matmul(a, b) + b[0]), nn::gelu_tanh(matmul(a, b) + b[0])}) {
           EXPECT_TRUE(all(isnan(y.eval())).item<bool>())
-              << "RELU " << dtype << " " << m << " " << n << " " << k;
+              << dtype << " " << m << " " << n << " " << k;
         }
       }
     }

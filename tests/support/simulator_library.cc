@@ -48,7 +48,6 @@ Values multiply(const Values& a, const Values& b, int64_t m, int64_t k, int64_t 
 }
 
 double activate(ir::Activation activation, double x) {
-  if (activation == ir::Activation::kRelu) return x < 0 ? 0 : x;
   if (activation == ir::Activation::kNone) return x;
   return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }

@@ -81,8 +81,6 @@ cudaDataType data_type(ir::DType dtype) {
 
 cublasLtEpilogue_t epilogue(const ir::Gemm& gemm) {
   switch (gemm.activation) {
-    case ir::Activation::kRelu:
-      return gemm.bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
     case ir::Activation::kGeluTanh:
       return gemm.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
     default:

@@ -17,8 +17,9 @@ using Nodes = absl::Span<const GemmArguments>;
 constexpr int64_t kLargestWorkspace = int64_t{32} << 20;
 // The addresses of this many nodes fill half of a kernel's arguments.
 constexpr int64_t kMostNodes = 512;
-// Nodes come in powers of two from here on, so that few counts compile a helper.
-constexpr int64_t kFewestNodes = 16;
+// Nodes come in multiples of this, so that few counts compile a helper. Up to 112 fit in the 4 KiB
+// of arguments that launch quickly.
+constexpr int64_t kNodeGranule = 16;
 // Up to this many multiplications in a step, launches take longer than arithmetic. Our own kernel
 // takes one, where cuBLASLt first needs another to list the addresses.
 constexpr int64_t kLargestSmallStep = int64_t{1} << 26;
@@ -55,7 +56,7 @@ class GemmCall : public LibraryCall {
       : batch_(plan, step),
         shape_(batch_.shape()),
         route_(choose_route(batch_)),
-        capacity_(std::clamp<int64_t>(std::bit_ceil(step.nodes.size()), kFewestNodes, kMostNodes)) {
+        capacity_(std::min(ir::round_up(std::ssize(step.nodes), kNodeGranule), kMostNodes)) {
   }
 
   absl::Status prepare(int gpu) {
