@@ -46,7 +46,7 @@ double HostInput::operator[](int64_t position) const {
   const uint32_t bits = mix(static_cast<uint32_t>(position) + seed_);
   const float value = static_cast<float>(bits >> kDroppedBits) * kFractionScale * width_ + low_;
   if (dtype_ == DType::bf16) return round_to_bf16(value);
-  return dtype_ == DType::i64 ? std::trunc(value) : value;
+  return dtype_ == DType::f32 ? value : std::trunc(value);
 }
 
 HostInputs host_inputs(const std::vector<InputSpec>& specs) {

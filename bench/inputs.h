@@ -9,7 +9,7 @@
 
 namespace braze::bench {
 
-// Uniform in [low, high). The dtype is f32, bf16 or i64.
+// Uniform in [low, high). The dtype is f32, bf16, i32 or i64.
 struct InputSpec {
   Shape shape;
   DType dtype = DType::f32;

@@ -28,6 +28,20 @@ double check_all(const Tensors& outputs, const std::vector<Expected>& expected, 
   return worst;
 }
 
+void save_arrays(const std::filesystem::path& npz, const Tensors& inputs, const Tensors& outputs) {
+  NamedTensors arrays;
+  const auto add = [&](const std::string& prefix, const Tensors& tensors) {
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      const bool numpy_lacks = tensors[i].dtype() == DType::bf16;
+      arrays[prefix + std::to_string(i)] = numpy_lacks ? tensors[i].astype(DType::f32) : tensors[i];
+    }
+  };
+  add("input", inputs);
+  add("output", outputs);
+  std::filesystem::create_directories(npz.parent_path());
+  save_all(npz, arrays);
+}
+
 // Where the host is the limit, each replay has other inputs than the one before.
 double time_replays(const Workload& workload, const Tensors& inputs,
                     const std::vector<Expected>& expected, const Method& method) {
@@ -65,6 +79,9 @@ void measure_into(Measurement& result, const Workload& workload, const Method& m
   result.bytes =
       (workload.bytes_read != 0 ? workload.bytes_read : total_bytes(inputs)) + total_bytes(outputs);
   result.error = check_all(outputs, expected, workload.tolerance);
+  if (!method.arrays_folder.empty()) {
+    save_arrays(method.arrays_folder + "/" + workload.name + ".npz", inputs, outputs);
+  }
   outputs.clear();
   result.traced_seconds = seconds_per_call(call, method);
   if (workload.host_bound || !method.time_only) {

@@ -14,6 +14,7 @@ struct Method {
   Device device;
   double batch_seconds = 0.02;  // long enough that the wait at its end is lost in it
   bool time_only = false;  // no first-call time, which needs an empty kernel cache; nothing unfused
+  std::string arrays_folder;  // if not empty, gets NAME.npz with the inputs and the outputs
 };
 
 struct Figures {

@@ -49,6 +49,9 @@ std::vector<Workload> sweep_workloads(Size size);
 // One f32 product at each precision, named like "tf32".
 std::vector<Workload> precision_workloads(Size size);
 
+// Loops of many steps that never evaluate, named like "jacobi".
+std::vector<Workload> science_workloads(Size size);
+
 // Computed in f32, and returned in the dtype of `x`.
 Tensor written_softmax(const Tensor& x, int axis);
 Workload softmax_workload(std::string name, const Lines& lines, DType dtype);

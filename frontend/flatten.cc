@@ -57,13 +57,18 @@ void Flat::add_output(Visit& visit) {
 }
 
 // The value that was computed in vain may have lost its handle since, as last step's loop state
-// has. What is stored is then the first held value made from it.
+// has. What is stored is then the first held value made from it. A held result of `set` is a
+// variable and never a temporary, so it need not be computed in vain first.
 void Flat::add_reused_outputs() {
   const auto computed_in_vain = [](const Visit& visit) {
     return visit.node->reached && !is_read_in_place(visit.node->op);
   };
-  if (std::ranges::none_of(walk.visits(), computed_in_vain)) return;
-  walk.cut(computed_in_vain, 1);
+  const auto is_state = [&](const Visit& visit) {
+    return computed_in_vain(visit) ||
+           (visit.held && !visit.output && visit.node->op == ir::Op::kUpdate);
+  };
+  if (std::ranges::none_of(walk.visits(), is_state)) return;
+  walk.cut(is_state, 1);
   const size_t asked = outputs.size();
   for (const Tensor& output : outputs) walk.visit(output).output = false;
   for (Visit& visit : walk.visits()) {

@@ -20,10 +20,12 @@
 ABSL_FLAG(std::string, device, "", "cpu, cuda or cuda:N (default: the first GPU, else the CPU)");
 ABSL_FLAG(std::string, size, "", "full, small or tiny (default: full on a GPU, small on the CPU)");
 ABSL_FLAG(std::string, json, "", "also write the results to this file");
+ABSL_FLAG(std::string, arrays, "", "also write each workload's inputs and outputs to NAME.npz here");
 ABSL_FLAG(bool, list, false, "name the workloads and their inputs, and run nothing");
 ABSL_FLAG(bool, quick, false, "use shorter batches, and skip the first-call and unfused times");
 ABSL_FLAG(bool, sweep, false, "run softmax and sum over lengths from 4 to 2^20 instead");
 ABSL_FLAG(bool, precision, false, "run one f32 product at each precision instead");
+ABSL_FLAG(bool, science, false, "run the scientific codes instead, which are loops of many steps");
 ABSL_FLAG(bool, planning, false, "time the planning of large graphs instead");
 ABSL_FLAG(unsigned, timeout, 600, "give up on a workload after this many seconds; 0 is never");
 
@@ -53,11 +55,16 @@ Size parse_size(const std::string& name, Device device) {
   throw std::invalid_argument("--size is full, small or tiny, not '" + name + "'");
 }
 
+std::vector<Workload> chosen_suite(Size size, Device device) {
+  if (absl::GetFlag(FLAGS_sweep)) return bench::sweep_workloads(size);
+  if (absl::GetFlag(FLAGS_precision)) return bench::precision_workloads(size);
+  if (absl::GetFlag(FLAGS_science)) return bench::science_workloads(size);
+  return bench::workloads(size, device);
+}
+
 // "sum/f32" names every workload that starts with "sum/f32/".
 std::vector<Workload> choose(const std::vector<std::string>& names, Size size, Device device) {
-  std::vector<Workload> all = absl::GetFlag(FLAGS_sweep)       ? bench::sweep_workloads(size)
-                              : absl::GetFlag(FLAGS_precision) ? bench::precision_workloads(size)
-                                                               : bench::workloads(size, device);
+  std::vector<Workload> all = chosen_suite(size, device);
   if (names.empty()) return all;
   std::vector<Workload> chosen;
   for (const std::string& name : names) {
@@ -151,7 +158,7 @@ std::string use_empty_kernel_cache() {
 
 void run_workloads(bench::Results& results, const std::vector<Workload>& workloads, Device device) {
   const bool quick = absl::GetFlag(FLAGS_quick);
-  bench::Method method{.device = device, .time_only = quick || absl::GetFlag(FLAGS_sweep)};
+  bench::Method method{.device = device, .time_only = quick || absl::GetFlag(FLAGS_sweep) || absl::GetFlag(FLAGS_science), .arrays_folder = absl::GetFlag(FLAGS_arrays)};
   if (quick) method.batch_seconds /= 4;
   results.batch_seconds = method.batch_seconds;
   const std::string cache = method.time_only ? "" : use_empty_kernel_cache();
@@ -182,8 +189,8 @@ void run_workloads(bench::Results& results, const std::vector<Workload>& workloa
 
 int run(const std::vector<std::string>& names) {
   const bool planning = absl::GetFlag(FLAGS_planning);
-  if (planning + absl::GetFlag(FLAGS_sweep) + absl::GetFlag(FLAGS_precision) > 1) {
-    throw std::invalid_argument("give only one of --sweep, --precision and --planning");
+  if (planning + absl::GetFlag(FLAGS_sweep) + absl::GetFlag(FLAGS_precision) + absl::GetFlag(FLAGS_science) > 1) {
+    throw std::invalid_argument("give only one of --sweep, --precision, --science and --planning");
   }
   if (planning && (!names.empty() || absl::GetFlag(FLAGS_list))) {
     throw std::invalid_argument("--planning has no workloads to name or to list");
@@ -227,7 +234,7 @@ Command bench_command() {
   return {.name = "bench",
           .summary = "check and time the fused-kernel workloads",
           .usage = kUsage,
-          .flags = {"device", "size", "json", "list", "quick", "sweep", "precision", "planning",
+          .flags = {"device", "size", "json", "arrays", "list", "quick", "sweep", "precision", "science", "planning",
                     "timeout"},
           .run = &run};
 }

@@ -57,6 +57,14 @@ TEST_P(Bench, EveryWorkloadMatchesItsReference) {
   }
 }
 
+TEST_P(Bench, EachScientificCodeMatchesItsReference) {
+  const std::vector<Workload> workloads = bench::science_workloads(Size::tiny);
+  EXPECT_EQ(workloads.size(), 4U);
+  for (const Workload& workload : workloads) {
+    EXPECT_EQ(bench::measure(workload, hasty(device())).failure, "") << workload.name;
+  }
+}
+
 TEST_P(Bench, EachSeriesOfTheSweepMatchesItsReference) {
   int series = 0;
   for (const Workload& workload : bench::sweep_workloads(Size::tiny)) {

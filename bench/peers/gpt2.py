@@ -1,0 +1,216 @@
+"""Compares the GPT-2 of examples/ with Hugging Face Transformers.
+
+`check` runs the published weights in f32 on the CPU, and compares logits and greedy tokens.
+`speed` runs random bf16 weights of the same size, and compares times too. It downloads nothing.
+
+Examples:
+  python3 bench/peers/gpt2.py check --braze build/bin/gpt2_bench
+  python3 bench/peers/gpt2.py speed --braze build/bin/gpt2_bench
+"""
+
+import argparse
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from multiprocessing.synchronize import Barrier, Lock
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+Array = Any
+Model = Any
+Figures = dict[str, Any]
+
+PUBLISHED = "openai-community/gpt2"
+# "Alan Turing theorized that computers would one day become"
+PROMPT = [36235, 39141, 18765, 1143, 326, 9061, 561, 530, 1110, 1716]
+PEERS = ("eager", "compile", "static")
+
+
+def run_braze(args: argparse.Namespace, weights: Path, folder: Path, **request: Array) -> Figures:
+    files = [folder / "request.npz", folder / "results.npz"]
+    np.savez(files[0], prompt=PROMPT, **request)
+    # With every cache empty, as the peers' are.
+    caches = {"BRAZE_CACHE_DIR": str(folder / "braze"), "CUDA_CACHE_PATH": str(folder / "cuda")}
+    environment = os.environ | caches | {"BRAZE_DEVICE": args.device}
+    if subprocess.run([*args.braze, weights, *files], env=environment, check=False).returncode:
+        sys.exit("gpt2.py: Braze's side failed")
+    return dict(np.load(files[1]))
+
+
+def load(source: str | Path, dtype: object, device: str) -> Model:
+    return transformers.GPT2LMHeadModel.from_pretrained(source, dtype=dtype).to(device).eval()
+
+
+def logits_of(model: Model, ids: Array) -> Array:
+    return model(torch.tensor(ids, device=model.device)[None]).logits[0].float().cpu().numpy()
+
+
+def generate(model: Model, count: int, **options: object) -> list[int]:
+    prompt = torch.tensor([PROMPT], device=model.device)
+    options |= {"max_new_tokens": count, "do_sample": False, "pad_token_id": 0}
+    model.generation_config.eos_token_id = None
+    text = model.generate(prompt, attention_mask=torch.ones_like(prompt), **options)
+    return list(text[0, len(PROMPT) :].tolist())
+
+
+def verdict(claim: str, holds: object) -> bool:
+    print(f"{'ok    ' if holds else 'FAILED'} {claim}", flush=True)
+    return bool(holds)
+
+
+def check(args: argparse.Namespace, folder: Path) -> bool:
+    model = load(PUBLISHED, torch.float32, "cpu")
+    tokens = generate(model, 50)
+    text = PROMPT + tokens
+    weights = Path(transformers.utils.cached_file(PUBLISHED, "model.safetensors"))
+    ours = run_braze(args, weights, folder, text=text, rows=range(len(text)), count=50, timed=False)
+    error = np.abs(ours["logits"] - logits_of(model, text)).max()
+    return (
+        verdict(f"logits differ by at most {error:.1e}", error <= 1e-3)
+        & verdict("50 greedy tokens are the same", ours["tokens"].tolist() == tokens)
+        & verdict("nothing is compiled after the third token", ours["late_kernels"] == 0)
+    )
+
+
+def seconds(work: Callable[[], object], calls: int = 1) -> float:
+    wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
+    wait()
+    start = time.perf_counter()
+    for _ in range(calls):
+        work()
+    wait()
+    return (time.perf_counter() - start) / calls
+
+
+def warm_up(peer: str, args: argparse.Namespace, folder: Path) -> tuple[Figures, Figures]:
+    """Returns the times taken so far, and the work that is ready to be timed."""
+    model = load(folder, torch.bfloat16, args.device)
+    text = torch.tensor(np.load(folder / "text.npy"), device=args.device)[None]
+    figures, work = {}, {}
+    if peer != "static":
+        called = torch.compile(model) if peer == "compile" else model
+        work["forward_seconds"] = lambda: called(text, use_cache=False).logits
+        figures["cold_seconds"] = seconds(lambda: work["forward_seconds"]()[0, -1].argmax().item())
+    if peer != "compile":
+        # With a static cache, generate compiles the step and replays it as a CUDA graph.
+        options = {"cache_implementation": "static"} if peer == "static" else {}
+        work["decode_seconds"] = lambda: generate(model, args.tokens, **options)
+        work["decode_seconds"]()
+    return figures, work
+
+
+def time_peer(peer: str, args: argparse.Namespace, folder: Path, warm: Barrier, turn: Lock) -> None:
+    """The peers compile at the same time, and are then timed one by one."""
+    for cache in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"):
+        os.environ[cache] = str(folder / peer / cache)
+    try:
+        figures, work = warm_up(peer, args, folder)
+    finally:
+        warm.wait()
+    with turn:
+        for name, call in work.items():
+            calls = 20 if name == "forward_seconds" else 1
+            figures[name] = statistics.median(seconds(call, calls) for _ in range(3))
+    np.savez(folder / f"{peer}.npz", **figures)
+
+
+def time_peers(args: argparse.Namespace, folder: Path) -> dict[str, Figures]:
+    spawn = multiprocessing.get_context("spawn")
+    shared = (args, folder, spawn.Barrier(len(PEERS)), spawn.Lock())
+    workers = [spawn.Process(target=time_peer, args=(peer, *shared)) for peer in PEERS]
+    for worker in workers:
+        worker.start()
+    deadline = time.monotonic() + args.timeout
+    for worker in workers:
+        worker.join(max(deadline - time.monotonic(), 0))
+        worker.kill()
+    files = {peer: folder / f"{peer}.npz" for peer in PEERS}
+    return {peer: dict(np.load(file)) for peer, file in files.items() if file.exists()}
+
+
+def agrees(ours: Figures, model: Model, text: Array, rows: Array) -> bool:
+    """Both systems round to bf16, so each is compared with the same weights run in f32."""
+    theirs = logits_of(model, text)[rows]
+    exact = logits_of(model.float(), text)[rows]
+    errors = [np.linalg.norm(x - exact) / np.linalg.norm(exact) for x in (ours["logits"], theirs)]
+    tokens = ours["tokens"]
+    scores = logits_of(model, PROMPT + tokens.tolist())[len(PROMPT) - 1 : -1]
+    regret = (scores.max(1) - scores[range(len(tokens)), tokens]).max()
+    return (
+        verdict(
+            f"the logits' relative error is {errors[0]:.1e}, and Transformers' {errors[1]:.1e}",
+            errors[0] <= 1.5 * errors[1],
+        )
+        & verdict(
+            f"each decoded token scores within {regret:.1e} of the best",
+            regret <= 2 * np.abs(theirs - exact).max(),
+        )
+        & verdict("nothing is compiled after the third token", ours["late_kernels"] == 0)
+    )
+
+
+def speed(args: argparse.Namespace, folder: Path) -> bool:
+    torch.manual_seed(1)
+    with torch.device(args.device):
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=args.layers)).eval()
+    for parameter in model.parameters():
+        if parameter.ndim == 1:  # biases start as 0 and gains as 1, which would hide mistakes
+            parameter += 0.02 * torch.randn_like(parameter)
+    model.bfloat16().save_pretrained(folder)
+    text = np.random.default_rng(1).integers(model.config.vocab_size, size=args.length)
+    np.save(folder / "text.npy", text)
+    rows = np.linspace(0, args.length - 1, 64).astype(np.int64)
+
+    request = {"text": text, "rows": rows, "count": args.tokens, "timed": True}
+    ours = run_braze(args, folder / "model.safetensors", folder, **request)
+    print("Braze:", *(f"{name}={value:.4g}" for name, value in ours.items() if value.ndim == 0))
+    right = agrees(ours, model, text, rows)
+
+    peers = time_peers(args, folder)
+    print(f"\nPyTorch {torch.__version__}, Transformers {transformers.__version__}")
+    print(f"{'':36}{'peer':9}{'Braze, ms':>11}{'peer, ms':>11}{'speed-up':>10}")
+    for name, title, count in (
+        ("forward_seconds", f"forward pass of {args.length} tokens", 1),
+        ("decode_seconds", f"each of {args.tokens} decoded tokens", args.tokens),
+        ("cold_seconds", "loaded weights to first token, cold", 1),
+    ):
+        for peer in (peer for peer in peers if name in peers[peer]):
+            mine, theirs = (1e3 * figures[name] / count for figures in (ours, peers[peer]))
+            print(f"{title:36}{peer:9}{mine:11.3f}{theirs:11.3f}{theirs / mine:9.2f}x")
+    return right & verdict("every peer finished", len(peers) == len(PEERS))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    option = parser.add_argument
+    option("mode", choices=["check", "speed"])
+    option("--braze", nargs="+", default=["gpt2_bench"], help="the command for Braze's side")
+    option("--device", help="cpu or cuda (default: cpu to check, cuda for speed)")
+    option("--layers", type=int, default=12, help="of the random model")
+    option("--length", type=int, default=1024, help="tokens in the timed forward pass")
+    option("--tokens", type=int, default=200, help="tokens in the timed decoding")
+    option("--timeout", type=int, default=600, help="seconds to allow the peers")
+    args = parser.parse_args()
+    args.device = args.device or ("cpu" if args.mode == "check" else "cuda")
+    with tempfile.TemporaryDirectory(prefix="braze-gpt2-") as folder:
+        return 0 if (check if args.mode == "check" else speed)(args, Path(folder)) else 1
+
+
+torch.set_grad_enabled(False)  # in the peers' processes too
+transformers.logging.disable_progress_bar()
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except OSError as error:
+        sys.exit(f"gpt2.py: {error}")

@@ -1,0 +1,127 @@
+// GPT-2 in ordinary operations, with a key-value cache. gpt2.cc is the program around it.
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "braze/braze.h"
+
+namespace gpt2 {
+
+using namespace braze;
+
+constexpr int64_t kHeadSize = 64;  // in every size of GPT-2
+
+// The keys and values of the tokens so far: for each layer, [heads, capacity, head size]. Its shapes
+// never change, so every step after the prompt runs the same plan.
+struct Cache {
+  Tensors keys;
+  Tensors values;
+  int64_t length = 0;
+};
+
+class Model {
+ public:
+  // The names are those of openai-community/gpt2. Transformers saves them with a prefix.
+  explicit Model(const NamedTensors& weights) {
+    const std::string prefix = "transformer.";
+    for (const auto& [name, tensor] : weights) {
+      weights_[name.substr(name.starts_with(prefix) ? prefix.size() : 0)] = tensor;
+    }
+    while (weights_.contains(layer_name(layers_) + "ln_1.weight")) ++layers_;
+    heads_ = weight("wte.weight").shape()[1] / kHeadSize;
+  }
+
+  // For each of the ids, the scores of the token after it.
+  [[nodiscard]] Tensor logits(const Tensor& ids) const {
+    Cache cache = empty_cache(ids.size());
+    return scores(transform(ids, cache));
+  }
+
+  [[nodiscard]] Cache empty_cache(int64_t capacity) const {
+    const Tensor& positions = weight("wpe.weight");
+    if (const int64_t limit = positions.shape()[0]; capacity > limit) {
+      throw std::invalid_argument("the model reads at most " + std::to_string(limit) + " tokens");
+    }
+    const Tensor empty = zeros({heads_, capacity, kHeadSize}, positions.dtype());
+    return {Tensors(layers_, empty), Tensors(layers_, empty)};
+  }
+
+  // The likeliest token after those in the cache and then `ids`, which join the cache.
+  [[nodiscard]] Tensor next_token(const Tensor& ids, Cache& cache) const {
+    return argmax(scores(transform(ids, cache)[-1]), 0, keepdims);
+  }
+
+  [[nodiscard]] Tensor generate(const Tensor& prompt, int64_t count) const {
+    Cache cache = empty_cache(prompt.size() + count - 1);
+    Tensors text = {prompt};
+    // eval does not wait, so each step is traced while the one before it runs.
+    for (int64_t i = 0; i < count; ++i) text.push_back(next_token(text.back(), cache).eval());
+    return concat(text)[slice(prompt.size(), none)].eval();
+  }
+
+ private:
+  static std::string layer_name(int layer) { return "h." + std::to_string(layer) + "."; }
+
+  [[nodiscard]] const Tensor& weight(const std::string& name) const {
+    const auto found = weights_.find(name);
+    if (found == weights_.end()) throw std::invalid_argument("the model has no " + name);
+    return found->second;
+  }
+
+  [[nodiscard]] Tensor linear(const Tensor& x, const std::string& name) const {
+    return matmul(x, weight(name + ".weight")) + weight(name + ".bias");
+  }
+
+  [[nodiscard]] Tensor norm(const Tensor& x, const std::string& name) const {
+    return nn::layer_norm(x, weight(name + ".weight"), weight(name + ".bias"));
+  }
+
+  [[nodiscard]] Tensor attend(const Tensor& x, int layer, Cache& cache) const {
+    const std::string name = layer_name(layer) + "attn.";
+    const int64_t count = x.shape()[0];
+    const Tensor packed = reshape(linear(x, name + "c_attn"), {count, 3, heads_, kHeadSize});
+    const Tensor qkv = permute_dims(packed, {1, 2, 0, 3});
+
+    Tensor& keys = cache.keys[layer];
+    Tensor& values = cache.values[layer];
+    const Slice here(cache.length, cache.length + count);
+    keys.set({slice(), here}, qkv[1]);
+    values.set({slice(), here}, qkv[2]);
+
+    Tensor mixed;
+    if (cache.length == 0) {
+      mixed = nn::attention(qkv[0], qkv[1], qkv[2], nn::Causal::yes);
+    } else {
+      const Tensor positions = arange(keys.shape()[1]);
+      mixed = nn::attention(qkv[0], keys, values, positions <= positions[{here, newaxis}]);
+    }
+    return linear(reshape(permute_dims(mixed, {1, 0, 2}), {count, -1}), name + "c_proj");
+  }
+
+  // The last layer's [ids, width] output for tokens that follow those in the cache.
+  [[nodiscard]] Tensor transform(const Tensor& ids, Cache& cache) const {
+    const Slice here(cache.length, cache.length + ids.size());
+    Tensor x = weight("wte.weight")[ids] + weight("wpe.weight")[here];
+    for (int layer = 0; layer < layers_; ++layer) {
+      const std::string name = layer_name(layer);
+      x += attend(norm(x, name + "ln_1"), layer, cache);
+      const Tensor hidden = nn::gelu_tanh(linear(norm(x, name + "ln_2"), name + "mlp.c_fc"));
+      x += linear(hidden, name + "mlp.c_proj");
+    }
+    cache.length += ids.size();
+    return x;
+  }
+
+  [[nodiscard]] Tensor scores(const Tensor& x) const {
+    return matmul(norm(x, "ln_f"), weight("wte.weight").T());
+  }
+
+  NamedTensors weights_;
+  int layers_ = 0;
+  int64_t heads_ = 0;
+};
+
+}  // namespace gpt2
