@@ -90,7 +90,11 @@ Workload tiny_chain() {
       return x;
     })};
   };
-  return {.name = "tiny_chain", .inputs = {{{kLength}}, {{kLength}}}, .compute = compute, .reference = reference, .host_bound = true};
+  return {.name = "tiny_chain",
+          .inputs = {{{kLength}}, {{kLength}}},
+          .compute = compute,
+          .reference = reference,
+          .host_bound = true};
 }
 
 Workload transpose_add(Size size) {

@@ -22,12 +22,12 @@ struct Figures {
   std::optional<double> replayed_seconds;  // as a Program
   std::optional<double> first_call_seconds;
   std::optional<double> unfused_seconds;
-  double error = 0;        // see check()
-  int64_t bytes = 0;       // the fewest that must move: the inputs once, and the outputs once
-  int64_t launches = 0;    // kernels and library calls
-  int64_t peak_bytes = 0;  // the outputs and temporaries, but not the inputs
+  double error = 0;           // see check()
+  int64_t bytes = 0;          // the fewest that must move: the inputs once, and the outputs once
+  int64_t launches = 0;       // kernels and library calls
+  int64_t peak_bytes = 0;     // the outputs and temporaries, but not the inputs
   double launch_seconds = 0;  // set by the measurement of the copy rate
-  int device_index = 0;    // -1 for the CPU; set by the measurement of the copy rate
+  int device_index = 0;       // -1 for the CPU; set by the measurement of the copy rate
 };
 
 struct Measurement : Figures {

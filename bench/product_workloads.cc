@@ -70,7 +70,12 @@ Workload batch100() {
     return products;
   };
   const std::vector<InputSpec> inputs(2 * kProducts, InputSpec{{kSide, kSide}});
-  return {.name = "batch100", .inputs = inputs, .compute = compute, .reference = reference, .flops = 2 * kProducts * kSide * kSide * kSide, .host_bound = true};
+  return {.name = "batch100",
+          .inputs = inputs,
+          .compute = compute,
+          .reference = reference,
+          .flops = 2 * kProducts * kSide * kSide * kSide,
+          .host_bound = true};
 }
 
 Workload mlp(Size size) {

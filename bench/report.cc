@@ -17,7 +17,9 @@ constexpr char kPlanningColumns[] = "%-10s %10s %9s %9s %13s %8s\n";
 
 std::string fixed(double value, int decimals) { return absl::StrFormat("%.*f", decimals, value); }
 
-std::string microseconds(std::optional<double> seconds) { return seconds ? fixed(*seconds * 1e6, 1) : "-"; }
+std::string microseconds(std::optional<double> seconds) {
+  return seconds ? fixed(*seconds * 1e6, 1) : "-";
+}
 
 // `amount` for each second of the row's time.
 double rate(int64_t amount, const Row& row) {
@@ -58,8 +60,8 @@ Json to_json(const Row& row, double copy_bytes_per_second) {
 
 std::string table_header() {
   return absl::StrFormat(kNameColumns, "", "workload") +
-         absl::StrFormat(kColumns, "time, us", "traced", "replayed", "rate", "of copy", "launches", "peak, MB",
-                         "first, ms", "vs unfused", "error");
+         absl::StrFormat(kColumns, "time, us", "traced", "replayed", "rate", "of copy", "launches",
+                         "peak, MB", "first, ms", "vs unfused", "error");
 }
 
 std::string line_start(const Workload& workload, size_t index, size_t count) {
@@ -71,7 +73,8 @@ std::string line_end(const Row& row, double copy_bytes_per_second) {
   if (!measured.seconds) return absl::StrCat(" FAILED: ", measured.failure, "\n");
   const bool arithmetic = row.workload.flops != 0;
   std::string line = absl::StrFormat(
-      kColumns, microseconds(measured.seconds), microseconds(measured.traced_seconds), microseconds(measured.replayed_seconds),
+      kColumns, microseconds(measured.seconds), microseconds(measured.traced_seconds),
+      microseconds(measured.replayed_seconds),
       arithmetic ? absl::StrFormat("%.3g TFLOP/s", rate(row.workload.flops, row) / 1e12)
                  : fixed(rate(measured.bytes, row) / 1e9, 1) + " GB/s",
       arithmetic ? "-" : fixed(100 * rate(measured.bytes, row) / copy_bytes_per_second, 0) + "%",

@@ -19,7 +19,7 @@ struct Results {
   std::string device;                // "cuda:0"
   std::string hardware;              // "NVIDIA H100 80GB HBM3"
   double copy_bytes_per_second = 0;  // read plus written
-  double launch_seconds = 0;  // of a kernel that does nothing
+  double launch_seconds = 0;         // of a kernel that does nothing
   double batch_seconds = 0;
   std::vector<Row> rows;
   std::vector<PlanningTime> planning;

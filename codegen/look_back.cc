@@ -9,10 +9,12 @@ namespace {
 using enum ir::Op;
 
 constexpr int kHalfWord = 32;
+// Each entry has a cache line to itself. Hundreds of blocks poll the latest entries, and would hold
+// up the writes to their neighbours.
+constexpr int kEntryWords = 16;
 // Block numbers have 31 bits.
 constexpr int kMaxShift = 31;
 
-int spread() { return getenv("T_SPREAD") ? atoi(getenv("T_SPREAD")) : 1; }
 class LookBack {
  public:
   LookBack(Context& context, Tiling& tiling, Op op, Value identity)
@@ -30,14 +32,14 @@ class LookBack {
         entries_(addressing_.size("entries", 2 * context.schedule.splits)),
         lane_(tiling.thread_digit(1, radix_)),
         warp_(tiling.thread_digit(radix_, context.schedule.threads() / radix_)),
-        tree_(context.scratch("tree", DType::kU64, 2 * context.schedule.blocks() * rows_ * words_ * spread())),
+        tree_(context.scratch("tree", DType::kU64,
+                              2 * context.schedule.blocks() * rows_ * kEntryWords)),
         sums_(context.shared("of_level", dtype_, rows_ * context.schedule.threads() / radix_)) {
     context.zero_scratch = true;
   }
 
   std::vector<Value> run(const std::vector<Value>& totals) {
     for (int row = 0; row < rows_; ++row) publish(row, 0, totals[row]);
-    if (getenv("T_DELAY")) b_.effect({.code = Code::kFence, .immediate = atoi(getenv("T_DELAY"))});
     // Warp n sums level n. Level 1 is published before the barrier, since every block waits for it.
     for (int row = 0; row < rows_; ++row) {
       const Value sum = sum_of_earlier_entries(row);
@@ -72,7 +74,7 @@ class LookBack {
     const Value tree =
         b_.scale(b_.offset_by(b_.scale_by(tiling_.row_tile(), rows_), row), entries_);
     const Value start = b_.difference(entries_, b_.compute(kShiftRight, entries_, level));
-    return b_.scale_by(b_.offset(b_.offset(tree, start), entry), words_ * spread());
+    return b_.scale_by(b_.offset(b_.offset(tree, start), entry), kEntryWords);
   }
 
   // Each word has a flag beside 32 bits of the value, so that reading it needs no fence.
@@ -111,7 +113,6 @@ class LookBack {
                                 b_.compute(kShiftLeft, loaded, b_.integer(DType::kU64, kHalfWord)));
       }
       b_.write(seen, bits);
-      if (getenv("T_SLEEP")) b_.if_then(b_.both(wanted, b_.compute(kNot, ready)), [&] { b_.effect({.code = Code::kFence, .immediate = atoi(getenv("T_SLEEP"))}); });
       return b_.compute(kOr, ready, b_.compute(kNot, wanted));
     });
     const Value bits = b_.cast(b_.read(seen), words_ == 1 ? DType::kU32 : DType::kU64);

@@ -31,8 +31,8 @@ class ReductionKernel {
     const int passes = context_.group.passes();
     for (int pass = 0; pass < passes; ++pass) {
       start_reductions(pass);
-      tiling_.sweep(
-          [&](absl::Span<const Run> runs) { visit(runs, pass == 0, pass == passes - 1); }, goes_backward(pass));
+      tiling_.sweep([&](absl::Span<const Run> runs) { visit(runs, pass == 0, pass == passes - 1); },
+                    goes_backward(pass));
       std::vector<Partial> partials;
       partials.reserve(running_.size());
       for (const Running& running : running_)
@@ -85,7 +85,8 @@ class ReductionKernel {
   // Starting there also leaves the beginning in it for whatever walks forward next.
   [[nodiscard]] bool goes_backward(int pass) const {
     const auto is_search = [](const Running& running) { return running.reducer->is_search(); };
-    return !getenv("T_NOBACK") && !context_.group.inputs.empty() && (context_.schedule.splits > 1 || (pass % 2 == 1 && caches_.empty())) &&
+    return !context_.group.inputs.empty() &&
+           (context_.schedule.splits > 1 || (pass % 2 == 1 && caches_.empty())) &&
            std::ranges::none_of(running_, is_search);
   }
 

@@ -84,11 +84,13 @@ Value Reducer::total(absl::Span<const Term> terms) const {
   return fold(step_, widened(terms));
 }
 
-// The rough form is less exact only on terms that are small beside the greatest, which is exactly 1.
+// The rough form is less exact only on terms that are small beside the greatest, which is
+// exactly 1.
 Value Reducer::exp_below(Value x, Value maximum) const {
   const Value below = join(kSubtract, x, maximum);
   if (!context_.gpu || dtype_ != DType::kF32) return b_.compute(kExp, below);
-  return b_.compute(Code::kRoughExp2, {join(kMultiply, below, b_.number(dtype_, std::numbers::log2e))});
+  return b_.compute(Code::kRoughExp2,
+                    {join(kMultiply, below, b_.number(dtype_, std::numbers::log2e))});
 }
 
 // Strictly: a NaN beats every number, and nothing beats a NaN.

@@ -25,7 +25,7 @@ void Stores::add_points(absl::Span<const Run> runs) {
       }
     }
   }
-  if (context_.gpu && !getenv("T_NODIV")) share_reciprocals(context_, values_, sites);
+  if (context_.gpu) share_reciprocals(context_, values_, sites);
   for (size_t point = 0; point < sites.size(); ++point) {
     for (size_t i = 0; i < members.size(); ++i) {
       if (!members[i].stored || is_row_valued(context_.graph, members[i])) continue;

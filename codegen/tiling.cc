@@ -250,11 +250,10 @@ void Tiling::sweep_strided(Body body, bool backward) {
   const Value steps =
       b_.compute(Code::kQuotient, {b_.difference(b_.offset_by(end, -1), own_offset()), step});
   const Value mirror = b_.offset(b_.scale(steps, step), b_.scale_by(own_offset(), 2));
-  b_.for_range(own_offset(), end, step,
-               [&](Value offset) {
-                 body(repeats_at(b_.named(backward ? b_.difference(mirror, offset) : offset, "position")));
-                 if (along_.repeats > 1) b_.write(next, b_.offset(offset, step));
-               });
+  b_.for_range(own_offset(), end, step, [&](Value offset) {
+    body(repeats_at(b_.named(backward ? b_.difference(mirror, offset) : offset, "position")));
+    if (along_.repeats > 1) b_.write(next, b_.offset(offset, step));
+  });
   if (along_.repeats == 1) return;
   b_.for_range(b_.read(next), whole_length_, addressing_.literal(gap_),
                [&](Value offset) { body({run_at(b_.named(offset, "position"), along_.extent)}); });

@@ -263,7 +263,7 @@ class BufferPlanner {
   std::vector<int> storage_of_;
   std::vector<int> last_use_;
   std::vector<bool> is_output_;
-  std::vector<NodeId> whole_;  // the kAssemble of each piece
+  std::vector<NodeId> whole_;             // the kAssemble of each piece
   std::vector<std::vector<int>> ending_;  // by step: storage that may be dead after it
   absl::flat_hash_map<int64_t, std::vector<int>> spares_;  // by size, the latest last
   int step_ = 0;

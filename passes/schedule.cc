@@ -83,7 +83,7 @@ Schedule choose_schedule(const ir::Graph& graph, const ir::Group& group, const i
 bool row_stays_close(const ir::Domain& domain, const ir::Target& target) {
   if (!target.is_gpu()) return one_block_takes_a_row(domain, target);
   return domain.row_length() <=
-         (rows_are_contiguous(domain) ? tuning::kMaxRegisterRow : tuning::kMaxRegisterColumn);
+         (rows_are_contiguous(domain) ? tuning::kMaxPlainRow : tuning::kMaxRegisterColumn);
 }
 
 bool one_block_takes_a_row(const ir::Domain& domain, const ir::Target& target) {

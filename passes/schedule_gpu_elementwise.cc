@@ -9,7 +9,6 @@ namespace {
 using ir::Schedule;
 using ir::Tile;
 using tuning::kBlockThreads;
-using tuning::tune;
 
 constexpr int kMinTiledExtent = 16;
 
@@ -31,26 +30,27 @@ Schedule transposing(const Problem& problem, int axis) {
   for (Tile* tile : {&schedule.along, &across}) {
     tile->run = static_cast<int>(std::gcd<int64_t>(side, tile->extent));
   }
-  schedule.along.threads = schedule.along.run == 1 ? 8 : tune("T_TRANS_X", 16);
+  schedule.along.threads = schedule.along.run == 1 ? 8 : 16;
   schedule.along.threads =
       power_of_two(schedule.along.extent / schedule.along.run, 1, schedule.along.threads);
   schedule.along.repeats = schedule.along.extent >= 64 ? side / schedule.along.run : 1;
-  spread_threads(schedule, axis, tune("T_TRANS_THREADS", kBlockThreads) / schedule.along.threads);
+  spread_threads(schedule, axis, kBlockThreads / schedule.along.threads);
   return schedule;
 }
 
-// Shifted rows allow no wide access. A thread walks down several, and finds its neighbours above
+// Shifted rows allow few wide accesses. A thread walks down several, and finds its neighbours above
 // and below in the cache.
 Schedule shifted_rows(const Problem& problem) {
   Schedule schedule = problem.start;
   Tile& rows = schedule.rows.back();
-  rows.repeats =
-      power_of_two(rows.extent, 1, std::min(tune("T_STENCIL_ROWS", 4), problem.max_items()));
-  schedule.along.threads = tune("T_STENCIL_THREADS", 128);
+  rows.repeats = power_of_two(rows.extent, 1, std::min(tuning::kStencilSide, problem.max_items()));
+  schedule.along.threads = kBlockThreads / 2;
   schedule.along.run = static_cast<int>(std::gcd<int64_t>(
-      schedule.along.extent, std::min({tune("T_STENCIL_RUN", 4), problem.survey.widest_run(), problem.max_items() / rows.repeats})));
-  schedule.along.repeats =
-      std::max(1, std::min(tune("T_STENCIL_REPEATS", 4), problem.max_items() / rows.repeats) / schedule.along.run);
+      schedule.along.extent, std::min({tuning::kStencilSide, problem.survey.widest_run(),
+                                       problem.max_items() / rows.repeats})));
+  schedule.along.repeats = std::max(
+      1, std::min(tuning::kStencilSide, problem.max_items() / rows.repeats) / schedule.along.run);
+  if (problem.is_light()) keep_resident(schedule, 5 * kBlockThreads, problem.target);
   return schedule;
 }
 
@@ -59,12 +59,12 @@ Schedule flat(const Problem& problem, int run) {
   Schedule schedule = problem.start;
   const int64_t size = problem.group.domain.size();
   schedule.rows.clear();
-  schedule.along = {.extent = size, .threads = tune("T_FLAT_THREADS", kBlockThreads), .run = run};
+  schedule.along = {.extent = size, .threads = kBlockThreads, .run = run};
   schedule.ragged = run > 1 && (problem.survey.rank() == 1 || size % run != 0);
   const int bytes = std::max(problem.survey.loaded_bytes(), 1) * run;
   schedule.along.repeats =
-      std::clamp(std::min(tune("T_FLAT_BYTES", 64) / bytes, problem.max_items() / (4 * run)), 1,
-                 run == 1 ? 4 : tune("T_FLAT_MAX", 2));
+      std::clamp(std::min(tuning::kBytesInFlight / bytes, problem.max_items() / (4 * run)), 1,
+                 run == 1 ? 4 : 2);
   return schedule;
 }
 
@@ -79,8 +79,7 @@ Schedule choose(const Problem& problem) {
                std::ranges::binary_search(problem.group.pointwise_inputs, stream.node);
       });
   if (whole_operands || survey.wide_share(survey.rank() - 1, run) > 0.5) return flat(problem, run);
-  if (survey.rank() > 1 && problem.start.along.extent >= 4 * kBlockThreads &&
-      tune("T_STENCIL", 1)) {
+  if (survey.rank() > 1 && problem.start.along.extent >= 4 * kBlockThreads) {
     return shifted_rows(problem);
   }
   return flat(problem, 1);

@@ -11,7 +11,6 @@ using ir::ceil_div;
 using ir::Schedule;
 using ir::Tile;
 using tuning::kBlockThreads;
-using tuning::tune;
 
 // Eight threads with a wide access each cover one cache line.
 constexpr int kLineThreads = 8;
@@ -38,7 +37,7 @@ class ReductionScheduler {
     } else if (!survey_.axes[densest].reduced) {
       columns(densest);
     } else if (length_ <= tuning::kShortRow && major != nullptr &&
- ((one_pass_ && tune("T_SHORT", 1)) || length_ <= tuning::kShortAxis)) {
+               (one_pass_ || length_ <= tuning::kShortAxis)) {
       short_rows();
     } else {
       rows(densest);
@@ -56,8 +55,7 @@ class ReductionScheduler {
   // How many times a thread should repeat its loads so far, to keep the memory system busy.
   [[nodiscard]] int repeats_to_fill(int most) const {
     const int bytes = survey_.loaded_bytes() * row_items(schedule_) * along_.run * along_.repeats;
-    const int wanted =
-        bytes == 0 ? tune("T_NOLOAD_REPEATS", 2) : tune("T_FLIGHT", tuning::kBytesInFlight) / bytes;
+    const int wanted = bytes == 0 ? 2 : tuning::kBytesInFlight / bytes;
     return static_cast<int>(
         std::bit_floor<unsigned>(std::clamp(wanted, 1, std::min(most, items_left()))));
   }
@@ -71,8 +69,12 @@ class ReductionScheduler {
   // Splits rows until the blocks fill the device.
   void split_rows() {
     if (!one_pass_ || !schedule_.looped) return;
+    const int64_t threads = survey_.loaded_bytes() == 0 || survey_.reuses_operands()
+                                ? tuning::kSplitArithmeticThreads
+                            : schedule_.along_fastest ? tuning::kSplitRowThreads
+                                                      : tuning::kSplitColumnThreads;
     const int64_t wanted =
-        int64_t{tune("T_RESIDENT", 2048)} * target_.processors / schedule_.threads() / schedule_.row_tiles();
+        threads * target_.processors / schedule_.threads() / schedule_.row_tiles();
     const int64_t steps_each = schedule_.along_fastest ? 1 : 4;
     if (schedule_.row_tiles() > ir::kTicketCount || wanted < 2) return;
     schedule_.splits = std::min(wanted, ceil_div(along_.count(), steps_each));
@@ -82,21 +84,20 @@ class ReductionScheduler {
   // that leaves enough threads.
   void share_loads_between_rows() {
     Tile& major = *major_tile(schedule_);
-    major.repeats = std::min(tune("T_REUSE", tuning::kReusedRows), items_left());
+    major.repeats = std::min(tuning::kReusedRows, items_left());
     schedule_.looped = true;
     const int64_t threads = problem_.group.domain.rows() / row_items(schedule_);
     if (threads * 4 < resident_threads() && length_ >= target_.warp_size) {
       along_.threads = target_.warp_size;
       if (length_ >= 8 * along_.threads) {
-        along_.run = static_cast<int>(
-            std::gcd<int64_t>(length_, std::min(tune("T_REUSE_RUN", 4), items_left())));
+        along_.run = static_cast<int>(std::gcd<int64_t>(length_, std::min(4, items_left())));
       }
     } else {
-      along_.run = static_cast<int>(
-          std::gcd<int64_t>(length_, std::min(tune("T_REUSE_RUN1", 2), items_left())));
+      along_.run = static_cast<int>(std::gcd<int64_t>(length_, std::min(2, items_left())));
     }
-    spread_rows(tune("T_REUSE_THREADS", 128) / along_.threads);
+    spread_rows(128 / along_.threads);
     if (threads * along_.threads * 8 < resident_threads()) split_rows();
+    if (along_.threads == 1) keep_resident(schedule_, 2 * kBlockThreads, target_);
   }
 
   void take_row_in_one_thread() {
@@ -107,20 +108,18 @@ class ReductionScheduler {
     }
   }
 
-  // This many neighbouring short rows make up whole wide accesses.
-  [[nodiscard]] int rows_in_a_run() const {
-    const int wide = survey_.widest_run();
-    return static_cast<int>(wide / std::gcd<int64_t>(length_, wide));
-  }
-
+  // A thread takes whole rows. Its stores would cover parts of sectors if they were not tiny.
   void short_rows() {
     take_row_in_one_thread();
     Tile& major = *major_tile(schedule_);
-    const int together = rows_in_a_run();
-    if ((length_ <= tuning::kShortAxis || tune("T_TOGETHER", 0)) && major.extent % together == 0 && together < major.extent && together <= items_left()) {
+    // Neighbouring rows make up whole wide accesses.
+    const int wide = survey_.widest_run();
+    const auto together = static_cast<int>(wide / std::gcd<int64_t>(length_, wide));
+    if (length_ <= tuning::kShortAxis && major.extent % together == 0 && together < major.extent &&
+        together <= items_left()) {
       major.run = together;
     }
-    if (major.extent >= resident_threads()) major.repeats = repeats_to_fill(tune("T_SHORT_REPEATS", 2));
+    if (major.extent >= resident_threads()) major.repeats = repeats_to_fill(2);
     spread_rows(kBlockThreads);
   }
 
@@ -152,10 +151,8 @@ class ReductionScheduler {
     }
     choose_run(axis);
     const int64_t runs = length_ / along_.run;
-    const int wanted =
-        std::max(1, tune("T_ROW_ITEMS", tuning::kRowItems) / (along_.run * row_items(schedule_)));
-    const int most_threads =
-        one_pass_ ? tune("T_ONE_PASS_THREADS", kBlockThreads) : tuning::kMaxBlockThreads;
+    const int wanted = std::max(1, tuning::kRowItems / (along_.run * row_items(schedule_)));
+    const int most_threads = one_pass_ ? kBlockThreads : tuning::kMaxRegisterRowThreads;
     along_.threads =
         power_of_two(ceil_div(runs, wanted), power_of_two(runs, 1, kLineThreads), most_threads);
     if (schedule_.ragged) along_.threads = std::max(along_.threads, 2 * along_.run);
@@ -163,28 +160,27 @@ class ReductionScheduler {
     const int64_t repeats = ceil_div(runs, along_.threads);
     if (repeats > std::min(wanted, items_left()) || (single && one_pass_)) return long_rows();
 
-    if (!one_pass_ && along_.threads >= tune("T_SMEM_FROM", 2048)) return long_rows();
     along_.repeats = static_cast<int>(repeats);
-    if (along_.threads >= 512) schedule_.min_blocks_per_processor = tune("T_ROW_RESIDENT", 2048) / along_.threads;
+    // Four such blocks would spill registers.
+    if (along_.threads == tuning::kMaxRegisterRowThreads) {
+      keep_resident(schedule_, 3 * along_.threads, target_);
+    }
     if (single) return;
-    if (along_.run * along_.repeats < 4 && major_tile(schedule_)->extent >= resident_threads()) {
-      major_tile(schedule_)->repeats = repeats_to_fill(tune("T_TINY_REPEATS", 8));
-    } else
+    const bool tiny = along_.run * along_.repeats < 4;
     if (!schedule_.ragged &&
         problem_.group.domain.rows() * along_.threads >= 4 * resident_threads()) {
-      major_tile(schedule_)->repeats = repeats_to_fill(tune("T_ROW_REPEATS", 2));
+      major_tile(schedule_)->repeats = repeats_to_fill(tiny ? 8 : 2);
     }
-    spread_rows(std::max(1, tune("T_ROW_BLOCK", kBlockThreads) / along_.threads));
+    spread_rows(std::max(1, kBlockThreads / along_.threads));
   }
 
   void long_rows() {
     schedule_.looped = true;
     if (one_pass_) {
       const bool is_long = length_ / along_.run >= int64_t{16} * kBlockThreads;
-      if (major_tile(schedule_) == nullptr || is_long)
-        along_.threads = tune("T_LONG_THREADS", kBlockThreads);
+      if (major_tile(schedule_) == nullptr || is_long) along_.threads = kBlockThreads;
     } else if (along_.threads >= kBlockThreads) {
-      along_.threads = tune("T_SHARED_THREADS", length_ > tuning::kMaxRegisterRow ? 512 : 256);
+      along_.threads = length_ > tuning::kMaxPlainRow ? 2 * kBlockThreads : kBlockThreads;
       keep_row_in_shared_memory();
     }
     along_.repeats = repeats_to_fill(schedule_.cached.empty() ? 8 : 2);
@@ -205,10 +201,8 @@ class ReductionScheduler {
     schedule_.cached = problem_.group.pointwise_inputs;
     // As many threads as a processor holds, however few blocks its shared memory has room for.
     const int64_t blocks = target_.shared_bytes_per_processor / (bytes + kReservedSharedBytes);
-    if (blocks <= tune("T_SHARED_WIDE", 1)) along_.threads = tuning::kMaxBlockThreads;
-    schedule_.min_blocks_per_processor = static_cast<int>(std::min<int64_t>(blocks, 2));
-    if (along_.threads * 2 > target_.max_threads_per_processor)
-      schedule_.min_blocks_per_processor = 0;
+    if (blocks <= 1) along_.threads = tuning::kMaxBlockThreads;
+    keep_resident(schedule_, blocks > 1 ? 2 * along_.threads : along_.threads, target_);
   }
 
   // Neighbouring threads take neighbouring rows.
@@ -221,28 +215,29 @@ class ReductionScheduler {
       tile.run = static_cast<int>(std::gcd<int64_t>(tile.extent, wide));
     }
     const int64_t across = problem_.group.domain.rows() / row_items(schedule_);
-    const int most = std::min(std::max(1, std::min(tune("T_COLUMN_CAP", one_pass_ ? 16 : 32), tune(one_pass_ ? "T_COLUMN_ITEMS1" : "T_COLUMN_ITEMS", one_pass_ ? 64 : 32) / row_items(schedule_))), items_left());
+    const int most = std::clamp(tuning::kColumnItems / row_items(schedule_), 1, items_left());
+    const int line_threads = kLineThreads * 4 / std::min(4, tile.run);
     int threads = kBlockThreads;
     if (length_ <= tuning::kShortRow) {
       take_row_in_one_thread();
-    } else if (!one_pass_ &&
-               ceil_div(length_, most) <= tuning::kMaxRegisterColumn / tuning::kColumnItems) {
+    } else if (!one_pass_ && ceil_div(length_, most) <= kBlockThreads / 2) {
       along_.threads = power_of_two(ceil_div(length_, most), 1, tuning::kMaxBlockThreads);
       along_.repeats = static_cast<int>(ceil_div(length_, along_.threads));
-      threads = std::clamp(along_.threads * kLineThreads * 4 / std::min(4, tile.run), kBlockThreads, tune("T_COLUMN_MAX", 512));
+      threads =
+          std::clamp(along_.threads * line_threads, kBlockThreads, tuning::kMaxRegisterRowThreads);
     } else {
       schedule_.looped = true;
-      along_.repeats = std::min(most, tune("T_COLUMN_MULT", 4) * repeats_to_fill(most));
-      while (along_.repeats > 4 && along_.repeats * 8 > length_) along_.repeats /= 2;
-      const int line = power_of_two(tile.extent / tile.run, 1,
-                                    one_pass_ ? tune("T_COLUMN_LINE", 8) * 4 / std::min(4, tile.run) : kLineThreads);
-      const int64_t to_fill = ceil_div(tune("T_COLUMN_FILL", 1) * resident_threads(), across);
+      along_.repeats = std::min(tile.run >= 4 && length_ >= 64 ? 8 : 4, items_left());
+      const int line =
+          power_of_two(tile.extent / tile.run, 1, one_pass_ ? 2 * line_threads : kLineThreads);
+      const int64_t to_fill = ceil_div(resident_threads(), across);
       along_.threads =
           power_of_two(std::min(to_fill, ceil_div(length_, along_.repeats)), 1, threads / line);
       if (!one_pass_) along_.threads = threads / line;
     }
     spread_threads(schedule_, index, threads / along_.threads);
     split_rows();
+    if (schedule_.splits > 1) keep_resident(schedule_, tuning::kSplitColumnThreads, target_);
   }
 
   const Problem& problem_;

@@ -7,7 +7,6 @@
 namespace braze::passes {
 
 using tuning::kBlockThreads;
-using tuning::tune;
 
 ir::Schedule schedule_gpu_scan(const Problem& problem) {
   ir::Schedule schedule = problem.start;
@@ -40,7 +39,7 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
   if (columns && row_items(schedule) == 1) {
     schedule.rows[tile].run = static_cast<int>(std::gcd<int64_t>(schedule.rows[tile].extent, wide));
   }
-  along.repeats = std::min(items(tune("T_SCAN_ITEMS", tuning::kScanItems)), 16);
+  along.repeats = std::min(items(tuning::kScanItems), 16);
   const int64_t row_groups = rows / row_items(schedule);
   if (major != nullptr && (row_groups >= enough_warps || along.extent <= warp * along.span())) {
     along.threads = warp;
@@ -48,11 +47,11 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
     spread_threads(schedule, tile, kBlockThreads / 2 / warp);
     return schedule;
   }
-  along.threads = tune("T_SCAN_THREADS", kBlockThreads);
+  along.threads = kBlockThreads;
   if (along.count() > 1 && row_groups * (along.threads / warp) < 2 * enough_warps) {
     schedule.looped = false;
-    schedule.min_blocks_per_processor = tune("T_SCAN_BLOCKS", 0);
     schedule.splits = along.count();
+    if (problem.is_light()) keep_resident(schedule, 4 * kBlockThreads, problem.target);
   }
   return schedule;
 }

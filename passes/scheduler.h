@@ -25,6 +25,8 @@ struct Problem {
     return std::count_if(survey.axes.begin(), survey.axes.begin() + axis,
                          [](const Survey::Axis& other) { return !other.reduced; });
   }
+  // Whether a point needs so few registers that a cap on them spills none.
+  [[nodiscard]] bool is_light() const { return group.work <= 24 && survey.widest_run() >= 4; }
   // The most points that one thread should unroll.
   [[nodiscard]] int max_items() const;
 };
@@ -33,6 +35,13 @@ struct Problem {
 inline int power_of_two(int64_t value, int low, int high) {
   return static_cast<int>(
       std::bit_ceil<uint64_t>(std::clamp<int64_t>(value, low, std::max(low, high))));
+}
+
+// Caps a thread's registers so that a processor holds `threads` of them. Left alone, ptxas trades
+// occupancy for early loads, and differently for each compiler's PTX.
+inline void keep_resident(ir::Schedule& schedule, int threads, const ir::Target& target) {
+  schedule.min_blocks_per_processor =
+      std::min(threads, target.max_threads_per_processor) / schedule.threads();
 }
 
 // The innermost row tile that is not unrolled, or null.

@@ -3,16 +3,10 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
 
 #include "ir/target.h"
 
 namespace braze::passes::tuning {
-
-inline int tune(const char* name, int value) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? value : std::atoi(text);
-}
 
 // ---- Storing against recomputing. Costs are in instructions for one element. ----
 
@@ -61,6 +55,8 @@ inline constexpr int kBlockThreads = 256;
 inline constexpr int kMaxBlockThreads = 1024;
 // With this many bytes requested by each thread, the memory system stays busy.
 inline constexpr int kBytesInFlight = 64;
+// A thread's tile of a stencil. Rows reuse each other's neighbours in the L1 cache.
+inline constexpr int kStencilSide = 4;
 // Axes up to this long, such as x, y and z, are unrolled in one thread.
 inline constexpr int64_t kShortAxis = 4;
 inline constexpr int64_t kShortRow = 8;
@@ -68,9 +64,17 @@ inline constexpr int64_t kShortRow = 8;
 inline constexpr int64_t kMinRaggedRow = 256;
 // Elements of a row that a thread holds between passes without costing occupancy.
 inline constexpr int kRowItems = 16;
-inline constexpr int64_t kMaxRegisterRow = int64_t{kRowItems} * kMaxBlockThreads;
-inline constexpr int kColumnItems = 8;
+// A larger block's registers allow no second one, which would load while the first computes.
+inline constexpr int kMaxRegisterRowThreads = 512;
+// Rows up to this length keep the passes they were written with. Longer ones gain from fewer.
+inline constexpr int64_t kMaxPlainRow = 1 << 14;
+inline constexpr int kColumnItems = 32;
 inline constexpr int64_t kMaxRegisterColumn = 1024;
+// Threads for each processor when blocks share a row. Every block ends by merging its threads'
+// results, so those that load are as few as keep the memory busy. Arithmetic wants many.
+inline constexpr int kSplitColumnThreads = 512;
+inline constexpr int kSplitRowThreads = 1024;
+inline constexpr int kSplitArithmeticThreads = 4096;
 // Longer rows fit in no processor's shared memory, so a block gains nothing by keeping one.
 inline constexpr int64_t kMaxResidentRow = 1 << 17;
 // One block sums this many elements in the time that a second would take to join it.

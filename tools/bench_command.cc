@@ -75,9 +75,8 @@ std::vector<Workload> choose(const std::vector<std::string>& names, Size size, D
 // Of a kernel that does nothing, with nothing of Braze's around the launches.
 double seconds_per_launch(runtime::Backend& device) {
   constexpr int kLaunches = 100;
-  const ir::Kernel nothing{.name = "nothing",
-                           .threads = device.target().warp_size,
-                           .arguments = {{.name = "unused"}}};
+  const ir::Kernel nothing{
+      .name = "nothing", .threads = device.target().warp_size, .arguments = {{.name = "unused"}}};
   const std::string binary = value_or_throw(runtime::kernel_binary(nothing, device.target()));
   const runtime::Launch launch{.kernel = value_or_throw(device.load(nothing, binary)),
                                .threads = nothing.threads,
@@ -89,7 +88,9 @@ double seconds_per_launch(runtime::Backend& device) {
     for (int i = 0; i < kLaunches; ++i) status.Update(queue.launch(launch, {&word, 1}));
     return status;
   };
-  return bench::seconds_per_call([&] { throw_if_failed(device.submit(launch_all)); }, {default_device()}) / kLaunches;
+  return bench::seconds_per_call([&] { throw_if_failed(device.submit(launch_all)); },
+                                 {default_device()}) /
+         kLaunches;
 }
 
 // The driver's own copy, so that the yardstick does not depend on the kernels that it measures.
@@ -160,8 +161,10 @@ void run_workloads(bench::Results& results, const std::vector<Workload>& workloa
     std::filesystem::remove_all(cache, ignored);
   };
 
-  std::cout << absl::StreamFormat("%s (%s) copies %.1f GB/s, and launches an empty kernel in %.1f us\n\n", results.device, results.hardware,
-                                  results.copy_bytes_per_second / 1e9, results.launch_seconds * 1e6)
+  std::cout << absl::StreamFormat(
+                   "%s (%s) copies %.1f GB/s, and launches an empty kernel in %.1f us\n\n",
+                   results.device, results.hardware, results.copy_bytes_per_second / 1e9,
+                   results.launch_seconds * 1e6)
             << bench::table_header();
   const auto measure = [&](size_t i) { return bench::measure(workloads[i], method); };
   const auto announce = [&](size_t i) {

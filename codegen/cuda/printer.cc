@@ -297,7 +297,6 @@ class Printer {
         --depth_;
         return line("}");
       default:
-        if (instruction.immediate > 0) return line(StrCat("__nanosleep(", instruction.immediate, ");"));
         return line(instruction.code == Code::kBarrier ? "__syncthreads();" : "__threadfence();");
     }
   }

@@ -127,7 +127,8 @@ TEST_P(Epilogues, ActivationsKeepNaNAtEverySize) {
         if (!on_gpu() && int64_t{m} * n * k > 1 << 20) continue;
         const Tensor a = full({m, k}, kNaN, dtype, device()).eval();
         const Tensor b = ones({k, n}, dtype, device()).eval();
-        for (const Tensor& y : {nn::relu(matmul(a, b) + b[0]), nn::gelu_tanh(matmul(a, b) + b[0])}) {
+        for (const Tensor& y :
+             {nn::relu(matmul(a, b) + b[0]), nn::gelu_tanh(matmul(a, b) + b[0])}) {
           EXPECT_TRUE(all(isnan(y.eval())).item<bool>())
               << dtype << " " << m << " " << n << " " << k;
         }

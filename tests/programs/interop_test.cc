@@ -63,14 +63,19 @@ TEST_P(Interop, BadPointersAndDestinationsAreRefused) {
   float* memory = callers<float>(zeros({8}, f32, device()));
   const Tensor x = input({4});
   const Tensor low = borrow(memory, {4}, device());
-  const auto into = [&](const Tensors& to) { return [&, to] { eval_into(to, Tensors(to.size(), x)); }; };
+  const auto into = [&](const Tensors& to) {
+    return [&, to] { eval_into(to, Tensors(to.size(), x)); };
+  };
   EXPECT_THAT(into({x}), is_refused("borrow()"));
-  EXPECT_THAT(into({borrow(static_cast<const float*>(memory), {4}, device())}), is_refused("non-const"));
+  EXPECT_THAT(into({borrow(static_cast<const float*>(memory), {4}, device())}),
+              is_refused("non-const"));
   EXPECT_THAT(into({borrow(memory, {5}, device())}), is_refused("f32[5]"));
   EXPECT_THAT(into({low, borrow(memory + 3, {4}, device())}), is_refused("overlap"));
   EXPECT_THAT(low.to_vector<float>(), Each(0));
-  EXPECT_THAT([&] { eval_into({low}, {take(x, tensor<int>({0, 1, 2, 4}))}); }, is_refused("out of range"));
-  EXPECT_THAT([&] { return borrow(static_cast<float*>(nullptr), {1}, device()); }, is_refused("null"));
+  EXPECT_THAT([&] { eval_into({low}, {take(x, tensor<int>({0, 1, 2, 4}))}); },
+              is_refused("out of range"));
+  EXPECT_THAT([&] { return borrow(static_cast<float*>(nullptr), {1}, device()); },
+              is_refused("null"));
   EXPECT_THAT([&] { return borrow(memory + 1, f64, {1}, device()); }, is_refused("aligned"));
   float on_host = 0;
   if (on_gpu()) {
@@ -102,7 +107,8 @@ TEST_P(Interop, ABoundProgramReportsABadIndexOnce) {
   const Tensor ids = borrow(callers<int>(tensor<int>({7})), {1}, device());
   const Tensor table = tensor<int>({1, 0});
   const BoundProgram bound =
-      compile([&](const Tensors& in) { return Tensors{take(table, in[0])}; }, {ids}).bind({ids}, {ids});
+      compile([&](const Tensors& in) { return Tensors{take(table, in[0])}; }, {ids})
+          .bind({ids}, {ids});
   bound.run();
   EXPECT_THAT([&] { bound.check(); }, is_refused("take: an index is out of range"));
   bound.run();
@@ -147,7 +153,9 @@ TEST_P(Interop, ImportsMayHaveAnyStridesAndAreDeletedOnce) {
     strides = {down, across};
     Tensor doubled = from_dlpack(&managed) * 2;
     EXPECT_EQ(deleted, 0);
-    EXPECT_THAT(doubled, HasBitsOf((tensor<int>({0, down}, {2, 1}) + arange(3, i32, device()) * across + 10) * 2));
+    EXPECT_THAT(
+        doubled,
+        HasBitsOf((tensor<int>({0, down}, {2, 1}) + arange(3, i32, device()) * across + 10) * 2));
     doubled = Tensor();
     EXPECT_EQ(std::exchange(deleted, 0), 1);
   }

@@ -108,7 +108,8 @@ TEST_P(Loops, AStencilHoldsTwoBuffers) {
   const auto relax = [](Tensor& u) {
     const Slice in(1, -1);
     u.set({in, in}, (u[{slice(0, -2), in}] + u[{slice(2, none), in}] + u[{in, slice(0, -2)}] +
-                     u[{in, slice(2, none)}]) * 0.25);
+                     u[{in, slice(2, none)}]) *
+                        0.25);
   };
   Tensor lazy = input({kSide, kSide});
   Tensor eager = (lazy * 1).to(Device::cpu()).eval();
@@ -140,14 +141,17 @@ TEST_P(Loops, SettingOneRowCostsTheRow) {
 
 TEST_P(Loops, OverlappingUpdatesReadTheOldValues) {
   for (const int side : {2, 1024}) {
-    const auto fresh = [&] { return reshape(arange(side * side, i32, device()), {side, side}).eval(); };
+    const auto fresh = [&] {
+      return reshape(arange(side * side, i32, device()), {side, side}).eval();
+    };
     const Tensor old = fresh();
     Tensor x = fresh();
     x += x.T();
     EXPECT_THAT(x, HasBitsOf(old + old.T()));
     x = fresh();
     x.set(slice(1, none), x[slice(1, none)] + x[slice(none, -1)]);
-    EXPECT_THAT(x, HasBitsOf(concat({old[slice(0, 1)], old[slice(1, none)] + old[slice(none, -1)]})));
+    EXPECT_THAT(x,
+                HasBitsOf(concat({old[slice(0, 1)], old[slice(1, none)] + old[slice(none, -1)]})));
     x = fresh();
     x.set(slice(), x[roll(arange(side, i64, device()), 1)]);
     EXPECT_THAT(x, HasBitsOf(roll(old, 1, 0)));

@@ -37,7 +37,8 @@ TEST_P(Programs, ReplayGivesTheBitsOfEvaluationAndPlansNothing) {
   const Tensors earlier = program(first);
   const Tensors later = program(second[0], second[1]);
   EXPECT_EQ(plans_made(), plans);
-  for (const auto& [replayed, traced] : {std::pair{earlier, centre(first)}, {later, centre(second)}}) {
+  for (const auto& [replayed, traced] :
+       {std::pair{earlier, centre(first)}, {later, centre(second)}}) {
     eval(traced);
     EXPECT_THAT(replayed, HasBitsOf(traced));
   }
@@ -58,7 +59,9 @@ TEST_P(Programs, OnlyAnInputThatIsGivenUpIsOverwritten) {
 }
 
 TEST_P(Programs, InputsMayBePendingRepeatedUnusedEmptyOrPassedOn) {
-  const auto f = [](const Tensors& in) { return Tensors{in[0] - in[1].T(), in[0], in[0], in[3] * 2}; };
+  const auto f = [](const Tensors& in) {
+    return Tensors{in[0] - in[1].T(), in[0], in[0], in[3] * 2};
+  };
   const Tensor x = input({40, 40}, i32);
   const Tensor nothing = input({0, 3});
   const Program program = compile(f, {x, x, x, nothing});
@@ -85,7 +88,8 @@ TEST_P(Programs, WhatIsCapturedIsFrozenAndComputedOnce) {
 TEST_P(Programs, ACapturedGeneratorAdvancesAsIfTheFunctionWereCalled) {
   const auto noise = [](Generator random) {
     return [random](const Tensors&) mutable {
-      return Tensors{random.uniform({7}, f32, device()), random.integers(0, 99, {3}, i64, device())};
+      return Tensors{random.uniform({7}, f32, device()),
+                     random.integers(0, 99, {3}, i64, device())};
     };
   };
   Generator recorded(5);
@@ -93,7 +97,8 @@ TEST_P(Programs, ACapturedGeneratorAdvancesAsIfTheFunctionWereCalled) {
   const Program program = compile(noise(recorded), {});
   for (int i = 0; i < 3; ++i) {
     EXPECT_THAT(program(), HasBitsOf(noise(called)({})));
-    EXPECT_THAT(recorded.uniform({4}, f32, device()), HasBitsOf(called.uniform({4}, f32, device())));
+    EXPECT_THAT(recorded.uniform({4}, f32, device()),
+                HasBitsOf(called.uniform({4}, f32, device())));
   }
 }
 
@@ -108,11 +113,15 @@ TEST_P(Programs, OneMayBeCalledInsideAnother) {
   Generator random(1);
   const Tensor x = input({6});
   const Program inner = compile(
-      [&](const Tensors& in) { return Tensors{roll(in[0], 2) + x + random.uniform({6}, f32, device())}; },
+      [&](const Tensors& in) {
+        return Tensors{roll(in[0], 2) + x + random.uniform({6}, f32, device())};
+      },
       {x});
   const Program outer = compile([&](const Tensors& in) { return inner(inner(in[0] * 2)); }, {x});
   Generator same(1);
-  const auto step = [&](const Tensor& y) { return roll(y, 2) + x + same.uniform({6}, f32, device()); };
+  const auto step = [&](const Tensor& y) {
+    return roll(y, 2) + x + same.uniform({6}, f32, device());
+  };
   for (int i = 0; i < 2; ++i) EXPECT_THAT(outer(x)[0], HasBitsOf(step(step(x * 2))));
 }
 
@@ -186,7 +195,8 @@ TEST_P(Programs, ThreadsShareOne) {
     });
   }
   threads.clear();
-  for (const Tensor& result : results) EXPECT_THAT(result.to_vector<int>(), ElementsAre(1000, 2000));
+  for (const Tensor& result : results)
+    EXPECT_THAT(result.to_vector<int>(), ElementsAre(1000, 2000));
 }
 
 }  // namespace

@@ -62,7 +62,8 @@ TEST_P(Reductions, DividingByARowsValueRoundsAsDivisionDoes) {
   const Tensor significands = bitcast(input({96, 512}, u32, 0x3f7ffff0, 0x40000010), f32);
   const Tensor divisors = concat({bitcast(input({32, 1}, u32, 0x3ffffff0, 0x40000001), f32),
                                   bitcast(input({60, 1}, u32, 0, 0x1p32), f32),
-                                  tensor<float>({0, kInf, 1e-45F, 3e38F}, {4, 1})}).eval();
+                                  tensor<float>({0, kInf, 1e-45F, 3e38F}, {4, 1})})
+                              .eval();
   for (const double scale : {1.0, 0x1p-99, 0x1p-125, 0x1p127}) {
     const Tensor x = (significands * scale).eval();
     EXPECT_THAT((Tensors{x / divisors, x / max(x, 1, keepdims)}), MatchesReference()) << scale;

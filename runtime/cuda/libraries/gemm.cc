@@ -56,8 +56,7 @@ class GemmCall : public LibraryCall {
       : batch_(plan, step),
         shape_(batch_.shape()),
         route_(choose_route(batch_)),
-        capacity_(std::min(ir::round_up(std::ssize(step.nodes), kNodeGranule), kMostNodes)) {
-  }
+        capacity_(std::min(ir::round_up(std::ssize(step.nodes), kNodeGranule), kMostNodes)) {}
 
   absl::Status prepare(int gpu) {
     if (route_ != Route::kSmall) {
