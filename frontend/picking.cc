@@ -6,6 +6,7 @@
 #include "braze/indexing.h"
 #include "braze/operators.h"
 #include "braze/reductions.h"
+#include "frontend/node.h"
 
 namespace braze::frontend {
 
@@ -96,7 +97,15 @@ Tensor Picking::agree_on_duplicates(const Tensor& updates) const {
               position_);
 }
 
+void check_decides_shape(const Tensor& data) {
+  if (!node_of(data).symbolic) return;
+  fail(
+      "the shape of the result depends on the data, which is unknown inside compile(); use "
+      "operations of a fixed shape, such as where, sort or scatter");
+}
+
 Tensor true_positions(const Tensor& mask) {
+  check_decides_shape(mask);
   const Tensor flat = reshaped(mask, {mask.size()});
   const auto count = sum(flat).item<int64_t>();
   const Device device = mask.device();

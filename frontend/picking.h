@@ -39,6 +39,9 @@ void include_index(const Tensor& table, const Tensor& index, Shape& points);
 // No index is in range on an empty axis, and a kernel would have no element to read instead.
 void check_can_pick(const Shape& table, const Shape& picked);
 
+// Throws inside compile(), where `data` has no values that a result's shape could depend on.
+void check_decides_shape(const Tensor& data);
+
 // The row-major positions of the elements that are true. Evaluates their count.
 Tensor true_positions(const Tensor& mask);
 

@@ -8,6 +8,7 @@
 #include "braze/reductions.h"
 #include "braze/searching.h"
 #include "frontend/operands.h"
+#include "frontend/picking.h"
 
 namespace braze {
 
@@ -142,6 +143,7 @@ Tensor repeat(Input x, Operand counts, std::optional<Int> axis) {
     fail("needs a count for each position along axis ", along, " of ", describe(source), ", not ",
          describe(counts));
   }
+  check_decides_shape(each);
   if (each.size() == 1)
     return multiply_axis(source, along, each.item<int64_t>(), /*each_element=*/true);
   // The total is first taken roughly, where it cannot wrap.

@@ -76,6 +76,7 @@ Tensor bincount(Input x, Input weights, Int min_length) {
       x.tensor().dtype() == DType::boolean ? cast(x.tensor(), DType::u8) : x.tensor();
   int64_t length = min_length.value;
   if (bins.size() > 0) {
+    check_decides_shape(bins);
     // A negative bin is a huge unsigned one.
     const auto last = max(cast(bins, DType::u64)).item<uint64_t>();
     if (last >= ir::kMaxElements) fail("a value is negative, or is above the limit of 2^48");

@@ -10,6 +10,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "ir/custom.h"
 #include "ir/status.h"
 #include "ir/verify.h"
 
@@ -31,13 +32,14 @@ std::string names(absl::Span<const NodeId> ids) {
 // character.
 class Tokens {
  public:
-  explicit Tokens(std::string_view line) : rest_(line.substr(0, line.find('#'))) { advance(); }
+  explicit Tokens(std::string_view line) : rest_(line) { advance(); }
 
   [[nodiscard]] bool at_end() const { return next_.empty(); }
   [[nodiscard]] std::string_view peek() const { return next_; }
 
   std::string_view advance() {
     while (!rest_.empty() && absl::ascii_isspace(rest_.front())) rest_.remove_prefix(1);
+    if (rest_.starts_with('#')) rest_ = {};
     const size_t word = std::ranges::find_if_not(rest_, is_word_character) - rest_.begin();
     const std::string_view token = rest_.substr(0, std::max<size_t>(word, 1));
     rest_.remove_prefix(token.size());
@@ -74,6 +76,20 @@ class Tokens {
     return negative ? -value : value;
   }
 
+  // Text between quotes, with C's escapes.
+  absl::StatusOr<std::string> text() {
+    if (next_ != "\"") return unexpected("text in quotes");
+    size_t end = 0;
+    while (end < rest_.size() && rest_[end] != '"') end += rest_[end] == '\\' ? 2 : 1;
+    std::string result;
+    if (end >= rest_.size() || !absl::CUnescape({rest_.data(), end}, &result)) {
+      return absl::InvalidArgumentError("the text has no closing quote, or has a bad escape");
+    }
+    rest_.remove_prefix(end + 1);
+    advance();
+    return result;
+  }
+
   // Appends the numbers, with commas between, up to the token `close`.
   template <class List>
   absl::Status numbers(std::string_view close, List& list) {
@@ -106,6 +122,8 @@ absl::Status at_line(int line, const absl::Status& status) {
   return absl::InvalidArgumentError(absl::StrCat("line ", line, ": ", status.message()));
 }
 
+bool names_source(const Node& node) { return is_custom(node.op) && !node.attributes.empty(); }
+
 class Parser {
  public:
   absl::StatusOr<Graph> parse(std::string_view text) && {
@@ -129,6 +147,7 @@ class Parser {
     if (returned_) return tokens.unexpected("nothing after the return");
     if (tokens.accept("scalars")) return tokens.numbers("", graph_.scalars);
     if (tokens.accept("guard")) return guard(tokens);
+    if (tokens.accept("source")) return source(tokens);
     if (tokens.accept("return")) {
       returned_ = true;
       return values(tokens, graph_.outputs);
@@ -162,6 +181,15 @@ class Parser {
     return absl::OkStatus();
   }
 
+  absl::Status source(Tokens& tokens) {
+    BRAZE_RETURN_IF_ERROR(tokens.expect(std::to_string(sources_.size())));
+    if (!is_identifier(tokens.peek())) return tokens.unexpected("a name");
+    const std::string name(tokens.advance());
+    BRAZE_ASSIGN_OR_RETURN(std::string text, tokens.text());
+    sources_.push_back(intern({name, std::move(text)}));
+    return absl::OkStatus();
+  }
+
   // Appends the nodes of "%a, %b", which may be none.
   template <class List>
   absl::Status values(Tokens& tokens, List& list) const {
@@ -192,6 +220,10 @@ class Parser {
     node.op = *op;
     BRAZE_RETURN_IF_ERROR(values(tokens, node.operands));
     if (tokens.accept("{")) BRAZE_RETURN_IF_ERROR(tokens.numbers("}", node.attributes));
+    if (names_source(node)) {
+      int64_t& source = node.attributes[0];
+      source = source >= 0 && source < std::ssize(sources_) ? sources_[source] : -1;
+    }
     if (!ids_.try_emplace(name, graph_.add(std::move(node))).second) {
       return absl::InvalidArgumentError(absl::StrCat(Tokens::quoted(name), " is defined twice"));
     }
@@ -211,14 +243,12 @@ class Parser {
   Graph graph_;
   absl::flat_hash_map<std::string_view, NodeId> ids_;
   std::vector<int> node_lines_;
+  std::vector<int64_t> sources_;  // what each number in the text is in this process
   int line_ = 0;
   bool returned_ = false;
 };
 
-}  // namespace
-
-std::string to_string(const Graph& graph, NodeId id) {
-  const Node& node = graph[id];
+std::string node_text(const Node& node, NodeId id) {
   std::string text = absl::StrCat("%", id, " = ", to_string(node.type), " ",
                                   std::string(name(node.op)), names(node.operands));
   if (node.op == Op::kConstant && node.attributes.size() == 1) {
@@ -228,6 +258,10 @@ std::string to_string(const Graph& graph, NodeId id) {
   }
   return text;
 }
+
+}  // namespace
+
+std::string to_string(const Graph& graph, NodeId id) { return node_text(graph[id], id); }
 
 std::string to_string(const Graph& graph) {
   std::string text;
@@ -242,7 +276,21 @@ std::string to_string(const Graph& graph) {
         &text, guard.equal ? " == " : " != ",
         guard.other_slot < 0 ? bits_text(guard.bits) : absl::StrCat("$", guard.other_slot), "\n");
   }
-  for (NodeId id = 0; id < graph.size(); ++id) absl::StrAppend(&text, to_string(graph, id), "\n");
+  absl::flat_hash_map<int64_t, int64_t> source_numbers;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Node node = graph[id];
+    if (names_source(node) && is_custom_source(node.attributes[0])) {
+      const CustomSource& source = custom_source(node.attributes[0]);
+      const auto [entry, is_new] =
+          source_numbers.try_emplace(node.attributes[0], std::ssize(source_numbers));
+      node.attributes[0] = entry->second;
+      if (is_new) {
+        absl::StrAppend(&text, "source ", entry->second, " ", source.name, " \"",
+                        absl::CEscape(source.text), "\"\n");
+      }
+    }
+    absl::StrAppend(&text, node_text(node, id), "\n");
+  }
   absl::StrAppend(&text, "return", names(graph.outputs), "\n");
   return text;
 }

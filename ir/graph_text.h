@@ -2,6 +2,7 @@
 //
 //   scalars 0x3f000000, 2            # the bits of each slot
 //   guard $0 == 0x3f000000           # or !=, or against another slot, or "$0 & mask"
+//   source 0 name "C-escaped text"    # of custom operations, which name it by this number
 //   %0 = f32[4,8] parameter {0, 16, 0}
 //   %1 = f32[4,8] scalar {0}
 //   %2 = f32[4,8] multiply %0, %1

@@ -68,6 +68,7 @@ constexpr auto kTable = std::to_array<OpInfo>({
     {Op::kLess, "less", kElementwise, 2, kAny, 1},
     {Op::kLessEqual, "less_equal", kElementwise, 2, kAny, 1},
     {Op::kSelect, "select", kElementwise, 3, kAny, 1},
+    {Op::kCustom, "custom", kElementwise, kVariadic, kNumbers, 30},
     {Op::kReshape, "reshape", kView, 1, kAny, 0},
     {Op::kBroadcast, "broadcast", kView, 1, kAny, 0},
     {Op::kPermute, "permute", kView, 1, kAny, 0},
@@ -104,6 +105,9 @@ constexpr auto kTable = std::to_array<OpInfo>({
     {Op::kQr, "qr", kLibrary, 1, kFloats, 2},
     {Op::kSvd, "svd", kLibrary, 1, kFloats, 2},
     {Op::kEigh, "eigh", kLibrary, 1, kFloats, 2},
+    {Op::kSort, "sort", kLibrary, 1, kAny, 2},
+    {Op::kArgSort, "argsort", kLibrary, 1, kAny, 2},
+    {Op::kCustomKernel, "custom_kernel", kLibrary, kVariadic, kAny, 2},
 });
 
 constexpr bool table_follows_the_enum() {

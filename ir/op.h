@@ -74,6 +74,7 @@ enum class Op : uint8_t {
   kLess,
   kLessEqual,
   kSelect,  // (condition, if true, if false)
+  kCustom,  // (operands...) {source}: a user's CUDA function. See ir/custom.h.
 
   // Views: each element of the result is one element of an operand.
   kReshape,
@@ -134,6 +135,12 @@ enum class Op : uint8_t {
                  // q [batch..., k, m]
   kSvd,  // [batch..., n, m], m >= n, gives u [batch..., n, m], vt [batch..., n, n], s [batch..., n]
   kEigh,  // gives the vectors [batch..., n, n], then the ascending values [batch..., n]
+
+  // Stable, along the last axis {1 if descending, else 0}. See ir/sorting.h.
+  kSort,
+  kArgSort,  // i64: where along the axis each element of kSort's result comes from
+
+  kCustomKernel,  // (inputs..., 0-d scalars...) {a CustomLaunch}: a user's CUDA kernel
 };
 
 inline constexpr int64_t kIndexed = -1;

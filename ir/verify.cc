@@ -8,6 +8,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "ir/custom.h"
+#include "ir/library.h"
+#include "ir/sorting.h"
 #include "ir/status.h"
 
 namespace braze::ir {
@@ -92,6 +95,7 @@ class NodeRules {
   static constexpr Broken kTypeChanges = "the result's type is not the operand's";
   static constexpr Broken kWrongShape = "the result's shape is wrong";
   static constexpr Broken kBadAxis = "an axis is out of range";
+  static constexpr Broken kNoSource = "there is no such source";
   static constexpr Broken kBadSlot = "a slot is out of range";
 
   [[nodiscard]] const Type& operand(size_t i) const { return graph_[node_.operands[i]].type; }
@@ -140,7 +144,8 @@ class NodeRules {
   }
 
   [[nodiscard]] Broken elementwise() const {
-    if (!has_attributes(0)) return kAttributeCount;
+    if (!has_attributes(node_.op == Op::kCustom ? 1 : 0)) return kAttributeCount;
+    if (node_.op == Op::kCustom && !is_custom_source(attributes_[0])) return kNoSource;
     const size_t first_value = node_.op == Op::kSelect ? 1 : 0;
     const DType dtype = operand(first_value).dtype;
     for (size_t i = 0; i < node_.operands.size(); ++i) {
@@ -346,7 +351,38 @@ class NodeRules {
     return covered == type_.shape[first.attributes[0]] ? nullptr : "the pieces leave a gap";
   }
 
-  [[nodiscard]] Broken library() const { return node_.op == Op::kMatmul ? matmul() : nullptr; }
+  [[nodiscard]] Broken library() const {
+    if (is_sort(node_.op)) return sort();
+    if (node_.op == Op::kCustomKernel) return custom_kernel();
+    return node_.op == Op::kMatmul ? matmul() : nullptr;
+  }
+
+  [[nodiscard]] Broken sort() const {
+    if (!has_attributes(1)) return kAttributeCount;
+    if (!is_below(attributes_[0], 2)) return "the direction is not 0 or 1";
+    if (type_.rank() == 0 || type_.shape != operand(0).shape) return kWrongShape;
+    if (node_.op == Op::kSort) return keeps_dtype() ? nullptr : kDTypeChanges;
+    return type_.dtype == DType::kI64 ? nullptr : "the result is not i64";
+  }
+
+  [[nodiscard]] Broken custom_kernel() const {
+    const std::optional<CustomLaunch> launch = CustomLaunch::of(node_);
+    if (!launch) return kAttributeCount;
+    if (!is_custom_source(launch->source)) return kNoSource;
+    if (!is_below(launch->inputs, std::ssize(node_.operands) + 1))
+      return "there are too few inputs";
+    for (int64_t i = 0; i < std::ssize(node_.operands); ++i) {
+      const bool is_scalar = graph_[node_.operands[i]].op == Op::kScalar;
+      if (i < launch->inputs ? operand(i).rank() == 0 || operand(i).size() == 0
+                             : operand(i).rank() > 0 || !is_scalar) {
+        return "an input is 0-d or empty, or a scalar is not one";
+      }
+    }
+    for (const int64_t offset : launch->output_offsets) {
+      if (!is_below(offset, type_.bytes())) return "an output does not lie within the result";
+    }
+    return launch->broken_limit();
+  }
 
   [[nodiscard]] Broken matmul() const {
     if (attributes_.size() > 1) return kAttributeCount;
@@ -386,6 +422,10 @@ absl::Status verify_nodes(const Graph& graph) {
       return absl::InvalidArgumentError(absl::StrCat("%", id, ": ", rule));
     }
     if (const Broken rule = NodeRules(graph, id).check()) return broken_node(graph, id, rule);
+    if (node.op >= Op::kGemm && node.op <= Op::kEigh) {
+      const absl::Status status = verify_library_node(graph, node);
+      if (!status.ok()) return broken_node(graph, id, std::string(status.message()).c_str());
+    }
     if (node.op != Op::kParameter) continue;
     const Node& first = graph[parameters.try_emplace(node.attributes[0], id).first->second];
     if (first.type != node.type || first.attributes != node.attributes) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <stdexcept>
 #include <utility>
 
@@ -301,7 +302,38 @@ class Evaluation {
 
   void library() {
     if (node_.op == Op::kMatmul) return matmul();
+    if (node_.op == Op::kSort || node_.op == Op::kArgSort) return sort();
     throw std::logic_error("the reference has no " + std::string(ir::name(node_.op)));
+  }
+
+  void sort() {
+    const Elements& elements = operand(0).elements;
+    const DType dtype = operand(0).type.dtype;
+    const auto is_less = [&](const Element& a, const Element& b) {
+      if (!ir::is_float(dtype)) {
+        return ir::is_signed_integer(dtype) ? ir::to_int(a.bits, dtype) < ir::to_int(b.bits, dtype)
+                                            : a.bits < b.bits;
+      }
+      const double x = ir::to_double(a.bits, dtype);
+      const double y = ir::to_double(b.bits, dtype);
+      return x < y || (std::isnan(y) && !std::isnan(x));
+    };
+    std::vector<int64_t> order(shape_.back());
+    for (size_t start = 0; start < elements.size(); start += order.size()) {
+      const auto row = absl::MakeSpan(elements).subspan(start, order.size());
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, [&](int64_t a, int64_t b) {
+        return attribute(0) == 0 ? is_less(row[a], row[b]) : is_less(row[b], row[a]);
+      });
+      // No rank's value moves further than the furthest that any element does.
+      const double error = std::ranges::max(row, {}, &Element::error).error;
+      const bool faulty = std::ranges::any_of(row, &Element::faulty);
+      for (size_t i = 0; i < order.size(); ++i) {
+        result_.elements[start + i] =
+            node_.op == Op::kSort ? Element{row[order[i]].bits, error, faulty}
+                                  : Element{Bits(order[i]), error > 0 ? kAnything : 0, faulty};
+      }
+    }
   }
 
   void matmul() {

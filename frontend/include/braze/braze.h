@@ -19,6 +19,7 @@
 #include <vector>
 
 #include "braze/creation.h"
+#include "braze/custom.h"
 #include "braze/device.h"
 #include "braze/dtype.h"
 #include "braze/elementwise.h"
@@ -38,5 +39,6 @@
 #include "braze/reductions.h"
 #include "braze/searching.h"
 #include "braze/shape.h"
+#include "braze/sorting.h"
 #include "braze/tensor.h"
 #include "braze/type_info.h"

@@ -13,6 +13,7 @@ using PreparedCall = absl::StatusOr<std::unique_ptr<LibraryCall>>;
 PreparedCall prepare_gemm(const ir::Plan& plan, const ir::Step& step, int gpu);
 PreparedCall prepare_attention(const ir::Plan& plan, const ir::Step& step, int gpu);
 PreparedCall prepare_solver(const ir::Plan& plan, const ir::Step& step, int gpu);
+PreparedCall prepare_hand_call(const ir::Plan& plan, const ir::Step& step, int gpu);
 
 // For ir::Target::attention_obstacle.
 std::string_view attention_obstacle();
