@@ -145,7 +145,13 @@ Value Values::elementwise(const Element& element) {
     wanted.node = operand;
     operands.push_back(need(wanted));
   }
-  return missing_.empty() ? apply(b_, node.op, node.type.dtype, operands) : kNoValue;
+  if (!missing_.empty()) return kNoValue;
+  if (node.op != Op::kCustom) return apply(b_, node.op, node.type.dtype, operands);
+  return b_.pure({.code = Code::kCompute,
+                  .dtype = node.type.dtype,
+                  .op = Op::kCustom,
+                  .immediate = node.attributes[0],
+                  .operands = {operands.begin(), operands.end()}});
 }
 
 Value Values::view(const Element& element) {

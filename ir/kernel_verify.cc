@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
+#include "ir/custom.h"
 #include "ir/graph.h"
 #include "ir/kernel_structure.h"
 #include "ir/kernel_text.h"
@@ -23,16 +23,12 @@ using Fault = std::string_view;
 
 Fault require(bool condition, Fault fault) { return condition ? Fault() : fault; }
 
-bool is_identifier(std::string_view text) {
-  return !text.empty() && !absl::ascii_isdigit(text[0]) &&
-         std::ranges::all_of(text, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
-}
-
 bool is_index(DType dtype) { return dtype == DType::kI32 || dtype == DType::kI64; }
 
 size_t operand_count(const Instruction& instruction) {
   switch (instruction.code) {
     case Code::kCompute:
+      if (instruction.op == Op::kCustom) return std::max<size_t>(instruction.operands.size(), 1);
       return info(instruction.op).arity;
     case Code::kStore:
       return 2 + instruction.width;

@@ -4,7 +4,9 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
+#include "ir/custom.h"
 #include "ir/library_attributes.h"
+#include "ir/sorting.h"
 
 namespace braze::ir {
 namespace {
@@ -128,6 +130,8 @@ std::string_view fault_text(Op op) {
 std::string describe_library_node(const Graph& graph, const Node& node) {
   if (node.op == Op::kGemm) return describe_gemm(node);
   if (node.op == Op::kAttention) return describe_attention(node);
+  if (node.op == Op::kCustomKernel) return custom_source(node.attributes[0]).name;
+  if (is_sort(node.op)) return absl::StrCat("rows of ", node.type.shape.back());
   const SolverSize size = SolverSize::of(graph[node.operands[0]].type);
   std::string text = absl::StrCat("[", size.rows, ",", size.columns, "]");
   if (size.batch > 1) absl::StrAppend(&text, ", ", size.batch, " times");

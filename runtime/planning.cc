@@ -5,6 +5,7 @@
 #include "codegen/cuda/printer.h"
 #include "codegen/llvm/cpu.h"
 #include "codegen/lower.h"
+#include "ir/custom.h"
 #include "ir/kernel_text.h"
 #include "ir/status.h"
 #include "passes/pipeline.h"
@@ -18,8 +19,10 @@ namespace {
 absl::StatusOr<CompileJob> gpu_compile_job(const ir::Kernel& kernel, const ir::Target& target) {
   const char* setting = std::getenv("BRAZE_CUDA_COMPILER");
   const std::string compiler = setting == nullptr ? "" : setting;
-  if (compiler == "nvptx") return nvptx_compile_job(kernel, target);
-  if (compiler.empty() || compiler == "nvrtc")
+  if (compiler == "nvptx" && !ir::calls_custom_function(kernel)) {
+    return nvptx_compile_job(kernel, target);
+  }
+  if (compiler.empty() || compiler == "nvrtc" || compiler == "nvptx")
     return cuda_compile_job(codegen::print_cuda(kernel), target);
   return absl::InvalidArgumentError("BRAZE_CUDA_COMPILER is \"" + compiler +
                                     "\", but must be nvrtc or nvptx");
@@ -28,6 +31,7 @@ absl::StatusOr<CompileJob> gpu_compile_job(const ir::Kernel& kernel, const ir::T
 }  // namespace
 
 absl::StatusOr<ir::Plan> make_plan(ir::Graph graph, const ir::Target& target) {
+  BRAZE_RETURN_IF_ERROR(ir::check_custom_nodes(graph, target));
   return passes::make_plan(std::move(graph), target, codegen::lower);
 }
 

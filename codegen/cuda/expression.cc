@@ -234,6 +234,9 @@ Expression compute(const ir::Instruction& instruction, Operands operands, CudaHe
     case Code::kShuffleFrom:
       return shuffle("__shfl_sync", instruction, operands[0], helpers);
     default:
+      if (instruction.op == Op::kCustom) {
+        return call(helpers.custom(instruction.immediate), operands, dtype);
+      }
       return elementwise(instruction, operands, helpers);
   }
 }

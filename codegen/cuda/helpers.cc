@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
+#include "ir/custom.h"
 
 namespace braze::codegen {
 namespace {
@@ -248,6 +249,16 @@ std::string CudaHelpers::atomic(Op op, DType dtype) {
                 Substitute("($0* address, $0 value) {\n$1\n}", type(dtype), body));
 }
 
+std::string CudaHelpers::custom(int64_t source) {
+  const auto number = std::ranges::find(custom_sources_, source) - custom_sources_.begin();
+  const std::string scope = StrCat("Custom", number);
+  if (number == std::ssize(custom_sources_)) {
+    custom_sources_.push_back(source);
+    functions_.push_back(ir::custom_declaration(source, scope));
+  }
+  return StrCat(scope, "::", ir::kCustomEntry);
+}
+
 std::string CudaHelpers::declarations() const {
   std::string text = absl::StrJoin(aliases_, "");
   if (!text.empty()) text += '\n';
@@ -267,7 +278,8 @@ bool is_reserved_in_cuda(const std::string& name) {
       "unix i8 i16 i64 u8 u16 u32 u64 f16 bf16 int2 int4 uint2 uint4 float2 float4 double2 "
       "longlong2 ulonglong2 make_int2 make_int4 make_uint2 make_uint4 make_float2 make_float4 "
       "make_double2 make_longlong2 make_ulonglong2 min max fabs fabsf rint rintf fma fmaf fmod "
-      "fmodf rough_exp2 pack8 pack16 load_if load_coherent store_coherent f16_to_float bf16_to_float "
+      "fmodf rough_exp2 pack8 pack16 load_if load_coherent store_coherent f16_to_float "
+      "bf16_to_float "
       "float_to_f16 "
       "float_to_bf16 floats_to_f16x2 floats_to_bf16x2 abs_i8 abs_i16 abs_i32 abs_i64 atomic_add "
       "saturate_to_i8 saturate_to_i16 saturate_to_i32 saturate_to_i64 saturate_to_u8 "

@@ -28,6 +28,8 @@ class CudaHelpers {
   std::string store_coherent(Words words);         // (address, value)
   std::string atomic(ir::Op op, ir::DType dtype);  // (address, value)
 
+  std::string custom(int64_t source);  // the function of an ir::Op::kCustom
+
   [[nodiscard]] std::string declarations() const;
 
  private:
@@ -36,6 +38,7 @@ class CudaHelpers {
 
   std::vector<std::string> aliases_;
   std::vector<std::string> functions_;  // callees first
+  std::vector<int64_t> custom_sources_;
 };
 
 // Whether a kernel's own names must keep clear of the lower-case `name`.

@@ -3,7 +3,9 @@
 
 #include <cstring>
 
+#include "ir/sorting.h"
 #include "runtime/cpu/lapack.h"
+#include "runtime/cpu/sort.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/gemm_batch.h"
 #include "runtime/solver_call.h"
@@ -67,6 +69,7 @@ class BlasCall : public LibraryCall {
 absl::StatusOr<std::unique_ptr<LibraryCall>> prepare_cpu_call(const ir::Plan& plan,
                                                               const ir::Step& step) {
   const ir::Node& node = plan.graph[step.nodes.front()];
+  if (ir::is_sort(node.op)) return prepare_cpu_sort(plan, step);
   if (node.op != ir::Op::kGemm) return prepare_lapack_call(plan, step);
   if (node.type.dtype == ir::DType::kF64) return std::make_unique<BlasCall<double>>(plan, step);
   return std::make_unique<BlasCall<float>>(plan, step);

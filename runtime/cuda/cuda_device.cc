@@ -144,9 +144,7 @@ class CudaDevice final : public Backend {
   }
 
   absl::StatusOr<CUfunction> load_helper(const std::string& source, const std::string& entry) {
-    // The entry is part of the key, since one source may hold several.
-    BRAZE_ASSIGN_OR_RETURN(const CompileJob job,
-                           cuda_compile_job(absl::StrCat(source, "\n// ", entry, "\n"), target()));
+    BRAZE_ASSIGN_OR_RETURN(const CompileJob job, cuda_entry_job(source, entry, target()));
     BRAZE_ASSIGN_OR_RETURN(const KernelHandle kernel,
                            kernels().get(job, [&](const std::string& binary) {
                              return load_module(binary, entry, /*has_dynamic_shared=*/false);

@@ -10,6 +10,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "ir/custom.h"
 #include "ir/kernel_text.h"
 #include "ir/status.h"
 #include "runtime/gpu.h"
@@ -100,6 +101,9 @@ absl::StatusOr<std::string> assemble(const Toolchain& tools, const std::string& 
 }  // namespace
 
 absl::StatusOr<std::string> kernel_ptx(const ir::Kernel& kernel, const ir::Target& target) {
+  if (ir::calls_custom_function(kernel)) {
+    return absl::InvalidArgumentError("a kernel with a custom function compiles only with NVRTC");
+  }
   BRAZE_RETURN_IF_ERROR(toolchain().status());
   return codegen::compile_to_ptx(kernel, target.compute_capability, toolchain()->libdevice);
 }
