@@ -64,7 +64,8 @@ NamedTensors read_npz(const fs::path& path, Device device) {
     if (zip_stat_index(archive.get(), index, 0, &entry) != 0)
       fail(path.string(), ": ", zip_strerror(archive.get()));
     std::string key = entry.name;
-    if (key.ends_with('/')) continue;
+    // Folders, and what macOS adds when it packs one.
+    if (key.ends_with('/') || key.starts_with("__MACOSX/")) continue;
     const std::string name = absl::StrCat(path.string(), ": ", absl::Utf8SafeCHexEscape(key));
     if (entry.comp_size > unclaimed || entry.size / kMaxExpansion > entry.comp_size ||
         (entry.comp_method == ZIP_CM_STORE && entry.size != entry.comp_size)) {

@@ -18,6 +18,7 @@ constexpr std::array<std::string_view, ir::kDTypeCount> kCodes = {
 constexpr const char* kMetadata = "__metadata__";
 constexpr int kLengthBytes = 8;
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+constexpr int kMaxNesting = 32;
 
 struct Entry {
   std::string name;
@@ -30,6 +31,19 @@ struct Entry {
 std::string quoted(const std::string& text) {
   constexpr size_t kShown = 200;
   return absl::StrCat("\"", absl::Utf8SafeCHexEscape(text.substr(0, kShown)), "\"");
+}
+
+// The format nests three deep. Each further bracket would cost the JSON parser a hundred bytes.
+void check_nesting(const std::string& json, const Source& source) {
+  int64_t depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < json.size(); ++i) {
+    const char c = json[i];
+    if (c == '\\') ++i;
+    if (c == '"') in_string = !in_string;
+    if (!in_string) depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+    if (depth > kMaxNesting) source.refuse("the header is nested more than ", kMaxNesting, " deep");
+  }
 }
 
 Entry parse_entry(const std::string& name, const Json& fields, const Source& source) {
@@ -88,7 +102,9 @@ Safetensors read_safetensors(Source& source, Device device) {
   if (length > kMaxHeaderBytes) {
     source.refuse("not a .safetensors file, or its header is above the limit of 100 MB");
   }
-  const Json header = Json::parse(source.read_text(length), nullptr, /*allow_exceptions=*/false);
+  const std::string text = source.read_text(length);
+  check_nesting(text, source);
+  const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) source.refuse("the .safetensors header is not a JSON object");
   Safetensors contents;
   std::vector<Entry> entries;
