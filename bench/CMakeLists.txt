@@ -4,3 +4,5 @@ target_include_directories(braze_bench PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(braze_bench
   PUBLIC braze
   PRIVATE absl::str_format absl::strings nlohmann_json::nlohmann_json TBB::tbb)
+
+add_subdirectory(library)
