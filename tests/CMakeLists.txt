@@ -41,3 +41,12 @@ endforeach()
 
 target_link_libraries(bench_test PRIVATE braze_bench)
 add_dependencies(bench_test braze_command)
+
+# numpy/compare.py runs this one.
+add_executable(numpy_cases numpy/cases.cc)
+target_link_libraries(numpy_cases PRIVATE braze)
+
+# scripts/fuzz builds these with Clang. The target gives the linter their compile commands.
+file(GLOB fuzzer_sources CONFIGURE_DEPENDS fuzz/*.cc)
+add_library(braze_fuzzers OBJECT EXCLUDE_FROM_ALL ${fuzzer_sources})
+target_link_libraries(braze_fuzzers PRIVATE braze_internal)

@@ -1,0 +1,155 @@
+"""Compares every function, and printing, with NumPy on random inputs.
+
+    python3 tests/numpy/compare.py build/bin/numpy_cases
+
+It needs NumPy 2.1 or later and the safetensors package, through whose files the values travel.
+BRAZE_DEVICE chooses the device.
+"""
+
+import argparse
+import math
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+Array = Any
+Arrays = dict[str, Array]
+
+HEADERS = Path(__file__).resolve().parents[2] / "frontend/include/braze"
+COMPARED_HEADERS = (
+    "creation elementwise indexing linalg manipulation operators products reductions searching "
+    "sorting type_info"
+)
+DTYPES = ("float64", "float32", "float16", "int32", "uint8", "bool")
+# In units of a dtype's epsilon. The two sides round the steps of a sum or a solver differently.
+TOLERANCE = 16
+
+
+def assigned(x: Array, index: object, value: Array) -> Array:
+    result = x.copy()
+    result[index] = value
+    return result
+
+
+def applied(function: Array, x: Array, index: object, value: Array) -> Array:
+    result = x.copy()
+    function.at(result, index, value)
+    return result
+
+
+def random_inputs(dtype: str, random: Array) -> Arrays:
+    def draw(*shape: int) -> Array:
+        if dtype == "bool":
+            return random.random(shape) < 0.5
+        values = random.uniform(-2, 2, shape) if "float" in dtype else random.integers(-9, 9, shape)
+        return values.astype(dtype)
+
+    factor = random.normal(size=(4, 4))
+    return {
+        **{name: draw(5, 7) for name in "abc"},
+        "v": draw(7),
+        "m": (factor @ factor.T + 4 * np.eye(4)).astype(dtype if "float" in dtype else "float32"),
+        "rows": random.integers(-5, 5, (5, 7)),
+        "columns": random.integers(-7, 7, (5, 7), dtype=np.int32),
+        "mask": random.random((5, 7)) < 0.5,
+    }
+
+
+def printed_inputs(random: Array) -> Arrays:
+    arrays = {}
+    for dtype in (*DTYPES, "int8", "int16", "int64", "uint16", "uint32", "uint64"):
+        for shape in ((0, 2), (3,), (40,), (2, 3, 4), (2000,), (7, 30, 9)):
+            for scale in (1e-6, 1, 100, 1e12) if "float" in dtype else (100,):
+                values = random.normal(size=shape) * scale
+                values = np.round(values, 2) if scale == 100 else values
+                if "float" not in dtype:
+                    values = values > 0 if dtype == "bool" else values.astype(int)
+                arrays[f"{dtype} {shape} {scale}"] = values.astype(dtype)
+    arrays["special"] = np.array([[np.nan, -np.inf, 1.5], [np.inf, -0.0, 100.25]], "float32")
+    arrays["wide exponents"] = np.array([1e-300, 1.25, np.nan, -3e10])
+    return arrays
+
+
+def through_braze(program: Path, inputs: Arrays, suffix: str) -> Arrays:
+    with tempfile.TemporaryDirectory() as folder:
+        given, taken = (Path(folder, name + suffix) for name in ("inputs", "results"))
+        if suffix == ".npz":
+            # The least usual form: compressed, big-endian and in Fortran order.
+            odd = {k: x.astype(x.dtype.newbyteorder(">"), order="F") for k, x in inputs.items()}
+            np.savez_compressed(given, **odd)
+        else:
+            safetensors.numpy.save_file(inputs, given)
+        subprocess.run([program, given, taken], check=True)
+        return dict(np.load(taken) if suffix == ".npz" else safetensors.numpy.load_file(taken))
+
+
+def disagreement(actual: Array, expected: Array, input_dtype: str) -> str | None:
+    if "float" not in input_dtype and actual.dtype == np.float32 and expected.dtype.kind == "f":
+        expected = expected.astype(np.float32)  # the default float
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        return f"{actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
+    if actual.dtype.kind == "f":
+        tolerance = TOLERANCE * float(np.finfo(actual.dtype).eps)
+        scale = np.median(np.abs(expected[np.isfinite(expected)])) if expected.size else 0
+        agree = np.isclose(actual, expected, tolerance, tolerance * scale, equal_nan=True)
+    else:
+        agree = actual == expected
+    return None if agree.all() else f"{actual[~agree][:4]}, not {expected[~agree][:4]}"
+
+
+def function_failures(program: Path, random: Array) -> Iterator[str]:
+    called: set[str] = set()
+    for number, dtype in enumerate(DTYPES):
+        inputs = random_inputs(dtype, random)
+        names = {"np": np, "math": math, "assigned": assigned, "applied": applied, **inputs}
+        results = through_braze(program, inputs, (".npz", ".safetensors")[number % 2])
+        for name, actual in results.items():
+            cpp, python = name.split("\n")
+            called.update(re.findall(r"(\w+)\(", cpp))
+            if complaint := disagreement(actual, np.asarray(eval(python, names)), dtype):
+                yield f"{cpp} of {dtype} is {complaint}"
+        print(f"{len(results)} cases of {dtype}")
+    for header in COMPARED_HEADERS.split():
+        declared = re.findall(r"nodiscard\]\] \w+ (\w+)\(", (HEADERS / f"{header}.h").read_text())
+        yield from (f"no case calls {name}" for name in sorted(set(declared) - called))
+
+
+def printing_failures(program: Path, random: Array) -> Iterator[str]:
+    inputs = printed_inputs(random)
+    for suffix in (".npz", ".safetensors"):
+        results = through_braze(program, inputs, suffix)
+        for name, x in inputs.items():
+            back = results[name]
+            if (back.dtype, back.shape, back.tobytes()) != (x.dtype, x.shape, x.tobytes()):
+                yield f"{name} comes back changed from a {suffix} file"
+    for name, x in inputs.items():
+        text = results[f"printed {name}"].tobytes().decode().rsplit(" ", 3)[0]
+        if text != str(x):
+            yield f"{name} prints as\n{text[:300]}\nand not as\n{str(x)[:300]}"
+    print(f"{len(inputs)} arrays printed, and sent through both formats")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("program", type=Path, help="numpy_cases, in a build's bin/")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    random = np.random.default_rng(args.seed)
+    program = args.program.resolve()
+    with np.errstate(all="ignore"):
+        failures = [*function_failures(program, random), *printing_failures(program, random)]
+    print("\n".join(failures) or f"Everything agrees with NumPy {np.__version__}.")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
