@@ -30,6 +30,8 @@ COMPARED_HEADERS = (
 DTYPES = ("float64", "float32", "float16", "int32", "uint8", "bool")
 # In units of a dtype's epsilon. The two sides round the steps of a sum or a solver differently.
 TOLERANCE = 16
+# A sum's error is relative to its terms, which are near 1 here, however much they cancel.
+SUMS = re.compile(r"sum|mean|dot|@|applied\(np\.add")
 
 
 def assigned(x: Array, index: object, value: Array) -> Array:
@@ -90,7 +92,7 @@ def through_braze(program: Path, inputs: Arrays, suffix: str) -> Arrays:
         return dict(np.load(taken) if suffix == ".npz" else safetensors.numpy.load_file(taken))
 
 
-def disagreement(actual: Array, expected: Array, input_dtype: str) -> str | None:
+def disagreement(actual: Array, expected: Array, input_dtype: str, is_sum: bool) -> str | None:
     if "float" not in input_dtype and actual.dtype == np.float32 and expected.dtype.kind == "f":
         expected = expected.astype(np.float32)  # the default float
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
@@ -98,6 +100,7 @@ def disagreement(actual: Array, expected: Array, input_dtype: str) -> str | None
     if actual.dtype.kind == "f":
         tolerance = TOLERANCE * float(np.finfo(actual.dtype).eps)
         scale = np.median(np.abs(expected[np.isfinite(expected)])) if expected.size else 0
+        scale = max(scale, 1) if is_sum else scale
         agree = np.isclose(actual, expected, tolerance, tolerance * scale, equal_nan=True)
     else:
         agree = actual == expected
@@ -113,7 +116,8 @@ def function_failures(program: Path, random: Array) -> Iterator[str]:
         for name, actual in results.items():
             cpp, python = name.split("\n")
             called.update(re.findall(r"(\w+)\(", cpp))
-            if complaint := disagreement(actual, np.asarray(eval(python, names)), dtype):
+            expected = np.asarray(eval(python, names))
+            if complaint := disagreement(actual, expected, dtype, bool(SUMS.search(python))):
                 yield f"{cpp} of {dtype} is {complaint}"
         print(f"{len(results)} cases of {dtype}")
     for header in COMPARED_HEADERS.split():
