@@ -1,6 +1,7 @@
 // The input is a whole saved program. It is also a program's number of inputs, source lines,
 // generators and graph, a line for each but the last, and is then given the right checksum.
 #include "absl/strings/str_split.h"
+#include "braze/creation.h"
 #include "frontend/program_file.cc"  // NOLINT(bugprone-suspicious-include): for checksum_of
 #include "tests/fuzz/fuzzing.h"
 
