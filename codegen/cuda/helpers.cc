@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
+#include "ir/custom.h"
 
 namespace braze::codegen {
 namespace {
@@ -246,6 +247,16 @@ std::string CudaHelpers::atomic(Op op, DType dtype) {
   }
   return define(type(dtype), StrCat("atomic_", std::string(ir::name(op))),
                 Substitute("($0* address, $0 value) {\n$1\n}", type(dtype), body));
+}
+
+std::string CudaHelpers::custom(int64_t source) {
+  const auto number = std::ranges::find(custom_sources_, source) - custom_sources_.begin();
+  const std::string scope = StrCat("Custom", number);
+  if (number == std::ssize(custom_sources_)) {
+    custom_sources_.push_back(source);
+    functions_.push_back(ir::custom_declaration(source, scope));
+  }
+  return StrCat(scope, "::", ir::kCustomEntry);
 }
 
 std::string CudaHelpers::declarations() const {
