@@ -6,7 +6,6 @@
 #include "frontend/devices.h"
 #include "frontend/flatten.h"
 #include "frontend/flush.h"
-#include "frontend/settings.h"
 #include "runtime/run.h"
 
 namespace braze::frontend {
@@ -106,7 +105,8 @@ class Evaluation {
   std::unique_ptr<Workspace> work_;
 };
 
-void evaluate_fused(absl::Span<const Tensor> tensors, runtime::Device& device) {
+void evaluate_on(Device where, absl::Span<const Tensor> tensors) {
+  runtime::Device& device = open(where);
   {
     Evaluation evaluation(tensors, Flat::Outputs::kPendingAndReused);
     const absl::Status status = evaluation.run(device);
@@ -116,28 +116,6 @@ void evaluate_fused(absl::Span<const Tensor> tensors, runtime::Device& device) {
   }
   // What was not asked for is no reason to fail.
   check(Evaluation(tensors, Flat::Outputs::kPending).run(device));
-}
-
-void evaluate_one_by_one(absl::Span<const Tensor> tensors, runtime::Device& device) {
-  Tensors steps;
-  {
-    TraceLock lock;
-    Walk walk;
-    walk.start(tensors, lock);
-    for (const Walk::Visit& visit : walk.visits()) {
-      if (!is_read_in_place(visit.node->op)) steps.push_back(handle_on(*visit.node));
-    }
-  }
-  steps.insert(steps.end(), tensors.begin(), tensors.end());
-  for (Tensor& step : steps) {
-    evaluate_fused({&step, 1}, device);
-    step = Tensor();
-  }
-}
-
-void evaluate_on(Device device, absl::Span<const Tensor> tensors) {
-  if (settings().fuse) return evaluate_fused(tensors, open(device));
-  evaluate_one_by_one(tensors, open(device));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "frontend/devices.h"
 #include "frontend/flatten.h"
+#include "frontend/recording.h"
 #include "frontend/report.h"
 #include "runtime/planning.h"
 
@@ -12,10 +13,7 @@ using namespace frontend;
 
 struct Report::Contents : Explained {};
 
-namespace {
-
-ir::Target target_named(std::string_view name, const Tensors& tensors) {
-  if (name.empty()) return open(tensors.empty() ? Device::cpu() : tensors[0].device()).target();
+ir::Target frontend::target_named(std::string_view name) {
   const std::optional<ir::Target> target = ir::parse_target(name);
   if (!target) {
     fail("there is no target \"", std::string(name), R"("; try "cpu", or one like "sm_90")");
@@ -23,20 +21,37 @@ ir::Target target_named(std::string_view name, const Tensors& tensors) {
   return *target;
 }
 
-}  // namespace
+Explained frontend::explain_graph(ir::Graph traced, const ir::Target& target) {
+  ir::Plan plan = checked(runtime::make_plan(traced, target));
+  return {.traced = std::move(traced), .plan = std::move(plan)};
+}
 
-Report explain(const Tensors& tensors, std::string_view target, Location location) {
-  const Call call("explain", location);
-  Flat flat = flatten(tensors, Flat::Outputs::kPendingAndReused);
-  Explained explained{
-      .plan = checked(runtime::make_plan(flat.graph(), target_named(target, tensors))),
-      .sites = std::move(flat.sites),
-      .reused = flat.reused};
+namespace {
+
+Report make_report(ir::Graph graph, std::string_view target, Device device, size_t reused) {
+  Explained explained = explain_graph(
+      std::move(graph), target.empty() ? open(device).target() : target_named(target));
+  explained.reused = reused;
   Report report;
   auto& contents = Access::contents(report);
   using Contents = std::remove_reference_t<decltype(*contents)>;
   contents = std::make_shared<Contents>(Contents{std::move(explained)});
   return report;
+}
+
+}  // namespace
+
+Report explain(const Tensors& tensors, std::string_view target, Location location) {
+  const Call call("explain", location);
+  const Flat flat = flatten(tensors, Flat::Outputs::kPendingAndReused);
+  return make_report(flat.graph(), target, tensors.empty() ? Device::cpu() : tensors[0].device(),
+                     flat.reused);
+}
+
+Report detail::explain_program(const Program& program, std::string_view target, Location location) {
+  const Call call("explain", location);
+  const Recording& recording = recording_of(program);
+  return make_report(recording.graph, target, recording.device, 0);
 }
 
 const Report::Contents& Report::contents() const {
@@ -52,6 +67,14 @@ int Report::library_call_count() const {
 }
 
 int64_t Report::bytes_moved() const { return frontend::bytes_moved(contents().plan); }
+
+int64_t Report::unfused_bytes_moved() const {
+  return frontend::unfused_bytes_moved(contents().traced);
+}
+
+int64_t Report::peak_bytes() const { return frontend::peak_bytes(contents().plan); }
+
+std::string Report::json() const { return report_json(contents()); }
 
 std::string Report::text() const { return report_text(contents()); }
 

@@ -9,12 +9,7 @@
 
 namespace braze::frontend {
 
-// Whether attribute `i` is a slot's number in a graph, and so the slot's value in the trace.
-inline bool names_slot(ir::Op op, const ir::Dims& attributes, size_t i) {
-  const bool has_window = op == ir::Op::kSlice || op == ir::Op::kUpdate;
-  return op == ir::Op::kScalar || (op == ir::Op::kRoll && i == 1) ||
-         (has_window && i % ir::kWindowAttributes == 0 && attributes[i] != ir::kNoSlot);
-}
+using runtime::names_slot;
 
 // Depends on no node that it does not hold, so it stays valid once the lock is released. Reusing
 // one allocates nothing.

@@ -4,17 +4,29 @@
 
 #include "frontend/call.h"
 #include "frontend/settings.h"
+#include "runtime/modes.h"
 
 namespace braze {
 namespace {
 
 constinit thread_local frontend::Settings current;
 
+struct Saved {
+  frontend::Settings settings;
+  runtime::Modes modes;
+};
+
 uint64_t save() {
-  uint64_t saved = 0;
-  static_assert(sizeof(current) <= sizeof(saved));
-  std::memcpy(&saved, &current, sizeof(current));
-  return saved;
+  frontend::check(runtime::read_modes());
+  const Saved saved = {current, runtime::thread_modes};
+  uint64_t bytes = 0;
+  static_assert(sizeof(saved) <= sizeof(bytes));
+  std::memcpy(&bytes, &saved, sizeof(saved));
+  return bytes;
+}
+
+void set_mode(runtime::Mode mode, bool on) {
+  runtime::thread_modes = on ? runtime::thread_modes | mode : runtime::thread_modes & ~mode;
 }
 
 }  // namespace
@@ -27,7 +39,21 @@ void frontend::check_precision(Precision precision) {
   }
 }
 
-ScopedOption::ScopedOption(Fuse fuse) : outer_(save()) { current.fuse = fuse == Fuse::yes; }
+ScopedOption::ScopedOption(Fuse fuse) : outer_(save()) {
+  set_mode(runtime::kUnfused, fuse == Fuse::no);
+}
+
+ScopedOption::ScopedOption(WaitEachStep wait) : outer_(save()) {
+  set_mode(runtime::kWaitEachStep, wait == WaitEachStep::yes);
+}
+
+ScopedOption::ScopedOption(LineInfo line_info) : outer_(save()) {
+  set_mode(runtime::kLineInfo, line_info == LineInfo::yes);
+}
+
+ScopedOption::ScopedOption(CheckNans check) : outer_(save()) {
+  set_mode(runtime::kCheckNans, check == CheckNans::yes);
+}
 
 ScopedOption::ScopedOption(Precision precision) : outer_(save()) {
   frontend::check_precision(precision);
@@ -35,7 +61,13 @@ ScopedOption::ScopedOption(Precision precision) : outer_(save()) {
 }
 
 ScopedOption::~ScopedOption() {
-  std::memcpy(static_cast<void*>(&current), &outer_, sizeof(current));
+  Saved saved{};
+  std::memcpy(static_cast<void*>(&saved), &outer_, sizeof(saved));
+  current = saved.settings;
+  // A profile is no option, and has a scope of its own.
+  const bool profiling = (runtime::thread_modes & runtime::kProfile) != 0;
+  runtime::thread_modes = saved.modes;
+  set_mode(runtime::kProfile, profiling);
 }
 
 }  // namespace braze

@@ -4,9 +4,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <mutex>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
@@ -14,11 +12,13 @@
 #include "frontend/flatten.h"
 #include "frontend/recording.h"
 #include "ir/graph_text.h"
+#include "runtime/describe.h"
 
 namespace braze::frontend {
 namespace {
 
 using Json = nlohmann::json;
+using runtime::lasting;
 
 constexpr const char* kFormat = "braze.program";
 constexpr int kVersion = 1;
@@ -44,14 +44,6 @@ std::string checksum_of(const Safetensors& file) {
   }
   const XXH128_hash_t hash = XXH3_128bits_digest(&state);
   return absl::StrFormat("%016x%016x", hash.high64, hash.low64);
-}
-
-// Lines and errors refer to names for as long as the process lives.
-std::string_view lasting(const std::string& text) {
-  static std::mutex mutex;
-  static auto* const texts = new std::set<std::string>;
-  const std::lock_guard lock(mutex);
-  return *texts->insert(text).first;
 }
 
 // {"texts": [...], "nodes": [[file, line, function], ...]}, where names are positions in "texts".

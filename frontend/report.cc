@@ -1,225 +1,223 @@
 #include "frontend/report.h"
 
 #include <algorithm>
-#include <array>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
+#include "absl/strings/str_cat.h"
 #include "ir/graph_text.h"
+#include "ir/library.h"
+#include "ir/views.h"
+#include "runtime/describe.h"
+#include "runtime/single_op.h"
 
 namespace braze::frontend {
 namespace {
 
+using absl::StrCat;
 using ir::NodeId;
+using ir::Op;
+using ir::OpKind;
 using ir::Step;
+using runtime::bytes_of;
+using runtime::counted;
+using runtime::line_of;
 
-std::string counted(int64_t count, const char* one, const char* many) {
-  return absl::StrCat(count, " ", count == 1 ? one : many);
-}
+constexpr int kNoStep = -1;
 
-std::string readable_bytes(int64_t bytes) {
-  if (bytes < 1024) return counted(bytes, "byte", "bytes");
-  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB"};
-  double amount = static_cast<double>(bytes) / 1024;
-  size_t unit = 0;
-  for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
-  return absl::StrFormat("%.1f %s", amount, kUnits[unit]);
-}
-
-int64_t bytes_of(const ir::Graph& graph, const std::vector<NodeId>& values) {
-  int64_t bytes = 0;
-  for (const NodeId id : absl::flat_hash_set<NodeId>(values.begin(), values.end())) {
-    // A piece has the whole's type, but writes only its own part.
-    bytes += graph[graph[id].op == ir::Op::kPiece ? graph[id].operands[0] : id].type.bytes();
+// By traced node: what it reads and writes under Fuse::no.
+std::vector<int64_t> unfused_bytes_by_node(const ir::Graph& traced) {
+  const absl::flat_hash_set<NodeId> outputs(traced.outputs.begin(), traced.outputs.end());
+  std::vector<int64_t> bytes(traced.size());
+  for (NodeId id = 0; id < traced.size(); ++id) {
+    const bool is_in_memory =
+        ir::behind_reshapes(traced, id) != id || traced[id].op == Op::kParameter;
+    if (runtime::is_read_in_place(traced[id].op) && (is_in_memory || !outputs.contains(id)))
+      continue;
+    bytes[id] = bytes_of(traced, runtime::single_op(traced, id).inputs) + traced[id].type.bytes();
   }
   return bytes;
 }
 
-// "model.cc:41", or nothing.
-std::string line_of(const Explained& explained, NodeId origin) {
-  if (origin < 0 || origin >= std::ssize(explained.sites)) return "";
-  const Location& location = explained.sites[origin].location;
-  return location.line() == 0 ? "" : absl::StrCat(location.file_name(), ":", location.line());
+bool has_epilogue(const ir::Node& node) {
+  if (node.op != Op::kGemm) return false;
+  const ir::Gemm gemm = ir::Gemm::of(node);
+  return gemm.addend || gemm.bias || !gemm.alpha.is_one() ||
+         gemm.activation != ir::Activation::kNone;
 }
 
-std::string heading(const ir::Plan& plan, size_t number) {
-  const Step& step = plan.steps[number];
-  const std::string start = absl::StrCat("Step ", number + 1, ": ");
-  switch (step.kind) {
-    case Step::Kind::kKernel:
-      return absl::StrCat(start, "kernel ", step.kernel->name);
-    case Step::Kind::kLibrary:
-      return absl::StrCat(start, "library call, ",
-                          std::string(ir::name(plan.graph[step.nodes.back()].op)));
-    case Step::Kind::kCopy:
-      return absl::StrCat(start, "copy, because a value that is still needed is changed in part");
+// Numbers, and what a library call does, say more than the attributes that encode them.
+std::string operation_text(const ir::Graph& graph, NodeId id) {
+  const ir::Node& node = graph[id];
+  std::string text = ir::to_string(graph, id);
+  const std::string bare = text.substr(0, text.find(" {"));
+  if (node.op == Op::kScalar || node.op == Op::kConstant) {
+    const auto first = static_cast<ir::Bits>(node.attributes[0]);
+    const ir::Bits bits = node.op == Op::kScalar ? graph.scalars[first] : first;
+    const ir::DType dtype = node.type.dtype;
+    if (ir::is_float(dtype)) return StrCat(bare, " ", ir::to_double(bits, dtype));
+    if (ir::is_signed_integer(dtype)) return StrCat(bare, " ", ir::to_int(bits, dtype));
+    return StrCat(bare, " ", bits);
   }
-  return start;
+  return kind(node.op) == OpKind::kLibrary ? bare : text;
 }
 
-class TextReport {
+class Reporter {
  public:
-  explicit TextReport(const Explained& explained)
-      : explained_(explained), plan_(explained.plan), graph_(plan_.graph) {
-    for (const ir::StoreReason& reason : plan_.reasons)
+  explicit Reporter(const Explained& explained)
+      : traced_(explained.traced), plan_(explained.plan), graph_(plan_.graph) {
+    for (const ir::StoreReason& reason : plan_.reasons) {
       reasons_.try_emplace(reason.node, why(reason));
+    }
     for (size_t i = graph_.outputs.size(); i-- > 0;) {
-      reasons_[graph_.outputs[i]] =
-          i + explained.reused < graph_.outputs.size()
-              ? "it was asked for"
-              : "the program holds it, and an earlier evaluation had to compute it too";
+      const NodeId id = ir::behind_reshapes(graph_, graph_.outputs[i]);
+      results_.insert(id);
+      reasons_[id] = i + explained.reused < graph_.outputs.size()
+                         ? "it was asked for"
+                         : "the program holds it, and an earlier evaluation had to compute it too";
+    }
+    for (int step = 0; step < std::ssize(plan_.steps); ++step) {
+      for (const NodeId input : plan_.steps[step].inputs) readers_[input].push_back(step);
+    }
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].op != Op::kAssemble) continue;
+      for (const NodeId piece : graph_[id].operands) wholes_[piece] = id;
     }
   }
 
-  [[nodiscard]] std::string text() const {
-    std::string text = absl::StrCat(
-        "Plan for ", plan_.target.name(), ": ",
-        counted(count_steps(plan_, Step::Kind::kKernel), "kernel", "kernels"), ", ",
-        counted(count_steps(plan_, Step::Kind::kLibrary), "library call", "library calls"), ", ",
-        readable_bytes(bytes_moved(plan_)), " moved\n");
-    for (size_t number = 0; number < plan_.steps.size(); ++number) add_step(number, text);
-    if (!graph_.notes.empty()) text += '\n';
-    for (const ir::Note& note : graph_.notes) {
-      absl::StrAppend(&text, "Note", at(note.origin), ": ", std::string(note.text), "\n");
-    }
-    return text;
+  [[nodiscard]] std::vector<StepReport> steps() const {
+    std::vector<StepReport> reports;
+    reports.reserve(plan_.steps.size());
+    for (const Step& step : plan_.steps) reports.push_back(report(step));
+    add_traced_operations(reports);
+    for (StepReport& step : reports) step.lines = runtime::sorted_lines(std::move(step.lines));
+    return reports;
   }
 
  private:
-  [[nodiscard]] std::string at(NodeId origin) const {
-    const std::string line = line_of(explained_, origin);
-    return line.empty() ? "" : " at " + line;
+  // "the matmul on line 42", as seen from the line of `subject`.
+  [[nodiscard]] std::string mention(NodeId id, NodeId subject) const {
+    const NodeId origin = graph_[id].origin;
+    const ir::SourceLine line = line_of(graph_, origin);
+    const bool is_near = line.line > 0 && line.file == line_of(graph_, graph_[subject].origin).file;
+    return StrCat("the ", std::string(ir::name(traced_[origin].op)),
+                  is_near ? StrCat(" on line ", line.line) : runtime::at_line(graph_, origin));
   }
 
   [[nodiscard]] std::string why(const ir::StoreReason& reason) const {
     if (reason.reader == ir::kNoNode) return std::string(reason.why);
-    const ir::Node& reader = graph_[reason.reader];
-    return absl::StrCat(std::string(reason.why), " (read by ", std::string(ir::name(reader.op)),
-                        at(reader.origin), ")");
+    const std::string reads = mention(reason.reader, reason.node) + " reads it";
+    if (kind(graph_[reason.reader].op) == OpKind::kLibrary) {
+      return reads + ", and a library call reads only from memory";
+    }
+    return StrCat(std::string(reason.why), "; ", reads);
   }
 
-  [[nodiscard]] std::string values(const std::vector<NodeId>& ids) const {
-    if (ids.empty()) return "nothing";
-    const std::string list = absl::StrJoin(ids, ", ", [this](std::string* out, NodeId id) {
-      absl::StrAppend(out, "%", id, " ", ir::to_string(graph_[id].type));
-    });
-    return absl::StrCat(readable_bytes(bytes_of(graph_, ids)), ": ", list);
+  [[nodiscard]] StoredValue stored(const Step& step, NodeId id) const {
+    const auto piece = wholes_.find(id);
+    const NodeId whole = piece == wholes_.end() ? id : piece->second;
+    StoredValue value = {.node = id,
+                         .line = line_of(graph_, graph_[id].origin),
+                         .bytes = bytes_of(graph_, {id}),
+                         .is_result = results_.contains(whole)};
+    if (step.kind == Step::Kind::kCopy) {
+      value.is_result = false;
+      value.why = StrCat(mention(id, id), " changes a part of %", step.inputs[0],
+                         ", which is still needed or is not Braze's to overwrite");
+      return value;
+    }
+    if (const auto found = reasons_.find(whole); found != reasons_.end()) value.why = found->second;
+    if (const auto found = readers_.find(whole); found != readers_.end()) {
+      value.readers = found->second;
+    }
+    return value;
   }
 
-  void add_step(size_t number, std::string& text) const {
-    const Step& step = plan_.steps[number];
-    absl::StrAppend(&text, "\n", heading(plan_, number), "\n");
+  void describe_launch(const Step& step, StepReport& report) const {
+    report.schedule = ir::describe(step.parts[0].schedule);
+    for (const ir::Part& part : step.parts) report.blocks += part.blocks;
+    report.launch = StrCat(counted(report.blocks, "block", "blocks"), " of ", step.kernel->threads,
+                           plan_.target.is_gpu() ? " threads" : " lanes");
+    if (step.dynamic_shared_bytes > 0) {
+      absl::StrAppend(&report.launch, ", each with ",
+                      runtime::readable_bytes(step.dynamic_shared_bytes), " of shared memory");
+    }
     if (step.parts.size() > 1) {
-      absl::StrAppend(&text, "  ", step.parts.size(),
-                      " independent parts share the launch; the first has this schedule\n");
+      absl::StrAppend(&report.launch, ", for ", step.parts.size(),
+                      " independent parts (the schedule is that of the first)");
     }
-    if (!step.parts.empty())
-      absl::StrAppend(&text, "  ", ir::describe(step.parts[0].schedule), "\n");
-    absl::StrAppend(&text, "  reads ", values(step.inputs), "\n");
-    for (const NodeId id : step.nodes) {
-      absl::StrAppendFormat(&text, "    %-52s  %s", ir::to_string(graph_, id),
-                            line_of(explained_, graph_[id].origin));
-      text.erase(text.find_last_not_of(' ') + 1).append("\n");
-    }
-    absl::StrAppend(&text, "  writes ", values(step.outputs), "\n");
-    for (const NodeId id : step.outputs) {
-      if (const auto found = reasons_.find(id); found != reasons_.end()) {
-        absl::StrAppend(&text, "  %", id, " is stored because ", found->second, "\n");
+  }
+
+  [[nodiscard]] StepReport report(const Step& step) const {
+    StepReport report = {.kind = "copy",
+                         .name = runtime::step_name(plan_, step),
+                         .lines = runtime::lines_of(graph_, runtime::step_nodes(step), traced_),
+                         .bytes_read = bytes_of(graph_, step.inputs),
+                         .bytes_written = bytes_of(graph_, step.outputs)};
+    if (step.kind == Step::Kind::kKernel) {
+      report.kind = "kernel";
+      describe_launch(step, report);
+    } else if (step.kind == Step::Kind::kLibrary) {
+      report.kind = "library call";
+      report.schedule = ir::describe_library_node(graph_, graph_[step.nodes[0]]);
+      if (step.nodes.size() > 1) {
+        absl::StrAppend(&report.schedule, "; ", step.nodes.size(), " such share the call");
       }
     }
+    for (const NodeId id : step.nodes) {
+      report.operations.push_back(
+          {id, operation_text(graph_, id), line_of(graph_, graph_[id].origin)});
+    }
+    for (const NodeId id : step.outputs) report.stores.push_back(stored(step, id));
+    return report;
   }
 
-  const Explained& explained_;
+  // Gives each traced operation to the first step that computes it. One that rewrites have removed
+  // goes with the product that it follows, if that has an epilogue, or else with its reader.
+  void add_traced_operations(std::vector<StepReport>& reports) const {
+    std::vector<int> step_of(traced_.size(), kNoStep);
+    std::vector<bool> absorbs(traced_.size());
+    for (int step = static_cast<int>(plan_.steps.size()) - 1; step >= 0; --step) {
+      for (const NodeId id : plan_.steps[step].nodes) {
+        // A reshape may stand for the last operation of an epilogue, in the step after it.
+        if (graph_[id].op == Op::kReshape) continue;
+        step_of[graph_[id].origin] = step;
+        absorbs[graph_[id].origin] = has_epilogue(graph_[id]);
+      }
+    }
+    const std::vector<int> surviving = step_of;
+    for (NodeId id = 0; id < traced_.size(); ++id) {
+      const bool can_fold =
+          kind(traced_[id].op) == OpKind::kElementwise || traced_[id].op == Op::kReshape;
+      for (const NodeId operand : traced_[id].operands) {
+        if (!can_fold || surviving[id] != kNoStep || !absorbs[operand]) continue;
+        step_of[id] = std::max(step_of[id], step_of[operand]);
+        absorbs[id] = true;
+      }
+    }
+    for (NodeId id = traced_.size() - 1; id >= 0; --id) {
+      for (const NodeId operand : traced_[id].operands) {
+        if (step_of[operand] == kNoStep) step_of[operand] = step_of[id];
+      }
+    }
+    const std::vector<int64_t> bytes = unfused_bytes_by_node(traced_);
+    for (NodeId id = 0; id < traced_.size(); ++id) {
+      if (step_of[id] == kNoStep) continue;
+      StepReport& report = reports[step_of[id]];
+      report.unfused_bytes += bytes[id];
+      if (surviving[id] != kNoStep || runtime::is_read_in_place(traced_[id].op)) continue;
+      report.absorbed.push_back({id, std::string(ir::name(traced_[id].op)), line_of(traced_, id)});
+      report.lines.push_back(line_of(traced_, id));
+    }
+  }
+
+  const ir::Graph& traced_;
   const ir::Plan& plan_;
   const ir::Graph& graph_;
   absl::flat_hash_map<NodeId, std::string> reasons_;
-};
-
-// Graphviz reads backslashes and HTML entities even inside quotes.
-std::string quoted(const std::string& text) {
-  return absl::StrCat(
-      "\"",
-      absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}, {"&", "&amp;"}}),
-      "\"");
-}
-
-// A node that several steps compute is drawn in each of them.
-class DotReport {
- public:
-  explicit DotReport(const Explained& explained)
-      : explained_(explained), graph_(explained.plan.graph) {
-    for (size_t number = 0; number < explained.plan.steps.size(); ++number) add_step(number);
-  }
-
-  [[nodiscard]] std::string text() const {
-    return absl::StrCat("digraph plan {\n  node [shape=box, style=rounded];\n", clusters_, rest_,
-                        "}\n");
-  }
-
- private:
-  [[nodiscard]] std::string declaration(const std::string& name, NodeId id, bool stored) const {
-    const ir::Node& node = graph_[id];
-    const std::string label =
-        absl::StrCat("%", id, " ", std::string(ir::name(node.op)), " ", ir::to_string(node.type),
-                     "\n", line_of(explained_, node.origin));
-    return absl::StrCat(name, " [label=", quoted(label), stored ? ", style=filled" : "", "];\n");
-  }
-
-  // Inputs, and values that only name a part of memory, belong to no step.
-  std::string stored_name(NodeId wanted) {
-    std::vector<NodeId> undrawn;
-    const auto name_of = [&](NodeId id) {
-      const auto [entry, is_new] = stored_.try_emplace(id, absl::StrCat("v", id));
-      if (is_new) undrawn.push_back(id);
-      return entry->second;
-    };
-    std::string wanted_name = name_of(wanted);
-    while (!undrawn.empty()) {
-      const NodeId id = undrawn.back();
-      undrawn.pop_back();
-      absl::StrAppend(&rest_, "  ", declaration(name_of(id), id, true));
-      for (const NodeId operand : graph_[id].operands) add_edge(name_of(operand), name_of(id));
-    }
-    return wanted_name;
-  }
-
-  void add_edge(const std::string& from, const std::string& to) {
-    absl::StrAppend(&rest_, "  ", from, " -> ", to, ";\n");
-  }
-
-  void add_step(size_t number) {
-    const Step& step = explained_.plan.steps[number];
-    const auto local_name = [number](NodeId id) { return absl::StrCat("s", number + 1, "_", id); };
-    const absl::flat_hash_set<NodeId> outputs(step.outputs.begin(), step.outputs.end());
-    absl::StrAppend(&clusters_, "  subgraph cluster_", number + 1,
-                    " {\n    label=", quoted(heading(explained_.plan, number)), ";\n");
-    if (step.kind == Step::Kind::kCopy) {
-      absl::StrAppend(&clusters_, "    ",
-                      declaration(local_name(step.inputs[0]), step.inputs[0], true));
-      add_edge(stored_name(step.inputs[0]), local_name(step.inputs[0]));
-    } else {
-      absl::flat_hash_set<NodeId> drawn;
-      for (const NodeId id : step.nodes) {
-        if (!drawn.insert(id).second) continue;
-        absl::StrAppend(&clusters_, "    ", declaration(local_name(id), id, outputs.contains(id)));
-        for (const NodeId operand : graph_[id].operands) {
-          add_edge(drawn.contains(operand) ? local_name(operand) : stored_name(operand),
-                   local_name(id));
-        }
-      }
-      for (const NodeId id : step.outputs) stored_[id] = local_name(id);
-    }
-    clusters_ += "  }\n";
-  }
-
-  const Explained& explained_;
-  const ir::Graph& graph_;
-  absl::flat_hash_map<NodeId, std::string> stored_;
-  std::string clusters_;
-  std::string rest_;
+  absl::flat_hash_map<NodeId, std::vector<int>> readers_;
+  absl::flat_hash_map<NodeId, NodeId> wholes_;  // the kAssemble of each piece
+  absl::flat_hash_set<NodeId> results_;
 };
 
 }  // namespace
@@ -236,8 +234,22 @@ int64_t bytes_moved(const ir::Plan& plan) {
   return bytes;
 }
 
-std::string report_text(const Explained& explained) { return TextReport(explained).text(); }
+int64_t unfused_bytes_moved(const ir::Graph& traced) {
+  int64_t total = 0;
+  for (const int64_t bytes : unfused_bytes_by_node(traced)) total += bytes;
+  return total;
+}
 
-std::string report_dot(const Explained& explained) { return DotReport(explained).text(); }
+int64_t peak_bytes(const ir::Plan& plan) {
+  int64_t bytes = 0;
+  for (const ir::Buffer& buffer : plan.buffers) {
+    if (buffer.parameter < 0) bytes += ir::round_up(buffer.bytes, ir::kMaxAlignment);
+  }
+  return bytes;
+}
+
+std::vector<StepReport> report_steps(const Explained& explained) {
+  return Reporter(explained).steps();
+}
 
 }  // namespace braze::frontend

@@ -1,24 +1,77 @@
-// A plan, in the words of the program that asked for it.
+// A plan, in the words of the program that asked for it. report.cc works out what there is to say,
+// and report_*.cc each write it in one form.
 #pragma once
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "frontend/call.h"
 #include "ir/plan.h"
 
 namespace braze::frontend {
 
 struct Explained {
+  ir::Graph traced;  // each node is its own origin
   ir::Plan plan;
-  std::vector<Site> sites;  // by ir::Node::origin
-  size_t reused = 0;        // outputs, at the end, that are stored without being asked for
+  size_t reused = 0;  // outputs, at the end, that are stored without being asked for
 };
+
+// These throw at the current call.
+ir::Target target_named(std::string_view name);
+Explained explain_graph(ir::Graph traced, const ir::Target& target);
 
 int count_steps(const ir::Plan& plan, ir::Step::Kind kind);
 int64_t bytes_moved(const ir::Plan& plan);
+int64_t unfused_bytes_moved(const ir::Graph& traced);
+int64_t peak_bytes(const ir::Plan& plan);
+
+struct Operation {
+  ir::NodeId node;   // of the plan's graph, or of the traced one for StepReport::absorbed
+  std::string text;  // "%5 = f32[4,8] multiply %3, %4"
+  ir::SourceLine line;
+};
+
+// A value that a step writes to memory.
+struct StoredValue {
+  ir::NodeId node;
+  ir::SourceLine line;
+  int64_t bytes = 0;
+  bool is_result = false;
+  std::string why;           // completes "stored because"
+  std::vector<int> readers;  // steps, counted from 0
+};
+
+struct StepReport {
+  std::string kind;  // "kernel", "library call" or "copy"
+  std::string name;
+  std::vector<ir::SourceLine> lines;
+  std::string schedule;
+  int64_t blocks = 0;
+  std::string launch;  // "2048 blocks of 256 threads"; empty unless it is a kernel
+  std::vector<Operation> operations;
+  std::vector<Operation> absorbed;  // traced operations that rewrites have merged into these
+  std::vector<StoredValue> stores;
+  int64_t bytes_read = 0;
+  int64_t bytes_written = 0;
+  int64_t unfused_bytes = 0;
+};
+std::vector<StepReport> report_steps(const Explained& explained);
+
+// The opening lines of the text, and its closing notes.
+std::vector<std::string> summary_lines(const Explained& explained);
+std::vector<std::string> note_lines(const Explained& explained);
+std::string heading(const StepReport& step, size_t number);  // "Step 1: kernel rows_sum"
+std::string traffic(const StepReport& step);                 // "moves 8.0 MiB; without fusion, ..."
+// A row for each source line: "merged in: add, multiply, tanh".
+std::vector<Operation> merged_rows(const StepReport& step);
+std::string sentence(const StoredValue& value);  // "model.cc:41: %5 is stored ..."
+// "8.0 MiB: %0 f32[1024,1024], %1 f32[1024,1024]"
+std::string value_list(const ir::Graph& graph, const std::vector<ir::NodeId>& values);
+
 std::string report_text(const Explained& explained);
+std::string report_json(const Explained& explained);
 std::string report_dot(const Explained& explained);
+std::string dot_string(const std::string& text);  // in quotes, and shown as it is
 
 }  // namespace braze::frontend

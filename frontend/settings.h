@@ -1,13 +1,12 @@
-// What ScopedOption sets.
+// What ScopedOption sets for tracing. What it sets for running is in runtime/modes.h.
 #pragma once
 
 #include "braze/options.h"
 
 namespace braze::frontend {
 
-// At most eight bytes, which a ScopedOption saves.
+// A ScopedOption saves these and the modes in eight bytes.
 struct Settings {
-  bool fuse = true;
   Precision precision = Precision::full;
 };
 

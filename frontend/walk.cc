@@ -27,12 +27,6 @@ void TraceLock::wait_for_claims() { shared().claim_ended.wait(lock_); }
 
 void TraceLock::announce_ended_claims() { shared().claim_ended.notify_all(); }
 
-bool is_read_in_place(ir::Op op) {
-  using enum ir::Op;
-  return op == kParameter || op == kScalar || op == kConstant || op == kIota || op == kReshape ||
-         op == kBroadcast || op == kPermute || op == kSlice;
-}
-
 void Walk::start(absl::Span<const Tensor> roots, TraceLock& lock) {
   while (!try_start(roots)) lock.wait_for_claims();
   for (Visit& visit : visits_) {

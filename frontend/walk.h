@@ -7,6 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "frontend/node.h"
+#include "runtime/single_op.h"
 
 namespace braze::frontend {
 
@@ -23,9 +24,7 @@ class TraceLock {
   std::unique_lock<std::mutex> lock_;
 };
 
-// Whether the op only makes up elements or finds them in its operand, so that storing its result
-// would save its readers nothing.
-bool is_read_in_place(ir::Op op);
+using runtime::is_read_in_place;
 
 // Valid while the lock is held.
 class Walk {

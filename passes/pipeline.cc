@@ -1,6 +1,7 @@
 #include "passes/pipeline.h"
 
 #include <algorithm>
+#include <array>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/hash/hash.h"
@@ -25,15 +26,23 @@ ir::Graph tidy(const ir::Graph& graph) {
   return remove_dead_nodes(merge_common_nodes(simplify(graph)));
 }
 
-ir::Graph rewrite(ir::Graph graph, const ir::Target& target) {
-  graph = tidy(graph);
-  if (std::ranges::count(graph.nodes, ir::Op::kMatmul, &ir::Node::op) > 0) {
-    graph = tidy(route_library_calls(graph, target));
-  }
-  graph = use_one_pass_reductions(graph, target);
-  graph = split_long_concats(graph);
-  return remove_dead_nodes(graph);
+ir::Graph route(ir::Graph graph, const ir::Target& target) {
+  if (std::ranges::count(graph.nodes, ir::Op::kMatmul, &ir::Node::op) == 0) return graph;
+  return tidy(route_library_calls(graph, target));
 }
+
+using ir::Graph;
+using ir::Target;
+constexpr auto kRewrites = std::to_array<Rewrite>({
+    {"simplify", [](Graph&& graph, const Target&) { return simplify(graph); }},
+    {"cse", [](Graph&& graph, const Target&) { return merge_common_nodes(graph); }},
+    {"dead-code", [](Graph&& graph, const Target&) { return remove_dead_nodes(graph); }},
+    {"route", [](Graph&& graph, const Target& target) { return route(std::move(graph), target); }},
+    {"one-pass",
+     [](Graph&& graph, const Target& target) { return use_one_pass_reductions(graph, target); }},
+    {"pieces",
+     [](Graph&& graph, const Target&) { return remove_dead_nodes(split_long_concats(graph)); }},
+});
 
 std::vector<bool> nodes_with_one_use(const ir::Graph& graph) {
   std::vector<int> uses(graph.size());
@@ -83,10 +92,13 @@ absl::Status make_kernels(ir::Plan& plan, const tuning::KernelLimits& limits,
 
 }  // namespace
 
+absl::Span<const Rewrite> rewrites() { return kRewrites; }
+
 absl::StatusOr<ir::Plan> make_plan(ir::Graph graph, const ir::Target& target,
                                    const Lowering& lower) {
   BRAZE_RETURN_IF_ERROR(ir::verify(graph));
-  ir::Plan plan{.target = target, .graph = rewrite(std::move(graph), target)};
+  for (const Rewrite& rewrite : kRewrites) graph = rewrite.apply(std::move(graph), target);
+  ir::Plan plan{.target = target, .graph = std::move(graph)};
   plan.has_one_use = nodes_with_one_use(plan.graph);
   collect_checks(plan);
 

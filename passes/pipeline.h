@@ -2,11 +2,19 @@
 #pragma once
 
 #include <functional>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "ir/plan.h"
 
 namespace braze::passes {
+
+// A pass from graph to graph. Users give its name to `braze inspect --after`.
+struct Rewrite {
+  std::string_view name;
+  ir::Graph (*apply)(ir::Graph&& graph, const ir::Target& target);
+};
+absl::Span<const Rewrite> rewrites();  // in the order in which make_plan applies them
 
 // Gives a scheduled step its kernel, bindings and launch size. Passes do not see code generation,
 // so the caller supplies it: codegen::lower.

@@ -14,6 +14,7 @@ namespace braze::runtime {
 struct CompileJob {
   Digest key;  // of everything that the binary depends on
   std::function<absl::StatusOr<std::string>()> compile;
+  std::string name = "a helper kernel";  // for BRAZE_LOG
 };
 
 // `kernel` outlives the job.

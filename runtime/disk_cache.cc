@@ -24,6 +24,8 @@ constexpr int64_t kCapacityBytes = int64_t{512} << 20;
 constexpr uintmax_t kMaxEntryBytes = uintmax_t{256} << 20;
 constexpr size_t kDigits = 32;
 constexpr std::string_view kSuffix = ".kernel";
+constexpr std::string_view kSourceSuffix = ".cu";
+constexpr std::string_view kDraftSuffix = ".XXXXXX";
 
 std::string_view variable(const char* name) {
   const char* value = std::getenv(name);
@@ -54,19 +56,28 @@ std::string checksum(const Digest& key, std::string_view contents) {
   return Digest::of(key.hex() + Digest::of(contents).hex()).hex();
 }
 
-// An entry, or a temporary file that a killed writer left. The folder may hold the user's files
-// too.
+// An entry, a source, or a temporary file that a killed writer left. The folder may hold the user's
+// files too.
 bool is_ours(std::string_view name) {
-  return name.size() > kDigits && name.substr(kDigits).starts_with(kSuffix) &&
-         std::ranges::all_of(name.substr(0, kDigits), absl::ascii_isxdigit);
+  if (name.size() < kDigits ||
+      !std::ranges::all_of(name.substr(0, kDigits), absl::ascii_isxdigit)) {
+    return false;
+  }
+  name.remove_prefix(kDigits);
+  if (!name.starts_with(kSuffix)) return false;
+  name.remove_prefix(kSuffix.size());
+  const size_t draft = name.size() - kDraftSuffix.size();
+  if (name.size() >= kDraftSuffix.size() && name[draft] == '.') name = name.substr(0, draft);
+  return name.empty() || name == kSourceSuffix;
 }
 
-void shrink(const fs::path& shard, int64_t room) {
-  struct File {
-    fs::file_time_type used;
-    int64_t bytes;
-    fs::path path;
-  };
+struct File {
+  fs::file_time_type used;
+  int64_t bytes;
+  fs::path path;
+};
+
+std::vector<File> our_files(const fs::path& shard) {
   std::vector<File> files;
   std::error_code error;
   for (fs::directory_iterator entry(shard, error); !error && entry != fs::directory_iterator();
@@ -76,10 +87,24 @@ void shrink(const fs::path& shard, int64_t room) {
     const auto bytes = static_cast<int64_t>(entry->file_size(gone));
     if (!gone) files.push_back({entry->last_write_time(gone), bytes, entry->path()});
   }
+  return files;
+}
+
+std::vector<fs::path> shards_in(const std::string& folder) {
+  std::vector<fs::path> shards;
+  for (int shard = 0; shard < DiskCache::kShards && !folder.empty(); ++shard) {
+    shards.push_back(fs::path(folder) / absl::StrCat(absl::Hex(shard, absl::kZeroPad2)));
+  }
+  return shards;
+}
+
+void shrink(const fs::path& shard, int64_t room) {
+  std::vector<File> files = our_files(shard);
   std::ranges::sort(files, std::greater(), &File::used);
+  std::error_code ignored;
   for (const File& file : files) {
     room -= file.bytes;
-    if (room < 0) fs::remove(file.path, error);
+    if (room < 0) fs::remove(file.path, ignored);
   }
 }
 
@@ -112,20 +137,50 @@ std::optional<std::string> DiskCache::read(const Digest& key) const {
 }
 
 void DiskCache::write(const Digest& key, std::string_view contents) const {
-  const std::string entry = checksum(key, contents).append(contents);
-  if (folder_.empty() || std::ssize(entry) > shard_bytes_ || !may_write(entry.size())) return;
-  const fs::path path = entry_path(folder_, key);
-  std::error_code error;
-  fs::create_directories(path.parent_path(), error);
-  shrink(path.parent_path(), shard_bytes_ - std::ssize(entry));
+  store(entry_path(folder_, key), checksum(key, contents).append(contents));
+}
 
-  std::string temporary = path.native() + ".XXXXXX";
-  const int file = mkostemp(temporary.data(), O_CLOEXEC);
-  if (file < 0) return;
-  const bool written = ::write(file, entry.data(), entry.size()) == std::ssize(entry);
-  if (close(file) != 0 || !written || rename(temporary.c_str(), path.c_str()) != 0) {
-    fs::remove(temporary, error);
+std::optional<std::string> DiskCache::keep_source(std::string_view source) const {
+  std::string path = entry_path(folder_, Digest::of(source)).string().append(kSourceSuffix);
+  if (!store(path, source)) return std::nullopt;
+  return path;
+}
+
+bool DiskCache::store(const std::string& path, std::string_view bytes) const {
+  if (folder_.empty() || std::ssize(bytes) > shard_bytes_ || !may_write(bytes.size())) return false;
+  const fs::path shard = fs::path(path).parent_path();
+  std::error_code error;
+  fs::create_directories(shard, error);
+  shrink(shard, shard_bytes_ - std::ssize(bytes));
+
+  std::string draft = path + std::string(kDraftSuffix);
+  const int file = mkostemp(draft.data(), O_CLOEXEC);
+  if (file < 0) return false;
+  const bool written = ::write(file, bytes.data(), bytes.size()) == std::ssize(bytes);
+  if (close(file) == 0 && written && rename(draft.c_str(), path.c_str()) == 0) return true;
+  fs::remove(draft, error);
+  return false;
+}
+
+DiskCache::Usage DiskCache::usage() const {
+  Usage usage;
+  for (const fs::path& shard : shards_in(folder_)) {
+    for (const File& file : our_files(shard)) usage = {usage.files + 1, usage.bytes + file.bytes};
   }
+  return usage;
+}
+
+std::error_code DiskCache::clear() const {
+  std::error_code failure;
+  for (const fs::path& shard : shards_in(folder_)) {
+    const std::vector<File> files = our_files(shard);
+    for (const File& file : files) {
+      std::error_code error;
+      if (fs::remove(file.path, error); error) failure = error;
+    }
+    if (!files.empty()) rmdir(shard.c_str());  // fails unless it is now empty
+  }
+  return failure;
 }
 
 }  // namespace braze::runtime

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <system_error>
 
 #include "runtime/digest.h"
 
@@ -26,8 +27,22 @@ class DiskCache {
   [[nodiscard]] std::optional<std::string> read(const Digest& key) const;
   // Other processes see the whole entry or none of it. The entries used longest ago make room.
   void write(const Digest& key, std::string_view contents) const;
+  // The path of a plain file with this CUDA source, for tools that show it.
+  [[nodiscard]] std::optional<std::string> keep_source(std::string_view source) const;
+
+  struct Usage {
+    int64_t files = 0;
+    int64_t bytes = 0;
+  };
+  [[nodiscard]] const std::string& folder() const { return folder_; }
+  [[nodiscard]] int64_t capacity_bytes() const { return shard_bytes_ * kShards; }
+  // These count and remove only the files that a DiskCache writes.
+  [[nodiscard]] Usage usage() const;
+  [[nodiscard]] std::error_code clear() const;  // why some file had to stay
 
  private:
+  bool store(const std::string& path, std::string_view bytes) const;
+
   std::string folder_;
   int64_t shard_bytes_;
 };

@@ -6,6 +6,8 @@
 #include "absl/container/fixed_array.h"
 #include "absl/strings/str_cat.h"
 #include "ir/status.h"
+#include "runtime/describe.h"
+#include "runtime/gpu.h"
 #include "runtime/kernel_loading.h"
 
 namespace braze::runtime {
@@ -31,6 +33,24 @@ int64_t estimate_cost(const ir::Plan& plan, const ir::Step& step) {
   for (const ir::Part& part : step.parts) points += part.group.domain.size();
   return std::min(points, int64_t{1} << 40) * std::clamp<int64_t>(per_point, 1, 1 << 20);
 }
+
+// An NVTX range, or with an empty label nothing.
+class Range {
+ public:
+  explicit Range(const std::string& label) : is_open_(!label.empty()) {
+    if (is_open_) [[unlikely]] {
+      push_range(label);
+    }
+  }
+  Range(const Range&) = delete;
+  Range& operator=(const Range&) = delete;
+  ~Range() {
+    if (is_open_) pop_range();
+  }
+
+ private:
+  bool is_open_;
+};
 
 }  // namespace
 
@@ -58,6 +78,7 @@ Executable::Executable(Backend& device, ir::Plan plan)
 absl::StatusOr<std::shared_ptr<const Executable>> Executable::prepare(Backend& device,
                                                                       ir::Plan plan) {
   std::shared_ptr<Executable> executable(new Executable(device, std::move(plan)));
+  executable->name_steps();
   BRAZE_RETURN_IF_ERROR(executable->load_kernels_and_calls());
   for (size_t i = 0; i < executable->actions_.size(); ++i) {
     ir::Step& step = executable->plan_.steps[i];
@@ -68,6 +89,22 @@ absl::StatusOr<std::shared_ptr<const Executable>> Executable::prepare(Backend& d
     step.parts = std::vector<ir::Part>();
   }
   return executable;
+}
+
+// A label has the lines that first made the plan, which may later serve others too.
+void Executable::name_steps() {
+  for (size_t i = 0; i < actions_.size(); ++i) {
+    actions_[i].name = runtime::step_name(plan_, plan_.steps[i]);
+  }
+  if (!tool_wants_ranges()) return;
+  const auto label = [this](const std::string& name, absl::Span<const ir::NodeId> nodes) {
+    const std::string lines = to_string(lines_of(plan_.graph, nodes, plan_.graph));
+    return absl::StrCat(name, lines.empty() ? "" : " at ", lines);
+  };
+  label_ = label("plan", plan_.graph.outputs);
+  for (size_t i = 0; i < actions_.size(); ++i) {
+    actions_[i].label = label(actions_[i].name, step_nodes(plan_.steps[i]));
+  }
 }
 
 absl::Status Executable::load_kernels_and_calls() {
@@ -169,7 +206,8 @@ void Executable::start_table(uint64_t* table, absl::Span<const ir::Bits> scalars
 }
 
 absl::Status Executable::run(absl::Span<const Buffer* const> parameters,
-                             absl::Span<const ir::Bits> scalars, RunResult& result) const {
+                             absl::Span<const ir::Bits> scalars, RunResult& result,
+                             std::optional<StepRunner> one_at_a_time) const {
   absl::FixedArray<uint64_t, kInlineWords> table(table_size());
   start_table(table.data(), scalars);
 
@@ -210,8 +248,9 @@ absl::Status Executable::run(absl::Span<const Buffer* const> parameters,
       BRAZE_ASSIGN_OR_RETURN(faults[i], queue.new_fault_flag());
       table[first_fault_entry_ + i] = word_of(faults[i]->address());
     }
-    return run_steps(queue, table.data());
+    return one_at_a_time ? absl::OkStatus() : run_steps(queue, table.data());
   }));
+  if (one_at_a_time) BRAZE_RETURN_IF_ERROR(run_each_step(*one_at_a_time, table.data()));
 
   if (faults.empty()) return absl::OkStatus();
   for (int output = 0; output < std::ssize(plan_.output_checks); ++output) {
@@ -224,10 +263,14 @@ absl::Status Executable::run(absl::Span<const Buffer* const> parameters,
 }
 
 absl::Status Executable::run_steps(Queue& queue, const uint64_t* table) const {
+  const Range range(label_);
   device_.count_run(launches_, library_calls_);
   if (only_launches_ && launches_ >= kLeastRepeatedLaunches) {
     return queue.repeat({table, table_size()}, [&](Launcher& launcher) {
-      for (const Action& action : actions_) BRAZE_RETURN_IF_ERROR(launch(launcher, action, table));
+      for (const Action& action : actions_) {
+        const Range step(action.label);
+        BRAZE_RETURN_IF_ERROR(launch(launcher, action, table));
+      }
       return absl::OkStatus();
     });
   }
@@ -235,7 +278,20 @@ absl::Status Executable::run_steps(Queue& queue, const uint64_t* table) const {
   return absl::OkStatus();
 }
 
+absl::Status Executable::run_each_step(StepRunner runner, uint64_t* table) const {
+  const Range range(label_);
+  device_.count_run(launches_, library_calls_);
+  for (size_t i = 0; i < actions_.size(); ++i) {
+    BRAZE_RETURN_IF_ERROR(runner(i, [&](Queue& queue) {
+      if (uses_tickets_) table[kTicketsEntry] = word_of(queue.tickets());
+      return run_step(queue, i, table);
+    }));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Executable::run_step(Queue& queue, size_t number, const uint64_t* table) const {
+  const Range range(actions_[number].label);
   const ir::Step& step = plan_.steps[number];
   if (step.zero_scratch && step.scratch_bytes > 0) {
     BRAZE_RETURN_IF_ERROR(queue.zero(word_for(step.scratch).address(table), step.scratch_bytes));

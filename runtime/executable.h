@@ -2,6 +2,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "runtime/backend.h"
@@ -9,6 +11,8 @@
 namespace braze::runtime {
 
 inline uint64_t word_of(const void* address) { return reinterpret_cast<uint64_t>(address); }
+
+using QueueWork = absl::FunctionRef<absl::Status(Queue&)>;
 
 class Executable {
  public:
@@ -19,9 +23,16 @@ class Executable {
   // About its size in memory, in graph nodes.
   [[nodiscard]] int64_t weight() const;
 
+  // Its steps no longer have their kernels and parts.
+  [[nodiscard]] const ir::Plan& plan() const { return plan_; }
+  [[nodiscard]] const std::string& step_name(size_t step) const { return actions_[step].name; }
+
+  // Submits the work of one step to the device, and waits for it.
+  using StepRunner = absl::FunctionRef<absl::Status(size_t step, QueueWork work)>;
+
   // `result` starts empty. Any number of threads may run it at once.
   absl::Status run(absl::Span<const Buffer* const> parameters, absl::Span<const ir::Bits> scalars,
-                   RunResult& result) const;
+                   RunResult& result, std::optional<StepRunner> one_at_a_time = {}) const;
 
  private:
   friend class BoundRun;
@@ -49,10 +60,13 @@ class Executable {
     Launch launch;
     std::vector<Word> arguments;
     std::unique_ptr<LibraryCall> call;
+    std::string name;
+    std::string label;  // of its NVTX range; empty unless a tool wants ranges
   };
 
   Executable(Backend& device, ir::Plan plan);
 
+  void name_steps();
   absl::Status lay_out_launch(const ir::Step& step, Action& action);
   absl::Status load_kernels_and_calls();
   [[nodiscard]] Word word_for(const ir::Binding& binding, const ir::Step& step) const;
@@ -66,12 +80,14 @@ class Executable {
   }
 
   absl::Status run_steps(Queue& queue, const uint64_t* table) const;
+  absl::Status run_each_step(StepRunner runner, uint64_t* table) const;
   absl::Status run_step(Queue& queue, size_t number, const uint64_t* table) const;
   static absl::Status launch(Launcher& launcher, const Action& action, const uint64_t* table);
 
   Backend& device_;
   ir::Plan plan_;
   std::vector<Action> actions_;
+  std::string label_;  // as Action::label
   // Outputs that are a parameter's buffer, which may turn out to be borrowed.
   std::vector<int> passed_on_;
   size_t first_scalar_entry_;

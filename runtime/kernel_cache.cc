@@ -1,6 +1,10 @@
 #include "runtime/kernel_cache.h"
 
+#include <chrono>
+
 #include "ir/status.h"
+#include "runtime/describe.h"
+#include "runtime/modes.h"
 
 namespace braze::runtime {
 
@@ -34,10 +38,15 @@ absl::StatusOr<KernelHandle> KernelCache::read_or_compile(const CompileJob& job,
   if (const std::optional<std::string> binary = disk_.read(job.key)) {
     if (absl::StatusOr<KernelHandle> kernel = load(*binary); kernel.ok()) {
       ++disk_hits_;
+      if (is_logging()) log_line("  read " + job.name + " from the disk cache");
       return kernel;
     }
+    if (is_logging()) log_line("  the disk cache's copy of " + job.name + " does not load");
   }
+  const auto start = std::chrono::steady_clock::now();
   BRAZE_ASSIGN_OR_RETURN(const std::string binary, job.compile());
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  if (is_logging()) log_line("  compiled " + job.name + " in " + readable_seconds(taken.count()));
   ++compiled_;
   disk_.write(job.key, binary);
   return load(binary);

@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "ir/status.h"
 #include "runtime/cpu/thread_pool.h"
+#include "runtime/modes.h"
 
 namespace braze::runtime {
 namespace {
@@ -45,8 +46,13 @@ absl::StatusOr<std::vector<KernelHandle>> load_kernels(
     const auto [handle, is_new] = handles.try_emplace(kernel);
     if (!is_new || kernel == nullptr) continue;
     BRAZE_ASSIGN_OR_RETURN(CompileJob job, compile_job(*kernel, device.target()));
+    job.name = kernel->name;
     handle->second = device.kernels().find(job.key);
-    if (handle->second == nullptr) missing.push_back({.kernel = kernel, .job = std::move(job)});
+    if (handle->second == nullptr) {
+      missing.push_back({.kernel = kernel, .job = std::move(job)});
+    } else if (is_logging()) {
+      log_line("  found " + job.name + " already loaded");
+    }
   }
 
   BRAZE_RETURN_IF_ERROR(load_missing(device, missing, meanwhile));

@@ -29,6 +29,22 @@ absl::StatusOr<std::string> kernel_ptx(const ir::Kernel& /*kernel*/, const ir::T
   return built_without_cuda();
 }
 
+absl::StatusOr<CudaAssembly> assemble_cuda(const std::string& /*source*/,
+                                           const ir::Target& /*target*/) {
+  return built_without_cuda();
+}
+
+absl::StatusOr<double> time_on_gpu(Backend& /*device*/,
+                                   absl::FunctionRef<absl::Status(Queue&)> /*work*/) {
+  return built_without_cuda();
+}
+
+bool tool_wants_ranges() { return false; }
+void push_range(const std::string& /*label*/) {}
+void pop_range() {}
+
+std::vector<GpuLibrary> gpu_libraries() { return {{"CUDA", built_without_cuda()}}; }
+
 }  // namespace braze::runtime
 
 #endif

@@ -11,6 +11,7 @@
 #include "runtime/compile_job.h"
 #include "runtime/disk_cache.h"
 #include "runtime/gpu.h"
+#include "runtime/modes.h"
 
 namespace braze::runtime {
 namespace {
@@ -18,9 +19,13 @@ namespace {
 absl::StatusOr<CompileJob> gpu_compile_job(const ir::Kernel& kernel, const ir::Target& target) {
   const char* setting = std::getenv("BRAZE_CUDA_COMPILER");
   const std::string compiler = setting == nullptr ? "" : setting;
-  if (compiler == "nvptx") return nvptx_compile_job(kernel, target);
-  if (compiler.empty() || compiler == "nvrtc")
+  // Line information needs a source to point into.
+  if (compiler == "nvptx" && (thread_modes & kLineInfo) == 0) {
+    return nvptx_compile_job(kernel, target);
+  }
+  if (compiler.empty() || compiler == "nvrtc" || compiler == "nvptx") {
     return cuda_compile_job(codegen::print_cuda(kernel), target);
+  }
   return absl::InvalidArgumentError("BRAZE_CUDA_COMPILER is \"" + compiler +
                                     "\", but must be nvrtc or nvptx");
 }

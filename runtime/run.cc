@@ -1,19 +1,36 @@
 #include "runtime/run.h"
 
+#include <chrono>
+
 #include "ir/status.h"
 #include "runtime/executable.h"
+#include "runtime/modes.h"
+#include "runtime/plan_log.h"
 #include "runtime/planning.h"
+#include "runtime/watched_run.h"
 
 namespace braze::runtime {
+namespace {
 
-absl::StatusOr<std::shared_ptr<const Executable>> find_executable(
-    Device& device, const RunRequest& request, absl::FunctionRef<ir::Graph()> build_graph) {
+absl::StatusOr<ir::Plan> make_logged_plan(const Backend& device, ir::Graph graph) {
+  if (!is_logging()) return make_plan(std::move(graph), device.target());
+  const auto start = std::chrono::steady_clock::now();
+  BRAZE_ASSIGN_OR_RETURN(ir::Plan plan, make_plan(graph, device.target()));
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  log_new_plan(device, graph, plan, taken.count());
+  return plan;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const Executable>> find_or_plan(
+    Device& device, const RunRequest& request, const Digest& key,
+    absl::FunctionRef<ir::Graph()> build_graph) {
   Backend& backend = Backend::of(device);
   PlanCache& plans = request.plans == nullptr ? backend.plans() : *request.plans;
-  const Digest key = Digest::of_words(request.key);
   if (auto known = plans.find(key, request.scalars)) return known;
 
-  BRAZE_ASSIGN_OR_RETURN(ir::Plan plan, make_plan(build_graph(), backend.target()));
+  BRAZE_ASSIGN_OR_RETURN(ir::Plan plan, make_logged_plan(backend, build_graph()));
   if (plan.graph.scalars.size() != request.scalars.size()) {
     return absl::InternalError("planning changed the number of scalars");
   }
@@ -23,11 +40,21 @@ absl::StatusOr<std::shared_ptr<const Executable>> find_executable(
   return executable;
 }
 
+absl::StatusOr<std::shared_ptr<const Executable>> find_executable(
+    Device& device, const RunRequest& request, absl::FunctionRef<ir::Graph()> build_graph) {
+  if (thread_modes != 0) return find_watched(Backend::of(device), request, build_graph);
+  return find_or_plan(device, request, Digest::of_words(request.key), build_graph);
+}
+
 absl::Status run(Device& device, const RunRequest& request,
                  absl::FunctionRef<ir::Graph()> build_graph, RunResult& result) {
   result.outputs.clear();
   result.checks.clear();
-  BRAZE_ASSIGN_OR_RETURN(const auto executable, find_executable(device, request, build_graph));
+  if (thread_modes != 0) [[unlikely]] {
+    return run_watched(Backend::of(device), request, build_graph, result);
+  }
+  BRAZE_ASSIGN_OR_RETURN(const auto executable,
+                         find_or_plan(device, request, Digest::of_words(request.key), build_graph));
   return executable->run(request.parameters, request.scalars, result);
 }
 

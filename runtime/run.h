@@ -15,6 +15,7 @@ namespace braze::runtime {
 
 class Executable;
 class PlanCache;
+struct Digest;
 
 // The outcome of one check in one run, such as whether a gather's indices were in range.
 class Fault {
@@ -51,7 +52,8 @@ struct RunRequest {
 };
 
 // Queues the work, and replaces the contents of `result`, whose capacity a caller may reuse.
-// `build_graph` is called at most once, on this thread, and only if no plan serves the request.
+// `build_graph` is called at most once, on this thread, and only if no plan serves the request or
+// one of the thread's modes (modes.h) is on.
 // A failure to plan, compile or allocate leaves donated parameters as they were.
 absl::Status run(Device& device, const RunRequest& request,
                  absl::FunctionRef<ir::Graph()> build_graph, RunResult& result);
@@ -59,5 +61,10 @@ absl::Status run(Device& device, const RunRequest& request,
 // The first half of run(), which plans and compiles. It does not read the parameters.
 absl::StatusOr<std::shared_ptr<const Executable>> find_executable(
     Device& device, const RunRequest& request, absl::FunctionRef<ir::Graph()> build_graph);
+
+// The same under the given key, whatever the thread's modes.
+absl::StatusOr<std::shared_ptr<const Executable>> find_or_plan(
+    Device& device, const RunRequest& request, const Digest& key,
+    absl::FunctionRef<ir::Graph()> build_graph);
 
 }  // namespace braze::runtime

@@ -24,6 +24,7 @@ namespace braze::runtime::cuda {
   X(cuDriverGetVersion)           \
   X(cuEventCreate)                \
   X(cuEventDestroy)               \
+  X(cuEventElapsedTime)           \
   X(cuEventQuery)                 \
   X(cuEventRecord)                \
   X(cuEventSynchronize)           \

@@ -2,6 +2,7 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
+#include <cstdlib>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -9,11 +10,15 @@
 #include "absl/strings/str_join.h"
 #include "codegen/cuda/printer.h"
 #include "ir/status.h"
+#include "runtime/disk_cache.h"
 #include "runtime/gpu.h"
+#include "runtime/modes.h"
 #include "runtime/shared_library.h"
 
 namespace braze::runtime {
 namespace {
+
+constexpr const char* kUnsavedName = "kernel.cu";
 
 struct Nvrtc {
   decltype(&nvrtcCreateProgram) create;
@@ -23,6 +28,8 @@ struct Nvrtc {
   decltype(&nvrtcGetProgramLog) log;
   decltype(&nvrtcGetCUBINSize) cubin_size;
   decltype(&nvrtcGetCUBIN) cubin;
+  decltype(&nvrtcGetPTXSize) ptx_size;
+  decltype(&nvrtcGetPTX) ptx;
   decltype(&nvrtcGetErrorString) error_text;
   decltype(&nvrtcVersion) get_version;
   std::pair<int, int> version;
@@ -42,6 +49,8 @@ absl::StatusOr<Nvrtc> load_nvrtc() {
                  .log = BRAZE_SYMBOL(library, nvrtcGetProgramLog),
                  .cubin_size = BRAZE_SYMBOL(library, nvrtcGetCUBINSize),
                  .cubin = BRAZE_SYMBOL(library, nvrtcGetCUBIN),
+                 .ptx_size = BRAZE_SYMBOL(library, nvrtcGetPTXSize),
+                 .ptx = BRAZE_SYMBOL(library, nvrtcGetPTX),
                  .error_text = BRAZE_SYMBOL(library, nvrtcGetErrorString),
                  .get_version = BRAZE_SYMBOL(library, nvrtcVersion)};
   BRAZE_RETURN_IF_ERROR(library.status());
@@ -60,43 +69,96 @@ std::vector<std::string> options_for(const Nvrtc& nvrtc, const ir::Target& targe
   return options;
 }
 
-absl::StatusOr<std::string> compile(const Nvrtc& nvrtc, const std::string& source,
-                                    const std::vector<std::string>& options) {
+const absl::StatusOr<Nvrtc>& loaded_nvrtc() {
+  static const auto* const kLoaded = new absl::StatusOr<Nvrtc>(load_nvrtc());
+  return *kLoaded;
+}
+
+struct Compiled {
+  std::string cubin;
+  std::string ptx;
+  std::string log;
+};
+
+absl::StatusOr<Compiled> compile(const Nvrtc& nvrtc, const std::string& source,
+                                 const std::string& file, const std::vector<std::string>& options) {
   nvrtcProgram program = nullptr;
   BRAZE_RETURN_IF_ERROR(
-      nvrtc.check(nvrtc.create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr)));
+      nvrtc.check(nvrtc.create(&program, source.c_str(), file.c_str(), 0, nullptr, nullptr)));
   const absl::Cleanup destroy = [&] { nvrtc.check(nvrtc.destroy(&program)).IgnoreError(); };
 
   std::vector<const char*> arguments;
   arguments.reserve(options.size());
   for (const std::string& option : options) arguments.push_back(option.c_str());
-  const absl::Status compiled =
+  const absl::Status status =
       nvrtc.check(nvrtc.compile(program, static_cast<int>(arguments.size()), arguments.data()));
 
-  size_t size = 0;
-  BRAZE_RETURN_IF_ERROR(
-      nvrtc.check((compiled.ok() ? nvrtc.cubin_size : nvrtc.log_size)(program, &size)));
-  std::string output(size, '\0');
-  BRAZE_RETURN_IF_ERROR(
-      nvrtc.check((compiled.ok() ? nvrtc.cubin : nvrtc.log)(program, output.data())));
-  if (compiled.ok()) return output;
-  if (!output.empty()) output.pop_back();  // the terminator
-  return absl::InternalError(absl::StrCat(compiled.message(), "\n", output));
+  const auto fetch = [&](auto get_size, auto get, std::string& output) {
+    size_t size = 0;
+    BRAZE_RETURN_IF_ERROR(nvrtc.check(get_size(program, &size)));
+    output.resize(size);
+    return nvrtc.check(get(program, output.data()));
+  };
+  Compiled compiled;
+  BRAZE_RETURN_IF_ERROR(fetch(nvrtc.log_size, nvrtc.log, compiled.log));
+  if (!status.ok()) {
+    return absl::InternalError(absl::StrCat(status.message(), "\n", compiled.log.c_str()));
+  }
+  BRAZE_RETURN_IF_ERROR(fetch(nvrtc.cubin_size, nvrtc.cubin, compiled.cubin));
+  BRAZE_RETURN_IF_ERROR(fetch(nvrtc.ptx_size, nvrtc.ptx, compiled.ptx));
+  if (!compiled.ptx.empty()) compiled.ptx.pop_back();  // the terminator
+  return compiled;
+}
+
+// The assembler reports "Used 32 registers, 128 bytes smem", and leaves out what is zero.
+int number_before(const std::string& log, const char* unit, size_t from) {
+  const size_t end = log.find(unit, from);
+  if (end == std::string::npos) return 0;
+  return std::atoi(&log[log.find_last_not_of("0123456789", end - 1) + 1]);
 }
 
 }  // namespace
 
 absl::StatusOr<CompileJob> cuda_compile_job(std::string source, const ir::Target& target) {
-  static const auto* const nvrtc = new absl::StatusOr<Nvrtc>(load_nvrtc());
-  BRAZE_RETURN_IF_ERROR(nvrtc->status());
-  const auto [major, minor] = (*nvrtc)->version;
-  std::vector<std::string> options = options_for(**nvrtc, target);
-  const Digest key = Digest::of(
-      absl::StrCat("NVRTC ", major, ".", minor, " ", absl::StrJoin(options, " "), "\n", source));
+  BRAZE_RETURN_IF_ERROR(loaded_nvrtc().status());
+  const auto [major, minor] = loaded_nvrtc()->version;
+  std::vector<std::string> options = options_for(*loaded_nvrtc(), target);
+  std::string file = kUnsavedName;
+  std::string identity = absl::StrCat("NVRTC ", major, ".", minor, " ");
+  if ((thread_modes & kLineInfo) != 0) {
+    options.emplace_back("--generate-line-info");
+    file = DiskCache::of_process().keep_source(source).value_or(file);
+    absl::StrAppend(&identity, file, " ");
+  }
+  const Digest key = Digest::of(absl::StrCat(identity, absl::StrJoin(options, " "), "\n", source));
   return CompileJob{.key = key,
-                    .compile = [source = std::move(source), options = std::move(options)] {
-                      return compile(**nvrtc, source, options);
+                    .compile = [source = std::move(source), file = std::move(file),
+                                options = std::move(options)]() -> absl::StatusOr<std::string> {
+                      BRAZE_ASSIGN_OR_RETURN(Compiled compiled,
+                                             compile(*loaded_nvrtc(), source, file, options));
+                      return std::move(compiled.cubin);
                     }};
+}
+
+absl::StatusOr<CudaAssembly> assemble_cuda(const std::string& source, const ir::Target& target) {
+  BRAZE_RETURN_IF_ERROR(loaded_nvrtc().status());
+  std::vector<std::string> options = options_for(*loaded_nvrtc(), target);
+  options.emplace_back("--ptxas-options=--verbose");
+  BRAZE_ASSIGN_OR_RETURN(Compiled compiled,
+                         compile(*loaded_nvrtc(), source, kUnsavedName, options));
+  const std::string& log = compiled.log;
+  // Functions that the kernel calls have figures of their own.
+  const size_t entry = log.find("Compiling entry function");
+  const int registers = number_before(log, " registers", entry);
+  if (registers == 0) {
+    return absl::InternalError(absl::StrCat("NVRTC reports no registers:\n", log.c_str()));
+  }
+  return CudaAssembly{.ptx = std::move(compiled.ptx),
+                      .registers = registers,
+                      .spill_stores = number_before(log, " bytes spill stores", entry),
+                      .spill_loads = number_before(log, " bytes spill loads", entry),
+                      .stack = number_before(log, " bytes stack frame", entry),
+                      .static_shared = number_before(log, " bytes smem", entry)};
 }
 
 }  // namespace braze::runtime

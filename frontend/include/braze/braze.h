@@ -33,6 +33,7 @@
 #include "braze/operators.h"
 #include "braze/options.h"
 #include "braze/products.h"
+#include "braze/profile.h"
 #include "braze/program.h"
 #include "braze/random.h"
 #include "braze/reductions.h"

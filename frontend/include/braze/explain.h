@@ -1,11 +1,13 @@
 // What an evaluation would do.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
 
+#include "braze/program.h"
 #include "braze/tensor.h"
 
 namespace braze {
@@ -16,8 +18,13 @@ class Report {
   [[nodiscard]] int library_call_count() const;  // cuBLAS, cuSOLVER, cuDNN, BLAS
   // Each step's distinct inputs and outputs, summed over the steps.
   [[nodiscard]] int64_t bytes_moved() const;
+  // The same under Fuse::no.
+  [[nodiscard]] int64_t unfused_bytes_moved() const;
+  // What one run allocates: its results and temporaries, but not a library's workspace.
+  [[nodiscard]] int64_t peak_bytes() const;
   // Each step with its operations and their lines, and why values are stored between steps.
   [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::string json() const;    // the same, for scripts
   [[nodiscard]] std::string dot() const;     // for Graphviz, with a cluster for each step
   [[nodiscard]] std::string source() const;  // the generated kernels
 
@@ -32,5 +39,17 @@ class Report {
 // the like, which need no GPU.
 [[nodiscard]] Report explain(const Tensors& tensors, std::string_view target = "",
                              Location location = Location::current());
+
+namespace detail {
+Report explain_program(const Program& program, std::string_view target, Location location);
+}
+
+// The plan of a replay whose inputs the caller keeps. It is a template only so that explain({})
+// stays a list of no tensors.
+template <std::same_as<Program> P>
+[[nodiscard]] Report explain(const P& program, std::string_view target = "",
+                             Location location = Location::current()) {
+  return detail::explain_program(program, target, location);
+}
 
 }  // namespace braze

@@ -1,0 +1,67 @@
+// Which of NVIDIA's libraries this process finds. None of this needs a GPU but the driver's entry.
+#include <cublasLt.h>
+#include <cudnn_graph.h>
+#include <cusolverDn.h>
+#include <nvJitLink.h>
+#include <nvrtc.h>
+
+#include "absl/strings/str_cat.h"
+#include "ir/status.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/gpu.h"
+#include "runtime/shared_library.h"
+
+namespace braze::runtime {
+namespace {
+
+using Version = absl::StatusOr<std::string>;
+
+Version driver_version() {
+  BRAZE_RETURN_IF_ERROR(cuda::load_driver().status());
+  int version = 0;
+  BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuDriverGetVersion, &version));
+  return absl::StrCat("for CUDA ", version / 1000, ".", version % 1000 / 10);
+}
+
+// For a function that gives the major and the minor number. All of these return 0 on success.
+template <class Result, class Number>
+Version ask(const SharedLibrary& library, Result (*get)(Number*, Number*)) {
+  BRAZE_RETURN_IF_ERROR(library.status());
+  Number major = 0;
+  Number minor = 0;
+  if (get(&major, &minor) != 0) return absl::UnavailableError("it does not tell its version");
+  return absl::StrCat(major, ".", minor);
+}
+
+// For a function that gives one property at a time.
+template <class Result>
+Version ask(const SharedLibrary& library, Result (*get)(libraryPropertyType, int*)) {
+  BRAZE_RETURN_IF_ERROR(library.status());
+  std::string text;
+  for (const libraryPropertyType part : {MAJOR_VERSION, MINOR_VERSION, PATCH_LEVEL}) {
+    int number = 0;
+    if (get(part, &number) != 0) return absl::UnavailableError("it does not tell its version");
+    absl::StrAppend(&text, text.empty() ? "" : ".", number);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::vector<GpuLibrary> gpu_libraries() {
+  SharedLibrary nvrtc(absl::StrCat("libnvrtc.so.", CUDA_VERSION / 1000));
+  SharedLibrary linker(absl::StrCat("libnvJitLink.so.", CUDA_VERSION / 1000));
+  SharedLibrary blas(absl::StrCat("libcublasLt.so.", CUBLAS_VER_MAJOR));
+  // cuSOLVER needs this, and does not search our run path for it.
+  const SharedLibrary full_blas(absl::StrCat("libcublas.so.", CUBLAS_VER_MAJOR));
+  SharedLibrary solver(absl::StrCat("libcusolver.so.", CUSOLVER_VER_MAJOR));
+  SharedLibrary dnn(absl::StrCat("libcudnn.so.", CUDNN_MAJOR));
+  return {{"NVIDIA driver", driver_version()},
+          {"NVRTC", ask(nvrtc, BRAZE_SYMBOL(nvrtc, nvrtcVersion))},
+          {"nvJitLink", ask(linker, BRAZE_SYMBOL(linker, nvJitLinkVersion))},
+          {"cuBLASLt", ask(blas, BRAZE_SYMBOL(blas, cublasLtGetProperty))},
+          {"cuSOLVER", ask(solver, BRAZE_SYMBOL(solver, cusolverGetProperty))},
+          {"cuDNN", ask(dnn, BRAZE_SYMBOL(dnn, cudnnGetProperty))}};
+}
+
+}  // namespace braze::runtime
