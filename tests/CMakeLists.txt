@@ -41,3 +41,15 @@ endforeach()
 
 target_link_libraries(bench_test PRIVATE braze_bench)
 add_dependencies(bench_test braze_command)
+
+target_link_libraries(inspect_test PRIVATE nlohmann_json::nlohmann_json)
+add_dependencies(inspect_test braze_command projection_example transformer_example)
+set_property(SOURCE inspect/command_test.cc PROPERTY COMPILE_DEFINITIONS
+  BRAZE_DOCS="${PROJECT_SOURCE_DIR}/docs")
+if(CUDAToolkit_FOUND)
+  add_library(nvtx_recorder MODULE inspect/nvtx_recorder.c)
+  target_link_libraries(nvtx_recorder PRIVATE braze_cuda_headers)
+  set_target_properties(nvtx_recorder PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  add_dependencies(inspect_test nvtx_recorder)
+endif()

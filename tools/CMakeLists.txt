@@ -1,6 +1,17 @@
+# The page of `braze inspect --html` is built into the command.
+foreach(part html css js)
+  file(READ page/page.${part} page_${part})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/page.${part})
+endforeach()
+configure_file(page/parts.h.in page_parts.h @ONLY)
+
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(braze_command ${sources})
+target_include_directories(braze_command SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(braze_command PRIVATE BRAZE_VERSION="${PROJECT_VERSION}")
+set_property(SOURCE info_command.cc PROPERTY COMPILE_DEFINITIONS
+  BRAZE_LLVM_VERSION="${LLVM_PACKAGE_VERSION}" BRAZE_SLEEF_VERSION="${sleef_VERSION}"
+  BRAZE_TBB_VERSION="${TBB_VERSION}")
 target_link_libraries(braze_command PRIVATE
-  braze braze_bench braze_internal absl::flags absl::flags_parse)
+  braze braze_bench braze_internal absl::flags absl::flags_parse ${CMAKE_DL_LIBS})
 set_target_properties(braze_command PROPERTIES OUTPUT_NAME braze)

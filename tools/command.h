@@ -16,6 +16,10 @@ struct Command {
   int (*run)(const std::vector<std::string>& arguments);
 };
 
+Command inspect_command();
+Command run_command();
 Command bench_command();
+Command info_command();
+Command cache_command();
 
 }  // namespace braze::tools

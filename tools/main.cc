@@ -52,7 +52,9 @@ int run(const Command& command, std::span<char*> words) {
   try {
     const std::vector<char*> rest = absl::ParseCommandLine(std::ssize(words), words.data());
     refuse_foreign_flags(command);
-    return command.run({rest.begin() + 1, rest.end()});
+    const int status = command.run({rest.begin() + 1, rest.end()});
+    if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
+    return status;
   } catch (const std::exception& error) {
     std::cerr << "braze " << command.name << ": " << error.what() << "\n";
     return 1;
@@ -60,7 +62,8 @@ int run(const Command& command, std::span<char*> words) {
 }
 
 int dispatch(std::span<char*> words) {
-  const std::vector<Command> commands = {bench_command()};
+  const std::vector<Command> commands = {inspect_command(), run_command(), bench_command(),
+                                         info_command(), cache_command()};
   if (words.empty()) {
     print_overview(commands, std::cerr);
     return 1;
