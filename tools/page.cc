@@ -63,6 +63,34 @@ class Sources {
   std::map<std::string_view, std::vector<std::string>> files_;
 };
 
+// The values that one line stores for one reason.
+struct Boundary {
+  std::string line;
+  std::string why;
+  int first_step = 0;
+  int64_t values = 0;
+  int64_t bytes = 0;
+};
+
+std::vector<Boundary> costliest_boundaries(const std::vector<StepReport>& steps) {
+  constexpr size_t kListed = 8;
+  std::vector<Boundary> boundaries;
+  std::map<std::string, size_t> positions;
+  for (int number = 0; number < std::ssize(steps); ++number) {
+    for (const frontend::StoredValue& value : steps[number].stores) {
+      if (value.is_result) continue;
+      const std::string line = runtime::to_string(value.line);
+      const auto [entry, is_new] = positions.try_emplace(line + value.why, boundaries.size());
+      if (is_new) boundaries.push_back({.line = line, .why = value.why, .first_step = number});
+      ++boundaries[entry->second].values;
+      boundaries[entry->second].bytes += value.bytes;
+    }
+  }
+  std::ranges::stable_sort(boundaries, std::greater(), &Boundary::bytes);
+  boundaries.resize(std::min(boundaries.size(), kListed));
+  return boundaries;
+}
+
 class Panels {
  public:
   Panels(const frontend::Explained& explained, const std::vector<StepReport>& steps,
@@ -90,26 +118,22 @@ class Panels {
   }
 
   void add_overview(const frontend::Explained& explained, const std::vector<StepReport>& steps) {
-    constexpr size_t kListed = 8;
     const std::vector<std::string> summary = frontend::summary_lines(explained);
     StrAppend(&html_, "<section id=\"overview\">", element("h2", summary[0]));
     for (size_t i = 1; i < summary.size(); ++i) html_ += element("p", summary[i]);
     for (const std::string& note : frontend::note_lines(explained)) {
       html_ += element("p", note, "reason");
     }
-    std::vector<std::pair<int, const frontend::StoredValue*>> stores;
-    for (int number = 0; number < std::ssize(steps); ++number) {
-      for (const frontend::StoredValue& value : steps[number].stores) {
-        if (!value.is_result && first_like(number) == number) stores.emplace_back(number, &value);
-      }
-    }
-    std::ranges::stable_sort(stores, std::greater(),
-                             [](const auto& store) { return store.second->bytes; });
-    stores.resize(std::min(stores.size(), kListed));
-    if (!stores.empty()) html_ += element("h3", "The largest values stored between steps");
-    for (const auto& [number, value] : stores) {
-      StrAppend(&html_, "<a href=\"#step-", number + 1, "\">",
-                element("p", frontend::sentence(*value), "reason"), "</a>");
+    const std::vector<Boundary> boundaries = costliest_boundaries(steps);
+    if (!boundaries.empty()) html_ += element("h3", "What is stored between steps, largest first");
+    for (const Boundary& boundary : boundaries) {
+      const std::string text =
+          StrCat(boundary.line, boundary.line.empty() ? "" : ": ",
+                 runtime::counted(boundary.values, "value", "values"), " of ",
+                 runtime::readable_bytes(boundary.bytes), boundary.values > 1 ? " in all" : "",
+                 ", because ", boundary.why);
+      StrAppend(&html_, "<a href=\"#step-", boundary.first_step + 1, "\">",
+                element("p", text, "reason"), "</a>");
     }
     StrAppend(&html_,
               element("p",

@@ -4,7 +4,7 @@
 
 static int push(nvtxDomainHandle_t domain, const nvtxEventAttributes_t* range) {
   (void)domain;
-  return printf("<%s>", range->message.ascii);
+  return printf("<%s>", range->messageType == NVTX_MESSAGE_TYPE_ASCII ? range->message.ascii : "");
 }
 
 static int pop(nvtxDomainHandle_t domain) {

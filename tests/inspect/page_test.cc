@@ -72,6 +72,7 @@ TEST_F(Page, ATransformerFoldsAndCanBeExplored) {
     expect("one layer is drawn", all(".step").length < 12);
     expect("in a frame", all(".fold")[0].textContent.includes("12 times"));
     expect("the summary comes first", side().includes("Plan for sm_90"));
+    expect("and adds up the layers", /12 values of 3.0 MiB in all, because/.test(side()));
 
     click("folded-1");
     for (const text of ["Step 1: kernel", "is stored", "transformer.cc:", "__global__"]) {

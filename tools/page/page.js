@@ -45,10 +45,9 @@ function fit(least = 0) {
 function reveal(box) {
   const frame = canvas.getBoundingClientRect();
   const at = box.getBoundingClientRect();
-  if (at.left >= frame.left && at.right <= frame.right &&
-      at.top >= frame.top && at.bottom <= frame.bottom) return;
-  move({ x: view.x + (frame.left + frame.right - at.left - at.right) / 2,
-         y: view.y + (frame.top + frame.bottom - at.top - at.bottom) / 2 });
+  const shift = (low, high) => at[low] >= frame[low] && at[high] <= frame[high] ? 0
+      : (frame[low] + frame[high] - at[low] - at[high]) / 2;
+  move({ x: view.x + shift("left", "right"), y: view.y + shift("top", "bottom") });
 }
 
 let drag = null;
