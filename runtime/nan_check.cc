@@ -19,9 +19,8 @@ using ir::OpKind;
 
 // A bitcast does no arithmetic, and a part of the result of kCholesky and kQr is undefined.
 bool can_make_nan(const ir::Node& node) {
-  return ir::is_float(node.type.dtype) && node.type.size() > 0 && !node.operands.empty() &&
-         kind(node.op) != OpKind::kView && node.op != Op::kBitcast && node.op != Op::kCholesky &&
-         node.op != Op::kQr;
+  return !node.operands.empty() && kind(node.op) != OpKind::kView && node.op != Op::kBitcast &&
+         node.op != Op::kCholesky && node.op != Op::kQr;
 }
 
 // Builds, on the graph of one operation, the graph that looks at its stored result.
@@ -82,6 +81,13 @@ class Probe {
   ir::Graph graph_;
 };
 
+// A probe is no part of the program, so nothing watches it.
+absl::StatusOr<RunResult> run_probe(Backend& device, const ir::Graph& probe,
+                                    absl::Span<const Buffer* const> parameters) {
+  const absl::Cleanup restore = [outer = std::exchange(thread_modes, 0)] { thread_modes = outer; };
+  return run_graph(device, probe, parameters);
+}
+
 absl::StatusOr<ir::Bits> read_element(Backend& device, const Buffer& buffer, DType dtype,
                                       int64_t position = 0) {
   ir::Bits bits = 0;
@@ -103,30 +109,37 @@ std::string describe_position(const ir::Type& type, int64_t position) {
 
 }  // namespace
 
-absl::Status refuse_new_nan(Backend& device, const ir::Graph& op,
-                            absl::Span<const Buffer* const> parameters, const Buffer& result) {
+// This probe does not depend on an operation, so a graph without NaNs compiles few kernels.
+absl::StatusOr<bool> holds_nan(Backend& device, const ir::Type& type, const Buffer& value) {
+  if (!ir::is_float(type.dtype) || type.size() == 0) return false;
+  ir::Graph graph;
+  graph.outputs = {graph.add({Op::kParameter, type})};
+  BRAZE_ASSIGN_OR_RETURN(const RunResult found,
+                         run_probe(device, Probe(graph, 0, value.alignment()).has_nan(), {&value}));
+  BRAZE_ASSIGN_OR_RETURN(const ir::Bits any, read_element(device, found.outputs[0], DType::kBool));
+  return any != 0;
+}
+
+absl::StatusOr<std::string> describe_new_nan(Backend& device, const ir::Graph& op,
+                                             absl::Span<const Buffer* const> parameters,
+                                             const Buffer& result) {
   const ir::Node& node = op.nodes.back();
-  if (!can_make_nan(node)) return absl::OkStatus();
-  // The probes are no part of the program, so nothing watches them.
-  const absl::Cleanup restore = [outer = std::exchange(thread_modes, 0)] { thread_modes = outer; };
+  if (!can_make_nan(node)) return "";
+  BRAZE_ASSIGN_OR_RETURN(const bool has_nan, holds_nan(device, node.type, result));
+  if (!has_nan) return "";
   std::vector<const Buffer*> buffers(parameters.begin(), parameters.end());
   buffers.push_back(&result);
   const auto probe = [&] { return Probe(op, std::ssize(parameters), result.alignment()); };
-
-  // The first probe does not depend on the operation, so a graph without NaNs compiles few kernels.
-  BRAZE_ASSIGN_OR_RETURN(RunResult found, run_graph(device, probe().has_nan(), buffers));
-  BRAZE_ASSIGN_OR_RETURN(ir::Bits any, read_element(device, found.outputs[0], DType::kBool));
-  if (any == 0) return absl::OkStatus();
-  BRAZE_ASSIGN_OR_RETURN(found, run_graph(device, probe().first_new_nan(), buffers));
-  BRAZE_ASSIGN_OR_RETURN(any, read_element(device, found.outputs[0], DType::kBool));
-  if (any == 0) return absl::OkStatus();
+  BRAZE_ASSIGN_OR_RETURN(RunResult found, run_probe(device, probe().first_new_nan(), buffers));
+  BRAZE_ASSIGN_OR_RETURN(const ir::Bits any, read_element(device, found.outputs[0], DType::kBool));
+  if (any == 0) return "";
   BRAZE_ASSIGN_OR_RETURN(const int64_t position,
                          read_element(device, found.outputs[1], DType::kI64));
 
   std::string message = absl::StrCat("the ", std::string(ir::name(node.op)),
                                      at_line(op, node.origin), " makes a NaN");
   if (kind(node.op) == OpKind::kElementwise) {
-    BRAZE_ASSIGN_OR_RETURN(found, run_graph(device, probe().operands(), buffers));
+    BRAZE_ASSIGN_OR_RETURN(found, run_probe(device, probe().operands(), buffers));
     for (size_t i = 0; i < node.operands.size(); ++i) {
       const DType dtype = op[node.operands[i]].type.dtype;
       BRAZE_ASSIGN_OR_RETURN(const ir::Bits bits,
@@ -134,7 +147,7 @@ absl::Status refuse_new_nan(Backend& device, const ir::Graph& op,
       absl::StrAppend(&message, i == 0 ? " from " : " and ", ir::to_double(bits, dtype));
     }
   }
-  return absl::FailedPreconditionError(message + describe_position(node.type, position));
+  return message + describe_position(node.type, position);
 }
 
 }  // namespace braze::runtime

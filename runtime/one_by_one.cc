@@ -53,6 +53,7 @@ class OneByOne {
     NodeId last_reader = ir::kNoNode;  // directly, or through what is read in place
     Buffer buffer;
     absl::btree_map<NodeId, std::shared_ptr<const Fault>> faults;  // by the node that checks
+    NodeId nan_maker = ir::kNoNode;  // the first node whose NaN may have reached it
   };
 
   [[nodiscard]] bool runs(NodeId id) const {
@@ -80,6 +81,32 @@ class OneByOne {
     return buffers;
   }
 
+  // where(x > 0, log(x), 0) makes NaNs only to discard them, and so do some of our own composites.
+  // A new NaN therefore counts once it reaches a result, or a value that can no longer show it.
+  absl::Status follow_nans(const SingleOp& op, absl::Span<const Buffer* const> buffers) {
+    const NodeId id = op.nodes.back();
+    const ir::Node& node = graph_[id];
+    Value& value = values_[id];
+    NodeId& maker = value.nan_maker;
+    for (const NodeId input : op.inputs) {
+      const NodeId other = values_[input].nan_maker;
+      if (other != ir::kNoNode && (maker == ir::kNoNode || other < maker)) maker = other;
+    }
+    if (maker == ir::kNoNode) {
+      BRAZE_ASSIGN_OR_RETURN(std::string made,
+                             describe_new_nan(device_, op.graph, buffers, value.buffer));
+      if (made.empty()) return absl::OkStatus();
+      maker = id;
+      new_nans_[id] = std::move(made);
+    } else if (node.op == ir::Op::kSelect) {
+      BRAZE_ASSIGN_OR_RETURN(const bool is_kept, holds_nan(device_, node.type, value.buffer));
+      if (!is_kept) maker = ir::kNoNode;
+    }
+    const bool counts = value.is_output || !ir::is_float(node.type.dtype);
+    return maker != ir::kNoNode && counts ? absl::FailedPreconditionError(new_nans_[maker])
+                                          : absl::OkStatus();
+  }
+
   absl::Status run_op(NodeId id) {
     if (!is_traced(graph_[id].op)) {
       return absl::InvalidArgumentError(
@@ -89,11 +116,9 @@ class OneByOne {
     SingleOp op = single_op(graph_, id);
     const std::vector<const Buffer*> buffers = bind(op);
     BRAZE_ASSIGN_OR_RETURN(RunResult result, run_graph(device_, op.graph, buffers));
-    if (check_nans_) {
-      BRAZE_RETURN_IF_ERROR(refuse_new_nan(device_, op.graph, buffers, result.outputs[0]));
-    }
     Value& value = values_[id];
     value.buffer = std::move(result.outputs[0]);
+    if (check_nans_) BRAZE_RETURN_IF_ERROR(follow_nans(op, buffers));
     for (OutputCheck& check : result.checks) {
       value.faults.try_emplace(op.nodes[check.origin], std::move(check.fault));
     }
@@ -111,6 +136,7 @@ class OneByOne {
   absl::Span<const Buffer* const> parameters_;
   std::vector<Value> values_;
   bool check_nans_;
+  absl::btree_map<NodeId, std::string> new_nans_;  // by maker: what to tell the user
 };
 
 }  // namespace

@@ -27,6 +27,8 @@ using frontend::StepReport;
 using ir::NodeId;
 
 constexpr size_t kMaxListedInputs = 3;
+// Above this many steps, Graphviz is told to settle for a rougher layout, seven times as fast.
+constexpr int kMaxPolishedSteps = 200;
 
 void expect(bool succeeded) {
   if (!succeeded) throw std::system_error(errno, std::generic_category(), "cannot run Graphviz");
@@ -102,7 +104,7 @@ bgcolor=transparent; ranksep=0.25; nodesep=0.3; fontname=Courier; fontsize=13; l
 node [shape=box, style="rounded,filled", fontname=Courier, fontsize=12, margin="0.15,0.07"]
 edge [fontname=Courier, fontsize=11, arrowsize=0.7]
 )",
-                  text_, "}\n");
+                  drawn_ > kMaxPolishedSteps ? "nslimit=1; nslimit1=1\n" : "", text_, "}\n");
   }
 
  private:

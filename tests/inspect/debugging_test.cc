@@ -137,6 +137,17 @@ TEST_P(Debugging, NansInTheDataPassButHideNoNewOne) {
               ThrowsMessage<Error>(HasSubstr("from -4, at [0] of bf16[1]")));
 }
 
+TEST_P(Debugging, ANanThatWhereDiscardsIsNoFault) {
+  const ScopedOption checked(CheckNans::yes);
+  const Tensor x = tensor<float>({-1, 1});
+  const Tensor masked = tensor<float>({-kInf, -kInf});
+  EXPECT_THAT(where(x > 0, log(x) * 2, 7).to_vector<float>(), ElementsAre(7, 0));
+  EXPECT_EQ(nn::logsumexp(logaddexp(masked, masked)).item<float>(), -kInf);
+  const auto stops = ThrowsMessage<Error>(HasSubstr("the log at"));
+  EXPECT_THAT([&] { where(x < 0, log(x) * 2, 7).eval(); }, stops);
+  EXPECT_THAT([&] { where(log(x) > 0, x, 7).eval(); }, stops);
+}
+
 TEST_P(Debugging, AProfileHasEachStepWithItsLinesAndBytes) {
   const Tensor x = input({512, 256});
   const Tensor w = input({256, 128});

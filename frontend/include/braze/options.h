@@ -19,7 +19,8 @@ enum class WaitEachStep : uint8_t { no, yes };
 enum class LineInfo : uint8_t { no, yes };
 
 // Evaluates one operation at a time, and throws at the first that makes a NaN of numbers, naming
-// its line. NaNs that are already in the data pass. BRAZE_DEBUG=nans makes `yes` the default.
+// its line. NaNs that are already in the data pass, as do those that `where` discards.
+// BRAZE_DEBUG=nans makes `yes` the default.
 enum class CheckNans : uint8_t { no, yes };
 
 // How a GPU multiplies f32 matrices. The setting counts when matmul is called, not when its result
