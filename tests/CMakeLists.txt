@@ -50,3 +50,15 @@ target_link_libraries(numpy_cases PRIVATE braze)
 file(GLOB fuzzer_sources CONFIGURE_DEPENDS fuzz/*.cc)
 add_library(braze_fuzzers OBJECT EXCLUDE_FROM_ALL ${fuzzer_sources})
 target_link_libraries(braze_fuzzers PRIVATE braze_internal)
+
+target_link_libraries(inspect_test PRIVATE nlohmann_json::nlohmann_json)
+add_dependencies(inspect_test braze_command projection_example transformer_example)
+set_property(SOURCE inspect/command_test.cc PROPERTY COMPILE_DEFINITIONS
+  BRAZE_DOCS="${PROJECT_SOURCE_DIR}/docs")
+if(CUDAToolkit_FOUND)
+  add_library(nvtx_recorder MODULE inspect/nvtx_recorder.c)
+  target_link_libraries(nvtx_recorder PRIVATE braze_cuda_headers)
+  set_target_properties(nvtx_recorder PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  add_dependencies(inspect_test nvtx_recorder)
+endif()
