@@ -7,3 +7,5 @@ target_link_libraries(braze_bench
 
 add_executable(gpt2_bench gpt2/main.cc)
 target_link_libraries(gpt2_bench PRIVATE braze_bench)
+
+add_subdirectory(library)

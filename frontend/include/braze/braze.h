@@ -19,6 +19,7 @@
 #include <vector>
 
 #include "braze/creation.h"
+#include "braze/custom.h"
 #include "braze/device.h"
 #include "braze/dtype.h"
 #include "braze/elementwise.h"
@@ -33,10 +34,12 @@
 #include "braze/operators.h"
 #include "braze/options.h"
 #include "braze/products.h"
+#include "braze/profile.h"
 #include "braze/program.h"
 #include "braze/random.h"
 #include "braze/reductions.h"
 #include "braze/searching.h"
 #include "braze/shape.h"
+#include "braze/sorting.h"
 #include "braze/tensor.h"
 #include "braze/type_info.h"
