@@ -18,10 +18,10 @@ NamedTensors tiny_random_weights() {
   constexpr int kWidth = 128;
   Generator random(1);
   NamedTensors weights;
-  const auto draw = [&](const Shape& shape) { return ((random.uniform(shape) - 0.5) / 2).eval(); };
+  const auto draw = [&](const Shape& shape) { return (random.uniform(shape) - 0.5).eval(); };
   const auto add = [&](const std::string& name, const Shape& shape) {
     weights[name + ".weight"] = draw(shape);
-    weights[name + ".bias"] = draw({shape[-1]});
+    weights[name + ".bias"] = (draw({shape[-1]}) / 10).eval();
   };
   weights["wte.weight"] = draw({100, kWidth});
   weights["wpe.weight"] = draw({32, kWidth});

@@ -25,6 +25,12 @@ struct Estimate {
   int selected_updates = 0;
 };
 
+// What a node's direct readers do with most of it.
+struct Readers {
+  int wide_slices = 0;
+  bool rewrites_it = false;
+};
+
 // One place where a node's value is needed.
 struct Context {
   NodeId anchor;
@@ -43,6 +49,7 @@ class AnchorChoice {
         limits_(limits),
         pool_(pool),
         anchors_(graph.size()),
+        readers_(graph.size()),
         estimates_(graph.size()),
         contexts_(graph.size()),
         accesses_(graph.size()) {}
@@ -51,6 +58,7 @@ class AnchorChoice {
     for (const NodeId output : graph_.outputs) {
       anchors_[store(output, "it is a result")].is_output = true;
     }
+    for (const Node& node : graph_.nodes) count_as_reader(node);
     for (NodeId id = 0; id < graph_.size(); ++id) {
       require_anchors(id);
       estimates_[id] = estimate(id);
@@ -93,6 +101,29 @@ class AnchorChoice {
     return graph_[update.operands[1]].type.size() * 2 < update.type.size();
   }
 
+  void count_as_reader(const Node& node) {
+    if (node.op == Op::kSlice && node.type.size() * 2 >= graph_[node.operands[0]].type.size()) {
+      ++readers_[node.operands[0]].wide_slices;
+    } else if (node.op == Op::kUpdate && !changes_a_small_part(node)) {
+      readers_[node.operands[0]].rewrites_it = true;
+    }
+  }
+
+  void require_for_update(NodeId id) {
+    const Node& node = graph_[id];
+    const bool feeds_stencil = readers_[id].wide_slices > 1;
+    const bool worth_a_launch =
+        node.type.size() > tuning::kSmallTensor && (feeds_stencil || !readers_[id].rewrites_it);
+    if (changes_a_small_part(node) &&
+        (worth_a_launch ||
+         estimates_[node.operands[0]].selected_updates >= tuning::kMaxSelectedUpdates)) {
+      write_in_place(id);
+    } else if (feeds_stencil) {
+      // Deciding this first keeps the estimates of a loop's steps apart, so all fuse alike.
+      store(id, "it is updated, and then read at several positions");
+    }
+  }
+
   void write_in_place(NodeId id) {
     const Node& node = graph_[id];
     store(id, "it is written in place");
@@ -133,11 +164,7 @@ class AnchorChoice {
         write_in_place(id);
         break;
       default:
-        if (node.op == Op::kUpdate && changes_a_small_part(node) &&
-            (node.type.size() > tuning::kSmallTensor ||
-             estimates_[node.operands[0]].selected_updates >= tuning::kMaxSelectedUpdates)) {
-          write_in_place(id);
-        }
+        if (node.op == Op::kUpdate) require_for_update(id);
     }
   }
 
@@ -200,6 +227,19 @@ class AnchorChoice {
            });
   }
 
+  // Whether the first kernel to need `id` computes each element once anyway, and so can store it.
+  [[nodiscard]] bool joins_first_reader(NodeId id) const {
+    const NodeId first = std::ranges::min(contexts_[id], {}, &Context::anchor).anchor;
+    if (anchors_[first].writes_in_place || kind(graph_[first].op) == OpKind::kAssembly)
+      return false;
+    const ir::Dims& shape = ir::iteration_shape(graph_, first, false);
+    const ir::Index own = ir::flatten(pool_, ir::any_element(pool_, shape), shape);
+    return ir::product(shape) == graph_[id].type.size() &&
+           std::ranges::all_of(contexts_[id], [&](const Context& context) {
+             return context.anchor != first || context.index == own;
+           });
+  }
+
   // Empty if `id` is best recomputed in each of its contexts.
   [[nodiscard]] std::string_view reason_to_anchor(NodeId id) const {
     const Node& node = graph_[id];
@@ -225,7 +265,7 @@ class AnchorChoice {
     }
 
     // Each step of a stencil loop would otherwise multiply the code of the one before.
-    if (node.op == Op::kUpdate &&
+    if (node.op == Op::kUpdate && node.type.size() > tuning::kSmallTensor &&
         contexts_[id].size() > (changes_a_small_part(node) ? tuning::kMaxUpdateReads : 1) &&
         std::ranges::any_of(contexts_[id], [&](const Context& context) {
           return context.index != contexts_[id][0].index;
@@ -236,8 +276,8 @@ class AnchorChoice {
     const double times = repeats(id);
     if (is_free || (expands(id) && times <= tuning::kMaxExpandedRepeats)) return {};
     const auto size = static_cast<double>(node.type.size());
-    const double to_store =
-        2 * size * element_bytes * tuning::byte_cost(target_) + tuning::launch_cost(target_);
+    const double to_store = 2 * size * element_bytes * tuning::byte_cost(target_) +
+                            (joins_first_reader(id) ? 0 : tuning::launch_cost(target_));
     const double duplicated = static_cast<double>(contexts_[id].size() - 1) * estimate.cost;
     if ((times - 1) * size * again > to_store || duplicated > tuning::kMaxDuplicatedCost) {
       return "computing it again for each use would cost more";
@@ -299,6 +339,7 @@ class AnchorChoice {
   const tuning::KernelLimits& limits_;
   ir::IndexPool& pool_;
   std::vector<Anchor> anchors_;
+  std::vector<Readers> readers_;
   std::vector<Estimate> estimates_;
   std::vector<std::vector<Context>> contexts_;
   std::vector<int> accesses_;  // by anchor: those it makes, and the contexts that may become one

@@ -23,6 +23,7 @@ constexpr int64_t kThinInnerSize = 4;
 constexpr int kFirstReducedPrecision = 80;
 // Tensor cores read rows of bf16 at full speed when they start on multiples of 16 bytes.
 constexpr int64_t kAlignedHalves = 8;
+constexpr int64_t kLeastPaddedSide = 512;
 constexpr int kSplitTerms = 3;
 
 bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul) {
@@ -146,6 +147,42 @@ NodeId call_library(Replacement& out, const ir::Node& matmul, const ir::Target& 
   return out.cast(call, matmul.type.dtype);
 }
 
+// cuBLASLt's fast kernels for the half types write whole rows of 16 bytes. The others are several
+// times slower, so a large product gains by two copies.
+bool is_worth_padding(const ir::Graph& graph, const ir::Node& matmul, const ir::Target& target) {
+  const Dims& left = graph[matmul.operands[0]].type.shape;
+  const int64_t n = matmul.type.shape.back();
+  return target.is_gpu() && ir::is_half(matmul.type.dtype) && n % kAlignedHalves != 0 &&
+         left.back() % kAlignedHalves == 0 &&
+         std::min({left[left.size() - 2], left.back(), n}) >= kLeastPaddedSide;
+}
+
+NodeId call_with_padded_columns(Replacement& out, ir::Node matmul, const ir::Target& target) {
+  ir::Node wanted{.op = Op::kSlice, .type = matmul.type};
+  for (int axis = 0; axis < matmul.type.rank(); ++axis) {
+    wanted.attributes.insert(wanted.attributes.end(), {ir::kNoSlot, 1, 1});
+  }
+  const int64_t columns = ir::round_up(matmul.type.shape.back(), kAlignedHalves);
+  matmul.type.shape.back() = columns;
+  matmul.operands[1] = convert_matrices(out, matmul.operands[1], [&](NodeId right) {
+    ir::Type type = out.type(right);
+    type.shape.back() = columns;
+    return out.add({.op = Op::kPad,
+                    .type = type,
+                    .operands = {right, out.constant(0, {type.dtype, {}})},
+                    .attributes = Dims(type.rank(), 0)});
+  });
+  wanted.operands = {call_library(out, matmul, target)};
+  return out.add(std::move(wanted));
+}
+
+NodeId route(Replacement& out, const ir::Node& matmul, const ir::Target& target) {
+  if (!is_worth_a_call(out.graph(), matmul)) return multiply_and_sum(out, matmul);
+  return is_worth_padding(out.graph(), matmul, target)
+             ? call_with_padded_columns(out, matmul, target)
+             : call_library(out, matmul, target);
+}
+
 }  // namespace
 
 ir::Graph route_products(const ir::Graph& graph, const ir::Target& target) {
@@ -157,8 +194,7 @@ ir::Graph route_products(const ir::Graph& graph, const ir::Target& target) {
     }
     const ir::Node matmul = rewriter.translate(id);
     Replacement out(rewriter, id);
-    rewriter.replace(id, is_worth_a_call(graph, graph[id]) ? call_library(out, matmul, target)
-                                                           : multiply_and_sum(out, matmul));
+    rewriter.replace(id, route(out, matmul, target));
   }
   return std::move(rewriter).finish();
 }

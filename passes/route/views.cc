@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/views.h"
+
 namespace braze::passes {
 namespace {
 
@@ -40,6 +42,13 @@ Dims slice_strides(StridedView& view, const ir::Node& slice) {
     strides[axis] = stride * window.step;
   }
   return strides;
+}
+
+// A sum with a product, such as its bias, is likely to fold into the call that stores the product.
+bool adds_to_a_product(const ir::Graph& graph, const ir::Node& node) {
+  return node.op == Op::kAdd && std::ranges::any_of(node.operands, [&](ir::NodeId operand) {
+           return ir::kind(graph[ir::behind_reshapes(graph, operand)].op) == ir::OpKind::kLibrary;
+         });
 }
 
 }  // namespace
@@ -117,7 +126,10 @@ std::optional<StridedView> find_operand(const ir::Graph& graph, ir::NodeId id,
     const ir::Node& base = graph[view.base];
     // A scalar of rank 0 has no place in memory.
     if (base.op == Op::kScalar && base.type.rank() == 0) return false;
-    if (!is_stored_anyway(base) && distinct_elements(view) < base.type.size()) return false;
+    if (distinct_elements(view) < base.type.size() && !is_stored_anyway(base) &&
+        !adds_to_a_product(graph, base)) {
+      return false;
+    }
     return std::ranges::none_of(view.layout.strides, [](int64_t stride) { return stride < 0; }) &&
            accept(view);
   });
