@@ -115,10 +115,19 @@ State Reducer::deviation_of(Values values) const {
   return {b_.number(dtype_, count), join(kAdd, first, shift), squares};
 }
 
+// A GPU's division takes long to compile, and a kernel merges in dozens of places. A few ulps in the
+// weight of a gap do no harm, as long as the whole weighs exactly 1.
+Value Reducer::share_of(Value part, Value whole) const {
+  if (!context_.gpu || dtype_ != DType::kF32) return join(kDivide, part, whole);
+  const Value root = b_.compute(kRsqrt, whole);
+  return b_.select(b_.compute(kEqual, part, whole), b_.number(dtype_, 1),
+                   join(kMultiply, part, join(kMultiply, root, root)));
+}
+
 // Chan's formula, arranged so that an empty side changes nothing however large the mean is.
 State Reducer::merge_deviations(const State& a, const State& b) const {
   const Value count = join(kAdd, a[0], b[0]);
-  const Value share = join(kDivide, b[0], join(kMaximum, count, b_.number(dtype_, 1)));
+  const Value share = share_of(b[0], join(kMaximum, count, b_.number(dtype_, 1)));
   const Value gap = join(kSubtract, b[1], a[1]);
   const Value weighted = join(kMultiply, gap, join(kMultiply, a[0], share));
   return {count, b_.compute(Code::kFma, {gap, share, a[1]}),

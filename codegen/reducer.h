@@ -48,6 +48,7 @@ class Reducer {
   [[nodiscard]] Value exp_below(Value x, Value maximum) const;
   [[nodiscard]] Value beats(Value challenger, Value holder) const;
   [[nodiscard]] State deviation_of(Values values) const;
+  [[nodiscard]] Value share_of(Value part, Value whole) const;
   [[nodiscard]] State merge_deviations(const State& a, const State& b) const;
 
   Context& context_;

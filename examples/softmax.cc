@@ -1,4 +1,4 @@
-// The README's example: a dense layer and a softmax.
+// A dense layer and a softmax.
 #include <braze/braze.h>
 
 #include <iostream>

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "ir/graph.h"
+#include "ir/status.h"
 
 namespace braze::runtime {
 namespace {
@@ -19,7 +20,8 @@ int64_t padded(int64_t bytes) { return ir::round_up(bytes, ir::kMaxAlignment); }
 // Eight classes to each doubling, so that at most a ninth of a large block is wasted.
 int64_t size_class(int64_t bytes) {
   const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
-  return ir::round_up(bytes, std::max<int64_t>(step, 256));
+  const int64_t mask = std::max<int64_t>(step, 256) - 1;
+  return (bytes + mask) & ~mask;
 }
 
 std::string size_text(int64_t bytes) {
@@ -54,25 +56,35 @@ void Buffer::release(Block* block) noexcept {
 }
 
 absl::StatusOr<Buffer> Allocator::allocate(int64_t bytes) {
-  if (bytes == 0) return Buffer();
-  std::unique_lock lock(mutex_);
-  if (padded(bytes) > limit() - usage_.in_use) return out_of_memory(bytes, usage_);
-  usage_.in_use += padded(bytes);
+  Buffer buffer;
+  BRAZE_RETURN_IF_ERROR(allocate({bytes}, &buffer));
+  return buffer;
+}
 
-  // Under a limit nothing is rounded up, so that all of the budget can be used.
-  const int64_t capacity = limit() == kNoLimit ? size_class(bytes) : padded(bytes);
-  const auto bin = bins_.find(capacity);
-  if (bin == bins_.end() || bin->second.blocks.empty()) {
-    lock.unlock();
-    return allocate_new(bytes, capacity);
+absl::Status Allocator::allocate(absl::Span<const int64_t> sizes, Buffer* buffers) {
+  std::unique_lock lock(mutex_, std::defer_lock);
+  for (const int64_t bytes : sizes) {
+    Buffer& buffer = *buffers++;
+    if (bytes == 0) continue;
+    if (!lock) lock.lock();
+    if (padded(bytes) > limit() - usage_.in_use) return out_of_memory(bytes, usage_);
+    usage_.in_use += padded(bytes);
+    // Under a limit nothing is rounded up, so that all of the budget can be used.
+    const int64_t capacity = limit() == kNoLimit ? size_class(bytes) : padded(bytes);
+    const auto bin = bins_.find(capacity);
+    if (bin == bins_.end() || bin->second.blocks.empty()) {
+      lock.unlock();
+      BRAZE_ASSIGN_OR_RETURN(buffer, allocate_new(bytes, capacity));
+      continue;
+    }
+    buffer.block_ = bin->second.blocks.back();
+    bin->second.blocks.pop_back();
+    usage_.cached -= capacity;
+    usage_.peak = std::max(usage_.peak, usage_.in_use);
+    buffer.block_->bytes = bytes;
+    buffer.block_->handles.store(1, std::memory_order_relaxed);
   }
-  Block* block = bin->second.blocks.back();
-  bin->second.blocks.pop_back();
-  usage_.cached -= capacity;
-  usage_.peak = std::max(usage_.peak, usage_.in_use);
-  block->bytes = bytes;
-  block->handles.store(1, std::memory_order_relaxed);
-  return Buffer(block);
+  return absl::OkStatus();
 }
 
 // The bytes already count as in use, so that other threads cannot take their part of the budget.

@@ -11,6 +11,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "runtime/buffer.h"
 
 namespace braze::runtime {
@@ -41,6 +42,8 @@ class Allocator {
       : source_(source), device_name_(std::move(device_name)) {}
 
   absl::StatusOr<Buffer> allocate(int64_t bytes);
+  // Fills the empty `buffers`, taking the lock once if all their sizes are cached.
+  absl::Status allocate(absl::Span<const int64_t> sizes, Buffer* buffers);
   void set_limit(int64_t bytes);
   [[nodiscard]] int64_t limit() const { return limit_.load(std::memory_order_relaxed); }
   void reset_peak();

@@ -87,6 +87,7 @@ class Backend : public Device, protected MemorySource {
   virtual absl::StatusOr<std::unique_ptr<LibraryCall>> prepare_call(const ir::Plan& plan,
                                                                     const ir::Step& step) = 0;
 
+  Allocator& allocator() { return allocator_; }
   KernelCache& kernels() { return kernels_; }
   PlanCache& plans() { return plans_; }
 

@@ -25,7 +25,9 @@ class Buffer {
     return *this;
   }
   ~Buffer() {
-    if (block_ != nullptr && block_->handles.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+    // Nobody can copy the only handle, so dropping it needs no atomic write.
+    if (block_ != nullptr && (block_->handles.load(std::memory_order_acquire) == 1 ||
+                              block_->handles.fetch_sub(1, std::memory_order_acq_rel) == 1)) {
       release(block_);
     }
   }

@@ -14,7 +14,7 @@ namespace braze::runtime {
 namespace {
 
 // Runs of up to these sizes keep their tables on the stack.
-constexpr size_t kInlineBuffers = 256;
+constexpr size_t kInlineBuffers = 512;
 constexpr size_t kInlineWords = 1024;
 
 constexpr int64_t kMaxBlocks = std::numeric_limits<int32_t>::max();
@@ -72,6 +72,14 @@ Executable::Executable(Backend& device, ir::Plan plan)
   for (int output = 0; output < std::ssize(plan_.graph.outputs); ++output) {
     const int buffer = plan_.places[plan_.graph.outputs[output]].buffer;
     if (buffer >= 0 && plan_.buffers[buffer].parameter >= 0) passed_on_.push_back(output);
+    outputs_.push_back({.buffer = buffer});
+  }
+  for (const ir::Buffer& buffer : plan_.buffers) {
+    new_bytes_.push_back(buffer.parameter < 0 ? buffer.bytes : 0);
+  }
+  std::vector<int64_t> untaken = new_bytes_;
+  for (auto output = outputs_.rbegin(); output != outputs_.rend(); ++output) {
+    output->takes_handle = output->buffer >= 0 && std::exchange(untaken[output->buffer], 0) > 0;
   }
 }
 
@@ -216,10 +224,8 @@ absl::Status Executable::run(absl::Span<const Buffer* const> parameters,
     const int parameter = plan_.buffers[i].parameter;
     return parameter < 0 ? allocated[i] : *parameters[parameter];
   };
+  BRAZE_RETURN_IF_ERROR(device_.allocator().allocate(new_bytes_, allocated.data()));
   for (size_t i = 0; i < allocated.size(); ++i) {
-    if (plan_.buffers[i].parameter < 0) {
-      BRAZE_ASSIGN_OR_RETURN(allocated[i], device_.allocate(plan_.buffers[i].bytes));
-    }
     table[kFirstBufferEntry + i] = word_of(buffer(i).data());
   }
   Buffer workspace;
@@ -228,9 +234,10 @@ absl::Status Executable::run(absl::Span<const Buffer* const> parameters,
   }
   table[kWorkspaceEntry] = word_of(workspace.data());
 
-  for (const ir::NodeId output : plan_.graph.outputs) {
-    const int place = plan_.places[output].buffer;
-    result.outputs.push_back(place < 0 ? Buffer() : buffer(place));
+  for (const auto [place, takes_handle] : outputs_) {
+    result.outputs.push_back(takes_handle ? std::move(allocated[place])
+                             : place < 0  ? Buffer()
+                                          : Buffer(buffer(place)));
   }
   // A result must not change or vanish with the application's memory.
   for (const int output : passed_on_) {

@@ -90,6 +90,12 @@ class Executable {
   std::string label_;  // as Action::label
   // Outputs that are a parameter's buffer, which may turn out to be borrowed.
   std::vector<int> passed_on_;
+  std::vector<int64_t> new_bytes_;  // by buffer; 0 for a parameter's
+  struct Output {
+    int buffer;
+    bool takes_handle;  // it is the last output in a new buffer
+  };
+  std::vector<Output> outputs_;
   size_t first_scalar_entry_;
   size_t first_fault_entry_;
   uint64_t serial_;

@@ -21,7 +21,8 @@ absl::StatusOr<CompileJob> gpu_compile_job(const ir::Kernel& kernel, const ir::T
   const char* setting = std::getenv("BRAZE_CUDA_COMPILER");
   const std::string compiler = setting == nullptr ? "" : setting;
   // Line information needs a source to point into.
-  if (compiler == "nvptx" && (thread_modes & kLineInfo) == 0 && !ir::calls_custom_function(kernel)) {
+  if (compiler == "nvptx" && (thread_modes & kLineInfo) == 0 &&
+      !ir::calls_custom_function(kernel)) {
     return nvptx_compile_job(kernel, target);
   }
   if (compiler.empty() || compiler == "nvrtc" || compiler == "nvptx") {

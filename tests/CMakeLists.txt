@@ -62,3 +62,15 @@ if(CUDAToolkit_FOUND)
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
   add_dependencies(inspect_test nvtx_recorder)
 endif()
+
+add_executable(soak soak/soak.cc)
+target_link_libraries(soak PRIVATE braze braze_internal)
+
+# The code in these pages runs with the examples.
+set(pages README.md docs/tutorial.md docs/programs.md docs/embedding.md)
+list(TRANSFORM pages PREPEND ${PROJECT_SOURCE_DIR}/)
+add_custom_command(OUTPUT docs.cc
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/docs/extract docs.cc ${pages}
+  DEPENDS docs/extract ${pages})
+add_executable(docs_example docs.cc)
+target_link_libraries(docs_example PRIVATE braze)
