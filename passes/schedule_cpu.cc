@@ -64,7 +64,10 @@ Schedule schedule_cpu(const Problem& problem) {
     }
   } else {
     schedule.along.threads = lanes;
-    if (reduces && (schedule.rows.empty() || schedule.along.extent >= 4 * lanes * repeats)) {
+    if (reduces && problem.survey.draws_random_bits && problem.survey.streams.empty() &&
+        schedule.along.extent % 4 == 0) {
+      schedule.along.run = 4;  // a lane uses all the words of a Philox block
+    } else if (reduces && (schedule.rows.empty() || schedule.along.extent >= 4 * lanes * repeats)) {
       schedule.along.repeats = repeats;
     }
   }

@@ -43,47 +43,51 @@ class Worker:
     def __init__(self, framework: str, device: str, lock_file: Path) -> None:
         self._lock = GpuLock(lock_file)
         self._compiled: dict[tuple[str, str], Callable[..., Array]] = {}
-        self._framework: Jax | Torch
+        self.framework: Jax | Torch
         # A process loads one framework only: each brings its own CUDA libraries.
         if framework == "jax":
             # Otherwise JAX takes three quarters of the memory, which the other workers need.
             os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
             import jax_framework
 
-            self._framework = jax_framework.Jax(device, self._lock)
+            self.framework = jax_framework.Jax(device, self._lock)
         else:
             import torch_framework
 
-            self._framework = torch_framework.Torch(device, self._lock)
+            self.framework = torch_framework.Torch(device, self._lock)
 
-    def compile(self, peer: str, workload: Workload) -> str:
-        """Returns the framework's version."""
-        ops, arguments = self._framework, workload["arguments"]
+    def function(self, workload: Workload) -> Callable[..., Array]:
+        ops, arguments = self.framework, workload["arguments"]
         expression = expression_of(workload["name"])
 
         def function(*inputs: Array) -> Array:
             return expression(ops, *inputs, **arguments)
 
-        self._compiled[peer, workload["name"]] = ops.compile(peer, function, self._inputs(workload))
-        return ops.version
+        return function
+
+    def compile(self, peer: str, workload: Workload) -> str:
+        """Returns the framework's version."""
+        compiled = self.framework.compile(peer, self.function(workload), self.inputs(workload))
+        self._compiled[peer, workload["name"]] = compiled
+        return self.framework.version
 
     def measure(self, peer: str, workload: Workload, batch_seconds: float) -> float:
         compiled = self._compiled[peer, workload["name"]]
-        call = functools.partial(compiled, *self._inputs(workload))
-        return seconds_per_call(call, self._framework.wait, batch_seconds)
+        call = functools.partial(compiled, *self.inputs(workload))
+        return seconds_per_call(call, self.framework.wait, batch_seconds)
 
     def free_memory(self) -> None:
         # Frozen objects are not scanned again, by this collection or by one inside a timed batch.
         gc.collect()
         gc.freeze()
-        self._framework.free_memory()
+        self.framework.free_memory()
 
-    def _inputs(self, workload: Workload) -> list[Array]:
+    def inputs(self, workload: Workload) -> list[Array]:
         with self._lock.held():
-            inputs = [self._framework.make_input(spec) for spec in workload["inputs"]]
+            inputs = [self.framework.make_input(spec) for spec in workload["inputs"]]
             if "draws" in workload["arguments"]:
-                inputs.append(self._framework.random_state())
-            self._framework.wait(inputs)
+                inputs.append(self.framework.random_state())
+            self.framework.wait(inputs)
         return inputs
 
 
