@@ -2,13 +2,19 @@ cmake_minimum_required(VERSION 3.25)
 project(braze VERSION 0.1.0 LANGUAGES C CXX
   DESCRIPTION "Lazy C++ tensor expressions that run as fused GPU and CPU kernels")
 
-option(BUILD_TESTING "Build the tests" ON)
 option(BRAZE_CUDA "Build the CUDA back end if the CUDA toolkit is found" ON)
 option(BRAZE_PRECOMPILE "Precompile the system headers that the library uses" OFF)
 option(BRAZE_WERROR "Treat warnings as errors" OFF)
 
-if(NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+# Inside another project, the build type and BUILD_TESTING are that project's, and stay as they are.
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_TESTING "Build the tests" ON)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+else()
+  set(BUILD_TESTING OFF)
+  add_compile_options("$<$<CONFIG:>:-O2;-DNDEBUG>")
 endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -105,7 +111,9 @@ braze_add_layer(frontend PkgConfig::xxhash PkgConfig::zip nlohmann_json::nlohman
 
 add_subdirectory(bench)
 add_subdirectory(tools)
-add_subdirectory(examples)
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(examples)
+endif()
 if(CUDAToolkit_NVCC_EXECUTABLE AND BUILD_TESTING)
   add_subdirectory(examples/cuda)
 endif()

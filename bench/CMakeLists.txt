@@ -5,7 +5,8 @@ target_link_libraries(braze_bench
   PUBLIC braze
   PRIVATE absl::str_format absl::strings nlohmann_json::nlohmann_json TBB::tbb)
 
-add_executable(gpt2_bench gpt2/main.cc)
-target_link_libraries(gpt2_bench PRIVATE braze_bench)
-
-add_subdirectory(library)
+if(PROJECT_IS_TOP_LEVEL)
+  add_executable(gpt2_bench gpt2/main.cc)
+  target_link_libraries(gpt2_bench PRIVATE braze_bench)
+  add_subdirectory(library)
+endif()

@@ -74,3 +74,7 @@ add_custom_command(OUTPUT docs.cc
   DEPENDS docs/extract ${pages})
 add_executable(docs_example docs.cc)
 target_link_libraries(docs_example PRIVATE braze)
+
+# package/check builds this one. The target gives the linter its compile command.
+add_library(braze_package_users OBJECT EXCLUDE_FROM_ALL package/beside_llvm.cc)
+target_link_libraries(braze_package_users PRIVATE braze)

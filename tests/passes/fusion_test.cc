@@ -1,0 +1,77 @@
+// How the steps of real programs fuse: stencil loops, and the layers of a transformer.
+#include "tests/support/device_test.h"
+
+namespace braze::test {
+namespace {
+
+using enum DType;
+
+BRAZE_DEVICE_SUITE(Programs);
+
+int kernels(const Tensor& tensor) { return explain({tensor}, "sm_90").kernel_count(); }
+
+TEST_P(Programs, AStencilAndItsFourEdgesTakeTwoKernelsInEveryStep) {
+  constexpr int kSteps = 12;
+  const Slice in(1, -1);
+  Tensor p = input({21, 21});
+  for (int step = 0; step < kSteps; ++step) {
+    p.set({in, in}, 0.25 * (p[{in, slice(2, none)}] + p[{in, slice(none, -2)}] +
+                            p[{slice(2, none), in}] + p[{slice(none, -2), in}]));
+    p.set({slice(), -1}, p[{slice(), -2}]);
+    p.set(0, p[1]);
+    p.set({slice(), 0}, p[{slice(), 1}]);
+    p.set(-1, 0);
+  }
+  EXPECT_LE(kernels(p), 2 * kSteps);
+  EXPECT_THAT(p, MatchesReferenceInPlace());
+}
+
+TEST_P(Programs, AnEdgeIsSetByTheKernelThatRewritesTheRest) {
+  const Slice rest(1, none);
+  Tensor x = input({300, 300});
+  x.set(0, 7);
+  x.set(rest, x[rest] * 2);
+  EXPECT_EQ(kernels(x), 1);
+  EXPECT_THAT(x, MatchesReferenceOnDevice());
+}
+
+TEST_P(Programs, TheLayersOfASmallResidualStreamShareTheirKernels) {
+  const auto source_length = [&](int layers) {
+    Tensor x = input({1, 64});
+    for (int i = 0; i < layers; ++i) x += matmul(nn::layer_norm(x), input({64, 64}));
+    return explain({x}, "sm_90").source().size();
+  };
+  EXPECT_EQ(source_length(24), source_length(16));
+}
+
+TEST_P(Programs, ACacheIsWrittenInPlaceByTheEvaluationThatReadsIt) {
+  Tensor cache = zeros({512, 512}, i32, device()).eval();
+  const int64_t in_use = stats(device()).bytes_in_use;
+  reset_peak_bytes(device());
+  for (int row = 0; row < 4; ++row) {
+    cache.set(row, 1);
+    EXPECT_EQ(sum(cache).item<int>(), 512 * (row + 1));
+    EXPECT_EQ(kernels(cache), 0);
+  }
+  EXPECT_LT(stats(device()).peak_bytes - in_use, 512 * 512);
+}
+
+TEST_P(Programs, AttentionReadsItsHeadsFromAProductWithABias) {
+  const Tensor packed = matmul(input({32, 32}, bf16), input({32, 96}, bf16)) + input({96}, bf16);
+  const Tensor qkv = permute_dims(reshape(packed, {32, 3, 2, 16}), {1, 2, 0, 3});
+  const Report report = explain({nn::attention(qkv[0], qkv[1], qkv[2])}, "sm_90");
+  EXPECT_EQ(report.kernel_count(), 0);
+  EXPECT_EQ(report.library_call_count(), 2);
+}
+
+TEST_P(Programs, ALargeHalfProductOfOddWidthIsPadded) {
+  // Sums of 512 zeros and ones are exact in f16.
+  const Tensor a = input({512, 512}, i32, 0, 2).astype(f16).eval();
+  const Tensor b = input({515, 512}, i32, 0, 2).astype(f16).eval();
+  const Tensor product = matmul(a, b.T());
+  EXPECT_THAT(explain({product}, "sm_90").text(), ::testing::HasSubstr("f16[512,520]"));
+  EXPECT_THAT(product, HasBitsOf(matmul(a.astype(f32), b.astype(f32).T()).astype(f16)));
+}
+
+}  // namespace
+}  // namespace braze::test
