@@ -14,6 +14,14 @@ namespace braze {
 using namespace frontend;
 
 struct CustomFunction::Contents {
+  Contents(std::string_view given_name, std::vector<std::string> names, std::string_view before,
+           std::string_view result, Equivalent on_cpu)
+      : name(lasting_name(given_name)),
+        parameters(std::move(names)),
+        source(before),
+        expression(result),
+        equivalent(std::move(on_cpu)) {}
+
   const char* name;
   std::vector<std::string> parameters;
   std::string source;      // what stands before the entry
@@ -103,8 +111,8 @@ CustomFunction CustomFunction::from_expression(std::string_view name,
     if (std::ranges::count(parameters, parameter) > 1) fail("two parameters are named ", parameter);
   }
   CustomFunction function;
-  function.contents_.reset(new Contents{lasting_name(name), parameters, "", std::string(expression),
-                                        std::move(equivalent)});
+  function.contents_ =
+      std::make_shared<const Contents>(name, parameters, "", expression, std::move(equivalent));
   return function;
 }
 
@@ -117,11 +125,11 @@ CustomFunction CustomFunction::from_source(std::string_view name, int arity,
   if (source.empty()) fail("the source is empty");
   std::vector<std::string> parameters(arity);
   for (int i = 0; i < arity; ++i) parameters[i] = absl::StrCat("argument_", i + 1);
-  const char* lasting = lasting_name(name);
+  const std::string expression =
+      absl::StrCat(std::string(name), "(", absl::StrJoin(parameters, ", "), ")");
   CustomFunction function;
-  function.contents_.reset(new Contents{
-      lasting, parameters, std::string(source),
-      absl::StrCat(lasting, "(", absl::StrJoin(parameters, ", "), ")"), std::move(equivalent)});
+  function.contents_ =
+      std::make_shared<const Contents>(name, parameters, source, expression, std::move(equivalent));
   return function;
 }
 

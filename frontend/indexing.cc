@@ -48,7 +48,7 @@ ir::Dims points_of(const Tensor& x, const OptionalTensors& indices, const Shape&
 
 // Records a gather from, or a scatter into, the first operand.
 Tensor trace_indexed(Op op, Tensors operands, const OptionalTensors& indices, const Shape& points) {
-  const Tensor table = operands[0];
+  Tensor table = operands[0];
   ir::Dims attributes;
   for (int axis = 0; axis < table.ndim(); ++axis) {
     attributes.push_back(indices[axis] ? ir::kIndexed : axis);

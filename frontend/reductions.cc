@@ -43,8 +43,7 @@ class Reduction {
   [[nodiscard]] Tensor finish(Tensor result, KeepDims keep) const {
     if (keep == KeepDims::yes) return result;
     ir::Dims shape = dims(kept_);
-    for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis)
-      shape.erase(shape.begin() + *axis);
+    for (size_t i = axes_.size(); i-- > 0;) shape.erase(shape.begin() + axes_[i]);
     return reshaped(std::move(result), make_shape(shape));
   }
 

@@ -82,7 +82,7 @@ class Tokens {
     size_t end = 0;
     while (end < rest_.size() && rest_[end] != '"') end += rest_[end] == '\\' ? 2 : 1;
     std::string result;
-    if (end >= rest_.size() || !absl::CUnescape({rest_.data(), end}, &result)) {
+    if (end >= rest_.size() || !absl::CUnescape(std::string(rest_.substr(0, end)), &result)) {
       return absl::InvalidArgumentError("the text has no closing quote, or has a bad escape");
     }
     rest_.remove_prefix(end + 1);

@@ -180,6 +180,8 @@ TEST(CustomWithoutGpu, PlansForAGpuAndKeepsItsSourceAsText) {
   const Tensors outputs = frontend::trace_as_cuda(mirror(), {sum(mixed, 1, keepdims)}, {});
   EXPECT_REFUSED(eval(outputs), "cube was traced on a GPU as CUDA source");
 
+  EXPECT_THAT(explain(outputs, "sm_90").text(), HasSubstr("mirror"));
+
   const std::string text = ir::to_string(frontend::meaning_of(outputs).graph);
   const absl::StatusOr<ir::Graph> graph = ir::parse_graph(text);
   ASSERT_EQ(graph.status(), absl::OkStatus());

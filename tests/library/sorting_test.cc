@@ -82,6 +82,14 @@ TEST_P(Sorting, WorksAlongAnyAxisOfAnExpression) {
   EXPECT_REFUSED(sort(sum(x)), "axis");
 }
 
+TEST_P(Sorting, IsExplainedAndProfiledAsOneCall) {
+  const Tensor x = input({5});
+  const Report report = explain({argsort(x)});
+  EXPECT_EQ(report.kernel_count(), 0);
+  EXPECT_THAT(report.text(), testing::HasSubstr("argsort"));
+  EXPECT_THAT(profile([&] { argsort(x).eval(); }).text(), testing::HasSubstr("argsort"));
+}
+
 TEST_P(Sorting, SurvivesSavingAProgram) {
   const Tensor x = tensor<float>({2, 9, 4});
   const Program program =

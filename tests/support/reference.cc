@@ -27,7 +27,10 @@ void for_each_index(const Dims& shape, const Visit& visit) {
   const int64_t size = ir::product(shape);
   for (int64_t position = 0; position < size; ++position) {
     visit(std::as_const(index), position);
-    for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      if (++index[axis] < shape[axis]) break;
+      index[axis] = 0;
+    }
   }
 }
 
