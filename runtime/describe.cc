@@ -156,9 +156,9 @@ int64_t bytes_touched(const ir::Plan& plan, const ir::Step& step) {
                                                              : id;
     need(id, graph[written].type.size());
   }
-  for (auto id = step.nodes.rbegin(); id != step.nodes.rend(); ++id) {
-    const ir::Node& node = graph[*id];
-    const int64_t count = elements[*id];
+  for (size_t i = step.nodes.size(); i-- > 0;) {
+    const ir::Node& node = graph[step.nodes[i]];
+    const int64_t count = elements[step.nodes[i]];
     const bool reads_all = kind(node.op) == OpKind::kReduction || kind(node.op) == OpKind::kScan;
     for (const NodeId operand : node.operands) need(operand, reads_all ? ir::kMaxElements : count);
   }
