@@ -26,7 +26,8 @@ class Grid {
   Values values_;
 };
 
-// Visits the points from (first, first) to before (rows, columns), on many threads if they are many.
+// Visits the points from (first, first) to before (rows, columns), on many threads if they are
+// many.
 template <class Visit>
 void for_points(int64_t first, int64_t rows, int64_t columns, const Visit& visit) {
   constexpr int64_t kPointsForAThread = 1 << 14;

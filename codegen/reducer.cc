@@ -115,8 +115,8 @@ State Reducer::deviation_of(Values values) const {
   return {b_.number(dtype_, count), join(kAdd, first, shift), squares};
 }
 
-// A GPU's division takes long to compile, and a kernel merges in dozens of places. A few ulps in the
-// weight of a gap do no harm, as long as the whole weighs exactly 1.
+// A GPU's division takes long to compile, and a kernel merges in dozens of places. A few ulps in
+// the weight of a gap do no harm, as long as the whole weighs exactly 1.
 Value Reducer::share_of(Value part, Value whole) const {
   if (!context_.gpu || dtype_ != DType::kF32) return join(kDivide, part, whole);
   const Value root = b_.compute(kRsqrt, whole);

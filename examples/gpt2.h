@@ -14,8 +14,8 @@ using namespace braze;
 
 constexpr int64_t kHeadSize = 64;  // in every size of GPT-2
 
-// The keys and values of the tokens so far: for each layer, [heads, capacity, head size]. Its shapes
-// never change, so every step after the prompt runs the same plan.
+// The keys and values of the tokens so far: for each layer, [heads, capacity, head size]. Its
+// shapes never change, so every step after the prompt runs the same plan.
 struct Cache {
   Tensors keys;
   Tensors values;

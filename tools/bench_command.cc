@@ -20,7 +20,8 @@
 ABSL_FLAG(std::string, device, "", "cpu, cuda or cuda:N (default: the first GPU, else the CPU)");
 ABSL_FLAG(std::string, size, "", "full, small or tiny (default: full on a GPU, small on the CPU)");
 ABSL_FLAG(std::string, json, "", "also write the results to this file");
-ABSL_FLAG(std::string, arrays, "", "also write each workload's inputs and outputs to NAME.npz here");
+ABSL_FLAG(std::string, arrays, "",
+          "also write each workload's inputs and outputs to NAME.npz here");
 ABSL_FLAG(bool, list, false, "name the workloads and their inputs, and run nothing");
 ABSL_FLAG(bool, quick, false, "use shorter batches, and skip the first-call and unfused times");
 ABSL_FLAG(bool, sweep, false, "run softmax and sum over lengths from 4 to 2^20 instead");
@@ -159,7 +160,10 @@ std::string use_empty_kernel_cache() {
 
 void run_workloads(bench::Results& results, const std::vector<Workload>& workloads, Device device) {
   const bool quick = absl::GetFlag(FLAGS_quick);
-  bench::Method method{.device = device, .time_only = quick || absl::GetFlag(FLAGS_sweep) || absl::GetFlag(FLAGS_science), .arrays_folder = absl::GetFlag(FLAGS_arrays)};
+  bench::Method method{
+      .device = device,
+      .time_only = quick || absl::GetFlag(FLAGS_sweep) || absl::GetFlag(FLAGS_science),
+      .arrays_folder = absl::GetFlag(FLAGS_arrays)};
   if (quick) method.batch_seconds /= 4;
   results.batch_seconds = method.batch_seconds;
   const std::string cache = method.time_only ? "" : use_empty_kernel_cache();
@@ -192,7 +196,9 @@ void run_workloads(bench::Results& results, const std::vector<Workload>& workloa
 
 int run(const std::vector<std::string>& names) {
   const bool planning = absl::GetFlag(FLAGS_planning);
-  if (planning + absl::GetFlag(FLAGS_sweep) + absl::GetFlag(FLAGS_precision) + absl::GetFlag(FLAGS_science) > 1) {
+  if (planning + absl::GetFlag(FLAGS_sweep) + absl::GetFlag(FLAGS_precision) +
+          absl::GetFlag(FLAGS_science) >
+      1) {
     throw std::invalid_argument("give only one of --sweep, --precision, --science and --planning");
   }
   if (planning && (!names.empty() || absl::GetFlag(FLAGS_list))) {
@@ -237,8 +243,8 @@ Command bench_command() {
   return {.name = "bench",
           .summary = "check and time the fused-kernel workloads",
           .usage = kUsage,
-          .flags = {"device", "size", "json", "arrays", "list", "quick", "sweep", "precision", "science", "planning",
-                    "timeout"},
+          .flags = {"device", "size", "json", "arrays", "list", "quick", "sweep", "precision",
+                    "science", "planning", "timeout"},
           .run = &run};
 }
 

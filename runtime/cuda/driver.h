@@ -63,7 +63,7 @@ namespace braze::runtime::cuda {
   X(cuStreamWaitEvent)
 
 struct Driver {
-// NOLINTNEXTLINE(bugprone-macro-parentheses): a member's name.
+// NOLINTNEXTLINE(bugprone-macro-parentheses, readability-identifier-naming): NVIDIA names them.
 #define BRAZE_DECLARE(function) decltype(&::function) function;
   BRAZE_DRIVER_FUNCTIONS(BRAZE_DECLARE)
 #undef BRAZE_DECLARE

@@ -72,6 +72,8 @@ Tensor from_bits(const std::vector<uint64_t>& elements, const Shape& shape, DTyp
                            ::braze::test::DeviceTest::case_name)
 
 // The same for a suite that needs no fixture of its own.
+// NOLINTBEGIN(bugprone-macro-parentheses): a class's name.
 #define BRAZE_DEVICE_SUITE(Suite)                    \
   class Suite : public ::braze::test::DeviceTest {}; \
   BRAZE_ON_EVERY_DEVICE(Suite)
+// NOLINTEND(bugprone-macro-parentheses)
