@@ -69,8 +69,9 @@ class ReductionScheduler {
   // Splits rows until the blocks fill the device.
   void split_rows() {
     if (!one_pass_ || !schedule_.looped) return;
-    const int64_t threads = survey_.loaded_bytes() == 0 || survey_.reuses_operands()
-                                ? tuning::kSplitArithmeticThreads
+    const bool loads_little = survey_.loaded_bytes() == 0 || survey_.reuses_operands() ||
+                              along_.run * row_items(schedule_) < std::min(4, survey_.widest_run());
+    const int64_t threads = loads_little              ? tuning::kSplitArithmeticThreads
                             : schedule_.along_fastest ? tuning::kSplitRowThreads
                                                       : tuning::kSplitColumnThreads;
     const int64_t wanted =
@@ -227,7 +228,7 @@ class ReductionScheduler {
           std::clamp(along_.threads * line_threads, kBlockThreads, tuning::kMaxRegisterRowThreads);
     } else {
       schedule_.looped = true;
-      along_.repeats = std::min(tile.run >= 4 && length_ >= 64 ? 8 : 4, items_left());
+      along_.repeats = std::min(length_ >= 64 ? 8 : 4, items_left());
       const int line =
           power_of_two(tile.extent / tile.run, 1, one_pass_ ? 2 * line_threads : kLineThreads);
       const int64_t to_fill = ceil_div(resident_threads(), across);
@@ -237,7 +238,8 @@ class ReductionScheduler {
     }
     spread_threads(schedule_, index, threads / along_.threads);
     split_rows();
-    if (schedule_.splits > 1) keep_resident(schedule_, tuning::kSplitColumnThreads, target_);
+    if (schedule_.splits > 1 && tile.run >= 4)
+      keep_resident(schedule_, tuning::kSplitColumnThreads, target_);
   }
 
   const Problem& problem_;
