@@ -1,6 +1,6 @@
 """Runs `braze bench --science`, then the same loops on the same inputs in other libraries.
 
-Each library's result must agree with Braze's. JAX compiles the whole loop; the others run it eagerly.
+Each library's result must agree with Braze's. JAX compiles the whole loop; the others are eager.
 
 Examples:
   python3 bench/peers/science.py --braze build/bin/braze
