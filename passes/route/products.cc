@@ -38,7 +38,9 @@ bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul) {
   // Batches that share their right operand are further rows of one product.
   int64_t rows = m;
   const Dims strides = deepest_view(graph, matmul.operands[1]).layout.strides;
-  for (size_t axis = shape.size() - 2; axis-- > 0 && strides[axis] == 0;) rows *= shape[axis];
+  for (int axis = matmul.type.rank() - 3; axis >= 0 && strides[axis] == 0; --axis) {
+    rows *= shape[axis];
+  }
   // A product with a vector reads each element of the matrix once, as a reduction does.
   return rows > 1 && n > 1 && rows * n > kSmallProduct / k;
 }
