@@ -8,6 +8,7 @@
 #include "frontend/node.h"
 #include "frontend/replay.h"
 #include "runtime/bound_run.h"
+#include "runtime/single_op.h"
 
 namespace braze {
 
@@ -101,10 +102,33 @@ void count_on_device(ir::Graph& graph, const Recording::Draws& draws, int64_t pa
   graph = std::move(counted);
 }
 
+// The results are not kept, so this is what keeps a loop's state from being computed from its
+// start.
+void store_recomputed(const Tensors& values) {
+  for (const Tensor& value : values) check_same_device(values[0], value);
+  Tensors held;
+  {
+    TraceLock lock;
+    Walk walk;
+    walk.start(values, lock);
+    walk.cut(
+        [](const Walk::Visit& visit) {
+          return visit.node->reached && !runtime::is_read_in_place(visit.node->op);
+        },
+        1);
+    for (const Walk::Visit& visit : walk.visits()) {
+      visit.node->reached = true;
+      if (visit.output) held.push_back(handle_on(*visit.node));
+    }
+  }
+  evaluate(held);
+}
+
 }  // namespace
 
 void eval_into(const Tensors& destinations, const Tensors& values, Location location) {
   const Call call("eval_into", location);
+  store_recomputed(values);
   const Flat flat = flatten(values, Flat::Outputs::kAsGiven);
   const ir::Graph graph = flat.graph();
   const Device device = values.empty() ? Device::cpu() : values[0].device();

@@ -118,10 +118,13 @@ Tensor strided_view(const runtime::Buffer& memory, DType dtype, const Shape& sha
 
 struct Exported {
   runtime::Buffer buffer;
+  DType dtype;
   ir::Dims shape;
   ir::Dims strides;
   DLManagedTensor managed;
 };
+
+void delete_exported(DLManagedTensor* self) { delete static_cast<Exported*>(self->manager_ctx); }
 
 }  // namespace
 
@@ -174,6 +177,17 @@ Tensor from_dlpack(DLManagedTensor* managed, Location location) {
                               low * ir::byte_size(to_ir(dtype));
   const int64_t bytes = checked_bytes(data, dtype, {high - low + 1}, device);
 
+  // Our own export is unwrapped, so that round trips build no chain of deleters.
+  if (managed->deleter == delete_exported) {
+    const Exported& own = *static_cast<Exported*>(managed->manager_ctx);
+    if (data == own.buffer.data() && dims(shape) == own.shape && strides == own.strides &&
+        dtype == own.dtype) {
+      Tensor tensor = stored_tensor({own.buffer}, dtype, shape, device);
+      delete_exported(managed);
+      return tensor;
+    }
+  }
+
   // The producer may reuse the memory at once, so queued work has to finish first.
   const auto owned = std::make_shared<DLManagedTensor*>(nullptr);
   const runtime::Buffer memory =
@@ -198,6 +212,7 @@ DLManagedTensor* to_dlpack(const Tensor& tensor, Location location) {
   throw_if_failed(value.checks);
 
   auto* exported = new Exported{.buffer = std::move(value.buffer),
+                                .dtype = tensor.dtype(),
                                 .shape = dims(tensor.shape()),
                                 .strides = ir::dense_strides(extents(tensor.shape()))};
   exported->managed = {
@@ -208,7 +223,7 @@ DLManagedTensor* to_dlpack(const Tensor& tensor, Location location) {
                     .shape = exported->shape.data(),
                     .strides = exported->strides.data()},
       .manager_ctx = exported,
-      .deleter = [](DLManagedTensor* self) { delete static_cast<Exported*>(self->manager_ctx); }};
+      .deleter = delete_exported};
   return &exported->managed;
 }
 

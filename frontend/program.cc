@@ -38,7 +38,19 @@ Program compile(const std::function<Tensors(const Tensors&)>& f, const Tensors& 
 
 Tensors Program::operator()(Tensors inputs, Location location) const {
   const Call call("replay", location);
-  return replayer_of(*this).run(std::move(inputs));
+  return replayer_of(*this).run(inputs);
+}
+
+Tensors Program::replay(Tensors& inputs, Tensor* const* homes, Location location) const {
+  const Call call("replay", location);
+  try {
+    return replayer_of(*this).run(inputs);
+  } catch (const Error&) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (homes[i] != nullptr) *homes[i] = std::move(inputs[i]);
+    }
+    throw;
+  }
 }
 
 std::vector<std::byte> Program::serialize(Location location) const {

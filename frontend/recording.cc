@@ -31,7 +31,10 @@ Traced trace_to_leaves(const Tensors& outputs) {
   for (size_t id = visits.size(); id-- > 0;) {
     Node& node = *visits[id].node;
     const bool is_captured = visits[id].held && !node.symbolic;
-    if (node.is_stored() || (is_captured && !is_read_in_place(node.op))) {
+    // A small slice should not keep, or save, all that it was taken from.
+    const bool is_excerpt =
+        node.op == ir::Op::kSlice && node.size * 2 < node_of(node.operands[0]).size;
+    if (node.is_stored() || (is_captured && (is_excerpt || !is_read_in_place(node.op)))) {
       traced.leaves[id] = handle_on(node);
     } else if (is_captured && !node.operands.empty()) {
       flat.walk.visit(node.operands[0]).held = true;
@@ -92,6 +95,7 @@ class Recorder {
     node.origin = ir::kNoNode;
     recording_.graph.lines.push_back(line_of(site.location));
     recording_.names.emplace_back(site.name);
+    recording_.sites.push_back(site);
     return recording_.graph.add(std::move(node));
   }
 
@@ -160,8 +164,12 @@ Tensors retrace(const Recording& recording, const Tensors& parameters, Device de
     }
     Tensors operands;
     for (const ir::NodeId operand : node.operands) operands.push_back(values[operand]);
-    values.push_back(record(node.op, from_ir(node.type.dtype), shape, device,
-                            absl::MakeSpan(operands), attributes));
+    const Site site = recording.sites.empty() ? Call::site() : recording.sites[id];
+    values.push_back(Call::outside([&] {
+      const Call call(site.name, site.location);
+      return record(node.op, from_ir(node.type.dtype), shape, device, absl::MakeSpan(operands),
+                    attributes);
+    }));
   }
   Tensors outputs;
   for (const ir::NodeId output : graph.outputs) outputs.push_back(values[output]);

@@ -25,6 +25,7 @@ struct Recording {
   ir::Graph graph;
   // By node: the public function that made it. The text lives as long as the process.
   std::vector<std::string_view> names;
+  std::vector<Site> sites;  // the same two as the trace holds them; empty for a loaded program
   int input_count = 0;
   Tensors constants;  // some may not be evaluated yet
   std::vector<Draws> draws;

@@ -140,11 +140,11 @@ std::vector<Checks> Replayer::inherited_checks(const Tensors& inputs,
   return by_output;
 }
 
-Tensors Replayer::run(Tensors inputs) {
+Tensors Replayer::run(const Tensors& inputs) {
   const Device device = check_inputs(inputs);
   const auto is_symbolic = [](const Tensor& input) { return node_of(input).symbolic; };
   if (TracedDraws::active() || std::ranges::any_of(inputs, is_symbolic)) {
-    return retrace(recording_, parameters(std::move(inputs), device), device);
+    return retrace(recording_, parameters(inputs, device), device);
   }
   Resident& resident = resident_on(device);
   const Tensors& constants = constants_of(resident);

@@ -26,7 +26,8 @@ class Replayer {
 
   // Plans and compiles for inputs that the caller keeps.
   void prepare();
-  Tensors run(Tensors inputs);
+  // An input with no other handle may be overwritten, and is then to be dropped.
+  Tensors run(const Tensors& inputs);
 
  private:
   struct Resident {

@@ -66,6 +66,7 @@ class NvptxEmitter final : Emitter {
 
   llvm::Function* declare_function() {
     std::vector<llvm::Type*> parameters;
+    parameters.reserve(kernel.arguments.size());
     for (const ir::Argument& argument : kernel.arguments) parameters.push_back(type_of(argument));
     if (kernel.batch > 0) parameters = {builder.getPtrTy()};
     auto* function =

@@ -59,6 +59,28 @@ TEST_P(Interop, ResultsGoToTheCallersMemoryAndNoFurther) {
   EXPECT_THAT(before.to_vector<float>(), ElementsAre(1, 2, 3, 4));
 }
 
+TEST_P(Interop, WritingALossEachStepDoesNotRecomputeTheState) {
+  const Tensor loss = borrow(callers<int>(tensor<int>({0})), {}, device());
+  const auto loaded = [] {
+    return stats(device()).kernels_compiled + stats(device()).disk_cache_hits;
+  };
+  Tensor state = tensor<int>({0, 1});
+  int64_t kernels = 0;
+  for (int step = 1; step <= 40; ++step) {
+    if (step == 8) kernels = loaded();
+    state = state + 3;
+    eval_into({loss}, {max(state)});
+    ASSERT_EQ(loss.item<int>(), 3 * step + 1);
+  }
+  EXPECT_EQ(loaded(), kernels);
+}
+
+TEST_P(Interop, RoundTripsBuildNoChain) {
+  Tensor x = tensor<int>({5});
+  for (int i = 0; i < 100'000; ++i) x = from_dlpack(to_dlpack(x));
+  EXPECT_EQ(x.item<int>(), 5);
+}
+
 TEST_P(Interop, BadPointersAndDestinationsAreRefused) {
   float* memory = callers<float>(zeros({8}, f32, device()));
   const Tensor x = input({4});

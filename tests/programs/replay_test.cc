@@ -137,6 +137,27 @@ TEST_P(Programs, OtherInputsAreRefused) {
   EXPECT_THAT([&] { Program()(x); }, ThrowsMessage<Error>(HasSubstr("the program is empty")));
 }
 
+TEST_P(Programs, AReplayThatFailsNamesItsLineAndGivesItsInputsBack) {
+  Tensor x = ones({300, 300}, f32, device()).eval();
+  Tensor y = (x * 2).eval();
+  const Program program =
+      compile([](const Tensors& in) { return Tensors{in[0].T() + in[1].T()}; }, {x, y});
+  set_memory_limit(stats(device()).bytes_in_use, device());
+  const auto replay = [&] { x = program(std::move(x), std::move(y))[0]; };
+  const std::string place = "replay_test.cc:" + std::to_string(__LINE__ - 1);
+  EXPECT_THAT(replay, ThrowsMessage<OutOfMemory>(HasSubstr(place)));
+  set_memory_limit(INT64_MAX, device());
+  replay();
+  EXPECT_EQ(max(x).item<int>(), 3);
+}
+
+TEST_P(Programs, ACapturedSliceDoesNotKeepItsBase) {
+  const Tensor part = arange(100'000, i32, device()).eval()[slice(7, 9)];
+  const Program program = compile([&](const Tensors&) { return Tensors{part * 2}; }, {});
+  EXPECT_LT(program.serialize().size(), 2000);
+  EXPECT_THAT(program()[0].to_vector<int>(), ElementsAre(14, 16));
+}
+
 TEST_P(Programs, ReadingAValueWhileTracingThrowsAtItsLine) {
   Tensor escaped;
   const auto f = [&](const Tensors& in) {
@@ -160,7 +181,8 @@ TEST_P(Programs, ABadIndexSpoilsOneOutputOfOneReplay) {
   const Tensors inherited = program(bad[0], tensor<int>({0, 0, 0}));
   EXPECT_THAT(program(x, tensor<int>({2, -3, 1}))[0].to_vector<float>(), ElementsAre(3, 1, 2));
   EXPECT_THAT(bad[1].to_vector<float>(), ElementsAre(2, 4, 6));
-  for (const Tensor& spoilt : {bad[0], inherited[1]}) {
+  const Program outer = compile(program, {x, tensor<int>({0, 0, 0})});
+  for (const Tensor& spoilt : {bad[0], inherited[1], outer(x, tensor<int>({0, 3, 1}))[0]}) {
     EXPECT_THAT([&] { return spoilt.to_vector<float>(); }, ThrowsMessage<Error>(HasSubstr(place)));
   }
 }

@@ -12,6 +12,29 @@
 
 namespace braze {
 
+namespace detail {
+
+// The handle, if it is one that the caller gives up.
+template <class T, class Argument>
+Tensor* given_up(Argument& argument) {
+  if constexpr (std::same_as<T, Tensor>) return &argument;
+  return nullptr;
+}
+
+// Converting to it records the caller's line.
+struct FirstInput {
+  template <std::convertible_to<Tensor> T>
+  FirstInput(T&& input, Location place = Location::current())
+      : given(given_up<T>(input)), location(place) {
+    if (given == nullptr) kept = static_cast<T&&>(input);
+  }
+  Tensor* given;
+  Tensor kept;
+  Location location;
+};
+
+}  // namespace detail
+
 // A program whose inputs, outputs and scratch stay at fixed addresses. Copies share all of them.
 class BoundProgram {
  public:
@@ -34,13 +57,18 @@ class Program {
   // Queues the work, on the inputs' device. Inputs moved in may be overwritten in place.
   Tensors operator()(Tensors inputs, Location location = Location::current()) const;
   // p(std::move(x), y). A braced list keeps a copy of each handle, so it can never give one up.
+  // If the replay throws, the inputs are moved back.
   template <std::convertible_to<Tensor>... Ts>
-  Tensors operator()(Ts&&... inputs) const {
+  Tensors operator()(detail::FirstInput first, Ts&&... others) const {
     Tensors list;
-    list.reserve(sizeof...(inputs));
-    (list.emplace_back(static_cast<Ts&&>(inputs)), ...);
-    return (*this)(static_cast<Tensors&&>(list), Location());
+    list.reserve(1 + sizeof...(others));
+    list.push_back(static_cast<Tensor&&>(first.given != nullptr ? *first.given : first.kept));
+    (list.emplace_back(static_cast<Ts&&>(others)), ...);
+    Tensor* const homes[] = {// NOLINT(modernize-avoid-c-arrays)
+                             first.given, detail::given_up<Ts>(others)...};
+    return replay(list, homes, first.location);
   }
+  Tensors operator()() const { return (*this)(Tensors(), Location()); }
 
   // The outputs are writable borrowed tensors (interop.h), and may be inputs too. Waits.
   [[nodiscard]] BoundProgram bind(const Tensors& inputs, const Tensors& outputs,
@@ -56,6 +84,7 @@ class Program {
 
  private:
   friend struct detail::Access;
+  Tensors replay(Tensors& inputs, Tensor* const* homes, Location location) const;
   struct Contents;
   std::shared_ptr<Contents> contents_;
 };
