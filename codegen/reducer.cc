@@ -106,7 +106,10 @@ State Reducer::deviation_of(Values values) const {
   // Offsets from the first are exact for close values, so equal ones deviate by exactly 0.
   const Value first = values[0];
   for (Value& value : values) value = join(kSubtract, value, first);
-  const Value shift = join(kMultiply, fold(kAdd, values), b_.number(dtype_, 1 / count));
+  // Each is scaled first, so that their sum cannot overflow.
+  Value shift = b_.number(dtype_, 0);
+  for (const Value value : values)
+    shift = b_.compute(Code::kFma, {value, b_.number(dtype_, 1 / count), shift});
   Value squares = b_.number(dtype_, 0);
   for (const Value value : values) {
     const Value deviation = join(kSubtract, value, shift);

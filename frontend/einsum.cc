@@ -92,16 +92,25 @@ class Einsum {
 
   Tensor evaluate() && {
     for (Labelled& term : terms_) take_diagonals(term);
+    // Halves are rounded once, so what is not yet the result stays in f32.
+    const DType dtype = terms_[0].tensor.dtype();
+    if (terms_.size() > 2) {
+      for (Labelled& term : terms_) term.tensor = widened(term.tensor);
+    }
     for (size_t i = 0; i < terms_.size(); ++i) sum_own_labels(i);
     while (terms_.size() > 1) {
       const auto [first, second] = cheapest_pair();
       terms_[first] = contract(first, second);
       terms_.erase(terms_.begin() + static_cast<ptrdiff_t>(second));
     }
-    return terms_[0].arranged(output_);
+    return cast(terms_[0].arranged(output_), dtype);
   }
 
  private:
+  static Tensor widened(const Tensor& x) {
+    return is_float(x.dtype()) ? cast(x, arithmetic_dtype(x.dtype())) : x;
+  }
+
   void add_operand(const std::string& text, const Tensor& tensor) {
     const int64_t spare = tensor.ndim() - std::ssize(parse_labels(text, 0));
     const Labels labels = parse_labels(text, spare);
@@ -177,7 +186,7 @@ class Einsum {
     for (int axis = 0; axis < std::ssize(term.labels); ++axis) {
       if (!has(kept, term.labels[axis])) axes.push_back(axis);
     }
-    if (!axes.empty()) term = {sum_in_dtype(term.tensor, axes), kept};
+    if (!axes.empty()) term = {sum_in_dtype(widened(term.tensor), axes), kept};
   }
 
   [[nodiscard]] ir::Dims extents_of(const Labels& labels) const {

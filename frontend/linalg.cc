@@ -76,10 +76,17 @@ Tensor solve(Input a, Input b) {
   const std::optional<Shape> batch = broadcast_shapes(left.batch, right.batch);
   if (!batch) fail("the batch axes do not broadcast: ", both());
   const Shape shape = with_axes(*batch, {right.columns, n});
-  const Tensor x = cast(trace(Op::kSolve, left.dtype, shape,
-                              {broadcast(left.values.T(), with_axes(*batch, {n, n})),
-                               broadcast(right.values.T(), shape)}),
-                        left.result_dtype);
+  Tensor matrices = broadcast(left.values.T(), with_axes(*batch, {n, n}));
+  Tensor sides = broadcast(right.values.T(), shape);
+  // One matrix is factored once, with the batches as further right-hand sides.
+  if (const int64_t count = ir::product(extents(*batch)) * right.columns;
+      ir::product(extents(left.batch)) == 1 && count <= std::numeric_limits<int32_t>::max()) {
+    matrices = reshaped(left.values.T(), {n, n});
+    sides = reshaped(sides, {count, n});
+  }
+  const Tensor x =
+      cast(reshaped(trace(Op::kSolve, left.dtype, sides.shape(), {matrices, sides}), shape),
+           left.result_dtype);
   return is_vector ? reshaped(x, with_axes(*batch, {n})) : x.T();
 }
 

@@ -113,6 +113,10 @@ Tensor attention(Input q, Input k, Input v, Causal causal, std::optional<double>
 
 Tensor attention(Input q, Input k, Input v, Input mask, std::optional<double> scale) {
   const Call call("attention", q.location());
+  if (const DType kind = mask.tensor().dtype(); kind != DType::boolean && !is_float(kind)) {
+    frontend::fail("the mask is bool, or a float that is added, but not ",
+                   frontend::describe(mask.tensor()), "; for ones and zeros, pass mask != 0");
+  }
   const Tensor weights = scores(q.tensor(), k.tensor(), scale);
   const Tensor masked =
       mask.tensor().dtype() == DType::boolean ? where(mask, weights, -kInfinity) : weights + mask;

@@ -30,6 +30,16 @@ void sort_unique(std::vector<NodeId>& nodes) {
   nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
 }
 
+// Moves the step's scratch and counters behind those of the parts that it joins.
+void set_apart(Step& step, int64_t scratch_bytes, int64_t tickets) {
+  for (ir::Part& part : step.parts) {
+    for (ir::Binding& binding : part.bindings) {
+      if (binding.kind == ir::Binding::Kind::kScratch) binding.value += scratch_bytes;
+      if (binding.kind == ir::Binding::Kind::kTickets) binding.value += tickets;
+    }
+  }
+}
+
 class Merger {
  public:
   explicit Merger(const ir::Plan& plan)
@@ -43,6 +53,10 @@ class Merger {
     int level = 0;
     for (const NodeId input : step.inputs) level = std::max(level, levels_[input]);
     Totals totals{.blocks = step.parts.empty() ? 0 : step.parts[0].blocks};
+    if (step.kernel != nullptr && step.scratch_bytes > 0) {
+      totals.tickets = step.parts[0].schedule.row_tiles();
+      totals.temporary_bytes = step.scratch_bytes;
+    }
     for (const NodeId output : step.outputs) {
       levels_[output] = level + 1;
       const ir::Node& node = plan_.graph[output];
@@ -53,6 +67,9 @@ class Merger {
     auto& open = open_[{level, step.kernel.get()}];
     for (const size_t host : open) {
       if (!can_join(host, step, totals)) continue;
+      set_apart(step, steps_[host].scratch_bytes, totals_[host].tickets);
+      steps_[host].scratch_bytes += step.scratch_bytes;
+      totals_[host].tickets += totals.tickets;
       totals_[host].blocks += totals.blocks;
       totals_[host].temporary_bytes += totals.temporary_bytes;
       for (const auto list : {&Step::nodes, &Step::inputs, &Step::outputs}) {
@@ -91,6 +108,7 @@ class Merger {
   struct Totals {
     int64_t blocks = 0;
     int64_t temporary_bytes = 0;
+    int64_t tickets = 0;
   };
 
   [[nodiscard]] bool can_join(size_t index, const Step& step, const Totals& totals) const {
@@ -102,7 +120,7 @@ class Merger {
     if (step.kind == Step::Kind::kLibrary) {
       return can_share_call(plan_.graph, host.nodes[0], step.nodes[0]);
     }
-    return step.kernel != nullptr && step.scratch_bytes == 0 &&
+    return step.kernel != nullptr && totals_[index].tickets + totals.tickets <= ir::kTicketCount &&
            host.dynamic_shared_bytes == step.dynamic_shared_bytes &&
            std::ssize(host.parts) < batch_capacity(*step.kernel, plan_.target) &&
            totals_[index].blocks + totals.blocks < std::numeric_limits<int32_t>::max();

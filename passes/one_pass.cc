@@ -29,6 +29,19 @@ NodeId centred_value(const Graph& graph, NodeId id, Op statistic, const Node& re
   return shape == centre.type.shape ? difference.operands[0] : kNoNode;
 }
 
+// Deviations are the same after a shift, and the running mean of shifted values is small enough to
+// keep their low bits.
+NodeId less_first_of_row(Rewriter& rewriter, NodeId old, NodeId x, const Node& reduction) {
+  const ir::Type type = rewriter.result()[x].type;
+  Node first{.op = Op::kSlice, .type = reduction.type, .operands = {x}};
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    first.attributes.insert(first.attributes.end(), {ir::kNoSlot, 1, 1});
+  }
+  const NodeId spread = rewriter.add(
+      old, {.op = Op::kBroadcast, .type = type, .operands = {rewriter.add(old, first)}});
+  return rewriter.add(old, {.op = Op::kSubtract, .type = type, .operands = {x, spread}});
+}
+
 }  // namespace
 
 Graph use_one_pass_reductions(const Graph& graph, const ir::Target& target) {
@@ -51,7 +64,9 @@ Graph use_one_pass_reductions(const Graph& graph, const ir::Target& target) {
       if (x != kNoNode &&
           !row_stays_close(ir::Domain::of(term.type.shape, node.attributes), target)) {
         result.op = fused;
-        result.operands = {rewriter[x]};
+        result.operands = {fused == Op::kSumExp
+                               ? rewriter[x]
+                               : less_first_of_row(rewriter, id, rewriter[x], node)};
       }
     }
     rewriter.replace(id, std::move(result));

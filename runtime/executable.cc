@@ -188,7 +188,7 @@ Executable::Word Executable::word_for(const ir::Binding& binding, const ir::Step
       return word_for(
           {.buffer = step.scratch.buffer, .offset = step.scratch.offset + binding.value});
     case kTickets:
-      return {.entry = kTicketsEntry};
+      return {.entry = kTicketsEntry, .addend = binding.value * sizeof(uint32_t)};
     case kFault:
       return {.entry = first_fault_entry_ + binding.value};
   }

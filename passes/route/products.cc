@@ -35,6 +35,9 @@ bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul) {
   if (std::max({m, n, kSplitTerms * (k + kAlignedHalves)}) > std::numeric_limits<int32_t>::max()) {
     return false;
   }
+  // A call would store the left operand, only to read it a few times.
+  const NodeId left = deepest_view(graph, matmul.operands[0]).base;
+  if (n <= kThinInnerSize && kind(graph[left].op) == ir::OpKind::kElementwise) return false;
   // Batches that share their right operand are further rows of one product.
   int64_t rows = m;
   const Dims strides = deepest_view(graph, matmul.operands[1]).layout.strides;

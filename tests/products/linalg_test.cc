@@ -124,6 +124,14 @@ TEST_P(Linalg, QrAndSvdFactorAnyMatrix) {
   });
 }
 
+TEST_P(Linalg, OneMatrixIsFactoredOnceForAllBatches) {
+  const Tensor a = (input({1, 30, 30}) + 40 * eye(30, DType::f32, device())).eval();
+  const Tensor b = input({5, 10, 30, 2});
+  const Tensor x = linalg::solve(a, b);
+  EXPECT_LT(explain({x}).bytes_moved(), 50 * 30 * 30 * 4);
+  EXPECT_TRUE(allclose(matmul(a, x), b, 0, 1e-4));
+}
+
 TEST_P(Linalg, ThereMayBeManyMatrices) {
   const Shape shape = {70000, 2, 2};
   const Tensor x = input(shape, f32, -0.4, 0.4);

@@ -230,6 +230,30 @@ TEST_P(Layers, AttentionHasItsKnownValues) {
   EXPECT_THAT(nn::attention(x, x, v, Causal::yes, 1).to_vector<double>(), IsNear({0, 0.73105858}));
 }
 
+TEST_P(Layers, AttentionRefusesAMaskOfIntegers) {
+  const Tensor x = input({3, 8});
+  EXPECT_THAT([&] { return nn::attention(x, x, x, tensor<int>({1, 1, 0})); },
+              ::testing::ThrowsMessage<Error>(::testing::HasSubstr("mask != 0")));
+}
+
+TEST_P(Layers, EinsumRoundsHalvesOnce) {
+  const auto filled = [](const Shape& shape, double value) {
+    return full(shape, value, DType::f16, device());
+  };
+  EXPECT_THAT(einsum("ij,j->", {filled({1000, 4}, 100), filled({4}, 0x1p-10)}),
+              HasValues<float>({390.625}, DType::f16));
+  EXPECT_THAT(einsum("i,i,->", {filled({4}, 256), filled({4}, 256), filled({}, 0x1p-10)}),
+              HasValues<float>({256}, DType::f16));
+}
+
+TEST_P(Layers, AWeightedMeanOfPointsStoresNoWeights) {
+  const Tensor points = input({300, 3});
+  const Tensor gaps = points[{slice(), newaxis}] - points;
+  const Tensor pulled = matmul(exp(-sum(gaps * gaps, -1)), points);
+  EXPECT_LT(explain({pulled}, "sm_90").bytes_moved(), 300 * 300);
+  EXPECT_THAT(pulled, MatchesReference());
+}
+
 TEST_P(Layers, ErrorsNameTheLayerAndTheCallersLine) {
   const Tensor x = input({4, 8});
   EXPECT_THAT([&] { (void)nn::softmax(x, 2); }, ThrowsError("nn_test.cc:"));

@@ -197,7 +197,10 @@ class Run {
         return scratch;
       }
       case ir::Binding::Kind::kTickets:
-        return {.buffer = &tickets_, .length = std::ssize(tickets_.bytes)};
+        return {.buffer = &tickets_,
+                .offset = binding.value * kFlagBytes,
+                .length = std::ssize(tickets_.bytes) - binding.value * kFlagBytes,
+                .alignment = kFlagBytes};
       case ir::Binding::Kind::kFault:
         return {.buffer = &flags_,
                 .offset = binding.value * kFlagBytes,

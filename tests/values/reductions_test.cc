@@ -138,6 +138,29 @@ TEST_P(Reductions, VarianceSurvivesALargeMean) {
   }
 }
 
+TEST_P(Reductions, AOnePassVarianceIsAsGoodAsTwoPasses) {
+  const Tensor x = input({400'000}, f32, 1e5 - 2, 1e5 + 2);
+  const auto exact = var(x.astype(f64)).item<double>();
+  EXPECT_NEAR(var(x).item<double>(), exact, 1e-5 * exact);
+  for (const int position : {0, 1, 64, 399'999}) {
+    Tensor spiked = x;
+    EXPECT_EQ(var(spiked.set(position, 3e38).eval()).item<float>(), kInf) << position;
+  }
+}
+
+TEST_P(Reductions, IndependentSplitSumsAndScansShareALaunch) {
+  Tensors sums;
+  Tensors scans;
+  for (int i = 0; i < 5; ++i) {
+    sums.push_back(sum(whole_numbers({40'000 + 9000 * i})));
+    scans.push_back(cumulative_sum(whole_numbers({20'000 + 9000 * i})));
+  }
+  for (const Tensors& results : {sums, scans}) {
+    EXPECT_EQ(explain(results, "sm_90").kernel_count(), 1);
+    EXPECT_THAT(results, MatchesReference());
+  }
+}
+
 TEST_P(Reductions, AReducedValueIsTheSameWhereverItIsUsed) {
   const Tensor distances = sum(pow(input({300, 1, 19}) - input({40, 19}), 2), -1);
   EXPECT_TRUE(all(any(distances == min(distances, 1, keepdims), 1)).item<bool>());
