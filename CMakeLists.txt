@@ -3,7 +3,6 @@ project(braze VERSION 0.1.0 LANGUAGES C CXX
   DESCRIPTION "Lazy C++ tensor expressions that run as fused GPU and CPU kernels")
 
 option(BRAZE_CUDA "Build the CUDA back end if the CUDA toolkit is found" ON)
-option(BRAZE_PRECOMPILE "Precompile the system headers that the library uses" OFF)
 option(BRAZE_WERROR "Treat warnings as errors" OFF)
 
 # Inside another project, the build type and BUILD_TESTING are that project's, and stay as they are.
@@ -70,18 +69,16 @@ set(layer_options
   -fno-semantic-interposition -fvisibility-inlines-hidden -ffunction-sections -fdata-sections)
 
 # Parsing these is half of the library's build. They are the system's, so ccache can share the result.
-if(BRAZE_PRECOMPILE)
-  file(CONFIGURE OUTPUT empty.cc CONTENT "")
-  add_library(braze_precompiled OBJECT ${PROJECT_BINARY_DIR}/empty.cc)
-  set_target_properties(braze_precompiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
-  target_link_libraries(braze_precompiled PRIVATE braze_internal)
-  target_compile_options(braze_precompiled PRIVATE ${layer_options})
-  target_precompile_headers(braze_precompiled PRIVATE
-    <absl/container/flat_hash_map.h> <absl/container/flat_hash_set.h>
-    <absl/container/inlined_vector.h> <absl/functional/function_ref.h> <absl/status/statusor.h>
-    <absl/strings/str_cat.h> <absl/strings/str_format.h> <absl/strings/str_join.h>
-    <algorithm> <cmath> <filesystem> <functional> <map> <mutex> <numeric> <set> <span>)
-endif()
+file(CONFIGURE OUTPUT empty.cc CONTENT "")
+add_library(braze_precompiled OBJECT ${PROJECT_BINARY_DIR}/empty.cc)
+set_target_properties(braze_precompiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_link_libraries(braze_precompiled PRIVATE braze_internal)
+target_compile_options(braze_precompiled PRIVATE ${layer_options})
+target_precompile_headers(braze_precompiled PRIVATE
+  <absl/container/flat_hash_map.h> <absl/container/flat_hash_set.h>
+  <absl/container/inlined_vector.h> <absl/functional/function_ref.h> <absl/status/statusor.h>
+  <absl/strings/str_cat.h> <absl/strings/str_format.h> <absl/strings/str_join.h>
+  <algorithm> <cmath> <filesystem> <functional> <map> <mutex> <numeric> <set> <span>)
 
 # Compiles the folder `layer` into the shared library. Further arguments are its dependencies.
 function(braze_add_layer layer)
@@ -95,9 +92,7 @@ function(braze_add_layer layer)
   add_library(braze_${layer} OBJECT ${sources})
   set_target_properties(braze_${layer} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_options(braze_${layer} PRIVATE ${layer_options})
-  if(BRAZE_PRECOMPILE)
-    target_precompile_headers(braze_${layer} REUSE_FROM braze_precompiled)
-  endif()
+  target_precompile_headers(braze_${layer} REUSE_FROM braze_precompiled)
   target_link_libraries(braze_${layer} PRIVATE braze_internal ${ARGN})
   target_link_libraries(braze PRIVATE braze_${layer})
 endfunction()

@@ -38,9 +38,14 @@ std::vector<PlanningGraph> planning_graphs() {
 PlanningTime time_planning(const PlanningGraph& graph, int64_t operations, Device device) {
   const Tensor x = device_inputs({InputSpec{{256, 256}}}, device)[0];
   PlanningTime time{.name = graph.name, .operations = operations};
-  Tensors outputs;
-  time.trace_seconds = seconds_taken([&] { outputs = graph.trace(x, operations); });
-  time.plan_seconds = seconds_taken([&] { time.kernels = explain(outputs).kernel_count(); });
+  // On a stand-in, since a long expression of real tensors is evaluated in parts as it grows.
+  const auto measure = [&](const Tensors& stand_ins) {
+    Tensors outputs;
+    time.trace_seconds = seconds_taken([&] { outputs = graph.trace(stand_ins[0], operations); });
+    time.plan_seconds = seconds_taken([&] { time.kernels = explain(outputs).kernel_count(); });
+    return stand_ins;
+  };
+  std::ignore = compile(measure, {x});
   return time;
 }
 

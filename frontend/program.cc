@@ -36,15 +36,22 @@ Program compile(const std::function<Tensors(const Tensors&)>& f, const Tensors& 
   return program;
 }
 
-Tensors Program::operator()(Tensors inputs, Location location) const {
+Tensors Program::operator()(Tensors&& inputs, Location location) const {
   const Call call("replay", location);
-  return replayer_of(*this).run(inputs);
+  Tensors outputs = replayer_of(*this).run(inputs, Replayer::Inputs::kGivenUp);
+  inputs.clear();
+  return outputs;
+}
+
+Tensors Program::operator()(const Tensors& inputs, Location location) const {
+  const Call call("replay", location);
+  return replayer_of(*this).run(inputs, Replayer::Inputs::kKept);
 }
 
 Tensors Program::replay(Tensors& inputs, Tensor* const* homes, Location location) const {
   const Call call("replay", location);
   try {
-    return replayer_of(*this).run(inputs);
+    return replayer_of(*this).run(inputs, Replayer::Inputs::kGivenUp);
   } catch (const Error&) {
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (homes[i] != nullptr) *homes[i] = std::move(inputs[i]);

@@ -21,14 +21,14 @@ class Arguments {
   explicit Arguments(size_t count) : words(count), buffers(count) {}
 
   // False if some input is still pending.
-  bool gather(const Tensors& inputs, const Tensors& constants) {
+  bool gather(const Tensors& inputs, const Tensors& constants, bool may_donate) {
     size_t next = 0;
     const TraceLock lock;
     for (const Tensors* list : {&inputs, &constants}) {
       for (const Tensor& tensor : *list) {
         const Node& node = *Access::pointer(tensor);
         if (!node.is_stored()) return false;
-        const bool donated = list == &inputs &&
+        const bool donated = may_donate && list == &inputs &&
                              node.references.load(std::memory_order_acquire) == 1 &&
                              node.buffer.solely_owned();
         has_checks |= node.checks != nullptr;
@@ -63,6 +63,12 @@ Check check_at(const Recording& recording, ir::NodeId origin,
           .op = recording.graph[origin].op,
           .name = recording.names[origin],
           .line = recording.graph.lines[origin]};
+}
+
+Replayer::Replayer(Recording recording) : recording_(std::move(recording)) {
+  for (const ir::NodeId output : recording_.graph.outputs) {
+    output_shapes_.push_back(make_shape(recording_.graph[output].type.shape));
+  }
 }
 
 Replayer::Resident::Resident(Device home) : device(home), plans(kPlanCapacity) {}
@@ -140,7 +146,7 @@ std::vector<Checks> Replayer::inherited_checks(const Tensors& inputs,
   return by_output;
 }
 
-Tensors Replayer::run(const Tensors& inputs) {
+Tensors Replayer::run(const Tensors& inputs, Inputs ownership) {
   const Device device = check_inputs(inputs);
   const auto is_symbolic = [](const Tensor& input) { return node_of(input).symbolic; };
   if (TracedDraws::active() || std::ranges::any_of(inputs, is_symbolic)) {
@@ -149,7 +155,7 @@ Tensors Replayer::run(const Tensors& inputs) {
   Resident& resident = resident_on(device);
   const Tensors& constants = constants_of(resident);
   Arguments arguments(recording_.parameter_count());
-  while (!arguments.gather(inputs, constants)) evaluate(inputs);
+  while (!arguments.gather(inputs, constants, ownership == Inputs::kGivenUp)) evaluate(inputs);
   std::vector<Checks> checks;
   if (arguments.has_checks) checks = inherited_checks(inputs, constants);
 
@@ -184,7 +190,7 @@ Tensors Replayer::run(const Tensors& inputs) {
     const ir::Type& type = graph[graph.outputs[i]].type;
     outputs.push_back(stored_tensor(
         {std::move(result.outputs[i]), checks.empty() ? nullptr : std::move(checks[i])},
-        from_ir(type.dtype), make_shape(type.shape), device));
+        from_ir(type.dtype), output_shapes_[i], device));
   }
   return outputs;
 }

@@ -16,7 +16,7 @@ namespace braze::frontend {
 // Any thread may use it. All functions throw at the current call.
 class Replayer {
  public:
-  explicit Replayer(Recording recording) : recording_(std::move(recording)) {}
+  explicit Replayer(Recording recording);
 
   [[nodiscard]] const Recording& recording() const { return recording_; }
   // Checks the inputs against the recording, and gives the device that they choose.
@@ -26,8 +26,9 @@ class Replayer {
 
   // Plans and compiles for inputs that the caller keeps.
   void prepare();
-  // An input with no other handle may be overwritten, and is then to be dropped.
-  Tensors run(const Tensors& inputs);
+  // Those given up that have no other handle may be overwritten, and are then to be dropped.
+  enum class Inputs : uint8_t { kKept, kGivenUp };
+  Tensors run(const Tensors& inputs, Inputs ownership);
 
  private:
   struct Resident {
@@ -45,6 +46,7 @@ class Replayer {
                                                      const Tensors& constants) const;
 
   const Recording recording_;
+  std::vector<Shape> output_shapes_;
   std::mutex mutex_;
   std::list<Resident> residents_;
 };

@@ -34,6 +34,13 @@ Schedule transposing(const Problem& problem, int axis) {
   schedule.along.threads =
       power_of_two(schedule.along.extent / schedule.along.run, 1, schedule.along.threads);
   schedule.along.repeats = schedule.along.extent >= 64 ? side / schedule.along.run : 1;
+  // Four squares make each visit to a page of memory longer, in both directions.
+  if (std::min(schedule.along.extent, across.extent) >= tuning::kLargeTransposeSide &&
+      std::min(schedule.along.run, across.run) == 4 && problem.max_items() >= 64 &&
+      problem.is_light()) {
+    schedule.along.repeats *= 2;
+    across.repeats = 2;
+  }
   spread_threads(schedule, axis, kBlockThreads / schedule.along.threads);
   return schedule;
 }

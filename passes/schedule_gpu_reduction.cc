@@ -66,16 +66,25 @@ class ReductionScheduler {
       spread_threads(schedule_, major == nullptr ? 0 : major - schedule_.rows.data(), threads);
   }
 
+  [[nodiscard]] bool loads_are_narrow() const {
+    return along_.run * row_items(schedule_) < std::min(4, survey_.widest_run());
+  }
+
+  [[nodiscard]] int64_t split_threads() const {
+    if (survey_.loaded_bytes() == 0 || survey_.reuses_operands()) {
+      return tuning::kSplitArithmeticThreads;
+    }
+    if (schedule_.along_fastest) {
+      return loads_are_narrow() ? tuning::kSplitArithmeticThreads : tuning::kSplitRowThreads;
+    }
+    return loads_are_narrow() ? tuning::kSplitNarrowColumnThreads : tuning::kSplitColumnThreads;
+  }
+
   // Splits rows until the blocks fill the device.
   void split_rows() {
     if (!one_pass_ || !schedule_.looped) return;
-    const bool loads_little = survey_.loaded_bytes() == 0 || survey_.reuses_operands() ||
-                              along_.run * row_items(schedule_) < std::min(4, survey_.widest_run());
-    const int64_t threads = loads_little              ? tuning::kSplitArithmeticThreads
-                            : schedule_.along_fastest ? tuning::kSplitRowThreads
-                                                      : tuning::kSplitColumnThreads;
     const int64_t wanted =
-        threads * target_.processors / schedule_.threads() / schedule_.row_tiles();
+        split_threads() * target_.processors / schedule_.threads() / schedule_.row_tiles();
     const int64_t steps_each = schedule_.along_fastest ? 1 : 4;
     if (schedule_.row_tiles() > ir::kTicketCount || wanted < 2) return;
     schedule_.splits = std::min(wanted, ceil_div(along_.count(), steps_each));
@@ -228,7 +237,8 @@ class ReductionScheduler {
           std::clamp(along_.threads * line_threads, kBlockThreads, tuning::kMaxRegisterRowThreads);
     } else {
       schedule_.looped = true;
-      along_.repeats = std::min(length_ >= 64 ? 8 : 4, items_left());
+      along_.repeats =
+          std::min(length_ >= 64 && !(one_pass_ && loads_are_narrow()) ? 8 : 4, items_left());
       const int line =
           power_of_two(tile.extent / tile.run, 1, one_pass_ ? 2 * line_threads : kLineThreads);
       const int64_t to_fill = ceil_div(resident_threads(), across);

@@ -55,6 +55,8 @@ inline constexpr int kBlockThreads = 256;
 inline constexpr int kMaxBlockThreads = 1024;
 // With this many bytes requested by each thread, the memory system stays busy.
 inline constexpr int kBytesInFlight = 64;
+// From here on, even tiles of 128 by 128 fill the device several times.
+inline constexpr int64_t kLargeTransposeSide = 4096;
 // A thread's tile of a stencil. Rows reuse each other's neighbours in the L1 cache.
 inline constexpr int kStencilSide = 4;
 // Axes up to this long, such as x, y and z, are unrolled in one thread.
@@ -74,6 +76,7 @@ inline constexpr int64_t kMaxRegisterColumn = 1024;
 // results, so those that load are as few as keep the memory busy. Arithmetic wants many.
 inline constexpr int kSplitColumnThreads = 512;
 inline constexpr int kSplitRowThreads = 1024;
+inline constexpr int kSplitNarrowColumnThreads = 2048;
 inline constexpr int kSplitArithmeticThreads = 4096;
 // Longer rows fit in no processor's shared memory, so a block gains nothing by keeping one.
 inline constexpr int64_t kMaxResidentRow = 1 << 17;

@@ -34,6 +34,24 @@ GemmBatch::GemmBatch(const ir::Plan& plan, const ir::Step& step) : step_(step) {
                         .result = result};
     shape_.per_node *= levels[i].count;
   }
+  fix_places(plan);
+}
+
+void GemmBatch::fix_places(const ir::Plan& plan) {
+  const auto place = [&](ir::NodeId operand, const ir::Layout& layout) {
+    const ir::Place whole = plan.places[operand];
+    return ir::Place{whole.buffer, whole.offset + layout.offset * ir::byte_size(shape_.input)};
+  };
+  for (size_t i = 0; i < gemms_.size(); ++i) {
+    const ir::Gemm& gemm = gemms_[i];
+    if (gemm.addend || gemm.bias || gemm.alpha.slot != ir::kNoSlot ||
+        !gemm.a.moving_slots.empty() || !gemm.b.moving_slots.empty()) {
+      return fixed_.clear();
+    }
+    const auto& operands = plan.graph[step_.nodes[i]].operands;
+    fixed_.push_back({place(operands[0], gemm.a), place(operands[1], gemm.b),
+                      plan.places[step_.nodes[i]], gemm.alpha.coefficient});
+  }
 }
 
 // Batches that share b, and whose rows follow on from each other, are one taller product.
@@ -63,6 +81,13 @@ bool GemmBatch::merge_into_rows(const ir::BatchLevel& level) {
 std::vector<GemmArguments> GemmBatch::arguments(const CallFrame& frame) const {
   std::vector<GemmArguments> all;
   all.reserve(gemms_.size());
+  const auto at = [&](ir::Place place) {
+    return reinterpret_cast<std::byte*>(frame.buffers[place.buffer] + place.offset);
+  };
+  for (const auto& [a, b, result, alpha] : fixed_) {
+    all.push_back({.first = {at(a), at(b), at(result), at(result)}, .alpha = alpha});
+  }
+  if (!all.empty()) return all;
   const auto start = [&](ir::NodeId operand, const ir::Layout& layout, ir::DType dtype) {
     return frame.address(operand) + layout.start(frame.scalars) * ir::byte_size(dtype);
   };

@@ -61,9 +61,16 @@ class GemmBatch {
   [[nodiscard]] GemmMatrices locate(GemmMatrices first, int64_t index) const;
 
  private:
+  void fix_places(const ir::Plan& plan);
   bool merge_into_rows(const ir::BatchLevel& level);
 
   const ir::Step& step_;
+  // Of each node, if none has more than two operands or reads a scalar. A run then only adds.
+  struct Fixed {
+    ir::Place a, b, result;
+    double alpha;
+  };
+  std::vector<Fixed> fixed_;
   std::vector<ir::Gemm> gemms_;
   Shape shape_;
 };

@@ -59,8 +59,8 @@ absl::StatusOr<CUgraphExec> LaunchGraphs::find(
     sequences_.put(identity, {}, 1);
     return nullptr;
   }
-  if (sequence->sightings < kSightingsBeforeGraph &&
-      ++sequence->sightings == kSightingsBeforeGraph) {
+  if (sequence->sightings <= kSightingsBeforeGraph) ++sequence->sightings;
+  if (sequence->sightings == kSightingsBeforeGraph) {
     const absl::StatusOr<CUgraphExec> graph = build(launches);
     if (absl::IsResourceExhausted(graph.status())) return nullptr;  // plain launches need no memory
     BRAZE_RETURN_IF_ERROR(graph.status());

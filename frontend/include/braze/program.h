@@ -55,7 +55,8 @@ class BoundProgram {
 class Program {
  public:
   // Queues the work, on the inputs' device. Inputs moved in may be overwritten in place.
-  Tensors operator()(Tensors inputs, Location location = Location::current()) const;
+  Tensors operator()(Tensors&& inputs, Location location = Location::current()) const;
+  Tensors operator()(const Tensors& inputs, Location location = Location::current()) const;
   // p(std::move(x), y). A braced list keeps a copy of each handle, so it can never give one up.
   // If the replay throws, the inputs are moved back.
   template <std::convertible_to<Tensor>... Ts>
