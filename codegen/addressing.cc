@@ -111,8 +111,9 @@ std::optional<Value> Addressing::test(absl::Span<const ir::Bound> bounds) {
 Addressing::Address Addressing::address(const Memory& memory, Index index) {
   Sum sum = pool_[index];
   const auto width = static_cast<int>(std::gcd<int64_t>(memory.width, pool_.step(sum)));
-  const int64_t immediate = sum.literal + floor_mod(sum.offset, width);
-  sum.offset -= floor_mod(sum.offset, width);
+  const int64_t within = floor_mod(sum.offset, std::max(width, memory.neighbours));
+  const int64_t immediate = sum.literal + within;
+  sum.offset -= within;
   sum.literal = 0;
   return {emit(sum), immediate, width};
 }

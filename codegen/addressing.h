@@ -19,7 +19,8 @@ struct Memory {
   int target = 0;
   DType dtype = DType::kF32;
   ir::Space space = ir::Space::kGlobal;
-  int width = 1;  // the most elements that one aligned access may cover
+  int width = 1;       // the most elements that one aligned access may cover
+  int neighbours = 1;  // accesses within so many elements share a base, even if they are narrow
 };
 
 struct Write {

@@ -163,7 +163,7 @@ Value apply(Builder& b, Op op, DType result, absl::Span<const Value> operands) {
   return b.cast(op == kSign ? sign(b, x) : b.compute(op, x), result);
 }
 
-std::array<Value, kPhiloxWords> philox(Builder& b, Value seed, Value stream, Value counter) {
+std::array<Value, ir::kPhiloxWords> philox(Builder& b, Value seed, Value stream, Value counter) {
   constexpr int kRounds = 10;
   constexpr std::array<int64_t, 2> kMultipliers = {0xD2511F53, 0xCD9E8D57};
   constexpr std::array<int64_t, 2> kKeySteps = {0x9E3779B9, 0xBB67AE85};

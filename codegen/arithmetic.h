@@ -14,9 +14,7 @@ Value convert(Builder& b, Value value, DType to);
 // `result` is the dtype of the node.
 Value apply(Builder& b, Op op, DType result, absl::Span<const Value> operands);
 
-inline constexpr int kPhiloxWords = 4;
-
 // One block of Philox4x32-10. All three are u64.
-std::array<Value, kPhiloxWords> philox(Builder& b, Value seed, Value stream, Value counter);
+std::array<Value, ir::kPhiloxWords> philox(Builder& b, Value seed, Value stream, Value counter);
 
 }  // namespace braze::codegen

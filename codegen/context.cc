@@ -12,6 +12,14 @@ int widest_access(const Context& context, DType dtype, int alignment = ir::kMaxA
   return context.gpu ? std::max(1, alignment / byte_size(dtype)) : 1;
 }
 
+// A CPU lane reads the rows of a transposed operand together. See llvm/bundles.h.
+int neighbouring_rows(const Context& context) {
+  if (context.gpu || context.schedule.kind != ir::Schedule::Kind::kElementwise) return 1;
+  int run = 1;
+  for (const ir::Tile& tile : context.schedule.rows) run = std::max(run, tile.run);
+  return run;
+}
+
 Memory coherent(Builder& b, std::string_view name, DType dtype, ir::Binding binding) {
   return {b.argument(name, Role::kOutput, dtype, binding), dtype, ir::Space::kCoherent};
 }
@@ -34,7 +42,8 @@ Memory Context::input(NodeId id) {
       node.op == Op::kParameter ? ir::parameter_info(node).alignment : ir::kMaxAlignment;
   return {.target = b.argument("in", Role::kInput, node.type.dtype, {Bound::kBuffer, id}),
           .dtype = node.type.dtype,
-          .width = widest_access(*this, node.type.dtype, alignment)};
+          .width = widest_access(*this, node.type.dtype, alignment),
+          .neighbours = neighbouring_rows(*this)};
 }
 
 Memory Context::output(NodeId id) {

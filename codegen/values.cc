@@ -231,14 +231,14 @@ Value Values::random_bits(const Element& element) {
   const Value seed = need(this->element(node.operands[0], {}, kNoValue));
   const Value stream = need(this->element(node.operands[1], {}, kNoValue));
   if (!missing_.empty()) return kNoValue;
-  Value counter = addressing_.emit(pool_.divide(element.index, kPhiloxWords));
+  Value counter = addressing_.emit(pool_.divide(element.index, ir::kPhiloxWords));
   // Shows the compiler that the upper half is 0.
   if (b_.dtype(counter) == DType::kI32) counter = b_.cast(counter, DType::kU32);
   const auto words = philox(b_, seed, stream, b_.cast(counter, DType::kU64));
-  const Index which = pool_.modulo(element.index, kPhiloxWords);
+  const Index which = pool_.modulo(element.index, ir::kPhiloxWords);
   if (pool_[which].terms.empty()) return words[pool_[which].constant()];
   Value result = words[0];
-  for (int word = 1; word < kPhiloxWords; ++word) {
+  for (int word = 1; word < ir::kPhiloxWords; ++word) {
     result = b_.select(b_.compute(Op::kEqual, addressing_.emit(which), addressing_.literal(word)),
                        words[word], result);
   }

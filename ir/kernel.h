@@ -2,9 +2,9 @@
 // form with structured control flow. Every back end prints this and decides nothing.
 //
 // On a GPU a thread is a CUDA thread. On the CPU a block is one call on one core, and its
-// Target::warp_size threads are the lanes of its vectors. So in a CPU kernel every loop bound and
-// branch condition is the same for all threads, masks do the rest, and there is no shared memory,
-// barrier or wide access. A loop counter is then uniform and a variable is a vector.
+// threads are the lanes of its vectors. So in a CPU kernel every loop bound and branch condition is
+// the same for all threads, masks do the rest, and there is no shared memory, barrier or wide
+// access. A loop counter is then uniform and a variable is a vector.
 //
 // A kernel holds no extents, strides or user scalars: those are arguments. Buffers may alias, when
 // a result overwrites an input, so memory accesses keep their order.

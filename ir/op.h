@@ -168,6 +168,7 @@ struct OpInfo {
   int cost;  // about how many instructions one f32 element takes
 };
 inline constexpr int kVariadic = -1;
+inline constexpr int kPhiloxWords = 4;  // in one block of kRandomBits
 
 const OpInfo& info(Op op);
 int op_count();

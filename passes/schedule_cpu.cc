@@ -1,4 +1,6 @@
-// A CPU block is one vector wide. Its lanes lie on one axis, the densest that is long enough.
+// A CPU block is a vector wide, or two. Its lanes lie on one axis, the densest that is long enough.
+#include <numeric>
+
 #include "passes/scheduler.h"
 #include "passes/tuning.h"
 
@@ -24,11 +26,40 @@ Schedule elementwise(const Problem& problem) {
   for (size_t axis = 0; axis < schedule.rows.size(); ++axis) {
     Tile& tile = schedule.rows[axis];
     if (survey.axes[axis].traffic * 8 > survey.axes.back().traffic && tile.extent >= lanes) {
-      tile.repeats = std::min(lanes / 2, problem.max_items());
-      break;
+      const int most = std::min(lanes, problem.max_items());
+      tile.run = static_cast<int>(std::gcd<int64_t>(tile.extent, most));
+      if (tile.run < tuning::kLeastCpuTransposedRun) {
+        tile = {.extent = tile.extent, .repeats = std::min(lanes / 2, most)};
+      }
+      return schedule;
     }
   }
+  if (problem.group.work > tuning::kLongCpuChain && problem.max_items() >= 4 &&
+      schedule.along.extent >= int64_t{4} * lanes) {
+    schedule.along.threads = 2 * lanes;
+  }
   return schedule;
+}
+
+// Whether lanes along the row would gather, where lanes across `tile` would share each load.
+bool only_rows_avoid_gathers(const Problem& problem, size_t tile) {
+  const Survey& survey = problem.survey;
+  int along = 0;
+  int across = 0;
+  for (int axis = 0; axis < survey.rank(); ++axis) {
+    if (survey.axes[axis].reduced) {
+      along = axis;
+    } else if (problem.tile_of(axis) == tile) {
+      across = axis;
+    }
+  }
+  bool gathers = false;
+  for (const Survey::Stream& stream : survey.streams) {
+    if (stream.strides[along] == 0) continue;
+    if (stream.strides[across] != 0) return false;
+    gathers |= stream.strides[along] != 1;
+  }
+  return gathers;
 }
 
 // The tile whose rows become the lanes, or null if the lanes go along the row.
@@ -40,9 +71,12 @@ Tile* lane_tile(const Problem& problem, Schedule& schedule) {
     if (tile.extent >= lanes / 2) return &tile;
   }
   Tile* major = major_tile(schedule);
-  const bool across = schedule.along.extent < lanes ||
-                      (problem.survey.reuses_operands() && schedule.along.extent <= 16 * lanes);
-  return across && major != nullptr && major->extent >= lanes / 2 ? major : nullptr;
+  if (major == nullptr || major->extent < lanes / 2) return nullptr;
+  if (schedule.along.extent < lanes) return major;
+  const bool across = problem.survey.reuses_operands() &&
+                      (schedule.along.extent <= int64_t{16} * lanes ||
+                       only_rows_avoid_gathers(problem, major - schedule.rows.data()));
+  return across ? major : nullptr;
 }
 
 }  // namespace
@@ -65,8 +99,8 @@ Schedule schedule_cpu(const Problem& problem) {
   } else {
     schedule.along.threads = lanes;
     if (reduces && problem.survey.draws_random_bits && problem.survey.streams.empty() &&
-        schedule.along.extent % 4 == 0) {
-      schedule.along.run = 4;  // a lane uses all the words of a Philox block
+        schedule.along.extent % ir::kPhiloxWords == 0) {
+      schedule.along.run = ir::kPhiloxWords;  // a lane uses all the words of a Philox block
     } else if (reduces && (schedule.rows.empty() || schedule.along.extent >= 4 * lanes * repeats)) {
       schedule.along.repeats = repeats;
     }

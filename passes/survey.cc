@@ -15,7 +15,6 @@ using ir::Atom;
 using ir::Index;
 
 constexpr size_t kMaxAxes = 8;
-constexpr int kPhiloxWords = 4;
 // A stream this many times smaller than the largest is served by the caches.
 constexpr double kLightStream = 8;
 
@@ -163,7 +162,7 @@ int Survey::widest_run() const {
     if (is_heavy(stream)) widest = std::max(widest, stream.element_bytes);
   }
   const int run = widest == 0 ? 1 : ir::kMaxAlignment / widest;
-  return draws_random_bits ? std::max(run, kPhiloxWords) : run;
+  return draws_random_bits ? std::max(run, ir::kPhiloxWords) : run;
 }
 
 double Survey::wide_share(int axis, int run) const {

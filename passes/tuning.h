@@ -93,6 +93,10 @@ inline constexpr int kReusedRows = 2;
 inline constexpr int64_t kCpuChunk = 1 << 15;
 // The last block to finish joins the partial results of all.
 inline constexpr int64_t kMaxCpuSplits = 1024;
+// Past this much work the processor cannot overlap a loop's steps, so each step takes two vectors.
+inline constexpr int64_t kLongCpuChain = 96;
+// Fewer neighbours than this are gathered as quickly as they are transposed.
+inline constexpr int kLeastCpuTransposedRun = 4;
 // Independent sums, to cover the latency of an addition.
 inline constexpr int kCpuRepeats = 4;
 

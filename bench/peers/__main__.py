@@ -124,7 +124,7 @@ def default_peers(row: Workload) -> list[str]:
 
 def save(results: Results, folder: Path) -> None:
     for row in results["workloads"]:
-        row["target"] = saved.target_of(row["name"])
+        row["target"] = saved.target_of(row["name"], results["device"])
         row.pop("speed_up", None)
         if ratio := saved.speed_up(row):
             row["speed_up"] = ratio
@@ -139,7 +139,7 @@ def run_peers(results: Results, args: argparse.Namespace, scratch: Path) -> None
     with contextlib.closing(pool):
         # In two rounds, so that the main rows are saved before the sweep starts to compile.
         for sweep in (False, True):
-            rows = [row for row in results["workloads"] if saved.in_sweep(row["name"]) == sweep]
+            rows = saved.rows_of(results, sweep)
             tasks: list[Task] = [(p, row) for row in rows for p in args.peers or default_peers(row)]
             for (peer, row), timing in pool.run(tasks, results["batch_seconds"]):
                 row["peers"][peer] = timing

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 import results as saved
-from results import Results
+from results import Results, Workload
 
 MET, MISSED = "#2a7ab0", "#d98032"
 
@@ -21,23 +21,25 @@ def label_ratios(axis: Axis) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def draw_workloads(axes: Axes, ratios: dict[str, float]) -> None:
+def draw_workloads(axes: Axes, rows: list[Workload]) -> None:
+    ratios = saved.speed_ups(rows)
+    targets = {row["name"]: row["target"] for row in rows}
     names = sorted(ratios, key=ratios.__getitem__)
-    colours = [MET if saved.meets_target(name, ratios[name]) else MISSED for name in names]
+    colours = [MET if saved.meets(targets[name], ratios[name]) else MISSED for name in names]
     labels = [f"{name}  {ratios[name]:.2f}x" for name in names]
     axes.set_xscale("log")
     axes.barh(labels, [ratios[name] - 1 for name in names], left=1, color=colours)
-    targets = [saved.target_of(name) for name in names]
-    axes.plot(targets, labels, "k|", markersize=10, label="target (orange bars miss it)")
+    marks = [targets[name] for name in names]
+    axes.plot(marks, labels, "k|", markersize=10, label="target (orange bars miss it)")
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set_xlabel("speed-up over the fastest peer")
     label_ratios(axes.xaxis)
     axes.legend(loc="lower right")
 
 
-def draw_sweep(axes: Axes, ratios: dict[str, float]) -> None:
+def draw_sweep(axes: Axes, rows: list[Workload]) -> None:
     series: dict[str, dict[int, float]] = collections.defaultdict(dict)
-    for name, ratio in ratios.items():
+    for name, ratio in saved.speed_ups(rows).items():
         kind, _, length = name.rpartition("/")
         series[kind][int(length)] = ratio
     for kind, points in series.items():
@@ -52,13 +54,13 @@ def draw_sweep(axes: Axes, ratios: dict[str, float]) -> None:
 
 def write_chart(results: Results, path: Path) -> None:
     panels = [
-        (draw, ratios)
+        (draw, rows)
         for draw, sweep in ((draw_workloads, False), (draw_sweep, True))
-        if (ratios := saved.speed_ups(results, sweep))
+        if saved.speed_ups(rows := saved.rows_of(results, sweep))
     ]
     figure = Figure(figsize=(9, 1 + 5 * len(panels)), layout="constrained")
     figure.suptitle(saved.provenance(results), fontsize="medium", wrap=True, parse_math=False)
-    for index, (draw, ratios) in enumerate(panels):
-        draw(figure.add_subplot(len(panels), 1, index + 1), ratios)
+    for index, (draw, rows) in enumerate(panels):
+        draw(figure.add_subplot(len(panels), 1, index + 1), rows)
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         figure.savefig(path)

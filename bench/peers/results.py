@@ -23,8 +23,10 @@ TARGETS = {
     "batch100": 35,
 }
 SWEEP_TARGET = 0.9
+CPU_TARGET = 0.9  # for each row
 PARITY = 0.97  # a target of 1 means within 3%
 HOST_BOUND = ("tiny_chain", "batch100")
+BLAS_BOUND = ("gemm_accumulate", "mlp", "attention")  # on a CPU these time the BLAS, not Braze
 
 
 class Input(TypedDict):
@@ -65,8 +67,18 @@ def in_sweep(name: str) -> bool:
     return "/" in name
 
 
-def target_of(name: str) -> float:
+def target_of(name: str, device: str) -> float:
+    if device == "cpu":
+        return CPU_TARGET
     return SWEEP_TARGET if in_sweep(name) else TARGETS.get(name, 1)
+
+
+def reported_apart(name: str, device: str) -> bool:
+    return device == "cpu" and name in BLAS_BOUND
+
+
+def rows_of(results: Results, sweep: bool) -> list[Workload]:
+    return [row for row in results["workloads"] if in_sweep(row["name"]) == sweep]
 
 
 def speed_up(workload: Workload) -> float | None:
@@ -77,13 +89,12 @@ def speed_up(workload: Workload) -> float | None:
     return min(times) / workload["microseconds"]
 
 
-def speed_ups(results: Results, sweep: bool) -> dict[str, float]:
-    rows = [row for row in results["workloads"] if in_sweep(row["name"]) == sweep]
+def speed_ups(rows: list[Workload]) -> dict[str, float]:
     return {row["name"]: ratio for row in rows if (ratio := speed_up(row)) is not None}
 
 
-def meets_target(name: str, ratio: float) -> bool:
-    return ratio >= (PARITY if target_of(name) == 1 else target_of(name))
+def meets(target: float, ratio: float) -> bool:
+    return ratio >= (PARITY if target == 1 else target)
 
 
 def geometric_mean(ratios: dict[str, float], without: tuple[str, ...] = ()) -> float | None:

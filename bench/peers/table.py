@@ -13,16 +13,11 @@ def time_cell(timing: Timing | None) -> str:
 def cells(row: Workload, peers: list[str]) -> list[str]:
     name, ratio = row["name"], saved.speed_up(row)
     times = [time_cell(timing) for timing in (row, *map(row["peers"].get, peers))]
-    target = f"{saved.target_of(name):g}x"
+    target = f"{row['target']:g}x"
     if ratio is None:
         return [name, *times, "", target, ""]
-    return [
-        name,
-        *times,
-        f"{ratio:.2f}x",
-        target,
-        "yes" if saved.meets_target(name, ratio) else "NO",
-    ]
+    met = "yes" if saved.meets(row["target"], ratio) else "NO"
+    return [name, *times, f"{ratio:.2f}x", target, met]
 
 
 def grid(rows: list[Workload]) -> str:
@@ -37,9 +32,10 @@ def grid(rows: list[Workload]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def summary(ratios: dict[str, float], count: int) -> str:
-    met = sum(saved.meets_target(name, ratio) for name, ratio in ratios.items())
-    text = f"{met} of {count} rows meet their target."
+def summary(rows: list[Workload]) -> str:
+    ratios = saved.speed_ups(rows)
+    met = sum(saved.meets(row["target"], ratios.get(row["name"], 0)) for row in rows)
+    text = f"{met} of {len(rows)} rows meet their target."
     if mean := saved.geometric_mean(ratios):
         text += f" Geometric mean of {len(ratios)} speed-ups: {mean:.2f}x."
     host_bound = [name for name in saved.HOST_BOUND if name in ratios]
@@ -60,11 +56,15 @@ def failures(results: Results) -> list[str]:
 def markdown(results: Results) -> str:
     parts = [
         f"{saved.provenance(results)}\nTimes are microseconds per call. The speed-up is over the "
-        "fastest peer. The targets are for the full sizes on an H100."
+        "fastest peer. A GPU's targets are for the full sizes on an H100."
     ]
     for sweep in (False, True):
-        if rows := [row for row in results["workloads"] if saved.in_sweep(row["name"]) == sweep]:
-            parts += [grid(rows), summary(saved.speed_ups(results, sweep), len(rows))]
+        rows = saved.rows_of(results, sweep)
+        apart = [row for row in rows if saved.reported_apart(row["name"], results["device"])]
+        if own := [row for row in rows if row not in apart]:
+            parts += [grid(own), summary(own)]
+        if apart:
+            parts += ["These rows spend their time in the BLAS:", grid(apart)]
     if failed := failures(results):
         parts.append("Failures:\n" + "\n".join(failed))
     return "\n\n".join(parts) + "\n"

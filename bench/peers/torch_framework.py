@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 import torch._inductor.config
+from torch._inductor.cpu_vec_isa import pick_vec_isa
 from torch._inductor.runtime.benchmarking import benchmarker
 
 from expressions import Array
@@ -59,6 +60,8 @@ class Torch:
     ) -> Callable[..., Array]:
         if peer == "eager":
             return function
+        if not self._on_gpu and not pick_vec_isa():
+            raise RuntimeError("this PyTorch cannot compile vector code, so it is no fair peer")
         # Dynamo keeps its graphs on the code object, and searches them on every call.
         function.__code__ = function.__code__.replace()
         mode = "max-autotune-no-cudagraphs" if peer == "autotune" else None

@@ -23,7 +23,7 @@ namespace braze::codegen {
 namespace {
 
 // Goes up whenever the same kernel compiles to different code, so that cached objects expire.
-constexpr int kRevision = 2;
+constexpr int kRevision = 3;
 
 // The kernel arrives vectorised and unrolled. What is left is to tidy up after the emitter.
 constexpr std::string_view kPasses =
@@ -66,8 +66,8 @@ Machine machine_for(CpuLevel level) {
 }
 
 absl::Status check_suits_cpu(const ir::Kernel& kernel) {
-  if (kernel.threads != 16) {
-    return absl::InternalError(absl::StrCat("kernel ", kernel.name, ": a CPU has 16 lanes"));
+  if (kernel.threads != 16 && kernel.threads != 32) {
+    return absl::InternalError(absl::StrCat("kernel ", kernel.name, ": a CPU has 16 or 32 lanes"));
   }
   for (ir::Value value = 0; value < std::ssize(kernel.body); ++value) {
     const ir::Instruction& instruction = kernel.body[value];

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "codegen/llvm/bundles.h"
 #include "codegen/llvm/cpu_imports.h"
 #include "codegen/llvm/cpu_maths.h"
 #include "codegen/llvm/emitter.h"
@@ -24,6 +25,7 @@ class CpuEmitter final : Emitter {
       : Emitter(source, destination),
         level_(level),
         lanes_(analyse_lanes(source)),
+        bundles_(find_bundles(source, lanes_)),
         values_(source.body.size()) {}
 
   void emit_function() {
@@ -302,6 +304,51 @@ class CpuEmitter final : Emitter {
                                       llvm::Constant::getNullValue(type));
   }
 
+  // How far evenly spaced lanes move in two steps of their loop, and for others 0. Their stride is
+  // too long for the processor's own prefetcher.
+  Value* distance_ahead(Value* indices) {
+    const auto offset_of = [&](int lane) {
+      return builder.CreateSub(builder.CreateExtractElement(indices, lane),
+                               builder.CreateExtractElement(indices, uint64_t{0}));
+    };
+    const auto strides = [&](int count) {
+      return builder.CreateMul(offset_of(1),
+                               llvm::ConstantInt::get(offset_of(1)->getType(), count));
+    };
+    const int last = kernel.threads - 1;
+    return builder.CreateSelect(builder.CreateICmpEQ(offset_of(last), strides(last)),
+                                strides(2 * kernel.threads), strides(0));
+  }
+
+  void prefetch(Value* at) {
+    constexpr int kRead = 0;
+    constexpr int kSecondLevel = 2;
+    constexpr int kData = 1;
+    builder.CreateIntrinsic(
+        llvm::Intrinsic::prefetch, {at->getType()},
+        {at, builder.getInt32(kRead), builder.getInt32(kSecondLevel), builder.getInt32(kData)});
+  }
+
+  void load_bundle(const Bundle& bundle) {
+    const Instruction& lowest = kernel.body[bundle[0]];
+    llvm::Type* row_type = llvm::FixedVectorType::get(element_type(lowest.dtype), bundle.size());
+    Value* indices = vector(lowest.operands[0]);
+    Value* mask = mask_of(lowest);
+    Value* ahead = distance_ahead(indices);
+    std::vector<Value*> rows(kernel.threads);
+    for (int lane = 0; lane < kernel.threads; ++lane) {
+      Value* from = address(lowest, builder.CreateExtractElement(indices, lane));
+      Value* active = varies(mask) ? builder.CreateExtractElement(mask, lane) : mask;
+      rows[lane] =
+          builder.CreateAlignedLoad(row_type, divert(lowest, from, active), alignment(lowest));
+      prefetch(builder.CreateGEP(element_type(lowest.dtype), from, ahead));
+    }
+    const std::vector<Value*> columns = transpose(builder, rows);
+    for (size_t i = 0; i < bundle.size(); ++i) {
+      define(bundle[i], from_memory(columns[i], lowest.dtype));
+    }
+  }
+
   void store(const Instruction& access) {
     Value* mask = mask_of(access);
     if (pattern(access) == Pattern::kUniform) return store_uniform(access, mask);
@@ -414,6 +461,12 @@ class CpuEmitter final : Emitter {
     const Instruction& instruction = kernel.body[value];
     const auto& operands = instruction.operands;
     switch (instruction.code) {
+      case Code::kLoad:
+        if (const auto bundle = bundles_.find(value); bundle != bundles_.end()) {
+          load_bundle(bundle->second);
+        }
+        if (values_[value].vector == nullptr) define(value, result(value));
+        return;
       case Code::kStore:
         return store(instruction);
       case Code::kVariable: {
@@ -441,6 +494,7 @@ class CpuEmitter final : Emitter {
 
   CpuLevel level_;
   std::vector<Lanes> lanes_;
+  absl::flat_hash_map<ir::Value, Bundle> bundles_;
   std::vector<Forms> values_;
   llvm::DenseMap<ir::Value, llvm::AllocaInst*> variables_;
   std::vector<Value*> arguments_;

@@ -80,8 +80,23 @@ class Maths : Terms {
 
  private:
   [[nodiscard]] bool is_avx512_float(Value* x) const {
-    return level_ == CpuLevel::kAvx512 &&
-           x->getType() == llvm::FixedVectorType::get(b.getFloatTy(), 16);
+    return level_ == CpuLevel::kAvx512 && x->getType()->getScalarType()->isFloatTy();
+  }
+
+  // Applies `call`, which takes whole registers, to each register of the operands.
+  Value* by_register(Operands operands, llvm::function_ref<Value*(Operands)> call) {
+    auto* type = llvm::cast<llvm::FixedVectorType>(operands[0]->getType());
+    const unsigned lanes = 8 * vector_bytes(level_) / type->getScalarSizeInBits();
+    std::vector<Value*> results;
+    for (unsigned first = 0; first < type->getNumElements(); first += lanes) {
+      std::vector<Value*> registers;
+      for (Value* operand : operands) {
+        registers.push_back(
+            b.CreateShuffleVector(operand, llvm::createSequentialMask(first, lanes, 0)));
+      }
+      results.push_back(call(registers));
+    }
+    return results.size() == 1 ? results[0] : llvm::concatenateVectors(b, results);
   }
 
   Value* multiply_add(Value* x, Value* y, Value* z) {
@@ -102,8 +117,10 @@ class Maths : Terms {
     if (!is_avx512_float(x)) return b.CreateFDiv(number(x, 1), sqrt(x));
     // One Newton step from 14 bits. It makes NaN of the estimates for 0 and infinity, which are
     // right.
-    Value* y = b.CreateIntrinsic(intrinsic::x86_avx512_rsqrt14_ps_512, {},
-                                 {x, number(x, 0), b.getInt16(0xffff)});
+    Value* y = by_register(x, [&](Operands in) {
+      return b.CreateIntrinsic(intrinsic::x86_avx512_rsqrt14_ps_512, {},
+                               {in[0], number(in[0], 0), b.getInt16(0xffff)});
+    });
     Value* error = multiply_add(b.CreateFNeg(b.CreateFMul(x, y)), y, number(x, 1));
     Value* refined = multiply_add(times(y, 0.5), error, y);
     return b.CreateSelect(b.CreateFCmpUNO(error, error), y, refined);
@@ -119,8 +136,11 @@ class Maths : Terms {
         polynomial(r, {0.0013820743, 0.008368676, 0.041668266, 0.16666521, 0.49999994, 1, 1});
     if (is_avx512_float(x)) {
       constexpr int kCurrentRounding = 4;
-      return b.CreateIntrinsic(intrinsic::x86_avx512_mask_scalef_ps_512, {},
-                               {power, n, power, b.getInt16(0xffff), b.getInt32(kCurrentRounding)});
+      return by_register({power, n}, [&](Operands in) {
+        return b.CreateIntrinsic(
+            intrinsic::x86_avx512_mask_scalef_ps_512, {},
+            {in[0], in[1], in[0], b.getInt16(0xffff), b.getInt32(kCurrentRounding)});
+      });
     }
     const auto scale = [&](Value* value, Value* exponent) {
       return b.CreateFMul(value,
@@ -258,27 +278,20 @@ class Maths : Terms {
   }
 
   Value* sleef(Op op, Operands operands) {
-    auto* type = llvm::cast<llvm::FixedVectorType>(operands[0]->getType());
-    const unsigned lanes = 8 * vector_bytes(level_) / type->getScalarSizeInBits();
-    llvm::Type* piece = llvm::FixedVectorType::get(type->getElementType(), lanes);
-    const ir::DType dtype = type->getElementType()->isFloatTy() ? ir::DType::kF32 : ir::DType::kF64;
-    const llvm::FunctionCallee function = b.GetInsertBlock()->getModule()->getOrInsertFunction(
-        sleef_function(op, dtype, level_),
-        llvm::FunctionType::get(piece, std::vector(operands.size(), piece), false));
-    std::vector<Value*> results;
-    for (unsigned first = 0; first < type->getNumElements(); first += lanes) {
-      std::vector<Value*> arguments;
-      for (Value* operand : operands) {
-        arguments.push_back(
-            b.CreateShuffleVector(operand, llvm::createSequentialMask(first, lanes, 0)));
-      }
-      llvm::CallInst* call = b.CreateCall(function, arguments);
+    const bool single = operands[0]->getType()->getScalarType()->isFloatTy();
+    const std::string_view name =
+        sleef_function(op, single ? ir::DType::kF32 : ir::DType::kF64, level_);
+    return by_register(operands, [&](Operands in) {
+      llvm::Type* type = in[0]->getType();
+      llvm::CallInst* call = b.CreateCall(
+          b.GetInsertBlock()->getModule()->getOrInsertFunction(
+              name, llvm::FunctionType::get(type, std::vector(in.size(), type), false)),
+          in);
       call->setDoesNotAccessMemory();
       call->setDoesNotThrow();
       call->addFnAttr(llvm::Attribute::WillReturn);
-      results.push_back(call);
-    }
-    return results.size() == 1 ? results[0] : llvm::concatenateVectors(b, results);
+      return call;
+    });
   }
 
   CpuLevel level_;

@@ -158,6 +158,14 @@ TEST_P(Arithmetic, EveryOperationMatchesTheReference) {
   }
 }
 
+TEST_P(CpuMaths, TwoVectorsAtOnceMatchTheReference) {
+  for (const DType dtype : {DType::kBool, DType::kF16, DType::kF32, DType::kF64, DType::kI64}) {
+    Twins twins(dtype, 2 * warp_size(), awkward_pairs(dtype));
+    apply_every_operation(twins, dtype);
+    if (run(twins.builder.kernel, twins.blocks(), twins.arguments)) twins.expect_agreement();
+  }
+}
+
 TEST_P(Arithmetic, HalfTypesConvertExactlyAndRoundToEven) {
   Elements every_half(1 << 16);
   std::iota(every_half.begin(), every_half.end(), 0);

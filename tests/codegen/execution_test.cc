@@ -81,6 +81,32 @@ TEST_P(Execution, AccessesFollowTheirStridesAndMasks) {
   }
 }
 
+TEST_P(Execution, EachThreadLoadsItsOwnNeighbours) {
+  constexpr int kThreads = 32;
+  constexpr int kActive = 27;
+  constexpr int kStride = 31;  // also the count, which makes bundles of 16, 8 and 4
+  for (const DType dtype : {DType::kBool, DType::kBF16, DType::kF32, DType::kI64}) {
+    KernelBuilder builder(warp_size());
+    const int source = builder.input(dtype);
+    const Value i = builder.position();
+    const Value index = builder.index(Op::kMultiply, i, builder.integer(kStride));
+    const Value mask = builder.compute(Op::kLess, {i, builder.integer(kActive)});
+    const Elements data = pattern(dtype, int64_t{kActive} * kStride);
+    std::vector<Value> loads(kStride);
+    for (int k = kStride; k-- > 0;) loads[k] = builder.load({source, index, mask, k});
+    std::vector<Elements> arguments = {data};
+    for (const Value load : loads) {
+      builder.store({builder.output(dtype), i}, {load});
+      arguments.emplace_back(kThreads, 1);
+    }
+    if (!run(builder.kernel, kThreads / warp_size(), arguments)) continue;
+    for (int k = 0; k < kStride; ++k) {
+      const auto element = [&](int64_t t) { return t < kActive ? data[t * kStride + k] : 0; };
+      EXPECT_EQ(arguments[k + 1], tabulate(kThreads, element)) << ir::name(dtype) << " " << k;
+    }
+  }
+}
+
 TEST_P(Execution, ScalarsOfEveryTypeArriveWhereAUniformMaskAllows) {
   KernelBuilder builder(warp_size());
   const Value i = builder.position();

@@ -187,7 +187,7 @@ TEST_P(Reductions, NearestCentres) {
 }
 
 TEST_P(Reductions, AllPairsGravity) {
-  for (const int bodies : {5, 128, 203}) {
+  for (const int bodies : {5, 128, 203, 261}) {
     const Tensor position = input({bodies, 3});
     const Tensor offset = position - position[{slice(), newaxis}];
     const Tensor inverse = rsqrt(sum(offset * offset, -1, keepdims) + 0.01);

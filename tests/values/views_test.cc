@@ -35,6 +35,21 @@ TEST_P(Views, TransposesHaveRaggedTiles) {
   }
 }
 
+TEST_P(Views, TransposesOfWindowsStartAnywhere) {
+  for (const DType dtype : {boolean, bf16, f64}) {
+    for (const auto& [rows, start] : {std::pair{48, 0}, {40, 5}, {36, 15}}) {
+      const Tensor wide = input({37, 67}, dtype);
+      const Tensor window = wide[{slice(), slice(start, start + rows)}];
+      EXPECT_THAT(maximum(input({rows, 37}, dtype), window.T()), MatchesReference());
+    }
+  }
+}
+
+TEST_P(Views, TransposedRowsMayBePicked) {
+  const Tensor picked = input({50, 32})[input({45}, i32, 0, 50)];
+  EXPECT_THAT(input({32, 45}) + picked.T(), MatchesReference());
+}
+
 TEST_P(Views, AxesGoInEveryOrder) {
   const Tensor x = input({5, 33, 36}, i32);
   std::vector<int> axes = {0, 1, 2};
