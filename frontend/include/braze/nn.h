@@ -1,5 +1,6 @@
 // Neural-network layers, composed of the public operations, so they fuse as those do. Half types
-// are computed in f32 and rounded once. Integers give f32, except in relu.
+// are computed in f32 and rounded once, except that attention rounds its scores where it does not
+// run on cuDNN. Integers give f32, except in relu.
 #pragma once
 
 #include <optional>
