@@ -1,33 +1,11 @@
 // Checks and times sorting on the default device. versus_torch.py reads the output.
-#include <braze/braze.h>
-
-#include <algorithm>
-#include <array>
-#include <chrono>
-#include <iostream>
+#include "timing.h"
 
 namespace {
 
 using namespace braze;
 
 constexpr int kTopK = 50;
-
-void time(const std::string& name, const Tensor& x, const std::function<Tensors()>& operation) {
-  constexpr int kCalls = 5;
-  eval(operation());
-  std::array<double, 5> times{};
-  for (double& time : times) {
-    synchronize();
-    const auto start = std::chrono::steady_clock::now();
-    for (int call = 0; call < kCalls; ++call) eval(operation());
-    synchronize();
-    time =
-        std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
-  }
-  std::ranges::sort(times);
-  std::cout << name << " " << x.dtype() << x.shape() << "  " << std::fixed << times[2] / kCalls
-            << " us\n";
-}
 
 // An order in which each element is larger than the last, or equal and from further on, is the one.
 bool is_sorted_right(const Tensor& x) {
@@ -45,8 +23,8 @@ bool check_and_time(DType dtype, const Shape& shape) {
                                                : random.normal(shape, dtype))
                        .eval();
   if (!is_sorted_right(x)) return false;
-  time("sort", x, [&] { return Tensors{sort(x)}; });
-  time("argsort", x, [&] { return Tensors{argsort(x)}; });
+  bench::print_time("sort", x, [&] { return Tensors{sort(x)}; });
+  bench::print_time("argsort", x, [&] { return Tensors{argsort(x)}; });
   if (dtype != DType::f32 || shape[-1] < 1000) return true;
   const auto largest = [&] {
     auto [values, indices] = topk(x, kTopK);
@@ -54,7 +32,7 @@ bool check_and_time(DType dtype, const Shape& shape) {
   };
   const Tensor expected = argsort(x, -1, SortOrder::descending)[{ellipsis, slice(none, kTopK)}];
   if (!all(largest()[1] == expected).item<bool>()) return false;
-  time("topk", x, largest);
+  bench::print_time("topk", x, largest);
   return true;
 }
 

@@ -1,6 +1,7 @@
-"""Times in PyTorch what the tour and braze_sort_times have timed, and prints both in a table.
+"""Times in PyTorch what the tour and the braze_*_times programs have, and prints both in a table.
 
-    (tour_example cuda --full && braze_sort_times) | python3 bench/library/versus_torch.py
+    (tour_example cuda --full && braze_sort_times && braze_transfer_times) |
+        python3 bench/library/versus_torch.py
 
 The exit status is 1 if an operation misses its target.
 """
@@ -17,6 +18,7 @@ import torch
 
 TIMING = re.compile(r"(\S.*?) +([0-9.]+) us")
 SORTING = re.compile(r"(sort|argsort|topk) (\w+)\[([0-9,]+)\]")
+TRANSFER = re.compile(r"(upload|download) f32\[([0-9]+)\]")
 DTYPES = {
     "bf16": torch.bfloat16,
     "f32": torch.float32,
@@ -32,6 +34,7 @@ SORTS = {
 # The most that Braze's time may be, as a multiple of PyTorch's.
 TOUR_TARGET = 1.03
 SORT_TARGET = 1.5
+TRANSFER_TARGET = 1 / 0.9
 
 Operation = Callable[[], object]
 
@@ -64,6 +67,11 @@ def sort_operation(function: str, dtype: str, extents: str, device: str) -> Oper
     else:
         x = torch.randint(1 << 30, shape, dtype=DTYPES[dtype], device=device)
     return functools.partial(SORTS[function], x)
+
+
+def transfer_operation(direction: str, size: int, device: str) -> Operation:
+    source, destination = ("cpu", device) if direction == "upload" else (device, "cpu")
+    return functools.partial(torch.rand(size, device=source).to, destination)
 
 
 def microseconds(operation: Operation, calls: int, device: str) -> float:
@@ -101,6 +109,9 @@ def main() -> int:
         if sorting := SORTING.fullmatch(name):
             operation = sort_operation(sorting[1], sorting[2], sorting[3], device)
             theirs, target = microseconds(operation, 5, device), SORT_TARGET
+        elif transfer := TRANSFER.fullmatch(name):
+            operation = transfer_operation(transfer[1], int(transfer[2]), device)
+            theirs, target = microseconds(operation, 5, device), TRANSFER_TARGET
         elif name in tour:
             theirs, target = microseconds(tour[name], 50, device), TOUR_TARGET
         else:
