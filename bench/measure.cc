@@ -78,6 +78,7 @@ void measure_into(Measurement& result, const Workload& workload, const Method& m
   result.peak_bytes = after.peak_bytes - before.bytes_in_use;
   result.bytes =
       (workload.bytes_read != 0 ? workload.bytes_read : total_bytes(inputs)) + total_bytes(outputs);
+  result.bytes *= workload.steps;
   result.error = check_all(outputs, expected, workload.tolerance);
   if (!method.arrays_folder.empty()) {
     save_arrays(method.arrays_folder + "/" + workload.name + ".npz", inputs, outputs);

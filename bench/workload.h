@@ -26,6 +26,7 @@ struct Workload {
   double tolerance = kF32Tolerance;
   int64_t flops = 0;        // set where arithmetic, not memory, is the limit
   int64_t bytes_read = 0;   // set where that is not all of the inputs
+  int64_t steps = 1;        // of a loop, each of which reads and writes its state
   bool host_bound = false;  // its time is that of a replay, which is how such work is meant to run
   std::map<std::string, int64_t> arguments;  // what a peer has to know besides the inputs
 };

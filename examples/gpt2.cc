@@ -8,6 +8,7 @@
 
 #include <charconv>
 #include <iostream>
+#include <limits>
 #include <string_view>
 
 using namespace braze;
@@ -47,22 +48,37 @@ void check_tiny_model() {
   if (!all(tokens == without_cache).item<bool>()) throw std::runtime_error("the tokens differ");
 }
 
-int64_t whole_number(std::string_view text) {
-  int64_t number = -1;
+// A file that lacks a weight must not run as a smaller model.
+void check_missing_weight() {
+  NamedTensors weights = tiny_random_weights();
+  weights.erase("h.1.ln_1.weight");
+  try {
+    (void)gpt2::Model(weights).logits(asarray({1}));
+  } catch (const std::invalid_argument&) {
+    return;
+  }
+  throw std::runtime_error("a missing weight went unnoticed");
+}
+
+int number_below(int64_t limit, std::string_view text) {
+  int number = -1;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (end != text.data() + text.size() || number < 0) {
-    throw std::invalid_argument("'" + std::string(text) + "' is not a whole number");
+  if (end != text.data() + text.size() || number < 0 || number >= limit) {
+    throw std::invalid_argument("'" + std::string(text) + "' is not a whole number below " +
+                                std::to_string(limit));
   }
   return number;
 }
 
 void continue_prompt(const std::vector<std::string_view>& arguments) {
   if (arguments.size() < 3) throw std::invalid_argument("give MODEL.safetensors COUNT ID...");
-  const int64_t count = whole_number(arguments[1]);
-  std::vector<int64_t> prompt;
-  for (size_t i = 2; i < arguments.size(); ++i) prompt.push_back(whole_number(arguments[i]));
-
   const gpt2::Model model(load_all(arguments[0]));
+  const int count = number_below(std::numeric_limits<int>::max(), arguments[1]);
+  std::vector<int64_t> prompt;
+  for (size_t i = 2; i < arguments.size(); ++i) {
+    prompt.push_back(number_below(model.vocabulary(), arguments[i]));
+  }
+
   for (const int64_t id : model.generate(asarray(prompt), count).to_vector<int64_t>()) {
     std::cout << id << " ";
   }
@@ -72,7 +88,12 @@ void continue_prompt(const std::vector<std::string_view>& arguments) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  argc == 1 ? check_tiny_model() : continue_prompt({argv + 1, argv + argc});
+  if (argc > 1) {
+    continue_prompt({argv + 1, argv + argc});
+  } else {
+    check_tiny_model();
+    check_missing_weight();
+  }
 } catch (const std::exception& error) {
   std::cerr << "gpt2: " << error.what() << "\n";
   return 1;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -27,12 +28,19 @@ class Model {
   // The names are those of openai-community/gpt2. Transformers saves them with a prefix.
   explicit Model(const NamedTensors& weights) {
     const std::string prefix = "transformer.";
+    std::set<std::string> layer_names;
     for (const auto& [name, tensor] : weights) {
-      weights_[name.substr(name.starts_with(prefix) ? prefix.size() : 0)] = tensor;
+      const std::string key = name.substr(name.starts_with(prefix) ? prefix.size() : 0);
+      weights_[key] = tensor;
+      if (key.starts_with("h.")) layer_names.insert(key.substr(0, key.find('.', 2)));
     }
-    while (weights_.contains(layer_name(layers_) + "ln_1.weight")) ++layers_;
-    heads_ = weight("wte.weight").shape()[1] / kHeadSize;
+    layers_ = static_cast<int>(layer_names.size());
+    const int64_t width = weight("wte.weight").shape()[1];
+    if (width % kHeadSize != 0) throw std::invalid_argument("the model's heads are not 64 wide");
+    heads_ = width / kHeadSize;
   }
+
+  [[nodiscard]] int64_t vocabulary() const { return weight("wte.weight").shape()[0]; }
 
   // For each of the ids, the scores of the token after it.
   [[nodiscard]] Tensor logits(const Tensor& ids) const {
@@ -54,7 +62,7 @@ class Model {
     return argmax(scores(transform(ids, cache)[-1]), 0, keepdims);
   }
 
-  [[nodiscard]] Tensor generate(const Tensor& prompt, int64_t count) const {
+  [[nodiscard]] Tensor generate(const Tensor& prompt, int count) const {
     Cache cache = empty_cache(prompt.size() + count - 1);
     Tensors text = {prompt};
     // eval does not wait, so each step is traced while the one before it runs.

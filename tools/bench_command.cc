@@ -12,10 +12,9 @@
 #include "absl/strings/str_format.h"
 #include "bench/isolation.h"
 #include "bench/report.h"
-#include "runtime/backend.h"
-#include "runtime/planning.h"
+#include "runtime/device.h"
 #include "tools/command.h"
-#include "tools/status.h"
+#include "tools/device_probe.h"
 
 ABSL_FLAG(std::string, device, "", "cpu, cuda or cuda:N (default: the first GPU, else the CPU)");
 ABSL_FLAG(std::string, size, "", "full, small or tiny (default: full on a GPU, small on the CPU)");
@@ -28,7 +27,8 @@ ABSL_FLAG(bool, sweep, false, "run softmax and sum over lengths from 4 to 2^20 i
 ABSL_FLAG(bool, precision, false, "run one f32 product at each precision instead");
 ABSL_FLAG(bool, science, false, "run the scientific codes instead, which are loops of many steps");
 ABSL_FLAG(bool, planning, false, "time the planning of large graphs instead");
-ABSL_FLAG(unsigned, timeout, 600, "give up on a workload after this many seconds; 0 is never");
+ABSL_FLAG(unsigned, timeout, 600,
+          "with several workloads, give each this many seconds; 0 is no limit");
 
 namespace braze::tools {
 namespace {
@@ -78,56 +78,6 @@ std::vector<Workload> choose(const std::vector<std::string>& names, Size size, D
     }
   }
   return chosen;
-}
-
-// Of a kernel that does nothing, with nothing of Braze's around the launches.
-double seconds_per_launch(runtime::Backend& device) {
-  constexpr int kLaunches = 100;
-  const ir::Kernel nothing{
-      .name = "nothing", .threads = device.target().warp_size, .arguments = {{.name = "unused"}}};
-  const std::string binary = value_or_throw(runtime::kernel_binary(nothing, device.target()));
-  const runtime::Launch launch{.kernel = value_or_throw(device.load(nothing, binary)),
-                               .threads = nothing.threads,
-                               .part_starts = {0, 1},
-                               .part_words = 1};
-  const auto launch_all = [&](runtime::Queue& queue) {
-    uint64_t word = 0;
-    absl::Status status;
-    for (int i = 0; i < kLaunches; ++i) status.Update(queue.launch(launch, {&word, 1}));
-    return status;
-  };
-  return bench::seconds_per_call([&] { throw_if_failed(device.submit(launch_all)); },
-                                 {default_device()}) /
-         kLaunches;
-}
-
-// The driver's own copy, so that the yardstick does not depend on the kernels that it measures.
-void measure_copy(Measurement& result) {
-  result.device_index = value_or_throw(runtime::default_device_index());
-  runtime::Device& device = *value_or_throw(runtime::get_device(result.device_index));
-  result.hardware = device.model();
-  if (absl::GetFlag(FLAGS_list) || absl::GetFlag(FLAGS_planning)) return;
-
-  const Size size = parse_size(absl::GetFlag(FLAGS_size), default_device());
-  const int64_t bytes = bench::pick(size, 1 << 30, 1 << 26, 1 << 16);
-  const runtime::Buffer first = value_or_throw(device.allocate(bytes));
-  const runtime::Buffer second = value_or_throw(device.allocate(bytes));
-  // Pages that were never written are not really read.
-  throw_if_failed(device.copy(second, first));
-  result.bytes = 2 * bytes;
-  result.launch_seconds = seconds_per_launch(runtime::Backend::of(device));
-  result.seconds = bench::seconds_per_call([&] { throw_if_failed(device.copy(first, second)); },
-                                           {default_device()});
-}
-
-// In a child process, because one that has opened a GPU cannot hand it on to its children.
-Measurement probe_device() {
-  Measurement copy;
-  bench::measure_isolated(
-      1, absl::GetFlag(FLAGS_timeout), [](size_t) { return bench::catching(measure_copy); },
-      [&](size_t, const Measurement& measurement) { copy = measurement; });
-  if (!copy.failure.empty()) throw std::runtime_error(copy.failure);
-  return copy;
 }
 
 void save(const bench::Results& results) {
@@ -207,7 +157,10 @@ int run(const std::vector<std::string>& names) {
   if (const std::string name = absl::GetFlag(FLAGS_device); !name.empty()) {
     setenv("BRAZE_DEVICE", name.c_str(), 1);
   }
-  const Measurement copy = probe_device();
+  const Measurement copy = probe_device([planning](Device device) -> int64_t {
+    if (planning || absl::GetFlag(FLAGS_list)) return 0;
+    return bench::pick(parse_size(absl::GetFlag(FLAGS_size), device), 1 << 30, 1 << 26, 1 << 16);
+  });
   const Device device =
       copy.device_index == runtime::kCpuIndex ? Device::cpu() : Device::cuda(copy.device_index);
   const Size size = parse_size(absl::GetFlag(FLAGS_size), device);

@@ -16,7 +16,7 @@ int64_t launches() { return stats().kernels_launched + stats().library_calls; }
 NamedTensors run(const gpt2::Model& model, const NamedTensors& request) {
   const Tensor& text = request.at("text");
   const Tensor& prompt = request.at("prompt");
-  const auto count = request.at("count").item<int64_t>();
+  const auto count = request.at("count").item<int>();
   const auto forward = [&] { return model.logits(text).eval(); };
   NamedTensors results;
   const auto report = [&](const std::string& name, auto value) {
