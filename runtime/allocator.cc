@@ -15,6 +15,9 @@ namespace {
 // more. A loop then finds its blocks again, and a sweep over sizes does not keep them all.
 constexpr int64_t kFreelyHeldBytes = int64_t{256} << 20;
 
+// A loop's state is a few blocks. Sorting thousands would cost more than its launches.
+constexpr int64_t kMaxOrderedBlocks = 64;
+
 int64_t padded(int64_t bytes) { return ir::round_up(bytes, ir::kMaxAlignment); }
 
 // Eight classes to each doubling, so that at most a ninth of a large block is wasted.
@@ -69,8 +72,7 @@ absl::Status Allocator::allocate(absl::Span<const int64_t> sizes, Buffer* buffer
     if (!lock) lock.lock();
     if (padded(bytes) > limit() - usage_.in_use) return out_of_memory(bytes, usage_);
     usage_.in_use += padded(bytes);
-    // Under a limit nothing is rounded up, so that all of the budget can be used.
-    const int64_t capacity = limit() == kNoLimit ? size_class(bytes) : padded(bytes);
+    const int64_t capacity = capacity_for(bytes);
     const auto bin = bins_.find(capacity);
     if (bin == bins_.end() || bin->second.blocks.empty()) {
       lock.unlock();
@@ -85,6 +87,23 @@ absl::Status Allocator::allocate(absl::Span<const int64_t> sizes, Buffer* buffer
     buffer.block_->handles.store(1, std::memory_order_relaxed);
   }
   return absl::OkStatus();
+}
+
+// Under a limit nothing is rounded up, so that all of the budget can be used.
+int64_t Allocator::capacity_for(int64_t bytes) const {
+  return limit() == kNoLimit ? size_class(bytes) : padded(bytes);
+}
+
+void Allocator::order_cached(absl::Span<const int64_t> sizes) {
+  const std::lock_guard lock(mutex_);
+  for (const int64_t bytes : sizes) {
+    const auto bin = bytes == 0 ? bins_.end() : bins_.find(capacity_for(bytes));
+    if (bin == bins_.end() || bin->second.is_ordered) continue;
+    std::vector<Block*>& blocks = bin->second.blocks;
+    const auto count = std::min(std::ssize(blocks), kMaxOrderedBlocks);
+    std::ranges::sort(blocks.end() - count, blocks.end(), std::greater(), &Block::data);
+    bin->second.is_ordered = true;
+  }
 }
 
 // The bytes already count as in use, so that other threads cannot take their part of the budget.
@@ -118,6 +137,7 @@ void Allocator::recycle(Block* block) {
   Bin& bin = bins_[block->capacity];
   bin.blocks.push_back(block);
   bin.last_use = ++clock_;
+  bin.is_ordered = false;
 }
 
 // The sizes that were used longest ago go first.

@@ -44,6 +44,9 @@ class Allocator {
   absl::StatusOr<Buffer> allocate(int64_t bytes);
   // Fills the empty `buffers`, taking the lock once if all their sizes are cached.
   absl::Status allocate(absl::Span<const int64_t> sizes, Buffer* buffers);
+  // Makes the next blocks of these sizes depend on which are free, not on the order of their
+  // release. A loop's addresses then soon come back.
+  void order_cached(absl::Span<const int64_t> sizes);
   void set_limit(int64_t bytes);
   [[nodiscard]] int64_t limit() const { return limit_.load(std::memory_order_relaxed); }
   void reset_peak();
@@ -55,8 +58,10 @@ class Allocator {
   struct Bin {
     std::vector<Block*> blocks;
     uint64_t last_use = 0;
+    bool is_ordered = false;
   };
 
+  [[nodiscard]] int64_t capacity_for(int64_t bytes) const;
   absl::StatusOr<Buffer> allocate_new(int64_t bytes, int64_t capacity);
   void recycle(Block* block);
   void shrink_cache(int64_t bytes);

@@ -200,6 +200,10 @@ bool Executable::serves(absl::Span<const ir::Bits> scalars) const {
                              [scalars](const ir::Guard& guard) { return guard.holds(scalars); });
 }
 
+bool Executable::repeats_as_one() const {
+  return only_launches_ && launches_ >= kLeastRepeatedLaunches;
+}
+
 int64_t Executable::weight() const {
   constexpr int64_t kLeast = 64;
   constexpr int64_t kPerStep = 8;
@@ -224,6 +228,7 @@ absl::Status Executable::run(absl::Span<const Buffer* const> parameters,
     const int parameter = plan_.buffers[i].parameter;
     return parameter < 0 ? allocated[i] : *parameters[parameter];
   };
+  if (repeats_as_one()) device_.allocator().order_cached(new_bytes_);
   BRAZE_RETURN_IF_ERROR(device_.allocator().allocate(new_bytes_, allocated.data()));
   for (size_t i = 0; i < allocated.size(); ++i) {
     table[kFirstBufferEntry + i] = word_of(buffer(i).data());
@@ -272,7 +277,7 @@ absl::Status Executable::run(absl::Span<const Buffer* const> parameters,
 absl::Status Executable::run_steps(Queue& queue, const uint64_t* table) const {
   const Range range(label_);
   device_.count_run(launches_, library_calls_);
-  if (only_launches_ && launches_ >= kLeastRepeatedLaunches) {
+  if (repeats_as_one()) {
     return queue.repeat({table, table_size()}, [&](Launcher& launcher) {
       for (const Action& action : actions_) {
         const Range step(action.label);

@@ -66,6 +66,7 @@ class Executable {
 
   Executable(Backend& device, ir::Plan plan);
 
+  [[nodiscard]] bool repeats_as_one() const;
   void name_steps();
   absl::Status lay_out_launch(const ir::Step& step, Action& action);
   absl::Status load_kernels_and_calls();

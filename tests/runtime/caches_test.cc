@@ -57,6 +57,20 @@ TEST_F(Allocation, ABlockOfASimilarSizeIsReused) {
   EXPECT_EQ(source_.obtained, 1);
 }
 
+TEST_F(Allocation, OrderedBlocksDoNotDependOnTheOrderOfRelease) {
+  const std::vector<int64_t> sizes(4, 1000);
+  std::vector<Buffer> buffers(sizes.size());
+  ASSERT_TRUE(allocator_.allocate(sizes, buffers.data()).ok());
+  std::vector<int> release = {0, 1, 2, 3};
+  do {
+    for (const int i : release) buffers[i] = Buffer();
+    allocator_.order_cached(sizes);
+    ASSERT_TRUE(allocator_.allocate(sizes, buffers.data()).ok());
+    EXPECT_TRUE(std::ranges::is_sorted(buffers, {}, &Buffer::data));
+  } while (std::ranges::next_permutation(release).found);
+  EXPECT_EQ(source_.obtained, 4);
+}
+
 TEST_F(Allocation, CountsPaddedBytesAndTheirPeak) {
   const Buffer kept = *allocator_.allocate(1);
   EXPECT_TRUE(allocator_.allocate(1000).ok());
