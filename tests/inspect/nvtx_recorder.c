@@ -12,6 +12,7 @@ static int pop(nvtxDomainHandle_t domain) {
   return printf("</>");
 }
 
+// NOLINTNEXTLINE(readability-identifier-naming): NVTX looks for this name.
 int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t export_table) {
   const NvtxExportTableCallbacks* callbacks = export_table(NVTX_ETID_CALLBACKS);
   NvtxFunctionTable table = NULL;

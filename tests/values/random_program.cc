@@ -267,7 +267,7 @@ class Builder {
       case 7:
         return binary(part_of(x, axis, slice(1, none)), part_of(x, axis, slice(none, -1)));
       default: {
-        const Tensor column = part_of(x, axis, newaxis);
+        Tensor column = part_of(x, axis, newaxis);
         Extents shape = extents_of(column);
         shape[axis] = one_of({2, 3, 16, 33});
         if (ir::product(shape) > 3 * budget_) return column;
