@@ -7,12 +7,14 @@ BRAZE_DEVICE chooses the device.
 """
 
 import argparse
+import itertools
 import math
 import re
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -109,10 +111,13 @@ def disagreement(actual: Array, expected: Array, input_dtype: str, is_sum: bool)
 
 def function_failures(program: Path, random: Array) -> Iterator[str]:
     called: set[str] = set()
-    for number, dtype in enumerate(DTYPES):
-        inputs = random_inputs(dtype, random)
+    every_input = [random_inputs(dtype, random) for dtype in DTYPES]
+    # Side by side, since each case waits for a compiler.
+    with ThreadPoolExecutor() as threads:
+        suffixes = itertools.cycle((".npz", ".safetensors"))
+        every_result = threads.map(through_braze, itertools.repeat(program), every_input, suffixes)
+    for dtype, inputs, results in zip(DTYPES, every_input, every_result, strict=True):
         names = {"np": np, "math": math, "assigned": assigned, "applied": applied, **inputs}
-        results = through_braze(program, inputs, (".npz", ".safetensors")[number % 2])
         for name, actual in results.items():
             cpp, python = name.split("\n")
             called.update(re.findall(r"(\w+)\(", cpp))
