@@ -105,6 +105,8 @@ std::string use_empty_kernel_cache() {
     throw std::system_error(errno, std::generic_category(), "cannot create " + folder);
   }
   setenv("BRAZE_CACHE_DIR", folder.c_str(), 1);
+  // The driver keeps the kernels that cuDNN compiles.
+  setenv("CUDA_CACHE_PATH", (folder + "/driver").c_str(), 1);
   return folder;
 }
 

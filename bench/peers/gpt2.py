@@ -17,7 +17,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from multiprocessing.synchronize import Barrier, Lock
 from pathlib import Path
 from typing import Any
 
@@ -91,49 +90,40 @@ def seconds(work: Callable[[], object], calls: int = 1) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def warm_up(peer: str, args: argparse.Namespace, folder: Path) -> tuple[Figures, Figures]:
-    """Returns the times taken so far, and the work that is ready to be timed."""
-    model = load(folder, torch.bfloat16, args.device)
-    text = torch.tensor(np.load(folder / "text.npy"), device=args.device)[None]
-    figures, work = {}, {}
-    if peer != "static":
-        called = torch.compile(model) if peer == "compile" else model
-        work["forward_seconds"] = lambda: called(text, use_cache=False).logits
-        figures["cold_seconds"] = seconds(lambda: work["forward_seconds"]()[0, -1].argmax().item())
-    if peer != "compile":
-        # With a static cache, generate compiles the step and replays it as a CUDA graph.
-        options = {"cache_implementation": "static"} if peer == "static" else {}
-        work["decode_seconds"] = lambda: generate(model, args.tokens, **options)
-        work["decode_seconds"]()
-    return figures, work
-
-
-def time_peer(peer: str, args: argparse.Namespace, folder: Path, warm: Barrier, turn: Lock) -> None:
-    """The peers compile at the same time, and are then timed one by one."""
+def time_peer(peer: str, args: argparse.Namespace, folder: Path) -> None:
     for cache in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"):
         os.environ[cache] = str(folder / peer / cache)
-    try:
-        figures, work = warm_up(peer, args, folder)
-    finally:
-        warm.wait()
-    with turn:
-        for name, call in work.items():
-            calls = 20 if name == "forward_seconds" else 1
-            figures[name] = statistics.median(seconds(call, calls) for _ in range(3))
+    model = load(folder, torch.bfloat16, args.device)
+    text = torch.tensor(np.load(folder / "text.npy"), device=args.device)[None]
+    called = torch.compile(model) if peer == "compile" else model
+    # With a static cache, generate compiles the step and replays it as a CUDA graph.
+    options = {"cache_implementation": "static"} if peer == "static" else {}
+
+    def forward() -> Array:
+        return called(text, use_cache=False).logits
+
+    def decode() -> list[int]:
+        return generate(model, args.tokens, **options)
+
+    figures: Figures = {}
+    if peer != "static":
+        figures["cold_seconds"] = seconds(lambda: forward()[0, -1].argmax().item())
+        figures["forward_seconds"] = statistics.median(seconds(forward, 20) for _ in range(3))
+    if peer != "compile":
+        decode()
+        figures["decode_seconds"] = statistics.median(seconds(decode) for _ in range(3))
     np.savez(folder / f"{peer}.npz", **figures)
 
 
 def time_peers(args: argparse.Namespace, folder: Path) -> dict[str, Figures]:
+    """One after another, so that none shares the machine while it compiles."""
     spawn = multiprocessing.get_context("spawn")
-    shared = (args, folder, spawn.Barrier(len(PEERS)), spawn.Lock())
-    workers = [spawn.Process(target=time_peer, args=(peer, *shared)) for peer in PEERS]
-    for worker in workers:
+    for peer in args.peers:
+        worker = spawn.Process(target=time_peer, args=(peer, args, folder))
         worker.start()
-    deadline = time.monotonic() + args.timeout
-    for worker in workers:
-        worker.join(max(deadline - time.monotonic(), 0))
+        worker.join(args.timeout)
         worker.kill()
-    files = {peer: folder / f"{peer}.npz" for peer in PEERS}
+    files = {peer: folder / f"{peer}.npz" for peer in args.peers}
     return {peer: dict(np.load(file)) for peer, file in files.items() if file.exists()}
 
 
@@ -186,7 +176,7 @@ def speed(args: argparse.Namespace, folder: Path) -> bool:
         for peer in (peer for peer in peers if name in peers[peer]):
             mine, theirs = (1e3 * figures[name] / count for figures in (ours, peers[peer]))
             print(f"{title:36}{peer:9}{mine:11.3f}{theirs:11.3f}{theirs / mine:9.2f}x")
-    return right & verdict("every peer finished", len(peers) == len(PEERS))
+    return right & verdict("every peer finished", peers.keys() == set(args.peers))
 
 
 def main() -> int:
@@ -200,7 +190,8 @@ def main() -> int:
     option("--layers", type=int, default=12, help="of the random model")
     option("--length", type=int, default=1024, help="tokens in the timed forward pass")
     option("--tokens", type=int, default=200, help="tokens in the timed decoding")
-    option("--timeout", type=int, default=600, help="seconds to allow the peers")
+    option("--timeout", type=int, default=600, help="seconds to allow each peer")
+    option("--peers", nargs="+", choices=PEERS, default=PEERS, help="those to time (default: all)")
     args = parser.parse_args()
     args.device = args.device or ("cpu" if args.mode == "check" else "cuda")
     with tempfile.TemporaryDirectory(prefix="braze-gpt2-") as folder:
