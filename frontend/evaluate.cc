@@ -148,8 +148,13 @@ Stored stored(const Tensor& tensor) {
 }
 
 Tensor stored_tensor(Stored value, DType dtype, const Shape& shape, Device device) {
+  return stored_tensor(std::move(value), dtype, shape, device, open(device).memory_limit());
+}
+
+Tensor stored_tensor(Stored value, DType dtype, const Shape& shape, Device device,
+                     int64_t memory_limit) {
   Tensor tensor = Access::adopt(new Node(ir::Op::kParameter, dtype, shape, device));
-  store(node_of(tensor), std::move(value), open(device).memory_limit());
+  store(node_of(tensor), std::move(value), memory_limit);
   return tensor;
 }
 

@@ -20,6 +20,9 @@ struct Stored {
 
 Stored stored(const Tensor& tensor);  // evaluates it
 Tensor stored_tensor(Stored value, DType dtype, const Shape& shape, Device device);
+// For a caller that makes many, and has looked up the device's limit.
+Tensor stored_tensor(Stored value, DType dtype, const Shape& shape, Device device,
+                     int64_t memory_limit);
 
 // A parameter that has a type but no value. What depends on it can be traced and flattened, is
 // never flushed, and throws when evaluated.

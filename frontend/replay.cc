@@ -66,9 +66,12 @@ Check check_at(const Recording& recording, ir::NodeId origin,
 }
 
 Replayer::Replayer(Recording recording) : recording_(std::move(recording)) {
-  for (const ir::NodeId output : recording_.graph.outputs) {
-    output_shapes_.push_back(make_shape(recording_.graph[output].type.shape));
-  }
+  const auto form_of = [this](ir::NodeId id) {
+    const ir::Type& type = recording_.graph[id].type;
+    return Form{from_ir(type.dtype), make_shape(type.shape)};
+  };
+  for (ir::NodeId id = 0; id < recording_.input_count; ++id) input_forms_.push_back(form_of(id));
+  for (const ir::NodeId id : recording_.graph.outputs) output_forms_.push_back(form_of(id));
 }
 
 Replayer::Resident::Resident(Device home) : device(home), plans(kPlanCapacity) {}
@@ -102,10 +105,9 @@ Device Replayer::check_inputs(const Tensors& inputs) const {
   const Device device = node_of(inputs[0]).device;
   for (int number = 0; number < recording_.input_count; ++number) {
     const Node& node = node_of(inputs[number]);
-    const ir::Type& type = recording_.graph[number].type;
-    if (to_ir(node.dtype) != type.dtype || !std::ranges::equal(node.shape, type.shape)) {
+    if (node.dtype != input_forms_[number].dtype || node.shape != input_forms_[number].shape) {
       fail("input ", number, " is ", describe(inputs[number]),
-           ", but the program was compiled for ", ir::to_string(type));
+           ", but the program was compiled for ", ir::to_string(recording_.graph[number].type));
     }
     if (node.device != device) check_same_device(inputs[0], inputs[number]);
   }
@@ -186,11 +188,11 @@ Tensors Replayer::run(const Tensors& inputs, Inputs ownership) {
   }
   Tensors outputs;
   outputs.reserve(graph.outputs.size());
+  const int64_t memory_limit = open(device).memory_limit();
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
-    const ir::Type& type = graph[graph.outputs[i]].type;
     outputs.push_back(stored_tensor(
         {std::move(result.outputs[i]), checks.empty() ? nullptr : std::move(checks[i])},
-        from_ir(type.dtype), output_shapes_[i], device));
+        output_forms_[i].dtype, output_forms_[i].shape, device, memory_limit));
   }
   return outputs;
 }

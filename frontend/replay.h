@@ -40,13 +40,20 @@ class Replayer {
     Tensors constants;
   };
 
+  // A graph's nodes are large, and a replay reads only this of each input and output.
+  struct Form {
+    DType dtype;
+    Shape shape;
+  };
+
   Resident& resident_on(Device device);
   const Tensors& constants_of(Resident& resident) const;
   [[nodiscard]] std::vector<Checks> inherited_checks(const Tensors& inputs,
                                                      const Tensors& constants) const;
 
   const Recording recording_;
-  std::vector<Shape> output_shapes_;
+  std::vector<Form> input_forms_;
+  std::vector<Form> output_forms_;
   std::mutex mutex_;
   std::list<Resident> residents_;
 };

@@ -67,12 +67,6 @@ std::optional<MatrixOrder> matrix_order(int64_t rows, int64_t columns,
   return order;
 }
 
-double Factor::value(absl::Span<const Bits> scalars) const {
-  if (slot == kNoSlot) return coefficient;
-  const double scalar = to_double(scalars[slot], dtype);
-  return divides ? coefficient / scalar : coefficient * scalar;
-}
-
 Gemm Gemm::of(const Node& node) { return *read_attributes<Gemm>(node); }
 Dims Gemm::attributes() const { return write_attributes(*this); }
 

@@ -46,7 +46,11 @@ struct Factor {
   DType dtype = DType::kF32;  // of the slot
   bool divides = false;
 
-  [[nodiscard]] double value(absl::Span<const Bits> scalars) const;
+  [[nodiscard]] double value(absl::Span<const Bits> scalars) const {
+    if (slot == kNoSlot) return coefficient;
+    const double scalar = to_double(scalars[slot], dtype);
+    return divides ? coefficient / scalar : coefficient * scalar;
+  }
   [[nodiscard]] bool is_one() const { return coefficient == 1 && slot == kNoSlot; }
 };
 

@@ -73,14 +73,14 @@ absl::Status Allocator::allocate(absl::Span<const int64_t> sizes, Buffer* buffer
     if (padded(bytes) > limit() - usage_.in_use) return out_of_memory(bytes, usage_);
     usage_.in_use += padded(bytes);
     const int64_t capacity = capacity_for(bytes);
-    const auto bin = bins_.find(capacity);
-    if (bin == bins_.end() || bin->second.blocks.empty()) {
+    std::vector<Block*>& cached = bin_of(capacity).blocks;
+    if (cached.empty()) {
       lock.unlock();
       BRAZE_ASSIGN_OR_RETURN(buffer, allocate_new(bytes, capacity));
       continue;
     }
-    buffer.block_ = bin->second.blocks.back();
-    bin->second.blocks.pop_back();
+    buffer.block_ = cached.back();
+    cached.pop_back();
     usage_.cached -= capacity;
     usage_.peak = std::max(usage_.peak, usage_.in_use);
     buffer.block_->bytes = bytes;
@@ -92,6 +92,11 @@ absl::Status Allocator::allocate(absl::Span<const int64_t> sizes, Buffer* buffer
 // Under a limit nothing is rounded up, so that all of the budget can be used.
 int64_t Allocator::capacity_for(int64_t bytes) const {
   return limit() == kNoLimit ? size_class(bytes) : padded(bytes);
+}
+
+inline Allocator::Bin& Allocator::bin_of(int64_t capacity) {
+  if (last_bin_.first != capacity) last_bin_ = {capacity, &bins_[capacity]};
+  return *last_bin_.second;
 }
 
 void Allocator::order_cached(absl::Span<const int64_t> sizes) {
@@ -134,7 +139,7 @@ void Allocator::recycle(Block* block) {
   const std::lock_guard lock(mutex_);
   usage_.in_use -= padded(block->bytes);
   usage_.cached += block->capacity;
-  Bin& bin = bins_[block->capacity];
+  Bin& bin = bin_of(block->capacity);
   bin.blocks.push_back(block);
   bin.last_use = ++clock_;
   bin.is_ordered = false;
@@ -149,6 +154,7 @@ void Allocator::shrink_cache(int64_t bytes) {
     by_age.reserve(bins_.size());
     for (const auto& [capacity, bin] : bins_) by_age.emplace_back(bin.last_use, capacity);
     std::ranges::sort(by_age);
+    last_bin_ = {};
     for (const auto& [last_use, capacity] : by_age) {
       std::vector<Block*>& blocks = bins_[capacity].blocks;
       for (; usage_.cached > bytes && !blocks.empty(); blocks.pop_back()) {

@@ -7,6 +7,7 @@
 #include <limits>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -62,6 +63,7 @@ class Allocator {
   };
 
   [[nodiscard]] int64_t capacity_for(int64_t bytes) const;
+  Bin& bin_of(int64_t capacity);
   absl::StatusOr<Buffer> allocate_new(int64_t bytes, int64_t capacity);
   void recycle(Block* block);
   void shrink_cache(int64_t bytes);
@@ -75,6 +77,7 @@ class Allocator {
   Usage usage_;
   uint64_t clock_ = 0;
   absl::flat_hash_map<int64_t, Bin> bins_;  // by capacity
+  std::pair<int64_t, Bin*> last_bin_;       // blocks of one size tend to come together
 };
 
 }  // namespace braze::runtime

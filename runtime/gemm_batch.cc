@@ -4,7 +4,7 @@
 
 namespace braze::runtime {
 
-GemmBatch::GemmBatch(const ir::Plan& plan, const ir::Step& step) : step_(step) {
+GemmBatch::GemmBatch(const ir::Plan& plan, const ir::Step& step) {
   for (const ir::NodeId id : step.nodes) gemms_.push_back(ir::Gemm::of(plan.graph[id]));
   const ir::Gemm& gemm = first_node();
   const ir::Node& node = plan.graph[step.nodes.front()];
@@ -34,24 +34,33 @@ GemmBatch::GemmBatch(const ir::Plan& plan, const ir::Step& step) : step_(step) {
                         .result = result};
     shape_.per_node *= levels[i].count;
   }
-  fix_places(plan);
+  for (size_t i = 0; i < gemms_.size(); ++i) {
+    recipes_.push_back(recipe_for(plan, step.nodes[i], gemms_[i]));
+  }
 }
 
-void GemmBatch::fix_places(const ir::Plan& plan) {
-  const auto place = [&](ir::NodeId operand, const ir::Layout& layout) {
-    const ir::Place whole = plan.places[operand];
-    return ir::Place{whole.buffer, whole.offset + layout.offset * ir::byte_size(shape_.input)};
+GemmBatch::Recipe GemmBatch::recipe_for(const ir::Plan& plan, ir::NodeId id, const ir::Gemm& gemm) {
+  const auto start = [&](ir::NodeId operand, const ir::Layout& layout) -> Start {
+    const auto [buffer, offset] = plan.places[operand];
+    const int bytes = ir::byte_size(plan.graph[operand].type.dtype);
+    if (!layout.moving_slots.empty()) return {buffer, bytes, offset, &layout};
+    return {buffer, bytes, offset + layout.offset * bytes};
   };
-  for (size_t i = 0; i < gemms_.size(); ++i) {
-    const ir::Gemm& gemm = gemms_[i];
-    if (gemm.addend || gemm.bias || gemm.alpha.slot != ir::kNoSlot ||
-        !gemm.a.moving_slots.empty() || !gemm.b.moving_slots.empty()) {
-      return fixed_.clear();
-    }
-    const auto& operands = plan.graph[step_.nodes[i]].operands;
-    fixed_.push_back({place(operands[0], gemm.a), place(operands[1], gemm.b),
-                      plan.places[step_.nodes[i]], gemm.alpha.coefficient});
-  }
+  const auto& operands = plan.graph[id].operands;
+  const Start result = {.buffer = plan.places[id].buffer, .offset = plan.places[id].offset};
+  return {.a = start(operands[0], gemm.a),
+          .b = start(operands[1], gemm.b),
+          .addend = gemm.addend ? start(operands[ir::Gemm::kAddendOperand], *gemm.addend) : result,
+          .result = result,
+          .bias = gemm.bias ? start(operands.back(), *gemm.bias) : Start(),
+          .alpha = gemm.alpha,
+          .beta = gemm.addend ? gemm.beta : ir::Factor{.coefficient = 0}};
+}
+
+inline std::byte* GemmBatch::Start::address(const CallFrame& frame) const {
+  if (buffer < 0) return nullptr;
+  const int64_t moved = moving == nullptr ? 0 : moving->start(frame.scalars) * element_bytes;
+  return reinterpret_cast<std::byte*>(frame.buffers[buffer] + offset + moved);
 }
 
 // Batches that share b, and whose rows follow on from each other, are one taller product.
@@ -79,32 +88,13 @@ bool GemmBatch::merge_into_rows(const ir::BatchLevel& level) {
 }
 
 std::vector<GemmArguments> GemmBatch::arguments(const CallFrame& frame) const {
-  std::vector<GemmArguments> all;
-  all.reserve(gemms_.size());
-  const auto at = [&](ir::Place place) {
-    return reinterpret_cast<std::byte*>(frame.buffers[place.buffer] + place.offset);
-  };
-  for (const auto& [a, b, result, alpha] : fixed_) {
-    all.push_back({.first = {at(a), at(b), at(result), at(result)}, .alpha = alpha});
-  }
-  if (!all.empty()) return all;
-  const auto start = [&](ir::NodeId operand, const ir::Layout& layout, ir::DType dtype) {
-    return frame.address(operand) + layout.start(frame.scalars) * ir::byte_size(dtype);
-  };
-  for (size_t i = 0; i < gemms_.size(); ++i) {
-    const ir::Gemm& gemm = gemms_[i];
-    const auto& operands = frame.plan.graph[step_.nodes[i]].operands;
-    std::byte* result = frame.address(step_.nodes[i]);
-    std::byte* addend = gemm.addend
-                            ? start(operands[ir::Gemm::kAddendOperand], *gemm.addend, shape_.output)
-                            : result;
-    all.push_back({.first = {.a = start(operands[0], gemm.a, shape_.input),
-                             .b = start(operands[1], gemm.b, shape_.input),
-                             .addend = addend,
-                             .result = result},
-                   .bias = gemm.bias ? start(operands.back(), *gemm.bias, shape_.output) : nullptr,
-                   .alpha = gemm.alpha.value(frame.scalars),
-                   .beta = gemm.addend ? gemm.beta.value(frame.scalars) : 0});
+  std::vector<GemmArguments> all(recipes_.size());
+  for (size_t i = 0; i < all.size(); ++i) {
+    const auto& [a, b, addend, result, bias, alpha, beta] = recipes_[i];
+    all[i] = {{a.address(frame), b.address(frame), addend.address(frame), result.address(frame)},
+              bias.address(frame),
+              alpha.value(frame.scalars),
+              beta.value(frame.scalars)};
   }
   return all;
 }

@@ -51,6 +51,8 @@ class GemmBatch {
   };
 
   GemmBatch(const ir::Plan& plan, const ir::Step& step);
+  GemmBatch(const GemmBatch&) = delete;
+  GemmBatch& operator=(const GemmBatch&) = delete;
 
   [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] const ir::Gemm& first_node() const { return gemms_.front(); }
@@ -61,17 +63,26 @@ class GemmBatch {
   [[nodiscard]] GemmMatrices locate(GemmMatrices first, int64_t index) const;
 
  private:
-  void fix_places(const ir::Plan& plan);
+  // Where a matrix starts. Without a buffer it is absent.
+  struct Start {
+    int buffer = -1;
+    int element_bytes = 0;
+    int64_t offset = 0;
+    const ir::Layout* moving = nullptr;  // set if the run's scalars add to the offset
+
+    [[nodiscard]] std::byte* address(const CallFrame& frame) const;
+  };
+  // All that a run reads of a node, which is compact because a step can have hundreds.
+  struct Recipe {
+    Start a, b, addend, result, bias;
+    ir::Factor alpha, beta;
+  };
+
+  static Recipe recipe_for(const ir::Plan& plan, ir::NodeId id, const ir::Gemm& gemm);
   bool merge_into_rows(const ir::BatchLevel& level);
 
-  const ir::Step& step_;
-  // Of each node, if none has more than two operands or reads a scalar. A run then only adds.
-  struct Fixed {
-    ir::Place a, b, result;
-    double alpha;
-  };
-  std::vector<Fixed> fixed_;
   std::vector<ir::Gemm> gemms_;
+  std::vector<Recipe> recipes_;
   Shape shape_;
 };
 
