@@ -53,7 +53,8 @@ class Tokens {
   }
 
   absl::Status expect(std::string_view token) {
-    return accept(token) ? absl::OkStatus() : unexpected("'" + std::string(token) + "'");
+    return accept(token) ? absl::OkStatus()
+                         : unexpected(absl::StrCat("'", std::string(token), "'"));
   }
 
   // "%name", without the sign.

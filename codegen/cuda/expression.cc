@@ -168,6 +168,7 @@ Expression elementwise(const ir::Instruction& instruction, Operands operands,
                      b.within(Precedence::kAnd)),
               dtype, Precedence::kLoose};
     default:
+      if (stays_out_of_line(op)) return call(helpers.out_of_line(op, dtype), operands, dtype);
       return maths(std::string(ir::name(op)), operands);
   }
 }

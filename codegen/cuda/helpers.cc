@@ -181,6 +181,16 @@ std::string CudaHelpers::rough_exp2() {
 })");
 }
 
+std::string CudaHelpers::out_of_line(Op op, DType dtype) {
+  const std::string function = StrCat(std::string(ir::name(op)), dtype == DType::kF32 ? "f" : "");
+  const bool binary = ir::info(op).arity == 2;
+  add_once(
+      functions_,
+      Substitute("__device__ __noinline__ $0 call_$1($0 a$2) { return $1(a$3); }\n", type(dtype),
+                 function, binary ? StrCat(", ", type(dtype), " b") : "", binary ? ", b" : ""));
+  return "call_" + function;
+}
+
 std::string CudaHelpers::wrapping_abs(DType dtype) {
   return define(type(dtype), StrCat("abs_", name_of(dtype)),
                 Substitute("($0 x) { return x < 0 ? -($1)x : x; }", type(dtype),
@@ -200,14 +210,14 @@ std::string CudaHelpers::load(Words words, ir::Space space) {
                            ptx_masked_load(words, space, '%'), asm_operands(words, "+")));
 }
 
-std::string CudaHelpers::store_coherent(Words words) {
-  return define("void", "store_coherent",
-                Substitute(R"(($0* address, $1 value) {
+std::string CudaHelpers::store(Words words, ir::Space space) {
+  return define("void", space == ir::Space::kCoherent ? "store_coherent" : "store_if",
+                Substitute(R"(($0* address, $1 value, bool mask) {
   asm volatile("$2"
-               :: $3, "l"(address) : "memory");
+               :: $3, "l"(address), "r"((int)mask) : "memory");
 })",
                            type(words), type(Words{register_type(words.dtype), words.count}),
-                           ptx_coherent_store(words, '%'), asm_operands(words, "")));
+                           ptx_masked_store(words, space, '%'), asm_operands(words, "")));
 }
 
 std::string CudaHelpers::atomic_update(DType dtype) {
@@ -278,9 +288,8 @@ bool is_reserved_in_cuda(const std::string& name) {
       "unix i8 i16 i64 u8 u16 u32 u64 f16 bf16 int2 int4 uint2 uint4 float2 float4 double2 "
       "longlong2 ulonglong2 make_int2 make_int4 make_uint2 make_uint4 make_float2 make_float4 "
       "make_double2 make_longlong2 make_ulonglong2 min max fabs fabsf rint rintf fma fmaf fmod "
-      "fmodf rough_exp2 pack8 pack16 load_if load_coherent store_coherent f16_to_float "
-      "bf16_to_float "
-      "float_to_f16 "
+      "fmodf rough_exp2 pack8 pack16 load_if load_coherent store_if store_coherent "
+      "f16_to_float bf16_to_float float_to_f16 "
       "float_to_bf16 floats_to_f16x2 floats_to_bf16x2 abs_i8 abs_i16 abs_i32 abs_i64 atomic_add "
       "saturate_to_i8 saturate_to_i16 saturate_to_i32 saturate_to_i64 saturate_to_u8 "
       "saturate_to_u16 saturate_to_u32 saturate_to_u64 "
@@ -292,7 +301,7 @@ bool is_reserved_in_cuda(const std::string& name) {
     return op &&
            ((*op >= Op::kFloor && *op <= Op::kErf) || (*op >= Op::kPow && *op <= Op::kCopySign));
   };
-  return kWords->contains(name) || is_function(name) ||
+  return kWords->contains(name) || name.starts_with("call_") || is_function(name) ||
          (name.ends_with('f') && is_function(name.substr(0, name.size() - 1)));
 }
 

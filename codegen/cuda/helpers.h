@@ -22,11 +22,12 @@ class CudaHelpers {
   std::string saturate(ir::DType from, ir::DType to);
   std::string float_extreme(ir::Op op, ir::DType dtype);
   std::string rough_exp2();
+  std::string out_of_line(ir::Op op, ir::DType dtype);  // a maths function
   std::string wrapping_abs(ir::DType dtype);
 
-  std::string load(Words words, ir::Space space);  // (address, mask)
-  std::string store_coherent(Words words);         // (address, value)
-  std::string atomic(ir::Op op, ir::DType dtype);  // (address, value)
+  std::string load(Words words, ir::Space space);   // (address, mask)
+  std::string store(Words words, ir::Space space);  // (address, value, mask)
+  std::string atomic(ir::Op op, ir::DType dtype);   // (address, value)
 
   std::string custom(int64_t source);  // the function of an ir::Op::kCustom
 

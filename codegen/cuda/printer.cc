@@ -175,7 +175,7 @@ class Printer {
   }
 
   std::string memory(const Instruction& access) {
-    return access.width == 1 ? address(access).substr(1) : "*" + address(access);
+    return access.width == 1 ? address(access).substr(1) : StrCat("*", address(access));
   }
 
   Expression or_zero(const Instruction& access, const std::string& text) {
@@ -191,13 +191,13 @@ class Printer {
              : StrCat("if (", operand(access, 1).text, ") ", statement, ";"));
   }
 
+  Expression mask(const Instruction& access) {
+    return access.operands[1] == kNoValue ? Expression{"true"} : operand(access, 1);
+  }
+
   Expression load(const Instruction& access) {
-    const bool masked = access.operands[1] != kNoValue;
-    if (access.space == Space::kShared || (access.space == Space::kGlobal && !masked)) {
-      return or_zero(access, memory(access));
-    }
-    return call(helpers_.load(Words::of(access), access.space),
-                {{address(access)}, masked ? operand(access, 1) : Expression{"true"}},
+    if (is_plain_access(access)) return or_zero(access, memory(access));
+    return call(helpers_.load(Words::of(access), access.space), {{address(access)}, mask(access)},
                 access.dtype);
   }
 
@@ -236,11 +236,10 @@ class Printer {
       parts.push_back(stored_word(store, i * per_word, per_word));
     const Expression value =
         words.count == 1 ? parts[0] : call("make_" + helpers_.type(words), parts, words.dtype);
-    guarded_line(
-        store,
-        store.space == Space::kCoherent
-            ? call(helpers_.store_coherent(words), {{address(store)}, value}, store.dtype).text
-            : StrCat(memory(store), " = ", value.text));
+    if (is_plain_access(store))
+      return guarded_line(store, StrCat(memory(store), " = ", value.text));
+    const std::string function = helpers_.store(words, store.space);
+    line(call(function, {{address(store)}, value, mask(store)}, store.dtype).text + ";");
   }
 
   std::string atomic(const Instruction& access) {

@@ -23,6 +23,17 @@ std::string registers(Words words, char sigil) {
   return words.count > 1 ? absl::StrCat("{", list, "}") : list;
 }
 
+std::string address(Words words, char sigil) {
+  return absl::StrFormat("[%c%d]", sigil, words.count);
+}
+
+std::string masked(const char* access, Words words, ir::Space space, char sigil,
+                   const std::string& operands) {
+  return absl::StrFormat(
+      "{ .reg .pred p; setp.ne.b32 p, %c%d, 0; @p %s.%sglobal.%s %s; }", sigil, words.count + 1,
+      access, space == ir::Space::kCoherent ? "relaxed.gpu." : "", suffix(words), operands);
+}
+
 }  // namespace
 
 Words Words::of(const ir::Instruction& access) {
@@ -44,16 +55,24 @@ std::string ptx_constraint(DType dtype) {
   return dtype == DType::kF32 ? "f" : "r";
 }
 
-std::string ptx_masked_load(Words words, ir::Space space, char sigil) {
-  return absl::StrFormat("{ .reg .pred p; setp.ne.b32 p, %c%d, 0; @p ld.%sglobal.%s %s, [%c%d]; }",
-                         sigil, words.count + 1,
-                         space == ir::Space::kCoherent ? "relaxed.gpu." : "", suffix(words),
-                         registers(words, sigil), sigil, words.count);
+bool is_plain_access(const ir::Instruction& access) {
+  return access.space == ir::Space::kShared ||
+         (access.space == ir::Space::kGlobal && access.operands[1] == ir::kNoValue);
 }
 
-std::string ptx_coherent_store(Words words, char sigil) {
-  return absl::StrFormat("st.relaxed.gpu.global.%s [%c%d], %s;", suffix(words), sigil, words.count,
-                         registers(words, sigil));
+std::string ptx_masked_load(Words words, ir::Space space, char sigil) {
+  return masked("ld", words, space, sigil,
+                absl::StrCat(registers(words, sigil), ", ", address(words, sigil)));
+}
+
+std::string ptx_masked_store(Words words, ir::Space space, char sigil) {
+  return masked("st", words, space, sigil,
+                absl::StrCat(address(words, sigil), ", ", registers(words, sigil)));
+}
+
+bool stays_out_of_line(ir::Op op) {
+  constexpr int kLeastCost = 40;
+  return ir::info(op).cost >= kLeastCost;
 }
 
 }  // namespace braze::codegen

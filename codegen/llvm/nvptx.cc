@@ -21,10 +21,10 @@ namespace braze::codegen {
 namespace {
 
 // The kernel arrives unrolled and with its loads in place, and ptxas optimises again. libdevice's
-// functions are simplified before they are copied to each call.
+// functions are simplified before they are copied to each call. instcombine is left out because it
+// sinks arithmetic towards its use, which keeps more operands in registers.
 constexpr std::string_view kPasses =
-    "function(sroa,instsimplify,simplifycfg,early-cse),always-inline,globaldce,"
-    "function(instcombine<no-verify-fixpoint>,simplifycfg,early-cse,adce)";
+    "function(sroa,instsimplify,simplifycfg,early-cse),always-inline,globaldce,function(adce)";
 
 // Those that LLVM 19 knows. A later GPU takes the last one's PTX.
 constexpr std::array kArchitectures = {75, 80, 86, 87, 89, 90};
@@ -98,6 +98,6 @@ absl::StatusOr<std::string> compile_to_ptx(const ir::Kernel& kernel, int compute
   return machine.generate(module, Machine::Format::kAssembly);
 }
 
-std::string_view nvptx_compiler_identity() { return "emitter 2 llvm " LLVM_VERSION_STRING; }
+std::string_view nvptx_compiler_identity() { return "emitter 3 llvm " LLVM_VERSION_STRING; }
 
 }  // namespace braze::codegen

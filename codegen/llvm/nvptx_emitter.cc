@@ -151,7 +151,7 @@ class NvptxEmitter final : Emitter {
     return call;
   }
 
-  Value* libdevice(std::string_view name, Operands operands) {
+  llvm::CallInst* libdevice(std::string_view name, Operands operands) {
     llvm::Type* type = operands[0]->getType();
     const llvm::SmallVector<llvm::Type*, 2> types(operands.size(), type);
     return builder.CreateCall(
@@ -161,7 +161,12 @@ class NvptxEmitter final : Emitter {
         operands);
   }
 
-  Value* maths(Op op, Operands operands) override { return libdevice(ir::name(op), operands); }
+  Value* maths(Op op, Operands operands) override {
+    llvm::CallInst* call = libdevice(ir::name(op), operands);
+    if (stays_out_of_line(op)) call->setIsNoInline();
+    return call;
+  }
+
   Value* float_modulo(Value* a, Value* b) override { return libdevice("fmod", {a, b}); }
 
   Value* float_extreme(Op op, Value* a, Value* b) override {
@@ -217,13 +222,17 @@ class NvptxEmitter final : Emitter {
     return ir::byte_size(words.dtype) < 4 ? builder.getInt32Ty() : element_type(words.dtype);
   }
 
-  Value* predicated_load(const Instruction& access, Value* mask) {
+  Value* mask_word(const Instruction& access) {
+    Value* mask = operand(access, 1);
+    return mask == nullptr ? builder.getInt32(1) : builder.CreateZExt(mask, builder.getInt32Ty());
+  }
+
+  Value* predicated_load(const Instruction& access) {
     const Words words = Words::of(access);
     llvm::Type* type = register_type(words);
     std::string results;
     std::string starts;
-    llvm::SmallVector<Value*, 6> operands = {address(access),
-                                             builder.CreateZExt(mask, builder.getInt32Ty())};
+    llvm::SmallVector<Value*, 6> operands = {address(access), mask_word(access)};
     for (int i = 0; i < words.count; ++i) {
       absl::StrAppend(&results, "=", ptx_constraint(words.dtype), ",");
       absl::StrAppend(&starts, i, ",");
@@ -270,15 +279,12 @@ class NvptxEmitter final : Emitter {
   }
 
   Value* load(const Instruction& access) {
-    Value* mask = operand(access, 1);
-    const bool is_plain = access.space == ir::Space::kShared ||
-                          (access.space == ir::Space::kGlobal && mask == nullptr);
-    Value* words = !is_plain
-                       ? predicated_load(access, mask == nullptr ? builder.getTrue() : mask)
-                       : guarded(mask, [&] {
-                           return builder.CreateAlignedLoad(type_of(Words::of(access)),
-                                                            address(access), alignment(access));
-                         });
+    const auto plain = [&] {
+      return builder.CreateAlignedLoad(type_of(Words::of(access)), address(access),
+                                       alignment(access));
+    };
+    Value* words =
+        is_plain_access(access) ? guarded(operand(access, 1), plain) : predicated_load(access);
     return access.width == 1 ? lane(access, words, 0) : words;
   }
 
@@ -306,20 +312,22 @@ class NvptxEmitter final : Emitter {
     llvm::SmallVector<Value*, 5> parts;
     for (int i = 0; i < words.count; ++i)
       parts.push_back(stored_word(access, i * per_word, per_word));
-    if (access.space != ir::Space::kCoherent) {
+    if (is_plain_access(access)) {
       Value* vector = llvm::PoisonValue::get(type_of(words));
       for (int i = 0; i < words.count; ++i)
         vector = builder.CreateInsertElement(vector, parts[i], i);
-      return builder.CreateAlignedStore(vector, address(access), alignment(access));
+      return guarded(operand(access, 1), [&] {
+        return builder.CreateAlignedStore(vector, address(access), alignment(access));
+      });
     }
     std::string constraints;
     for (Value*& part : parts) {
       part = builder.CreateZExtOrBitCast(part, register_type(words));
       absl::StrAppend(&constraints, ptx_constraint(words.dtype), ",");
     }
-    parts.push_back(address(access));
-    return assembly(builder.getVoidTy(), ptx_coherent_store(words, '$'),
-                    constraints + "l,~{memory}", parts, true);
+    parts.append({address(access), mask_word(access)});
+    return assembly(builder.getVoidTy(), ptx_masked_store(words, access.space, '$'),
+                    constraints + "l,r,~{memory}", parts, true);
   }
 
   Value* update(const Instruction& access) {
@@ -409,7 +417,7 @@ class NvptxEmitter final : Emitter {
         return lane(kernel.body[instruction.operands[0]], operand(instruction, 0),
                     instruction.immediate);
       case Code::kStore:
-        return guarded(operand(instruction, 1), [&] { return store(instruction); });
+        return store(instruction);
       case Code::kAtomic:
         return guarded(operand(instruction, 1), [&] { return update(instruction); });
       case Code::kVariable: {

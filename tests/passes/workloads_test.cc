@@ -3,9 +3,11 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_split.h"
 #include "braze/braze.h"
 #include "frontend/evaluate.h"
 #include "frontend/meaning.h"
+#include "runtime/gpu.h"
 #include "runtime/planning.h"
 
 namespace braze::test {
@@ -28,6 +30,14 @@ class Planned {
     return plan_.steps.at(step).parts.at(0);
   }
   [[nodiscard]] const ir::Schedule& schedule(int step = 0) const { return part(step).schedule; }
+
+  // Lines that hold `text` in the first kernel's PTX, as LLVM writes it.
+  [[nodiscard]] int64_t ptx_lines_with(const char* text) const {
+    const std::string ptx = runtime::kernel_ptx(*plan_.steps.at(0).kernel, plan_.target).value();
+    const std::vector<std::string> lines = absl::StrSplit(ptx, '\n');
+    return std::ranges::count_if(
+        lines, [=](const std::string& line) { return line.find(text) != std::string::npos; });
+  }
 
   // Of the values that go to memory, the results included.
   [[nodiscard]] int64_t stored_bytes() const {
@@ -125,6 +135,22 @@ TEST(Workloads, ViewsAndScansStoreNothingButTheResult) {
     EXPECT_EQ(plan.stored_bytes(), 4 * y.size()) << y.shape();
   }
 }
+
+#ifdef BRAZE_WITH_CUDA
+// Arithmetic would sink into a branch, and every load would hold a register until then.
+TEST(Workloads, MaskedStoresAreNotBranches) {
+  const Tensor x = given({8191, 8191});
+  const Planned plan({x[{slice(1, none), slice(1, none)}] + x[{slice(0, -1), slice(0, -1)}]});
+  EXPECT_GT(plan.ptx_lines_with("@p st.global"), 1);
+  EXPECT_EQ(plan.ptx_lines_with(" bra "), 1);  // for the threads beyond the row's end
+}
+
+TEST(Workloads, ALongMathsFunctionIsCompiledOnce) {
+  const Planned plan({pow(given({1 << 20}), given({1 << 20}))});
+  EXPECT_EQ(plan.ptx_lines_with("ret;"), 2);
+  EXPECT_GT(plan.ptx_lines_with("call.uni"), 1);
+}
+#endif
 
 TEST(Workloads, AnOptimiserStepIsOneLaunch) {
   Tensors outputs;
