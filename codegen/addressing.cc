@@ -16,6 +16,20 @@ using ir::Atom;
 using ir::floor_mod;
 using ir::Sum;
 
+namespace {
+
+ir::Instruction access(Code code, const Memory& memory, int64_t immediate,
+                       absl::InlinedVector<Value, 4> operands) {
+  return {.code = code,
+          .dtype = memory.dtype,
+          .space = memory.space,
+          .target = memory.target,
+          .immediate = immediate,
+          .operands = std::move(operands)};
+}
+
+}  // namespace
+
 void Addressing::must_hold(int64_t magnitude) {
   overflowed_ |= type_ == DType::kI32 && magnitude > std::numeric_limits<int32_t>::max();
 }
@@ -121,14 +135,9 @@ Addressing::Address Addressing::address(const Memory& memory, Index index) {
 Value Addressing::load(const Memory& memory, Index index, Value mask) {
   const auto [base, immediate, width] = address(memory, index);
   const int64_t lane = floor_mod(immediate, width);
-  const Value word = b_.pure({.code = Code::kLoad,
-                              .dtype = memory.dtype,
-                              .space = memory.space,
-                              .width = static_cast<uint8_t>(width),
-                              .multiple = static_cast<uint8_t>(width),
-                              .target = memory.target,
-                              .immediate = immediate - lane,
-                              .operands = {base, mask}});
+  ir::Instruction load = access(Code::kLoad, memory, immediate - lane, {base, mask});
+  load.width = load.multiple = static_cast<uint8_t>(width);
+  const Value word = b_.pure(std::move(load));
   if (width == 1) return word;
   return b_.pure(
       {.code = Code::kLane, .dtype = memory.dtype, .immediate = lane, .operands = {word}});
@@ -148,14 +157,9 @@ void Addressing::store(const Memory& memory, absl::Span<const Write> writes) {
       while (present < widest && values.contains(first + present)) ++present;
       const auto width =
           static_cast<int>(std::gcd<int64_t>(first, std::bit_floor<unsigned>(present)));
-      ir::Instruction store{.code = Code::kStore,
-                            .dtype = memory.dtype,
-                            .space = memory.space,
-                            .width = static_cast<uint8_t>(width),
-                            .multiple = static_cast<uint8_t>(widest),
-                            .target = memory.target,
-                            .immediate = first,
-                            .operands = {base, mask}};
+      ir::Instruction store = access(Code::kStore, memory, first, {base, mask});
+      store.width = static_cast<uint8_t>(width);
+      store.multiple = static_cast<uint8_t>(widest);
       for (int lane = 0; lane < width; ++lane) store.operands.push_back((next++)->second);
       b_.effect(std::move(store));
     }
@@ -163,22 +167,12 @@ void Addressing::store(const Memory& memory, absl::Span<const Write> writes) {
 }
 
 Value Addressing::load_now(const Memory& memory, Value index, int64_t immediate, Value mask) {
-  return b_.effect({.code = Code::kLoad,
-                    .dtype = memory.dtype,
-                    .space = memory.space,
-                    .target = memory.target,
-                    .immediate = immediate,
-                    .operands = {index, mask}});
+  return b_.effect(access(Code::kLoad, memory, immediate, {index, mask}));
 }
 
 void Addressing::store_now(const Memory& memory, Value index, int64_t immediate, Value mask,
                            Value value) {
-  b_.effect({.code = Code::kStore,
-             .dtype = memory.dtype,
-             .space = memory.space,
-             .target = memory.target,
-             .immediate = immediate,
-             .operands = {index, mask, value}});
+  b_.effect(access(Code::kStore, memory, immediate, {index, mask, value}));
 }
 
 Value Addressing::atomic(const Memory& memory, Op op, Value index, Value mask, Value value) {

@@ -1,6 +1,7 @@
 #include "codegen/combine.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace braze::codegen {
 namespace {
@@ -62,44 +63,65 @@ Combiner::Arrays Combiner::publish(const State& state) {
 }
 
 // Every warp merges all the warps' states, sharing them out among its lanes.
-void Combiner::collect(Partial& partial, const Arrays& arrays) {
+void Combiner::collect(const std::vector<Published>& published) {
+  if (published.empty()) return;
+  b_.barrier();
   const int readers = std::min(lanes_, warps_);
+  const int64_t step = int64_t{readers} * row_threads_;
+  const int64_t end = int64_t{warps_} * row_threads_;
   const Value slot =
       b_.offset(b_.scale_by(tiling_.thread_digit(tiling_.along_stride(), readers), row_threads_),
                 tiling_.row_thread());
-  for (int warp = 0; warp < warps_; warp += readers) {
-    State state;
-    for (const Memory& array : arrays) {
-      state.push_back(addressing_.load_now(array, slot, int64_t{warp} * row_threads_));
+  for (const auto& [partial, arrays] : published) partial->state = load(arrays, slot, 0);
+  // Long merges stay in a loop, which is quicker to compile.
+  if (end > 2 * step && published.front().arrays.size() > 1) {
+    std::vector<StateVariable> totals;
+    totals.reserve(published.size());
+    for (const Published& each : published) totals.emplace_back(b_, each.partial->state);
+    b_.for_range(addressing_.literal(step), addressing_.literal(end), addressing_.literal(step),
+                 [&](Value offset) {
+                   for (size_t i = 0; i < totals.size(); ++i) {
+                     const State next = load(published[i].arrays, b_.offset(slot, offset), 0);
+                     totals[i].write(published[i].partial->reducer->merge(totals[i].read(), next));
+                   }
+                 });
+    for (size_t i = 0; i < totals.size(); ++i) published[i].partial->state = totals[i].read();
+  } else {
+    for (const auto& [partial, arrays] : published) {
+      for (int64_t offset = step; offset < end; offset += step) {
+        partial->state = partial->reducer->merge(partial->state, load(arrays, slot, offset));
+      }
     }
-    partial.state = warp == 0 ? state : partial.reducer->merge(partial.state, state);
   }
-  across_lanes(partial, readers);
+  for (const Published& each : published) across_lanes(*each.partial, readers);
+}
+
+State Combiner::load(const Arrays& arrays, Value slot, int64_t offset, Value mask) {
+  State state;
+  for (const Memory& array : arrays)
+    state.push_back(addressing_.load_now(array, slot, offset, mask));
+  return state;
 }
 
 void Combiner::across_threads(std::vector<Partial>& partials) {
   for (Partial& partial : partials) across_lanes(partial, lanes_);
   if (warps_ == 1) return;
-  std::vector<std::pair<Partial*, Arrays>> published;
-  const auto collect_published = [&] {
-    if (!published.empty()) b_.barrier();
-    for (const auto& [partial, arrays] : std::exchange(published, {})) collect(*partial, arrays);
-  };
+  std::vector<Published> published;
   for (Partial& partial : partials) {
     int64_t bytes = 0;
     for (const Value value : partial.state) {
       bytes += int64_t{warps_} * row_threads_ * byte_size(b_.dtype(value));
     }
     if (bytes_in_use_ > 0 && bytes_in_use_ + bytes > kMaxSharedBytes) {
-      collect_published();
+      collect(std::exchange(published, {}));
       b_.barrier();
       arrays_in_use_ = {};
       bytes_in_use_ = 0;
     }
     bytes_in_use_ += bytes;
-    published.emplace_back(&partial, publish(partial.state));
+    published.push_back({&partial, publish(partial.state)});
   }
-  collect_published();
+  collect(published);
 }
 
 // The same for all threads of the block. The last also resets the counter for the next launch.
@@ -120,16 +142,25 @@ Value Combiner::arrives_last() {
   return addressing_.load_now(flag, addressing_.literal(0), 0);
 }
 
-void Combiner::merge_splits(std::vector<Partial>& partials, const std::vector<Arrays>& scratch) {
+int Combiner::splits_at_once(const std::vector<Partial>& partials) const {
+  if (!context_.gpu) return 1;
+  int loads = 0;
+  for (const Partial& partial : partials) loads += static_cast<int>(partial.state.size());
+  const int most = std::clamp(kLoadsAtOnce / loads, 1, kMaxSplitsAtOnce);
+  // The kernel of a single row serves every length.
+  const ir::Schedule& schedule = context_.schedule;
+  if (schedule.rows.empty()) return most;
+  const auto needed = static_cast<unsigned>(ir::ceil_div(schedule.splits, schedule.along.threads));
+  return std::min(most, static_cast<int>(std::bit_ceil(needed)));
+}
+
+void Combiner::merge_splits(const std::vector<Partial>& partials,
+                            const std::vector<Arrays>& scratch,
+                            const std::vector<StateVariable>& totals) {
   const int threads = context_.schedule.along.threads;
   const Value splits = addressing_.size("splits", context_.schedule.splits);
-  int loads = 0;
-  std::vector<StateVariable> totals;
-  for (const Partial& partial : partials) {
-    totals.emplace_back(b_, partial.reducer->identity());
-    loads += static_cast<int>(partial.state.size());
-  }
-  const int at_once = context_.gpu ? std::clamp(kLoadsAtOnce / loads, 1, kMaxSplitsAtOnce) : 1;
+  for (size_t i = 0; i < totals.size(); ++i) totals[i].write(partials[i].reducer->identity());
+  const int at_once = splits_at_once(partials);
   addressing_.must_hold((context_.schedule.blocks() + int64_t{threads} * at_once) * row_threads_);
   b_.for_range(
       addressing_.literal(0), splits, addressing_.literal(int64_t{threads} * at_once),
@@ -144,38 +175,56 @@ void Combiner::merge_splits(std::vector<Partial>& partials, const std::vector<Ar
           const Value block = b_.offset(b_.scale(tiling_.row_tile(), splits), split);
           const Value slot = b_.offset(b_.scale_by(block, row_threads_), tiling_.row_thread());
           for (size_t i = 0; i < partials.size(); ++i) {
-            State state;
-            for (const Memory& array : scratch[i])
-              state.push_back(addressing_.load_now(array, slot, 0, exists));
+            const State state = load(scratch[i], slot, 0, exists);
             states[i] = select(b_, exists, partials[i].reducer->merge(states[i], state), states[i]);
           }
         }
         for (size_t i = 0; i < totals.size(); ++i) totals[i].write(states[i]);
       });
-  for (size_t i = 0; i < partials.size(); ++i) partials[i].state = totals[i].read();
 }
 
-void Combiner::across_blocks(std::vector<Partial>& partials, absl::FunctionRef<void()> then) {
+void Combiner::hand_in(const std::vector<Partial>& partials, const std::vector<Arrays>& scratch) {
   const Value slot =
       b_.offset(b_.scale_by(b_.cast(b_.block(), addressing_.index_type()), row_threads_),
                 tiling_.row_thread());
+  for (size_t i = 0; i < partials.size(); ++i) {
+    for (size_t field = 0; field < scratch[i].size(); ++field) {
+      addressing_.store_now(scratch[i][field], slot, 0, tiling_.leads(), partials[i].state[field]);
+    }
+  }
+}
+
+// The threads merge their own states, and in the last block then those of all blocks. As two rounds
+// of a loop, that code is compiled once. The barriers of arrives_last lie between the rounds.
+void Combiner::across_blocks(std::vector<Partial>& partials, absl::FunctionRef<void()> then) {
   std::vector<Arrays> scratch;
+  std::vector<StateVariable> states;
   for (const Partial& partial : partials) {
+    states.emplace_back(b_, partial.state);
     Arrays& arrays = scratch.emplace_back();
     for (const Value value : partial.state) {
       arrays.push_back(
           context_.scratch("of_block", b_.dtype(value), context_.schedule.blocks() * row_threads_));
-      addressing_.store_now(arrays.back(), slot, 0, tiling_.leads(), value);
     }
   }
-  b_.if_then(arrives_last(), [&] {
-    b_.fence();
-    // The barriers above have seen every read of the shared arrays end.
-    arrays_in_use_ = {};
-    bytes_in_use_ = 0;
-    merge_splits(partials, scratch);
-    across_threads(partials);
-    then();
+  const Value goes_on = b_.named(b_.variable(b_.integer(DType::kBool, 1)), "goes_on");
+  const Value one = addressing_.literal(1);
+  b_.for_range(addressing_.literal(0), addressing_.literal(2), one, [&](Value round) {
+    b_.named(round, "merge_round");
+    b_.if_then(b_.read(goes_on), [&] {
+      for (size_t i = 0; i < states.size(); ++i) partials[i].state = states[i].read();
+      across_threads(partials);
+      b_.if_then(b_.compute(Op::kEqual, round, one), then);
+      b_.if_then(b_.compute(Op::kLess, round, one), [&] {
+        hand_in(partials, scratch);
+        const Value is_last = arrives_last();
+        b_.write(goes_on, is_last);
+        b_.if_then(is_last, [&] {
+          b_.fence();
+          merge_splits(partials, scratch, states);
+        });
+      });
+    });
   });
 }
 

@@ -20,17 +20,25 @@ class Combiner {
   Combiner(Context& context, Tiling& tiling);
 
   void across_threads(std::vector<Partial>& partials);
-  // Follows across_threads. Only the last block to arrive gets the results, and runs `then`.
+  // The same, and then across blocks. Only the last to arrive gets the results, and runs `then`.
   void across_blocks(std::vector<Partial>& partials, absl::FunctionRef<void()> then);
 
  private:
   using Arrays = absl::InlinedVector<Memory, 3>;
+  struct Published {
+    Partial* partial;
+    Arrays arrays;
+  };
 
   void across_lanes(Partial& partial, int lanes);
   Arrays publish(const State& state);
-  void collect(Partial& partial, const Arrays& arrays);
+  void collect(const std::vector<Published>& published);
+  State load(const Arrays& arrays, Value slot, int64_t offset, Value mask = kNoValue);
+  void hand_in(const std::vector<Partial>& partials, const std::vector<Arrays>& scratch);
   Value arrives_last();
-  void merge_splits(std::vector<Partial>& partials, const std::vector<Arrays>& scratch);
+  [[nodiscard]] int splits_at_once(const std::vector<Partial>& partials) const;
+  void merge_splits(const std::vector<Partial>& partials, const std::vector<Arrays>& scratch,
+                    const std::vector<StateVariable>& totals);
 
   Context& context_;
   Builder& b_;

@@ -46,8 +46,31 @@ std::set<NodeId> divisions_behind_stores(const Context& context) {
 }
 
 // With r the rounded 1 / y and q the rounded x * r, q + (x - q * y) * r is the rounded x / y
-// (Brisebarre, Muller and Raina, 2004), unless something overflows or underflows. That shows as a
-// NaN or a tiny quotient, and then all are divided plainly.
+// (Brisebarre, Muller and Raina, 2004), unless something overflows or underflows.
+Value corrected_quotient(Builder& b, Value dividend, Value divisor, Value reciprocal) {
+  const Value guess = b.compute(kMultiply, dividend, reciprocal);
+  const Value rest = b.compute(Code::kFma, {guess, b.compute(kNegate, divisor), dividend});
+  return b.compute(Code::kFma, {rest, reciprocal, guess});
+}
+
+// A division takes long to compile, so a loop divides a few at a time, and moves the others up.
+void divide_in_place(Builder& b, const std::vector<Value>& variables, Value divisor) {
+  const size_t count = variables.size();
+  const size_t at_once = count % kLeastShared == 0 ? kLeastShared : count;
+  const auto step = [&](Value /*first*/) {
+    std::vector<Value> values(count);
+    std::ranges::transform(variables, values.begin(), [&](Value slot) { return b.read(slot); });
+    for (size_t i = 0; i < at_once; ++i) values[i] = b.compute(kDivide, values[i], divisor);
+    for (size_t i = 0; i < count; ++i) b.write(variables[i], values[(i + at_once) % count]);
+  };
+  if (at_once == count) return step(kNoValue);
+  const auto integer = [&](size_t value) {
+    return b.integer(DType::kI32, static_cast<int64_t>(value));
+  };
+  b.for_range(integer(0), integer(count), integer(at_once), step);
+}
+
+// An overflow or underflow shows as a NaN or a tiny quotient, and then all are divided plainly.
 std::vector<Value> divide_all(Builder& b, const std::vector<Value>& dividends, Value divisor) {
   const auto number = [&](double value) { return b.number(DType::kF32, value); };
   const Value reciprocal = b.named(b.compute(kDivide, number(1), divisor), "reciprocal");
@@ -59,22 +82,32 @@ std::vector<Value> divide_all(Builder& b, const std::vector<Value>& dividends, V
   std::vector<Value> quotients;
   Value exact = kNoValue;
   for (const Value dividend : dividends) {
-    const Value guess = b.compute(kMultiply, dividend, reciprocal);
-    const Value rest = b.compute(Code::kFma, {guess, b.compute(kNegate, divisor), dividend});
-    const Value quotient = b.compute(Code::kFma, {rest, reciprocal, guess});
+    const Value quotient = corrected_quotient(b, dividend, divisor, reciprocal);
     exact = b.both(exact, b.compute(kLessEqual, least, b.compute(kAbs, quotient)));
     quotients.push_back(b.named(b.variable(quotient), "quotient"));
   }
   b.if_then(b.compute(kNot, exact), [&] {
-    for (size_t i = 0; i < dividends.size(); ++i) {
-      b.write(quotients[i], b.compute(kDivide, dividends[i], divisor));
-    }
+    for (size_t i = 0; i < dividends.size(); ++i) b.write(quotients[i], dividends[i]);
+    divide_in_place(b, quotients, divisor);
   });
   for (Value& quotient : quotients) quotient = b.read(quotient);
   return quotients;
 }
 
 }  // namespace
+
+Value divide_by_count(Context& context, Value sum, int64_t count) {
+  Builder& b = context.b;
+  const DType dtype = b.dtype(sum);
+  const Value divisor = b.size("count", dtype, count);
+  if (!context.gpu || dtype != DType::kF32) return b.compute(kDivide, sum, divisor);
+  const auto bits = static_cast<int64_t>(ir::from_double(1 / static_cast<float>(count), dtype));
+  const Value reciprocal = b.scalar("per_count", dtype, {ir::Binding::Kind::kLiteral, bits});
+  const Value quotient = corrected_quotient(b, sum, divisor, reciprocal);
+  // An infinite sum makes the correction NaN.
+  return b.select(b.compute(kEqual, quotient, quotient), quotient,
+                  b.compute(kMultiply, sum, reciprocal));
+}
 
 void share_reciprocals(Context& context, Values& values, absl::Span<const Site> sites) {
   if (sites.size() < kLeastShared) return;

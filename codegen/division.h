@@ -11,4 +11,7 @@ namespace braze::codegen {
 // which are a third of a softmax's.
 void share_reciprocals(Context& context, Values& values, absl::Span<const Site> sites);
 
+// The last step of a mean. On a GPU a subnormal result may differ from a division's by an ulp.
+Value divide_by_count(Context& context, Value sum, int64_t count);
+
 }  // namespace braze::codegen

@@ -37,7 +37,6 @@ class ReductionKernel {
       partials.reserve(running_.size());
       for (const Running& running : running_)
         partials.push_back({running.reducer, running.state.read()});
-      combiner_.across_threads(partials);
 
       const auto finish = [&] {
         provide_results(partials);
@@ -48,6 +47,7 @@ class ReductionKernel {
       if (context_.schedule.splits > 1) {
         combiner_.across_blocks(partials, finish);
       } else {
+        combiner_.across_threads(partials);
         finish();
       }
     }

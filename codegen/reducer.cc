@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "codegen/arithmetic.h"
+#include "codegen/division.h"
 
 namespace braze::codegen {
 namespace {
@@ -203,7 +204,7 @@ Value Reducer::finish(const State& state) const {
     result = b_.select(b_.compute(kEqual, result, b_.number(dtype_, 0)),
                        b_.number(dtype_, std::numeric_limits<double>::quiet_NaN()), result);
   } else if (op_ == kMean || op_ == kMeanDeviation) {
-    result = join(kDivide, result, b_.size("count", dtype_, reduced_length(context_.graph, node_)));
+    result = divide_by_count(context_, result, reduced_length(context_.graph, node_));
   }
   return b_.cast(result, node_.type.dtype);
 }
