@@ -155,4 +155,37 @@ std::vector<Value> look_back(Context& context, Tiling& tiling, Op op, Value iden
   return LookBack(context, tiling, op, identity).run(totals);
 }
 
+std::vector<Value> relay(Context& context, Tiling& tiling, Op op, Value identity,
+                         const std::vector<Value>& totals) {
+  Builder& b = context.b;
+  Addressing& addressing = context.addressing;
+  const int64_t blocks = context.schedule.blocks();
+  const int64_t threads = context.schedule.row_threads();
+  const int64_t rows = std::ssize(totals);
+  const Memory sums = context.scratch("through_block", b.dtype(identity), blocks * rows * threads);
+  const Memory ready = context.scratch("ready", DType::kU32, blocks);
+  context.zero_scratch = true;
+  const Value block = b.cast(b.block(), addressing.index_type());
+  const Value slot = b.offset(b.scale_by(block, rows * threads), tiling.row_thread());
+  const Value yes = b.integer(DType::kU32, 1);
+
+  std::vector<Value> prefixes(rows);
+  for (Value& prefix : prefixes) prefix = b.named(b.variable(identity), "prefix");
+  b.if_then(b.compute(kLess, addressing.literal(0), tiling.split()), [&] {
+    b.repeat_until([&] { return b.compute(kEqual, addressing.load_now(ready, block, -1), yes); });
+    b.fence();
+    for (int64_t row = 0; row < rows; ++row) {
+      b.write(prefixes[row], addressing.load_now(sums, slot, (row - rows) * threads));
+    }
+  });
+  for (int64_t row = 0; row < rows; ++row) {
+    prefixes[row] = b.read(prefixes[row]);
+    addressing.store_now(sums, slot, row * threads, kNoValue,
+                         b.compute(op, prefixes[row], totals[row]));
+  }
+  b.fence();
+  addressing.store_now(ready, block, 0, kNoValue, yes);
+  return prefixes;
+}
+
 }  // namespace braze::codegen

@@ -39,6 +39,7 @@ class ScanKernel {
     for (size_t i = 0; i < tiling_.rows().size(); ++i) {
       carries_.push_back(b_.named(b_.variable(identity_), "carry"));
     }
+    if (context_.schedule.splits > 1) find_prefixes();
     if (!context_.gpu || lanes_ == 1) {
       return tiling_.sweep([&](absl::Span<const Run> runs) { scan_tile(runs); });
     }
@@ -52,8 +53,7 @@ class ScanKernel {
  private:
   // One row's part of a tile.
   struct Scanned {
-    std::vector<Value> within_run;
-    std::vector<Value> before_run;  // within the warp
+    std::vector<Value> within_warp;
     Value before_warp;
     Value total;
   };
@@ -72,7 +72,7 @@ class ScanKernel {
     std::vector<Run> runs;
     runs.reserve(along_.repeats);
     for (int repeat = 0; repeat < along_.repeats; ++repeat) {
-      runs.push_back(tiling_.clamped_run(b_.offset_by(first, repeat * gap)));
+      runs.push_back(tiling_.masked_run(first, repeat * gap));
     }
     return runs;
   }
@@ -138,15 +138,39 @@ class ScanKernel {
     return values;
   }
 
+  // A CPU block first totals its stretch, lane by lane. The stretch then waits in the cache.
+  void find_prefixes() {
+    tiling_.sweep([&](absl::Span<const Run> runs) {
+      for (size_t row = 0; row < carries_.size(); ++row) {
+        const std::vector<Value> sums = scan_runs(tiling_.rows()[row], runs);
+        Value total = b_.read(carries_[row]);
+        for (size_t end = runs[0].length; end <= sums.size(); end += runs[0].length) {
+          total = join(total, sums[end - 1]);
+        }
+        b_.write(carries_[row], total);
+      }
+      stores_.flush();
+    });
+    std::vector<Value> totals;
+    totals.reserve(carries_.size());
+    for (const Value carry : carries_) totals.push_back(scan_lanes(b_.read(carry)).second);
+    prefixes_ = relay(context_, tiling_, op_, identity_, totals);
+    for (const Value carry : carries_) b_.write(carry, identity_);
+  }
+
   void scan_tile(absl::Span<const Run> runs) {
     std::vector<Scanned> rows;
     for (const Row& row : tiling_.rows())
-      rows.push_back({scan_runs(row, runs), {}, identity_, identity_});
+      rows.push_back({scan_runs(row, runs), identity_, identity_});
     const size_t length = runs[0].length;
     for (Scanned& row : rows) {
       for (size_t run = 0; run < runs.size(); ++run) {
-        const auto [before, total] = scan_lanes(row.within_run[(run + 1) * length - 1]);
-        row.before_run.push_back(join(row.total, before));
+        const auto [before, total] = scan_lanes(row.within_warp[(run + 1) * length - 1]);
+        // Added now, so that it holds no register while the block waits for the others.
+        const Value before_run = join(row.total, before);
+        for (size_t i = run * length; i < (run + 1) * length; ++i) {
+          row.within_warp[i] = join(before_run, row.within_warp[i]);
+        }
         row.total = join(row.total, total);
       }
     }
@@ -156,8 +180,8 @@ class ScanKernel {
     for (size_t row = 0; row < rows.size(); ++row) {
       const Value before_warp = join(carries[row], rows[row].before_warp);
       for (size_t i = 0; i < runs.size() * length; ++i) {
-        const Value sum =
-            join(join(before_warp, rows[row].before_run[i / length]), rows[row].within_run[i]);
+        Value sum = join(before_warp, rows[row].within_warp[i]);
+        if (!prefixes_.empty()) sum = join(prefixes_[row], sum);
         values_.provide(
             scan_.node,
             tiling_.site(tiling_.rows()[row], runs[i / length], static_cast<int>(i % length)),
@@ -182,6 +206,7 @@ class ScanKernel {
   int lanes_;
   int warps_;
   std::vector<Value> carries_;
+  std::vector<Value> prefixes_;  // of a CPU block's stretch
 };
 
 }  // namespace

@@ -178,6 +178,12 @@ Run Tiling::clamped_run(Value offset) {
   return run;
 }
 
+Run Tiling::masked_run(Value offset, int64_t shift) {
+  Run run = run_at(offset, along_.extent, shift);
+  run.valid = run.mask = b_.compute(Op::kLess, offset, b_.offset_by(whole_length_, -shift));
+  return run;
+}
+
 std::vector<Run> Tiling::repeats_at(Value offset) {
   std::vector<Run> runs;
   runs.reserve(along_.repeats);

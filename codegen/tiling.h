@@ -54,8 +54,9 @@ class Tiling {
   using Body = absl::FunctionRef<void(absl::Span<const Run>)>;
   void sweep(Body body, bool backward = false);
 
-  // The run at `offset`, or the last one if the row ends before that.
-  Run clamped_run(Value offset);
+  // The run `shift` beyond `offset`, masked if the row ends before that. Unlike clamped runs, these
+  // share one address, which saves registers.
+  Run masked_run(Value offset, int64_t shift);
 
  private:
   std::vector<Row> places_on(const ir::Tile& tile, Value number, Value thread);
@@ -65,6 +66,8 @@ class Tiling {
 
   // `offset` is below `reach`, and the run is `shift` beyond it.
   Run run_at(Value offset, int64_t reach, int64_t shift = 0);
+  // The run at `offset`, or the last one if the row ends before that.
+  Run clamped_run(Value offset);
   std::vector<Run> repeats_at(Value offset);
   Value own_offset();
   Run ragged_end();

@@ -66,6 +66,9 @@ struct Tile {
   [[nodiscard]] bool unrolled() const { return threads == 1 && run == extent; }
 };
 
+// A CPU gathers fewer neighbours than this as quickly as it transposes them.
+inline constexpr size_t kLeastCpuTransposedRun = 4;
+
 // A block takes one tile of each of `rows`, and walks along them. Without reduced axes, the
 // extents of `rows` and `along` are any factors of the domain's size.
 struct Schedule {

@@ -1,5 +1,6 @@
 // A CPU block is a vector wide, or two. Its lanes lie on one axis, the densest that is long enough.
 #include <numeric>
+#include <utility>
 
 #include "passes/scheduler.h"
 #include "passes/tuning.h"
@@ -28,7 +29,7 @@ Schedule elementwise(const Problem& problem) {
     if (survey.axes[axis].traffic * 8 > survey.axes.back().traffic && tile.extent >= lanes) {
       const int most = std::min(lanes, problem.max_items());
       tile.run = static_cast<int>(std::gcd<int64_t>(tile.extent, most));
-      if (tile.run < tuning::kLeastCpuTransposedRun) {
+      if (std::cmp_less(tile.run, ir::kLeastCpuTransposedRun)) {
         tile = {.extent = tile.extent, .repeats = std::min(lanes / 2, most)};
       }
       return schedule;
@@ -79,6 +80,17 @@ Tile* lane_tile(const Problem& problem, Schedule& schedule) {
   return across ? major : nullptr;
 }
 
+// A scan's stretch is computed twice, which pays only where whole rows would leave cores idle. A
+// stretch's product could leave the range of floats while the running product does not.
+bool is_worth_splitting(const Problem& problem, const Schedule& schedule, int64_t chunks) {
+  const auto multiplies = [&](const ir::Member& member) {
+    return problem.graph[member.node].op == ir::Op::kCumulativeProd;
+  };
+  return chunks >= tuning::kLeastCpuScanSplits &&
+         schedule.row_tiles() < tuning::kLeastCpuScanSplits &&
+         std::ranges::none_of(problem.group.members, multiplies);
+}
+
 }  // namespace
 
 Schedule schedule_cpu(const Problem& problem) {
@@ -105,10 +117,13 @@ Schedule schedule_cpu(const Problem& problem) {
       schedule.along.repeats = repeats;
     }
   }
-  if (reduces && problem.group.passes() == 1 &&
-      schedule.row_tiles() < int64_t{4} * problem.target.processors) {
-    const int64_t chunk = tuning::kCpuChunk / schedule.row_threads() / row_items(schedule);
-    schedule.splits = std::min(ir::ceil_div(schedule.along.extent, chunk), tuning::kMaxCpuSplits);
+  if (schedule.row_tiles() >= int64_t{4} * problem.target.processors) return schedule;
+  const int64_t chunks = ir::ceil_div(
+      schedule.along.extent, tuning::kCpuChunk / schedule.row_threads() / row_items(schedule));
+  if (reduces && problem.group.passes() == 1) {
+    schedule.splits = std::min(chunks, tuning::kMaxCpuSplits);
+  } else if (!reduces && is_worth_splitting(problem, schedule, chunks)) {
+    schedule.splits = chunks;
   }
   return schedule;
 }

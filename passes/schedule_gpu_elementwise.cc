@@ -50,14 +50,15 @@ Schedule transposing(const Problem& problem, int axis) {
 Schedule shifted_rows(const Problem& problem) {
   Schedule schedule = problem.start;
   Tile& rows = schedule.rows.back();
-  rows.repeats = power_of_two(rows.extent, 1, std::min(tuning::kStencilSide, problem.max_items()));
+  rows.repeats = power_of_two(rows.extent, 1, std::min(tuning::kStencilRows, problem.max_items()));
   schedule.along.threads = kBlockThreads / 2;
   schedule.along.run = static_cast<int>(std::gcd<int64_t>(
-      schedule.along.extent, std::min({tuning::kStencilSide, problem.survey.widest_run(),
+      schedule.along.extent, std::min({tuning::kStencilColumns, problem.survey.widest_run(),
                                        problem.max_items() / rows.repeats})));
-  schedule.along.repeats = std::max(
-      1, std::min(tuning::kStencilSide, problem.max_items() / rows.repeats) / schedule.along.run);
-  if (problem.is_light()) keep_resident(schedule, 5 * kBlockThreads, problem.target);
+  schedule.along.repeats =
+      std::max(1, std::min(tuning::kStencilColumns, problem.max_items() / rows.repeats) /
+                      schedule.along.run);
+  if (problem.is_light()) keep_resident(schedule, 6 * kBlockThreads, problem.target);
   return schedule;
 }
 

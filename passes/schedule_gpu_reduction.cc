@@ -88,6 +88,8 @@ class ReductionScheduler {
     const int64_t steps_each = schedule_.along_fastest ? 1 : 4;
     if (schedule_.row_tiles() > ir::kTicketCount || wanted < 2) return;
     schedule_.splits = std::min(wanted, ceil_div(along_.count(), steps_each));
+    // With no loads to wait for, registers are worth more than threads.
+    if (survey_.loaded_bytes() == 0) keep_resident(schedule_, schedule_.threads(), target_);
   }
 
   // Arithmetic is the limit, so each load serves several rows, and a thread takes a whole row if
@@ -237,8 +239,9 @@ class ReductionScheduler {
           std::clamp(along_.threads * line_threads, kBlockThreads, tuning::kMaxRegisterRowThreads);
     } else {
       schedule_.looped = true;
-      along_.repeats =
-          std::min(length_ >= 64 && !(one_pass_ && loads_are_narrow()) ? 8 : 4, items_left());
+      const bool is_heavy = problem_.group.work > tuning::kLightColumnWork;
+      const bool wants_many = length_ >= 64 && !(one_pass_ && (loads_are_narrow() || is_heavy));
+      along_.repeats = std::min(wants_many ? 8 : 4, items_left());
       const int line =
           power_of_two(tile.extent / tile.run, 1, one_pass_ ? 2 * line_threads : kLineThreads);
       const int64_t to_fill = ceil_div(resident_threads(), across);
@@ -248,7 +251,7 @@ class ReductionScheduler {
     }
     spread_threads(schedule_, index, threads / along_.threads);
     split_rows();
-    if (schedule_.splits > 1 && tile.run >= 4)
+    if ((schedule_.splits > 1 || survey_.reuses_operands()) && tile.run >= 4)
       keep_resident(schedule_, tuning::kSplitColumnThreads, target_);
   }
 

@@ -58,7 +58,8 @@ inline constexpr int kBytesInFlight = 64;
 // From here on, even tiles of 128 by 128 fill the device several times.
 inline constexpr int64_t kLargeTransposeSide = 4096;
 // A thread's tile of a stencil. Rows reuse each other's neighbours in the L1 cache.
-inline constexpr int kStencilSide = 4;
+inline constexpr int kStencilRows = 2;
+inline constexpr int kStencilColumns = 4;
 // Axes up to this long, such as x, y and z, are unrolled in one thread.
 inline constexpr int64_t kShortAxis = 4;
 inline constexpr int64_t kShortRow = 8;
@@ -71,6 +72,8 @@ inline constexpr int kMaxRegisterRowThreads = 512;
 // Rows up to this length keep the passes they were written with. Longer ones gain from fewer.
 inline constexpr int64_t kMaxPlainRow = 1 << 14;
 inline constexpr int kColumnItems = 32;
+// Beside more work than this, twice the loads gain little and make a loop slow to compile.
+inline constexpr int64_t kLightColumnWork = 10;
 inline constexpr int64_t kMaxRegisterColumn = 1024;
 // Threads for each processor when blocks share a row. Every block ends by merging its threads'
 // results, so those that load are as few as keep the memory busy. Arithmetic wants many.
@@ -93,10 +96,10 @@ inline constexpr int kReusedRows = 2;
 inline constexpr int64_t kCpuChunk = 1 << 15;
 // The last block to finish joins the partial results of all.
 inline constexpr int64_t kMaxCpuSplits = 1024;
+// A scan needs this many blocks to gain from threads, as rows or as stretches of one.
+inline constexpr int64_t kLeastCpuScanSplits = 8;
 // Past this much work the processor cannot overlap a loop's steps, so each step takes two vectors.
 inline constexpr int64_t kLongCpuChain = 96;
-// Fewer neighbours than this are gathered as quickly as they are transposed.
-inline constexpr int kLeastCpuTransposedRun = 4;
 // Independent sums, to cover the latency of an addition.
 inline constexpr int kCpuRepeats = 4;
 

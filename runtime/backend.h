@@ -25,7 +25,8 @@ struct Launch {
   // The argument words are laid out as ir::Kernel::batch describes. Without one there is no header.
   int header_words = 0;
   int part_words = 0;
-  int64_t cost = 0;  // about how many scalar instructions all the blocks take
+  int64_t cost = 0;       // about how many scalar instructions all the blocks take
+  bool in_order = false;  // a block may wait for earlier ones, so none starts before them
 
   [[nodiscard]] int64_t blocks() const { return part_starts.back(); }
 };

@@ -143,6 +143,7 @@ absl::Status Executable::lay_out_launch(const ir::Step& step, Action& action) {
   launch.header_words = kernel.batch / 2;
   launch.part_words = static_cast<int>(kernel.arguments.size());
   launch.cost = estimate_cost(plan_, step);
+  launch.in_order = step.zero_scratch;
   launch.part_starts = {0};
   for (const ir::Part& part : step.parts)
     launch.part_starts.push_back(launch.blocks() + part.blocks);
@@ -201,7 +202,7 @@ bool Executable::serves(absl::Span<const ir::Bits> scalars) const {
 }
 
 bool Executable::repeats_as_one() const {
-  return only_launches_ && launches_ >= kLeastRepeatedLaunches;
+  return only_launches_ && launches_ >= kLeastRepeatedLaunches && plan_.target.is_gpu();
 }
 
 int64_t Executable::weight() const {

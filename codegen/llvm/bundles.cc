@@ -7,12 +7,14 @@
 #include <map>
 #include <tuple>
 
+#include "ir/schedule.h"
+
 namespace braze::codegen {
 namespace {
 
 using ir::Code;
 
-constexpr size_t kSmallestBundle = 4;
+constexpr size_t kLargestBundle = 16;
 
 using ByImmediate = std::map<int64_t, ir::Value>;
 
@@ -27,7 +29,7 @@ void bundle_neighbours(const ByImmediate& loads, absl::flat_hash_map<ir::Value, 
     while (present < kLargestBundle && loads.contains(next->first + present)) ++present;
     Bundle bundle(std::bit_floor(present));
     for (ir::Value& load : bundle) load = (next++)->second;
-    if (bundle.size() >= kSmallestBundle) bundles[std::ranges::min(bundle)] = bundle;
+    if (bundle.size() >= ir::kLeastCpuTransposedRun) bundles[std::ranges::min(bundle)] = bundle;
   }
 }
 

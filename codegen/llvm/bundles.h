@@ -11,9 +11,8 @@
 namespace braze::codegen {
 
 // Loads that differ only in `immediate`, which rises by 1 from each to the next, and that nothing
-// between them can affect. Their number is a power of two, and at most kLargestBundle.
+// between them can affect. Their number is a power of two.
 using Bundle = std::vector<ir::Value>;
-inline constexpr size_t kLargestBundle = 16;
 
 // By the load of each that comes first in the kernel.
 absl::flat_hash_map<ir::Value, Bundle> find_bundles(const ir::Kernel& kernel,

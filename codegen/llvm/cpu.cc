@@ -23,7 +23,7 @@ namespace braze::codegen {
 namespace {
 
 // Goes up whenever the same kernel compiles to different code, so that cached objects expire.
-constexpr int kRevision = 3;
+constexpr int kRevision = 4;
 
 // The kernel arrives vectorised and unrolled. What is left is to tidy up after the emitter.
 constexpr std::string_view kPasses =
@@ -39,7 +39,7 @@ Host detect_host() {
   const llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
   std::vector<std::string> list;
   for (const auto& feature : features) {
-    list.push_back((feature.second ? "+" : "-") + feature.first().str());
+    list.push_back(absl::StrCat(feature.second ? "+" : "-", feature.first().str()));
   }
   std::ranges::sort(list);
   const auto has = [&](std::initializer_list<const char*> names) {

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "codegen/llvm/cpu_imports.h"
 #include "codegen/llvm/cpu_maths.h"
 #include "codegen/llvm/cpu_memory.h"
 #include "ir/kernel_structure.h"
@@ -146,7 +147,10 @@ class CpuEmitter final : CpuMemory {
       case Code::kLoop:
         return open_loop();
       case Code::kBreakIf:
-        return break_if(first_lane(operands[0]));
+        break_if(first_lane(operands[0]));
+        // Such a loop waits for another block, whose thread may need this core.
+        builder.CreateCall(module.getOrInsertFunction(kYield, builder.getInt32Ty()));
+        return;
       case Code::kEnd:
         return close_region();
       case Code::kFence:

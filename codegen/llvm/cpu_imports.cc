@@ -1,5 +1,7 @@
 #include "codegen/llvm/cpu_imports.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -78,19 +80,13 @@ CpuImport import_of(std::string_view name, Signature* function) {
 std::vector<CpuImport> list_imports() {
   // LLVM calls the C library for exact operations that have no instruction.
   std::vector<CpuImport> imports = {
-      import_of(kCopyLanes, copy_lanes),
-      import_of("floorf", floorf),
-      import_of<double(double)>("floor", floor),
-      import_of("ceilf", ceilf),
-      import_of<double(double)>("ceil", ceil),
-      import_of("truncf", truncf),
-      import_of<double(double)>("trunc", trunc),
-      import_of("rintf", rintf),
-      import_of<double(double)>("rint", rint),
-      import_of("fmodf", fmodf),
-      import_of<double(double, double)>("fmod", fmod),
-      import_of("fmaf", fmaf),
-      import_of<double(double, double, double)>("fma", fma),
+      import_of(kCopyLanes, copy_lanes), import_of(kYield, sched_yield),
+      import_of("floorf", floorf),       import_of<double(double)>("floor", floor),
+      import_of("ceilf", ceilf),         import_of<double(double)>("ceil", ceil),
+      import_of("truncf", truncf),       import_of<double(double)>("trunc", trunc),
+      import_of("rintf", rintf),         import_of<double(double)>("rint", rint),
+      import_of("fmodf", fmodf),         import_of<double(double, double)>("fmod", fmod),
+      import_of("fmaf", fmaf),           import_of<double(double, double, double)>("fma", fma),
   };
   for (const SleefFunction& function : kSleefFunctions) {
     imports.insert(imports.end(), function.variants.begin(), function.variants.end());

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 
@@ -60,8 +61,7 @@ class CpuQueue final : public Queue {
   absl::Status launch(const Launch& launch, absl::Span<uint64_t> words) override {
     const codegen::CpuEntry entry = static_cast<const CpuKernel&>(*launch.kernel).entry;
     const std::vector<int64_t>& starts = launch.part_starts;
-    parallel_for(launch.blocks(), launch.cost, [&](int64_t begin, int64_t end) {
-      const StandardArithmetic mode;
+    const auto run_blocks = [&](int64_t begin, int64_t end) {
       for (auto part = std::ranges::upper_bound(starts, begin) - starts.begin() - 1; begin < end;
            ++part) {
         const int64_t stop = std::min(end, starts[part + 1]);
@@ -69,6 +69,15 @@ class CpuQueue final : public Queue {
         entry(words.data() + launch.header_words + part * launch.part_words, begin - starts[part],
               stop - starts[part]);
         begin = stop;
+      }
+    };
+    std::atomic<int64_t> next = 0;
+    parallel_for(launch.blocks(), launch.cost, [&](int64_t begin, int64_t end) {
+      const StandardArithmetic mode;
+      if (!launch.in_order) return run_blocks(begin, end);
+      for (; begin < end; ++begin) {
+        const int64_t block = next++;
+        run_blocks(block, block + 1);
       }
     });
     return absl::OkStatus();

@@ -40,6 +40,15 @@ TEST(Child, ComputesWithNoRoomForFiles) {
   EXPECT_THAT(values, ElementsAre(0, 3, 8));
 }
 
+TEST(Child, PrintsTheBitsOfLongSums) {
+  const Tensor x = Generator(1).normal({1 << 20}).eval();
+  std::cout << "bits";
+  for (const Tensor& y : {sum(x), cumulative_sum(x), cumulative_sum(reshape(x, {-1, 16}))}) {
+    std::cout << " " << sum(bitcast(y.eval(), DType::u32)).item<uint64_t>();
+  }
+  std::cout << "\n";
+}
+
 // It is constructed before the runtime starts, so it is destroyed after anything of the runtime's.
 // By then the CUDA driver has shut down, so a GPU's tensors can only be dropped.
 struct UsedAtExit {
@@ -162,6 +171,17 @@ TEST(Environment, AMissingOrUnusableHomeFailsNothing) {
   EXPECT_THAT(Process("Computes", {"BRAZE_DEVICE=cpu"}).finish(), HasSubstr("compiled 1"));
   EXPECT_THAT(Process("Computes", {"BRAZE_DEVICE=cpu", "HOME=" + folder.path()}).finish(),
               HasSubstr("compiled 1"));
+}
+
+TEST(Environment, TheNumberOfThreadsChangesNoBit) {
+  const auto bits_with = [](const std::string& threads) {
+    const std::string text =
+        Process("PrintsTheBitsOfLongSums", {"BRAZE_DEVICE=cpu", "BRAZE_NUM_THREADS=" + threads})
+            .finish();
+    const size_t start = text.find("bits ");
+    return text.substr(start, text.find('\n', start) - start);
+  };
+  EXPECT_EQ(bits_with("1"), bits_with("8"));
 }
 
 TEST(Environment, ABadSettingIsAClearError) {

@@ -71,6 +71,20 @@ TEST_P(Reductions, DividingByARowsValueRoundsAsDivisionDoes) {
   EXPECT_THAT(bitcast(input({96, 512}, u32, 0, 0x1p32), f32).eval() / divisors, MatchesReference());
 }
 
+TEST_P(Reductions, AMeanRoundsAsDivisionDoes) {
+  for (const int length : {3, 7, 49, 1000, 4097}) {
+    // Sums of these are exact, down to subnormals and up to the largest float.
+    for (const double scale : {1.0, 0x1p-120, 0x1p-149, 0x1p110}) {
+      const Tensor x = (whole_numbers({50, length}) * scale).eval();
+      const Tensor quotient = (sum(x, 1).eval() / length).eval();
+      EXPECT_TRUE(all(abs(mean(x, 1) - quotient) <= (scale < 1 ? 0x1p-149 : 0)).item<bool>());
+      EXPECT_THAT(mean(x, 1), MatchesReference());
+    }
+  }
+  EXPECT_THAT(mean(tensor({kInf, 1.F, 2.F, -kInf, 1.F, 2.F, kNaN, 1.F, 2.F}, {3, 3}), 1),
+              MatchesReference());
+}
+
 TEST_P(Reductions, LayerNormOfHalves) {
   check_rows_and_columns(kSizes, bf16, [&](const Tensor& x, int axis) {
     const Tensor gain = input(axis == 1 ? Shape{x.shape()[1]} : Shape{x.shape()[0], 1}, bf16);
@@ -81,6 +95,27 @@ TEST_P(Reductions, LayerNormOfHalves) {
 TEST_P(Reductions, Scans) {
   check_rows_and_columns(kSizes, f32,
                          [](const Tensor& x, int axis) { return cumulative_sum(x * 2, axis) + x; });
+}
+
+TEST_P(Reductions, LongScansPassTheirTotalsFromBlockToBlock) {
+  const Sizes sizes = {{1, 262'144}, {1, 300'007}, {3, 270'001}, {19, 16'500}};
+  for (const DType dtype : {f32, i32}) {
+    check_rows_and_columns(sizes, dtype,
+                           [](const Tensor& x, int axis) { return cumulative_sum(x, axis) - x; });
+  }
+  const Tensor table = whole_numbers({100}, f64);
+  EXPECT_THAT(cumulative_sum(take(table, input({270'000}, i32, 0, 100))), MatchesReference());
+}
+
+TEST_P(Reductions, ALongScanMayOverwriteItsInput) {
+  Tensor x = ones({300'007}, f32, device()).eval();
+  x = cumulative_sum(std::move(x));
+  EXPECT_THAT(x, HasBitsOf(arange(1, 300'008, f32, device())));
+}
+
+TEST(CpuScans, ALongProductStaysZeroThoughItsPartsWouldOverflow) {
+  const Tensor factors = minimum(arange(300'000, f32, Device::cpu()), 2);
+  EXPECT_FALSE(any(cumulative_prod(factors) != 0).item<bool>());
 }
 
 TEST_P(Reductions, ManyLongRows) {
