@@ -73,7 +73,9 @@ void divide_in_place(Builder& b, const std::vector<Value>& variables, Value divi
 // An overflow or underflow shows as a NaN or a tiny quotient, and then all are divided plainly.
 std::vector<Value> divide_all(Builder& b, const std::vector<Value>& dividends, Value divisor) {
   const auto number = [&](double value) { return b.number(DType::kF32, value); };
-  const Value reciprocal = b.named(b.compute(kDivide, number(1), divisor), "reciprocal");
+  // With a literal 1, ptxas would compile a second subroutine, for reciprocals.
+  const Value one = b.size("one", DType::kF32, 1);
+  const Value reciprocal = b.named(b.compute(kDivide, one, divisor), "reciprocal");
   const Value least = b.select(
       b.compute(kLess, b.compute(kAbs, divisor), number(0x1p100)),
       b.compute(kMaximum, b.compute(kMultiply, b.compute(kAbs, reciprocal), number(0x1p-100)),
