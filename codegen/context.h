@@ -36,7 +36,7 @@ struct Context {
   ir::IndexPool& pool;
 
   int64_t scratch_bytes = 0;
-  bool zero_scratch = false;
+  bool blocks_wait = false;
   int64_t dynamic_shared_bytes = 0;
   bool can_fault = false;
 };

@@ -35,7 +35,7 @@ class LookBack {
         tree_(context.scratch("tree", DType::kU64,
                               2 * context.schedule.blocks() * rows_ * kEntryWords)),
         sums_(context.shared("of_level", dtype_, rows_ * context.schedule.threads() / radix_)) {
-    context.zero_scratch = true;
+    context.blocks_wait = true;
   }
 
   std::vector<Value> run(const std::vector<Value>& totals) {
@@ -164,7 +164,7 @@ std::vector<Value> relay(Context& context, Tiling& tiling, Op op, Value identity
   const int64_t rows = std::ssize(totals);
   const Memory sums = context.scratch("through_block", b.dtype(identity), blocks * rows * threads);
   const Memory ready = context.scratch("ready", DType::kU32, blocks);
-  context.zero_scratch = true;
+  context.blocks_wait = true;
   const Value block = b.cast(b.block(), addressing.index_type());
   const Value slot = b.offset(b.scale_by(block, rows * threads), tiling.row_thread());
   const Value yes = b.integer(DType::kU32, 1);

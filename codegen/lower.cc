@@ -91,7 +91,7 @@ absl::Status lower(const ir::Plan& plan, ir::Step& step) {
   part.blocks = part.schedule.blocks();
   part.may_overwrite = possible_overwrites(*context);
   step.scratch_bytes = context->scratch_bytes;
-  step.zero_scratch = context->zero_scratch;
+  step.blocks_wait = context->blocks_wait;
   step.dynamic_shared_bytes = context->dynamic_shared_bytes;
 
   Builder::Draft draft = std::move(context->b).finish();

@@ -39,9 +39,10 @@ class ScanKernel {
     for (size_t i = 0; i < tiling_.rows().size(); ++i) {
       carries_.push_back(b_.named(b_.variable(identity_), "carry"));
     }
-    if (context_.schedule.splits > 1) find_prefixes();
     if (!context_.gpu || lanes_ == 1) {
-      return tiling_.sweep([&](absl::Span<const Run> runs) { scan_tile(runs); });
+      tiling_.sweep([&](absl::Span<const Run> runs) { scan_tile(runs); });
+      if (context_.schedule.splits > 1) add_earlier_stretches();
+      return;
     }
     b_.for_range(addressing_.literal(0), addressing_.size("length", along_.extent),
                  addressing_.literal(along_.span()), [&](Value start) {
@@ -53,7 +54,7 @@ class ScanKernel {
  private:
   // One row's part of a tile.
   struct Scanned {
-    std::vector<Value> within_warp;
+    std::vector<Value> sums;  // within each run, and then within the warp
     Value before_warp;
     Value total;
   };
@@ -138,24 +139,28 @@ class ScanKernel {
     return values;
   }
 
-  // A CPU block first totals its stretch, lane by lane. The stretch then waits in the cache.
-  void find_prefixes() {
-    tiling_.sweep([&](absl::Span<const Run> runs) {
-      for (size_t row = 0; row < carries_.size(); ++row) {
-        const std::vector<Value> sums = scan_runs(tiling_.rows()[row], runs);
-        Value total = b_.read(carries_[row]);
-        for (size_t end = runs[0].length; end <= sums.size(); end += runs[0].length) {
-          total = join(total, sums[end - 1]);
-        }
-        b_.write(carries_[row], total);
-      }
-      stores_.flush();
-    });
+  // A CPU block has stored the scan of its own stretch, which is still in the cache.
+  void add_earlier_stretches() {
     std::vector<Value> totals;
     totals.reserve(carries_.size());
-    for (const Value carry : carries_) totals.push_back(scan_lanes(b_.read(carry)).second);
-    prefixes_ = relay(context_, tiling_, op_, identity_, totals);
-    for (const Value carry : carries_) b_.write(carry, identity_);
+    for (const Value carry : carries_) totals.push_back(b_.read(carry));
+    const std::vector<Value> prefixes = relay(context_, tiling_, op_, identity_, totals);
+    const Memory result = context_.output(scan_.node);
+    tiling_.sweep([&](absl::Span<const Run> runs) {
+      std::vector<Write> writes;
+      for (size_t row = 0; row < prefixes.size(); ++row) {
+        for (const Run& run : runs) {
+          for (int i = 0; i < run.length; ++i) {
+            const Site site = tiling_.site(tiling_.rows()[row], run, i);
+            const Index index = values_.index_of(scan_.node, site);
+            const Value own = addressing_.load_now(result, addressing_.emit(index), 0, site.mask);
+            writes.push_back(
+                {index, b_.both(tiling_.rows()[row].valid, run.valid), join(prefixes[row], own)});
+          }
+        }
+      }
+      addressing_.store(result, writes);
+    });
   }
 
   void scan_tile(absl::Span<const Run> runs) {
@@ -165,11 +170,11 @@ class ScanKernel {
     const size_t length = runs[0].length;
     for (Scanned& row : rows) {
       for (size_t run = 0; run < runs.size(); ++run) {
-        const auto [before, total] = scan_lanes(row.within_warp[(run + 1) * length - 1]);
+        const auto [before, total] = scan_lanes(row.sums[(run + 1) * length - 1]);
         // Added now, so that it holds no register while the block waits for the others.
         const Value before_run = join(row.total, before);
         for (size_t i = run * length; i < (run + 1) * length; ++i) {
-          row.within_warp[i] = join(before_run, row.within_warp[i]);
+          row.sums[i] = join(before_run, row.sums[i]);
         }
         row.total = join(row.total, total);
       }
@@ -180,8 +185,7 @@ class ScanKernel {
     for (size_t row = 0; row < rows.size(); ++row) {
       const Value before_warp = join(carries[row], rows[row].before_warp);
       for (size_t i = 0; i < runs.size() * length; ++i) {
-        Value sum = join(before_warp, rows[row].within_warp[i]);
-        if (!prefixes_.empty()) sum = join(prefixes_[row], sum);
+        const Value sum = join(before_warp, rows[row].sums[i]);
         values_.provide(
             scan_.node,
             tiling_.site(tiling_.rows()[row], runs[i / length], static_cast<int>(i % length)),
@@ -206,7 +210,6 @@ class ScanKernel {
   int lanes_;
   int warps_;
   std::vector<Value> carries_;
-  std::vector<Value> prefixes_;  // of a CPU block's stretch
 };
 
 }  // namespace

@@ -62,7 +62,9 @@ struct Step {
   int64_t dynamic_shared_bytes = 0;
 
   int64_t scratch_bytes = 0;
-  bool zero_scratch = false;  // cleared before the launch
+  // Blocks wait for flags that earlier ones set in the scratch. So it is cleared before the launch,
+  // and the blocks start in order.
+  bool blocks_wait = false;
   Place scratch;
 };
 

@@ -80,15 +80,13 @@ Tile* lane_tile(const Problem& problem, Schedule& schedule) {
   return across ? major : nullptr;
 }
 
-// A scan's stretch is computed twice, which pays only where whole rows would leave cores idle. A
-// stretch's product could leave the range of floats while the running product does not.
-bool is_worth_splitting(const Problem& problem, const Schedule& schedule, int64_t chunks) {
-  const auto multiplies = [&](const ir::Member& member) {
-    return problem.graph[member.node].op == ir::Op::kCumulativeProd;
-  };
-  return chunks >= tuning::kLeastCpuScanSplits &&
-         schedule.row_tiles() < tuning::kLeastCpuScanSplits &&
-         std::ranges::none_of(problem.group.members, multiplies);
+// Each block stores the scan of its stretch, and then adds to it. So the kernel can store nothing
+// else, and no rounded sums. A stretch's product could overflow where the running product does not.
+bool can_split_scan(const Problem& problem) {
+  return std::ranges::all_of(problem.group.members, [&](const ir::Member& member) {
+    const ir::Node& node = problem.graph[member.node];
+    return !member.stored || (node.op == ir::Op::kCumulativeSum && !ir::is_half(node.type.dtype));
+  });
 }
 
 }  // namespace
@@ -122,7 +120,8 @@ Schedule schedule_cpu(const Problem& problem) {
       schedule.along.extent, tuning::kCpuChunk / schedule.row_threads() / row_items(schedule));
   if (reduces && problem.group.passes() == 1) {
     schedule.splits = std::min(chunks, tuning::kMaxCpuSplits);
-  } else if (!reduces && is_worth_splitting(problem, schedule, chunks)) {
+  } else if (!reduces && schedule.row_tiles() < tuning::kLeastCpuScanSplits &&
+             chunks >= tuning::kLeastCpuScanSplits && can_split_scan(problem)) {
     schedule.splits = chunks;
   }
   return schedule;

@@ -67,7 +67,7 @@ Executable::Executable(Backend& device, ir::Plan plan)
       first_fault_entry_(first_scalar_entry_ + plan_.graph.scalars.size()),
       serial_(++executables_made) {
   for (const ir::Step& step : plan_.steps) {
-    only_launches_ &= step.kind == ir::Step::Kind::kKernel && !step.zero_scratch;
+    only_launches_ &= step.kind == ir::Step::Kind::kKernel && !step.blocks_wait;
   }
   for (int output = 0; output < std::ssize(plan_.graph.outputs); ++output) {
     const int buffer = plan_.places[plan_.graph.outputs[output]].buffer;
@@ -143,7 +143,7 @@ absl::Status Executable::lay_out_launch(const ir::Step& step, Action& action) {
   launch.header_words = kernel.batch / 2;
   launch.part_words = static_cast<int>(kernel.arguments.size());
   launch.cost = estimate_cost(plan_, step);
-  launch.in_order = step.zero_scratch;
+  launch.in_order = step.blocks_wait;
   launch.part_starts = {0};
   for (const ir::Part& part : step.parts)
     launch.part_starts.push_back(launch.blocks() + part.blocks);
@@ -306,7 +306,7 @@ absl::Status Executable::run_each_step(StepRunner runner, uint64_t* table) const
 absl::Status Executable::run_step(Queue& queue, size_t number, const uint64_t* table) const {
   const Range range(actions_[number].label);
   const ir::Step& step = plan_.steps[number];
-  if (step.zero_scratch && step.scratch_bytes > 0) {
+  if (step.blocks_wait && step.scratch_bytes > 0) {
     BRAZE_RETURN_IF_ERROR(queue.zero(word_for(step.scratch).address(table), step.scratch_bytes));
   }
   if (step.kind == ir::Step::Kind::kKernel) return launch(queue, actions_[number], table);

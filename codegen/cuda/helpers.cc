@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "absl/strings/substitute.h"
 #include "ir/custom.h"
 
@@ -301,8 +302,9 @@ bool is_reserved_in_cuda(const std::string& name) {
     return op &&
            ((*op >= Op::kFloor && *op <= Op::kErf) || (*op >= Op::kPow && *op <= Op::kCopySign));
   };
-  return kWords->contains(name) || name.starts_with("call_") || is_function(name) ||
-         (name.ends_with('f') && is_function(name.substr(0, name.size() - 1)));
+  const std::string called(absl::StripPrefix(name, "call_"));
+  return kWords->contains(name) || is_function(called) ||
+         (called.ends_with('f') && is_function(called.substr(0, called.size() - 1)));
 }
 
 }  // namespace braze::codegen

@@ -71,8 +71,8 @@ std::string ptx_masked_store(Words words, ir::Space space, char sigil) {
 }
 
 bool stays_out_of_line(ir::Op op) {
-  constexpr int kLeastCost = 40;
-  return ir::info(op).cost >= kLeastCost;
+  using enum ir::Op;
+  return op == kPow || op == kAtan2 || op == kAsinh || op == kAcosh;
 }
 
 }  // namespace braze::codegen

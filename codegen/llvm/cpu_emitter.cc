@@ -101,6 +101,14 @@ class CpuEmitter final : CpuMemory {
                         variables_[variable]);
   }
 
+  // A loop without a counter waits for another block.
+  void wait_a_turn() {
+    llvm::Type* i32 = builder.getInt32Ty();
+    builder.CreateStore(builder.CreateCall(module.getOrInsertFunction(kWait, i32, i32),
+                                           builder.CreateLoad(i32, turns_)),
+                        turns_);
+  }
+
   // Gives the first lane if the stride is known, and otherwise the vector.
   Value* result(ir::Value value) {
     const Instruction& instruction = kernel.body[value];
@@ -145,12 +153,12 @@ class CpuEmitter final : CpuMemory {
       case Code::kIf:
         return open_if(first_lane(operands[0]));
       case Code::kLoop:
+        turns_ = stack_slot(builder.getInt32Ty());
+        builder.CreateStore(builder.getInt32(0), turns_);
         return open_loop();
       case Code::kBreakIf:
         break_if(first_lane(operands[0]));
-        // Such a loop waits for another block, whose thread may need this core.
-        builder.CreateCall(module.getOrInsertFunction(kYield, builder.getInt32Ty()));
-        return;
+        return wait_a_turn();
       case Code::kEnd:
         return close_region();
       case Code::kFence:
@@ -163,6 +171,7 @@ class CpuEmitter final : CpuMemory {
 
   llvm::DenseMap<ir::Value, llvm::AllocaInst*> variables_;
   Value* block_ = nullptr;
+  llvm::AllocaInst* turns_ = nullptr;  // of the latest loop that waits
 };
 
 }  // namespace

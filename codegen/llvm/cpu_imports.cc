@@ -1,12 +1,13 @@
 #include "codegen/llvm/cpu_imports.h"
 
-#include <sched.h>
+#include <immintrin.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <thread>
 #include <vector>
 
 // Operation, function and accuracy in tenths of an ulp.
@@ -72,6 +73,18 @@ void copy_lanes(char* to, const char* from, uint64_t lanes, uint64_t element_byt
   }
 }
 
+// A thread that is running ends its block within some tens of microseconds. One that takes longer
+// may need this core, but yielding sooner would give whole time slices to other programs.
+int32_t wait_a_turn(int32_t turns) {
+  constexpr int32_t kBusyTurns = 1 << 13;
+  if (turns < kBusyTurns) {
+    _mm_pause();
+    return turns + 1;
+  }
+  std::this_thread::yield();
+  return turns;
+}
+
 template <class Signature>
 CpuImport import_of(std::string_view name, Signature* function) {
   return {name, reinterpret_cast<void (*)()>(function)};
@@ -80,7 +93,7 @@ CpuImport import_of(std::string_view name, Signature* function) {
 std::vector<CpuImport> list_imports() {
   // LLVM calls the C library for exact operations that have no instruction.
   std::vector<CpuImport> imports = {
-      import_of(kCopyLanes, copy_lanes), import_of(kYield, sched_yield),
+      import_of(kCopyLanes, copy_lanes), import_of(kWait, wait_a_turn),
       import_of("floorf", floorf),       import_of<double(double)>("floor", floor),
       import_of("ceilf", ceilf),         import_of<double(double)>("ceil", ceil),
       import_of("truncf", truncf),       import_of<double(double)>("trunc", trunc),

@@ -17,6 +17,7 @@ std::string_view sleef_function(ir::Op op, ir::DType dtype, CpuLevel level);
 // void(void* to, const void* from, u64 lanes, u64 element_bytes) copies the elements whose bit is
 // set. It stands in for a masked access that the processor lacks.
 inline constexpr std::string_view kCopyLanes = "braze_copy_lanes";
-inline constexpr std::string_view kYield = "sched_yield";
+// i32(i32 turns) is called in each turn of a loop that waits for another thread, and counts them.
+inline constexpr std::string_view kWait = "braze_wait";
 
 }  // namespace braze::codegen

@@ -123,7 +123,7 @@ TEST_P(HandMadePlan, TicketsAndClearedScratchStartAsZero) {
   ir::Step& reader = launch({part(32, {kScratch, 16}, {kLiteral, 1}, {kBuffer, output(32)})});
   reader.scratch = {.buffer = plan_.places[arena].buffer, .offset = 256};
   reader.scratch_bytes = 16 + 4 * 32;
-  reader.zero_scratch = true;
+  reader.blocks_wait = true;
   launch({part(ir::kTicketCount, {kTickets}, {kLiteral, 2}, {kBuffer, output(ir::kTicketCount)})});
 
   const runtime::RunResult result = run(Words(128, 7));

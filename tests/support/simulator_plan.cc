@@ -215,8 +215,8 @@ class Run {
   absl::Status clear_places(const ir::Step& step) {
     const Window scratch = window(step.scratch, step.scratch_bytes);
     BRAZE_RETURN_IF_ERROR(require(fits(scratch, step.scratch_bytes), "the scratch has no place"));
-    mark(scratch, step.zero_scratch);
-    if (step.zero_scratch) std::fill_n(data(scratch), scratch.length, std::byte{0});
+    mark(scratch, step.blocks_wait);
+    if (step.blocks_wait) std::fill_n(data(scratch), scratch.length, std::byte{0});
     for (const NodeId output : step.outputs) {
       const auto is_shared = [&](NodeId input) { return overlap(window(input), window(output)); };
       if (!is_written_in_part(graph_[output].op) && std::ranges::none_of(step.inputs, is_shared)) {

@@ -101,10 +101,21 @@ TEST_P(Reductions, LongScansPassTheirTotalsFromBlockToBlock) {
   const Sizes sizes = {{1, 262'144}, {1, 300'007}, {3, 270'001}, {19, 16'500}};
   for (const DType dtype : {f32, i32}) {
     check_rows_and_columns(sizes, dtype,
-                           [](const Tensor& x, int axis) { return cumulative_sum(x, axis) - x; });
+                           [](const Tensor& x, int axis) { return cumulative_sum(x + 1, axis); });
   }
+  const Tensor x = whole_numbers({300'007});
+  EXPECT_THAT((Tensors{cumulative_sum(x) - x, cumulative_sum(x.astype(f16))}), MatchesReference());
   const Tensor table = whole_numbers({100}, f64);
   EXPECT_THAT(cumulative_sum(take(table, input({270'000}, i32, 0, 100))), MatchesReference());
+}
+
+// Every running total is exact, but the totals of every second element would not be.
+TEST_P(Reductions, ALongScanAddsNeighboursFirst) {
+  const Tensor position = arange(1'000'000, i32, device());
+  const Tensor is_even = position % 2 == 0;
+  const Tensor x = where(is_even, 10002.F, -10001.F).eval();
+  const Tensor expected = floor_divide(position, 2) + where(is_even, 10002, 1);
+  EXPECT_THAT(cumulative_sum(x), HasBitsOf(expected.astype(f32)));
 }
 
 TEST_P(Reductions, ALongScanMayOverwriteItsInput) {
