@@ -120,7 +120,7 @@ TEST_P(Reductions, ALongScanAddsNeighboursFirst) {
 
 TEST_P(Reductions, ALongScanMayOverwriteItsInput) {
   Tensor x = ones({300'007}, f32, device()).eval();
-  x = cumulative_sum(std::move(x));
+  x = cumulative_sum(x);
   EXPECT_THAT(x, HasBitsOf(arange(1, 300'008, f32, device())));
 }
 
