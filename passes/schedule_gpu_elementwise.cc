@@ -35,13 +35,17 @@ Schedule transposing(const Problem& problem, int axis) {
       power_of_two(schedule.along.extent / schedule.along.run, 1, schedule.along.threads);
   schedule.along.repeats = schedule.along.extent >= 64 ? side / schedule.along.run : 1;
   // Four squares make each visit to a page of memory longer, in both directions.
-  if (std::min(schedule.along.extent, across.extent) >= tuning::kLargeTransposeSide &&
+  const bool four_squares =
+      std::min(schedule.along.extent, across.extent) >= tuning::kLargeTransposeSide &&
       std::min(schedule.along.run, across.run) == 4 && problem.max_items() >= 64 &&
-      problem.is_light()) {
+      problem.is_light();
+  if (four_squares) {
     schedule.along.repeats *= 2;
     across.repeats = 2;
   }
   spread_threads(schedule, axis, kBlockThreads / schedule.along.threads);
+  // Their loads must all start together, which takes the registers of a second block.
+  if (four_squares) keep_resident(schedule, schedule.threads(), problem.target);
   return schedule;
 }
 
