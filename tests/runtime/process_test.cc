@@ -173,7 +173,8 @@ TEST(Environment, AMissingOrUnusableHomeFailsNothing) {
               HasSubstr("compiled 1"));
 }
 
-TEST(Environment, TheNumberOfThreadsChangesNoBit) {
+// Not named for threads: those tests also run under ThreadSanitizer, which cannot see into oneTBB.
+TEST(Environment, TheNumberOfWorkersChangesNoBit) {
   const auto bits_with = [](const std::string& threads) {
     const std::string text =
         Process("PrintsTheBitsOfLongSums", {"BRAZE_DEVICE=cpu", "BRAZE_NUM_THREADS=" + threads})
