@@ -20,7 +20,7 @@ from pathlib import Path
 
 from expressions import Array
 from results import Results, Workload
-from worker import Worker
+from worker import Worker, keep_caches_in
 
 Times = dict[str, float]  # milliseconds, by workload
 
@@ -38,8 +38,7 @@ def time_braze(command: list[str], compiler: str, scratch: Path) -> tuple[Result
 
 
 def time_peer(peer: str, device: str, workloads: list[Workload], scratch: Path) -> Times:
-    for variable in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"):
-        os.environ[variable] = str(scratch / peer / variable)
+    keep_caches_in(scratch / peer)
     worker = Worker("jax" if peer == "jax" else "torch", device, scratch / "gpu.lock")
 
     def milliseconds(function: Callable[..., Array], inputs: list[Array]) -> float:

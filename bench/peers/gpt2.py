@@ -24,6 +24,8 @@ import numpy as np
 import torch
 import transformers
 
+from worker import keep_caches_in
+
 Array = Any
 Model = Any
 Figures = dict[str, Any]
@@ -91,8 +93,7 @@ def seconds(work: Callable[[], object], calls: int = 1) -> float:
 
 
 def time_peer(peer: str, args: argparse.Namespace, folder: Path) -> None:
-    for cache in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"):
-        os.environ[cache] = str(folder / peer / cache)
+    keep_caches_in(folder / peer)
     model = load(folder, torch.bfloat16, args.device)
     text = torch.tensor(np.load(folder / "text.npy"), device=args.device)[None]
     called = torch.compile(model) if peer == "compile" else model

@@ -22,6 +22,12 @@ if TYPE_CHECKING:
 BATCHES = 5
 
 
+def keep_caches_in(folder: Path) -> None:
+    """In a new folder, this process's compilers start with nothing."""
+    for variable in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"):
+        os.environ[variable] = str(folder / variable)
+
+
 def seconds_per_call(
     call: Callable[[], object], wait: Callable[[object], None], batch_seconds: float
 ) -> float:
