@@ -73,7 +73,7 @@ TEST_P(Reductions, DividingByARowsValueRoundsAsDivisionDoes) {
 
 TEST_P(Reductions, AMeanRoundsAsDivisionDoes) {
   for (const int length : {3, 7, 49, 1000, 4097}) {
-    // Sums of these are exact, down to subnormals and up to the largest float.
+    // Sums of these are exact, from subnormals to huge values.
     for (const double scale : {1.0, 0x1p-120, 0x1p-149, 0x1p110}) {
       const Tensor x = (whole_numbers({50, length}) * scale).eval();
       const Tensor quotient = (sum(x, 1).eval() / length).eval();
