@@ -114,11 +114,11 @@ std::string BackendTest::case_name(const ::testing::TestParamInfo<Runner>& info)
   return kNames[static_cast<size_t>(info.param)];
 }
 
-bool BackendTest::run(const ir::Kernel& kernel, std::vector<TestPart>& parts,
-                      int64_t dynamic_shared_bytes) {
+bool run_kernel(Runner runner, const ir::Kernel& kernel, std::vector<TestPart>& parts,
+                int64_t dynamic_shared_bytes) {
   absl::Status status = ir::verify(kernel);
-  if (status.ok() && GetParam() >= Runner::kNvrtc && runtime::gpu_count() == 0) {
-    only_compile(kernel, GetParam());
+  if (status.ok() && runner >= Runner::kNvrtc && runtime::gpu_count() == 0) {
+    only_compile(kernel, runner);
     return false;
   }
   Memory memory;
@@ -134,9 +134,9 @@ bool BackendTest::run(const ir::Kernel& kernel, std::vector<TestPart>& parts,
     }
   }
   if (status.ok()) {
-    status = GetParam() == Runner::kSimulator
+    status = runner == Runner::kSimulator
                  ? run_in_simulator(kernel, parts, memory, dynamic_shared_bytes)
-                 : run_on_device(kernel, GetParam(), parts, memory, dynamic_shared_bytes);
+                 : run_on_device(kernel, runner, parts, memory, dynamic_shared_bytes);
   }
   EXPECT_TRUE(status.ok()) << status;
   for (size_t i = 0; i < memory.size(); ++i) {
@@ -150,9 +150,10 @@ bool BackendTest::run(const ir::Kernel& kernel, std::vector<TestPart>& parts,
   return status.ok();
 }
 
-bool BackendTest::run(const ir::Kernel& kernel, int64_t blocks, std::vector<Elements>& arguments) {
+bool run_kernel(Runner runner, const ir::Kernel& kernel, int64_t blocks,
+                std::vector<Elements>& arguments) {
   std::vector<TestPart> parts = {{blocks, std::move(arguments)}};
-  const bool ran = run(kernel, parts);
+  const bool ran = run_kernel(runner, kernel, parts);
   arguments = std::move(parts[0].arguments);
   return ran;
 }

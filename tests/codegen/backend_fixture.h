@@ -21,6 +21,13 @@ struct TestPart {
   std::vector<Elements> arguments;
 };
 
+// Leaves the results in `parts`, and says whether the kernel ran. Without a GPU a CUDA kernel is
+// only compiled, and the test counts as skipped.
+bool run_kernel(Runner runner, const ir::Kernel& kernel, std::vector<TestPart>& parts,
+                int64_t dynamic_shared_bytes = 0);
+bool run_kernel(Runner runner, const ir::Kernel& kernel, int64_t blocks,
+                std::vector<Elements>& arguments);
+
 class BackendTest : public ::testing::TestWithParam<Runner> {
  public:
   static std::string case_name(const ::testing::TestParamInfo<Runner>& info);
@@ -31,11 +38,13 @@ class BackendTest : public ::testing::TestWithParam<Runner> {
   }
   [[nodiscard]] static int warp_size() { return on_cpu() ? 16 : 32; }
 
-  // Leaves the results in `parts`, and says whether the kernel ran. Without a GPU a CUDA kernel is
-  // only compiled, and the test counts as skipped.
   static bool run(const ir::Kernel& kernel, std::vector<TestPart>& parts,
-                  int64_t dynamic_shared_bytes = 0);
-  static bool run(const ir::Kernel& kernel, int64_t blocks, std::vector<Elements>& arguments);
+                  int64_t dynamic_shared_bytes = 0) {
+    return run_kernel(GetParam(), kernel, parts, dynamic_shared_bytes);
+  }
+  static bool run(const ir::Kernel& kernel, int64_t blocks, std::vector<Elements>& arguments) {
+    return run_kernel(GetParam(), kernel, blocks, arguments);
+  }
 };
 
 std::vector<ir::DType> every_dtype();
