@@ -60,7 +60,7 @@ Expression prefix(const char* symbol, const Expression& operand) {
 
 Expression maths(const std::string& function, Operands operands) {
   const DType dtype = operands[0].dtype;
-  return call(dtype == DType::kF32 ? function + "f" : function, operands, dtype);
+  return call(cuda_maths_name(function, dtype), operands, dtype);
 }
 
 Expression convert(const Expression& value, DType to, CudaHelpers& helpers) {

@@ -159,8 +159,8 @@ std::string CudaHelpers::saturate(DType from, DType to) {
 std::string CudaHelpers::float_extreme(Op op, DType dtype) {
   const std::string which = op == Op::kMaximum ? "max" : "min";
   // fmax and fmin already put -0 below +0, but they drop a NaN.
-  const std::string portable = Substitute("  return a != a || b != b ? a + b : f$0$1(a, b);", which,
-                                          dtype == DType::kF32 ? "f" : "");
+  const std::string portable = Substitute("  return a != a || b != b ? a + b : $0(a, b);",
+                                          cuda_maths_name("f" + which, dtype));
   const std::string body = dtype == DType::kF64 ? portable
                                                 : Substitute(R"(#if __CUDA_ARCH__ >= 800
   float result;
@@ -183,7 +183,7 @@ std::string CudaHelpers::rough_exp2() {
 }
 
 std::string CudaHelpers::out_of_line(Op op, DType dtype) {
-  const std::string function = StrCat(std::string(ir::name(op)), dtype == DType::kF32 ? "f" : "");
+  const std::string function = cuda_maths_name(std::string(ir::name(op)), dtype);
   const bool binary = ir::info(op).arity == 2;
   add_once(
       functions_,
@@ -275,6 +275,10 @@ std::string CudaHelpers::declarations() const {
   if (!text.empty()) text += '\n';
   for (const std::string& function : functions_) absl::StrAppend(&text, function, "\n");
   return text;
+}
+
+std::string cuda_maths_name(const std::string& function, DType dtype) {
+  return dtype == DType::kF32 ? function + "f" : function;
 }
 
 bool is_reserved_in_cuda(const std::string& name) {

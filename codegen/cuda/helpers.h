@@ -42,6 +42,9 @@ class CudaHelpers {
   std::vector<int64_t> custom_sources_;
 };
 
+// The form of a C maths function for this float type: "expf" or "exp".
+std::string cuda_maths_name(const std::string& function, ir::DType dtype);
+
 // Whether a kernel's own names must keep clear of the lower-case `name`.
 bool is_reserved_in_cuda(const std::string& name);
 
