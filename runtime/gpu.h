@@ -44,7 +44,7 @@ absl::StatusOr<CudaAssembly> assemble_cuda(const std::string& source, const ir::
 
 // The second route, through LLVM. It needs the toolkit, but no driver. `kernel` outlives the job.
 absl::StatusOr<CompileJob> nvptx_compile_job(const ir::Kernel& kernel, const ir::Target& target);
-absl::StatusOr<std::string> kernel_ptx(const ir::Kernel& kernel, const ir::Target& target);
+absl::StatusOr<std::string> ptx_through_llvm(const ir::Kernel& kernel, const ir::Target& target);
 
 // Submits `work`, waits for it, and gives the seconds that the GPU spent on it.
 absl::StatusOr<double> time_on_gpu(Backend& device, absl::FunctionRef<absl::Status(Queue&)> work);

@@ -25,7 +25,8 @@ absl::StatusOr<CompileJob> nvptx_compile_job(const ir::Kernel& /*kernel*/,
   return built_without_cuda();
 }
 
-absl::StatusOr<std::string> kernel_ptx(const ir::Kernel& /*kernel*/, const ir::Target& /*target*/) {
+absl::StatusOr<std::string> ptx_through_llvm(const ir::Kernel& /*kernel*/,
+                                             const ir::Target& /*target*/) {
   return built_without_cuda();
 }
 

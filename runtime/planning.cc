@@ -17,19 +17,22 @@
 namespace braze::runtime {
 namespace {
 
-absl::StatusOr<CompileJob> gpu_compile_job(const ir::Kernel& kernel, const ir::Target& target) {
+absl::StatusOr<bool> goes_through_nvptx(const ir::Kernel& kernel) {
   const char* setting = std::getenv("BRAZE_CUDA_COMPILER");
   const std::string compiler = setting == nullptr ? "" : setting;
-  // Line information needs a source to point into.
-  if (compiler == "nvptx" && (thread_modes & kLineInfo) == 0 &&
-      !ir::calls_custom_function(kernel)) {
-    return nvptx_compile_job(kernel, target);
-  }
-  if (compiler.empty() || compiler == "nvrtc" || compiler == "nvptx") {
-    return cuda_compile_job(codegen::print_cuda(kernel), target);
+  if (compiler.empty() || compiler == "nvrtc") return false;
+  if (compiler == "nvptx") {
+    // Line information needs a source to point into.
+    return (thread_modes & kLineInfo) == 0 && !ir::calls_custom_function(kernel);
   }
   return absl::InvalidArgumentError("BRAZE_CUDA_COMPILER is \"" + compiler +
                                     "\", but must be nvrtc or nvptx");
+}
+
+absl::StatusOr<CompileJob> gpu_compile_job(const ir::Kernel& kernel, const ir::Target& target) {
+  BRAZE_ASSIGN_OR_RETURN(const bool nvptx, goes_through_nvptx(kernel));
+  if (nvptx) return nvptx_compile_job(kernel, target);
+  return cuda_compile_job(codegen::print_cuda(kernel), target);
 }
 
 }  // namespace
@@ -42,6 +45,13 @@ absl::StatusOr<ir::Plan> make_plan(ir::Graph graph, const ir::Target& target) {
 absl::StatusOr<std::string> kernel_source(const ir::Kernel& kernel, const ir::Target& target) {
   if (target.is_gpu()) return codegen::print_cuda(kernel);
   return codegen::print_llvm(kernel);
+}
+
+absl::StatusOr<std::string> kernel_ptx(const ir::Kernel& kernel, const ir::Target& target) {
+  BRAZE_ASSIGN_OR_RETURN(const bool nvptx, goes_through_nvptx(kernel));
+  if (nvptx) return ptx_through_llvm(kernel, target);
+  BRAZE_ASSIGN_OR_RETURN(CudaAssembly code, assemble_cuda(codegen::print_cuda(kernel), target));
+  return std::move(code.ptx);
 }
 
 absl::StatusOr<CompileJob> compile_job(const ir::Kernel& kernel, const ir::Target& target) {

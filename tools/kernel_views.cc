@@ -27,10 +27,6 @@ std::string source_of(const ir::Kernel& kernel, const ir::Plan& plan) {
   return value_or_throw(runtime::kernel_source(kernel, plan.target));
 }
 
-runtime::CudaAssembly assembled(const ir::Kernel& kernel, const ir::Plan& plan) {
-  return value_or_throw(runtime::assemble_cuda(source_of(kernel, plan), plan.target));
-}
-
 }  // namespace
 
 std::vector<KernelUse> kernels_of(const ir::Plan& plan, int step) {
@@ -63,7 +59,7 @@ std::string kernel_code(const ir::Plan& plan, const std::string& view, int step)
     absl::StrAppend(&text, text.empty() ? "" : "\n", comment,
                     steps.size() == 1 ? " Step " : " Steps ", absl::StrJoin(steps, ", "), "\n");
     text += view == "kernel-ir" ? ir::to_string(*kernel)
-            : view == "ptx"     ? assembled(*kernel, plan).ptx
+            : view == "ptx"     ? value_or_throw(runtime::kernel_ptx(*kernel, plan.target))
                                 : source_of(*kernel, plan);
   }
   return text.empty() ? absl::StrCat(comment, " The plan has no generated kernel.\n") : text;
@@ -78,7 +74,8 @@ std::string register_table(const ir::Plan& plan, int step) {
       absl::StrFormat("%-*s  threads  registers  spill stores  spill loads  stack  shared  steps\n",
                       width, "kernel");
   for (const auto& [kernel, steps] : uses) {
-    const runtime::CudaAssembly code = assembled(*kernel, plan);
+    const runtime::CudaAssembly code =
+        value_or_throw(runtime::assemble_cuda(source_of(*kernel, plan), plan.target));
     int64_t dynamic_shared = 0;
     for (const int number : steps) {
       dynamic_shared = std::max(dynamic_shared, plan.steps[number - 1].dynamic_shared_bytes);

@@ -100,7 +100,7 @@ absl::StatusOr<std::string> assemble(const Toolchain& tools, const std::string& 
 
 }  // namespace
 
-absl::StatusOr<std::string> kernel_ptx(const ir::Kernel& kernel, const ir::Target& target) {
+absl::StatusOr<std::string> ptx_through_llvm(const ir::Kernel& kernel, const ir::Target& target) {
   if (ir::calls_custom_function(kernel)) {
     return absl::InvalidArgumentError("a kernel with a custom function compiles only with NVRTC");
   }
@@ -110,12 +110,13 @@ absl::StatusOr<std::string> kernel_ptx(const ir::Kernel& kernel, const ir::Targe
 
 absl::StatusOr<CompileJob> nvptx_compile_job(const ir::Kernel& kernel, const ir::Target& target) {
   BRAZE_RETURN_IF_ERROR(toolchain().status());
-  return CompileJob{.key = Digest::of(absl::StrCat(toolchain()->identity, " ", target.name(), "\n",
-                                                   ir::to_string(kernel))),
-                    .compile = [&kernel, target]() -> absl::StatusOr<std::string> {
-                      BRAZE_ASSIGN_OR_RETURN(const std::string ptx, kernel_ptx(kernel, target));
-                      return assemble(*toolchain(), ptx, target);
-                    }};
+  return CompileJob{
+      .key = Digest::of(
+          absl::StrCat(toolchain()->identity, " ", target.name(), "\n", ir::to_string(kernel))),
+      .compile = [&kernel, target]() -> absl::StatusOr<std::string> {
+        BRAZE_ASSIGN_OR_RETURN(const std::string ptx, ptx_through_llvm(kernel, target));
+        return assemble(*toolchain(), ptx, target);
+      }};
 }
 
 }  // namespace braze::runtime

@@ -63,7 +63,12 @@ TEST_F(Inspect, ShowsTheKernelsInEachForm) {
   EXPECT_THAT(view("--show json"), HasSubstr(R"("kernel_count": 1)"));
   EXPECT_THAT(view("--show dot"), HasSubstr("subgraph cluster_2"));
   if (!shell_.has_nvrtc()) GTEST_SKIP() << "no NVRTC";
-  EXPECT_THAT(view("--show ptx --target sm_90"), HasSubstr(".target sm_90"));
+  const auto ptx_from = [&](const std::string& compiler) {
+    return shell_.output_of("BRAZE_CUDA_COMPILER=" + compiler +
+                            " braze inspect g.ir --show ptx --target sm_90");
+  };
+  EXPECT_THAT(ptx_from("nvrtc"), AllOf(HasSubstr(".target sm_90"), HasSubstr("NVVM Compiler")));
+  EXPECT_THAT(ptx_from("nvptx"), AllOf(HasSubstr(".target sm_90"), HasSubstr("LLVM NVPTX")));
   EXPECT_THAT(view("--show registers --target sm_90"),
               ContainsRegex("elementwise_exp_add +[0-9]+ +[1-9][0-9]* +0 +0 +0 +0  1\n"));
 }

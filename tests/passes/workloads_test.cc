@@ -33,7 +33,8 @@ class Planned {
 
   // Lines that hold `text` in the first kernel's PTX, as LLVM writes it.
   [[nodiscard]] int64_t ptx_lines_with(const char* text) const {
-    const std::string ptx = runtime::kernel_ptx(*plan_.steps.at(0).kernel, plan_.target).value();
+    const std::string ptx =
+        runtime::ptx_through_llvm(*plan_.steps.at(0).kernel, plan_.target).value();
     const std::vector<std::string> lines = absl::StrSplit(ptx, '\n');
     return std::ranges::count_if(
         lines, [=](const std::string& line) { return line.find(text) != std::string::npos; });
