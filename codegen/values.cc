@@ -10,6 +10,21 @@ using ir::Coordinates;
 using ir::Node;
 using ir::OpKind;
 
+namespace {
+
+// A GPU instruction holds one constant. With the second in a register, one instruction does both
+// steps of (x & mask) | bits.
+Value bits_to_set(Builder& b, Value masked, Value bits) {
+  const auto is_constant = [&](Value value) { return b[value].code == Code::kConstant; };
+  if (b.dtype(bits) == DType::kBool || !is_constant(bits) || b[masked].code != Code::kCompute ||
+      b[masked].op != Op::kAnd || !is_constant(b[masked].operands[1])) {
+    return bits;
+  }
+  return b.scalar("bits", b.dtype(bits), {ir::Binding::Kind::kLiteral, b[bits].immediate});
+}
+
+}  // namespace
+
 Values::Values(Context& context)
     : context_(context),
       graph_(context.graph),
@@ -146,6 +161,7 @@ Value Values::elementwise(const Element& element) {
     operands.push_back(need(wanted));
   }
   if (!missing_.empty()) return kNoValue;
+  if (context_.gpu && node.op == Op::kOr) operands[1] = bits_to_set(b_, operands[0], operands[1]);
   if (node.op != Op::kCustom) return apply(b_, node.op, node.type.dtype, operands);
   return b_.pure({.code = Code::kCompute,
                   .dtype = node.type.dtype,

@@ -70,9 +70,7 @@ Tensor unit_interval(const Tensor& bits, DType dtype) {
                             : dtype == DType::f32 ? 0x7fffff
                             : dtype == DType::f16 ? 0x7ff000
                                                   : 0x7f8000;
-  // A GPU instruction holds one constant. With this in a register, one instruction masks and sets.
-  const Tensor one =
-      scalar(ir::from_double(1, to_ir(wide)), bits.dtype(), bits.shape(), bits.device());
+  const Tensor one = bits_like(ir::from_double(1, to_ir(wide)), bits);
   const Tensor shifted = bitcast((bits & bits_like(mantissa, bits)) | one, wide);
   return cast(shifted - constant_like(1, shifted), dtype);
 }

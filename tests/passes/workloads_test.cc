@@ -184,6 +184,13 @@ TEST(Workloads, RandomNumbersAreMadeWhereTheyAreUsed) {
   EXPECT_EQ(Planned({sum(x * x + y * y < 1)}).stored_bytes(), 8);
 }
 
+// ptxas then has one instruction do both, as it cannot with two constants.
+TEST(Workloads, BitsThatAreSetAfterAMaskComeInARegister) {
+  const Planned plan({Generator(1).uniform({1 << 20}, f32, Device::cpu())});
+  EXPECT_GT(plan.ptx_lines_with(", 8388607;"), 0);
+  EXPECT_EQ(plan.ptx_lines_with(", 1065353216;"), 0);
+}
+
 // The code for twice the steps is about twice as long: nothing is recomputed along every path.
 TEST(Workloads, CodeGrowsInProportionToTheGraph) {
   using Step = Tensor (*)(const Tensor&);
