@@ -126,6 +126,17 @@ Value shift(Builder& b, Op op, Value x, Value count) {
                                                        : b.select(in_range, shifted, zero);
 }
 
+// A compiler that knows such a function's operand evaluates it itself, and rounds in its own way.
+// The result would then depend on what was fused, and on the compiler.
+bool is_approximate(Op op) {
+  return (op >= kRsqrt && op <= kErf) || op == kPow || op == kAtan2 || op == kHypot;
+}
+
+Value unary(Builder& b, Op op, Value x) {
+  if (op == kSign) return sign(b, x);
+  return b.compute(op, is_approximate(op) ? b.opaque(x) : x);
+}
+
 Value binary(Builder& b, Op op, Value x, Value y) {
   const DType dtype = b.dtype(x);
   if (dtype == DType::kBool) {
@@ -138,6 +149,10 @@ Value binary(Builder& b, Op op, Value x, Value y) {
   }
   if (op == kPow && !is_float(dtype)) return integer_power(b, x, y);
   if (op == kShiftLeft || op == kShiftRight) return shift(b, op, x, y);
+  if (is_approximate(op)) {
+    x = b.opaque(x);
+    y = b.opaque(y);
+  }
   return b.compute(op, x, y);
 }
 
@@ -160,7 +175,7 @@ Value apply(Builder& b, Op op, DType result, absl::Span<const Value> operands) {
   const DType working = arithmetic_type(b.dtype(operands[0]));
   const Value x = b.cast(operands[0], working);
   if (operands.size() == 2) return b.cast(binary(b, op, x, b.cast(operands[1], working)), result);
-  return b.cast(op == kSign ? sign(b, x) : b.compute(op, x), result);
+  return b.cast(unary(b, op, x), result);
 }
 
 std::array<Value, ir::kPhiloxWords> philox(Builder& b, Value seed, Value stream, Value counter) {

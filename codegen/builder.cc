@@ -100,6 +100,36 @@ Value Builder::both(Value a, Value b) {
   return b == kNoValue ? a : compute(Op::kAnd, a, b);
 }
 
+// Whether it surely depends on a launch's data. One such operand is enough for float arithmetic,
+// where even x * 0 is not 0. Integers and choices have many identities, so they do not count.
+bool Builder::is_opaque(const ir::Instruction& instruction) const {
+  if (instruction.dtype == DType::kBool) return false;
+  const Code code = instruction.code;
+  if (code == Code::kArgument || code == Code::kLoad || code == Code::kLane) return true;
+  if (code != Code::kCompute || !is_float(instruction.dtype)) return false;
+  const auto operand = [&](size_t number) -> bool { return opaque_[instruction.operands[number]]; };
+  switch (instruction.op) {
+    case Op::kAdd:
+    case Op::kSubtract:
+    case Op::kMultiply:
+    case Op::kDivide:
+      return operand(0) || operand(1);
+    case Op::kMaximum:
+    case Op::kMinimum:
+      return operand(0) && operand(1);
+    case Op::kSelect:
+      return operand(1) && operand(2);
+    case Op::kCustom:
+      return false;
+    default:
+      return operand(0);
+  }
+}
+
+Value Builder::opaque(Value value) {
+  return opaque_[value] ? value : compute(Op::kMultiply, value, size("one", dtype(value), 1));
+}
+
 Value Builder::index_arithmetic(Op op, Value a, Value b) {
   return pure(
       {.code = Code::kCompute, .dtype = dtype(a), .op = op, .no_wrap = true, .operands = {a, b}});
@@ -120,6 +150,7 @@ Value Builder::scale(Value a, Value b) {
 
 Value Builder::append(ir::Instruction instruction, size_t depth) {
   const auto value = static_cast<Value>(body_.size());
+  opaque_.push_back(is_opaque(instruction));
   body_.push_back(std::move(instruction));
   homes_.push_back({depth, regions_[depth].opener});
   regions_[depth].order.push_back(value);

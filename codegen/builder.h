@@ -52,6 +52,9 @@ class Builder {
   Value select(Value condition, Value if_true, Value if_false);
   Value both(Value a, Value b);
 
+  // The same number, in a form whose value no compiler can work out.
+  Value opaque(Value value);
+
   // Index arithmetic, which does not overflow.
   Value offset(Value a, Value b);
   Value offset_by(Value a, int64_t b) { return offset(a, integer(dtype(a), b)); }
@@ -103,9 +106,11 @@ class Builder {
   void close();
   Value index_arithmetic(Op op, Value a, Value b);
   [[nodiscard]] bool is_constant(Value value, ir::Bits bits) const;
+  [[nodiscard]] bool is_opaque(const ir::Instruction& instruction) const;
 
   std::vector<ir::Instruction> body_;
   std::vector<Home> homes_;
+  std::vector<bool> opaque_;
   std::vector<Region> regions_;
   absl::flat_hash_map<ir::Instruction, Value, InstructionHash> known_;
   absl::flat_hash_map<std::tuple<std::string, DType, ir::Binding::Kind, int64_t>, int> arguments_;

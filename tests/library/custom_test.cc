@@ -1,6 +1,7 @@
 #include "frontend/custom.h"
 
 #include "frontend/meaning.h"
+#include "frontend/trace.h"
 #include "ir/custom.h"
 #include "ir/graph_text.h"
 #include "runtime/planning.h"
@@ -91,6 +92,23 @@ TEST_P(Custom, OneFunctionServesEachDType) {
   const Tensor half = input({40}, bf16);
   const Tensor wide = half.astype(f32);
   EXPECT_THAT(cube()(half), HasBitsOf((wide * wide * wide).astype(bf16)));
+}
+
+// ptxas would work out the root of a constant itself, more exactly than the GPU does.
+TEST_P(Custom, AConstantOperandGivesWhatAStoredOneDoes) {
+  const CustomFunction root = CustomFunction::from_expression(
+      "root", {"x"}, "T(0x1p28f * rsqrtf(x))",
+      [](const Tensors& x) { return (0x1p28 * rsqrt(x[0].astype(f32))).astype(x[0].dtype()); });
+  for (const DType dtype : {f32, i32}) {
+    const Tensor zero = input({8}, dtype, 0, 0);
+    Tensors known;
+    Tensors stored;
+    for (int number = 2; number < 20; ++number) {
+      known.push_back(root(frontend::constant_like(number, zero)) + zero);
+      stored.push_back(root((zero + number).eval()));
+    }
+    EXPECT_THAT(known, HasBitsOf(stored)) << dtype;
+  }
 }
 
 TEST_P(Custom, AFunctionFusesAndIsCompiledOnce) {

@@ -172,6 +172,29 @@ TEST_P(Operations, AMathsFunctionHasOneValueHoweverItIsReached) {
   }
 }
 
+// A compiler that knows an operand evaluates the function itself, and rounds in its own way.
+TEST_P(Operations, AMathsFunctionHasOneValueWhateverTheCompilerKnows) {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    const Tensor loaded = input({8}, dtype, -1, 1);
+    const auto constant = [&](double value) { return frontend::constant_like(value, loaded); };
+    const auto functions = [&](const Tensor& x) {
+      Tensors results = maths_functions(x);
+      results.insert(results.end(), {pow(x, x), atan2(x, x * x), hypot(x, x * x)});
+      // A shared input makes them one kernel.
+      for (Tensor& result : results) result = copysign(result, loaded);
+      return results;
+    };
+    const auto operands = [&] {
+      return Tensors{-constant(-0.3), constant(1) + constant(1),
+                     where(loaded < 0, constant(0.3), constant(11.1))};
+    };
+    for (size_t i = 0; i < operands().size(); ++i) {
+      EXPECT_THAT(functions(operands()[i]), HasBitsOf(functions(operands()[i].eval())))
+          << dtype << " " << i;
+    }
+  }
+}
+
 TEST_P(Operations, EveryDTypeReducesAndScans) {
   for (const DType dtype : kAllDTypes) {
     const auto [a, b] = special_pairs(dtype);
