@@ -85,7 +85,11 @@ std::vector<Value> divide_all(Builder& b, const std::vector<Value>& dividends, V
   Value exact = kNoValue;
   for (const Value dividend : dividends) {
     const Value quotient = corrected_quotient(b, dividend, divisor, reciprocal);
-    exact = b.both(exact, b.compute(kLessEqual, least, b.compute(kAbs, quotient)));
+    // Masks leave many +0s, whose quotients are right unless they are NaN.
+    const Value is_zero =
+        b.compute(kEqual, b.bitcast(dividend, DType::kU32), b.integer(DType::kU32, 0));
+    exact = b.both(exact, b.compute(kLessEqual, b.select(is_zero, number(0), least),
+                                    b.compute(kAbs, quotient)));
     quotients.push_back(b.named(b.variable(quotient), "quotient"));
   }
   b.if_then(b.compute(kNot, exact), [&] {

@@ -69,6 +69,12 @@ TEST_P(Reductions, DividingByARowsValueRoundsAsDivisionDoes) {
     EXPECT_THAT((Tensors{x / divisors, x / max(x, 1, keepdims)}), MatchesReference()) << scale;
   }
   EXPECT_THAT(bitcast(input({96, 512}, u32, 0, 0x1p32), f32).eval() / divisors, MatchesReference());
+  for (const double zero : {0.0, -0.0}) {
+    for (const double share : {0.5, 1.0}) {
+      const Tensor masked = where(input({96, 512}, f32, 0, 1) < share, zero, significands).eval();
+      EXPECT_THAT((Tensors{masked / divisors, masked / (-divisors).eval()}), MatchesReference());
+    }
+  }
 }
 
 TEST_P(Reductions, AMeanRoundsAsDivisionDoes) {
