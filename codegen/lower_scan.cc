@@ -148,16 +148,12 @@ class ScanKernel {
     const Memory result = context_.output(scan_.node);
     tiling_.sweep([&](absl::Span<const Run> runs) {
       std::vector<Write> writes;
-      for (size_t row = 0; row < prefixes.size(); ++row) {
-        for (const Run& run : runs) {
-          for (int i = 0; i < run.length; ++i) {
-            const Site site = tiling_.site(tiling_.rows()[row], run, i);
-            const Index index = values_.index_of(scan_.node, site);
-            const Value own = addressing_.load_now(result, addressing_.emit(index), 0, site.mask);
-            writes.push_back(
-                {index, b_.both(tiling_.rows()[row].valid, run.valid), join(prefixes[row], own)});
-          }
-        }
+      const auto [sites, valid] = tiling_.points(runs);
+      const size_t in_row = sites.size() / prefixes.size();
+      for (size_t i = 0; i < sites.size(); ++i) {
+        const Index index = values_.index_of(scan_.node, sites[i]);
+        const Value own = addressing_.load_now(result, addressing_.emit(index), 0, sites[i].mask);
+        writes.push_back({index, valid[i], join(prefixes[i / in_row], own)});
       }
       addressing_.store(result, writes);
     });

@@ -15,16 +15,7 @@ Stores::Stores(Context& context, Tiling& tiling, Values& values)
 
 void Stores::add_points(absl::Span<const Run> runs) {
   const std::vector<Member>& members = context_.group.members;
-  std::vector<Site> sites;
-  std::vector<Value> valid;
-  for (const Row& row : tiling_.rows()) {
-    for (const Run& run : runs) {
-      for (int lane = 0; lane < run.length; ++lane) {
-        sites.push_back(tiling_.site(row, run, lane));
-        valid.push_back(context_.b.both(row.valid, run.valid));
-      }
-    }
-  }
+  const auto [sites, valid] = tiling_.points(runs);
   if (context_.gpu) share_reciprocals(context_, values_, sites);
   for (size_t point = 0; point < sites.size(); ++point) {
     for (size_t i = 0; i < members.size(); ++i) {

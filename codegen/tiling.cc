@@ -124,6 +124,19 @@ Site Tiling::site(const Row& row, const Run& run, int lane) {
           .row_mask = row.mask};
 }
 
+Points Tiling::points(absl::Span<const Run> runs) {
+  Points points;
+  for (const Row& row : rows_) {
+    for (const Run& run : runs) {
+      for (int lane = 0; lane < run.length; ++lane) {
+        points.sites.push_back(site(row, run, lane));
+        points.valid.push_back(b_.both(row.valid, run.valid));
+      }
+    }
+  }
+  return points;
+}
+
 Index Tiling::row_origin() {
   const Index position = pool_.variable(kNoValue, along_.extent);
   const ir::Point point = site(rows_[0], {.start = position}).point;

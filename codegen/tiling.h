@@ -28,6 +28,12 @@ struct Run {
   Index offset = ir::kNoIndex;
 };
 
+// A thread's points on some runs: row by row, then run by run.
+struct Points {
+  std::vector<Site> sites;
+  std::vector<Value> valid;  // whether each one's results count
+};
+
 class Tiling {
  public:
   explicit Tiling(Context& context);
@@ -48,6 +54,7 @@ class Tiling {
   Value leads();
 
   Site site(const Row& row, const Run& run = {}, int lane = 0);
+  Points points(absl::Span<const Run> runs);
 
   // Calls `body`, in loops if the schedule has them, so that it sees each of the thread's runs
   // once. Whole runs come first, and ascend unless a GPU's loop is asked to go backward.
