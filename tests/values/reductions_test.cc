@@ -104,7 +104,7 @@ TEST_P(Reductions, Scans) {
 }
 
 TEST_P(Reductions, LongScansPassTheirTotalsFromBlockToBlock) {
-  const Sizes sizes = {{1, 262'144}, {1, 300'007}, {3, 270'001}, {19, 16'500}};
+  const Sizes sizes = {{1, 262'144}, {1, 300'007}, {3, 270'001}, {19, 16'500}, {12, 9000}};
   for (const DType dtype : {f32, i32}) {
     check_rows_and_columns(sizes, dtype,
                            [](const Tensor& x, int axis) { return cumulative_sum(x + 1, axis); });
