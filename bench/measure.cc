@@ -139,4 +139,22 @@ Measurement measure(const Workload& workload, const Method& method) {
   return catching([&](Measurement& result) { measure_into(result, workload, method); });
 }
 
+Measurement measure_readiness(const Workload& workload, Device device) {
+  return catching([&](Measurement& result) {
+    const std::vector<Expected> expected = workload.reference(host_inputs(workload.inputs));
+    const Tensors inputs = device_inputs(workload.inputs, device);
+    eval({sum(arange(99, DType::i32, device) * 3 - 1)});
+    synchronize(device);
+
+    const Stats before = stats(device);
+    Program program;
+    const double seconds = seconds_taken([&] { program = compile(workload.compute, inputs); });
+    const Stats after = stats(device);
+    result.kernels_compiled = after.kernels_compiled - before.kernels_compiled;
+    result.kernels_read = after.disk_cache_hits - before.disk_cache_hits;
+    result.error = check_all(program(inputs), expected, workload.tolerance);
+    result.ready_seconds = seconds;
+  });
+}
+
 }  // namespace braze::bench

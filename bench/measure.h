@@ -23,7 +23,10 @@ struct Figures {
   std::optional<double> replayed_seconds;  // as a Program
   std::optional<double> first_call_seconds;
   std::optional<double> unfused_seconds;
-  double error = 0;           // see check()
+  std::optional<double> ready_seconds;  // see measure_readiness()
+  int64_t kernels_compiled = 0;         // while it got ready
+  int64_t kernels_read = 0;             // from the disk cache, in that time
+  double error = 0;                     // see check()
   int64_t bytes = 0;          // the fewest that must move: the inputs once, and the outputs once
   int64_t launches = 0;       // kernels and library calls
   int64_t peak_bytes = 0;     // the outputs and temporaries, but not the inputs
@@ -40,6 +43,10 @@ struct Measurement : Figures {
 Measurement catching(const std::function<void(Measurement&)>& fill);
 
 Measurement measure(const Workload& workload, const Method& method);
+
+// The time to trace and plan the workload and to load its kernels, after an unrelated warm-up.
+// Running it is not counted, and then its result is checked.
+Measurement measure_readiness(const Workload& workload, Device device);
 
 // The median of five batches of back-to-back calls, each synchronised at both ends.
 double seconds_per_call(const std::function<void()>& call, const Method& method);

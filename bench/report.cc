@@ -13,12 +13,17 @@ using Json = nlohmann::ordered_json;
 
 constexpr char kNameColumns[] = "%7s %-28s";
 constexpr char kColumns[] = " %10s %8s %8s %14s %8s %8s %8s %9s %10s %8s\n";
+constexpr char kReadinessColumns[] = " %10s %13s %9s\n";
 constexpr char kPlanningColumns[] = "%-10s %10s %9s %9s %13s %8s\n";
 
 std::string fixed(double value, int decimals) { return absl::StrFormat("%.*f", decimals, value); }
 
 std::string microseconds(std::optional<double> seconds) {
   return seconds ? fixed(*seconds * 1e6, 1) : "-";
+}
+
+std::string failed(const Measurement& measured) {
+  return absl::StrCat(" FAILED: ", measured.failure, "\n");
 }
 
 // `amount` for each second of the row's time.
@@ -50,6 +55,11 @@ Json to_json(const Row& row, double copy_bytes_per_second) {
     if (measured.first_call_seconds) json["first_call_ms"] = *measured.first_call_seconds * 1e3;
     if (measured.unfused_seconds) json["unfused_microseconds"] = *measured.unfused_seconds * 1e6;
   }
+  if (measured.ready_seconds) {
+    json["ready_ms"] = *measured.ready_seconds * 1e3;
+    json["kernels_read"] = measured.kernels_read;
+    json["kernels_compiled"] = measured.kernels_compiled;
+  }
   json["arguments"] = row.workload.arguments;
   json["inputs"] = Json::array();
   for (const InputSpec& input : row.workload.inputs) json["inputs"].push_back(to_json(input));
@@ -70,7 +80,7 @@ std::string line_start(const Workload& workload, size_t index, size_t count) {
 
 std::string line_end(const Row& row, double copy_bytes_per_second) {
   const Measurement& measured = row.measurement;
-  if (!measured.seconds) return absl::StrCat(" FAILED: ", measured.failure, "\n");
+  if (!measured.seconds) return failed(measured);
   const bool arithmetic = row.workload.flops != 0;
   std::string line = absl::StrFormat(
       kColumns, microseconds(measured.seconds), microseconds(measured.traced_seconds),
@@ -85,6 +95,18 @@ std::string line_end(const Row& row, double copy_bytes_per_second) {
       absl::StrFormat("%.1e", measured.error));
   return measured.failure.empty() ? line
                                   : absl::StrCat(line, "FAILED unfused: ", measured.failure, "\n");
+}
+
+std::string readiness_header() {
+  return absl::StrFormat(kNameColumns, "", "workload") +
+         absl::StrFormat(kReadinessColumns, "ready, ms", "kernels read", "compiled");
+}
+
+std::string readiness_line_end(const Measurement& measured) {
+  if (!measured.ready_seconds) return failed(measured);
+  return absl::StrFormat(kReadinessColumns, fixed(*measured.ready_seconds * 1e3, 2),
+                         absl::StrCat(measured.kernels_read),
+                         absl::StrCat(measured.kernels_compiled));
 }
 
 std::string planning_header() {

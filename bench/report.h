@@ -30,6 +30,9 @@ std::string table_header();
 std::string line_start(const Workload& workload, size_t index, size_t count);
 std::string line_end(const Row& row, double copy_bytes_per_second);
 
+std::string readiness_header();
+std::string readiness_line_end(const Measurement& measured);
+
 std::string planning_header();
 std::string planning_line(const PlanningTime& time);
 

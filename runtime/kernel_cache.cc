@@ -35,18 +35,21 @@ std::shared_ptr<KernelCache::Slot> KernelCache::slot_for(const Digest& key) {
 }
 
 absl::StatusOr<KernelHandle> KernelCache::read_or_compile(const CompileJob& job, Loader load) {
+  const auto start = std::chrono::steady_clock::now();
+  const auto taken = [&] {
+    return readable_seconds(
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  };
   if (const std::optional<std::string> binary = disk_.read(job.key)) {
     if (absl::StatusOr<KernelHandle> kernel = load(*binary); kernel.ok()) {
       ++disk_hits_;
-      if (is_logging()) log_line("  read " + job.name + " from the disk cache");
+      if (is_logging()) log_line("  read " + job.name + " from the disk cache in " + taken());
       return kernel;
     }
     if (is_logging()) log_line("  the disk cache's copy of " + job.name + " does not load");
   }
-  const auto start = std::chrono::steady_clock::now();
   BRAZE_ASSIGN_OR_RETURN(const std::string binary, job.compile());
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-  if (is_logging()) log_line("  compiled " + job.name + " in " + readable_seconds(taken.count()));
+  if (is_logging()) log_line("  compiled " + job.name + " in " + taken());
   ++compiled_;
   disk_.write(job.key, binary);
   return load(binary);

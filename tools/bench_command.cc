@@ -3,11 +3,12 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <iostream>
+#include <optional>
 #include <stdexcept>
 #include <system_error>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/flags/flag.h"
 #include "absl/strings/str_format.h"
 #include "bench/isolation.h"
@@ -27,6 +28,8 @@ ABSL_FLAG(bool, sweep, false, "run softmax and sum over lengths from 4 to 2^20 i
 ABSL_FLAG(bool, precision, false, "run one f32 product at each precision instead");
 ABSL_FLAG(bool, science, false, "run the scientific codes instead, which are loops of many steps");
 ABSL_FLAG(bool, planning, false, "time the planning of large graphs instead");
+ABSL_FLAG(bool, cached, false,
+          "time how soon each workload is ready from a warm disk cache instead");
 ABSL_FLAG(unsigned, timeout, 600,
           "with several workloads, give each this many seconds; 0 is no limit");
 
@@ -99,15 +102,57 @@ void run_planning(bench::Results& results, Size size, Device device) {
   }
 }
 
-std::string use_empty_kernel_cache() {
-  std::string folder = std::filesystem::temp_directory_path() / "braze-bench-XXXXXX";
-  if (mkdtemp(folder.data()) == nullptr) {
-    throw std::system_error(errno, std::generic_category(), "cannot create " + folder);
+// Makes this process and its children start with nothing compiled.
+class EmptyKernelCache {
+ public:
+  EmptyKernelCache() {
+    if (mkdtemp(folder_.data()) == nullptr) {
+      throw std::system_error(errno, std::generic_category(), "cannot create " + folder_);
+    }
+    setenv("BRAZE_CACHE_DIR", folder_.c_str(), 1);
+    // The driver keeps the kernels that cuDNN compiles.
+    setenv("CUDA_CACHE_PATH", (folder_ + "/driver").c_str(), 1);
   }
-  setenv("BRAZE_CACHE_DIR", folder.c_str(), 1);
-  // The driver keeps the kernels that cuDNN compiles.
-  setenv("CUDA_CACHE_PATH", (folder + "/driver").c_str(), 1);
-  return folder;
+  EmptyKernelCache(const EmptyKernelCache&) = delete;
+  EmptyKernelCache& operator=(const EmptyKernelCache&) = delete;
+  ~EmptyKernelCache() {
+    std::error_code ignored;
+    std::filesystem::remove_all(folder_, ignored);
+  }
+
+ private:
+  std::string folder_ = std::filesystem::temp_directory_path() / "braze-bench-XXXXXX";
+};
+
+void fill_table(bench::Results& results, const std::vector<Workload>& workloads,
+                const std::function<Measurement(size_t)>& measure,
+                const std::function<std::string(const bench::Row&)>& line_end) {
+  const auto announce = [&](size_t i) {
+    if (i < workloads.size()) std::cout << bench::line_start(workloads[i], i, workloads.size());
+    std::cout << std::flush;
+  };
+  const auto report = [&](size_t i, const Measurement& measurement) {
+    results.rows.push_back({workloads[i], measurement});
+    std::cout << line_end(results.rows.back());
+    announce(i + 1);
+    save(results);
+  };
+  announce(0);
+  // A single workload stays in this process, where a debugger or a profiler finds it.
+  if (workloads.size() == 1) return report(0, measure(0));
+  bench::measure_isolated(workloads.size(), absl::GetFlag(FLAGS_timeout), measure, report);
+}
+
+void run_cached(bench::Results& results, const std::vector<Workload>& workloads, Device device) {
+  const EmptyKernelCache cache;
+  const auto measure = [&](size_t i) { return bench::measure_readiness(workloads[i], device); };
+  std::cout << absl::StreamFormat("%s (%s), after another process has filled the disk cache\n\n",
+                                  results.device, results.hardware)
+            << bench::readiness_header() << std::flush;
+  bench::measure_isolated(workloads.size(), absl::GetFlag(FLAGS_timeout), measure,
+                          [](size_t, const Measurement&) {});
+  fill_table(results, workloads, measure,
+             [](const bench::Row& row) { return bench::readiness_line_end(row.measurement); });
 }
 
 void run_workloads(bench::Results& results, const std::vector<Workload>& workloads, Device device) {
@@ -118,32 +163,17 @@ void run_workloads(bench::Results& results, const std::vector<Workload>& workloa
       .arrays_folder = absl::GetFlag(FLAGS_arrays)};
   if (quick) method.batch_seconds /= 4;
   results.batch_seconds = method.batch_seconds;
-  const std::string cache = method.time_only ? "" : use_empty_kernel_cache();
-  const absl::Cleanup remove_cache = [&] {
-    std::error_code ignored;
-    std::filesystem::remove_all(cache, ignored);
-  };
+  std::optional<EmptyKernelCache> cache;
+  if (!method.time_only) cache.emplace();
 
   std::cout << absl::StreamFormat(
                    "%s (%s) copies %.1f GB/s, and launches an empty kernel in %.1f us\n\n",
                    results.device, results.hardware, results.copy_bytes_per_second / 1e9,
                    results.launch_seconds * 1e6)
             << bench::table_header();
-  const auto measure = [&](size_t i) { return bench::measure(workloads[i], method); };
-  const auto announce = [&](size_t i) {
-    if (i < workloads.size()) std::cout << bench::line_start(workloads[i], i, workloads.size());
-    std::cout << std::flush;
-  };
-  const auto report = [&](size_t i, const Measurement& measurement) {
-    results.rows.push_back({workloads[i], measurement});
-    std::cout << bench::line_end(results.rows.back(), results.copy_bytes_per_second);
-    announce(i + 1);
-    save(results);
-  };
-  announce(0);
-  // A single workload stays in this process, where a debugger or a profiler finds it.
-  if (workloads.size() == 1) return report(0, measure(0));
-  bench::measure_isolated(workloads.size(), absl::GetFlag(FLAGS_timeout), measure, report);
+  fill_table(
+      results, workloads, [&](size_t i) { return bench::measure(workloads[i], method); },
+      [&](const bench::Row& row) { return bench::line_end(row, results.copy_bytes_per_second); });
 }
 
 int run(const std::vector<std::string>& names) {
@@ -155,6 +185,10 @@ int run(const std::vector<std::string>& names) {
   }
   if (planning && (!names.empty() || absl::GetFlag(FLAGS_list))) {
     throw std::invalid_argument("--planning has no workloads to name or to list");
+  }
+  const bool cached = absl::GetFlag(FLAGS_cached);
+  if (cached && (planning || absl::GetFlag(FLAGS_quick) || !absl::GetFlag(FLAGS_arrays).empty())) {
+    throw std::invalid_argument("--cached does not go with --planning, --quick or --arrays");
   }
   if (const std::string name = absl::GetFlag(FLAGS_device); !name.empty()) {
     setenv("BRAZE_DEVICE", name.c_str(), 1);
@@ -181,6 +215,8 @@ int run(const std::vector<std::string>& names) {
       results.rows.push_back({workload});
     }
     save(results);
+  } else if (cached) {
+    run_cached(results, workloads, device);
   } else {
     run_workloads(results, workloads, device);
   }
@@ -199,7 +235,7 @@ Command bench_command() {
           .summary = "check and time the fused-kernel workloads",
           .usage = kUsage,
           .flags = {"device", "size", "json", "arrays", "list", "quick", "sweep", "precision",
-                    "science", "planning", "timeout"},
+                    "science", "planning", "cached", "timeout"},
           .run = &run};
 }
 

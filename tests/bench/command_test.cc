@@ -58,6 +58,13 @@ TEST(Command, BenchWritesJson) {
               AllOf(HasSubstr(R"("name": "sum/f32/rows/16")"), HasSubstr(R"("launches": 1)")));
 }
 
+TEST(Command, BenchTimesASecondProcessThatCompilesNothing) {
+  EXPECT_THAT(output_of("bench --size tiny --cached softmax --json /dev/stdout"),
+              AllOf(HasSubstr(R"("ready_ms": )"), HasSubstr(R"("kernels_read": 1,)"),
+                    HasSubstr(R"("kernels_compiled": 0,)")));
+  EXPECT_THAT(error_of("bench --cached --quick"), HasSubstr("--cached does not go with"));
+}
+
 TEST(Command, BenchTimesPlanning) {
   EXPECT_THAT(output_of("bench --size tiny --planning"), HasSubstr("siblings"));
 }
