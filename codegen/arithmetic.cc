@@ -126,12 +126,6 @@ Value shift(Builder& b, Op op, Value x, Value count) {
                                                        : b.select(in_range, shifted, zero);
 }
 
-// A compiler that knows such a function's operand evaluates it itself, and rounds in its own way.
-// The result would then depend on what was fused, and on the compiler.
-bool is_approximate(Op op) {
-  return (op >= kRsqrt && op <= kErf) || op == kPow || op == kAtan2 || op == kHypot;
-}
-
 Value unary(Builder& b, Op op, Value x) {
   if (op == kSign) return sign(b, x);
   return b.compute(op, is_approximate(op) ? b.opaque(x) : x);

@@ -100,8 +100,8 @@ Value Builder::both(Value a, Value b) {
   return b == kNoValue ? a : compute(Op::kAnd, a, b);
 }
 
-// Whether it surely depends on a launch's data. One such operand is enough for float arithmetic,
-// where even x * 0 is not 0. Integers and choices have many identities, so they do not count.
+// Whether it surely depends on a launch's data. Such a float may be NaN, so even x * 0 is unknown.
+// Nothing that is computed from integers counts, since they have many identities.
 bool Builder::is_opaque(const ir::Instruction& instruction) const {
   if (instruction.dtype == DType::kBool) return false;
   const Code code = instruction.code;
@@ -119,6 +119,8 @@ bool Builder::is_opaque(const ir::Instruction& instruction) const {
       return operand(0) && operand(1);
     case Op::kSelect:
       return operand(1) && operand(2);
+    case Op::kCast:
+      return operand(0) && is_float(dtype(instruction.operands[0]));
     case Op::kCustom:
       return false;
     default:
@@ -127,7 +129,9 @@ bool Builder::is_opaque(const ir::Instruction& instruction) const {
 }
 
 Value Builder::opaque(Value value) {
-  return opaque_[value] ? value : compute(Op::kMultiply, value, size("one", dtype(value), 1));
+  if (opaque_[value]) return value;
+  if (is_float(dtype(value))) return compute(Op::kMultiply, value, size("one", dtype(value), 1));
+  return compute(Op::kXor, value, size("zero", dtype(value), 0));
 }
 
 Value Builder::index_arithmetic(Op op, Value a, Value b) {

@@ -52,7 +52,8 @@ class Builder {
   Value select(Value condition, Value if_true, Value if_false);
   Value both(Value a, Value b);
 
-  // The same number, in a form whose value no compiler can work out.
+  // The same number, in a form whose value no compiler can work out. One that knew a maths
+  // function's operand would evaluate it and round in its own way, so fusion would change results.
   Value opaque(Value value);
 
   // Index arithmetic, which does not overflow.

@@ -163,7 +163,7 @@ Value Values::elementwise(const Element& element) {
   if (!missing_.empty()) return kNoValue;
   if (context_.gpu && node.op == Op::kOr) operands[1] = bits_to_set(b_, operands[0], operands[1]);
   if (node.op != Op::kCustom) return apply(b_, node.op, node.type.dtype, operands);
-  // It may call maths functions, which must not be evaluated by the compiler.
+  // A custom function may call maths functions.
   for (Value& operand : operands) operand = b_.opaque(operand);
   return b_.pure({.code = Code::kCompute,
                   .dtype = node.type.dtype,

@@ -32,7 +32,7 @@ enum class Op : uint8_t {
   kTrunc,
   kRound,  // ties to even
   kSqrt,
-  kRsqrt,
+  kRsqrt,  // from here to kErf: see is_approximate()
   kExp,
   kExpm1,
   kLog,
@@ -178,5 +178,10 @@ std::optional<Op> parse_op(std::string_view text);
 bool takes(Op op, DType dtype);
 
 constexpr bool is_comparison(Op op) { return op >= Op::kEqual && op <= Op::kLessEqual; }
+// On floats, whether it is a maths function that need not round correctly.
+constexpr bool is_approximate(Op op) {
+  return (op >= Op::kRsqrt && op <= Op::kErf) || op == Op::kPow || op == Op::kAtan2 ||
+         op == Op::kHypot;
+}
 
 }  // namespace braze::ir

@@ -97,13 +97,13 @@ TEST_P(Custom, OneFunctionServesEachDType) {
 // ptxas would work out the root of a constant itself, more exactly than the GPU does.
 TEST_P(Custom, AConstantOperandGivesWhatAStoredOneDoes) {
   const CustomFunction root = CustomFunction::from_expression(
-      "root", {"x"}, "T(0x1p28f * rsqrtf(x))",
-      [](const Tensors& x) { return (0x1p28 * rsqrt(x[0].astype(f32))).astype(x[0].dtype()); });
+      "root", {"x"}, "T(0x1p28f * rsqrtf(x + 2))",
+      [](const Tensors& x) { return (0x1p28 * rsqrt(x[0].astype(f32) + 2)).astype(x[0].dtype()); });
   for (const DType dtype : {f32, i32}) {
     const Tensor zero = input({8}, dtype, 0, 0);
     Tensors known;
     Tensors stored;
-    for (int number = 2; number < 20; ++number) {
+    for (int number = 0; number < 18; ++number) {
       known.push_back(root(frontend::constant_like(number, zero)) + zero);
       stored.push_back(root((zero + number).eval()));
     }

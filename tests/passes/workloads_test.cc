@@ -40,6 +40,10 @@ class Planned {
         lines, [=](const std::string& line) { return line.find(text) != std::string::npos; });
   }
 
+  [[nodiscard]] bool has_argument(const std::string& name) const {
+    return std::ranges::count(plan_.steps.at(0).kernel->arguments, name, &ir::Argument::name) > 0;
+  }
+
   // Of the values that go to memory, the results included.
   [[nodiscard]] int64_t stored_bytes() const {
     int64_t bytes = 0;
@@ -151,7 +155,27 @@ TEST(Workloads, ALongMathsFunctionIsCompiledOnce) {
   EXPECT_EQ(plan.ptx_lines_with("ret;"), 2);
   EXPECT_GT(plan.ptx_lines_with("call.uni"), 1);
 }
+
+// ptxas then has one instruction do both, as it cannot with two constants.
+TEST(Workloads, BitsThatAreSetAfterAMaskComeInARegister) {
+  const Planned plan({Generator(1).uniform({1 << 20}, f32, Device::cpu())});
+  EXPECT_GT(plan.ptx_lines_with(", 8388607;"), 0);
+  EXPECT_EQ(plan.ptx_lines_with(", 1065353216;"), 0);
+}
 #endif
+
+TEST(Workloads, OnlyOperandsThatACompilerMightKnowAreHidden) {
+  const Tensor x = given({1024});
+  const Tensor one = ones_like(x);
+  const auto is_hidden = [](const Tensor& operand) {
+    return Planned({sin(operand)}).has_argument("one");
+  };
+  EXPECT_TRUE(is_hidden(one + one));
+  EXPECT_TRUE(is_hidden(where(x < 0, x, one)));
+  EXPECT_TRUE(is_hidden(given({1024}, u8).astype(f32) * zeros_like(x) + one));
+  EXPECT_FALSE(is_hidden(x + one));
+  EXPECT_FALSE(is_hidden(abs(given({1024}, bf16)).astype(f32)));
+}
 
 TEST(Workloads, AnOptimiserStepIsOneLaunch) {
   Tensors outputs;
@@ -182,13 +206,6 @@ TEST(Workloads, RandomNumbersAreMadeWhereTheyAreUsed) {
   const Tensor x = generator.uniform({1 << 28}, f32, Device::cpu());
   const Tensor y = generator.uniform({1 << 28}, f32, Device::cpu());
   EXPECT_EQ(Planned({sum(x * x + y * y < 1)}).stored_bytes(), 8);
-}
-
-// ptxas then has one instruction do both, as it cannot with two constants.
-TEST(Workloads, BitsThatAreSetAfterAMaskComeInARegister) {
-  const Planned plan({Generator(1).uniform({1 << 20}, f32, Device::cpu())});
-  EXPECT_GT(plan.ptx_lines_with(", 8388607;"), 0);
-  EXPECT_EQ(plan.ptx_lines_with(", 1065353216;"), 0);
 }
 
 // The code for twice the steps is about twice as long: nothing is recomputed along every path.

@@ -184,8 +184,9 @@ TEST_P(Operations, AMathsFunctionHasOneValueWhateverTheCompilerKnows) {
       for (Tensor& result : results) result = copysign(result, loaded);
       return results;
     };
+    const Tensor bytes = input({8}, DType::u8);
     const auto operands = [&] {
-      return Tensors{-constant(-0.3), constant(1) + constant(1),
+      return Tensors{-constant(-0.3), bytes.astype(dtype) * constant(0) + constant(2),
                      where(loaded < 0, constant(0.3), constant(11.1))};
     };
     for (size_t i = 0; i < operands().size(); ++i) {
