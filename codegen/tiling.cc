@@ -34,7 +34,8 @@ Tiling::Tiling(Context& context)
   if (schedule_.row_tiles() == 1 && (elementwise || schedule_.splits > 1)) {
     std::swap(split_, row_tile_);
   } else if (schedule_.splits > 1 && context.gpu && schedule_.kind == ir::Schedule::Kind::kScan) {
-    // Neighbouring columns share cache lines, so their blocks run at the same time.
+    // Neighbouring rows may share cache lines, so their blocks run together. The earlier tiles of
+    // a row, which a block waits for, keep lower numbers and so have started.
     std::tie(split_, row_tile_) = addressing_.split(row_tile_, schedule_.row_tiles());
   } else if (schedule_.splits > 1) {
     std::tie(row_tile_, split_) = addressing_.split(row_tile_, schedule_.splits);

@@ -28,7 +28,9 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
   const size_t tile = columns            ? problem.tile_of(densest)
                       : major == nullptr ? 0
                                          : major - schedule.rows.data();
-  if (major != nullptr && (along.extent <= warp || (columns && rows >= 2 * enough_warps))) {
+  const bool has_many_columns =
+      columns && rows >= int64_t{tuning::kLeastScanColumns} * problem.target.processors;
+  if (major != nullptr && (along.extent <= warp || has_many_columns)) {
     schedule.along_fastest = false;
     along.repeats = static_cast<int>(std::min<int64_t>(items(tuning::kScanItems), along.count()));
     spread_threads(schedule, tile, warp * 2);
@@ -51,9 +53,9 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
   if (along.count() > 1 && row_groups * (along.threads / warp) < 2 * enough_warps) {
     schedule.looped = false;
     schedule.splits = along.count();
-    // Scattered accesses need an address each, and so more registers.
-    const int blocks = columns && schedule.row_tiles() > 1 ? 2 : 4;
-    if (problem.is_light()) keep_resident(schedule, blocks * kBlockThreads, problem.target);
+    const int resident = columns && schedule.row_tiles() > 1 ? tuning::kSplitColumnScanThreads
+                                                             : tuning::kSplitScanThreads;
+    if (problem.is_light()) keep_resident(schedule, resident, problem.target);
   }
   return schedule;
 }

@@ -87,6 +87,11 @@ inline constexpr int64_t kMaxResidentRow = 1 << 17;
 inline constexpr int64_t kMinSplitRow = 4096;
 // Elements that a thread scans at once. More of them hide the wait for earlier tiles.
 inline constexpr int kScanItems = 32;
+// Columns for each processor, from which a thread for each beats blocks that read scattered pieces.
+inline constexpr int kLeastScanColumns = 32;
+// Resident threads of a scan that is split. Scattered accesses need more registers, for addresses.
+inline constexpr int kSplitScanThreads = 1024;
+inline constexpr int kSplitColumnScanThreads = 512;
 // Rows that share each load of an operand that does not depend on the row.
 inline constexpr int kReusedRows = 2;
 

@@ -103,6 +103,12 @@ TEST_P(Reductions, Scans) {
                          [](const Tensor& x, int axis) { return cumulative_sum(x * 2, axis) + x; });
 }
 
+TEST_P(Reductions, ManyColumnsAreScannedByAThreadEach) {
+  for (const int columns : {4223, 4224}) {
+    EXPECT_THAT(cumulative_sum(whole_numbers({40, columns}), 0), MatchesReference());
+  }
+}
+
 TEST_P(Reductions, LongScansPassTheirTotalsFromBlockToBlock) {
   const Sizes sizes = {{1, 262'144}, {1, 300'007}, {3, 270'001}, {19, 16'500}, {12, 9000}};
   for (const DType dtype : {f32, i32}) {
