@@ -1,8 +1,8 @@
 // NVRTC and NVPTX give the same bits, even where the reference allows a maths function some ulps.
 #include <gtest/gtest.h>
 
-#include "runtime/device.h"
 #include "tests/codegen/twins.h"
+#include "tests/support/device_test.h"
 
 namespace braze::test {
 namespace {
@@ -12,9 +12,7 @@ using ir::Op;
 
 class GpuRoutes : public ::testing::Test {
  protected:
-  void SetUp() override {
-    if (runtime::gpu_count() == 0) GTEST_SKIP() << "there is no GPU";
-  }
+  void SetUp() override { require_gpu(); }
 
   static Twins on_awkward_and_random_pairs(DType dtype) {
     constexpr int kThreads = 128;

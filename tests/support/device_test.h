@@ -24,6 +24,9 @@
 
 namespace braze::test {
 
+// For SetUp(). Without a GPU the test is skipped, or fails if BRAZE_DEVICE asks for one.
+void require_gpu();
+
 class DeviceTest : public ::testing::TestWithParam<Device> {
  public:
   static std::string case_name(const ::testing::TestParamInfo<Device>& info);

@@ -15,13 +15,17 @@ std::string DeviceTest::case_name(const ::testing::TestParamInfo<Device>& info) 
   return info.param == Device::cpu() ? "cpu" : "cuda";
 }
 
-void DeviceTest::SetUp() {
-  if (!on_gpu() || std::ranges::count(available_devices(), device()) > 0) return;
+void require_gpu() {
+  if (std::ranges::count(available_devices(), Device::cuda()) > 0) return;
   const char* wanted = std::getenv("BRAZE_DEVICE");
   if (wanted != nullptr && std::string_view(wanted).starts_with("cuda")) {
     FAIL() << "BRAZE_DEVICE asks for a GPU, and there is none";
   }
   GTEST_SKIP() << "no GPU";
+}
+
+void DeviceTest::SetUp() {
+  if (on_gpu()) require_gpu();
 }
 
 Tensor DeviceTest::input(const Shape& shape, DType dtype) {
