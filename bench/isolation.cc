@@ -80,4 +80,12 @@ void measure_isolated(size_t count, unsigned timeout_seconds,
   }
 }
 
+Measurement measure_alone(unsigned timeout_seconds, const std::function<Measurement()>& measure) {
+  Measurement result;
+  measure_isolated(
+      1, timeout_seconds, [&](size_t) { return measure(); },
+      [&](size_t, const Measurement& measurement) { result = measurement; });
+  return result;
+}
+
 }  // namespace braze::bench

@@ -15,4 +15,7 @@ void measure_isolated(size_t count, unsigned timeout_seconds,
                       const std::function<Measurement(size_t)>& measure,
                       const std::function<void(size_t, const Measurement&)>& report);
 
+// One measurement, in a child of its own.
+Measurement measure_alone(unsigned timeout_seconds, const std::function<Measurement()>& measure);
+
 }  // namespace braze::bench

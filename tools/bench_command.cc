@@ -145,12 +145,17 @@ void fill_table(bench::Results& results, const std::vector<Workload>& workloads,
 
 void run_cached(bench::Results& results, const std::vector<Workload>& workloads, Device device) {
   const EmptyKernelCache cache;
-  const auto measure = [&](size_t i) { return bench::measure_readiness(workloads[i], device); };
+  const auto measure = [&](size_t i) {
+    const auto in_new_process = [&] {
+      return bench::measure_alone(absl::GetFlag(FLAGS_timeout),
+                                  [&] { return bench::measure_readiness(workloads[i], device); });
+    };
+    const Measurement filling = in_new_process();
+    return filling.failure.empty() ? in_new_process() : filling;
+  };
   std::cout << absl::StreamFormat("%s (%s), after another process has filled the disk cache\n\n",
                                   results.device, results.hardware)
-            << bench::readiness_header() << std::flush;
-  bench::measure_isolated(workloads.size(), absl::GetFlag(FLAGS_timeout), measure,
-                          [](size_t, const Measurement&) {});
+            << bench::readiness_header();
   fill_table(results, workloads, measure,
              [](const bench::Row& row) { return bench::readiness_line_end(row.measurement); });
 }

@@ -57,10 +57,8 @@ void measure_copy(CopyBytes copy_bytes, Measurement& result) {
 
 Measurement probe_device(CopyBytes copy_bytes) {
   const auto measure = [&](Measurement& result) { measure_copy(copy_bytes, result); };
-  Measurement copy;
-  bench::measure_isolated(
-      1, kTimeoutSeconds, [&](size_t) { return bench::catching(measure); },
-      [&](size_t, const Measurement& measurement) { copy = measurement; });
+  Measurement copy =
+      bench::measure_alone(kTimeoutSeconds, [&] { return bench::catching(measure); });
   if (!copy.failure.empty()) throw std::runtime_error(copy.failure);
   return copy;
 }

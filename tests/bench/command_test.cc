@@ -59,8 +59,8 @@ TEST(Command, BenchWritesJson) {
 }
 
 TEST(Command, BenchTimesASecondProcessThatCompilesNothing) {
-  EXPECT_THAT(output_of("bench --size tiny --cached softmax --json /dev/stdout"),
-              AllOf(HasSubstr(R"("ready_ms": )"), HasSubstr(R"("kernels_read": 1,)"),
+  EXPECT_THAT(output_of("bench --size tiny --cached softmax softmax --json /dev/stdout"),
+              AllOf(HasSubstr(R"("ready_ms": )"), Not(HasSubstr(R"("kernels_read": 0,)")),
                     HasSubstr(R"("kernels_compiled": 0,)")));
   EXPECT_THAT(error_of("bench --cached --quick"), HasSubstr("--cached does not go with"));
 }
