@@ -53,14 +53,54 @@ Value corrected_quotient(Builder& b, Value dividend, Value divisor, Value recipr
   return b.compute(Code::kFma, {rest, reciprocal, guess});
 }
 
-// A division takes long to compile, so a loop divides a few at a time, and moves the others up.
+// One step of Newton's method, which doubles the digits. After kRoughReciprocal and before
+// corrected_quotient(), these are the steps of the GPU's own division.
+Value refined_reciprocal(Builder& b, Value divisor, Value rough) {
+  const Value one = b.number(b.dtype(divisor), 1);
+  const Value error = b.compute(Code::kFma, {rough, b.compute(kNegate, divisor), one});
+  return b.compute(Code::kFma, {rough, error, rough});
+}
+
+// Divides any f32 by one divisor. In f64 nothing overflows, and a quotient of two f32 is never so
+// near a tie that rounding twice matters. The GPU's own division takes far longer to compile.
+class WideDivisor {
+ public:
+  WideDivisor(Builder& b, Value divisor) : b_(b), divisor_(widened(divisor)) {
+    const auto number = [&](double value) { return b.number(DType::kF32, value); };
+    const Value is_small = b.compute(kLess, b.compute(kAbs, divisor), number(1));
+    const Value scale = b.select(is_small, number(0x1p64), number(0x1p-64));
+    const Value scaled = b.compute(Code::kRoughReciprocal, {b.compute(kMultiply, divisor, scale)});
+    rough_ = b.compute(kMultiply, widened(scaled), widened(scale));
+    reciprocal_ = refined_reciprocal(b, divisor_, rough_);
+  }
+
+  [[nodiscard]] Value divide(Value dividend) const {
+    const Value quotient = corrected_quotient(b_, widened(dividend), divisor_, reciprocal_);
+    // The corrections spoil zeros and infinities, which need none.
+    const Value is_ordinary =
+        b_.compute(kLess, b_.number(DType::kF64, 0), b_.compute(kAbs, quotient));
+    const Value special = b_.compute(kMultiply, widened(dividend), rough_);
+    return b_.cast(b_.select(is_ordinary, quotient, special), DType::kF32);
+  }
+
+ private:
+  [[nodiscard]] Value widened(Value value) const { return b_.cast(value, DType::kF64); }
+
+  Builder& b_;
+  Value divisor_;
+  Value rough_;
+  Value reciprocal_;
+};
+
+// To keep this rare path short, a loop divides a few at a time, and moves the others up.
 void divide_in_place(Builder& b, const std::vector<Value>& variables, Value divisor) {
+  const WideDivisor wide(b, divisor);
   const size_t count = variables.size();
   const size_t at_once = count % kLeastShared == 0 ? kLeastShared : count;
   const auto step = [&](Value /*first*/) {
     std::vector<Value> values(count);
     std::ranges::transform(variables, values.begin(), [&](Value slot) { return b.read(slot); });
-    for (size_t i = 0; i < at_once; ++i) values[i] = b.compute(kDivide, values[i], divisor);
+    for (size_t i = 0; i < at_once; ++i) values[i] = wide.divide(values[i]);
     for (size_t i = 0; i < count; ++i) b.write(variables[i], values[(i + at_once) % count]);
   };
   if (at_once == count) return step(kNoValue);
@@ -70,12 +110,11 @@ void divide_in_place(Builder& b, const std::vector<Value>& variables, Value divi
   b.for_range(integer(0), integer(count), integer(at_once), step);
 }
 
-// An overflow or underflow shows as a NaN or a tiny quotient, and then all are divided plainly.
+// An overflow or underflow shows as a NaN or a tiny quotient, and then all are divided in f64.
 std::vector<Value> divide_all(Builder& b, const std::vector<Value>& dividends, Value divisor) {
   const auto number = [&](double value) { return b.number(DType::kF32, value); };
-  // With a literal 1, ptxas would compile a second subroutine, for reciprocals.
-  const Value one = b.size("one", DType::kF32, 1);
-  const Value reciprocal = b.named(b.compute(kDivide, one, divisor), "reciprocal");
+  const Value rough = b.compute(Code::kRoughReciprocal, {divisor});
+  const Value reciprocal = b.named(refined_reciprocal(b, divisor, rough), "reciprocal");
   const Value least = b.select(
       b.compute(kLess, b.compute(kAbs, divisor), number(0x1p100)),
       b.compute(kMaximum, b.compute(kMultiply, b.compute(kAbs, reciprocal), number(0x1p-100)),

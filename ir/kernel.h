@@ -34,11 +34,12 @@ enum class Code : uint8_t {
   // kMinimum and ordered comparisons of bools; and any use of a half type other than kSelect,
   // kBitcast, and kCast to and from f32.
   kCompute,
-  kFma,        // (a, b, c): a * b + c, rounded once. Nothing else is ever contracted.
-  kRoughExp2,  // (a): 2^a for an f32 on a GPU, within 2 ulp, and 0 in place of a subnormal
-  kMulHigh,    // (a, b): the upper half of the product of two u32 or two u64
-  kQuotient,   // (a, b): integer division as in C; b is not 0 and the result does not overflow
-  kModulo,     // (a, b): C's % under the same conditions, or fmod
+  kFma,              // (a, b, c): a * b + c, rounded once. Nothing else is ever contracted.
+  kRoughExp2,        // (a): 2^a for an f32 on a GPU, within 2 ulp, and 0 in place of a subnormal
+  kRoughReciprocal,  // (a): 1 / a likewise, within 1 ulp; a subnormal `a` counts as 0
+  kMulHigh,          // (a, b): the upper half of the product of two u32 or two u64
+  kQuotient,  // (a, b): integer division as in C; b is not 0 and the result does not overflow
+  kModulo,    // (a, b): C's % under the same conditions, or fmod
 
   // Memory: element `index + immediate` of Kernel::arguments[target], or of Kernel::shared[target]
   // when `space` says so. An index is an i32 or an i64. Where the mask is false nothing is touched

@@ -9,11 +9,14 @@
 namespace braze::ir {
 namespace {
 
-constexpr auto kCodeNames = std::to_array<std::string_view>(
-    {"constant", "argument", "thread", "block",       "compute",    "fma",         "rough_exp2",
-     "mul_high", "quotient", "modulo", "load",        "lane",       "store",       "atomic",
-     "variable", "read",     "write",  "for",         "if",         "loop",        "break_if",
-     "end",      "barrier",  "fence",  "shuffle_xor", "shuffle_up", "shuffle_from"});
+constexpr auto kCodeNames =
+    std::to_array<std::string_view>({"constant", "argument",    "thread",     "block",
+                                     "compute",  "fma",         "rough_exp2", "rough_reciprocal",
+                                     "mul_high", "quotient",    "modulo",     "load",
+                                     "lane",     "store",       "atomic",     "variable",
+                                     "read",     "write",       "for",        "if",
+                                     "loop",     "break_if",    "end",        "barrier",
+                                     "fence",    "shuffle_xor", "shuffle_up", "shuffle_from"});
 static_assert(kCodeNames.size() == static_cast<size_t>(Code::kShuffleFrom) + 1);
 
 template <class Named>

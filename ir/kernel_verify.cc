@@ -43,6 +43,7 @@ size_t operand_count(const Instruction& instruction) {
     case Code::kWrite:
       return 2;
     case Code::kRoughExp2:
+    case Code::kRoughReciprocal:
     case Code::kLane:
     case Code::kVariable:
     case Code::kRead:
@@ -238,6 +239,7 @@ class Verifier {
       case Code::kFma:
         return uniformly_typed(is_float(dtype) && !is_half(dtype));
       case Code::kRoughExp2:
+      case Code::kRoughReciprocal:
         return uniformly_typed(dtype == DType::kF32);
       case Code::kMulHigh:
         return uniformly_typed(dtype == DType::kU32 || dtype == DType::kU64);

@@ -220,7 +220,8 @@ Expression compute(const ir::Instruction& instruction, Operands operands, CudaHe
     case Code::kFma:
       return maths("fma", operands);
     case Code::kRoughExp2:
-      return call(helpers.rough_exp2(), operands, dtype);
+    case Code::kRoughReciprocal:
+      return call(helpers.rough(instruction.code), operands, dtype);
     case Code::kMulHigh:
       return call(dtype == DType::kU32 ? "__umulhi" : "__umul64hi", operands, dtype);
     case Code::kQuotient:

@@ -10,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "absl/strings/substitute.h"
 #include "ir/custom.h"
+#include "ir/kernel_text.h"
 
 namespace braze::codegen {
 namespace {
@@ -174,12 +175,14 @@ $1
                 Substitute("($0 a, $0 b) {\n$1\n}", type(dtype), body));
 }
 
-std::string CudaHelpers::rough_exp2() {
-  return define("float", "rough_exp2", R"((float x) {
+std::string CudaHelpers::rough(ir::Code code) {
+  return define("float", std::string(ir::name(code)),
+                Substitute(R"((float x) {
   float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  asm("$0.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
-})");
+})",
+                           code == ir::Code::kRoughExp2 ? "ex2" : "rcp"));
 }
 
 std::string CudaHelpers::out_of_line(Op op, DType dtype) {
@@ -293,7 +296,8 @@ bool is_reserved_in_cuda(const std::string& name) {
       "unix i8 i16 i64 u8 u16 u32 u64 f16 bf16 int2 int4 uint2 uint4 float2 float4 double2 "
       "longlong2 ulonglong2 make_int2 make_int4 make_uint2 make_uint4 make_float2 make_float4 "
       "make_double2 make_longlong2 make_ulonglong2 min max fabs fabsf rint rintf fma fmaf fmod "
-      "fmodf rough_exp2 pack8 pack16 load_if load_coherent store_if store_coherent "
+      "fmodf rough_exp2 rough_reciprocal pack8 pack16 load_if load_coherent store_if "
+      "store_coherent "
       "f16_to_float bf16_to_float float_to_f16 "
       "float_to_bf16 floats_to_f16x2 floats_to_bf16x2 abs_i8 abs_i16 abs_i32 abs_i64 atomic_add "
       "saturate_to_i8 saturate_to_i16 saturate_to_i32 saturate_to_i64 saturate_to_u8 "

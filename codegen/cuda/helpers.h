@@ -21,7 +21,7 @@ class CudaHelpers {
   std::string pack(int element_bytes);           // (elements, lowest first) gives a u32
   std::string saturate(ir::DType from, ir::DType to);
   std::string float_extreme(ir::Op op, ir::DType dtype);
-  std::string rough_exp2();
+  std::string rough(ir::Code code);                     // kRoughExp2 or kRoughReciprocal
   std::string out_of_line(ir::Op op, ir::DType dtype);  // a maths function
   std::string wrapping_abs(ir::DType dtype);
 

@@ -189,6 +189,8 @@ Value* Emitter::compute(const ir::Instruction& instruction, Operands operands) {
       return builder.CreateIntrinsic(intrinsic::fma, {type}, operands);
     case Code::kRoughExp2:
       return builder.CreateIntrinsic(intrinsic::nvvm_ex2_approx_ftz_f, {}, operands);
+    case Code::kRoughReciprocal:
+      return builder.CreateIntrinsic(intrinsic::nvvm_rcp_approx_ftz_f, {}, operands);
     case Code::kMulHigh: {
       const unsigned bits = type->getScalarSizeInBits();
       llvm::Type* wide = type->getWithNewBitWidth(2 * bits);

@@ -91,6 +91,10 @@ void on_floats(const ir::Instruction& instruction, const Lanes& lanes) {
   if (instruction.code == Code::kRoughExp2) {
     return binary([](Float a, Float) { return a < -126 ? 0 : std::exp2(a); });
   }
+  if (instruction.code == Code::kRoughReciprocal) {
+    const auto flushed = [](Float a) { return std::fpclassify(a) == FP_SUBNORMAL ? a * 0 : a; };
+    return binary([=](Float a, Float) { return flushed(1 / flushed(a)); });
+  }
   if (instruction.code == Code::kModulo) {
     return binary([](Float a, Float b) { return std::fmod(a, b); });
   }

@@ -69,6 +69,9 @@ TEST_P(Reductions, DividingByARowsValueRoundsAsDivisionDoes) {
     EXPECT_THAT((Tensors{x / divisors, x / max(x, 1, keepdims)}), MatchesReference()) << scale;
   }
   EXPECT_THAT(bitcast(input({96, 512}, u32, 0, 0x1p32), f32).eval() / divisors, MatchesReference());
+  // Subnormal quotients can be exact ties.
+  const Tensor subnormals = bitcast(input({96, 512}, u32, 0, 3000), f32).eval();
+  EXPECT_THAT(subnormals / input({96, 1}, i32, -30, 30).astype(f32).eval(), MatchesReference());
   for (const double zero : {0.0, -0.0}) {
     for (const double share : {0.5, 1.0}) {
       const Tensor masked = where(input({96, 512}, f32, 0, 1) < share, zero, significands).eval();
