@@ -53,20 +53,23 @@ Value corrected_quotient(Builder& b, Value dividend, Value divisor, Value recipr
   return b.compute(Code::kFma, {rest, reciprocal, guess});
 }
 
-// One step of Newton's method, which doubles the digits. After kRoughReciprocal and before
-// corrected_quotient(), these are the steps of the GPU's own division.
+// One step of Newton's method, which doubles the digits. Between kRoughReciprocal and
+// corrected_quotient(), these are the steps of the GPU's own division. That makes them exact: the
+// bound of 1 ulp alone would not, for a divisor whose significand is all ones.
 Value refined_reciprocal(Builder& b, Value divisor, Value rough) {
   const Value one = b.number(b.dtype(divisor), 1);
   const Value error = b.compute(Code::kFma, {rough, b.compute(kNegate, divisor), one});
   return b.compute(Code::kFma, {rough, error, rough});
 }
 
-// Divides any f32 by one divisor. In f64 nothing overflows, and a quotient of two f32 is never so
-// near a tie that rounding twice matters. The GPU's own division takes far longer to compile.
+// Divides any f32 by one divisor, and compiles far sooner than the GPU's own division. In f64
+// nothing overflows, and the corrected quotient has some 90 good bits. So an exact tie comes out
+// exact, and no other quotient of two f32 is so near one that rounding twice matters.
 class WideDivisor {
  public:
   WideDivisor(Builder& b, Value divisor) : b_(b), divisor_(widened(divisor)) {
     const auto number = [&](double value) { return b.number(DType::kF32, value); };
+    // The rough reciprocal flushes subnormals, going in and coming out.
     const Value is_small = b.compute(kLess, b.compute(kAbs, divisor), number(1));
     const Value scale = b.select(is_small, number(0x1p64), number(0x1p-64));
     const Value scaled = b.compute(Code::kRoughReciprocal, {b.compute(kMultiply, divisor, scale)});
@@ -115,6 +118,8 @@ std::vector<Value> divide_all(Builder& b, const std::vector<Value>& dividends, V
   const auto number = [&](double value) { return b.number(DType::kF32, value); };
   const Value rough = b.compute(Code::kRoughReciprocal, {divisor});
   const Value reciprocal = b.named(refined_reciprocal(b, divisor, rough), "reciprocal");
+  // Keeps the dividend's remainder and the quotient clear of underflow. Nothing reaches NaN, which
+  // refuses a divisor whose reciprocal is near underflow.
   const Value least = b.select(
       b.compute(kLess, b.compute(kAbs, divisor), number(0x1p100)),
       b.compute(kMaximum, b.compute(kMultiply, b.compute(kAbs, reciprocal), number(0x1p-100)),

@@ -87,7 +87,7 @@ inline constexpr int64_t kMaxResidentRow = 1 << 17;
 inline constexpr int64_t kMinSplitRow = 4096;
 // Elements that a thread scans at once. More of them hide the wait for earlier tiles.
 inline constexpr int kScanItems = 32;
-// Columns for each processor, from which a thread for each beats blocks that read scattered pieces.
+// With this many columns for each processor, one thread for each column keeps the memory busy.
 inline constexpr int kLeastScanColumns = 32;
 // Resident threads of a scan that is split. Scattered accesses need more registers, for addresses.
 inline constexpr int kSplitScanThreads = 1024;

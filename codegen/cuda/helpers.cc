@@ -297,12 +297,10 @@ bool is_reserved_in_cuda(const std::string& name) {
       "longlong2 ulonglong2 make_int2 make_int4 make_uint2 make_uint4 make_float2 make_float4 "
       "make_double2 make_longlong2 make_ulonglong2 min max fabs fabsf rint rintf fma fmaf fmod "
       "fmodf rough_exp2 rough_reciprocal pack8 pack16 load_if load_coherent store_if "
-      "store_coherent "
-      "f16_to_float bf16_to_float float_to_f16 "
-      "float_to_bf16 floats_to_f16x2 floats_to_bf16x2 abs_i8 abs_i16 abs_i32 abs_i64 atomic_add "
-      "saturate_to_i8 saturate_to_i16 saturate_to_i32 saturate_to_i64 saturate_to_u8 "
-      "saturate_to_u16 saturate_to_u32 saturate_to_u64 "
-      "atomic_maximum atomic_minimum batch part thread block dynamic_shared",
+      "store_coherent f16_to_float bf16_to_float float_to_f16 float_to_bf16 floats_to_f16x2 "
+      "floats_to_bf16x2 abs_i8 abs_i16 abs_i32 abs_i64 atomic_add saturate_to_i8 saturate_to_i16 "
+      "saturate_to_i32 saturate_to_i64 saturate_to_u8 saturate_to_u16 saturate_to_u32 "
+      "saturate_to_u64 atomic_maximum atomic_minimum batch part thread block dynamic_shared",
       ' '));
   // The maths functions are named after their operations.
   const auto is_function = [](const std::string& text) {

@@ -69,6 +69,9 @@ TEST_P(Reductions, DividingByARowsValueRoundsAsDivisionDoes) {
     EXPECT_THAT((Tensors{x / divisors, x / max(x, 1, keepdims)}), MatchesReference()) << scale;
   }
   EXPECT_THAT(bitcast(input({96, 512}, u32, 0, 0x1p32), f32).eval() / divisors, MatchesReference());
+  // These come out wrong unless the GPU's rough reciprocal is better than its documented bound.
+  const Tensor hard = broadcast_to(tensor({1.F, 0x1.aaaaa6p0F}, {2, 1}), {2, 512}) * 1;
+  EXPECT_THAT(hard.eval() / tensor({0x1.fffffep0F, 0x1.fffffap0F}, {2, 1}), MatchesReference());
   // Subnormal quotients can be exact ties.
   const Tensor subnormals = bitcast(input({96, 512}, u32, 0, 3000), f32).eval();
   EXPECT_THAT(subnormals / input({96, 1}, i32, -30, 30).astype(f32).eval(), MatchesReference());
@@ -106,7 +109,8 @@ TEST_P(Reductions, Scans) {
                          [](const Tensor& x, int axis) { return cumulative_sum(x * 2, axis) + x; });
 }
 
-TEST_P(Reductions, ManyColumnsAreScannedByAThreadEach) {
+// On 132 processors, the schedule changes between these.
+TEST_P(Reductions, ScansOfManyColumns) {
   for (const int columns : {4223, 4224}) {
     EXPECT_THAT(cumulative_sum(whole_numbers({40, columns}), 0), MatchesReference());
   }
