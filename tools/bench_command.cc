@@ -3,7 +3,6 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
-#include <functional>
 #include <iostream>
 #include <optional>
 #include <stdexcept>
@@ -31,7 +30,7 @@ ABSL_FLAG(bool, planning, false, "time the planning of large graphs instead");
 ABSL_FLAG(bool, cached, false,
           "time how soon each workload is ready from a warm disk cache instead");
 ABSL_FLAG(unsigned, timeout, 600,
-          "with several workloads, give each this many seconds; 0 is no limit");
+          "with several workloads or --cached, give each this many seconds; 0 is no limit");
 
 namespace braze::tools {
 namespace {
@@ -124,40 +123,22 @@ class EmptyKernelCache {
   std::string folder_ = std::filesystem::temp_directory_path() / "braze-bench-XXXXXX";
 };
 
-void fill_table(bench::Results& results, const std::vector<Workload>& workloads,
-                const std::function<Measurement(size_t)>& measure,
-                const std::function<std::string(const bench::Row&)>& line_end) {
-  const auto announce = [&](size_t i) {
-    if (i < workloads.size()) std::cout << bench::line_start(workloads[i], i, workloads.size());
-    std::cout << std::flush;
-  };
-  const auto report = [&](size_t i, const Measurement& measurement) {
-    results.rows.push_back({workloads[i], measurement});
-    std::cout << line_end(results.rows.back());
-    announce(i + 1);
-    save(results);
-  };
-  announce(0);
-  // A single workload stays in this process, where a debugger or a profiler finds it.
-  if (workloads.size() == 1) return report(0, measure(0));
-  bench::measure_isolated(workloads.size(), absl::GetFlag(FLAGS_timeout), measure, report);
-}
-
 void run_cached(bench::Results& results, const std::vector<Workload>& workloads, Device device) {
   const EmptyKernelCache cache;
-  const auto measure = [&](size_t i) {
-    const auto in_new_process = [&] {
-      return bench::measure_alone(absl::GetFlag(FLAGS_timeout),
-                                  [&] { return bench::measure_readiness(workloads[i], device); });
-    };
-    const Measurement filling = in_new_process();
-    return filling.failure.empty() ? in_new_process() : filling;
-  };
   std::cout << absl::StreamFormat("%s (%s), after another process has filled the disk cache\n\n",
                                   results.device, results.hardware)
             << bench::readiness_header();
-  fill_table(results, workloads, measure,
-             [](const bench::Row& row) { return bench::readiness_line_end(row.measurement); });
+  for (const Workload& workload : workloads) {
+    std::cout << bench::line_start(workload, results.rows.size(), workloads.size()) << std::flush;
+    const auto in_new_process = [&] {
+      return bench::measure_alone(absl::GetFlag(FLAGS_timeout),
+                                  [&] { return bench::measure_readiness(workload, device); });
+    };
+    const Measurement filling = in_new_process();
+    results.rows.push_back({workload, filling.failure.empty() ? in_new_process() : filling});
+    std::cout << bench::readiness_line_end(results.rows.back().measurement);
+    save(results);
+  }
 }
 
 void run_workloads(bench::Results& results, const std::vector<Workload>& workloads, Device device) {
@@ -176,9 +157,21 @@ void run_workloads(bench::Results& results, const std::vector<Workload>& workloa
                    results.device, results.hardware, results.copy_bytes_per_second / 1e9,
                    results.launch_seconds * 1e6)
             << bench::table_header();
-  fill_table(
-      results, workloads, [&](size_t i) { return bench::measure(workloads[i], method); },
-      [&](const bench::Row& row) { return bench::line_end(row, results.copy_bytes_per_second); });
+  const auto measure = [&](size_t i) { return bench::measure(workloads[i], method); };
+  const auto announce = [&](size_t i) {
+    if (i < workloads.size()) std::cout << bench::line_start(workloads[i], i, workloads.size());
+    std::cout << std::flush;
+  };
+  const auto report = [&](size_t i, const Measurement& measurement) {
+    results.rows.push_back({workloads[i], measurement});
+    std::cout << bench::line_end(results.rows.back(), results.copy_bytes_per_second);
+    announce(i + 1);
+    save(results);
+  };
+  announce(0);
+  // A single workload stays in this process, where a debugger or a profiler finds it.
+  if (workloads.size() == 1) return report(0, measure(0));
+  bench::measure_isolated(workloads.size(), absl::GetFlag(FLAGS_timeout), measure, report);
 }
 
 int run(const std::vector<std::string>& names) {
