@@ -118,8 +118,8 @@ std::vector<Value> divide_all(Builder& b, const std::vector<Value>& dividends, V
   const auto number = [&](double value) { return b.number(DType::kF32, value); };
   const Value rough = b.compute(Code::kRoughReciprocal, {divisor});
   const Value reciprocal = b.named(refined_reciprocal(b, divisor, rough), "reciprocal");
-  // Keeps the dividend's remainder and the quotient clear of underflow. Nothing reaches NaN, which
-  // refuses a divisor whose reciprocal is near underflow.
+  // Keeps the dividend's remainder and the quotient clear of underflow. No comparison with NaN
+  // holds, so that bound refuses a divisor whose reciprocal is near underflow.
   const Value least = b.select(
       b.compute(kLess, b.compute(kAbs, divisor), number(0x1p100)),
       b.compute(kMaximum, b.compute(kMultiply, b.compute(kAbs, reciprocal), number(0x1p-100)),
