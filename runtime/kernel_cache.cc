@@ -1,10 +1,9 @@
 #include "runtime/kernel_cache.h"
 
-#include <chrono>
-
 #include "ir/status.h"
 #include "runtime/describe.h"
 #include "runtime/modes.h"
+#include "runtime/stopwatch.h"
 
 namespace braze::runtime {
 
@@ -35,11 +34,8 @@ std::shared_ptr<KernelCache::Slot> KernelCache::slot_for(const Digest& key) {
 }
 
 absl::StatusOr<KernelHandle> KernelCache::read_or_compile(const CompileJob& job, Loader load) {
-  const auto start = std::chrono::steady_clock::now();
-  const auto taken = [&] {
-    return readable_seconds(
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  };
+  const Stopwatch stopwatch;
+  const auto taken = [&] { return readable_seconds(stopwatch.seconds()); };
   if (const std::optional<std::string> binary = disk_.read(job.key)) {
     if (absl::StatusOr<KernelHandle> kernel = load(*binary); kernel.ok()) {
       ++disk_hits_;

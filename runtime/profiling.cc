@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 
 #include "ir/status.h"
 #include "runtime/describe.h"
 #include "runtime/gpu.h"
 #include "runtime/modes.h"
+#include "runtime/stopwatch.h"
 
 namespace braze::runtime {
 namespace {
@@ -22,9 +22,9 @@ constinit thread_local StepRecorder* recorder = nullptr;
 
 absl::StatusOr<double> seconds_taken(Backend& device, QueueWork work) {
   if (device.target().is_gpu()) return time_on_gpu(device, work);
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   BRAZE_RETURN_IF_ERROR(device.submit(work));
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return stopwatch.seconds();
 }
 
 absl::StatusOr<double> measure_copy(Backend& device, int64_t bytes) {

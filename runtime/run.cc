@@ -1,12 +1,11 @@
 #include "runtime/run.h"
 
-#include <chrono>
-
 #include "ir/status.h"
 #include "runtime/executable.h"
 #include "runtime/modes.h"
 #include "runtime/plan_log.h"
 #include "runtime/planning.h"
+#include "runtime/stopwatch.h"
 #include "runtime/watched_run.h"
 
 namespace braze::runtime {
@@ -14,10 +13,9 @@ namespace {
 
 absl::StatusOr<ir::Plan> make_logged_plan(const Backend& device, ir::Graph graph) {
   if (!is_logging()) return make_plan(std::move(graph), device.target());
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   BRAZE_ASSIGN_OR_RETURN(ir::Plan plan, make_plan(graph, device.target()));
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-  log_new_plan(device, graph, plan, taken.count());
+  log_new_plan(device, graph, plan, stopwatch.seconds());
   return plan;
 }
 
