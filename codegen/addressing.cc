@@ -176,11 +176,9 @@ void Addressing::store_now(const Memory& memory, Value index, int64_t immediate,
 }
 
 Value Addressing::atomic(const Memory& memory, Op op, Value index, Value mask, Value value) {
-  return b_.effect({.code = Code::kAtomic,
-                    .dtype = memory.dtype,
-                    .op = op,
-                    .target = memory.target,
-                    .operands = {index, mask, value}});
+  ir::Instruction update = access(Code::kAtomic, memory, 0, {index, mask, value});
+  update.op = op;
+  return b_.effect(std::move(update));
 }
 
 }  // namespace braze::codegen
