@@ -4,9 +4,11 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Pass.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Target/TargetMachine.h>
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -22,6 +24,23 @@ Pool& pool() {
   static Pool* const kPool = new Pool;
   return *kPool;
 }
+
+// A target builds its own pipeline. LLVM's switches for it are global, and would reach every
+// target.
+class SelectivePassManager final : public llvm::legacy::PassManager {
+ public:
+  explicit SelectivePassManager(std::span<const std::string_view> skipped) : skipped_(skipped) {}
+
+  void add(llvm::Pass* pass) override {
+    std::unique_ptr<llvm::Pass> owned(pass);
+    if (std::ranges::count(skipped_, std::string_view(pass->getPassName())) == 0) {
+      PassManager::add(owned.release());
+    }
+  }
+
+ private:
+  std::span<const std::string_view> skipped_;
+};
 
 }  // namespace
 
@@ -77,10 +96,11 @@ absl::Status Machine::optimise(llvm::Module& module, std::string_view passes) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> Machine::generate(llvm::Module& module, Format format) {
+absl::StatusOr<std::string> Machine::generate(llvm::Module& module, Format format,
+                                              std::span<const std::string_view> skipped) {
   llvm::SmallString<0> output;
   llvm::raw_svector_ostream stream(output);
-  llvm::legacy::PassManager manager;
+  SelectivePassManager manager(skipped);
   if (machine_->addPassesToEmitFile(manager, stream, nullptr,
                                     format == Format::kObject
                                         ? llvm::CodeGenFileType::ObjectFile

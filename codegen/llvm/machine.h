@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -30,7 +31,9 @@ class Machine {
   absl::Status optimise(llvm::Module& module, std::string_view passes);
 
   enum class Format : uint8_t { kObject, kAssembly };
-  absl::StatusOr<std::string> generate(llvm::Module& module, Format format);
+  // `skipped` are optional passes of the code generator, named as `llc -time-passes` names them.
+  absl::StatusOr<std::string> generate(llvm::Module& module, Format format,
+                                       std::span<const std::string_view> skipped = {});
 
  private:
   std::string key_;

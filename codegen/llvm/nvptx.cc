@@ -26,6 +26,22 @@ namespace {
 constexpr std::string_view kPasses =
     "function(sroa,instsimplify,simplifycfg,early-cse),always-inline,globaldce,function(adce)";
 
+// ptxas does these again, with knowledge of the real machine.
+constexpr auto kLeftToPtxas = std::to_array<std::string_view>({
+    "Straight line strength reduction",
+    "Early CSE",
+    "Nary reassociation",
+    "Canonicalize Freeze Instructions in Loops",
+    "Loop Strength Reduction",
+    "GPU Load and Store Vectorizer",
+    "Early Tail Duplication",
+    "Early Machine Loop Invariant Code Motion",
+    "Machine Common Subexpression Elimination",
+    "Machine code sinking",
+    "Peephole Optimizations",
+    "Machine Instruction Scheduler",
+});
+
 // Those that LLVM 19 knows. A later GPU takes the last one's PTX.
 constexpr std::array kArchitectures = {75, 80, 86, 87, 89, 90};
 
@@ -95,9 +111,9 @@ absl::StatusOr<std::string> compile_to_ptx(const ir::Kernel& kernel, int compute
   emit_for_nvptx(kernel, architecture, module);
   BRAZE_RETURN_IF_ERROR(link_maths(module, libdevice, architecture));
   BRAZE_RETURN_IF_ERROR(machine.optimise(module, kPasses));
-  return machine.generate(module, Machine::Format::kAssembly);
+  return machine.generate(module, Machine::Format::kAssembly, kLeftToPtxas);
 }
 
-std::string_view nvptx_compiler_identity() { return "emitter 3 llvm " LLVM_VERSION_STRING; }
+std::string_view nvptx_compiler_identity() { return "emitter 4 llvm " LLVM_VERSION_STRING; }
 
 }  // namespace braze::codegen
