@@ -4,6 +4,7 @@
 #include <limits>
 #include <sstream>
 
+#include "absl/strings/str_split.h"
 #include "frontend/evaluate.h"
 #include "frontend/meaning.h"
 #include "runtime/gpu.h"
@@ -307,13 +308,18 @@ TEST_P(Libraries, AreLoadedOnlyByTheFirstProductThatNeedsThem) {
 }
 
 #ifdef BRAZE_WITH_CUDA
-TEST(HelperKernels, Compile) {
-  for (const std::string& source : {runtime::cuda::batch_source(512, 2, ir::DType::kF32),
-                                    runtime::cuda::batch_source(16, 1, ir::DType::kF64),
-                                    runtime::cuda::solver_source(ir::DType::kF32)}) {
-    const auto job = runtime::cuda_compile_job(source, ir::cuda_target(90));
-    ASSERT_EQ(job.status(), absl::OkStatus());
-    EXPECT_EQ(job->compile().status(), absl::OkStatus());
+TEST(HelperKernels, EachCompilesToItsEntryAlone) {
+  namespace cuda = runtime::cuda;
+  using enum ir::DType;
+  for (const auto& [entry, text] :
+       {cuda::list_matrices_source(512, 2), cuda::small_products_source(512, 2, kF32),
+        cuda::small_products_source(16, 1, kF64), cuda::list_strided_source(kF32),
+        cuda::raise_fault_source(), cuda::determinants_source(kF32), cuda::form_q_source(kF64),
+        cuda::pack_svd_source(kF32)}) {
+    const auto assembly = runtime::assemble_cuda(text, ir::cuda_target(90));
+    ASSERT_EQ(assembly.status(), absl::OkStatus());
+    const std::vector<std::string> pieces = absl::StrSplit(assembly->ptx, ".entry ");
+    EXPECT_THAT(pieces, ::testing::ElementsAre(::testing::_, ::testing::StartsWith(entry + "(")));
   }
 }
 #endif

@@ -73,11 +73,11 @@ class GemmCall : public LibraryCall {
       if (route_ == Route::kStrided) return absl::OkStatus();
       table_pitch_ = ir::round_up(most, kTableAlignment / sizeof(void*));
     }
-    const std::string source =
-        batch_source(capacity_, std::max<int64_t>(std::ssize(shape_.levels), 1), shape_.output);
-    BRAZE_ASSIGN_OR_RETURN(
-        helper_, load_helper_kernel(gpu, source,
-                                    route_ == Route::kSmall ? "small_products" : "list_matrices"));
+    const int64_t levels = std::max<int64_t>(std::ssize(shape_.levels), 1);
+    const HelperSource source = route_ == Route::kSmall
+                                    ? small_products_source(capacity_, levels, shape_.output)
+                                    : list_matrices_source(capacity_, levels);
+    BRAZE_ASSIGN_OR_RETURN(helper_, load_helper_kernel(gpu, source.text, source.entry));
     return absl::OkStatus();
   }
 

@@ -5,7 +5,7 @@
 namespace braze::runtime::cuda {
 namespace {
 
-constexpr const char* kBatchKernels = R"cuda(
+constexpr const char* kBatch = R"cuda(
 struct Matrices { i64 a, b, addend, result; };
 struct Level { i64 count, a, b, addend, result; };
 struct Batch { Matrices first[CAPACITY]; Level levels[LEVELS]; };
@@ -26,7 +26,9 @@ __device__ Matrices locate(const Batch& batch, i64 index) {
   return {first.a + step.a, first.b + step.b, first.addend + step.addend,
           first.result + step.result};
 }
+)cuda";
 
+constexpr const char* kListMatrices = R"cuda(
 // Writes four arrays of addresses, `pitch` entries apart.
 extern "C" __global__ void list_matrices(const __grid_constant__ Batch batch, i64 count, i64* table,
                                          i64 pitch) {
@@ -38,7 +40,9 @@ extern "C" __global__ void list_matrices(const __grid_constant__ Batch batch, i6
   table[index + 2 * pitch] = matrices.addend;
   table[index + 3 * pitch] = matrices.result;
 }
+)cuda";
 
+constexpr const char* kSmallProducts = R"cuda(
 struct Shape { i64 m, n, k, a_transposed, a_leading, b_transposed, b_leading, addend_leading; };
 
 // One column of padding keeps the transposed writes in different banks.
@@ -104,17 +108,21 @@ extern "C" __global__ void __launch_bounds__(256) small_products(
 }
 )cuda";
 
-constexpr const char* kSolverKernels = R"cuda(
+constexpr const char* kListStrided = R"cuda(
 extern "C" __global__ void list_strided(i64 count, real* first, i64 stride, real** table) {
   const i64 index = thread_index();
   if (index < count) table[index] = first + index * stride;
 }
+)cuda";
 
+constexpr const char* kRaiseFault = R"cuda(
 extern "C" __global__ void raise_fault(i64 count, const int* infos, int* fault) {
   const i64 index = thread_index();
   if (index < count && infos[index] != 0) *fault = 1;
 }
+)cuda";
 
+constexpr const char* kDeterminants = R"cuda(
 extern "C" __global__ void determinants(i64 count, i64 n, const real* factors, const int* pivots,
                                         const int* infos, real* results) {
   const i64 index = thread_index();
@@ -131,7 +139,9 @@ extern "C" __global__ void determinants(i64 count, i64 n, const real* factors, c
   // After a zero pivot, the rest of the factors may be anything.
   results[index] = infos[index] != 0 ? 0 : ldexp(fraction, exponent);
 }
+)cuda";
 
+constexpr const char* kFormQ = R"cuda(
 // A thread makes one of the k columns of one Q, by reflecting a column of the identity.
 extern "C" __global__ void form_q(i64 count, int m, int n, int k, const real* factors,
                                   const real* taus, real* qs) {
@@ -151,7 +161,9 @@ extern "C" __global__ void form_q(i64 count, int m, int n, int k, const real* fa
     for (int row = i + 1; row < m; ++row) q[row] -= step * reflector[row];
   }
 }
+)cuda";
 
+constexpr const char* kPackSvd = R"cuda(
 // Keeps the first n columns of each square U, and transposes each V. A thread takes one element.
 extern "C" __global__ void pack_svd(i64 count, int m, int n, const real* full_u, const real* v,
                                     real* u, real* vt) {
@@ -164,19 +176,49 @@ extern "C" __global__ void pack_svd(i64 count, int m, int n, const real* full_u,
 }
 )cuda";
 
-std::string preamble(ir::DType dtype) {
-  return absl::StrCat(
-      "typedef long long i64;\ntypedef ", dtype == ir::DType::kF64 ? "double" : "float", " real;\n",
-      "__device__ i64 thread_index() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }\n");
+constexpr const char* kPreamble = R"cuda(
+typedef long long i64;
+__device__ i64 thread_index() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
+)cuda";
+
+template <class... Parts>
+HelperSource helper(const char* entry, const Parts&... parts) {
+  return {.entry = entry, .text = absl::StrCat(kPreamble, parts...)};
+}
+
+const char* real_type(ir::DType dtype) {
+  return dtype == ir::DType::kF64 ? "typedef double real;\n" : "typedef float real;\n";
+}
+
+std::string batch_type(int64_t capacity, int64_t levels) {
+  return absl::StrCat("constexpr int CAPACITY = ", capacity, ", LEVELS = ", levels, ";\n", kBatch);
 }
 
 }  // namespace
 
-std::string batch_source(int64_t capacity, int64_t levels, ir::DType dtype) {
-  return absl::StrCat(preamble(dtype), "constexpr int CAPACITY = ", capacity, ", LEVELS = ", levels,
-                      ", TILE = ", kSmallProductTile, ";\n", kBatchKernels);
+HelperSource list_matrices_source(int64_t capacity, int64_t levels) {
+  return helper("list_matrices", batch_type(capacity, levels), kListMatrices);
 }
 
-std::string solver_source(ir::DType dtype) { return preamble(dtype).append(kSolverKernels); }
+HelperSource small_products_source(int64_t capacity, int64_t levels, ir::DType dtype) {
+  return helper("small_products", real_type(dtype), batch_type(capacity, levels),
+                "constexpr int TILE = ", kSmallProductTile, ";\n", kSmallProducts);
+}
+
+HelperSource list_strided_source(ir::DType dtype) {
+  return helper("list_strided", real_type(dtype), kListStrided);
+}
+
+HelperSource raise_fault_source() { return helper("raise_fault", kRaiseFault); }
+
+HelperSource determinants_source(ir::DType dtype) {
+  return helper("determinants", real_type(dtype), kDeterminants);
+}
+
+HelperSource form_q_source(ir::DType dtype) { return helper("form_q", real_type(dtype), kFormQ); }
+
+HelperSource pack_svd_source(ir::DType dtype) {
+  return helper("pack_svd", real_type(dtype), kPackSvd);
+}
 
 }  // namespace braze::runtime::cuda

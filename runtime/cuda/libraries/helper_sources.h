@@ -8,15 +8,26 @@
 
 namespace braze::runtime::cuda {
 
+// Each holds one kernel, since NVRTC compiles all that it is given.
+struct HelperSource {
+  std::string entry;
+  std::string text;
+};
+
 // The side of the tile of a result that one block of `small_products` computes.
 inline constexpr int64_t kSmallProductTile = 32;
 
-// The entries `list_matrices` and `small_products`. Their first argument has the addresses of
-// `capacity` nodes' first matrices, as GemmMatrices, then `levels` times a GemmBatch::Level. Being
-// an argument, it reaches the device with the launch, and is kept when the launch is captured.
-std::string batch_source(int64_t capacity, int64_t levels, ir::DType dtype);
+// The first argument of these two has the addresses of `capacity` nodes' first matrices, as
+// GemmMatrices, then `levels` times a GemmBatch::Level. Being an argument, it reaches the device
+// with the launch, and is kept when the launch is captured.
+HelperSource list_matrices_source(int64_t capacity, int64_t levels);
+HelperSource small_products_source(int64_t capacity, int64_t levels, ir::DType dtype);
 
-// The entries `list_strided`, `raise_fault`, `determinants`, `form_q` and `pack_svd`.
-std::string solver_source(ir::DType dtype);
+// For the solvers.
+HelperSource list_strided_source(ir::DType dtype);
+HelperSource raise_fault_source();
+HelperSource determinants_source(ir::DType dtype);
+HelperSource form_q_source(ir::DType dtype);
+HelperSource pack_svd_source(ir::DType dtype);
 
 }  // namespace braze::runtime::cuda

@@ -48,17 +48,20 @@ class SolverCall : public LibraryCall, private SolverProblem {
   }
 
   absl::Status prepare(int gpu) {
-    const std::string source = solver_source(node.type.dtype);
+    const ir::DType dtype = node.type.dtype;
+    const auto load = [gpu](const HelperSource& source) {
+      return load_helper_kernel(gpu, source.text, source.entry);
+    };
     if (group_ > 1 && node.op != Op::kEigh && node.op != Op::kSvd) {
-      BRAZE_ASSIGN_OR_RETURN(list_strided_, load_helper_kernel(gpu, source, "list_strided"));
+      BRAZE_ASSIGN_OR_RETURN(list_strided_, load(list_strided_source(dtype)));
     }
     if (group_ > 1 && (node.op == Op::kQr || node.op == Op::kSvd)) {
-      const char* entry = node.op == Op::kQr ? "form_q" : "pack_svd";
-      BRAZE_ASSIGN_OR_RETURN(vectors_, load_helper_kernel(gpu, source, entry));
+      BRAZE_ASSIGN_OR_RETURN(
+          vectors_, load(node.op == Op::kQr ? form_q_source(dtype) : pack_svd_source(dtype)));
     }
     if (node.op != Op::kQr) {
-      const char* entry = node.op == Op::kDeterminant ? "determinants" : "raise_fault";
-      BRAZE_ASSIGN_OR_RETURN(finish_, load_helper_kernel(gpu, source, entry));
+      BRAZE_ASSIGN_OR_RETURN(finish_, load(node.op == Op::kDeterminant ? determinants_source(dtype)
+                                                                       : raise_fault_source()));
     }
     const std::scoped_lock lock(*api_.mutex);
     BRAZE_RETURN_IF_ERROR(measure_work());
