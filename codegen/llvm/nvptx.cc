@@ -114,6 +114,6 @@ absl::StatusOr<std::string> compile_to_ptx(const ir::Kernel& kernel, int compute
   return machine.generate(module, Machine::Format::kAssembly, kLeftToPtxas);
 }
 
-std::string_view nvptx_compiler_identity() { return "emitter 4 llvm " LLVM_VERSION_STRING; }
+std::string_view nvptx_compiler_identity() { return "emitter 5 llvm " LLVM_VERSION_STRING; }
 
 }  // namespace braze::codegen

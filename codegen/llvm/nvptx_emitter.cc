@@ -80,9 +80,12 @@ class NvptxEmitter final : Emitter {
       function->addParamAttr(0, llvm::Attribute::getWithByValType(module.getContext(), words));
     }
     annotate(function, "kernel", 1);
-    annotate(function, "maxntidx", kernel.threads);
-    if (kernel.min_blocks_per_processor > 0)
+    // nvJitLink makes relocatable code, where a block size alone means "one block is enough", and
+    // ptxas then spends registers freely. The runtime sees to it that a block's registers fit.
+    if (kernel.min_blocks_per_processor > 0) {
+      annotate(function, "maxntidx", kernel.threads);
       annotate(function, "minctasm", kernel.min_blocks_per_processor);
+    }
     return function;
   }
 

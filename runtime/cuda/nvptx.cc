@@ -4,15 +4,17 @@
 #include <cuda.h>
 #include <nvJitLink.h>
 
-#include <array>
 #include <fstream>
 #include <sstream>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "ir/custom.h"
+#include "ir/graph.h"
 #include "ir/kernel_text.h"
 #include "ir/status.h"
+#include "runtime/cuda/assembler_log.h"
 #include "runtime/gpu.h"
 #include "runtime/shared_library.h"
 
@@ -28,6 +30,8 @@ struct Toolchain {
   decltype(&nvJitLinkGetLinkedCubin) cubin;
   decltype(&nvJitLinkGetErrorLogSize) log_size;
   decltype(&nvJitLinkGetErrorLog) log;
+  decltype(&nvJitLinkGetInfoLogSize) report_size;
+  decltype(&nvJitLinkGetInfoLog) report;
   decltype(&nvJitLinkVersion) get_version;
   std::string libdevice;
   std::string identity;
@@ -55,6 +59,8 @@ absl::StatusOr<Toolchain> load_toolchain() {
                      .cubin = BRAZE_SYMBOL(library, nvJitLinkGetLinkedCubin),
                      .log_size = BRAZE_SYMBOL(library, nvJitLinkGetErrorLogSize),
                      .log = BRAZE_SYMBOL(library, nvJitLinkGetErrorLog),
+                     .report_size = BRAZE_SYMBOL(library, nvJitLinkGetInfoLogSize),
+                     .report = BRAZE_SYMBOL(library, nvJitLinkGetInfoLog),
                      .get_version = BRAZE_SYMBOL(library, nvJitLinkVersion)};
   BRAZE_RETURN_IF_ERROR(library.status());
   unsigned major = 0;
@@ -81,21 +87,48 @@ const absl::StatusOr<Toolchain>& toolchain() {
   return *kLoaded;
 }
 
-absl::StatusOr<std::string> assemble(const Toolchain& tools, const std::string& ptx,
-                                     const ir::Target& target) {
+struct Assembled {
+  std::string cubin;
+  int registers = 0;  // of one thread, with the functions that it calls; 0 if not reported
+};
+
+absl::StatusOr<Assembled> assemble(const Toolchain& tools, const std::string& ptx,
+                                   const ir::Target& target, std::vector<const char*> options) {
   const std::string architecture = "-arch=" + target.name();
-  std::array options = {architecture.c_str(), "-no-cache"};
+  options.insert(options.end(), {architecture.c_str(), "-no-cache", "-verbose"});
   nvJitLinkHandle linker = nullptr;
   BRAZE_RETURN_IF_ERROR(tools.check(tools.create(&linker, options.size(), options.data())));
   const absl::Cleanup destroy = [&] { tools.check(tools.destroy(&linker)).IgnoreError(); };
   BRAZE_RETURN_IF_ERROR(tools.check(
       tools.add(linker, NVJITLINK_INPUT_PTX, ptx.c_str(), ptx.size() + 1, "kernel.ptx"), linker));
   BRAZE_RETURN_IF_ERROR(tools.check(tools.complete(linker), linker));
+
   size_t size = 0;
+  BRAZE_RETURN_IF_ERROR(tools.check(tools.report_size(linker, &size), linker));
+  std::string report(size + 1, '\0');
+  BRAZE_RETURN_IF_ERROR(tools.check(tools.report(linker, report.data()), linker));
   BRAZE_RETURN_IF_ERROR(tools.check(tools.cubin_size(linker, &size), linker));
   std::string cubin(size, '\0');
   BRAZE_RETURN_IF_ERROR(tools.check(tools.cubin(linker, cubin.data()), linker));
-  return cubin;
+  // The linker reports after the assembler.
+  return Assembled{.cubin = std::move(cubin),
+                   .registers = number_before(report, " registers", report.rfind(" registers"))};
+}
+
+// ptxas takes any limit on registers as leave to use them, so it gets one only if it needs one.
+absl::StatusOr<std::string> assemble_to_fit(const Toolchain& tools, const std::string& ptx,
+                                            const ir::Target& target, int threads) {
+  // Registers go to four warps at a time, and to a thread in eights.
+  constexpr int64_t kBlockRegisters = 1 << 16;
+  const int64_t most =
+      kBlockRegisters / ir::round_up(threads, int64_t{4} * target.warp_size) / 8 * 8;
+  BRAZE_ASSIGN_OR_RETURN(Assembled code, assemble(tools, ptx, target, {}));
+  if (code.registers == 0) return absl::InternalError("nvJitLink reports no registers");
+  if (code.registers > most) {
+    const std::string limit = absl::StrCat("-maxrregcount=", most);
+    BRAZE_ASSIGN_OR_RETURN(code, assemble(tools, ptx, target, {limit.c_str()}));
+  }
+  return std::move(code.cubin);
 }
 
 }  // namespace
@@ -115,7 +148,7 @@ absl::StatusOr<CompileJob> nvptx_compile_job(const ir::Kernel& kernel, const ir:
           absl::StrCat(toolchain()->identity, " ", target.name(), "\n", ir::to_string(kernel))),
       .compile = [&kernel, target]() -> absl::StatusOr<std::string> {
         BRAZE_ASSIGN_OR_RETURN(const std::string ptx, ptx_through_llvm(kernel, target));
-        return assemble(*toolchain(), ptx, target);
+        return assemble_to_fit(*toolchain(), ptx, target, kernel.threads);
       }};
 }
 

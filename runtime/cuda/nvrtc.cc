@@ -2,7 +2,6 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
-#include <cstdlib>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -10,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "codegen/cuda/printer.h"
 #include "ir/status.h"
+#include "runtime/cuda/assembler_log.h"
 #include "runtime/disk_cache.h"
 #include "runtime/gpu.h"
 #include "runtime/modes.h"
@@ -108,13 +108,6 @@ absl::StatusOr<Compiled> compile(const Nvrtc& nvrtc, const std::string& source,
   BRAZE_RETURN_IF_ERROR(fetch(nvrtc.ptx_size, nvrtc.ptx, compiled.ptx));
   if (!compiled.ptx.empty()) compiled.ptx.pop_back();  // the terminator
   return compiled;
-}
-
-// The assembler reports "Used 32 registers, 128 bytes smem", and leaves out what is zero.
-int number_before(const std::string& log, const char* unit, size_t from) {
-  const size_t end = log.find(unit, from);
-  if (end == std::string::npos) return 0;
-  return std::atoi(&log[log.find_last_not_of("0123456789", end - 1) + 1]);
 }
 
 }  // namespace

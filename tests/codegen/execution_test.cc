@@ -303,6 +303,30 @@ TEST_P(GpuExecution, WideAccessesKeepTheOrderOfTheirLanes) {
   }
 }
 
+// Each thread reverses its column in place, so it holds more values than its share of registers.
+TEST_P(GpuExecution, ALargeBlockLaunchesHoweverManyValuesItHolds) {
+  constexpr int64_t kRows = 150;
+  for (const int threads : {416, 512, 1024}) {
+    KernelBuilder builder(threads);
+    const int table = builder.output(DType::kI32);
+    const Value column = builder.thread();
+    std::vector<Value> values(kRows);
+    for (int64_t row = 0; row < kRows; ++row) {
+      values[row] = builder.load({table, column, kNoValue, row * threads});
+    }
+    builder.add({.code = Code::kBarrier});
+    for (int64_t row = 0; row < kRows; ++row) {
+      builder.store({table, column, kNoValue, row * threads}, {values[kRows - 1 - row]});
+    }
+    const Elements data = pattern(DType::kI32, kRows * threads);
+    std::vector<Elements> arguments = {data};
+    if (!run(builder.kernel, 1, arguments)) continue;
+    EXPECT_EQ(arguments[0], tabulate(kRows * threads, [&](int64_t e) {
+                return data[(kRows - 1 - e / threads) * threads + e % threads];
+              }));
+  }
+}
+
 TEST_P(GpuExecution, ThreadsMeetInStaticAndDynamicSharedMemory) {
   KernelBuilder builder(64);
   const int fixed = builder.shared(DType::kI16, 128);

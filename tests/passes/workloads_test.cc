@@ -150,6 +150,16 @@ TEST(Workloads, MaskedStoresAreNotBranches) {
   EXPECT_EQ(plan.ptx_lines_with(" bra "), 1);  // for the threads beyond the row's end
 }
 
+// Through nvJitLink, a block size alone would let one block take all of a processor's registers.
+TEST(Workloads, PtxGivesABlockSizeOnlyWithANumberOfBlocks) {
+  const Planned open({nn::softmax(given({1024, 65536}, bf16), 0)});
+  EXPECT_EQ(open.schedule().min_blocks_per_processor, 0);
+  EXPECT_EQ(open.ptx_lines_with(".maxntid"), 0);
+  const Planned bounded({nn::softmax(given({4096, 8191}, bf16))});
+  EXPECT_EQ(bounded.ptx_lines_with(".maxntid 512"), 1);
+  EXPECT_EQ(bounded.ptx_lines_with(".minnctapersm 3"), 1);
+}
+
 TEST(Workloads, ALongMathsFunctionIsCompiledOnce) {
   const Planned plan({pow(given({1 << 20}), given({1 << 20}))});
   EXPECT_EQ(plan.ptx_lines_with("ret;"), 2);
