@@ -76,9 +76,10 @@ absl::StatusOr<Toolchain> load_toolchain() {
         absl::StrCat("cannot read ", path, "; set CUDA_HOME to the CUDA toolkit's folder"));
   }
   tools.libdevice = std::move(bytes).str();
+  // Raise the number with any change to the options that nvJitLink gets.
   tools.identity =
-      absl::StrCat(std::string(codegen::nvptx_compiler_identity()), " nvJitLink ", major, ".",
-                   minor, " libdevice ", Digest::of(tools.libdevice).hex());
+      absl::StrCat(std::string(codegen::nvptx_compiler_identity()), " options 1 nvJitLink ", major,
+                   ".", minor, " libdevice ", Digest::of(tools.libdevice).hex());
   return tools;
 }
 
@@ -116,17 +117,26 @@ absl::StatusOr<Assembled> assemble(const Toolchain& tools, const std::string& pt
 }
 
 // ptxas takes any limit on registers as leave to use them, so it gets one only if it needs one.
+// The limit also binds the functions that the kernel calls.
 absl::StatusOr<std::string> assemble_to_fit(const Toolchain& tools, const std::string& ptx,
-                                            const ir::Target& target, int threads) {
+                                            const ir::Target& target, const ir::Kernel& kernel) {
   // Registers go to four warps at a time, and to a thread in eights.
   constexpr int64_t kBlockRegisters = 1 << 16;
+  constexpr int64_t kThreadRegisters = 255;
   const int64_t most =
-      kBlockRegisters / ir::round_up(threads, int64_t{4} * target.warp_size) / 8 * 8;
+      kBlockRegisters / ir::round_up(kernel.threads, int64_t{4} * target.warp_size) / 8 * 8;
+  const auto fits = [&](const Assembled& code) {
+    return most >= kThreadRegisters || (code.registers > 0 && code.registers <= most);
+  };
   BRAZE_ASSIGN_OR_RETURN(Assembled code, assemble(tools, ptx, target, {}));
-  if (code.registers == 0) return absl::InternalError("nvJitLink reports no registers");
-  if (code.registers > most) {
+  if (!fits(code)) {
     const std::string limit = absl::StrCat("-maxrregcount=", most);
     BRAZE_ASSIGN_OR_RETURN(code, assemble(tools, ptx, target, {limit.c_str()}));
+  }
+  if (code.registers > most) {
+    return absl::InternalError(absl::StrCat("nvJitLink gave ", kernel.name, " ", code.registers,
+                                            " registers, but its ", kernel.threads,
+                                            " threads can have only ", most, " each"));
   }
   return std::move(code.cubin);
 }
@@ -148,7 +158,7 @@ absl::StatusOr<CompileJob> nvptx_compile_job(const ir::Kernel& kernel, const ir:
           absl::StrCat(toolchain()->identity, " ", target.name(), "\n", ir::to_string(kernel))),
       .compile = [&kernel, target]() -> absl::StatusOr<std::string> {
         BRAZE_ASSIGN_OR_RETURN(const std::string ptx, ptx_through_llvm(kernel, target));
-        return assemble_to_fit(*toolchain(), ptx, target, kernel.threads);
+        return assemble_to_fit(*toolchain(), ptx, target, kernel);
       }};
 }
 
