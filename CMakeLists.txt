@@ -46,7 +46,8 @@ target_include_directories(braze PUBLIC
 target_link_options(braze PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
   LINKER:--exclude-libs,ALL
-  LINKER:-Bsymbolic-functions)
+  LINKER:-Bsymbolic-functions
+  LINKER:--wrap=__cxa_atexit)  # see runtime/static_destructors.cc
 set_target_properties(braze PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}

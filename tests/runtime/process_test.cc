@@ -53,7 +53,11 @@ TEST(Child, PrintsTheBitsOfLongSums) {
 // By then the CUDA driver has shut down, so a GPU's tensors can only be dropped.
 struct UsedAtExit {
   ~UsedAtExit() {
-    if (!tensors.empty()) std::cout << "at exit " << sum(tensors[0] * 2).item<float>() << "\n";
+    if (tensors.empty()) return;
+    const Tensor& g = tensors[0];
+    std::cout << "at exit " << sum(g * 2).item<float>();
+    std::cout << ", and by new kernels " << max(sort(matmul(g, g)) - exp(g * 0)).item<float>()
+              << "\n";
   }
   Tensors tensors;
 } used_at_exit;
@@ -64,6 +68,13 @@ TEST(Child, LeavesTensorsBehind) {
   used_at_exit.tensors = {g.to(Device::cpu()), (g + 1).eval(), g * 3};
   EXPECT_EQ(sum(g * 2).item<float>(), 20);
   std::thread([&] { thread_local const Tensor other = (pending * 2).eval(); }).join();
+}
+
+// Only the last of the process's std::ios_base::Init objects flushes this, and the library has
+// some.
+TEST(Child, LeavesOutputBuffered) {
+  std::ios::sync_with_stdio(false);
+  EXPECT_TRUE(std::cout << "buffered " << sum(asarray({1, 2, 3})).item<int>() << "\n");
 }
 
 // One test of this binary, run with the given variables and none of ours or GoogleTest's.
@@ -151,7 +162,11 @@ TEST_P(Processes, NoRoomOnDiskFailsNothing) {
 }
 
 TEST_P(Processes, GlobalAndThreadLocalTensorsExitCleanly) {
-  EXPECT_THAT(run("LeavesTensorsBehind"), HasSubstr("at exit 20"));
+  EXPECT_THAT(run("LeavesTensorsBehind"), HasSubstr("at exit 20, and by new kernels 21"));
+}
+
+TEST_P(Processes, BufferedOutputIsFlushedAtExit) {
+  EXPECT_THAT(run("LeavesOutputBuffered"), HasSubstr("buffered 6"));
 }
 
 TEST(Environment, TheCacheIsInTheXdgFolderOrElseAtHome) {
