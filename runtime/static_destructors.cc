@@ -31,8 +31,9 @@ int defer_destructor(void (*function)(void*), void* object,
                      void* library) asm("__wrap___cxa_atexit");
 
 int defer_destructor(void (*function)(void*), void* object, void* /*library*/) {
-  auto* const added = new Destructor{.function = function, .object = object};
-  added->earlier = latest.exchange(added);
+  auto* const added = new Destructor{.function = function, .object = object, .earlier = latest};
+  while (!latest.compare_exchange_weak(added->earlier, added)) {
+  }
   return 0;
 }
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/escaping.h"
 #include "frontend/files/npy.h"
+#include "frontend/files/zip_output.h"
 
 namespace braze::frontend {
 namespace {
@@ -17,16 +18,16 @@ constexpr uint64_t kMaxExpansion = 1032;
 
 using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 
-Archive open_archive(const fs::path& path, int flags, const fs::path& shown) {
+Archive open_archive(const fs::path& path) {
   int code = 0;
-  Archive archive(zip_open(path.c_str(), flags, &code), zip_discard);
+  Archive archive(zip_open(path.c_str(), ZIP_RDONLY, &code), zip_discard);
   if (archive != nullptr) return archive;
   zip_error_t error;
   zip_error_init_with_code(&error, code);
   const std::string reason =
       code == ZIP_ER_NOZIP ? "the archive is cut short or damaged" : zip_error_strerror(&error);
   zip_error_fini(&error);
-  fail(shown.string(), ": ", reason);
+  fail(path.string(), ": ", reason);
 }
 
 Tensor read_entry(zip_t* archive, const zip_stat_t& entry, const std::string& name, Device device) {
@@ -57,7 +58,7 @@ Tensor read_entry(zip_t* archive, const zip_stat_t& entry, const std::string& na
 
 NamedTensors read_npz(const fs::path& path, Device device) {
   uint64_t unclaimed = Source::file(path).left();
-  const Archive archive = open_archive(path, ZIP_RDONLY, path);
+  const Archive archive = open_archive(path);
   NamedTensors tensors;
   for (int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
     zip_stat_t entry;
@@ -89,7 +90,9 @@ void write_npz(const fs::path& path, const NamedTensors& tensors) {
   replace_file(path, [&](const fs::path& draft) {
     std::vector<std::string> contents;  // libzip reads them when the archive is closed
     contents.reserve(tensors.size());
-    Archive archive = open_archive(draft, ZIP_CREATE | ZIP_TRUNCATE, path);
+    ZipOutput output(draft);
+    Archive archive(output.open(), zip_discard);
+    if (archive == nullptr) fail(path.string(), ": out of memory");
     const auto expect = [&](bool succeeded) {
       if (!succeeded) fail(path.string(), ": ", zip_strerror(archive.get()));
     };

@@ -133,7 +133,7 @@ absl::StatusOr<std::string> assemble_to_fit(const Toolchain& tools, const std::s
     const std::string limit = absl::StrCat("-maxrregcount=", most);
     BRAZE_ASSIGN_OR_RETURN(code, assemble(tools, ptx, target, {limit.c_str()}));
   }
-  if (code.registers > most) {
+  if (code.registers > most) {  // with no report, the limit is trusted
     return absl::InternalError(absl::StrCat("nvJitLink gave ", kernel.name, " ", code.registers,
                                             " registers, but its ", kernel.threads,
                                             " threads can have only ", most, " each"));

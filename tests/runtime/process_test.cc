@@ -62,6 +62,28 @@ struct UsedAtExit {
   Tensors tensors;
 } used_at_exit;
 
+// A checkpoint in each format, now and again at exit.
+struct Checkpoints {
+  static int round_trips() {
+    const ScratchFolder folder;
+    int total = 0;
+    for (const char* name : {"/last.npz", "/last.safetensors"}) {
+      save_all(folder.path() + name, {{"x", full({}, 4, DType::i32, Device::cpu())}});
+      total += load_all(folder.path() + name, Device::cpu()).at("x").item<int>();
+    }
+    return total;
+  }
+  ~Checkpoints() {
+    if (wanted) std::cout << "saved at exit " << round_trips() << "\n";
+  }
+  bool wanted = false;
+} checkpoints;
+
+TEST(Child, SavesCheckpoints) {
+  checkpoints.wanted = true;
+  EXPECT_EQ(Checkpoints::round_trips(), 8);
+}
+
 TEST(Child, LeavesTensorsBehind) {
   thread_local const Tensor g = asarray({1.F, 2.F, 3.F, 4.F}, {2, 2});
   static const Tensor pending = matmul(g, g) + 1;
@@ -163,6 +185,10 @@ TEST_P(Processes, NoRoomOnDiskFailsNothing) {
 
 TEST_P(Processes, GlobalAndThreadLocalTensorsExitCleanly) {
   EXPECT_THAT(run("LeavesTensorsBehind"), HasSubstr("at exit 20, and by new kernels 21"));
+}
+
+TEST_P(Processes, AGlobalMaySaveFilesAtExit) {
+  EXPECT_THAT(run("SavesCheckpoints"), HasSubstr("saved at exit 8"));
 }
 
 TEST_P(Processes, BufferedOutputIsFlushedAtExit) {

@@ -1,0 +1,51 @@
+#include "frontend/files/zip_output.h"
+
+#include <cerrno>
+
+namespace braze::frontend {
+
+zip_t* ZipOutput::open() {
+  const auto call = [](void* self, void* data, zip_uint64_t bytes, zip_source_cmd_t command) {
+    return static_cast<ZipOutput*>(self)->answer(command, data, bytes);
+  };
+  zip_source_t* source = zip_source_function_create(call, this, nullptr);
+  zip_t* archive = zip_open_from_source(source, ZIP_CREATE | ZIP_TRUNCATE, nullptr);
+  if (archive == nullptr) zip_source_free(source);
+  return archive;
+}
+
+int64_t ZipOutput::answer(zip_source_cmd_t command, void* data, uint64_t bytes) {
+  const auto count = static_cast<int64_t>(bytes);
+  switch (command) {
+    case ZIP_SOURCE_SUPPORTS:
+      return ZIP_SOURCE_SUPPORTS_WRITABLE;
+    case ZIP_SOURCE_WRITE:
+      file_.write(static_cast<const char*>(data), count);
+      return checked(count);
+    case ZIP_SOURCE_SEEK_WRITE: {
+      const auto& seek = *static_cast<const zip_source_args_seek_t*>(data);
+      const auto from = seek.whence == SEEK_CUR ? std::ios::cur : std::ios::end;
+      file_.seekp(seek.offset, seek.whence == SEEK_SET ? std::ios::beg : from);
+      return checked(0);
+    }
+    case ZIP_SOURCE_TELL_WRITE:
+      return checked(file_.tellp());
+    case ZIP_SOURCE_COMMIT_WRITE:
+      file_.close();
+      return checked(0);
+    case ZIP_SOURCE_ERROR: {
+      const zip_error_t error = {.zip_err = ZIP_ER_WRITE, .sys_err = error_number_};
+      return zip_error_to_data(&error, data, bytes);
+    }
+    default:  // there is nothing to read, and the caller removes a failed draft
+      return 0;
+  }
+}
+
+int64_t ZipOutput::checked(int64_t result) {
+  if (!file_.fail()) return result;
+  if (error_number_ == 0) error_number_ = errno;
+  return -1;
+}
+
+}  // namespace braze::frontend
