@@ -184,6 +184,12 @@ class ReductionScheduler {
       major_tile(schedule_)->repeats = repeats_to_fill(tiny ? 8 : 2);
     }
     spread_rows(std::max(1, kBlockThreads / along_.threads));
+    // Every row's load should be under way before the first shuffle waits for one. More elements,
+    // or 64-bit ones, do not fit such a budget, and a single pass loses by it.
+    if (!one_pass_ && tiny && major_tile(schedule_)->repeats > 1 && survey_.widest_run() >= 4 &&
+        row_items(schedule_) * along_.run * along_.repeats <= tuning::kRowItems) {
+      keep_resident(schedule_, 3 * kBlockThreads, target_);
+    }
   }
 
   void long_rows() {
@@ -251,8 +257,18 @@ class ReductionScheduler {
     }
     spread_threads(schedule_, index, threads / along_.threads);
     split_rows();
-    if ((schedule_.splits > 1 || survey_.reuses_operands()) && tile.run >= 4)
+    if (tile.run >= 4) budget_column_registers();
+  }
+
+  // Where threads are few, each needs the registers for all of a step's loads.
+  void budget_column_registers() {
+    if (schedule_.splits > 1 || survey_.reuses_operands()) {
       keep_resident(schedule_, tuning::kSplitColumnThreads, target_);
+    } else if (one_pass_ && schedule_.looped) {
+      const int64_t blocks = ceil_div(schedule_.row_tiles(), target_.processors);
+      if (blocks * schedule_.threads() <= tuning::kSplitColumnThreads)
+        keep_resident(schedule_, static_cast<int>(blocks) * schedule_.threads(), target_);
+    }
   }
 
   const Problem& problem_;

@@ -160,6 +160,21 @@ TEST(Workloads, PtxGivesABlockSizeOnlyWithANumberOfBlocks) {
   EXPECT_EQ(bounded.ptx_lines_with(".minnctapersm 3"), 1);
 }
 
+// With no budget of registers, ptxas holds some of a thread's loads back until others have arrived.
+TEST(Workloads, ReductionsThatLiveOnEarlyLoadsHaveARegisterBudget) {
+  const auto blocks = [](const Tensor& result) {
+    return Planned({result}).schedule().min_blocks_per_processor;
+  };
+  EXPECT_EQ(blocks(nn::softmax(given({1 << 22, 7}))), 3);
+  EXPECT_EQ(blocks(nn::softmax(given({1 << 22, 7}, f64))), 0);
+  EXPECT_EQ(blocks(nn::softmax(given({1 << 10, 7}))), 0);         // a thread has one load
+  EXPECT_EQ(blocks(nn::softmax(given({1 << 22, 21}, bf16))), 0);  // it would spill
+  EXPECT_EQ(blocks(sum(given({1 << 22, 13}), 1)), 0);
+  EXPECT_EQ(blocks(sum(given({4096, 1 << 14}), 0)), 2);
+  EXPECT_EQ(blocks(sum(given({48, 1 << 13}), 0)), 1);    // fewer blocks than processors
+  EXPECT_EQ(blocks(sum(given({1024, 1 << 16}), 0)), 0);  // threads are many
+}
+
 TEST(Workloads, ALongMathsFunctionIsCompiledOnce) {
   const Planned plan({pow(given({1 << 20}), given({1 << 20}))});
   EXPECT_EQ(plan.ptx_lines_with("ret;"), 2);
