@@ -3,6 +3,7 @@ project(braze VERSION 0.1.0 LANGUAGES C CXX
   DESCRIPTION "Lazy C++ tensor expressions that run as fused GPU and CPU kernels")
 
 option(BRAZE_CUDA "Build the CUDA back end if the CUDA toolkit is found" ON)
+option(BRAZE_UNITY "Compile each folder as one unit, which is several times faster" ON)
 option(BRAZE_WERROR "Treat warnings as errors" OFF)
 
 # Inside another project, the build type and BUILD_TESTING are that project's, and stay as they are.
@@ -25,6 +26,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/sources.cmake)
 
 # Constant folding must give the bits that the kernels give, so nothing is contracted into an FMA.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
@@ -47,7 +49,7 @@ target_link_options(braze PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
   LINKER:--exclude-libs,ALL
   LINKER:-Bsymbolic-functions
-  LINKER:--wrap=__cxa_atexit)  # see runtime/static_destructors.cc
+  LINKER:--wrap=__cxa_atexit)  # see support/static_destructors.cc
 set_target_properties(braze PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}
@@ -83,13 +85,11 @@ target_precompile_headers(braze_precompiled PRIVATE
 
 # Compiles the folder `layer` into the shared library. Further arguments are its dependencies.
 function(braze_add_layer layer)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${layer}/*.cc)
+  braze_glob(files ${layer}/*.cc)
   if(NOT CUDAToolkit_FOUND)
-    list(FILTER sources EXCLUDE REGEX "^runtime/cuda/")
+    list(FILTER files EXCLUDE REGEX "^runtime/cuda/")
   endif()
-  if(NOT sources)
-    return()
-  endif()
+  braze_sources(sources ${files})
   add_library(braze_${layer} OBJECT ${sources})
   set_target_properties(braze_${layer} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_options(braze_${layer} PRIVATE ${layer_options})
@@ -98,6 +98,7 @@ function(braze_add_layer layer)
   target_link_libraries(braze PRIVATE braze_${layer})
 endfunction()
 
+braze_add_layer(support PkgConfig::xxhash ${CMAKE_DL_LIBS})
 braze_add_layer(ir)
 braze_add_layer(passes)
 braze_add_layer(codegen braze_llvm PkgConfig::sleef)
@@ -105,10 +106,14 @@ braze_add_layer(runtime braze_llvm braze_cuda_headers PkgConfig::sleef PkgConfig
   BLAS::BLAS LAPACK::LAPACK ${CMAKE_DL_LIBS})
 braze_add_layer(frontend PkgConfig::xxhash PkgConfig::zip nlohmann_json::nlohmann_json)
 
-add_subdirectory(bench)
-add_subdirectory(tools)
 if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(bench)
+  add_subdirectory(tools)
   add_subdirectory(examples)
+else()
+  # Another project builds the command only if it asks for the target braze_command.
+  add_subdirectory(bench EXCLUDE_FROM_ALL)
+  add_subdirectory(tools EXCLUDE_FROM_ALL)
 endif()
 if(CUDAToolkit_NVCC_EXECUTABLE AND BUILD_TESTING)
   add_subdirectory(examples/cuda)

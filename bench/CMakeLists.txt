@@ -1,4 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} *.cc)
+braze_sources(sources ${files})
 add_library(braze_bench STATIC ${sources})
 target_include_directories(braze_bench PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(braze_bench

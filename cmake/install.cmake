@@ -1,9 +1,6 @@
 include(CMakePackageConfigHelpers)
 
-file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(braze_command PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 install(TARGETS braze EXPORT braze)
-install(TARGETS braze_command)
 install(DIRECTORY frontend/include/braze TYPE INCLUDE)
 
 # The library's dependencies are all private, so the exported target is the whole package file.
@@ -20,6 +17,9 @@ install(FILES ${PROJECT_BINARY_DIR}/braze.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}
 if(NOT PROJECT_IS_TOP_LEVEL)
   return()
 endif()
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(braze_command PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+install(TARGETS braze_command)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright)
 
 # `cpack`, in the build folder, makes a .deb and a tarball.

@@ -11,8 +11,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "ir/custom.h"
-#include "ir/status.h"
 #include "ir/verify.h"
+#include "support/status.h"
 
 namespace braze::ir {
 namespace {

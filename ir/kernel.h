@@ -114,7 +114,7 @@ struct SharedArray {
 struct Kernel {
   std::string name;  // an identifier made of the schedule and the main operations
   int threads = 0;
-  int min_blocks_per_processor = 0;  // for __launch_bounds__; 0 leaves it open
+  int min_blocks_per_sm = 0;  // for __launch_bounds__; 0 leaves it open
   // Above 0, one GPU launch runs up to this many independent parts, and its only parameter is
   //   struct { int32 first_block[batch]; struct { arguments, eight bytes each } part[batch]; }
   // where `batch` is a power of two from 2 up and unused parts start at INT32_MAX. The CPU's code

@@ -90,8 +90,8 @@ void append_instruction(std::string& text, const Kernel& kernel, Value value) {
 void append_heading(std::string& text, const Kernel& kernel) {
   constexpr std::array<std::string_view, 3> kKinds = {"scalar", "input", "output"};
   absl::StrAppendFormat(&text, "kernel %s threads %d", kernel.name, kernel.threads);
-  if (kernel.min_blocks_per_processor != 0) {
-    absl::StrAppend(&text, " min_blocks ", kernel.min_blocks_per_processor);
+  if (kernel.min_blocks_per_sm != 0) {
+    absl::StrAppend(&text, " min_blocks ", kernel.min_blocks_per_sm);
   }
   if (kernel.batch != 0) absl::StrAppend(&text, " batch ", kernel.batch);
   text += '\n';

@@ -120,7 +120,7 @@ enum class Op : uint8_t {
   kPiece,     // (value) {axis, start}: has the whole's type; defined only where the value lies
   kAssemble,  // (pieces...)
 
-  // Library calls, whose operands and result are stored. See ir/library.h.
+  // Library calls, whose operands and result are stored. See ir/library/library.h.
   kMatmul,     // [batch..., m, k] by [batch..., k, n], with equal batch axes and dtypes. It has no
                // attribute, or {Precision}. Routing replaces it.
   kGemm,       // {a Gemm}. Only routing makes these two.
@@ -136,7 +136,7 @@ enum class Op : uint8_t {
   kSvd,  // [batch..., n, m], m >= n, gives u [batch..., n, m], vt [batch..., n, n], s [batch..., n]
   kEigh,  // gives the vectors [batch..., n, n], then the ascending values [batch..., n]
 
-  // Stable, along the last axis {1 if descending, else 0}. See ir/sorting.h.
+  // Stable, along the last axis {1 if descending, else 0}. See ir/library/sorting.h.
   kSort,
   kArgSort,  // i64: where along the axis each element of kSort's result comes from
 

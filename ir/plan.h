@@ -13,18 +13,18 @@
 
 namespace braze::ir {
 
-// The most 32-bit counters that a kernel bound to kTickets uses.
-inline constexpr int64_t kTicketCount = 4096;
+// The most 32-bit counters that a kernel bound to kArrivalCounters uses.
+inline constexpr int64_t kArrivalCounterCount = 4096;
 
 // Where a kernel argument comes from in each run.
 struct Binding {
   enum class Kind : uint8_t {
-    kLiteral,  // `value` is the bits: an extent, a stride or the like
-    kScalar,   // the run's scalars[value]
-    kBuffer,   // the address of the node `value`
-    kScratch,  // the address `value` bytes into the step's scratch
-    kTickets,  // u32 counters that are zero before the launch, and that it leaves zero
-    kFault,    // the i32 flag of Plan::checks[value]: zero before the run, set by a bad index
+    kLiteral,          // `value` is the bits: an extent, a stride or the like
+    kScalar,           // the run's scalars[value]
+    kBuffer,           // the address of the node `value`
+    kScratch,          // the address `value` bytes into the step's scratch
+    kArrivalCounters,  // u32 counters that are zero before the launch, and that it leaves zero
+    kFault,  // the i32 flag of Plan::checks[value]: zero before the run, set by a bad index
   };
   Kind kind = Kind::kLiteral;
   int64_t value = 0;

@@ -56,21 +56,21 @@ int64_t Schedule::row_tiles() const {
 
 std::string_view family(const Schedule& schedule) {
   if (schedule.kind == Schedule::Kind::kScan) return "scan";
-  if (schedule.kind == Schedule::Kind::kReduce) return schedule.along_fastest ? "rows" : "columns";
+  if (schedule.kind == Schedule::Kind::kReduce) return schedule.inner_fastest ? "rows" : "columns";
   return schedule.rows.empty() ? "elementwise" : "tiled";
 }
 
 std::string describe(const Schedule& schedule) {
   std::string text(family(schedule));
-  const Tile& along = schedule.along;
+  const Tile& inner = schedule.inner;
   if (schedule.kind == Schedule::Kind::kElementwise) {
     absl::StrAppend(&text, ", blocks of ");
     for (const Tile& tile : schedule.rows) absl::StrAppend(&text, tile.span(), "x");
     absl::StrAppend(&text,
-                    schedule.looped ? ceil_div(along.extent, schedule.splits) : along.span());
+                    schedule.looped ? ceil_div(inner.extent, schedule.splits) : inner.span());
   } else {
-    absl::StrAppend(&text, " of ", along.extent, ", ", along.threads,
-                    along.threads == 1 ? " thread" : " threads", " each");
+    absl::StrAppend(&text, " of ", inner.extent, ", ", inner.threads,
+                    inner.threads == 1 ? " thread" : " threads", " each");
     if (schedule.splits > 1) absl::StrAppend(&text, ", split over ", schedule.splits, " blocks");
     if (schedule.kind == Schedule::Kind::kReduce) {
       absl::StrAppend(&text, !schedule.cached.empty() ? ", in shared memory"
@@ -78,9 +78,10 @@ std::string describe(const Schedule& schedule) {
                                                       : ", in registers");
     }
   }
-  const int run =
-      schedule.along_fastest || schedule.rows.empty() ? along.run : schedule.rows.back().run;
-  if (run > 1) absl::StrAppend(&text, ", runs of ", run);
+  const int vector_width = schedule.inner_fastest || schedule.rows.empty()
+                               ? inner.vector_width
+                               : schedule.rows.back().vector_width;
+  if (vector_width > 1) absl::StrAppend(&text, ", runs of ", vector_width);
   if (schedule.ragged) absl::StrAppend(&text, " with ragged ends");
   return text;
 }

@@ -57,27 +57,27 @@ struct Group {
 struct Tile {
   int64_t extent = 1;
   int threads = 1;
-  int run = 1;  // neighbours in one thread, whose accesses become one wide access
+  int vector_width = 1;  // neighbours in one thread, whose accesses become one wide access
   int repeats = 1;
 
-  [[nodiscard]] int64_t span() const { return int64_t{threads} * run * repeats; }
+  [[nodiscard]] int64_t span() const { return int64_t{threads} * vector_width * repeats; }
   [[nodiscard]] int64_t count() const { return ceil_div(extent, span()); }
   // One thread takes the whole axis, whose extent is then written into the kernel.
-  [[nodiscard]] bool unrolled() const { return threads == 1 && run == extent; }
+  [[nodiscard]] bool unrolled() const { return threads == 1 && vector_width == extent; }
 };
 
 // A CPU gathers fewer neighbours than this as quickly as it transposes them.
-inline constexpr size_t kLeastCpuTransposedRun = 4;
+inline constexpr size_t kLeastCpuTransposedWidth = 4;
 
 // A block takes one tile of each of `rows`, and walks along them. Without reduced axes, the
-// extents of `rows` and `along` are any factors of the domain's size.
+// extents of `rows` and `inner` are any factors of the domain's size.
 struct Schedule {
   enum class Kind : uint8_t { kElementwise, kReduce, kScan };
 
   Kind kind = Kind::kElementwise;
   std::vector<Tile> rows;  // outermost first; each run divides its extent
-  Tile along;
-  bool along_fastest = true;  // neighbouring threads share a row
+  Tile inner;
+  bool inner_fastest = true;  // neighbouring threads share a row
   bool looped = false;        // otherwise a thread's share of the row stays in registers
   int64_t splits = 1;         // blocks that share one row
   // Some positions lie before or after the whole runs, and are taken one by one.
@@ -85,10 +85,10 @@ struct Schedule {
   // The input or member whose addresses decide where the whole runs of a ragged row start.
   NodeId aligned_to = kNoNode;
   std::vector<NodeId> cached;  // the inputs that wait in shared memory between passes
-  int min_blocks_per_processor = 0;
+  int min_blocks_per_sm = 0;
 
   [[nodiscard]] int row_threads() const;
-  [[nodiscard]] int threads() const { return row_threads() * along.threads; }
+  [[nodiscard]] int threads() const { return row_threads() * inner.threads; }
   [[nodiscard]] int64_t row_tiles() const;
   [[nodiscard]] int64_t blocks() const { return row_tiles() * splits; }
 };

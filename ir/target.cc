@@ -9,10 +9,10 @@ namespace {
 
 struct Architecture {
   int compute_capability;
-  int processors;
-  int threads_per_processor;
+  int sm_count;
+  int threads_per_sm;
   int shared_kib_per_block;
-  int shared_kib_per_processor;
+  int shared_kib_per_sm;
 };
 
 constexpr auto kArchitectures = std::to_array<Architecture>({
@@ -45,10 +45,10 @@ Target cuda_target(int compute_capability) {
   return {.kind = Target::Kind::kCuda,
           .compute_capability = compute_capability,
           .warp_size = 32,
-          .processors = nearest.processors,
-          .max_threads_per_processor = nearest.threads_per_processor,
+          .sm_count = nearest.sm_count,
+          .max_threads_per_sm = nearest.threads_per_sm,
           .shared_bytes_per_block = int64_t{1024} * nearest.shared_kib_per_block,
-          .shared_bytes_per_processor = int64_t{1024} * nearest.shared_kib_per_processor};
+          .shared_bytes_per_sm = int64_t{1024} * nearest.shared_kib_per_sm};
 }
 
 std::optional<Target> parse_target(std::string_view name) {

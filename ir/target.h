@@ -16,10 +16,10 @@ struct Target {
   // Threads that exchange values by shuffle: a warp, or the lanes of the CPU's vectors.
   int warp_size = 16;
   // Multiprocessors. For a CPU this is a constant, so that results do not depend on the machine.
-  int processors = 16;
-  int max_threads_per_processor = 0;
+  int sm_count = 16;
+  int max_threads_per_sm = 0;
   int64_t shared_bytes_per_block = 0;  // the most that a block can opt in to
-  int64_t shared_bytes_per_processor = 0;
+  int64_t shared_bytes_per_sm = 0;
   int64_t max_argument_bytes = 32764;
   // Why this machine's library cannot fuse attention, or empty if it can. It is a function because
   // asking loads the library. Null for a target that is only described.

@@ -9,9 +9,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "ir/custom.h"
-#include "ir/library.h"
-#include "ir/sorting.h"
-#include "ir/status.h"
+#include "ir/library/library.h"
+#include "ir/library/sorting.h"
+#include "support/status.h"
 
 namespace braze::ir {
 namespace {

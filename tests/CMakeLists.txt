@@ -4,10 +4,9 @@ find_package(GTest REQUIRED)
 # the build.
 add_compile_options(-O0)
 
-file(GLOB_RECURSE support_sources CONFIGURE_DEPENDS support/*.cc)
-list(FILTER support_sources EXCLUDE REGEX "_test\\.cc$")
-file(CONFIGURE OUTPUT empty.cc CONTENT "")
-add_library(braze_test_support STATIC ${support_sources} empty.cc)
+braze_glob(files support/*.cc)
+braze_sources(sources ${files})
+add_library(braze_test_support STATIC ${sources})
 target_link_libraries(braze_test_support PUBLIC braze braze_internal GTest::gmock_main)
 
 # Only system headers are precompiled: they never change, and their paths are the same in every
@@ -19,18 +18,16 @@ target_precompile_headers(braze_test_support PRIVATE
   <algorithm> <cmath> <filesystem> <functional> <random> <span> <thread>)
 
 # The reference and the simulator loop over every element of every test.
-file(GLOB interpreter_sources CONFIGURE_DEPENDS support/reference*.cc support/simulator*.cc)
-list(FILTER interpreter_sources EXCLUDE REGEX "_test\\.cc$")
-set_source_files_properties(${interpreter_sources} PROPERTIES
-  COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
+list(FILTER sources INCLUDE REGEX "support[/_](reference|simulator)")
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 
 # Each folder is one binary: ir/ is ir_test.
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cc)
 list(TRANSFORM test_sources REPLACE "/.*" "" OUTPUT_VARIABLE folders)
 list(REMOVE_DUPLICATES folders)
 foreach(folder IN LISTS folders)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
-  list(REMOVE_ITEM sources ${support_sources} "")
+  braze_glob(files ${folder}/*.cc)
+  braze_sources(sources ${files})
   add_executable(${folder}_test ${sources})
   target_link_libraries(${folder}_test PRIVATE braze_test_support)
   target_precompile_headers(${folder}_test REUSE_FROM braze_test_support)
@@ -42,6 +39,11 @@ endforeach()
 target_link_libraries(bench_test PRIVATE braze_bench)
 add_dependencies(bench_test braze_command)
 
+# Tests find these beside bin/, here and in a bundle.
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fixtures ${PROJECT_BINARY_DIR}/fixtures SYMBOLIC)
+add_executable(save_programs fixtures/save_programs.cc)
+target_link_libraries(save_programs PRIVATE braze braze_internal)
+
 # numpy/compare.py runs this one.
 add_executable(numpy_cases numpy/cases.cc)
 target_link_libraries(numpy_cases PRIVATE braze)
@@ -51,16 +53,16 @@ file(GLOB fuzzer_sources CONFIGURE_DEPENDS fuzz/*.cc)
 add_library(braze_fuzzers OBJECT EXCLUDE_FROM_ALL ${fuzzer_sources})
 target_link_libraries(braze_fuzzers PRIVATE braze_internal)
 
-target_link_libraries(inspect_test PRIVATE nlohmann_json::nlohmann_json)
-add_dependencies(inspect_test braze_command projection_example transformer_example)
-set_property(SOURCE inspect/command_test.cc PROPERTY COMPILE_DEFINITIONS
-  BRAZE_DOCS="${PROJECT_SOURCE_DIR}/docs")
+target_link_libraries(frontend_test PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(tools_test PRIVATE nlohmann_json::nlohmann_json)
+add_dependencies(tools_test braze_command projection_example transformer_example)
+target_compile_definitions(braze_test_support PUBLIC BRAZE_DOCS="${PROJECT_SOURCE_DIR}/docs")
 if(CUDAToolkit_FOUND)
-  add_library(nvtx_recorder MODULE inspect/nvtx_recorder.c)
+  add_library(nvtx_recorder MODULE runtime/debug/nvtx_recorder.c)
   target_link_libraries(nvtx_recorder PRIVATE braze_cuda_headers)
   set_target_properties(nvtx_recorder PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-  add_dependencies(inspect_test nvtx_recorder)
+  add_dependencies(runtime_test nvtx_recorder)
 endif()
 
 add_executable(soak soak/soak.cc)

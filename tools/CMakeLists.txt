@@ -5,11 +5,11 @@ foreach(part html css js)
 endforeach()
 configure_file(page/parts.h.in page_parts.h @ONLY)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+braze_glob(files *.cc)
+braze_sources(sources ${files})
 add_executable(braze_command ${sources})
 target_include_directories(braze_command SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_compile_definitions(braze_command PRIVATE BRAZE_VERSION="${PROJECT_VERSION}")
-set_property(SOURCE info_command.cc PROPERTY COMPILE_DEFINITIONS
+target_compile_definitions(braze_command PRIVATE BRAZE_VERSION="${PROJECT_VERSION}"
   BRAZE_LLVM_VERSION="${LLVM_PACKAGE_VERSION}" BRAZE_SLEEF_VERSION="${sleef_VERSION}"
   BRAZE_TBB_VERSION="${TBB_VERSION}")
 target_link_libraries(braze_command PRIVATE

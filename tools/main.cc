@@ -9,7 +9,7 @@
 #include "absl/flags/parse.h"
 #include "absl/flags/reflection.h"
 #include "absl/strings/str_format.h"
-#include "tools/command.h"
+#include "tools/commands/command.h"
 
 namespace braze::tools {
 namespace {

@@ -10,7 +10,7 @@
 #include "absl/strings/substitute.h"
 #include "codegen/cuda/expression.h"
 #include "codegen/cuda/helpers.h"
-#include "codegen/cuda/layout.h"
+#include "codegen/cuda/placement.h"
 
 namespace braze::codegen {
 namespace {
@@ -118,7 +118,7 @@ class Printer {
         StrAppend(&parameters, i > 0 ? "," : "", "\n    ", declaration_of_argument(i));
       }
     }
-    const int blocks = kernel_.min_blocks_per_processor;
+    const int blocks = kernel_.min_blocks_per_sm;
     return Substitute("$0extern \"C\" __global__ void __launch_bounds__($1$2) $3($4) {\n", text,
                       kernel_.threads, blocks > 0 ? StrCat(", ", blocks) : "",
                       cuda_entry_name(kernel_), parameters);

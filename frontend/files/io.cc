@@ -13,9 +13,9 @@
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
-#include "frontend/devices.h"
-#include "frontend/evaluate.h"
-#include "frontend/transfer.h"
+#include "frontend/device/devices.h"
+#include "frontend/device/transfer.h"
+#include "frontend/trace/evaluate.h"
 
 namespace braze::frontend {
 namespace {

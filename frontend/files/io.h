@@ -9,7 +9,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
-#include "frontend/trace.h"
+#include "frontend/trace/trace.h"
 
 namespace braze::frontend {
 

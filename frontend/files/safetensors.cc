@@ -12,12 +12,12 @@ namespace {
 using Json = nlohmann::json;
 
 // By DType.
-constexpr std::array<std::string_view, ir::kDTypeCount> kCodes = {
+constexpr std::array<std::string_view, ir::kDTypeCount> kDTypeNames = {
     "BOOL", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "F16", "BF16", "F32", "F64"};
 
 constexpr const char* kMetadata = "__metadata__";
 constexpr int kLengthBytes = 8;
-constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+constexpr uint64_t kMaxJsonBytes = 100'000'000;  // the format's own limit
 constexpr int kMaxNesting = 32;
 
 struct Entry {
@@ -62,14 +62,14 @@ Entry parse_entry(const std::string& name, const Json& fields, const Source& sou
   };
   const auto code = fields.find("dtype");
   if (code == fields.end() || !code->is_string()) malformed("dtype");
-  const auto* found = std::ranges::find(kCodes, code->get<std::string>());
-  if (found == kCodes.end()) {
+  const auto* found = std::ranges::find(kDTypeNames, code->get<std::string>());
+  if (found == kDTypeNames.end()) {
     source.refuse("the tensor ", quoted(name), " has the dtype ", quoted(code->get<std::string>()),
                   ", which is not supported");
   }
   const Shape offsets = numbers("data_offsets");
   if (offsets.size() != 2) malformed("data_offsets");
-  Entry entry{name, static_cast<DType>(found - kCodes.begin()), numbers("shape"), offsets[0],
+  Entry entry{name, static_cast<DType>(found - kDTypeNames.begin()), numbers("shape"), offsets[0],
               offsets[1]};
   if (entry.end - entry.begin != source.bytes_of(entry.dtype, entry.shape)) {
     source.refuse("the offsets of the tensor ", quoted(name), " do not match its type, ",
@@ -99,7 +99,7 @@ void check_layout(std::vector<Entry>& entries, const Source& source) {
 
 Safetensors read_safetensors(Source& source, Device device) {
   const uint64_t length = source.read_little_endian(kLengthBytes);
-  if (length > kMaxHeaderBytes) {
+  if (length > kMaxJsonBytes) {
     source.refuse("not a .safetensors file, or its header is above the limit of 100 MB");
   }
   const std::string text = source.read_text(length);
@@ -135,7 +135,7 @@ void write_safetensors(const Safetensors& contents, Sink sink) {
     for (const auto& [name, tensor] : contents.tensors) {
       if (ir::byte_size(to_ir(tensor.dtype())) != width) continue;
       Json& fields = header[name];
-      fields["dtype"] = kCodes[static_cast<int>(tensor.dtype())];
+      fields["dtype"] = kDTypeNames[static_cast<int>(tensor.dtype())];
       fields["shape"] = std::vector<int64_t>(tensor.shape().begin(), tensor.shape().end());
       fields["data_offsets"] = std::vector<int64_t>{offset, offset + tensor.size() * width};
       offset += tensor.size() * width;
@@ -149,7 +149,7 @@ void write_safetensors(const Safetensors& contents, Sink sink) {
     fail("a name is not UTF-8");
   }
   text.resize(ir::round_up(std::ssize(text), kLengthBytes), ' ');
-  if (text.size() > kMaxHeaderBytes) fail("the header is above the limit of 100 MB");
+  if (text.size() > kMaxJsonBytes) fail("the header is above the limit of 100 MB");
   text.insert(0, little_endian(text.size(), kLengthBytes));
   sink(text.data(), std::ssize(text));
   for (const Tensor* tensor : order) write_elements(*tensor, sink);

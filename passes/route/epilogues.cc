@@ -4,10 +4,10 @@
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
-#include "passes/route.h"
 #include "passes/route/gelu.h"
 #include "passes/route/match.h"
-#include "passes/route/views.h"
+#include "passes/route/route.h"
+#include "passes/route/strided_view.h"
 
 namespace braze::passes {
 namespace {
@@ -195,7 +195,7 @@ class Folder {
   const ir::Graph& graph_;
   const ir::Target& target_;
   const Readers readers_;
-  Rewriter rewriter_;
+  ir::Rewriter rewriter_;
   Guards guards_;
   absl::flat_hash_map<NodeId, Call> open_;   // by the old node that is its result, if read once
   absl::flat_hash_map<NodeId, Call> gelus_;  // by the old node that ends its GELU

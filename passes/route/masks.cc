@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "passes/route/views.h"
+#include "passes/route/strided_view.h"
 
 namespace braze::passes {
 namespace {
@@ -16,7 +16,7 @@ using ir::Op;
 constexpr double kVeryNegative = -0.99e9;
 constexpr double kLowestF16 = -65504;
 // A comparison of two ranges takes about twenty.
-constexpr int kMostNodes = 64;
+constexpr int kMostMaskNodes = 64;
 // Keeps the arithmetic on positions far from overflow.
 constexpr int64_t kLargestPosition = int64_t{1} << 30;
 
@@ -150,7 +150,7 @@ class Positions {
 
   const ir::Graph& graph_;
   Guards& guards_;
-  int budget_ = kMostNodes;
+  int budget_ = kMostMaskNodes;
 };
 
 // Whether `layout` counts rows less columns.

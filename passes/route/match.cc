@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "passes/route/views.h"
+#include "passes/route/strided_view.h"
 
 namespace braze::passes {
 namespace {

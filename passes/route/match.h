@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "ir/library.h"
-#include "passes/rewriter.h"
+#include "ir/library/library.h"
+#include "ir/rewriter.h"
 
 namespace braze::passes {
 
@@ -45,7 +45,7 @@ class Readers {
 // Adds nodes to the new graph in place of one old node. Every id is one of the new graph.
 class Replacement {
  public:
-  Replacement(Rewriter& rewriter, ir::NodeId old) : rewriter_(rewriter), old_(old) {}
+  Replacement(ir::Rewriter& rewriter, ir::NodeId old) : rewriter_(rewriter), old_(old) {}
 
   [[nodiscard]] const ir::Graph& graph() const { return rewriter_.result(); }
   [[nodiscard]] ir::Type type(ir::NodeId id) const { return graph()[id].type; }
@@ -62,7 +62,7 @@ class Replacement {
   ir::NodeId drop_repeats(ir::NodeId id, int rank);
 
  private:
-  Rewriter& rewriter_;
+  ir::Rewriter& rewriter_;
   ir::NodeId old_;
 };
 

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "passes/route/match.h"
-#include "passes/route/views.h"
+#include "passes/route/strided_view.h"
 
 namespace braze::passes {
 namespace {
@@ -191,7 +191,7 @@ NodeId route(Replacement& out, const ir::Node& matmul, const ir::Target& target)
 }  // namespace
 
 ir::Graph route_products(const ir::Graph& graph, const ir::Target& target) {
-  Rewriter rewriter(graph);
+  ir::Rewriter rewriter(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph[id].op != Op::kMatmul) {
       rewriter.copy(id);

@@ -3,12 +3,12 @@
 
 #include <cstring>
 
-#include "ir/sorting.h"
+#include "ir/library/sorting.h"
+#include "runtime/calls/gemm_batch.h"
+#include "runtime/calls/solver_call.h"
 #include "runtime/cpu/lapack.h"
 #include "runtime/cpu/sort.h"
 #include "runtime/cpu/thread_pool.h"
-#include "runtime/gemm_batch.h"
-#include "runtime/solver_call.h"
 
 namespace braze::runtime {
 namespace {

@@ -11,9 +11,9 @@
 #include <cstring>
 
 #include "absl/strings/ascii.h"
-#include "ir/status.h"
 #include "runtime/cpu/linker.h"
 #include "runtime/cpu/thread_pool.h"
+#include "support/status.h"
 
 namespace braze::runtime {
 namespace {
@@ -98,15 +98,15 @@ class CpuQueue final : public Queue {
   }
 
   // Runs overlap on the CPU, so each has its own.
-  uint32_t* tickets() override {
-    tickets_.resize(ir::kTicketCount);
-    return tickets_.data();
+  uint32_t* arrival_counters() override {
+    counters_.resize(ir::kArrivalCounterCount);
+    return counters_.data();
   }
 
   [[nodiscard]] void* stream() const override { return nullptr; }
 
  private:
-  std::vector<uint32_t> tickets_;
+  std::vector<uint32_t> counters_;
 };
 
 class CpuDevice final : public Backend {

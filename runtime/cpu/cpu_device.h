@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "runtime/backend.h"
+#include "runtime/device/backend.h"
 
 namespace braze::runtime {
 

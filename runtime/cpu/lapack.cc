@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "runtime/solver_call.h"
+#include "runtime/calls/solver_call.h"
 
 // LAPACK's Fortran interface, which has no header of its own. Each size_t is a string's length.
 // NOLINTBEGIN(readability-identifier-naming)

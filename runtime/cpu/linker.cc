@@ -7,7 +7,7 @@
 
 #include <mutex>
 
-#include "ir/status.h"
+#include "support/status.h"
 
 namespace braze::runtime {
 namespace {

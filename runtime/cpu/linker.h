@@ -4,8 +4,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "codegen/llvm/cpu.h"
-#include "runtime/kernel_cache.h"
+#include "codegen/cpu/compile.h"
+#include "runtime/compile/kernel_cache.h"
 
 namespace braze::runtime {
 

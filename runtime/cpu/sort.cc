@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "ir/sorting.h"
+#include "ir/library/sorting.h"
+#include "runtime/calls/solver_call.h"
 #include "runtime/cpu/thread_pool.h"
-#include "runtime/solver_call.h"
 
 namespace braze::runtime {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "runtime/library_call.h"
+#include "runtime/calls/library_call.h"
 
 namespace braze::runtime {
 

@@ -1,7 +1,7 @@
 #include "runtime/cuda/cuda_queue.h"
 
-#include "ir/status.h"
-#include "runtime/caller_stream.h"
+#include "runtime/device/caller_stream.h"
+#include "support/status.h"
 
 namespace braze::runtime::cuda {
 
@@ -11,9 +11,9 @@ absl::Status CudaQueue::open() {
   // Non-blocking, so that it neither waits for the application's default stream nor holds it up.
   BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuStreamCreate, &own_stream_, CU_STREAM_NON_BLOCKING));
   BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuEventCreate, &handover_, CU_EVENT_DISABLE_TIMING));
-  constexpr size_t kTicketBytes = ir::kTicketCount * sizeof(uint32_t);
-  BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuMemAlloc, &tickets_, kTicketBytes));
-  return BRAZE_CU(cuMemsetD8Async, tickets_, 0, kTicketBytes, own_stream_);
+  constexpr size_t kCounterBytes = ir::kArrivalCounterCount * sizeof(uint32_t);
+  BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuMemAlloc, &counters_, kCounterBytes));
+  return BRAZE_CU(cuMemsetD8Async, counters_, 0, kCounterBytes, own_stream_);
 }
 
 absl::Status CudaQueue::submit(absl::FunctionRef<absl::Status(Queue&)> work, Capture capture) {
@@ -73,7 +73,8 @@ absl::Status CudaQueue::launch(const Launch& launch, absl::Span<uint64_t> words)
 absl::Status CudaQueue::repeat(absl::Span<const uint64_t> identity,
                                absl::FunctionRef<absl::Status(Launcher&)> launches) {
   if (captured_) return launches(*this);
-  BRAZE_ASSIGN_OR_RETURN(CUgraphExec graph, graphs_.find(Digest::of_words(identity), launches));
+  BRAZE_ASSIGN_OR_RETURN(CUgraphExec graph,
+                         graphs_.find(support::Digest::of_words(identity), launches));
   return graph == nullptr ? launches(*this) : BRAZE_CU(cuGraphLaunch, graph, stream_);
 }
 

@@ -3,10 +3,10 @@
 
 #include <mutex>
 
-#include "runtime/backend.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/fault_flags.h"
 #include "runtime/cuda/launch_graphs.h"
+#include "runtime/device/backend.h"
 
 namespace braze::runtime::cuda {
 
@@ -29,7 +29,7 @@ class CudaQueue final : public Queue {
   absl::Status copy(std::byte* to, const std::byte* from, int64_t bytes) override;
   absl::Status zero(std::byte* data, int64_t bytes) override;
   absl::StatusOr<std::shared_ptr<FaultFlag>> new_fault_flag() override { return faults_.take(); }
-  uint32_t* tickets() override { return reinterpret_cast<uint32_t*>(tickets_); }
+  uint32_t* arrival_counters() override { return reinterpret_cast<uint32_t*>(counters_); }
   [[nodiscard]] void* stream() const override { return stream_; }
   absl::Status repeat(absl::Span<const uint64_t> identity,
                       absl::FunctionRef<absl::Status(Launcher&)> launches) override;
@@ -37,7 +37,7 @@ class CudaQueue final : public Queue {
  private:
   const Context context_;
   CUstream own_stream_ = nullptr;
-  CUdeviceptr tickets_ = 0;
+  CUdeviceptr counters_ = 0;
 
   std::mutex mutex_;
   CUstream stream_ = nullptr;  // of the work that has the queue

@@ -1,8 +1,8 @@
 #include "runtime/cuda/driver.h"
 
 #include "absl/strings/str_cat.h"
-#include "ir/status.h"
-#include "runtime/shared_library.h"
+#include "support/shared_library.h"
+#include "support/status.h"
 
 namespace braze::runtime::cuda {
 namespace {
@@ -18,7 +18,7 @@ std::string describe(const Driver& api, CUresult result) {
 }
 
 absl::StatusOr<Driver> load_and_initialize() {
-  SharedLibrary library("libcuda.so.1");
+  support::SharedLibrary library("libcuda.so.1");
   if (!library.status().ok()) {
     return absl::UnavailableError(
         absl::StrCat("no NVIDIA driver was found (", library.status().message(), ")"));

@@ -1,6 +1,6 @@
 #include "runtime/cuda/fault_flags.h"
 
-#include "ir/status.h"
+#include "support/status.h"
 
 namespace braze::runtime::cuda {
 namespace {

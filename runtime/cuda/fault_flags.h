@@ -10,8 +10,8 @@
 #include <memory>
 #include <mutex>
 
-#include "runtime/backend.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/device/backend.h"
 
 namespace braze::runtime::cuda {
 

@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "runtime/backend.h"
+#include "runtime/device/backend.h"
 
 namespace braze::runtime::cuda {
 

@@ -1,8 +1,8 @@
 #include "runtime/cuda/launch_graphs.h"
 
 #include "absl/cleanup/cleanup.h"
-#include "ir/status.h"
 #include "runtime/cuda/driver.h"
+#include "support/status.h"
 
 namespace braze::runtime::cuda {
 namespace {
@@ -53,7 +53,7 @@ void LaunchGraphs::Destroy::operator()(CUgraphExec graph) const {
 }
 
 absl::StatusOr<CUgraphExec> LaunchGraphs::find(
-    const Digest& identity, absl::FunctionRef<absl::Status(Launcher&)> launches) {
+    const support::Digest& identity, absl::FunctionRef<absl::Status(Launcher&)> launches) {
   Sequence* sequence = sequences_.find(identity);
   if (sequence == nullptr) {
     sequences_.put(identity, {}, 1);

@@ -8,7 +8,7 @@
 #include <memory>
 
 #include "runtime/cuda/kernel.h"
-#include "runtime/lru_cache.h"
+#include "support/lru_cache.h"
 
 namespace braze::runtime::cuda {
 
@@ -17,9 +17,9 @@ class LaunchGraphs {
  public:
   // Counts one more sighting. Null until the sequence has been seen often enough to pay for a
   // graph.
-  absl::StatusOr<CUgraphExec> find(const Digest& identity,
+  absl::StatusOr<CUgraphExec> find(const support::Digest& identity,
                                    absl::FunctionRef<absl::Status(Launcher&)> launches);
-  void clear() { sequences_ = LruCache<Sequence>(kCapacity); }
+  void clear() { sequences_ = support::LruCache<Sequence>(kCapacity); }
 
  private:
   static constexpr int kCapacity = 256;
@@ -32,7 +32,7 @@ class LaunchGraphs {
     std::unique_ptr<CUgraphExec_st, Destroy> graph;
   };
 
-  LruCache<Sequence> sequences_{kCapacity};
+  support::LruCache<Sequence> sequences_{kCapacity};
 };
 
 }  // namespace braze::runtime::cuda

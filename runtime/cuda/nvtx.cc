@@ -3,7 +3,7 @@
 
 #include <cstdlib>
 
-#include "runtime/gpu.h"
+#include "runtime/device/gpu.h"
 
 namespace braze::runtime {
 namespace {

@@ -1,8 +1,8 @@
 // Times work by the GPU's own clock.
-#include "ir/status.h"
-#include "runtime/backend.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/gpu.h"
+#include "runtime/device/backend.h"
+#include "runtime/device/gpu.h"
+#include "support/status.h"
 
 namespace braze::runtime {
 namespace {

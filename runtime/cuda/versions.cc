@@ -6,10 +6,10 @@
 #include <nvrtc.h>
 
 #include "absl/strings/str_cat.h"
-#include "ir/status.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/gpu.h"
-#include "runtime/shared_library.h"
+#include "runtime/device/gpu.h"
+#include "support/shared_library.h"
+#include "support/status.h"
 
 namespace braze::runtime {
 namespace {
@@ -25,7 +25,7 @@ Version driver_version() {
 
 // For a function that gives the major and the minor number. All of these return 0 on success.
 template <class Result, class Number>
-Version ask(const SharedLibrary& library, Result (*get)(Number*, Number*)) {
+Version ask(const support::SharedLibrary& library, Result (*get)(Number*, Number*)) {
   BRAZE_RETURN_IF_ERROR(library.status());
   Number major = 0;
   Number minor = 0;
@@ -35,7 +35,7 @@ Version ask(const SharedLibrary& library, Result (*get)(Number*, Number*)) {
 
 // For a function that gives one property at a time.
 template <class Result>
-Version ask(const SharedLibrary& library, Result (*get)(libraryPropertyType, int*)) {
+Version ask(const support::SharedLibrary& library, Result (*get)(libraryPropertyType, int*)) {
   BRAZE_RETURN_IF_ERROR(library.status());
   std::string text;
   for (const libraryPropertyType part : {MAJOR_VERSION, MINOR_VERSION, PATCH_LEVEL}) {
@@ -49,13 +49,13 @@ Version ask(const SharedLibrary& library, Result (*get)(libraryPropertyType, int
 }  // namespace
 
 std::vector<GpuLibrary> gpu_libraries() {
-  SharedLibrary nvrtc(absl::StrCat("libnvrtc.so.", CUDA_VERSION / 1000));
-  SharedLibrary linker(absl::StrCat("libnvJitLink.so.", CUDA_VERSION / 1000));
-  SharedLibrary blas(absl::StrCat("libcublasLt.so.", CUBLAS_VER_MAJOR));
+  support::SharedLibrary nvrtc(absl::StrCat("libnvrtc.so.", CUDA_VERSION / 1000));
+  support::SharedLibrary linker(absl::StrCat("libnvJitLink.so.", CUDA_VERSION / 1000));
+  support::SharedLibrary blas(absl::StrCat("libcublasLt.so.", CUBLAS_VER_MAJOR));
   // cuSOLVER needs this, and does not search our run path for it.
-  const SharedLibrary full_blas(absl::StrCat("libcublas.so.", CUBLAS_VER_MAJOR));
-  SharedLibrary solver(absl::StrCat("libcusolver.so.", CUSOLVER_VER_MAJOR));
-  SharedLibrary dnn(absl::StrCat("libcudnn.so.", CUDNN_MAJOR));
+  const support::SharedLibrary full_blas(absl::StrCat("libcublas.so.", CUBLAS_VER_MAJOR));
+  support::SharedLibrary solver(absl::StrCat("libcusolver.so.", CUSOLVER_VER_MAJOR));
+  support::SharedLibrary dnn(absl::StrCat("libcudnn.so.", CUDNN_MAJOR));
   return {{"NVIDIA driver", driver_version()},
           {"NVRTC", ask(nvrtc, BRAZE_SYMBOL(nvrtc, nvrtcVersion))},
           {"nvJitLink", ask(linker, BRAZE_SYMBOL(linker, nvJitLinkVersion))},

@@ -4,13 +4,13 @@
 #include <cstring>
 #include <limits>
 
+#include "codegen/cpu/compile.h"
 #include "codegen/cuda/printer.h"
-#include "codegen/llvm/cpu.h"
 #include "ir/kernel_verify.h"
-#include "ir/status.h"
-#include "runtime/backend.h"
-#include "runtime/gpu.h"
-#include "tests/support/simulator.h"
+#include "runtime/device/backend.h"
+#include "runtime/device/gpu.h"
+#include "support/status.h"
+#include "tests/support/simulator/simulator.h"
 
 namespace braze::test {
 namespace {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tests/codegen/kernel_builder.h"
+#include "tests/support/device_test.h"
 
 namespace braze::test {
 

@@ -220,9 +220,9 @@ TEST_P(Execution, AtomicsCombineTheThreadsOfEveryBlock) {
     expected.insert(expected.end(), {numbers(3998000, 4000007), numbers(wraps ? -1 : 3998, 3999),
                                      numbers(wraps ? 0 : -1, 1)});
   }
-  const Value ticket = builder.atomic(
+  const Value counter = builder.atomic(
       Op::kAdd, {builder.output(DType::kI32), builder.integer(0), mask}, builder.integer(1));
-  builder.store({builder.output(DType::kBool), ticket, mask}, {builder.integer(1, DType::kBool)});
+  builder.store({builder.output(DType::kBool), counter, mask}, {builder.integer(1, DType::kBool)});
   arguments.insert(arguments.end(), {{0}, Elements(kCount, 0)});
   expected.insert(expected.end(), {{kCount}, Elements(kCount, 1)});
   if (!run(builder.kernel, 4096 / warp_size(), arguments)) return;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "tests/codegen/backend_fixture.h"
-#include "tests/support/reference.h"
+#include "tests/support/reference/reference.h"
 
 namespace braze::test {
 

@@ -1,6 +1,6 @@
 // A graph that parses must print as text that parses to the same, and must not crash the planner.
 #include "ir/graph_text.h"
-#include "runtime/planning.h"
+#include "runtime/compile/planning.h"
 #include "tests/fuzz/fuzzing.h"
 
 using namespace braze;

@@ -2,7 +2,7 @@
 // generators and graph, a line for each but the last, and is then given the right checksum.
 #include "absl/strings/str_split.h"
 #include "braze/creation.h"
-#include "frontend/program_file.cc"  // NOLINT(bugprone-suspicious-include): for checksum_of
+#include "frontend/program/program_file.cc"  // NOLINT(bugprone-suspicious-include): for checksum_of
 #include "tests/fuzz/fuzzing.h"
 
 using namespace braze;

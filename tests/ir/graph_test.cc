@@ -7,7 +7,7 @@
 
 #include "ir/target.h"
 #include "tests/support/graphs.h"
-#include "tests/support/reference.h"
+#include "tests/support/reference/reference.h"
 
 namespace braze::test {
 namespace {

@@ -1,12 +1,12 @@
 // The reference judges every other test, so it is held to values worked out elsewhere.
-#include "tests/support/reference.h"
+#include "tests/support/reference/reference.h"
 
 #include <gmock/gmock.h>
 
 #include <cmath>
 
 #include "tests/support/graphs.h"
-#include "tests/support/reference_arithmetic.h"
+#include "tests/support/reference/arithmetic.h"
 
 namespace braze::test {
 namespace {

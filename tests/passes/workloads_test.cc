@@ -5,10 +5,10 @@
 
 #include "absl/strings/str_split.h"
 #include "braze/braze.h"
-#include "frontend/evaluate.h"
-#include "frontend/meaning.h"
-#include "runtime/gpu.h"
-#include "runtime/planning.h"
+#include "frontend/trace/evaluate.h"
+#include "frontend/trace/to_graph.h"
+#include "runtime/compile/planning.h"
+#include "runtime/device/gpu.h"
 
 namespace braze::test {
 namespace {
@@ -16,14 +16,13 @@ namespace {
 using enum DType;
 
 Tensor given(const Shape& shape, DType dtype = f32) {
-  return frontend::stand_in(dtype, shape, Device::cpu());
+  return frontend::placeholder(dtype, shape, Device::cpu());
 }
 
 class Planned {
  public:
   explicit Planned(const Tensors& outputs)
-      : plan_(
-            runtime::make_plan(frontend::meaning_of(outputs).graph, ir::cuda_target(90)).value()) {}
+      : plan_(runtime::make_plan(frontend::to_graph(outputs).graph, ir::cuda_target(90)).value()) {}
 
   [[nodiscard]] int64_t launches() const { return std::ssize(plan_.steps); }
   [[nodiscard]] const ir::Part& part(int step = 0) const {
@@ -74,7 +73,7 @@ TEST(Workloads, ElementwiseWorkIsOneKernelOfWideAccesses) {
   const Tensor x = given({8192, 8192}) + given({8192});
   const Planned plan({0.5 * x * (1 + tanh(0.7978845608 * (x + 0.044715 * x * x * x))), erf(x)});
   EXPECT_EQ(plan.launches(), 1);
-  EXPECT_EQ(plan.schedule().along.run, 4);
+  EXPECT_EQ(plan.schedule().inner.vector_width, 4);
 }
 
 TEST(Workloads, SoftmaxKeepsAShortRowInRegisters) {
@@ -87,7 +86,7 @@ TEST(Workloads, SoftmaxKeepsALongOddRowInSharedMemory) {
   const Planned plan({softmax_rows(given({4096, 50257}, bf16).astype(f32)).astype(bf16)});
   EXPECT_EQ(plan.launches(), 1);
   EXPECT_EQ(plan.schedule().cached.size(), 1);
-  EXPECT_EQ(plan.schedule().along.run, 8);
+  EXPECT_EQ(plan.schedule().inner.vector_width, 8);
 }
 
 TEST(Workloads, LayerNormStoresOnlyItsResult) {
@@ -124,7 +123,7 @@ TEST(Workloads, StandardizingColumnsReadsThemTwice) {
   const Planned plan({centred * rsqrt(mean(centred * centred, 0))});
   ASSERT_EQ(plan.launches(), 2);
   EXPECT_EQ(plan.part().group.passes(), 1);
-  EXPECT_FALSE(plan.schedule().along_fastest);
+  EXPECT_FALSE(plan.schedule().inner_fastest);
 }
 
 TEST(Workloads, ViewsAndScansStoreNothingButTheResult) {
@@ -153,7 +152,7 @@ TEST(Workloads, MaskedStoresAreNotBranches) {
 // Through nvJitLink, a block size alone would let one block take all of a processor's registers.
 TEST(Workloads, PtxGivesABlockSizeOnlyWithANumberOfBlocks) {
   const Planned open({nn::softmax(given({1024, 65536}, bf16), 0)});
-  EXPECT_EQ(open.schedule().min_blocks_per_processor, 0);
+  EXPECT_EQ(open.schedule().min_blocks_per_sm, 0);
   EXPECT_EQ(open.ptx_lines_with(".maxntid"), 0);
   const Planned bounded({nn::softmax(given({4096, 8191}, bf16))});
   EXPECT_EQ(bounded.ptx_lines_with(".maxntid 512"), 1);
@@ -163,7 +162,7 @@ TEST(Workloads, PtxGivesABlockSizeOnlyWithANumberOfBlocks) {
 // With no budget of registers, ptxas holds some of a thread's loads back until others have arrived.
 TEST(Workloads, ReductionsThatLiveOnEarlyLoadsHaveARegisterBudget) {
   const auto blocks = [](const Tensor& result) {
-    return Planned({result}).schedule().min_blocks_per_processor;
+    return Planned({result}).schedule().min_blocks_per_sm;
   };
   EXPECT_EQ(blocks(nn::softmax(given({1 << 22, 7}))), 3);
   EXPECT_EQ(blocks(nn::softmax(given({1 << 22, 7}, f64))), 0);

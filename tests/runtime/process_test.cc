@@ -11,8 +11,8 @@
 #include <sstream>
 #include <thread>
 
-#include "tests/runtime/scratch_folder.h"
 #include "tests/support/device_test.h"
+#include "tests/support/scratch_folder.h"
 
 namespace braze::test {
 namespace {

@@ -9,7 +9,7 @@
 #include <random>
 
 #include "braze/braze.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 namespace {
 

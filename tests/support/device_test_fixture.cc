@@ -6,8 +6,8 @@
 #include <random>
 #include <string_view>
 
-#include "frontend/trace.h"
-#include "tests/support/reference.h"
+#include "frontend/trace/trace.h"
+#include "tests/support/reference/reference.h"
 
 namespace braze::test {
 

@@ -7,7 +7,7 @@
 
 #include "ir/graph_text.h"
 #include "ir/verify.h"
-#include "passes/dead_code.h"
+#include "passes/rewrite/dead_code.h"
 
 namespace braze::test {
 

@@ -5,13 +5,13 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "frontend/meaning.h"
-#include "frontend/trace.h"
+#include "frontend/trace/to_graph.h"
+#include "frontend/trace/trace.h"
 #include "ir/graph_text.h"
 #include "ir/verify.h"
-#include "runtime/planning.h"
-#include "tests/support/reference.h"
-#include "tests/support/simulator.h"
+#include "runtime/compile/planning.h"
+#include "tests/support/reference/reference.h"
+#include "tests/support/simulator/simulator.h"
 
 namespace braze::test {
 namespace {
@@ -96,7 +96,7 @@ std::string graph_if_short(const ir::Graph& graph) {
 }
 
 std::string check_against_reference(const Tensors& tensors, Simulate mode) {
-  frontend::Meaning meaning = frontend::meaning_of(tensors);
+  frontend::TracedGraph meaning = frontend::to_graph(tensors);
   if (const absl::Status status = ir::verify(meaning.graph); !status.ok()) {
     return about("tracing", status.ToString());
   }

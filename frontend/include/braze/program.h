@@ -90,7 +90,7 @@ class Program {
   std::shared_ptr<Contents> contents_;
 };
 
-// Traces f once on stand-ins with the examples' shapes, dtypes and device. Computes nothing.
+// Traces f once on placeholders with the examples' shapes, dtypes and device. Computes nothing.
 // Captured tensors, scalars and slice bounds are frozen. Captured generators advance on each
 // replay.
 [[nodiscard]] Program compile(const std::function<Tensors(const Tensors&)>& f,

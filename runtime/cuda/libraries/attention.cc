@@ -6,10 +6,10 @@
 #include <limits>
 #include <tuple>
 
-#include "ir/library.h"
+#include "ir/library/library.h"
 #include "runtime/cuda/libraries/cudnn.h"
 #include "runtime/cuda/libraries/support.h"
-#include "runtime/gpu.h"
+#include "runtime/device/gpu.h"
 
 namespace braze::runtime::cuda {
 namespace {
@@ -20,7 +20,7 @@ using ir::Dims;
 // Earlier versions have known faults in attention, or take fewer shapes.
 constexpr int64_t kOldestVersion = 91002;
 
-cudnnDataType_t data_type(ir::DType dtype) {
+cudnnDataType_t cudnn_type(ir::DType dtype) {
   if (dtype == ir::DType::kF32) return CUDNN_DATA_FLOAT;
   return dtype == ir::DType::kF16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
 }
@@ -29,7 +29,7 @@ cudnnDataType_t data_type(ir::DType dtype) {
 class AttentionGraph {
  public:
   AttentionGraph(const ir::Node& node, const ir::Type* bias)
-      : type_(data_type(node.type.dtype)), shape_(node.type.shape) {
+      : type_(cudnn_type(node.type.dtype)), shape_(node.type.shape) {
     const ir::Attention attention = ir::Attention::of(node);
     const Tensor q = heads(attention.q, shape_[2], attention.head_size, false);
     const Tensor k = heads(attention.k, attention.keys, attention.head_size, true);
@@ -41,7 +41,7 @@ class AttentionGraph {
     builder_.matmul(q, k, scores);
     scores = builder_.pointwise(CUDNN_POINTWISE_MUL, {scores, builder_.host_float(++last_id_)});
     if (bias != nullptr) {
-      const Tensor term = builder_.stored(++last_id_, data_type(bias->dtype), bias->shape,
+      const Tensor term = builder_.stored(++last_id_, cudnn_type(bias->dtype), bias->shape,
                                           ir::dense_strides(bias->shape));
       scores = builder_.pointwise(CUDNN_POINTWISE_ADD, {scores, term});
     }

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string_view>
 
-#include "runtime/library_call.h"
+#include "runtime/calls/library_call.h"
 
 namespace braze::runtime::cuda {
 

@@ -31,7 +31,7 @@ struct Functions {
 const absl::StatusOr<Functions>& load() {
   static const auto* const kLoaded =
       new absl::StatusOr<Functions>([]() -> absl::StatusOr<Functions> {
-        SharedLibrary library(absl::StrCat("libcublasLt.so.", CUBLAS_VER_MAJOR));
+        support::SharedLibrary library(absl::StrCat("libcublasLt.so.", CUBLAS_VER_MAJOR));
         Functions functions{};
         BRAZE_CUBLASLT_FUNCTIONS(BRAZE_LOAD_FUNCTION)
         BRAZE_RETURN_IF_ERROR(library.status());
@@ -40,7 +40,7 @@ const absl::StatusOr<Functions>& load() {
   return *kLoaded;
 }
 
-absl::Status check(cublasStatus_t status, const char* function) {
+absl::Status check_lt(cublasStatus_t status, const char* function) {
   if (status == CUBLAS_STATUS_SUCCESS) return absl::OkStatus();
   const absl::StatusCode code =
       status == CUBLAS_STATUS_ALLOC_FAILED    ? absl::StatusCode::kResourceExhausted
@@ -48,7 +48,7 @@ absl::Status check(cublasStatus_t status, const char* function) {
                                               : absl::StatusCode::kInternal;
   return {code, absl::StrCat(function, " failed: ", load()->cublasLtGetStatusName(status))};
 }
-#define BRAZE_LT(function, ...) check(load()->function(__VA_ARGS__), #function)
+#define BRAZE_LT(function, ...) check_lt(load()->function(__VA_ARGS__), #function)
 
 // T is the type that the attribute's documentation gives.
 template <class T>

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "runtime/gemm_batch.h"
+#include "runtime/calls/gemm_batch.h"
 
 namespace braze::runtime::cuda {
 

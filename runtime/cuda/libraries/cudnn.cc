@@ -7,9 +7,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "ir/library.h"
+#include "ir/library/library.h"
+#include "runtime/compile/disk_cache.h"
 #include "runtime/cuda/libraries/support.h"
-#include "runtime/disk_cache.h"
 
 namespace braze::runtime::cuda::cudnn {
 namespace {
@@ -33,7 +33,7 @@ struct Functions {
 
 const std::optional<Functions>& load() {
   static const std::optional<Functions> kLoaded = [] {
-    SharedLibrary library(absl::StrCat("libcudnn.so.", CUDNN_MAJOR));
+    support::SharedLibrary library(absl::StrCat("libcudnn.so.", CUDNN_MAJOR));
     Functions functions{};
     BRAZE_CUDNN_FUNCTIONS(BRAZE_LOAD_FUNCTION)
     return library.status().ok() ? std::optional(functions) : std::nullopt;
@@ -260,8 +260,8 @@ absl::StatusOr<ExecutionPlan> GraphBuilder::compile(int gpu, const ir::Target& t
   const std::scoped_lock lock(*kMutex);
   BRAZE_ASSIGN_OR_RETURN(cudnnHandle_t handle, kHandles->get(gpu, create_handle));
 
-  const Digest key = Digest::of(absl::StrCat("cuDNN ", *version(), " ", target.name(), " ",
-                                             target.processors, "\n", recipe_));
+  const support::Digest key = support::Digest::of(
+      absl::StrCat("cuDNN ", *version(), " ", target.name(), " ", target.sm_count, "\n", recipe_));
   const std::optional<std::string> cached = DiskCache::of_process().read(key);
   if (Descriptor plan = cached ? plan_from_text(*cached, handle) : nullptr) {
     descriptors_.push_back(std::move(plan));

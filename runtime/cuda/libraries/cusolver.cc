@@ -12,11 +12,11 @@ absl::Status failure(const char* library, const char* function, int status, bool
 
 absl::Status load(Solvers& functions) {
   {
-    SharedLibrary library(absl::StrCat("libcublas.so.", CUBLAS_VER_MAJOR));
+    support::SharedLibrary library(absl::StrCat("libcublas.so.", CUBLAS_VER_MAJOR));
     BRAZE_CUBLAS_FUNCTIONS(BRAZE_LOAD_FUNCTION)
     BRAZE_RETURN_IF_ERROR(library.status());
   }
-  SharedLibrary library(absl::StrCat("libcusolver.so.", CUSOLVER_VER_MAJOR));
+  support::SharedLibrary library(absl::StrCat("libcusolver.so.", CUSOLVER_VER_MAJOR));
   BRAZE_CUSOLVER_FUNCTIONS(BRAZE_LOAD_FUNCTION)
   return library.status();
 }

@@ -3,10 +3,10 @@
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
-#include "ir/status.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/libraries/calls.h"
-#include "runtime/hand_launch.h"
+#include "runtime/sources/hand_launch.h"
+#include "support/status.h"
 
 namespace braze::runtime::cuda {
 namespace {

@@ -2,10 +2,10 @@
 #include <limits>
 #include <vector>
 
+#include "runtime/calls/solver_call.h"
 #include "runtime/cuda/libraries/calls.h"
 #include "runtime/cuda/libraries/cusolver.h"
 #include "runtime/cuda/libraries/helper_sources.h"
-#include "runtime/solver_call.h"
 
 namespace braze::runtime::cuda {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/types/span.h"
-#include "ir/status.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/shared_library.h"
+#include "support/shared_library.h"
+#include "support/status.h"
 
 // A library's functions are listed once, in a macro that takes one of these.
 // NOLINTBEGIN(bugprone-macro-parentheses): members' names.

@@ -1,0 +1,107 @@
+#include "codegen/cpu/lanes.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace braze::codegen {
+namespace {
+
+using ir::Code;
+using ir::DType;
+using ir::Instruction;
+using ir::Op;
+
+constexpr Lanes kVarying = {.stride = std::nullopt};
+// Longer strides gain nothing, and products of shorter ones cannot overflow.
+constexpr int64_t kLongestStride = 1 << 20;
+
+bool is_index(DType dtype) { return dtype == DType::kI32 || dtype == DType::kI64; }
+
+std::optional<int64_t> small_constant(const Instruction& instruction) {
+  if (instruction.code != Code::kConstant) return std::nullopt;
+  const int64_t value = instruction.dtype == DType::kI32
+                            ? static_cast<int32_t>(instruction.immediate)
+                            : instruction.immediate;
+  if (value < -kLongestStride || value > kLongestStride) return std::nullopt;
+  return value;
+}
+
+Lanes of_index_arithmetic(const ir::Kernel& kernel, const Instruction& instruction,
+                          const std::vector<Lanes>& lanes) {
+  const Instruction& first = kernel.body[instruction.operands.front()];
+  const Instruction& last = kernel.body[instruction.operands.back()];
+  const Lanes& a = lanes[instruction.operands.front()];
+  const Lanes& b = lanes[instruction.operands.back()];
+  if (!is_index(instruction.dtype) || !is_index(first.dtype) || !a.stride || !b.stride) {
+    return kVarying;
+  }
+  std::optional<int64_t> stride;
+  switch (instruction.op) {
+    case Op::kCast:
+      if (instruction.dtype == DType::kI64) return a.may_wrap ? kVarying : a;
+      stride = a.stride;
+      break;
+    case Op::kNegate:
+      stride = -*a.stride;
+      break;
+    case Op::kAdd:
+      stride = *a.stride + *b.stride;
+      break;
+    case Op::kSubtract:
+      stride = *a.stride - *b.stride;
+      break;
+    case Op::kMultiply:
+      if (const auto factor = small_constant(last)) stride = *a.stride * *factor;
+      if (const auto factor = small_constant(first)) stride = *b.stride * *factor;
+      break;
+    default:
+      break;
+  }
+  if (!stride || std::abs(*stride) > kLongestStride) return kVarying;
+  return {.stride = stride,
+          .may_wrap = *stride != 0 && (!instruction.no_wrap || a.may_wrap || b.may_wrap)};
+}
+
+Lanes of(const ir::Kernel& kernel, const Instruction& instruction,
+         const std::vector<Lanes>& lanes) {
+  switch (instruction.code) {
+    case Code::kThread:
+      return {.stride = 1};
+    case Code::kAtomic:
+      return kVarying;
+    case Code::kFor:
+    case Code::kShuffleFrom:
+      return {};
+    default:
+      break;
+  }
+  if (std::ranges::all_of(instruction.operands, [&](ir::Value operand) {
+        return operand == ir::kNoValue || lanes[operand].uniform();
+      })) {
+    return {};
+  }
+  return instruction.code == Code::kCompute ? of_index_arithmetic(kernel, instruction, lanes)
+                                            : kVarying;
+}
+
+}  // namespace
+
+std::vector<Lanes> analyse_lanes(const ir::Kernel& kernel) {
+  std::vector<Lanes> lanes(kernel.body.size());
+  // A variable counts as uniform until a write shows otherwise, and then earlier reads change too.
+  for (bool changed = true; changed;) {
+    changed = false;
+    for (size_t value = 0; value < kernel.body.size(); ++value) {
+      const Instruction& instruction = kernel.body[value];
+      if (lanes[value] != kVarying) lanes[value] = of(kernel, instruction, lanes);
+      if (instruction.code == Code::kWrite && !lanes[value].uniform() &&
+          lanes[instruction.operands[0]].uniform()) {
+        lanes[instruction.operands[0]] = kVarying;
+        changed = true;
+      }
+    }
+  }
+  return lanes;
+}
+
+}  // namespace braze::codegen

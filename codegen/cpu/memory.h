@@ -1,0 +1,79 @@
+// The half of the CPU emitter that holds the lanes' values, and moves them to and from memory.
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "codegen/cpu/bundles.h"
+#include "codegen/cpu/emitter.h"
+#include "codegen/cpu/lanes.h"
+#include "codegen/llvm/emitter.h"
+
+namespace braze::codegen {
+
+class CpuMemory : protected Emitter {
+ protected:
+  CpuMemory(const ir::Kernel& source, CpuLevel cpu_level, llvm::Module& destination)
+      : Emitter(source, destination),
+        level(cpu_level),
+        lanes(analyse_lanes(source)),
+        bundles_(find_bundles(source, lanes)),
+        values_(source.body.size()) {}
+
+  void load_arguments(llvm::Value* words);
+  llvm::Type* vector_of(llvm::Type* element);
+  llvm::Value* splat(llvm::Value* scalar);
+  llvm::Value* first_lane(ir::Value value);
+  llvm::Value* vector(ir::Value value);
+  void store(const ir::Instruction& access);
+  llvm::Value* atomics(const ir::Instruction& access);
+  void define(ir::Value value, llvm::Value* result);
+  void define_load(ir::Value value);
+
+  const CpuLevel level;
+  const std::vector<Lanes> lanes;
+  std::vector<llvm::Value*> arguments;
+
+ private:
+  // A value with a known stride has both forms, and whichever is not used is removed later.
+  struct Forms {
+    llvm::Value* first_lane = nullptr;
+    llvm::Value* vector = nullptr;
+  };
+  enum class Pattern : uint8_t { kUniform, kForward, kBackward, kScattered };
+
+  llvm::Value* mask_of(const ir::Instruction& access);
+  static bool varies(llvm::Value* mask);
+  llvm::Value* mask_bits(llvm::Value* mask);
+  llvm::Type* spare_type();
+  llvm::Value* spare();
+  llvm::Value* zeros();
+  llvm::Value* divert(const ir::Instruction& access, llvm::Value* address, llvm::Value* mask);
+  llvm::Value* address(const ir::Instruction& access, llvm::Value* index, int64_t offset = 0);
+  [[nodiscard]] Pattern pattern(const ir::Instruction& access) const;
+  llvm::Value* run_address(const ir::Instruction& access);
+  llvm::Value* reorder(const ir::Instruction& access, llvm::Value* value);
+  void by_fullness(llvm::Value* mask, llvm::function_ref<void()> full,
+                   llvm::function_ref<void()> partial);
+  void copy_lanes(llvm::Value* to, llvm::Value* from, llvm::Value* mask, ir::DType dtype);
+  [[nodiscard]] bool has_masked_moves(ir::DType dtype) const;
+  static llvm::Align alignment(const ir::Instruction& access);
+  llvm::Value* load_run(const ir::Instruction& access, llvm::Value* mask);
+  void store_run(const ir::Instruction& access, llvm::Value* value, llvm::Value* mask);
+  llvm::Value* any(llvm::Value* mask);
+  llvm::Value* load_uniform(const ir::Instruction& access, llvm::Value* mask);
+  void store_uniform(const ir::Instruction& access, llvm::Value* mask);
+  std::pair<llvm::Value*, llvm::Value*> scattered_addresses_and_mask(const ir::Instruction& access,
+                                                                     llvm::Value* mask);
+  llvm::Value* distance_ahead(llvm::Value* indices);
+  void prefetch(llvm::Value* at);
+  llvm::Value* load(const ir::Instruction& access);
+  void load_bundle(const Bundle& bundle);
+
+  absl::flat_hash_map<ir::Value, Bundle> bundles_;
+  std::vector<Forms> values_;
+  llvm::Value* spare_ = nullptr;
+  llvm::Value* zeros_ = nullptr;
+};
+
+}  // namespace braze::codegen

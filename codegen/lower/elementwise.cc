@@ -1,0 +1,16 @@
+#include "codegen/lower/schedules.h"
+#include "codegen/lower/stores.h"
+
+namespace braze::codegen {
+
+void lower_elementwise(Context& context) {
+  Tiling tiling(context);
+  Values values(context);
+  Stores stores(context, tiling, values);
+  tiling.for_each_vector([&](absl::Span<const Vector> vectors) {
+    stores.add_points(vectors);
+    stores.flush();
+  });
+}
+
+}  // namespace braze::codegen

@@ -1,0 +1,95 @@
+#include "codegen/lower/stores.h"
+
+#include "codegen/lower/division.h"
+
+namespace braze::codegen {
+
+using ir::Member;
+
+bool is_row_valued(const ir::Graph& graph, const Member& member) {
+  return member.per_row || kind(graph[member.node].op) == ir::OpKind::kReduction;
+}
+
+Stores::Stores(Context& context, Tiling& tiling, Values& values)
+    : context_(context), tiling_(tiling), values_(values), writes_(context.group.members.size()) {}
+
+void Stores::add_points(absl::Span<const Vector> vectors) {
+  const std::vector<Member>& members = context_.group.members;
+  const auto [sites, valid] = tiling_.points(vectors);
+  if (context_.gpu) share_reciprocals(context_, values_, sites);
+  for (size_t point = 0; point < sites.size(); ++point) {
+    for (size_t i = 0; i < members.size(); ++i) {
+      if (!members[i].stored || is_row_valued(context_.graph, members[i])) continue;
+      add(i, sites[point], valid[point]);
+    }
+  }
+}
+
+void Stores::add_rows() {
+  const std::vector<Member>& members = context_.group.members;
+  for (const Row& row : tiling_.rows()) {
+    const Site site = tiling_.site(row);
+    for (size_t i = 0; i < members.size(); ++i) {
+      if (!members[i].stored || !is_row_valued(context_.graph, members[i])) continue;
+      add(i, site, context_.b.both(row.valid, tiling_.leads()));
+    }
+  }
+}
+
+// A member that writes a part of its buffer.
+Write Stores::scattered(const Member& member, const Site& site, Value valid) {
+  ir::IndexPool& pool = context_.pool;
+  const ir::Node& node = context_.graph[member.node];
+  const ir::Dims& whole = node.type.shape;
+  ir::Coordinates at = site.point.in(pool, context_.graph, context_.group.domain, member);
+  if (node.op == Op::kPiece) {
+    at[node.attributes[0]] = pool.add(at[node.attributes[0]], pool.offset(node.attributes[1]));
+  } else if (node.op == Op::kUpdate) {
+    at = ir::window_position(pool, node, at, context_.graph[node.operands[1]].type.shape, whole);
+  } else {
+    ir::Coordinates loaded;
+    for (size_t axis = 0; axis < whole.size(); ++axis) {
+      if (node.attributes[axis] != ir::kIndexed) continue;
+      const Value index = values_.operand(member, 2 + static_cast<int>(loaded.size()), site);
+      const Values::Checked checked =
+          values_.check_index(member.node, index, whole[axis], site.mask);
+      loaded.push_back(checked.index);
+      valid = context_.b.both(valid, checked.in_range);
+    }
+    at = ir::indexed_position(node, at, loaded);
+  }
+  return {ir::flatten(pool, at, whole), valid,
+          values_.operand(member, node.op == Op::kPiece ? 0 : 1, site)};
+}
+
+void Stores::add(size_t member, const Site& site, Value valid) {
+  const Member& stored = context_.group.members[member];
+  const NodeId id = stored.node;
+  writes_[member].push_back(stored.writes_in_place || context_.graph[id].op == Op::kPiece
+                                ? scattered(stored, site, valid)
+                                : Write{values_.index_of(id, site), valid, values_.of(id, site)});
+}
+
+void Stores::flush() {
+  values_.raise_faults();
+  for (size_t member = 0; member < writes_.size(); ++member) {
+    const std::vector<Write> writes = std::exchange(writes_[member], {});
+    if (writes.empty()) continue;
+    const NodeId id = context_.group.members[member].node;
+    const Memory memory = context_.output(id);
+    const Op op = context_.graph[id].op;
+    if (op < Op::kScatterAdd || op > Op::kScatterMin) {
+      context_.addressing.store(memory, writes);
+      continue;
+    }
+    const Op combine = op == Op::kScatterAdd   ? Op::kAdd
+                       : op == Op::kScatterMax ? Op::kMaximum
+                                               : Op::kMinimum;
+    for (const Write& write : writes) {
+      context_.addressing.atomic(memory, combine, context_.addressing.emit(write.index), write.mask,
+                                 write.value);
+    }
+  }
+}
+
+}  // namespace braze::codegen

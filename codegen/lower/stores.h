@@ -1,0 +1,35 @@
+// Writes a kernel's results. All values are computed before the first is written, because an
+// output may share its buffer with an input.
+#pragma once
+
+#include <vector>
+
+#include "codegen/lower/tiling.h"
+#include "codegen/lower/values.h"
+
+namespace braze::codegen {
+
+class Stores {
+ public:
+  Stores(Context& context, Tiling& tiling, Values& values);
+
+  // Computes the stored members that have an element for each point, or for each row.
+  void add_points(absl::Span<const Vector> vectors);
+  void add_rows();
+  // Writes what was added, and raises faults.
+  void flush();
+
+ private:
+  void add(size_t member, const Site& site, Value valid);
+  Write scattered(const ir::Member& member, const Site& site, Value valid);
+
+  Context& context_;
+  Tiling& tiling_;
+  Values& values_;
+  std::vector<std::vector<Write>> writes_;  // by member
+};
+
+// Whether the member has an element for each row, rather than for each point.
+bool is_row_valued(const ir::Graph& graph, const ir::Member& member);
+
+}  // namespace braze::codegen

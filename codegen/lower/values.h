@@ -1,0 +1,87 @@
+// Computes elements of a group's nodes. Each element is computed once, however often it is used.
+#pragma once
+
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "codegen/lower/context.h"
+#include "codegen/lower/reducer.h"
+#include "ir/accesses.h"
+
+namespace braze::codegen {
+
+// A point of the domain. Where a mask is false the point or its row does not exist, and nothing
+// may be loaded for it.
+struct Site {
+  ir::Point point;
+  Index position = ir::kNoIndex;
+  Value mask = kNoValue;
+  Value row_mask = kNoValue;
+};
+
+class Values {
+ public:
+  explicit Values(Context& context);
+
+  // The element of a member, or of an input that is read pointwise, that belongs to the site.
+  Value of(NodeId id, const Site& site);
+  // Makes `value` that element from now on.
+  void provide(NodeId id, const Site& site, Value value);
+  // Where that element lies in the node's buffer.
+  Index index_of(NodeId id, const Site& site) { return own_element(id, site).index; }
+
+  // An operand of `member` at the point that the member iterates over.
+  Value operand(const ir::Member& member, int number, const Site& site);
+  Term term(const ir::Member& reduction, const Site& site);
+
+  // An index into an axis, wrapped once. One that is out of range counts as a fault of `id`.
+  struct Checked {
+    Index index;  // 0 if it is out of range
+    Value in_range;
+  };
+  Checked check_index(NodeId id, Value index, int64_t extent, Value mask);
+  // Raises the faults found so far. The region in which they were found is still open.
+  void raise_faults();
+
+ private:
+  struct Element {
+    NodeId node;
+    ir::Coordinates at;
+    Index index;
+    Value mask;
+  };
+
+  Element element(NodeId id, ir::Coordinates at, Value mask);
+  Element own_element(NodeId id, const Site& site);
+  // Runs `attempt` until it lacks nothing, computing in between what it lacked.
+  template <class Attempt>
+  auto resolve(const Site& site, Attempt attempt);
+  void compute_missing();
+  // kNoValue if it is not computed yet, and then it joins missing_.
+  Value need(const Element& wanted);
+  Term need_term(NodeId reduction, const ir::Coordinates& at, Value mask, Index position);
+  [[nodiscard]] Value known(const Element& element) const;
+  [[nodiscard]] bool is_input(NodeId id) const;
+
+  Value attempt(const Element& element);
+  Value elementwise(const Element& element);
+  Value view(const Element& element);
+  Value gather(const Element& element);
+  Value random_bits(const Element& element);
+  Value short_reduction(const Element& element);
+
+  Context& context_;
+  const ir::Graph& graph_;
+  Builder& b_;
+  Addressing& addressing_;
+  ir::IndexPool& pool_;
+  absl::flat_hash_map<NodeId, const ir::Member*> members_;
+  absl::flat_hash_map<std::tuple<NodeId, Index, Value>, Value> known_;
+  const Site* site_ = nullptr;
+  std::vector<Element> missing_;
+  std::vector<std::pair<NodeId, Value>> faults_;
+};
+
+}  // namespace braze::codegen

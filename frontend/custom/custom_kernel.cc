@@ -1,0 +1,257 @@
+#include <algorithm>
+#include <bit>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/substitute.h"
+#include "braze/elementwise.h"
+#include "braze/operators.h"
+#include "frontend/custom/custom.h"
+#include "frontend/device/devices.h"
+#include "frontend/trace/evaluate.h"
+#include "frontend/trace/node.h"
+#include "ir/custom.h"
+
+namespace braze {
+
+using namespace frontend;
+
+struct CustomKernel::Contents {
+  const char* name;
+  Definition definition;
+};
+
+namespace {
+
+// Where each of several outputs starts in the one result of the node.
+constexpr int64_t kOutputAlignment = 256;
+
+// The user's kernel becomes a device function that our own calls. So the compiler checks the
+// number and the types of the arguments, converts the scalars, and deduces template arguments.
+constexpr const char* kAsDeviceFunction =
+    "#undef __global__\n#define __global__ __device__ __forceinline__\n"
+    "#undef __launch_bounds__\n#define __launch_bounds__(...)\n";
+constexpr const char* kEntry =
+    "extern \"C\" __attribute__((global)) __attribute__((launch_bounds($0))) void $1($2) {\n"
+    "  $3($4);\n}\n";
+
+int width(DType dtype) { return ir::byte_size(to_ir(dtype)); }
+
+DType unsigned_dtype(int bytes) {
+  return static_cast<DType>(static_cast<int>(DType::u8) +
+                            std::countr_zero(static_cast<unsigned>(bytes)));
+}
+
+// The value whose bytes start at `offset` in a vector of unsigned words no wider than its elements.
+Tensor unpacked(const Tensor& words, int64_t offset, DType dtype, const Shape& shape) {
+  const int word_bytes = width(words.dtype());
+  const int parts = width(dtype) / word_bytes;
+  const int64_t first = offset / word_bytes;
+  const int64_t end = first + ir::product(extents(shape)) * parts;
+  const auto part = [&](int i) {
+    return cast(words[slice(first + i, end, parts)], unsigned_dtype(width(dtype)));
+  };
+  Tensor bits = part(0);
+  for (int i = 1; i < parts; ++i) bits = bits | part(i) << (8 * word_bytes * i);
+  return reshaped(dtype == DType::boolean ? cast(bits, dtype) : bitcast(bits, dtype), shape);
+}
+
+const auto& contents_of(const CustomKernel& kernel, Location location) {
+  const auto& contents = Access::contents(kernel);
+  if (contents == nullptr) {
+    const Call call("CustomKernel", location);
+    fail("the kernel is empty: it was default-constructed or moved from");
+  }
+  return *contents;
+}
+
+// One call, with its arguments checked.
+class Application {
+ public:
+  Application(const char* name, const CustomKernel::Definition& definition, const Tensors& inputs,
+              const Scalars& scalars)
+      : name_(name), definition_(definition), inputs_(inputs), scalars_(scalars) {
+    if (std::ssize(inputs) != definition.inputs || std::ssize(scalars) != definition.scalars) {
+      fail("takes ", definition.inputs, " tensors and ", definition.scalars, " scalars, not ",
+           inputs.size(), " and ", scalars.size());
+    }
+    for (const Tensor& input : inputs) {
+      check_same_device(inputs[0], input);
+      cuda_type(input.dtype());
+    }
+    const auto leader =
+        std::ranges::find_if(inputs, [](const Tensor& x) { return is_float(x.dtype()); });
+    dtype_ = (leader == inputs.end() ? inputs[0] : *leader).dtype();
+    ask_for_launch();
+  }
+
+  [[nodiscard]] Device device() const { return inputs_[0].device(); }
+
+  [[nodiscard]] Tensors through_equivalent() const {
+    if (!definition_.equivalent) fail_without_equivalent();
+    Tensors results = Call::outside([this] { return definition_.equivalent(inputs_, scalars_); });
+    if (results.size() != launch_.outputs.size()) {
+      fail("the equivalent gives ", results.size(), " tensors, not ", launch_.outputs.size());
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      const auto& [shape, dtype] = launch_.outputs[i];
+      check_equivalent_result(results[i], *dtype, shape, device());
+    }
+    return results;
+  }
+
+  // Gives the number of the source.
+  int64_t compile(const ir::Target& target) const {  // NOLINT(modernize-use-nodiscard)
+    if (launch_.shared_bytes > target.shared_bytes_per_block) {
+      fail("the launch has ", launch_.shared_bytes, " bytes of shared memory, and the limit is ",
+           target.shared_bytes_per_block);
+    }
+    const int64_t number = source_number();
+    check_compiles(ir::Op::kCustomKernel, number, target);
+    return number;
+  }
+
+  [[nodiscard]] int64_t source_number() const {
+    std::vector<std::string> parameters;
+    std::vector<std::string> names;
+    const auto add = [&](const std::string& type, const char* role) {
+      names.push_back(absl::StrCat(role, "_", names.size() + 1));
+      parameters.push_back(absl::StrCat(type, " ", names.back()));
+    };
+    for (const Tensor& x : inputs_) add(absl::StrCat("const ", cuda_type(x.dtype()), "*"), "input");
+    for (const auto& output : launch_.outputs) {
+      add(absl::StrCat(cuda_type(*output.dtype), "*"), "output");
+    }
+    for (const Scalar& value : launch_.scalars) add(cuda_type(dtype_of(value)), "scalar");
+    return ir::intern(
+        {name_, absl::StrCat(kAsDeviceFunction, with_prelude(name_, definition_.source, dtype_),
+                             absl::Substitute(kEntry, ir::product(sizes_.block), ir::kCustomEntry,
+                                              absl::StrJoin(parameters, ", "), name_,
+                                              absl::StrJoin(names, ", ")))});
+  }
+
+  // Several outputs share one result. If that were left pending, outputs that are evaluated apart
+  // would come from different launches.
+  enum class Shared : uint8_t { kLeavePending, kEvaluate };
+
+  [[nodiscard]] Tensors traced(int64_t source, Shared shared) const {
+    ir::CustomLaunch attributes = sizes_;
+    attributes.source = source;
+    int64_t bytes = 0;
+    int narrowest = sizeof(ir::Bits);
+    for (const auto& [shape, dtype] : launch_.outputs) {
+      // An empty output has an address too, which is the first.
+      const int64_t size = ir::product(extents(shape));
+      attributes.output_offsets.push_back(size == 0 ? 0 : bytes);
+      bytes += ir::round_up(size * width(*dtype), kOutputAlignment);
+      narrowest = std::min(narrowest, width(*dtype));
+    }
+    const auto result = [&](DType dtype, const Shape& shape) {
+      return trace(ir::Op::kCustomKernel, dtype, shape, operands(), attributes.attributes());
+    };
+    if (launch_.outputs.size() == 1) {
+      return {result(*launch_.outputs[0].dtype, launch_.outputs[0].shape)};
+    }
+    const Tensor words = result(unsigned_dtype(narrowest), {bytes / narrowest});
+    if (shared == Shared::kEvaluate && !node_of(words).is_tracer) evaluate({&words, 1});
+    Tensors outputs;
+    for (const auto& [shape, dtype] : launch_.outputs) {
+      outputs.push_back(unpacked(words, attributes.output_offsets[outputs.size()], *dtype, shape));
+    }
+    return outputs;
+  }
+
+ private:
+  static DType dtype_of(const Scalar& value) { return value.is_float() ? DType::f64 : DType::i64; }
+
+  void ask_for_launch() {
+    try {
+      launch_ = Call::outside([this] { return definition_.launch(inputs_, scalars_); });
+    } catch (const OutOfMemory&) {
+      throw;
+    } catch (const Error& error) {
+      fail(error.what());
+    }
+    launch_.scalars.insert(launch_.scalars.begin(), scalars_.begin(), scalars_.end());
+    check_custom_count("outputs", std::ssize(launch_.outputs), 1);
+    check_custom_count("scalars", std::ssize(launch_.scalars), 0);
+    bool has_elements = false;
+    for (auto& [shape, dtype] : launch_.outputs) {
+      check_shape(shape);
+      dtype = dtype.value_or(dtype_);
+      cuda_type(*dtype);
+      has_elements |= ir::product(extents(shape)) > 0;
+    }
+    const auto& [grid, block] = std::tie(launch_.grid, launch_.block);
+    sizes_ = {.grid = {grid.x, grid.y, grid.z},
+              .block = {block.x, block.y, block.z},
+              .shared_bytes = launch_.shared_bytes,
+              .zero_outputs = launch_.zero_outputs ? 1 : 0,
+              .inputs = definition_.inputs};
+    if (!has_elements) sizes_.grid = sizes_.block = {1, 1, 1};  // nothing is launched
+    if (const char* limit = sizes_.broken_limit()) {
+      fail("cannot launch [", absl::StrJoin(sizes_.grid, ","), "] blocks of [",
+           absl::StrJoin(sizes_.block, ","), "] threads: ", limit);
+    }
+  }
+
+  // An input is never 0-d, which would let it pass for a scalar, nor empty, which has no address.
+  [[nodiscard]] Tensors operands() const {
+    Tensors all;
+    for (const Tensor& x : inputs_) {
+      all.push_back(x.size() == 0 ? constant(0, x.dtype(), {1}, device())
+                                  : reshaped(x, x.ndim() == 0 ? Shape{1} : x.shape()));
+    }
+    for (const Scalar& value : launch_.scalars) {
+      const ir::Bits bits =
+          value.is_float() ? std::bit_cast<ir::Bits>(value.as<double>()) : value.as<ir::Bits>();
+      all.push_back(scalar(bits, dtype_of(value), {}, device()));
+    }
+    return all;
+  }
+
+  const char* name_;
+  const CustomKernel::Definition& definition_;
+  const Tensors& inputs_;
+  const Scalars& scalars_;
+  DType dtype_;
+  KernelLaunch launch_;  // with every scalar and every dtype
+  ir::CustomLaunch sizes_;
+};
+
+}  // namespace
+
+CustomKernel::CustomKernel(Definition definition, Location location) {
+  const Call call("CustomKernel", location);
+  const char* name = lasting_name(definition.name);
+  check_custom_source(definition.source);
+  check_custom_count("inputs", definition.inputs, 1);
+  check_custom_count("scalars", definition.scalars, 0);
+  if (!definition.launch) fail(name, " has no launch function");
+  contents_ = std::make_shared<const Contents>(Contents{name, std::move(definition)});
+}
+
+Tensors CustomKernel::operator()(const Tensors& inputs, const Scalars& scalars,
+                                 Location location) const {
+  const auto& [name, definition] = contents_of(*this, location);
+  const Call call(name, location);
+  const Application application(name, definition, inputs, scalars);
+  if (application.device() == Device::cpu()) return application.through_equivalent();
+  return application.traced(application.compile(open(application.device()).target()),
+                            Application::Shared::kEvaluate);
+}
+
+void CustomKernel::check(const Tensors& inputs, const Scalars& scalars, std::string_view target,
+                         Location location) const {
+  const auto& [name, definition] = contents_of(*this, location);
+  const Call call(name, location);
+  Application(name, definition, inputs, scalars).compile(gpu_target_named(target));
+}
+
+Tensors frontend::trace_as_cuda(const CustomKernel& kernel, const Tensors& inputs,
+                                const Scalars& scalars) {
+  const auto& [name, definition] = contents_of(kernel, {});
+  const Application application(name, definition, inputs, scalars);
+  return application.traced(application.source_number(), Application::Shared::kLeavePending);
+}
+
+}  // namespace braze

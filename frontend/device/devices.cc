@@ -1,0 +1,72 @@
+#include "frontend/device/devices.h"
+
+#include <ostream>
+
+#include "frontend/trace/node.h"
+
+namespace braze {
+
+using frontend::Access;
+using frontend::Call;
+
+runtime::Device& frontend::open(Device device) {
+  return *checked(runtime::get_device(Access::index(device)));
+}
+
+Device::Device() : Device(default_device()) {}
+
+Device Device::cpu() {
+  static_assert(static_cast<int>(Id::cpu) == runtime::kCpuIndex);
+  return Device(Id::cpu);
+}
+
+Device Device::cuda(int index) {
+  const Call call("Device::cuda", {});
+  if (index < 0) frontend::fail("a GPU's index cannot be ", index);
+  return Device(Id{index});
+}
+
+std::ostream& operator<<(std::ostream& out, Device device) {
+  return out << frontend::describe(device);
+}
+
+Device default_device() {
+  const absl::StatusOr<int>& index = runtime::default_device_index();
+  frontend::check(index.status());
+  return Access::device(*index);
+}
+
+std::vector<Device> available_devices() {
+  std::vector<Device> devices = {Device::cpu()};
+  for (int index = 0; index < runtime::gpu_count(); ++index) devices.push_back(Device::cuda(index));
+  return devices;
+}
+
+void synchronize(Device device) {
+  const Call call("synchronize", {});
+  frontend::check(frontend::open(device).synchronize());
+}
+
+Stats stats(Device device) {
+  const Call call("stats", {});
+  const runtime::DeviceStats counts = frontend::open(device).stats();
+  return {.kernels_launched = counts.kernels_launched,
+          .library_calls = counts.library_calls,
+          .kernels_compiled = counts.kernels_compiled,
+          .disk_cache_hits = counts.disk_cache_hits,
+          .bytes_in_use = counts.bytes_in_use,
+          .peak_bytes = counts.peak_bytes};
+}
+
+void reset_peak_bytes(Device device) {
+  const Call call("reset_peak_bytes", {});
+  frontend::open(device).reset_peak_bytes();
+}
+
+void set_memory_limit(int64_t bytes, Device device) {
+  const Call call("set_memory_limit", {});
+  if (bytes < 0) frontend::fail("the limit cannot be ", bytes, " bytes");
+  frontend::open(device).set_memory_limit(bytes);
+}
+
+}  // namespace braze

@@ -1,0 +1,73 @@
+#include "braze/options.h"
+
+#include <cstring>
+
+#include "frontend/device/options.h"
+#include "frontend/trace/call.h"
+#include "runtime/debug/modes.h"
+
+namespace braze {
+namespace {
+
+constinit thread_local frontend::Settings current;
+
+struct Saved {
+  frontend::Settings settings;
+  runtime::Modes modes;
+};
+
+uint64_t save() {
+  frontend::check(runtime::read_modes());
+  const Saved saved = {current, runtime::thread_modes};
+  uint64_t bytes = 0;
+  static_assert(sizeof(saved) <= sizeof(bytes));
+  std::memcpy(&bytes, &saved, sizeof(saved));
+  return bytes;
+}
+
+void set_mode(runtime::Mode mode, bool on) {
+  runtime::thread_modes = on ? runtime::thread_modes | mode : runtime::thread_modes & ~mode;
+}
+
+}  // namespace
+
+const frontend::Settings& frontend::settings() { return current; }
+
+void frontend::check_precision(Precision precision) {
+  if (precision > Precision::split_bf16) {
+    fail("there is no precision numbered ", static_cast<int>(precision));
+  }
+}
+
+ScopedOption::ScopedOption(Fuse fuse) : outer_(save()) {
+  set_mode(runtime::kUnfused, fuse == Fuse::no);
+}
+
+ScopedOption::ScopedOption(WaitEachStep wait) : outer_(save()) {
+  set_mode(runtime::kWaitEachStep, wait == WaitEachStep::yes);
+}
+
+ScopedOption::ScopedOption(LineInfo line_info) : outer_(save()) {
+  set_mode(runtime::kLineInfo, line_info == LineInfo::yes);
+}
+
+ScopedOption::ScopedOption(CheckNans check) : outer_(save()) {
+  set_mode(runtime::kCheckNans, check == CheckNans::yes);
+}
+
+ScopedOption::ScopedOption(Precision precision) : outer_(save()) {
+  frontend::check_precision(precision);
+  current.precision = precision;
+}
+
+ScopedOption::~ScopedOption() {
+  Saved saved{};
+  std::memcpy(static_cast<void*>(&saved), &outer_, sizeof(saved));
+  current = saved.settings;
+  // A profile is no option, and has a scope of its own.
+  const bool profiling = (runtime::thread_modes & runtime::kProfile) != 0;
+  runtime::thread_modes = saved.modes;
+  set_mode(runtime::kProfile, profiling);
+}
+
+}  // namespace braze

@@ -1,0 +1,104 @@
+#include "frontend/device/transfer.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "braze/creation.h"
+#include "frontend/device/devices.h"
+#include "frontend/trace/evaluate.h"
+#include "frontend/trace/node.h"
+#include "frontend/trace/to_graph.h"
+
+namespace braze {
+
+using namespace frontend;
+
+namespace {
+
+// Converting on the host compiles nothing, and takes no device memory.
+void download_as(const Tensor& tensor, DType dtype, void* host) {
+  if (tensor.dtype() == dtype) return download(tensor, 0, tensor.size(), host);
+  constexpr int64_t kChunkElements = int64_t{1} << 20;
+  const ir::DType from = to_ir(tensor.dtype());
+  const ir::DType to = to_ir(dtype);
+  const int from_bytes = ir::byte_size(from);
+  const int to_bytes = ir::byte_size(to);
+  std::vector<std::byte> chunk(std::min(tensor.size(), kChunkElements) * from_bytes);
+  auto* next = static_cast<std::byte*>(host);
+  for (int64_t first = 0; first < tensor.size(); first += kChunkElements) {
+    const int64_t count = std::min(tensor.size() - first, kChunkElements);
+    download(tensor, first, count, chunk.data());
+    for (int64_t i = 0; i < count; ++i, next += to_bytes) {
+      ir::Bits bits = 0;
+      std::memcpy(&bits, &chunk[i * from_bytes], from_bytes);
+      bits = ir::convert(bits, from, to);
+      std::memcpy(next, &bits, to_bytes);
+    }
+  }
+}
+
+}  // namespace
+
+void frontend::download(const Tensor& tensor, int64_t first, int64_t count, void* host) {
+  const Stored value = stored(tensor);
+  if (count == 0) return;
+  const int bytes = ir::byte_size(to_ir(tensor.dtype()));
+  check(open(tensor.device()).download(value.buffer, first * bytes, count * bytes, host));
+  throw_if_failed(value.checks);
+}
+
+std::vector<std::byte> frontend::read_bytes(const Tensor& tensor) {
+  evaluate({&tensor, 1});
+  std::vector<std::byte> bytes(node_of(tensor).bytes());
+  download(tensor, 0, tensor.size(), bytes.data());
+  return bytes;
+}
+
+void Tensor::read_item(void* element, DType as, Location location) const {
+  const Call call("item", location);
+  if (size() != 1) fail("needs a tensor of one element, not ", describe(*this));
+  download_as(*this, as, element);
+}
+
+size_t Tensor::prepare_read(Location location) const {
+  const Call call("to_vector", location);
+  evaluate({this, 1});
+  return size();
+}
+
+void Tensor::read_all(void* elements, DType as, Location location) const {
+  const Call call("to_vector", location);
+  download_as(*this, as, elements);
+}
+
+Tensor Tensor::to(Device destination, Location location) const {
+  const Call call("to", location);
+  if (destination == device()) return *this;
+  runtime::Device& to = open(destination);
+  runtime::Device& from = open(device());
+  Stored value = stored(*this);
+  // Reading the copy waits only for its own device, so the checks have to be settled here.
+  if (value.checks != nullptr) check(from.synchronize());
+  return stored_tensor(
+      {checked(runtime::transfer(value.buffer, from, to)), unsettled(value.checks)}, dtype(),
+      shape(), destination);
+}
+
+size_t detail::element_count(const Shape& shape, Location location) {
+  const Call call("asarray", location);
+  check_shape(shape);
+  return ir::product(extents(shape));
+}
+
+Tensor detail::upload(const void* elements, size_t count, DType dtype, const Shape& shape,
+                      Device device, Location location) {
+  const Call call("asarray", location);
+  if (count != element_count(shape, location)) {
+    fail("the shape ", describe(shape), " does not hold ", count, " values");
+  }
+  if (elements == nullptr && count > 0) fail("the pointer is null");
+  const auto bytes = static_cast<int64_t>(count) * ir::byte_size(to_ir(dtype));
+  return stored_tensor({checked(open(device).upload(elements, bytes))}, dtype, shape, device);
+}
+
+}  // namespace braze

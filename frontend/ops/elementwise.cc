@@ -1,0 +1,256 @@
+#include "braze/elementwise.h"
+
+#include <array>
+#include <limits>
+
+#include "braze/operators.h"
+#include "braze/reductions.h"
+#include "frontend/trace/operands.h"
+
+namespace braze {
+
+using namespace frontend;
+using ir::Op;
+
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// The op table's names are string literals.
+const char* name_of(Op op) { return ir::name(op).data(); }
+
+Tensor of_floats(Op op, Input& x) {
+  const Call call(name_of(op), x.location());
+  const DType dtype = as_float(x.tensor().dtype());
+  return unary(op, dtype, std::move(Access::tensor(x)));
+}
+
+Tensor of_floats(Op op, Operand& a, Operand& b) {
+  const Call call(name_of(op), Access::location(a));
+  const DType dtype = as_float(common_dtype(a, b));
+  return binary(op, dtype, std::move(a), std::move(b));
+}
+
+Tensor to_whole_number(Op op, Input& x) {
+  const Call call(name_of(op), x.location());
+  return is_float(x.tensor().dtype()) ? of_floats(op, x) : x.tensor();
+}
+
+// A square is rounded correctly and a cube is within 2 ulp, and both have pow's special cases.
+std::optional<Tensor> small_power(const Operand& base, const Operand& exponent, DType dtype) {
+  if (is_scalar(base) || !is_scalar(exponent)) return std::nullopt;
+  const double power =
+      ir::to_double(Access::bits(exponent), to_ir(*Access::scalar_dtype(exponent)));
+  if (power != 1 && power != 2 && power != 3) return std::nullopt;
+  Tensor x = cast(Access::tensor(base), dtype);
+  if (power == 1) return x;
+  if (power == 2) return x * x;
+  x = cast(std::move(x), arithmetic_dtype(dtype));
+  return cast(x * x * x, dtype);
+}
+
+// Both operands, broadcast and in the float dtype that they promote to.
+std::pair<Tensor, Tensor> as_floats(Operand& a, Operand& b) {
+  const Layout layout = common_layout({&a, &b});
+  const DType dtype = as_float(common_dtype(a, b));
+  return {conform(std::move(a), dtype, layout), conform(std::move(b), dtype, layout)};
+}
+
+Tensor signed_bits(const Tensor& floats) {
+  const int width = ir::byte_size(to_ir(floats.dtype()));
+  return bitcast(floats, width == 2 ? DType::i16 : width == 4 ? DType::i32 : DType::i64);
+}
+
+Tensor unchanged(const char* name, const Input& x) {
+  const Call call(name, x.location());
+  return +x;
+}
+
+}  // namespace
+
+Tensor Tensor::astype(DType dtype, Location location) const {
+  const Call call("astype", location);
+  return cast(*this, dtype);
+}
+
+Tensor astype(Input x, DType dtype) { return x.tensor().astype(dtype, x.location()); }
+
+Tensor bitcast(Input x, DType dtype) {
+  const Call call("bitcast", x.location());
+  const Tensor& tensor = x.tensor();
+  if (tensor.dtype() == dtype) return tensor;
+  if (dtype == DType::boolean ||
+      ir::byte_size(to_ir(dtype)) != ir::byte_size(to_ir(tensor.dtype()))) {
+    fail("cannot read the bits of ", describe(tensor), " as ", describe(dtype));
+  }
+  if (tensor.dtype() == DType::boolean) return cast(tensor, dtype);
+  return trace(Op::kBitcast, dtype, tensor.shape(), {tensor});
+}
+
+Tensor abs(Input x) {
+  const Call call("abs", x.location());
+  const DType dtype = x.tensor().dtype();
+  if (dtype == DType::boolean) return x.tensor();
+  return unary(Op::kAbs, dtype, std::move(Access::tensor(x)));
+}
+
+Tensor sign(Input x) {
+  const Call call("sign", x.location());
+  const DType dtype = x.tensor().dtype();
+  return unary(Op::kSign, dtype, std::move(Access::tensor(x)));
+}
+
+Tensor floor(Input x) { return to_whole_number(Op::kFloor, x); }
+Tensor ceil(Input x) { return to_whole_number(Op::kCeil, x); }
+Tensor trunc(Input x) { return to_whole_number(Op::kTrunc, x); }
+Tensor round(Input x) { return to_whole_number(Op::kRound, x); }
+
+Tensor sqrt(Input x) { return of_floats(Op::kSqrt, x); }
+Tensor rsqrt(Input x) { return of_floats(Op::kRsqrt, x); }
+Tensor exp(Input x) { return of_floats(Op::kExp, x); }
+Tensor expm1(Input x) { return of_floats(Op::kExpm1, x); }
+Tensor log(Input x) { return of_floats(Op::kLog, x); }
+Tensor log1p(Input x) { return of_floats(Op::kLog1p, x); }
+Tensor log2(Input x) { return of_floats(Op::kLog2, x); }
+Tensor log10(Input x) { return of_floats(Op::kLog10, x); }
+Tensor sin(Input x) { return of_floats(Op::kSin, x); }
+Tensor cos(Input x) { return of_floats(Op::kCos, x); }
+Tensor tan(Input x) { return of_floats(Op::kTan, x); }
+Tensor asin(Input x) { return of_floats(Op::kAsin, x); }
+Tensor acos(Input x) { return of_floats(Op::kAcos, x); }
+Tensor atan(Input x) { return of_floats(Op::kAtan, x); }
+Tensor sinh(Input x) { return of_floats(Op::kSinh, x); }
+Tensor cosh(Input x) { return of_floats(Op::kCosh, x); }
+Tensor tanh(Input x) { return of_floats(Op::kTanh, x); }
+Tensor asinh(Input x) { return of_floats(Op::kAsinh, x); }
+Tensor acosh(Input x) { return of_floats(Op::kAcosh, x); }
+Tensor atanh(Input x) { return of_floats(Op::kAtanh, x); }
+Tensor erf(Input x) { return of_floats(Op::kErf, x); }
+Tensor atan2(Operand y, Operand x) { return of_floats(Op::kAtan2, y, x); }
+Tensor hypot(Operand a, Operand b) { return of_floats(Op::kHypot, a, b); }
+Tensor copysign(Operand magnitude, Operand sign) {
+  return of_floats(Op::kCopySign, magnitude, sign);
+}
+
+Tensor isnan(Input x) {
+  const Call call("isnan", x.location());
+  return x.tensor() != x.tensor();  // NOLINT(misc-redundant-expression)
+}
+
+Tensor isinf(Input x) {
+  const Call call("isinf", x.location());
+  const Tensor magnitude = abs(cast(x.tensor(), as_float(x.tensor().dtype())));
+  return magnitude == constant_like(kInfinity, magnitude);
+}
+
+Tensor isfinite(Input x) {
+  const Call call("isfinite", x.location());
+  const Tensor magnitude = abs(cast(x.tensor(), as_float(x.tensor().dtype())));
+  return magnitude < constant_like(kInfinity, magnitude);
+}
+
+Tensor pow(Operand base, Operand exponent) {
+  const Call call("pow", Access::location(base));
+  DType dtype = common_dtype(base, exponent);
+  if (dtype == DType::boolean) dtype = DType::i8;
+  if (is_integer(dtype) && Access::scalar_dtype(exponent) == DType::i64 &&
+      static_cast<int64_t>(Access::bits(exponent)) < 0) {
+    fail("integers have no negative powers: ", describe(base), " and ", describe(exponent));
+  }
+  if (std::optional<Tensor> product = small_power(base, exponent, dtype))
+    return *std::move(product);
+  return binary(Op::kPow, dtype, std::move(base), std::move(exponent));
+}
+
+Tensor clip(Input x, Operand low, Operand high) {
+  const Call call("clip", x.location());
+  Operand value = x;
+  const Layout layout = common_layout({&value, &low, &high});
+  // All three decide the dtype, so that a scalar bound is not first made to fit a narrower one.
+  DType dtype = x.tensor().dtype();
+  for (const Operand* bound : {&low, &high}) {
+    if (!is_scalar(*bound)) dtype = promote(dtype, dtype_of(*bound));
+  }
+  for (const Operand* bound : {&low, &high}) {
+    if (is_scalar(*bound)) dtype = promote_with_scalar(dtype, dtype_of(*bound));
+  }
+  return minimum(maximum(conform(std::move(value), dtype, layout), std::move(low)),
+                 std::move(high));
+}
+
+Tensor clip(Input x, Operand low, std::nullopt_t /*no_high*/) {
+  const Call call("clip", x.location());
+  return maximum(x, std::move(low));
+}
+
+Tensor clip(Input x, std::nullopt_t /*no_low*/, Operand high) {
+  const Call call("clip", x.location());
+  return minimum(x, std::move(high));
+}
+
+Tensor where(Operand condition, Operand if_true, Operand if_false) {
+  const Call call("where", Access::location(condition));
+  const Layout layout = common_layout({&condition, &if_true, &if_false});
+  const DType dtype = common_dtype(if_true, if_false);
+  std::array operands = {conform(std::move(condition), DType::boolean, layout),
+                         conform(std::move(if_true), dtype, layout),
+                         conform(std::move(if_false), dtype, layout)};
+  return record(Op::kSelect, dtype, layout.shape, layout.device, absl::MakeSpan(operands));
+}
+
+Tensor real(Input x) { return unchanged("real", x); }
+Tensor conj(Input x) { return unchanged("conj", x); }
+
+Tensor square(Input x) {
+  const Call call("square", x.location());
+  return x.tensor() * x.tensor();
+}
+
+Tensor reciprocal(Input x) {
+  const Call call("reciprocal", x.location());
+  return constant(1, as_float(x.tensor().dtype()), x.tensor().shape(), x.tensor().device()) / x;
+}
+
+Tensor signbit(Input x) {
+  const Call call("signbit", x.location());
+  const Tensor bits = is_float(x.tensor().dtype()) ? signed_bits(x.tensor()) : x.tensor();
+  return bits < constant_like(0, bits);
+}
+
+Tensor logaddexp(Operand a, Operand b) {
+  const Call call("logaddexp", Access::location(a));
+  const auto [first, second] = as_floats(a, b);
+  const Tensor x = cast(first, arithmetic_dtype(first.dtype()));
+  const Tensor y = cast(second, x.dtype());
+  // Equal infinities have no difference.
+  const Tensor gap = where(x == y, constant_like(0, x), abs(x - y));
+  return cast(maximum(x, y) + log1p(exp(-gap)), first.dtype());
+}
+
+Tensor nextafter(Operand from, Operand towards) {
+  const Call call("nextafter", Access::location(from));
+  const auto [x, y] = as_floats(from, towards);
+  // Floats of one sign are in the order of their bits. A zero first takes the sign of its goal.
+  const Tensor start = where(x == constant_like(0, x), copysign(x, y), x);
+  const Tensor bits = signed_bits(start);
+  const Tensor one = constant_like(1, bits);
+  const Tensor next = bitcast(where((x < y) != signbit(start), bits + one, bits - one), x.dtype());
+  return where(isnan(x), x, where(x < y || y < x, next, y));
+}
+
+Tensor isclose(Operand a, Operand b, double relative, double absolute) {
+  const Call call("isclose", Access::location(a));
+  const Layout layout = common_layout({&a, &b});
+  const DType common = common_dtype(a, b);
+  const DType dtype = is_float(common) ? arithmetic_dtype(common) : DType::f64;
+  const Tensor x = cast(conform(std::move(a), common, layout), dtype);
+  const Tensor y = cast(conform(std::move(b), common, layout), dtype);
+  return x == y || (isfinite(y) && abs(x - y) <= absolute + relative * abs(y));
+}
+
+bool allclose(Operand a, Operand b, double relative, double absolute) {
+  const Call call("allclose", Access::location(a));
+  return all(isclose(std::move(a), std::move(b), relative, absolute)).item<bool>();
+}
+
+}  // namespace braze

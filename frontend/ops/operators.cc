@@ -1,0 +1,164 @@
+#include "braze/operators.h"
+
+#include "braze/elementwise.h"
+#include "frontend/trace/operands.h"
+
+namespace braze {
+
+using namespace frontend;
+using ir::Op;
+
+namespace {
+
+// Bools add as `or` and multiply as `and`, and are shifted and divided as i8.
+Tensor arithmetic(const char* name, Op op, Operand& a, Operand& b) {
+  const Call call(name, Access::location(a));
+  DType dtype = common_dtype(a, b);
+  if (op == Op::kDivide) dtype = as_float(dtype);
+  if (dtype == DType::boolean) {
+    if (op == Op::kAdd) op = Op::kOr;
+    if (op == Op::kMultiply) op = Op::kAnd;
+    if (op != Op::kSubtract && !ir::takes(op, ir::DType::kBool)) dtype = DType::i8;
+  }
+  return binary(op, dtype, std::move(a), std::move(b));
+}
+
+// No dtype holds both u64 and a signed integer, and f64 would round them.
+Tensor compare_mixed_signs(Op op, const Tensor& a, const Tensor& b) {
+  const bool a_is_signed = a.dtype() != DType::u64;
+  const Tensor& with_sign = a_is_signed ? a : b;
+  const Tensor as_unsigned = binary(op, DType::u64, a, b);
+  const Tensor negative = with_sign < constant_like(0, with_sign);
+  const bool true_if_negative = op == Op::kNotEqual || (op != Op::kEqual && a_is_signed);
+  return true_if_negative ? as_unsigned || negative : as_unsigned && !negative;
+}
+
+Tensor compare(const char* name, Op op, Operand& a, Operand& b) {
+  const Call call(name, Access::location(a));
+  const DType dtype = common_dtype(a, b);
+  if (is_float(dtype) && is_integer(dtype_of(a)) && is_integer(dtype_of(b))) {
+    return compare_mixed_signs(op, Access::tensor(a), Access::tensor(b));
+  }
+  return binary(op, dtype, std::move(a), std::move(b));
+}
+
+// a > b is b < a, but a mistake still names the operands in the caller's order.
+Tensor compare_reversed(const char* name, Op op, Operand& a, Operand& b) {
+  const Call call(name, Access::location(a));
+  common_layout({&a, &b});
+  return compare(name, op, b, a);
+}
+
+Tensor logical(const char* name, Op op, Operand& a, Operand& b) {
+  const Call call(name, Access::location(a));
+  return binary(op, DType::boolean, std::move(a), std::move(b));
+}
+
+Tensor& only_tensor(Operand& x) {
+  common_layout({&x});
+  return Access::tensor(x);
+}
+
+Tensor prefix(const char* name, Op op, Operand& x) {
+  const Call call(name, Access::location(x));
+  const DType dtype = dtype_of(x);
+  return unary(op, dtype, std::move(only_tensor(x)));
+}
+
+Tensor& assign(const char* name, Op op, Tensor& x, const Operand& y) {
+  const Call call(name, Access::location(y));
+  Operand left = x;
+  Operand right = y;
+  Tensor result = arithmetic(name, op, left, right);
+  if (result.shape() != x.shape()) {
+    fail("cannot grow ", describe(x), " by broadcasting it with ", describe(y));
+  }
+  if (result.dtype() != x.dtype() && !is_float(x.dtype()) &&
+      !(is_integer(x.dtype()) && is_integer(result.dtype()))) {
+    fail("cannot write the ", describe(result.dtype()), " result of ", describe(x), " and ",
+         describe(y), " into the first");
+  }
+  return x = cast(std::move(result), x.dtype());
+}
+
+}  // namespace
+
+Tensor operator+(Operand a, Operand b) { return arithmetic("add", Op::kAdd, a, b); }
+Tensor operator-(Operand a, Operand b) { return arithmetic("subtract", Op::kSubtract, a, b); }
+Tensor operator*(Operand a, Operand b) { return arithmetic("multiply", Op::kMultiply, a, b); }
+Tensor operator/(Operand a, Operand b) { return arithmetic("divide", Op::kDivide, a, b); }
+Tensor operator%(Operand a, Operand b) { return arithmetic("remainder", Op::kRemainder, a, b); }
+Tensor operator&(Operand a, Operand b) { return arithmetic("bitwise_and", Op::kAnd, a, b); }
+Tensor operator|(Operand a, Operand b) { return arithmetic("bitwise_or", Op::kOr, a, b); }
+Tensor operator^(Operand a, Operand b) { return arithmetic("bitwise_xor", Op::kXor, a, b); }
+Tensor operator<<(Operand a, Operand b) {
+  return arithmetic("bitwise_left_shift", Op::kShiftLeft, a, b);
+}
+Tensor operator>>(Operand a, Operand b) {
+  return arithmetic("bitwise_right_shift", Op::kShiftRight, a, b);
+}
+Tensor remainder(Operand a, Operand b) { return arithmetic("remainder", Op::kRemainder, a, b); }
+Tensor floor_divide(Operand a, Operand b) {
+  return arithmetic("floor_divide", Op::kFloorDivide, a, b);
+}
+Tensor maximum(Operand a, Operand b) { return arithmetic("maximum", Op::kMaximum, a, b); }
+Tensor minimum(Operand a, Operand b) { return arithmetic("minimum", Op::kMinimum, a, b); }
+
+Tensor operator==(Operand a, Operand b) { return compare("equal", Op::kEqual, a, b); }
+Tensor operator!=(Operand a, Operand b) { return compare("not_equal", Op::kNotEqual, a, b); }
+Tensor operator<(Operand a, Operand b) { return compare("less", Op::kLess, a, b); }
+Tensor operator<=(Operand a, Operand b) { return compare("less_equal", Op::kLessEqual, a, b); }
+Tensor operator>(Operand a, Operand b) { return compare_reversed("greater", Op::kLess, a, b); }
+Tensor operator>=(Operand a, Operand b) {
+  return compare_reversed("greater_equal", Op::kLessEqual, a, b);
+}
+
+Tensor operator&&(Operand a, Operand b) { return logical("logical_and", Op::kAnd, a, b); }
+Tensor operator||(Operand a, Operand b) { return logical("logical_or", Op::kOr, a, b); }
+Tensor operator!(Operand x) {
+  const Call call("logical_not", Access::location(x));
+  return unary(Op::kNot, DType::boolean, std::move(only_tensor(x)));
+}
+
+Tensor operator-(Operand x) { return prefix("negative", Op::kNegate, x); }
+Tensor operator~(Operand x) { return prefix("bitwise_invert", Op::kNot, x); }
+Tensor operator+(Operand x) {
+  const Call call("positive", Access::location(x));
+  return std::move(only_tensor(x));
+}
+
+Tensor& operator+=(Tensor& x, Operand y) { return assign("+=", Op::kAdd, x, y); }
+Tensor& operator-=(Tensor& x, Operand y) { return assign("-=", Op::kSubtract, x, y); }
+Tensor& operator*=(Tensor& x, Operand y) { return assign("*=", Op::kMultiply, x, y); }
+Tensor& operator/=(Tensor& x, Operand y) { return assign("/=", Op::kDivide, x, y); }
+Tensor& operator%=(Tensor& x, Operand y) { return assign("%=", Op::kRemainder, x, y); }
+Tensor& operator&=(Tensor& x, Operand y) { return assign("&=", Op::kAnd, x, y); }
+Tensor& operator|=(Tensor& x, Operand y) { return assign("|=", Op::kOr, x, y); }
+Tensor& operator^=(Tensor& x, Operand y) { return assign("^=", Op::kXor, x, y); }
+Tensor& operator<<=(Tensor& x, Operand y) { return assign("<<=", Op::kShiftLeft, x, y); }
+Tensor& operator>>=(Tensor& x, Operand y) { return assign(">>=", Op::kShiftRight, x, y); }
+
+Tensor add(Operand a, Operand b) { return std::move(a) + std::move(b); }
+Tensor subtract(Operand a, Operand b) { return std::move(a) - std::move(b); }
+Tensor multiply(Operand a, Operand b) { return std::move(a) * std::move(b); }
+Tensor divide(Operand a, Operand b) { return std::move(a) / std::move(b); }
+Tensor equal(Operand a, Operand b) { return std::move(a) == std::move(b); }
+Tensor not_equal(Operand a, Operand b) { return std::move(a) != std::move(b); }
+Tensor less(Operand a, Operand b) { return std::move(a) < std::move(b); }
+Tensor less_equal(Operand a, Operand b) { return std::move(a) <= std::move(b); }
+Tensor greater(Operand a, Operand b) { return std::move(a) > std::move(b); }
+Tensor greater_equal(Operand a, Operand b) { return std::move(a) >= std::move(b); }
+Tensor logical_and(Operand a, Operand b) { return std::move(a) && std::move(b); }
+Tensor logical_or(Operand a, Operand b) { return std::move(a) || std::move(b); }
+Tensor bitwise_and(Operand a, Operand b) { return std::move(a) & std::move(b); }
+Tensor bitwise_or(Operand a, Operand b) { return std::move(a) | std::move(b); }
+Tensor bitwise_xor(Operand a, Operand b) { return std::move(a) ^ std::move(b); }
+Tensor bitwise_left_shift(Operand a, Operand b) { return std::move(a) << std::move(b); }
+Tensor bitwise_right_shift(Operand a, Operand b) { return std::move(a) >> std::move(b); }
+Tensor logical_xor(Operand a, Operand b) { return logical("logical_xor", Op::kXor, a, b); }
+Tensor negative(Input x) { return -x; }
+Tensor positive(Input x) { return +x; }
+Tensor logical_not(Input x) { return !x; }
+Tensor bitwise_invert(Input x) { return ~x; }
+
+}  // namespace braze

@@ -1,0 +1,155 @@
+#include "braze/products.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "braze/operators.h"
+#include "braze/reductions.h"
+#include "frontend/device/options.h"
+#include "frontend/ops/products.h"
+#include "frontend/trace/operands.h"
+
+namespace braze {
+
+using namespace frontend;
+
+Shape frontend::batch_shape(const Tensor& matrices) {
+  return make_shape(extents(matrices.shape()).first(matrices.ndim() - 2));
+}
+
+Shape frontend::with_axes(const Shape& batch, Extents inner) {
+  ir::Dims shape = dims(batch);
+  shape.insert(shape.end(), inner.begin(), inner.end());
+  return make_shape(shape);
+}
+
+Tensor frontend::sum_in_dtype(const Tensor& x, const Axes& axes) {
+  return cast(sum(x, axes), x.dtype());
+}
+
+namespace {
+
+Tensor multiply_matrices(const Tensor& a, const Tensor& b, const Shape& batch,
+                         Precision precision) {
+  const int64_t m = a.shape()[-2];
+  const int64_t k = a.shape()[-1];
+  const int64_t n = b.shape()[-1];
+  const DType result = promote(a.dtype(), b.dtype());
+  const Shape shape = with_axes(batch, {m, n});
+  if (k == 0) return constant(0, result, shape, a.device());
+  const DType dtype = result == DType::boolean ? DType::i64 : result;
+  ir::Dims attributes;
+  if (dtype == DType::f32 && precision != Precision::full) {
+    attributes.push_back(static_cast<int64_t>(precision));
+  }
+  return cast(trace(ir::Op::kMatmul, dtype, shape,
+                    {broadcast(cast(a, dtype), with_axes(batch, {m, k})),
+                     broadcast(cast(b, dtype), with_axes(batch, {k, n}))},
+                    attributes),
+              result);
+}
+
+// The axes of `x` that are not listed, and their extents.
+std::pair<ir::Dims, ir::Dims> other_axes(const Tensor& x, const ir::Dims& listed) {
+  std::pair<ir::Dims, ir::Dims> others;
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    if (std::ranges::count(listed, axis) > 0) continue;
+    others.first.push_back(axis);
+    others.second.push_back(x.shape()[axis]);
+  }
+  return others;
+}
+
+}  // namespace
+
+Tensor matmul(Input a, Input b) { return matmul(std::move(a), std::move(b), settings().precision); }
+
+Tensor matmul(Input a, Input b, Precision precision) {
+  const Call call("matmul", a.location());
+  const Tensor& left = a.tensor();
+  const Tensor& right = b.tensor();
+  const auto both = [&] { return absl::StrCat(describe(left), " and ", describe(right)); };
+  check_same_device(left, right);
+  check_precision(precision);
+  if (left.ndim() == 0 || right.ndim() == 0) fail("an operand has no axes: ", both());
+  const Tensor rows = left.ndim() == 1 ? reshaped(left, {1, left.size()}) : left;
+  const Tensor columns = right.ndim() == 1 ? reshaped(right, {right.size(), 1}) : right;
+  if (rows.shape()[-1] != columns.shape()[-2]) fail("inner sizes differ: ", both());
+  const std::optional<Shape> batch = broadcast_shapes(batch_shape(rows), batch_shape(columns));
+  if (!batch) fail("the batch axes do not broadcast: ", both());
+
+  Tensor product = multiply_matrices(rows, columns, *batch, precision);
+  if (left.ndim() > 1 && right.ndim() > 1) return product;
+  ir::Dims kept;
+  if (left.ndim() > 1) kept.push_back(rows.shape()[-2]);
+  if (right.ndim() > 1) kept.push_back(columns.shape()[-1]);
+  return reshaped(std::move(product), with_axes(*batch, kept));
+}
+
+Tensor matrix_transpose(Input x) {
+  const Call call("matrix_transpose", x.location());
+  return x.tensor().T();
+}
+
+Tensor vecdot(Input a, Input b, int axis) {
+  const Call call("vecdot", a.location());
+  const Tensor& left = a.tensor();
+  const Tensor& right = b.tensor();
+  if (axis >= 0 && left.ndim() != right.ndim()) {
+    fail("the ranks of ", describe(left), " and ", describe(right),
+         " differ, so the axis has to be negative");
+  }
+  if (left.shape()[normalize_axis(axis, left)] != right.shape()[normalize_axis(axis, right)]) {
+    fail("the vectors' lengths differ: ", describe(left), " and ", describe(right));
+  }
+  const DType result = promote(left.dtype(), right.dtype());
+  const DType dtype = result == DType::boolean ? DType::i64 : arithmetic_dtype(result);
+  return cast(sum(cast(cast(left, result), dtype) * cast(cast(right, result), dtype), axis),
+              result);
+}
+
+Tensor outer(Input a, Input b) {
+  const Call call("outer", a.location());
+  if (a.tensor().ndim() != 1 || b.tensor().ndim() != 1) {
+    fail("needs vectors, not ", describe(a.tensor()), " and ", describe(b.tensor()));
+  }
+  return a.tensor()[{slice(), newaxis}] * b;
+}
+
+Tensor tensordot(Input a, Input b, int axes) {
+  const Call call("tensordot", a.location());
+  if (axes < 0 || axes > std::min(a.tensor().ndim(), b.tensor().ndim())) {
+    fail("cannot contract ", axes, " axes of ", describe(a.tensor()), " and ",
+         describe(b.tensor()));
+  }
+  std::vector<int> last(axes);
+  std::vector<int> first(axes);
+  std::iota(last.begin(), last.end(), -axes);
+  std::iota(first.begin(), first.end(), 0);
+  return tensordot(a, b, last, first);
+}
+
+Tensor tensordot(Input a, Input b, const Axes& a_axes, const Axes& b_axes) {
+  const Call call("tensordot", a.location());
+  const Tensor& left = a.tensor();
+  const Tensor& right = b.tensor();
+  const ir::Dims left_inner = normalize_axes(a_axes, left);
+  ir::Dims right_order = normalize_axes(b_axes, right);
+  if (!std::ranges::equal(left_inner, right_order, [&](int64_t i, int64_t j) {
+        return left.shape()[i] == right.shape()[j];
+      })) {
+    fail("the contracted axes differ in number or extent: ", describe(left), " and ",
+         describe(right));
+  }
+  int64_t k = 1;
+  for (const int64_t axis : left_inner) k *= left.shape()[axis];
+  auto [left_order, rows] = other_axes(left, left_inner);
+  const auto [right_outer, columns] = other_axes(right, right_order);
+  left_order.insert(left_order.end(), left_inner.begin(), left_inner.end());
+  right_order.insert(right_order.end(), right_outer.begin(), right_outer.end());
+  return reshaped(matmul(reshaped(permuted(left, left_order), {ir::product(rows), k}),
+                         reshaped(permuted(right, right_order), {k, ir::product(columns)})),
+                  with_axes(make_shape(rows), columns));
+}
+
+}  // namespace braze

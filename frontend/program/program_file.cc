@@ -1,0 +1,206 @@
+// A saved program is a safetensors file: its tensors are the constants, and its metadata the rest.
+// docs/files.md describes the format, which every later release must still read.
+#define XXH_STATIC_LINKING_ONLY
+#include <xxhash.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "frontend/files/safetensors.h"
+#include "frontend/program/recording.h"
+#include "frontend/trace/linear_trace.h"
+#include "ir/graph_text.h"
+#include "runtime/debug/describe.h"
+
+namespace braze::frontend {
+namespace {
+
+using Json = nlohmann::json;
+using runtime::lasting;
+
+constexpr const char* kFormat = "braze.program";
+constexpr int kVersion = 1;
+
+std::string constant_name(size_t number) { return absl::StrCat("constant.", number); }
+
+std::string checksum_of(const Safetensors& file) {
+  XXH3_state_t state{};
+  XXH3_128bits_reset(&state);
+  const auto add = [&](const void* data, int64_t bytes) {
+    XXH3_128bits_update(&state, data, bytes);
+  };
+  const auto add_text = [&](const std::string& text) { add(text.c_str(), std::ssize(text) + 1); };
+  for (const auto& [key, value] : file.metadata) {
+    if (key == "checksum") continue;
+    add_text(key);
+    add_text(value);
+  }
+  for (const auto& [name, tensor] : file.tensors) {
+    add_text(name);
+    add_text(describe(tensor));
+    write_elements(tensor, add);
+  }
+  const XXH128_hash_t hash = XXH3_128bits_digest(&state);
+  return absl::StrFormat("%016x%016x", hash.high64, hash.low64);
+}
+
+// {"texts": [...], "nodes": [[file, line, function], ...]}, where names are positions in "texts".
+std::string lines_text(const Recording& recording) {
+  std::map<std::string_view, size_t> positions;
+  Json lines = {{"texts", Json::array()}, {"nodes", Json::array()}};
+  const auto position_of = [&](std::string_view text) {
+    const auto [entry, is_new] = positions.try_emplace(text, positions.size());
+    if (is_new) lines["texts"].push_back(std::string(text));
+    return entry->second;
+  };
+  for (ir::NodeId id = 0; id < recording.graph.size(); ++id) {
+    const ir::SourceLine& line = recording.graph.lines[id];
+    lines["nodes"].push_back(
+        Json::array({position_of(line.file), line.line, position_of(recording.names[id])}));
+  }
+  return lines.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+}
+
+class Reader {
+ public:
+  explicit Reader(Source& source)
+      : source_(source), file_(read_safetensors(source, Device::cpu())) {}
+
+  Recording read() && {
+    check_envelope();
+    read_graph();
+    read_parameters();
+    try {
+      read_lines(Json::parse(file_.metadata["lines"]));
+      read_generators(Json::parse(file_.metadata["generators"]));
+    } catch (const Json::exception&) {
+      source_.refuse("the program's source lines or generators are malformed");
+    }
+    if (recording_.input_count == 0) recording_.device = default_device();
+    return std::move(recording_);
+  }
+
+ private:
+  int number(const char* key) {
+    int value = 0;
+    if (!absl::SimpleAtoi(file_.metadata[key], &value) || value < 0) {
+      source_.refuse("the program has no valid \"", key, "\"");
+    }
+    return value;
+  }
+
+  void check_envelope() {
+    if (file_.metadata["format"] != kFormat) source_.refuse("this is not a saved program");
+    if (const int version = number("version"); version != kVersion) {
+      source_.refuse("the program has format version ", version, ", and this Braze reads version ",
+                     kVersion, version > kVersion ? ": it was saved by a newer release" : "");
+    }
+    if (file_.metadata["checksum"] != checksum_of(file_)) {
+      source_.refuse("the checksum does not match: the program was damaged or altered");
+    }
+  }
+
+  void read_graph() {
+    absl::StatusOr<ir::Graph> graph = ir::parse_graph(file_.metadata["graph"]);
+    if (!graph.ok()) source_.refuse("the program's graph is invalid: ", graph.status().message());
+    recording_.graph = *std::move(graph);
+    recording_.graph.guards.clear();
+    for (const ir::Node& node : recording_.graph.nodes) {
+      using enum ir::Op;
+      if (kind(node.op) == ir::OpKind::kAssembly || node.op == kGemm || node.op == kAttention) {
+        source_.refuse("a saved program cannot hold ", std::string(ir::name(node.op)));
+      }
+    }
+    if (recording_.graph.outputs.empty()) source_.refuse("the program has no outputs");
+  }
+
+  void read_parameters() {
+    const ir::Graph& graph = recording_.graph;
+    recording_.input_count = number("inputs");
+    const int64_t count = recording_.input_count + std::ssize(file_.tensors);
+    bool in_order = count <= graph.size();
+    for (ir::NodeId id = 0; in_order && id < graph.size(); ++id) {
+      const bool is_parameter = graph[id].op == ir::Op::kParameter;
+      in_order = id < count ? is_parameter && graph[id].attributes[0] == id : !is_parameter;
+    }
+    if (!in_order) source_.refuse("the graph does not start with the inputs and the constants");
+    for (ir::NodeId id = recording_.input_count; id < count; ++id) {
+      const std::string name = constant_name(recording_.constants.size());
+      const auto found = file_.tensors.find(name);
+      if (found == file_.tensors.end() || describe(found->second) != to_string(graph[id].type)) {
+        source_.refuse("the program lacks ", name, " of type ", to_string(graph[id].type));
+      }
+      recording_.constants.push_back(found->second);
+    }
+  }
+
+  void read_lines(const Json& lines) {
+    std::vector<std::string_view> texts;
+    for (const Json& text : lines.at("texts")) texts.push_back(lasting(text.get<std::string>()));
+    const auto text_at = [&](const Json& position) {
+      if (position.get<size_t>() >= texts.size()) source_.refuse("a source line names no text");
+      return texts[position.get<size_t>()];
+    };
+    for (ir::NodeId id = 0; id < recording_.graph.size(); ++id) {
+      const Json& site = lines.at("nodes").at(id);
+      recording_.graph.lines.push_back({text_at(site.at(0)), site.at(1).get<int>()});
+      recording_.names.push_back(text_at(site.at(2)));
+    }
+  }
+
+  // The verifier has seen one value of each slot, so one that varies must not be an offset.
+  void read_generators(const Json& generators) {
+    const ir::Graph& graph = recording_.graph;
+    std::vector<bool> is_fixed(graph.scalars.size());
+    for (const ir::Node& node : graph.nodes) {
+      if (node.op == ir::Op::kScalar && node.type.dtype == ir::DType::kU64) continue;
+      for (size_t i = 0; i < node.attributes.size(); ++i) {
+        if (names_slot(node.op, node.attributes, i)) is_fixed[node.attributes[i]] = true;
+      }
+    }
+    for (const Json& generator : generators) {
+      const auto slot = generator.at("slot").get<size_t>();
+      if (slot >= is_fixed.size() || is_fixed[slot]) source_.refuse("a generator has a bad slot");
+      is_fixed[slot] = true;
+      recording_.draws.push_back(
+          {.counter = std::make_shared<std::atomic<uint64_t>>(generator.at("next").get<uint64_t>()),
+           .slot = static_cast<int64_t>(slot),
+           .count = generator.at("count").get<uint64_t>()});
+    }
+  }
+
+  Source& source_;
+  Safetensors file_;
+  Recording recording_;
+};
+
+}  // namespace
+
+void write_recording(const Recording& recording, Sink sink) {
+  Json generators = Json::array();
+  for (const Recording::Draws& draws : recording.draws) {
+    generators.push_back(
+        {{"slot", draws.slot}, {"count", draws.count}, {"next", draws.counter->load()}});
+  }
+  Safetensors file{.metadata = {{"format", kFormat},
+                                {"version", absl::StrCat(kVersion)},
+                                {"inputs", absl::StrCat(recording.input_count)},
+                                {"graph", ir::to_string(recording.graph)},
+                                {"lines", lines_text(recording)},
+                                {"generators", generators.dump()}}};
+  if (file.metadata["graph"].size() > ir::kMaxGraphTextBytes) {
+    fail("the program's graph is above the limit of 64 MiB of text");
+  }
+  eval(recording.constants);
+  for (size_t number = 0; number < recording.constants.size(); ++number) {
+    file.tensors[constant_name(number)] = recording.constants[number];
+  }
+  file.metadata["checksum"] = checksum_of(file);
+  write_safetensors(file, sink);
+}
+
+Recording read_recording(Source& source) { return Reader(source).read(); }
+
+}  // namespace braze::frontend

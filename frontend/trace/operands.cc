@@ -1,0 +1,176 @@
+#include "frontend/trace/operands.h"
+
+#include <array>
+#include <bit>
+#include <ostream>
+
+namespace braze {
+
+std::ostream& operator<<(std::ostream& out, DType dtype) {
+  return out << frontend::describe(dtype);
+}
+
+namespace frontend {
+namespace {
+
+// Bool, integer, float. A scalar changes a tensor's dtype only if it is of a higher category.
+int category(DType dtype) { return is_float(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
+
+bool is_signed(DType dtype) { return ir::is_signed_integer(to_ir(dtype)); }
+int width(DType dtype) { return ir::byte_size(to_ir(dtype)); }
+
+// "f32[2], f32[3] and f32[4]", without the scalars.
+std::string describe_tensors(std::initializer_list<const Operand*> operands) {
+  std::string earlier;
+  std::string last;
+  for (const Operand* operand : operands) {
+    if (is_scalar(*operand)) continue;
+    absl::StrAppend(&earlier, earlier.empty() ? "" : ", ", last);
+    last = describe(*operand);
+  }
+  return absl::StrCat(earlier, " and ", last);
+}
+
+}  // namespace
+
+DType promote(DType a, DType b) {
+  if (a == b) return a;
+  if (category(a) != category(b)) return category(a) > category(b) ? a : b;
+  if (is_float(a) && width(a) == width(b)) return DType::f32;  // f16 with bf16
+  if (is_signed(a) == is_signed(b)) return width(a) > width(b) ? a : b;
+  const DType with_sign = is_signed(a) ? a : b;
+  const DType without = is_signed(a) ? b : a;
+  if (width(with_sign) > width(without)) return with_sign;
+  switch (without) {
+    case DType::u8:
+      return DType::i16;
+    case DType::u16:
+      return DType::i32;
+    case DType::u32:
+      return DType::i64;
+    default:
+      return DType::f64;
+  }
+}
+
+DType promote(absl::Span<const Tensor> tensors) {
+  // Floats go first: u64 with a signed integer gives f64 only where there is no float.
+  DType dtype = DType::boolean;
+  for (const Tensor& tensor : tensors) {
+    if (is_float(tensor.dtype())) dtype = promote(dtype, tensor.dtype());
+  }
+  for (const Tensor& tensor : tensors) dtype = promote(dtype, tensor.dtype());
+  return dtype;
+}
+
+DType dtype_of(const Operand& operand) {
+  if (!is_scalar(operand)) return node_of(Access::tensor(operand)).dtype;
+  constexpr std::array kDefaults = {DType::boolean, DType::i64, DType::f32};
+  return kDefaults[category(*Access::scalar_dtype(operand))];
+}
+
+std::string describe(const Operand& operand) {
+  if (!is_scalar(operand)) return describe(Access::tensor(operand));
+  const ir::Bits bits = Access::bits(operand);
+  switch (*Access::scalar_dtype(operand)) {
+    case DType::boolean:
+      return bits == 0 ? "the scalar false" : "the scalar true";
+    case DType::i64:
+      return absl::StrCat("the scalar ", static_cast<int64_t>(bits));
+    case DType::u64:
+      return absl::StrCat("the scalar ", bits);
+    default:
+      return absl::StrCat("the float scalar ", std::bit_cast<double>(bits));
+  }
+}
+
+DType promote_with_scalar(DType tensor, DType scalar) {
+  return category(scalar) > category(tensor) ? scalar : tensor;
+}
+
+DType common_dtype(const Operand& a, const Operand& b) {
+  if (is_scalar(b)) return promote_with_scalar(dtype_of(a), dtype_of(b));
+  if (is_scalar(a)) return promote_with_scalar(dtype_of(b), dtype_of(a));
+  return promote(dtype_of(a), dtype_of(b));
+}
+
+DType sum_dtype(DType dtype) {
+  if (is_float(dtype)) return dtype;
+  return ir::is_unsigned_integer(to_ir(dtype)) ? DType::u64 : DType::i64;
+}
+
+Layout common_layout(std::initializer_list<const Operand*> operands) {
+  const auto* first = operands.begin();
+  while (first != operands.end() && is_scalar(**first)) ++first;
+  if (first == operands.end()) fail("needs a tensor, but every argument is a C++ scalar");
+  const Tensor& leader = Access::tensor(**first);
+  Layout layout{node_of(leader).shape, node_of(leader).device};
+  for (const auto* next = first + 1; next != operands.end(); ++next) {
+    if (is_scalar(**next)) continue;
+    const Tensor& tensor = Access::tensor(**next);
+    check_same_device(leader, tensor);
+    if (tensor.shape() == layout.shape) continue;
+    std::optional<Shape> shape = broadcast_shapes(layout.shape, tensor.shape());
+    if (!shape) fail("shapes do not broadcast: ", describe_tensors(operands));
+    check_shape(*shape);
+    layout.shape = *std::move(shape);
+  }
+  return layout;
+}
+
+ir::Bits scalar_bits(const Operand& operand, DType dtype) {
+  const DType own = *Access::scalar_dtype(operand);
+  const ir::Bits bits = Access::bits(operand);
+  const ir::Bits converted = ir::convert(bits, to_ir(own), to_ir(dtype));
+  if (is_integer(own) && is_integer(dtype)) {
+    const bool changes_sign = is_signed(own) != is_signed(dtype) && static_cast<int64_t>(bits) < 0;
+    if (changes_sign || ir::convert(converted, to_ir(dtype), to_ir(own)) != bits) {
+      fail(describe(operand), " does not fit in ", describe(dtype));
+    }
+  }
+  return converted;
+}
+
+Tensor conform(Operand&& operand, DType dtype, const Layout& layout) {
+  if (is_scalar(operand)) {
+    return record(ir::Op::kScalar, dtype, layout.shape, layout.device, {},
+                  {static_cast<int64_t>(scalar_bits(operand, dtype))});
+  }
+  return broadcast(cast(std::move(Access::tensor(operand)), dtype), layout.shape);
+}
+
+Tensor assignable(Operand&& value, const Tensor& x, const Shape& part) {
+  if (is_float(dtype_of(value)) && !is_float(x.dtype())) {
+    fail("cannot write ", describe(value), " into ", describe(x), "; convert it first");
+  }
+  if (is_scalar(value)) return conform(std::move(value), x.dtype(), {{}, x.device()});
+  const Tensor& tensor = Access::tensor(value);
+  check_same_device(x, tensor);
+  Extents needed = extents(tensor.shape());
+  while (needed.size() > part.size() && needed.front() == 1) needed.remove_prefix(1);
+  const Shape shape = make_shape(needed);
+  if (broadcast_shapes(shape, part) != part) {
+    fail("cannot write ", describe(tensor), " into a part of shape ", describe(part), " of ",
+         describe(x));
+  }
+  return reshaped(cast(tensor, x.dtype()), shape);
+}
+
+Tensor unary(ir::Op op, DType dtype, Tensor&& x) {
+  if (!ir::takes(op, to_ir(dtype))) fail("is not defined for ", describe(x));
+  Tensor operand = cast(std::move(x), dtype);
+  const Node& node = node_of(operand);
+  return record(op, dtype, node.shape, node.device, {&operand, 1});
+}
+
+Tensor binary(ir::Op op, DType dtype, Operand&& a, Operand&& b) {
+  const Layout layout = common_layout({&a, &b});
+  if (!ir::takes(op, to_ir(dtype))) fail("is not defined for ", describe(a), " and ", describe(b));
+  std::array operands = {conform(std::move(a), dtype, layout),
+                         conform(std::move(b), dtype, layout)};
+  return record(op, ir::is_comparison(op) ? DType::boolean : dtype, layout.shape, layout.device,
+                absl::MakeSpan(operands));
+}
+
+}  // namespace frontend
+}  // namespace braze

@@ -1,0 +1,44 @@
+// Promotion and broadcasting of arguments that may be C++ scalars. All throw at the current call.
+#pragma once
+
+#include <initializer_list>
+#include <string>
+
+#include "frontend/trace/node.h"
+
+namespace braze::frontend {
+
+inline bool is_scalar(const Operand& operand) { return Access::scalar_dtype(operand).has_value(); }
+// A tensor's dtype, or a scalar's default: bool, i64 or f32.
+DType dtype_of(const Operand& operand);
+std::string describe(const Operand& operand);  // "f32[2,3]", "the scalar 1.5"
+
+DType promote(absl::Span<const Tensor> tensors);
+DType promote_with_scalar(DType tensor, DType scalar);
+DType common_dtype(const Operand& a, const Operand& b);
+inline DType as_float(DType dtype) { return is_float(dtype) ? dtype : DType::f32; }
+inline DType arithmetic_dtype(DType dtype) { return from_ir(ir::arithmetic_type(to_ir(dtype))); }
+// What sums and products of a dtype are given in.
+DType sum_dtype(DType dtype);
+
+// The shape and device that operands share once they are broadcast.
+struct Layout {
+  Shape shape;
+  Device device;
+};
+Layout common_layout(std::initializer_list<const Operand*> operands);
+
+// A scalar's value in this dtype. An integer must fit an integer dtype.
+ir::Bits scalar_bits(const Operand& operand, DType dtype);
+// The operand with this dtype and layout, to which it is known to broadcast.
+Tensor conform(Operand&& operand, DType dtype, const Layout& layout);
+
+// Checks that `value` can be written into `x`, or into a part of it with this shape, and gives it
+// x's dtype. A tensor is not yet broadcast, and a scalar becomes 0-d.
+Tensor assignable(Operand&& value, const Tensor& x, const Shape& part);
+
+// An elementwise primitive, computed in `dtype`.
+Tensor unary(ir::Op op, DType dtype, Tensor&& x);
+Tensor binary(ir::Op op, DType dtype, Operand&& a, Operand&& b);
+
+}  // namespace braze::frontend

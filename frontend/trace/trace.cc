@@ -1,0 +1,105 @@
+#include "frontend/trace/trace.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "frontend/device/devices.h"
+#include "frontend/trace/auto_eval.h"
+#include "frontend/trace/node.h"
+
+namespace braze::frontend {
+namespace {
+
+Tensor source(ir::Op op, DType dtype, const Shape& shape, Device device, Extents attributes) {
+  check_dtype(dtype);
+  check_shape(shape);
+  open(device);
+  return record(op, dtype, shape, device, {}, attributes);
+}
+
+Tensor view(ir::Op op, Tensor x, const Shape& shape, Extents attributes = {}) {
+  check_shape(shape);
+  const Node& node = node_of(x);
+  return record(op, node.dtype, shape, node.device, {&x, 1}, attributes);
+}
+
+}  // namespace
+
+Tensor record(ir::Op op, DType dtype, const Shape& shape, Device device,
+              absl::Span<Tensor> operands, Extents attributes) {
+  Node* node = new Node(op, dtype, shape, device);
+  Tensor result = Access::adopt(node);
+  if (node->size == 0) {
+    node->op = ir::Op::kConstant;
+    node->attributes.push_back(0);
+    return result;
+  }
+  for (const int64_t attribute : attributes) node->attributes.push_back(attribute);
+  for (Tensor& operand : operands) node->operands.push_back(std::move(operand));
+  if (!operands.empty()) limit_pending_work(result);
+  return result;
+}
+
+Tensor trace(ir::Op op, DType dtype, const Shape& shape, absl::Span<const Tensor> operands,
+             Extents attributes) {
+  check_shape(shape);
+  for (const Tensor& operand : operands) check_same_device(operands[0], operand);
+  absl::InlinedVector<Tensor, 3> handles(operands.begin(), operands.end());
+  return record(op, dtype, shape, operands[0].device(), absl::MakeSpan(handles), attributes);
+}
+
+Tensor scalar(ir::Bits bits, DType dtype, const Shape& shape, Device device) {
+  return source(ir::Op::kScalar, dtype, shape, device, {static_cast<int64_t>(bits)});
+}
+
+Tensor constant(double value, DType dtype, const Shape& shape, Device device) {
+  check_dtype(dtype);
+  const ir::Bits bits = ir::from_double(value, to_ir(dtype));
+  return source(ir::Op::kConstant, dtype, shape, device, {static_cast<int64_t>(bits)});
+}
+
+Tensor constant_like(double value, const Tensor& like) {
+  return constant(value, like.dtype(), like.shape(), like.device());
+}
+
+Tensor iota(const Shape& shape, Device device) {
+  return source(ir::Op::kIota, DType::i64, shape, device, {});
+}
+
+Tensor cast(Tensor x, DType dtype) {
+  const Node& node = node_of(x);
+  if (node.dtype == dtype) return x;
+  check_dtype(dtype);
+  return record(ir::Op::kCast, dtype, node.shape, node.device, {&x, 1});
+}
+
+Tensor broadcast(Tensor x, const Shape& shape) {
+  if (node_of(x).shape == shape) return x;
+  return view(ir::Op::kBroadcast, std::move(x), shape);
+}
+
+Tensor reshaped(Tensor x, const Shape& shape) {
+  if (node_of(x).shape == shape) return x;
+  return view(ir::Op::kReshape, std::move(x), shape);
+}
+
+Tensor permuted(Tensor x, Extents axes) {
+  if (std::ranges::is_sorted(axes)) return x;
+  ir::Dims shape;
+  for (const int64_t axis : axes) shape.push_back(x.shape()[axis]);
+  return view(ir::Op::kPermute, std::move(x), make_shape(shape), axes);
+}
+
+void check_dtype(DType dtype) {
+  if (static_cast<unsigned>(dtype) >= ir::kDTypeCount) {
+    fail("there is no dtype numbered ", static_cast<int>(dtype));
+  }
+}
+
+void check_same_device(const Tensor& a, const Tensor& b) {
+  if (node_of(a).device == node_of(b).device) return;
+  fail("devices differ: ", describe(a), " on ", describe(a.device()), " and ", describe(b), " on ",
+       describe(b.device()), "; move one with to()");
+}
+
+}  // namespace braze::frontend

@@ -1,0 +1,272 @@
+#include "passes/fuse/fusion.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "absl/container/flat_hash_map.h"
+#include "ir/accesses.h"
+#include "passes/fuse/cluster_order.h"
+#include "passes/fuse/fusion_roots.h"
+#include "passes/schedule/schedule.h"
+
+namespace braze::passes {
+namespace {
+
+using ir::Domain;
+using ir::Member;
+using ir::Node;
+using ir::NodeId;
+using ir::Op;
+using ir::OpKind;
+
+// Of the kernels that read one input, only the latest few are tried as siblings.
+constexpr size_t kSiblingCandidates = 4;
+
+using Refusal = std::string_view;  // completes "stored because"; empty if there is none
+
+struct Cluster {
+  enum class Kind : uint8_t { kElementwise, kReduce, kScan, kAlone };
+  Kind kind = Kind::kElementwise;
+  Domain domain;
+  std::vector<Member> members;
+  int64_t work = 0;
+  size_t accesses = 0;
+};
+
+class Fusion {
+ public:
+  Fusion(ir::Plan& plan, const tuning::KernelLimits& limits)
+      : plan_(plan),
+        graph_(plan.graph),
+        limits_(limits),
+        roots_(choose_fusion_roots(graph_, plan.target, limits, pool_)),
+        order_(graph_.size()),
+        clusters_(graph_.size()) {}
+
+  void run() {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (!roots_[id].is_root || graph_[id].type.size() == 0) continue;
+      start_cluster(id);
+      join_producers(id);
+      join_siblings(id);
+    }
+    make_steps();
+  }
+
+ private:
+  [[nodiscard]] bool reduces(NodeId id) const { return kind(graph_[id].op) == OpKind::kReduction; }
+
+  [[nodiscard]] const ir::Dims& iteration_shape(NodeId id) const {
+    return ir::iteration_shape(graph_, id, roots_[id].writes_in_place);
+  }
+
+  void start_cluster(NodeId id) {
+    const Node& node = graph_[id];
+    const FusionRoot& root = roots_[id];
+    Cluster& cluster = clusters_[id];
+    const OpKind sort = kind(node.op);
+    if (sort == OpKind::kReduction || sort == OpKind::kScan) {
+      cluster.kind = sort == OpKind::kScan ? Cluster::Kind::kScan : Cluster::Kind::kReduce;
+      cluster.domain = Domain::of(iteration_shape(id), node.attributes);
+    } else {
+      const bool alone =
+          root.writes_in_place || sort == OpKind::kLibrary || sort == OpKind::kAssembly;
+      cluster.kind = alone ? Cluster::Kind::kAlone : Cluster::Kind::kElementwise;
+      cluster.domain = Domain::of(iteration_shape(id));
+    }
+    cluster.members = {{.node = id, .writes_in_place = root.writes_in_place}};
+    cluster.work = root.work;
+    cluster.accesses = root.uses.size();
+    for (const Use& use : root.uses) {
+      if (roots_[use.source].is_root) order_.add_edge(use.source, id);
+    }
+  }
+
+  void join_producers(NodeId id) {
+    // Nearest first: joining a far producer is a cycle until the ones between have joined.
+    for (const Use& use : roots_[id].uses) {
+      if (!roots_[use.source].is_root || use.index == ir::kNoIndex) continue;
+      const Refusal refusal = join(use.source, id);
+      if (!refusal.empty()) refusals_.insert({use.source, {use.source, use.reader, refusal}});
+    }
+  }
+
+  void join_siblings(NodeId id) {
+    const int64_t points = ir::product(iteration_shape(id));
+    for (const Use& use : roots_[id].uses) {
+      if (use.index == ir::kNoIndex || graph_[use.source].type.size() * 2 < points) continue;
+      auto& readers = readers_[use.source];
+      for (auto reader = readers.rbegin(); reader != readers.rend(); ++reader) {
+        if (ir::product(iteration_shape(*reader)) == points) join(*reader, id);
+      }
+      if (readers.size() == kSiblingCandidates) readers.erase(readers.begin());
+      if (readers.empty() || readers.back() != id) readers.push_back(id);
+    }
+  }
+
+  // Whether `user` reads `source` at the very point that it computes.
+  bool is_pointwise(NodeId user, const Use& use) {
+    const ir::Dims& shape = iteration_shape(user);
+    return graph_[use.source].type.size() == ir::product(shape) &&
+           use.index == ir::flatten(pool_, ir::any_element(pool_, shape), shape);
+  }
+
+  bool reads_own_row(NodeId user, const Use& use, const Domain& domain) {
+    const ir::Dims& shape = iteration_shape(user);
+    const ir::Coordinates at =
+        ir::reshape(pool_, ir::any_element(pool_, shape), shape, domain.extents());
+    ir::Coordinates row;
+    for (size_t axis = 0; axis < at.size(); ++axis) {
+      if (!domain.axes[axis].reduced) row.push_back(at[axis]);
+    }
+    return use.index == ir::flatten(pool_, row, domain.extents(false));
+  }
+
+  // Gives each member its stage, and checks the reads between the two clusters that `joined` has.
+  Refusal link_members(Cluster& joined) {
+    for (Member& member : joined.members) {
+      member.stage = 0;
+      for (const Use& use : roots_[member.node].uses) {
+        const auto source = std::ranges::lower_bound(joined.members, use.source, {}, &Member::node);
+        if (source == joined.members.end() || source->node != use.source) continue;
+        const bool is_reduction = reduces(use.source);
+        member.stage = std::max(member.stage, source->stage + (is_reduction ? 1 : 0));
+        if (order_.find(use.source) == order_.find(member.node)) continue;
+        const bool row_valued = is_reduction || source->per_row;
+        const bool fits = row_valued == member.per_row
+                              ? is_pointwise(member.node, use)
+                              : row_valued && reads_own_row(member.node, use, joined.domain);
+        if (!fits) return "it is read at other positions than the one being computed";
+      }
+    }
+    return {};
+  }
+
+  Refusal combine(const Cluster& host, const Cluster& guest, Cluster& joined) {
+    if (host.kind == Cluster::Kind::kAlone) return "its reader is a step of its own";
+    if (host.work + guest.work > limits_.work ||
+        std::ssize(host.members) + std::ssize(guest.members) > limits_.members ||
+        host.accesses + guest.accesses > static_cast<size_t>(limits_.accesses)) {
+      return "the joined kernel would be too large";
+    }
+    std::vector<Member> guests = guest.members;
+    if (guest.kind != Cluster::Kind::kElementwise) {
+      if (host.kind == Cluster::Kind::kScan)
+        return "a scan shares no kernel with a reduction or a scan";
+      if (host.domain != guest.domain) return "its reader reduces over other axes";
+    } else if (guest.domain.size() != host.domain.size()) {
+      if (host.kind != Cluster::Kind::kReduce || guest.domain.size() != host.domain.rows()) {
+        return "its reader has another number of elements";
+      }
+      for (Member& member : guests) member.per_row = true;
+    }
+    joined = {host.kind, host.domain, {}, host.work + guest.work, host.accesses + guest.accesses};
+    std::ranges::merge(host.members, guests, std::back_inserter(joined.members), {}, &Member::node,
+                       &Member::node);
+    if (const Refusal refusal = link_members(joined); !refusal.empty()) return refusal;
+
+    const bool several_passes = std::ranges::any_of(
+        joined.members, [](const Member& member) { return !member.per_row && member.stage > 0; });
+    if (several_passes && !one_block_takes_a_row(joined.domain, plan_.target)) {
+      return "its rows are few or long, so several blocks share each, and none has the result";
+    }
+    return {};
+  }
+
+  Refusal join(NodeId first, NodeId second) {
+    int host = order_.find(first);
+    int guest = order_.find(second);
+    if (host == guest) return {};
+    if (clusters_[host].kind == Cluster::Kind::kAlone) return roots_[first].why;
+    if (clusters_[host].kind < clusters_[guest].kind) std::swap(host, guest);
+    Cluster joined;
+    if (const Refusal refusal = combine(clusters_[host], clusters_[guest], joined);
+        !refusal.empty()) {
+      return refusal;
+    }
+    if (!order_.can_merge(host, guest)) return "another step has to run before its reader";
+    order_.merge(host, guest);
+    clusters_[host] = std::move(joined);
+    clusters_[guest] = {};
+    return {};
+  }
+
+  // For each root, an operation in another step that reads it.
+  std::vector<NodeId> outside_readers() {
+    std::vector<NodeId> readers(graph_.size(), ir::kNoNode);
+    for (NodeId id = graph_.size() - 1; id >= 0; --id) {
+      for (const Use& use : roots_[id].uses) {
+        if (order_.find(use.source) != order_.find(id)) readers[use.source] = use.reader;
+      }
+    }
+    return readers;
+  }
+
+  ir::Step make_step(int leader, const std::vector<NodeId>& readers) {
+    Cluster& cluster = clusters_[leader];
+    ir::Step step;
+    ir::Group group{.domain = cluster.domain, .work = cluster.work};
+    std::vector<NodeId> read_elsewhere;
+    for (Member& member : cluster.members) {
+      const FusionRoot& root = roots_[member.node];
+      member.stored = root.is_output || readers[member.node] != ir::kNoNode;
+      if (member.stored) step.outputs.push_back(member.node);
+      if (member.stored && !root.is_output && graph_[member.node].op != Op::kPiece) {
+        const auto refusal = refusals_.find(member.node);
+        plan_.reasons.push_back(refusal != refusals_.end()
+                                    ? refusal->second
+                                    : ir::StoreReason{member.node, readers[member.node], root.why});
+      }
+      for (const Use& use : root.uses) {
+        if (order_.find(use.source) == leader) continue;
+        step.inputs.push_back(use.source);
+        if (use.index == ir::kNoIndex) continue;
+        group.inputs.push_back(use.source);
+        if (member.per_row || !is_pointwise(member.node, use)) read_elsewhere.push_back(use.source);
+      }
+    }
+    for (std::vector<NodeId>* nodes : {&step.inputs, &group.inputs, &read_elsewhere}) {
+      std::ranges::sort(*nodes);
+      nodes->erase(std::unique(nodes->begin(), nodes->end()), nodes->end());
+    }
+    std::ranges::set_difference(group.inputs, read_elsewhere,
+                                std::back_inserter(group.pointwise_inputs));
+
+    const Op first = graph_[cluster.members[0].node].op;
+    if (kind(first) == OpKind::kLibrary) step.kind = ir::Step::Kind::kLibrary;
+    if (kind(first) == OpKind::kLibrary || first == Op::kAssemble) {
+      step.nodes = step.outputs;
+    } else {
+      group.members = std::move(cluster.members);
+      step.nodes = ir::computed_nodes(graph_, group);
+      step.parts.push_back({.group = std::move(group)});
+    }
+    return step;
+  }
+
+  void make_steps() {
+    std::vector<int> leaders;
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (!clusters_[id].members.empty()) leaders.push_back(id);
+    }
+    std::ranges::stable_sort(leaders, {}, [&](int leader) { return order_.level(leader); });
+    const std::vector<NodeId> readers = outside_readers();
+    for (const int leader : leaders) plan_.steps.push_back(make_step(leader, readers));
+  }
+
+  ir::Plan& plan_;
+  const ir::Graph& graph_;
+  const tuning::KernelLimits& limits_;
+  ir::IndexPool pool_;
+  std::vector<FusionRoot> roots_;
+  ClusterOrder order_;
+  std::vector<Cluster> clusters_;  // by the roots of order_
+  absl::flat_hash_map<NodeId, absl::InlinedVector<NodeId, kSiblingCandidates>> readers_;
+  absl::flat_hash_map<NodeId, ir::StoreReason> refusals_;
+};
+
+}  // namespace
+
+void fuse(ir::Plan& plan, const tuning::KernelLimits& limits) { Fusion(plan, limits).run(); }
+
+}  // namespace braze::passes

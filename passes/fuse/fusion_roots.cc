@@ -1,0 +1,356 @@
+#include "passes/fuse/fusion_roots.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "absl/container/flat_hash_set.h"
+#include "ir/views.h"
+
+namespace braze::passes {
+namespace {
+
+using ir::Graph;
+using ir::Node;
+using ir::NodeId;
+using ir::Op;
+using ir::OpKind;
+
+constexpr double kLargestCost = 1e6;
+constexpr size_t kMaxSearchedNodes = 64;
+
+// One element of a node, computed from values in memory. Shared operands count once for each use.
+struct Estimate {
+  double cost = 0;
+  double bytes = 0;
+  int selected_updates = 0;
+};
+
+// What a node's direct readers do with most of it.
+struct ReaderSummary {
+  int wide_slices = 0;
+  bool rewrites_it = false;
+};
+
+// One place where a node's value is needed.
+struct Demand {
+  NodeId root;
+  NodeId reader;
+  ir::Coordinates at;
+  ir::Index index;
+  int64_t copies;  // in the code, from unrolled reductions
+};
+
+class RootChoice {
+ public:
+  RootChoice(const Graph& graph, const ir::Target& target, const tuning::KernelLimits& limits,
+             ir::IndexPool& pool)
+      : graph_(graph),
+        target_(target),
+        limits_(limits),
+        pool_(pool),
+        roots_(graph.size()),
+        readers_(graph.size()),
+        estimates_(graph.size()),
+        demands_(graph.size()),
+        accesses_(graph.size()) {}
+
+  std::vector<FusionRoot> run() && {
+    for (const NodeId output : graph_.outputs) {
+      roots_[store(output, "it is a result")].is_output = true;
+    }
+    for (const Node& node : graph_.nodes) count_as_reader(node);
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      require_roots(id);
+      estimates_[id] = estimate(id);
+    }
+    for (NodeId id = graph_.size() - 1; id >= 0; --id) place(id);
+    return std::move(roots_);
+  }
+
+ private:
+  NodeId store(NodeId id, std::string_view why) {
+    id = ir::behind_reshapes(graph_, id);
+    if (!roots_[id].is_root && graph_[id].op != Op::kParameter) {
+      roots_[id].is_root = true;
+      roots_[id].why = why;
+    }
+    return id;
+  }
+
+  void take_buffer(NodeId id, NodeId operand, std::string_view why) {
+    roots_[id].uses.push_back({store(operand, why), ir::kNoIndex, id});
+  }
+
+  [[nodiscard]] bool in_memory(NodeId id) const {
+    return roots_[id].is_root || graph_[id].op == Op::kParameter;
+  }
+
+  [[nodiscard]] bool may_read(NodeId value, NodeId base) const {
+    absl::InlinedVector<NodeId, kMaxSearchedNodes> reached = {value};
+    for (size_t next = 0; next < reached.size(); ++next) {
+      if (reached[next] == base || reached.size() > kMaxSearchedNodes) return true;
+      if (reached[next] < base || in_memory(reached[next])) continue;
+      for (const NodeId operand : graph_[reached[next]].operands) {
+        if (std::ranges::count(reached, operand) == 0) reached.push_back(operand);
+      }
+    }
+    return false;
+  }
+
+  [[nodiscard]] bool changes_a_small_part(const Node& update) const {
+    return graph_[update.operands[1]].type.size() * 2 < update.type.size();
+  }
+
+  void count_as_reader(const Node& node) {
+    if (node.op == Op::kSlice && node.type.size() * 2 >= graph_[node.operands[0]].type.size()) {
+      ++readers_[node.operands[0]].wide_slices;
+    } else if (node.op == Op::kUpdate && !changes_a_small_part(node)) {
+      readers_[node.operands[0]].rewrites_it = true;
+    }
+  }
+
+  void require_for_update(NodeId id) {
+    const Node& node = graph_[id];
+    const bool feeds_stencil = readers_[id].wide_slices > 1;
+    const bool worth_a_launch =
+        node.type.size() > tuning::kSmallTensor && (feeds_stencil || !readers_[id].rewrites_it);
+    if (changes_a_small_part(node) &&
+        (worth_a_launch ||
+         estimates_[node.operands[0]].selected_updates >= tuning::kMaxSelectedUpdates)) {
+      write_in_place(id);
+    } else if (feeds_stencil) {
+      // Deciding this first keeps the estimates of a loop's steps apart, so all fuse alike.
+      store(id, "it is updated, and then read at several positions");
+    }
+  }
+
+  void write_in_place(NodeId id) {
+    const Node& node = graph_[id];
+    store(id, "it is written in place");
+    roots_[id].writes_in_place = true;
+    take_buffer(id, node.operands[0], "it is then changed in place");
+    for (size_t i = 1; i < node.operands.size(); ++i) {
+      if (may_read(node.operands[i], roots_[id].uses[0].source)) {
+        store(node.operands[i], "it reads the tensor that it is written into");
+      }
+    }
+  }
+
+  // The roots that no cost could avoid.
+  void require_roots(NodeId id) {
+    const Node& node = graph_[id];
+    switch (kind(node.op)) {
+      case OpKind::kLibrary:
+        store(id, "a library call computes it");
+        for (const NodeId operand : node.operands) {
+          if (graph_[operand].op == Op::kScalar && graph_[operand].type.rank() == 0) continue;
+          take_buffer(id, operand, "a library call reads it");
+        }
+        break;
+      case OpKind::kAssembly:
+        store(id, "it is put together from many pieces");
+        if (node.op != Op::kAssemble) break;
+        for (const NodeId piece : node.operands) take_buffer(id, piece, "");
+        break;
+      case OpKind::kReduction:
+        if (ir::reduced_length(graph_, node) > tuning::kMaxInlineReduction) {
+          store(id, "it is a reduction");
+        }
+        break;
+      case OpKind::kScan:
+        store(id, "it is a scan");
+        break;
+      case OpKind::kScatter:
+        write_in_place(id);
+        break;
+      default:
+        if (node.op == Op::kUpdate) require_for_update(id);
+    }
+  }
+
+  [[nodiscard]] Estimate estimate(NodeId id) const {
+    const Node& node = graph_[id];
+    const auto element_bytes = static_cast<double>(byte_size(node.type.dtype));
+    Estimate result;
+    if (node.op == Op::kUpdate && changes_a_small_part(node)) {
+      result.selected_updates = estimates_[node.operands[0]].selected_updates + 1;
+    }
+    if (in_memory(id)) {
+      result.bytes = element_bytes;
+      return result;
+    }
+    result.cost = info(node.op).cost;
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      if (i > 0 && node.operands[i] == node.operands[i - 1]) continue;
+      const Estimate& operand = estimates_[node.operands[i]];
+      const double share = static_cast<double>(graph_[node.operands[i]].type.size()) /
+                           static_cast<double>(node.type.size());
+      if (kind(node.op) == OpKind::kReduction) {
+        result = {(result.cost + operand.cost) * share, operand.bytes * share};
+      } else if (share * tuning::kMaxExpandedRepeats < 1) {
+        // An operand that is read this often becomes a fusion root unless it is nearly free.
+        result.cost += std::min(operand.cost, tuning::kFreeCost);
+        result.bytes += std::min(operand.bytes, element_bytes) * share;
+      } else {
+        result.cost += operand.cost;
+        result.bytes += operand.bytes * std::min(share, 1.0);
+      }
+    }
+    result.cost = std::min(result.cost, kLargestCost);
+    result.bytes = std::min(result.bytes, kLargestCost);
+    return result;
+  }
+
+  [[nodiscard]] bool expands(NodeId id) const {
+    const ir::Type& type = graph_[id].type;
+    return estimates_[id].bytes * tuning::kExpansion < byte_size(type.dtype) &&
+           type.size() > tuning::kSmallTensor;
+  }
+
+  // How often each element is computed if `id` is no root.
+  [[nodiscard]] double repeats(NodeId id) const {
+    double evaluations = 0;
+    for (const Demand& demand : demands_[id]) {
+      const ir::Dims& shape =
+          ir::iteration_shape(graph_, demand.root, roots_[demand.root].writes_in_place);
+      evaluations += static_cast<double>(ir::product(shape)) * static_cast<double>(demand.copies);
+    }
+    return evaluations / static_cast<double>(graph_[id].type.size());
+  }
+
+  // A short reduction has a kernel of its own unless that would store a large intermediate.
+  [[nodiscard]] bool worth_unrolling(NodeId id) const {
+    if (expands(graph_[id].operands[0])) return true;
+    return repeats(id) <= 2 && std::ranges::any_of(demands_[id], [&](const Demand& demand) {
+             const OpKind user = kind(graph_[demand.root].op);
+             return user == OpKind::kReduction || user == OpKind::kScan;
+           });
+  }
+
+  // Whether the first kernel to need `id` computes each element once anyway, and so can store it.
+  [[nodiscard]] bool joins_first_reader(NodeId id) const {
+    const NodeId first = std::ranges::min(demands_[id], {}, &Demand::root).root;
+    if (roots_[first].writes_in_place || kind(graph_[first].op) == OpKind::kAssembly) return false;
+    const ir::Dims& shape = ir::iteration_shape(graph_, first, false);
+    const ir::Index own = ir::flatten(pool_, ir::any_element(pool_, shape), shape);
+    return ir::product(shape) == graph_[id].type.size() &&
+           std::ranges::all_of(demands_[id], [&](const Demand& demand) {
+             return demand.root != first || demand.index == own;
+           });
+  }
+
+  // Empty if `id` is best recomputed in each of its demands.
+  [[nodiscard]] std::string_view reason_to_materialise(NodeId id) const {
+    const Node& node = graph_[id];
+    const Estimate& estimate = estimates_[id];
+    if (node.operands.empty()) return {};
+    const bool reduces = kind(node.op) == OpKind::kReduction;
+    if (reduces && !worth_unrolling(id)) return "it is a reduction";
+
+    const double element_bytes = byte_size(node.type.dtype);
+    const double again =
+        estimate.cost + tuning::byte_cost(target_) * (estimate.bytes - element_bytes);
+    const bool is_free = estimate.cost <= tuning::kFreeCost && again <= tuning::kFreeCost;
+    for (const Demand& demand : demands_[id]) {
+      const bool deep = std::ranges::any_of(
+          demand.at, [&](ir::Index index) { return pool_.depth(index) > tuning::kMaxIndexDepth; });
+      if (deep) return "its position would take too long to work out";
+      const int64_t copies = demand.copies * (reduces ? ir::reduced_length(graph_, node) : 1);
+      const bool full = roots_[demand.root].work + copies > limits_.work ||
+                        accesses_[demand.root] >= limits_.accesses;
+      const bool only_loads = estimate.cost == 0 && node.operands.size() == 1 &&
+                              roots_[demand.root].work < 2 * limits_.work;
+      if (full && !only_loads) return "the kernel that reads it is as large as a kernel may be";
+    }
+
+    // Each step of a stencil loop would otherwise multiply the code of the one before.
+    if (node.op == Op::kUpdate && node.type.size() > tuning::kSmallTensor &&
+        demands_[id].size() > (changes_a_small_part(node) ? tuning::kMaxUpdateReads : 1) &&
+        std::ranges::any_of(demands_[id], [&](const Demand& demand) {
+          return demand.index != demands_[id][0].index;
+        })) {
+      return "it is updated, and then read at several positions";
+    }
+
+    const double times = repeats(id);
+    if (is_free || (expands(id) && times <= tuning::kMaxExpandedRepeats)) return {};
+    const auto size = static_cast<double>(node.type.size());
+    const double to_store = 2 * size * element_bytes * tuning::byte_cost(target_) +
+                            (joins_first_reader(id) ? 0 : tuning::launch_cost(target_));
+    const double duplicated = static_cast<double>(demands_[id].size() - 1) * estimate.cost;
+    if ((times - 1) * size * again > to_store || duplicated > tuning::kMaxDuplicatedCost) {
+      return "computing it again for each use would cost more";
+    }
+    return {};
+  }
+
+  void need(NodeId root, NodeId reader, ir::Reads reads) {
+    for (ir::Read& read : reads) {
+      const Node& operand = graph_[read.operand];
+      const ir::Index index = ir::flatten(pool_, read.at, operand.type.shape);
+      if (!known_.emplace(read.operand, root, index).second) continue;
+      int64_t copies = 1;
+      absl::InlinedVector<int64_t, 2> unrolled;
+      pool_.visit(index, [&](const ir::Atom& atom) {
+        if (atom.kind != ir::Atom::Kind::kUnrolled || std::ranges::count(unrolled, atom.key))
+          return;
+        unrolled.push_back(atom.key);
+        copies *= atom.high + 1;
+      });
+      demands_[read.operand].push_back({root, reader, std::move(read.at), index, copies});
+      if (in_memory(read.operand) || !operand.operands.empty()) ++accesses_[root];
+    }
+  }
+
+  void place(NodeId id) {
+    const Node& node = graph_[id];
+    FusionRoot& root = roots_[id];
+    if (!in_memory(id) && !demands_[id].empty()) {
+      root.why = reason_to_materialise(id);
+      root.is_root = !root.why.empty();
+    }
+    const int own_work =
+        kind(node.op) == OpKind::kView ? info(node.op).cost : std::max(info(node.op).cost, 1);
+    for (const Demand& demand : std::exchange(demands_[id], {})) {
+      FusionRoot& user = roots_[demand.root];
+      if (in_memory(id)) {
+        user.uses.push_back({id, demand.index, demand.reader});
+        user.work += demand.copies;
+        continue;
+      }
+      user.work += demand.copies * own_work;
+      if (!node.operands.empty()) --accesses_[demand.root];
+      need(demand.root, id, ir::reads(pool_, graph_, id, demand.at));
+    }
+
+    const bool has_kernel =
+        kind(node.op) != OpKind::kLibrary && node.op != Op::kAssemble && node.type.size() > 0;
+    if (root.is_root && has_kernel) {
+      root.work += own_work + 1;
+      const ir::Coordinates at =
+          ir::any_element(pool_, ir::iteration_shape(graph_, id, root.writes_in_place));
+      need(id, id, ir::member_reads(pool_, graph_, id, root.writes_in_place, at));
+    }
+  }
+
+  const Graph& graph_;
+  const ir::Target& target_;
+  const tuning::KernelLimits& limits_;
+  ir::IndexPool& pool_;
+  std::vector<FusionRoot> roots_;
+  std::vector<ReaderSummary> readers_;
+  std::vector<Estimate> estimates_;
+  std::vector<std::vector<Demand>> demands_;
+  std::vector<int> accesses_;  // by root: those it makes, and the demands that may become one
+  absl::flat_hash_set<std::tuple<NodeId, NodeId, ir::Index>> known_;
+};
+
+}  // namespace
+
+std::vector<FusionRoot> choose_fusion_roots(const Graph& graph, const ir::Target& target,
+                                            const tuning::KernelLimits& limits,
+                                            ir::IndexPool& pool) {
+  return RootChoice(graph, target, limits, pool).run();
+}
+
+}  // namespace braze::passes

@@ -1,0 +1,187 @@
+#include "passes/fuse/horizontal_fusion.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <queue>
+#include <tuple>
+
+#include "absl/container/flat_hash_map.h"
+#include "ir/tuning.h"
+#include "ir/views.h"
+#include "passes/route/route.h"
+
+namespace braze::passes {
+namespace {
+
+using ir::NodeId;
+using ir::Step;
+
+// Of the library calls that are open for sharing, only the latest few are tried.
+constexpr size_t kSharingCandidates = 8;
+
+int batch_capacity(const ir::Kernel& kernel, const ir::Target& target) {
+  const size_t part_bytes = kernel.arguments.size() * sizeof(ir::Bits) + sizeof(int32_t);
+  return std::min<int>(tuning::kMaxBatch, std::bit_floor(target.max_argument_bytes / part_bytes));
+}
+
+void sort_unique(std::vector<NodeId>& nodes) {
+  std::ranges::sort(nodes);
+  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+}
+
+// Moves the step's scratch and counters behind those of the parts that it joins.
+void set_apart(Step& step, int64_t scratch_bytes, int64_t counters) {
+  for (ir::Part& part : step.parts) {
+    for (ir::Binding& binding : part.bindings) {
+      if (binding.kind == ir::Binding::Kind::kScratch) binding.value += scratch_bytes;
+      if (binding.kind == ir::Binding::Kind::kArrivalCounters) binding.value += counters;
+    }
+  }
+}
+
+class Merger {
+ public:
+  explicit Merger(const ir::Plan& plan)
+      : plan_(plan), levels_(plan.graph.size()), is_output_(plan.graph.size()) {
+    for (const NodeId id : plan.graph.outputs)
+      is_output_[ir::behind_reshapes(plan.graph, id)] = true;
+  }
+
+  // Steps come in an order that can run. Those on one level are independent.
+  void add(Step step) {
+    int level = 0;
+    for (const NodeId input : step.inputs) level = std::max(level, levels_[input]);
+    Totals totals{.blocks = step.parts.empty() ? 0 : step.parts[0].blocks};
+    if (step.kernel != nullptr && step.scratch_bytes > 0) {
+      totals.counters = step.parts[0].schedule.row_tiles();
+      totals.temporary_bytes = step.scratch_bytes;
+    }
+    for (const NodeId output : step.outputs) {
+      levels_[output] = level + 1;
+      const ir::Node& node = plan_.graph[output];
+      if (!is_output_[output] && node.op != ir::Op::kPiece)
+        totals.temporary_bytes += node.type.bytes();
+    }
+
+    auto& open = open_[{level, step.kernel.get()}];
+    for (const size_t host : open) {
+      if (!can_join(host, step, totals)) continue;
+      set_apart(step, steps_[host].scratch_bytes, totals_[host].counters);
+      steps_[host].scratch_bytes += step.scratch_bytes;
+      totals_[host].counters += totals.counters;
+      totals_[host].blocks += totals.blocks;
+      totals_[host].temporary_bytes += totals.temporary_bytes;
+      for (const auto list : {&Step::nodes, &Step::inputs, &Step::outputs}) {
+        (steps_[host].*list)
+            .insert((steps_[host].*list).end(), (step.*list).begin(), (step.*list).end());
+      }
+      std::ranges::move(step.parts, std::back_inserter(steps_[host].parts));
+      return;
+    }
+    if (open.size() == kSharingCandidates) open.erase(open.begin());
+    open.push_back(steps_.size());
+    steps_.push_back(std::move(step));
+    totals_.push_back(totals);
+  }
+
+  std::vector<Step> finish() && {
+    absl::flat_hash_map<std::pair<const ir::Kernel*, int>, std::shared_ptr<const ir::Kernel>>
+        batched;
+    for (Step& step : steps_) {
+      sort_unique(step.inputs);
+      if (step.parts.size() < 2) continue;
+      sort_unique(step.nodes);
+      const auto batch = static_cast<int>(std::bit_ceil(step.parts.size()));
+      auto& kernel = batched[{step.kernel.get(), batch}];
+      if (kernel == nullptr) {
+        ir::Kernel copy = *step.kernel;
+        copy.batch = batch;
+        kernel = std::make_shared<const ir::Kernel>(std::move(copy));
+      }
+      step.kernel = kernel;
+    }
+    return std::move(steps_);
+  }
+
+ private:
+  struct Totals {
+    int64_t blocks = 0;
+    int64_t temporary_bytes = 0;
+    int64_t counters = 0;
+  };
+
+  [[nodiscard]] bool can_join(size_t index, const Step& step, const Totals& totals) const {
+    const Step& host = steps_[index];
+    if (host.kind != step.kind || totals_[index].temporary_bytes + totals.temporary_bytes >
+                                      tuning::kMaxMergedTemporaryBytes) {
+      return false;
+    }
+    if (step.kind == Step::Kind::kLibrary) {
+      return can_share_call(plan_.graph, host.nodes[0], step.nodes[0]);
+    }
+    return step.kernel != nullptr &&
+           totals_[index].counters + totals.counters <= ir::kArrivalCounterCount &&
+           host.dynamic_shared_bytes == step.dynamic_shared_bytes &&
+           std::ssize(host.parts) < batch_capacity(*step.kernel, plan_.target) &&
+           totals_[index].blocks + totals.blocks < std::numeric_limits<int32_t>::max();
+  }
+
+  const ir::Plan& plan_;
+  std::vector<int> levels_;  // by node: the first level that can read it
+  std::vector<bool> is_output_;
+  std::vector<Step> steps_;
+  std::vector<Totals> totals_;
+  absl::flat_hash_map<std::pair<int, const ir::Kernel*>, std::vector<size_t>> open_;
+};
+
+std::vector<Step> in_program_order(const ir::Graph& graph, std::vector<Step> steps) {
+  std::vector<std::vector<int>> readers(graph.size());
+  std::vector<int> readers_left(graph.size());
+  std::vector<int> inputs_left(steps.size());
+  using Entry = std::tuple<bool, NodeId, int>;  // has waited, last node, step
+  std::priority_queue<Entry, std::vector<Entry>, std::greater<>> ready;
+  const auto release = [&](int step) { ready.emplace(false, steps[step].nodes.back(), step); };
+  for (int step = 0; step < std::ssize(steps); ++step) {
+    for (const NodeId input : steps[step].inputs) {
+      readers[input].push_back(step);
+      ++readers_left[input];
+      if (graph[input].op != ir::Op::kParameter) ++inputs_left[step];
+    }
+    if (inputs_left[step] == 0) release(step);
+  }
+
+  std::vector<Step> ordered;
+  while (!ready.empty()) {
+    const auto [has_waited, last_node, index] = ready.top();
+    ready.pop();
+    Step& step = steps[index];
+    const bool would_copy = std::ranges::any_of(step.parts, [&](const ir::Part& part) {
+      const ir::Member& member = part.group.members[0];
+      return member.writes_in_place &&
+             readers_left[ir::behind_reshapes(graph, graph[member.node].operands[0])] > 1;
+    });
+    if (would_copy && !has_waited) {
+      ready.emplace(true, last_node, index);
+      continue;
+    }
+    for (const NodeId input : step.inputs) --readers_left[input];
+    for (const NodeId output : step.outputs) {
+      for (const int reader : readers[output]) {
+        if (--inputs_left[reader] == 0) release(reader);
+      }
+    }
+    ordered.push_back(std::move(step));
+  }
+  return ordered;
+}
+
+}  // namespace
+
+void merge_and_order_steps(ir::Plan& plan) {
+  Merger merger(plan);
+  for (Step& step : plan.steps) merger.add(std::move(step));
+  plan.steps = in_program_order(plan.graph, std::move(merger).finish());
+}
+
+}  // namespace braze::passes

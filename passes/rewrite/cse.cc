@@ -1,0 +1,71 @@
+#include "passes/rewrite/cse.h"
+
+#include <tuple>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/hash/hash.h"
+#include "ir/rewriter.h"
+
+namespace braze::passes {
+namespace {
+
+using ir::Node;
+using ir::NodeId;
+using ir::Op;
+
+// Hashes and compares what nodes compute. Each is given as itself, or by its id in `graph`.
+struct ByMeaning {
+  using is_transparent = void;
+  const ir::Graph* graph;
+
+  static auto meaning(const Node& node) {
+    return std::tie(node.op, node.type.dtype, node.type.shape, node.operands, node.attributes);
+  }
+  [[nodiscard]] auto meaning(NodeId id) const { return meaning((*graph)[id]); }
+
+  size_t operator()(const auto& node) const { return absl::HashOf(meaning(node)); }
+  bool operator()(const auto& a, const auto& b) const { return meaning(a) == meaning(b); }
+};
+
+// The first slot seen for each (operand, axis, offset).
+using OffsetSlots = absl::flat_hash_map<std::tuple<NodeId, int64_t, ir::Bits>, int64_t>;
+
+void share_offsets(Node& node, OffsetSlots& slots, ir::Rewriter& rewriter) {
+  const auto share = [&](int64_t axis, int64_t& slot) {
+    if (slot == ir::kNoSlot) return;
+    const ir::Bits offset = rewriter.result().scalars[slot];
+    const int64_t first = slots.try_emplace({node.operands[0], axis, offset}, slot).first->second;
+    if (first == slot) return;
+    rewriter.guard({.slot = static_cast<int>(slot), .other_slot = static_cast<int>(first)});
+    slot = first;
+  };
+  if (node.op == Op::kRoll) share(node.attributes[0], node.attributes[1]);
+  if (node.op != Op::kSlice && node.op != Op::kUpdate) return;
+  for (int64_t axis = 0; axis < node.type.rank(); ++axis) {
+    share(axis, node.attributes[axis * ir::kWindowAttributes]);
+  }
+}
+
+}  // namespace
+
+ir::Graph merge_common_nodes(const ir::Graph& graph) {
+  ir::Rewriter rewriter(graph);
+  const ByMeaning by_meaning{&rewriter.result()};
+  absl::flat_hash_set<NodeId, ByMeaning, ByMeaning> distinct(0, by_meaning, by_meaning);
+  distinct.reserve(graph.nodes.size());
+  OffsetSlots slots;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Node node = rewriter.translate(id);
+    share_offsets(node, slots, rewriter);
+    if (const auto found = distinct.find(node); found != distinct.end()) {
+      rewriter.replace(id, *found);
+    } else {
+      distinct.insert(rewriter.replace(id, std::move(node)));
+    }
+  }
+  return std::move(rewriter).finish();
+}
+
+}  // namespace braze::passes

@@ -1,0 +1,179 @@
+#include "passes/route/cuda/attention.h"
+
+#include <algorithm>
+
+#include "passes/route/attention_pattern.h"
+#include "passes/route/strided_view.h"
+
+namespace braze::passes {
+namespace {
+
+using ir::Dims;
+using ir::NodeId;
+using ir::Op;
+
+// The limits of cuDNN's fused attention. It reads 16 bytes at a time.
+constexpr int kFirstArchitecture = 80;
+constexpr int64_t kAlignedHalves = 8;
+constexpr int64_t kLargestHead = 128;
+constexpr int64_t kLargestHeadOnHopper = 256;
+constexpr int64_t kLargestGridSide = 65535;  // batches and heads each take an axis of the grid
+constexpr int64_t kMostElements = (int64_t{1} << 31) - 1;
+
+// [batch..., rows, columns] as [batch, heads, rows, columns].
+Dims four_axes(Dims shape) {
+  if (shape.size() < 4) shape.insert(shape.begin(), 4 - shape.size(), 1);
+  const size_t leading = shape.size() - 3;
+  return {ir::product(absl::MakeConstSpan(shape).first(leading)), shape[leading],
+          shape[leading + 1], shape[leading + 2]};
+}
+
+std::string_view size_obstacle(const ir::Graph& graph, const ir::Node& root,
+                               const AttentionPattern& pattern, const ir::Target& target) {
+  const ir::Node& scores = graph[pattern.scores];
+  const Dims shape = four_axes(scores.type.shape);
+  const int64_t largest = target.compute_capability == 90 ? kLargestHeadOnHopper : kLargestHead;
+  for (const int64_t size : {graph[scores.operands[0]].type.shape.back(), root.type.shape.back()}) {
+    if (size % kAlignedHalves != 0 || size > largest) {
+      return "Attention is not fused: cuDNN takes head sizes that are multiples of 8, up to 128 "
+             "(256 on sm_90).";
+    }
+    if (std::max(shape[0], shape[1]) > kLargestGridSide ||
+        shape[0] * shape[1] * std::max(shape[2], shape[3]) * size > kMostElements) {
+      return "Attention is not fused: it has more than 65,535 batches or heads, or an operand of "
+             "2^31 elements or more.";
+    }
+  }
+  if (shape[2] == 1 || shape[3] == 1) {
+    return "Attention is not fused: with one query or one key the scores are only a vector.";
+  }
+  if ((pattern.mask || pattern.bias != ir::kNoNode) && shape[3] % kAlignedHalves != 0) {
+    return "Attention is not fused: with a bias, or a mask that is not known to be causal, the "
+           "number of keys has to be a multiple of 8.";
+  }
+  return "";
+}
+
+std::string_view find_obstacle(const ir::Graph& graph, const Readers& readers, NodeId id,
+                               const AttentionPattern& pattern, const ir::Target& target) {
+  if (!target.is_gpu() || target.compute_capability < kFirstArchitecture) {
+    return "Attention is not fused: that takes cuDNN, on a GPU from sm_80 on.";
+  }
+  if (!pattern.obstacle.empty()) return pattern.obstacle;
+  if (!ir::is_half(graph[id].type.dtype) ||
+      graph[pattern.scores].type.dtype != graph[id].type.dtype) {
+    return "Attention is not fused: that takes q, k and v all in f16 or all in bf16.";
+  }
+  if (!readers.only_feed(pattern.between, id)) {
+    return "Attention is not fused: its scores or weights are needed elsewhere too.";
+  }
+  const std::string_view obstacle = size_obstacle(graph, graph[id], pattern, target);
+  if (!obstacle.empty() || target.attention_obstacle == nullptr) return obstacle;
+  return target.attention_obstacle();
+}
+
+// Whether the node starts on 16 bytes when it is stored. A reshape shares its operand's place.
+bool is_aligned(const ir::Graph& graph, NodeId id) {
+  while (graph[id].op == Op::kReshape) id = graph[id].operands[0];
+  return graph[id].op != Op::kParameter ||
+         ir::parameter_info(graph[id]).alignment == ir::kMaxAlignment;
+}
+
+// Rows are contiguous and aligned. Keys and values may be shared by all heads.
+std::optional<StridedView> head_operand(Replacement& out, NodeId id, bool may_share) {
+  const NodeId heads = out.reshape(id, four_axes(out.type(id).shape));
+  return find_operand(out.graph(), heads, [&](const StridedView& view) {
+    const Dims& strides = view.layout.strides;
+    for (int axis = 0; axis < 3; ++axis) {
+      const bool may_repeat = view.shape[axis] == 1 || (axis == 1 && may_share);
+      if (strides[axis] % kAlignedHalves != 0 || (strides[axis] == 0 && !may_repeat)) return false;
+    }
+    return strides[3] == 1 && view.multiple % kAlignedHalves == 0 &&
+           out.graph()[view.base].type.size() <= kMostElements &&
+           is_aligned(out.graph(), view.base);
+  });
+}
+
+NodeId transpose(Replacement& out, NodeId id) {
+  ir::Node node{.op = Op::kPermute, .type = out.type(id), .operands = {id}};
+  const int rank = node.type.rank();
+  for (int axis = 0; axis < rank; ++axis) node.attributes.push_back(axis);
+  std::swap(node.attributes[rank - 2], node.attributes[rank - 1]);
+  std::swap(node.type.shape[rank - 2], node.type.shape[rank - 1]);
+  return out.add(std::move(node));
+}
+
+// The operand that holds `id` once for all the batches and heads that share it.
+NodeId shared_by_heads(Replacement& out, NodeId id) {
+  const NodeId once = out.drop_repeats(out.reshape(id, four_axes(out.type(id).shape)), 2);
+  const StridedView view = deepest_view(out.graph(), once);
+  return view.is_whole(out.graph()) ? out.reshape(view.base, view.shape) : once;
+}
+
+NodeId mask_as_bias(Replacement& out, NodeId condition, const Mask& mask, ir::DType dtype) {
+  condition = shared_by_heads(out, condition);
+  const ir::Type type{dtype, out.type(condition).shape};
+  const NodeId if_true = out.constant(mask.keeps_where_true ? 0 : mask.fill, type);
+  const NodeId if_false = out.constant(mask.keeps_where_true ? mask.fill : 0, type);
+  return out.elementwise(Op::kSelect, {condition, if_true, if_false});
+}
+
+// No node if an operand is misaligned.
+NodeId call_library(ir::Rewriter& rewriter, NodeId id, const AttentionPattern& pattern) {
+  Replacement out(rewriter, id);
+  const ir::Node root = rewriter.translate(id);
+  const ir::Node scores = rewriter.translate(pattern.scores);
+  const std::optional<StridedView> q = head_operand(out, scores.operands[0], false);
+  const std::optional<StridedView> k = head_operand(out, transpose(out, scores.operands[1]), true);
+  const std::optional<StridedView> v = head_operand(out, root.operands[1], true);
+  if (!q || !k || !v) return ir::kNoNode;
+
+  const ir::Attention attention{.keys = k->shape[2],
+                                .head_size = k->shape[3],
+                                .q = q->layout,
+                                .k = k->layout,
+                                .v = v->layout,
+                                .scale = pattern.scale,
+                                .causal = pattern.causal};
+  ir::Node call{.op = Op::kAttention,
+                .type = {root.type.dtype, four_axes(root.type.shape)},
+                .operands = {q->base, k->base, v->base},
+                .attributes = attention.attributes()};
+  if (pattern.mask) {
+    call.operands.push_back(
+        mask_as_bias(out, rewriter[pattern.mask->condition], *pattern.mask, root.type.dtype));
+  } else if (pattern.bias != ir::kNoNode) {
+    NodeId bias = shared_by_heads(out, rewriter[pattern.bias]);
+    if (out.type(bias).dtype != root.type.dtype) bias = out.cast(bias, ir::DType::kF32);
+    if (!is_aligned(out.graph(), bias)) return ir::kNoNode;
+    call.operands.push_back(bias);
+  }
+  return out.reshape(out.add(std::move(call)), root.type.shape);
+}
+
+}  // namespace
+
+ir::Graph fuse_attention(const ir::Graph& graph, const ir::Target& target) {
+  const Readers readers(graph);
+  ir::Rewriter rewriter(graph);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    rewriter.copy(id);
+    if (graph[id].op != Op::kMatmul) continue;
+    const std::optional<AttentionPattern> pattern = match_attention(graph, id);
+    if (!pattern) continue;
+    std::string_view obstacle = find_obstacle(graph, readers, id, *pattern, target);
+    if (obstacle.empty()) {
+      const NodeId call = call_library(rewriter, id, *pattern);
+      if (call != ir::kNoNode) {
+        for (const ir::Guard& guard : pattern->guards) rewriter.guard(guard);
+        rewriter.replace(id, call);
+        continue;
+      }
+      obstacle = "Attention is not fused: an operand does not start on a multiple of 16 bytes.";
+    }
+    rewriter.note(id, obstacle);
+  }
+  return std::move(rewriter).finish();
+}
+
+}  // namespace braze::passes

@@ -1,0 +1,46 @@
+// Sees a chain of views as strides over the value beneath it, which is how libraries take operands.
+#pragma once
+
+#include <optional>
+
+#include "absl/functional/function_ref.h"
+#include "ir/library/library.h"
+
+namespace braze::passes {
+
+struct StridedView {
+  ir::NodeId base = ir::kNoNode;  // taken to be dense
+  ir::Dims shape;
+  ir::Layout layout;     // an axis of extent 1 has stride 0
+  int64_t multiple = 0;  // divides the start in every run; 0 if the start is always 0
+
+  static StridedView whole(const ir::Graph& graph, ir::NodeId id);
+  [[nodiscard]] bool is_whole(const ir::Graph& graph) const;
+};
+
+// Reshapes, broadcasts, permutations and slices.
+bool is_strided_view(ir::Op op);
+
+// `view`, seen through `node`, which is one of those. Nothing if strides cannot express it.
+std::optional<StridedView> apply_view(StridedView view, const ir::Node& node);
+std::optional<StridedView> reshape_view(StridedView view, const ir::Dims& shape);
+
+// Whether the value is in memory whoever reads it.
+bool is_stored_anyway(const ir::Node& node);
+
+// The view of `id` over the deepest base for which `accept` holds.
+std::optional<StridedView> find_view(const ir::Graph& graph, ir::NodeId id,
+                                     absl::FunctionRef<bool(const StridedView&)> accept);
+
+// The same for a library's operand, whose base will be stored: so no stride is negative, and
+// nothing is computed only to be sliced away.
+std::optional<StridedView> find_operand(const ir::Graph& graph, ir::NodeId id,
+                                        absl::FunctionRef<bool(const StridedView&)> accept);
+
+// The view of `id` over the deepest base of all.
+StridedView deepest_view(const ir::Graph& graph, ir::NodeId id);
+
+// The elements of `view` that are not repeats along a broadcast axis.
+int64_t distinct_elements(const StridedView& view);
+
+}  // namespace braze::passes

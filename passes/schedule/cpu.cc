@@ -1,0 +1,131 @@
+// A CPU block is a vector wide, or two. Its lanes lie on one axis, the densest that is long enough.
+#include <numeric>
+#include <utility>
+
+#include "ir/tuning.h"
+#include "passes/schedule/problem.h"
+
+namespace braze::passes {
+namespace {
+
+using ir::Schedule;
+using ir::Tile;
+
+Schedule elementwise(const Problem& problem) {
+  Schedule schedule = problem.start;
+  const int lanes = problem.target.warp_size;
+  if (schedule.inner.extent < lanes) {
+    schedule.rows.clear();
+    schedule.inner.extent = problem.group.domain.size();
+  }
+  schedule.inner.threads = lanes;
+  schedule.looped = true;
+  schedule.splits = ir::ceil_div(schedule.inner.extent, tuning::kCpuChunk);
+
+  // A transposed operand is read in several rows at once, which uses more of each cache line.
+  const AccessPatterns& patterns = problem.patterns;
+  for (size_t axis = 0; axis < schedule.rows.size(); ++axis) {
+    Tile& tile = schedule.rows[axis];
+    if (patterns.axes[axis].traffic * 8 > patterns.axes.back().traffic && tile.extent >= lanes) {
+      const int most = std::min(lanes, problem.max_items());
+      tile.vector_width = static_cast<int>(std::gcd<int64_t>(tile.extent, most));
+      if (std::cmp_less(tile.vector_width, ir::kLeastCpuTransposedWidth)) {
+        tile = {.extent = tile.extent, .repeats = std::min(lanes / 2, most)};
+      }
+      return schedule;
+    }
+  }
+  if (problem.group.work > tuning::kLongCpuChain && problem.max_items() >= 4 &&
+      schedule.inner.extent >= int64_t{4} * lanes) {
+    schedule.inner.threads = 2 * lanes;
+  }
+  return schedule;
+}
+
+// Whether lanes along the row would gather, where lanes across `tile` would share each load.
+bool only_rows_avoid_gathers(const Problem& problem, size_t tile) {
+  const AccessPatterns& patterns = problem.patterns;
+  int inner = 0;
+  int across = 0;
+  for (int axis = 0; axis < patterns.rank(); ++axis) {
+    if (patterns.axes[axis].reduced) {
+      inner = axis;
+    } else if (problem.tile_of(axis) == tile) {
+      across = axis;
+    }
+  }
+  bool gathers = false;
+  for (const AccessPatterns::Access& pattern : patterns.accesses) {
+    if (pattern.strides[inner] == 0) continue;
+    if (pattern.strides[across] != 0) return false;
+    gathers |= pattern.strides[inner] != 1;
+  }
+  return gathers;
+}
+
+// The tile whose rows become the lanes, or null if the lanes go along the row.
+Tile* lane_tile(const Problem& problem, Schedule& schedule) {
+  const int lanes = problem.target.warp_size;
+  const int densest = problem.patterns.densest_axis();
+  if (!problem.patterns.axes[densest].reduced) {
+    Tile& tile = schedule.rows[problem.tile_of(densest)];
+    if (tile.extent >= lanes / 2) return &tile;
+  }
+  Tile* major = major_tile(schedule);
+  if (major == nullptr || major->extent < lanes / 2) return nullptr;
+  if (schedule.inner.extent < lanes) return major;
+  const bool across = problem.patterns.reuses_operands() &&
+                      (schedule.inner.extent <= int64_t{16} * lanes ||
+                       only_rows_avoid_gathers(problem, major - schedule.rows.data()));
+  return across ? major : nullptr;
+}
+
+// Each block stores the scan of its stretch, and then adds to it. So the kernel can store nothing
+// else, and no rounded sums. A stretch's product could overflow where the running product does not.
+bool can_split_scan(const Problem& problem) {
+  return std::ranges::all_of(problem.group.members, [&](const ir::Member& member) {
+    const ir::Node& node = problem.graph[member.node];
+    return !member.stored || (node.op == ir::Op::kCumulativeSum && !ir::is_half(node.type.dtype));
+  });
+}
+
+}  // namespace
+
+Schedule schedule_cpu(const Problem& problem) {
+  if (problem.start.kind == Schedule::Kind::kElementwise) return elementwise(problem);
+  Schedule schedule = problem.start;
+  const int lanes = problem.target.warp_size;
+  const bool reduces = schedule.kind == Schedule::Kind::kReduce;
+  // Vectors are wide, so a CPU has room for fewer unrolled points than a GPU thread.
+  const int repeats =
+      std::clamp(problem.max_items() / (16 * row_items(schedule)), 1, tuning::kCpuRepeats);
+  schedule.looped = true;
+  if (Tile* tile = lane_tile(problem, schedule)) {
+    schedule.inner_fastest = false;
+    tile->threads = lanes;
+    if (tile->extent % (lanes * repeats) == 0 && schedule.inner.extent > tuning::kShortRow) {
+      tile->repeats = repeats;
+    }
+  } else {
+    schedule.inner.threads = lanes;
+    if (reduces && problem.patterns.draws_random_bits && problem.patterns.accesses.empty() &&
+        schedule.inner.extent % ir::kPhiloxWords == 0) {
+      schedule.inner.vector_width =
+          ir::kPhiloxWords;  // a lane uses all the words of a Philox block
+    } else if (reduces && (schedule.rows.empty() || schedule.inner.extent >= 4 * lanes * repeats)) {
+      schedule.inner.repeats = repeats;
+    }
+  }
+  if (schedule.row_tiles() >= int64_t{4} * problem.target.sm_count) return schedule;
+  const int64_t chunks = ir::ceil_div(
+      schedule.inner.extent, tuning::kCpuChunk / schedule.row_threads() / row_items(schedule));
+  if (reduces && problem.group.passes() == 1) {
+    schedule.splits = std::min(chunks, tuning::kMaxCpuSplits);
+  } else if (!reduces && schedule.row_tiles() < tuning::kLeastCpuScanSplits &&
+             chunks >= tuning::kLeastCpuScanSplits && can_split_scan(problem)) {
+    schedule.splits = chunks;
+  }
+  return schedule;
+}
+
+}  // namespace braze::passes

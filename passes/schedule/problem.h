@@ -1,0 +1,59 @@
+// What the schedules of all targets start from.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+
+#include "ir/schedule.h"
+#include "ir/target.h"
+#include "passes/schedule/access_patterns.h"
+
+namespace braze::passes {
+
+struct Problem {
+  const ir::Graph& graph;
+  const ir::Group& group;
+  const ir::Target& target;
+  AccessPatterns patterns;
+  // Its kind is set. Each kept axis has a tile of one thread, and a short innermost one is
+  // unrolled. Without reduced axes, `inner` is the innermost axis.
+  ir::Schedule start;
+
+  // The tile of the kept axis `axis` of `patterns`.
+  [[nodiscard]] size_t tile_of(int axis) const {
+    return std::count_if(patterns.axes.begin(), patterns.axes.begin() + axis,
+                         [](const AccessPatterns::Axis& other) { return !other.reduced; });
+  }
+  // Whether a point needs so few registers that a cap on them spills none.
+  [[nodiscard]] bool is_light() const { return group.work <= 24 && patterns.widest_vector() >= 4; }
+  // The most points that one thread should unroll.
+  [[nodiscard]] int max_items() const;
+};
+
+// The power of two in [low, high] that is nearest above `value`.
+inline int power_of_two(int64_t value, int low, int high) {
+  return static_cast<int>(
+      std::bit_ceil<uint64_t>(std::clamp<int64_t>(value, low, std::max(low, high))));
+}
+
+// Caps a thread's registers so that an SM holds `threads` of them. Left alone, ptxas trades
+// occupancy for early loads, and differently for each compiler's PTX.
+inline void set_min_threads_per_sm(ir::Schedule& schedule, int threads, const ir::Target& target) {
+  schedule.min_blocks_per_sm = std::min(threads, target.max_threads_per_sm) / schedule.threads();
+}
+
+// The innermost row tile that is not unrolled, or null.
+ir::Tile* major_tile(ir::Schedule& schedule);
+// The rows that one thread takes.
+int row_items(const ir::Schedule& schedule);
+
+ir::Schedule schedule_gpu_elementwise(const Problem& problem);
+ir::Schedule schedule_gpu_reduction(const Problem& problem);
+ir::Schedule schedule_gpu_scan(const Problem& problem);
+ir::Schedule schedule_cpu(const Problem& problem);
+
+// Gives the row tiles `threads` threads in all, from the tile `first` outwards.
+void spread_threads(ir::Schedule& schedule, size_t first, int threads);
+
+}  // namespace braze::passes

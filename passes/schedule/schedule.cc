@@ -1,0 +1,103 @@
+#include "passes/schedule/schedule.h"
+
+#include <algorithm>
+
+#include "ir/tuning.h"
+#include "passes/schedule/problem.h"
+
+namespace braze::passes {
+namespace {
+
+using ir::Schedule;
+using ir::Tile;
+
+bool rows_are_contiguous(const ir::Domain& domain) {
+  return domain.axes.empty() || domain.axes.back().reduced ||
+         domain.axes.back().extent <= tuning::kShortAxis;
+}
+
+Schedule starting_point(const ir::Graph& graph, const ir::Group& group,
+                        const AccessPatterns& patterns) {
+  Schedule schedule;
+  for (const ir::Member& member : group.members) {
+    const ir::OpKind sort = kind(graph[member.node].op);
+    if (sort == ir::OpKind::kReduction) schedule.kind = Schedule::Kind::kReduce;
+    if (sort == ir::OpKind::kScan) schedule.kind = Schedule::Kind::kScan;
+  }
+  for (const AccessPatterns::Axis& axis : patterns.axes) {
+    if (!axis.reduced) schedule.rows.push_back({.extent = axis.extent});
+  }
+  schedule.inner.extent = group.domain.row_length();
+  if (schedule.rows.empty()) return schedule;
+  if (schedule.kind == Schedule::Kind::kElementwise) {
+    schedule.inner = schedule.rows.back();
+    schedule.rows.pop_back();
+  } else if (!patterns.axes.back().reduced && patterns.axes.back().extent <= tuning::kShortAxis) {
+    schedule.rows.back().vector_width = static_cast<int>(schedule.rows.back().extent);
+  }
+  return schedule;
+}
+
+}  // namespace
+
+int Problem::max_items() const {
+  return static_cast<int>(
+      std::bit_floor<uint64_t>(std::max<int64_t>(1, tuning::kMaxUnrolledWork / group.work)));
+}
+
+Tile* major_tile(Schedule& schedule) {
+  const auto tile = std::find_if_not(schedule.rows.rbegin(), schedule.rows.rend(),
+                                     [](const Tile& candidate) { return candidate.unrolled(); });
+  return tile == schedule.rows.rend() ? nullptr : &*tile;
+}
+
+int row_items(const Schedule& schedule) {
+  int items = 1;
+  for (const Tile& tile : schedule.rows) items *= tile.vector_width * tile.repeats;
+  return items;
+}
+
+void spread_threads(Schedule& schedule, size_t first, int threads) {
+  if (schedule.rows.empty()) schedule.rows.emplace_back();
+  for (size_t axis = first + 1; axis-- > 0;) {
+    Tile& tile = schedule.rows[axis];
+    const int64_t wanted = ir::ceil_div(tile.extent, int64_t{tile.vector_width} * tile.repeats);
+    tile.threads = axis == 0 ? threads : power_of_two(wanted, 1, threads);
+    threads /= tile.threads;
+  }
+}
+
+Schedule choose_schedule(const ir::Graph& graph, const ir::Group& group, const ir::Target& target) {
+  Problem problem{graph, group, target, AccessPatterns::of(graph, group)};
+  problem.start = starting_point(graph, group, problem.patterns);
+  if (!target.is_gpu()) return schedule_cpu(problem);
+  switch (problem.start.kind) {
+    case Schedule::Kind::kReduce:
+      return schedule_gpu_reduction(problem);
+    case Schedule::Kind::kScan:
+      return schedule_gpu_scan(problem);
+    default:
+      return schedule_gpu_elementwise(problem);
+  }
+}
+
+bool row_stays_close(const ir::Domain& domain, const ir::Target& target) {
+  if (!target.is_gpu()) return one_block_takes_a_row(domain, target);
+  return domain.row_length() <=
+         (rows_are_contiguous(domain) ? tuning::kMaxPlainRow : tuning::kMaxRegisterColumn);
+}
+
+bool one_block_takes_a_row(const ir::Domain& domain, const ir::Target& target) {
+  const int64_t length = domain.row_length();
+  const bool contiguous = rows_are_contiguous(domain);
+  // Neighbouring columns go to one block, so it takes more of them to fill the device.
+  const int64_t blocks = contiguous ? domain.rows() : domain.rows() / target.warp_size;
+  if (!target.is_gpu()) {
+    return domain.size() <= 2 * tuning::kCpuChunk ||
+           (blocks >= target.sm_count && (contiguous || length <= tuning::kMaxRegisterColumn));
+  }
+  return row_stays_close(domain, target) || blocks >= int64_t{8} * target.sm_count ||
+         (contiguous && length <= tuning::kMaxResidentRow && blocks >= target.sm_count / 2);
+}
+
+}  // namespace braze::passes

@@ -1,0 +1,153 @@
+#include "runtime/debug/nan_check.h"
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "runtime/debug/debug_run.h"
+#include "runtime/debug/describe.h"
+#include "runtime/debug/modes.h"
+#include "support/status.h"
+
+namespace braze::runtime {
+namespace {
+
+using ir::Dims;
+using ir::DType;
+using ir::NodeId;
+using ir::Op;
+using ir::OpKind;
+
+// A bitcast does no arithmetic, and a part of the result of kCholesky and kQr is undefined.
+bool can_make_nan(const ir::Node& node) {
+  return !node.operands.empty() && kind(node.op) != OpKind::kView && node.op != Op::kBitcast &&
+         node.op != Op::kCholesky && node.op != Op::kQr;
+}
+
+// Builds, on the graph of one operation, the graph that looks at its stored result.
+class Probe {
+ public:
+  Probe(const ir::Graph& op, int64_t result_number, int alignment)
+      : node_(op.nodes.back()), graph_(op) {
+    graph_.nodes.back() = {Op::kParameter, node_.type, {}, {result_number, alignment, 0}, result()};
+  }
+
+  [[nodiscard]] ir::Graph has_nan() && {
+    graph_.outputs = {reduce_all(Op::kMax, is_nan(result()))};
+    return std::move(graph_);
+  }
+
+  // Whether there is a new NaN, and the position of the first.
+  [[nodiscard]] ir::Graph first_new_nan() && {
+    NodeId fresh = is_nan(result());
+    for (const NodeId operand : node_.operands) {
+      const ir::Type type = graph_[operand].type;
+      if (!ir::is_float(type.dtype) || type.size() == 0) continue;
+      fresh = flags(Op::kAnd, {fresh, flags(Op::kNot, {reached_by(is_nan(operand))})});
+    }
+    graph_.outputs = {reduce_all(Op::kMax, fresh), reduce_all(Op::kArgMax, fresh)};
+    return std::move(graph_);
+  }
+
+  [[nodiscard]] ir::Graph operands() && {
+    graph_.outputs.assign(node_.operands.begin(), node_.operands.end());
+    return std::move(graph_);
+  }
+
+ private:
+  [[nodiscard]] NodeId result() const { return graph_.outputs[0]; }
+
+  NodeId flags(Op op, const absl::InlinedVector<NodeId, 4>& operands) {
+    return graph_.add({op, {DType::kBool, graph_[operands[0]].type.shape}, operands});
+  }
+  NodeId is_nan(NodeId id) { return flags(Op::kNotEqual, {id, id}); }
+
+  NodeId reduce_all(Op op, NodeId id) {
+    const NodeId flat = graph_.add({Op::kReshape, {DType::kBool, {graph_[id].type.size()}}, {id}});
+    return graph_.add({op, {op == Op::kMax ? DType::kBool : DType::kI64, {1}}, {flat}, {0}});
+  }
+
+  // The elements of the result that the flagged elements of an operand may have reached.
+  NodeId reached_by(NodeId flagged) {
+    const ir::Type type = {DType::kBool, node_.type.shape};
+    if (kind(node_.op) == OpKind::kElementwise) return flagged;
+    if (kind(node_.op) == OpKind::kReduction) {
+      return graph_.add({Op::kMax, type, {flagged}, node_.attributes});
+    }
+    const NodeId any = graph_.add({Op::kReshape, {DType::kBool}, {reduce_all(Op::kMax, flagged)}});
+    return graph_.add({Op::kBroadcast, type, {any}});
+  }
+
+  ir::Node node_;
+  ir::Graph graph_;
+};
+
+// A probe is no part of the program, so nothing watches it.
+absl::StatusOr<RunResult> run_probe(Backend& device, const ir::Graph& probe,
+                                    absl::Span<const Buffer* const> parameters) {
+  const absl::Cleanup restore = [outer = std::exchange(thread_modes, 0)] { thread_modes = outer; };
+  return run_graph(device, probe, parameters);
+}
+
+absl::StatusOr<ir::Bits> read_element(Backend& device, const Buffer& buffer, DType dtype,
+                                      int64_t position = 0) {
+  ir::Bits bits = 0;
+  const int bytes = ir::byte_size(dtype);
+  BRAZE_RETURN_IF_ERROR(device.download(buffer, position * bytes, bytes, &bits));
+  return bits;
+}
+
+// ", at [3,7] of f32[4,8]"
+std::string describe_position(const ir::Type& type, int64_t position) {
+  if (type.rank() == 0) return "";
+  Dims at = type.shape;
+  for (int axis = type.rank() - 1; axis >= 0; --axis) {
+    at[axis] = position % type.shape[axis];
+    position /= type.shape[axis];
+  }
+  return absl::StrCat(", at [", absl::StrJoin(at, ","), "] of ", ir::to_string(type));
+}
+
+}  // namespace
+
+// This probe does not depend on an operation, so a graph without NaNs compiles few kernels.
+absl::StatusOr<bool> holds_nan(Backend& device, const ir::Type& type, const Buffer& value) {
+  if (!ir::is_float(type.dtype) || type.size() == 0) return false;
+  ir::Graph graph;
+  graph.outputs = {graph.add({Op::kParameter, type})};
+  BRAZE_ASSIGN_OR_RETURN(const RunResult found,
+                         run_probe(device, Probe(graph, 0, value.alignment()).has_nan(), {&value}));
+  BRAZE_ASSIGN_OR_RETURN(const ir::Bits any, read_element(device, found.outputs[0], DType::kBool));
+  return any != 0;
+}
+
+absl::StatusOr<std::string> describe_new_nan(Backend& device, const ir::Graph& op,
+                                             absl::Span<const Buffer* const> parameters,
+                                             const Buffer& result) {
+  const ir::Node& node = op.nodes.back();
+  if (!can_make_nan(node)) return "";
+  BRAZE_ASSIGN_OR_RETURN(const bool has_nan, holds_nan(device, node.type, result));
+  if (!has_nan) return "";
+  std::vector<const Buffer*> buffers(parameters.begin(), parameters.end());
+  buffers.push_back(&result);
+  const auto probe = [&] { return Probe(op, std::ssize(parameters), result.alignment()); };
+  BRAZE_ASSIGN_OR_RETURN(RunResult found, run_probe(device, probe().first_new_nan(), buffers));
+  BRAZE_ASSIGN_OR_RETURN(const ir::Bits any, read_element(device, found.outputs[0], DType::kBool));
+  if (any == 0) return "";
+  BRAZE_ASSIGN_OR_RETURN(const int64_t position,
+                         read_element(device, found.outputs[1], DType::kI64));
+
+  std::string message = absl::StrCat("the ", std::string(ir::name(node.op)),
+                                     at_line(op, node.origin), " makes a NaN");
+  if (kind(node.op) == OpKind::kElementwise) {
+    BRAZE_ASSIGN_OR_RETURN(found, run_probe(device, probe().operands(), buffers));
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      const DType dtype = op[node.operands[i]].type.dtype;
+      BRAZE_ASSIGN_OR_RETURN(const ir::Bits bits,
+                             read_element(device, found.outputs[i], dtype, position));
+      absl::StrAppend(&message, i == 0 ? " from " : " and ", ir::to_double(bits, dtype));
+    }
+  }
+  return message + describe_position(node.type, position);
+}
+
+}  // namespace braze::runtime

@@ -1,0 +1,14 @@
+#include "runtime/device/caller_stream.h"
+
+#include <array>
+
+#include "runtime/device/gpu.h"
+
+namespace braze::runtime {
+
+CallerStream& caller_stream(int gpu) {
+  static constinit thread_local std::array<CallerStream, kMaxGpus> streams;
+  return streams[gpu];
+}
+
+}  // namespace braze::runtime

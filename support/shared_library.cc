@@ -1,0 +1,26 @@
+#include "support/shared_library.h"
+
+#include <dlfcn.h>
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace braze::support {
+
+SharedLibrary::SharedLibrary(std::string file_name)
+    : file_name_(std::move(file_name)), handle_(dlopen(file_name_.c_str(), RTLD_LAZY)) {
+  if (handle_ == nullptr) status_ = absl::UnavailableError(absl::StrCat("cannot load ", dlerror()));
+}
+
+void* SharedLibrary::find(const char* symbol) {
+  if (handle_ == nullptr) return nullptr;
+  void* address = dlsym(handle_, symbol);
+  if (address == nullptr) {
+    status_.Update(
+        absl::UnavailableError(absl::StrCat(file_name_, " is too old: it lacks ", symbol)));
+  }
+  return address;
+}
+
+}  // namespace braze::support

@@ -1,0 +1,39 @@
+// Libraries that are loaded on first use, so that Braze starts without them:
+//
+//   struct Blas { decltype(&cublasCreate) create; };
+//
+//   absl::StatusOr<Blas> load_blas() {
+//     SharedLibrary library("libcublas.so.13");
+//     const Blas blas = {.create = BRAZE_SYMBOL(library, cublasCreate)};
+//     BRAZE_RETURN_IF_ERROR(library.status());
+//     return blas;
+//   }
+#pragma once
+
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace braze::support {
+
+// The library is never unloaded.
+class SharedLibrary {
+ public:
+  explicit SharedLibrary(std::string file_name);
+
+  // Null if the library or the symbol is missing, which status() then reports as kUnavailable.
+  void* find(const char* symbol);
+  [[nodiscard]] const absl::Status& status() const { return status_; }
+
+ private:
+  std::string file_name_;
+  void* handle_;
+  absl::Status status_;
+};
+
+}  // namespace braze::support
+
+// The typed address of a function. The name is expanded first: CUDA's headers rename many of them.
+#define BRAZE_SYMBOL(library, function) \
+  reinterpret_cast<decltype(&(function))>((library).find(BRAZE_QUOTE(function)))
+#define BRAZE_QUOTE(text) #text

@@ -1,0 +1,266 @@
+// Attention in each of its spellings, and the other layers of nn.
+#include <cmath>
+#include <limits>
+
+#include "frontend/trace/to_graph.h"
+#include "runtime/compile/planning.h"
+#include "tests/support/product_checks.h"
+
+namespace braze::test {
+namespace {
+
+using enum DType;
+using nn::Causal;
+using ::testing::DoubleNear;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using ::testing::Pointwise;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+Tensor written_softmax(const Tensor& x) {
+  const Tensor e = exp(x - max(x, -1, keepdims));
+  return e / sum(e, -1, keepdims);
+}
+
+class Attention : public DeviceTest {
+ protected:
+  static constexpr const char* kCall = "attention 24 queries, 24 keys, head size 16";
+
+  void SetUp() override {
+    DeviceTest::SetUp();
+    if (!IsSkipped() && !HasFailure()) make_inputs({2, 2, 24, 16}, bf16);
+  }
+  void make_inputs(const Shape& shape, DType dtype) {
+    for (Tensor* x : {&q_, &k_, &v_}) *x = input(shape, dtype, -1, 1);
+  }
+  [[nodiscard]] Tensor scores() const { return matmul(q_, k_.T()) * 0.25; }
+  [[nodiscard]] Tensor attend(const Tensor& x) const { return matmul(nn::softmax(x), v_); }
+  static Tensor columns() { return arange(24, i32, device()); }
+  static Tensor rows() { return columns()[{slice(), newaxis}]; }
+
+  static void expect_fused(const Tensor& y, const std::string& expected = kCall,
+                           Location location = Location::current()) {
+    const ::testing::ScopedTrace trace(location.file_name(), location.line(), "");
+    EXPECT_EQ(steps({y}), expected);
+    if (on_gpu()) {
+      EXPECT_THAT(explain({y}).text(), Not(HasSubstr("not fused")));
+    }
+    EXPECT_THAT(y, IsWithin(few_roundings(y.dtype())));
+  }
+  static void expect_plain(const Tensors& tensors, const std::string& reason,
+                           Location location = Location::current()) {
+    const ::testing::ScopedTrace trace(location.file_name(), location.line(), "");
+    EXPECT_THAT(steps(tensors), Not(HasSubstr("attention")));
+    EXPECT_THAT(explain(tensors, "sm_90").text(), HasSubstr(reason));
+    EXPECT_THAT(tensors, IsWithin(few_roundings(tensors[0].dtype())));
+  }
+
+  Tensor q_;
+  Tensor k_;
+  Tensor v_;
+};
+BRAZE_ON_EVERY_DEVICE(Attention);
+
+TEST_P(Attention, IsRecognisedHoweverTheSoftmaxIsWritten) {
+  expect_fused(nn::attention(q_, k_, v_));
+  expect_fused(attend(scores()));
+  expect_fused(matmul(written_softmax(scores()), v_));
+  expect_fused(matmul(written_softmax(scores().astype(f32)).astype(bf16), v_));
+  const Tensor x = scores().astype(f32);
+  const Tensor e = exp(x - max(x, {-1})[{ellipsis, newaxis}]);
+  expect_fused(matmul((e * (1 / sum(e, -1, keepdims))).astype(bf16), v_));
+}
+
+TEST_P(Attention, TakesAnyPositiveScale) {
+  expect_fused(attend(matmul(q_, k_.T())));
+  expect_fused(attend(matmul(q_, k_.T()) / 3));
+  expect_fused(attend(matmul(q_ * 0.25, k_.T())), std::string("kernel; ") + kCall);
+  expect_fused(nn::attention(q_, k_, v_, Causal::no, 0.5));
+  expect_plain({nn::attention(q_, k_, v_, Causal::no, -0.5)}, "takes a positive scale");
+  expect_plain({nn::attention(q_, k_, v_, Causal::no, 0)}, "takes a positive scale");
+}
+
+TEST_P(Attention, CausalMasksAreNeverStored) {
+  const std::string causal = std::string(kCall) + ", causal";
+  expect_fused(nn::attention(q_, k_, v_, Causal::yes), causal);
+  expect_fused(attend(where(columns() > rows(), -kInfinity, scores())), causal);
+  expect_fused(attend(where(rows() >= columns(), scores(), -1e9)), causal);
+  expect_fused(attend(scores() + triu(full({24, 24}, -kInfinity, bf16, device()), 1)), causal);
+  expect_fused(nn::attention(q_, k_, v_, tril(ones({24, 24}, boolean, device()))), causal);
+  const Tensor lower = tril(ones({32, 32}, f32, device()))[{slice(0, 24), slice(0, 24)}];
+  expect_fused(attend(where(lower == 0, -kInfinity, scores())), causal);
+  expect_fused(attend(where(lower.astype(boolean), scores(), -kInfinity)), causal);
+  // The same graph with another diagonal must not reuse the causal plan.
+  for (const int diagonal : {0, 1}) {
+    const Tensor mask = tril(ones({24, 24}, boolean, device()), diagonal);
+    EXPECT_THAT(nn::attention(q_, k_, v_, mask), IsWithin(few_roundings(bf16)));
+  }
+}
+
+TEST_P(Attention, OtherMasksAreABias) {
+  const std::string masked = std::string(kCall) + ", masked";
+  expect_fused(nn::attention(q_, k_, v_, input({24, 24}, bf16)), masked);
+  expect_fused(nn::attention(q_, k_, v_, input({2, 2, 24, 24}, f32)), masked);
+  expect_fused(nn::attention(q_, k_, v_, input({2, 1, 1, 24}) < 1), "kernel; " + masked);
+  expect_fused(attend(where(columns() <= rows() + 1, scores(), -kInfinity)), "kernel; " + masked);
+  expect_fused(attend(where(columns() <= rows(), scores() + input({2, 24, 24}, bf16), -kInfinity)),
+               std::string(kCall) + ", causal, masked");
+}
+
+TEST_P(Attention, TakesEveryRankAndUnevenSizes) {
+  make_inputs({24, 16}, f16);
+  expect_fused(attend(scores()));
+  make_inputs({2, 1, 2, 24, 16}, f16);
+  expect_fused(attend(scores()));
+  for (const Causal causal : {Causal::no, Causal::yes}) {
+    const std::string suffix = causal == Causal::yes ? ", causal" : "";
+    expect_fused(nn::attention(input({2, 13, 8}, f16, -1, 1), input({2, 131, 8}, f16, -1, 1),
+                               input({2, 131, 40}, f16), causal),
+                 "attention 13 queries, 131 keys, head size 8" + suffix);
+  }
+  make_inputs({9, 256}, bf16);
+  expect_fused(nn::attention(q_, k_, v_), "attention 9 queries, 9 keys, head size 256");
+}
+
+TEST_P(Attention, ReadsPackedAndSharedHeadsInPlace) {
+  const Tensor packed = permute_dims(input({2, 24, 3, 2, 16}, bf16, -1, 1), {2, 0, 3, 1, 4});
+  expect_fused(nn::attention(packed[0], packed[1], packed[2]));
+  expect_fused(nn::attention(q_, input({2, 1, 24, 16}, bf16), input({2, 1, 24, 16}, bf16)));
+  expect_fused(attend(matmul(q_, input({2, 2, 16, 24}, bf16)) * 0.25),
+               std::string("kernel; ") + kCall);
+}
+
+// A fused softmax meets whole blocks of minus infinity before it has seen any finite score.
+TEST_P(Attention, MasksMayHideTheFirstKeys) {
+  const Tensor keys = input({320, 16}, bf16, -1, 1);
+  expect_fused(nn::attention(q_[{0, 0}], keys, keys, arange(320, i32, device()) >= 300),
+               "kernel; attention 24 queries, 320 keys, head size 16, masked");
+}
+
+TEST_P(Attention, PropagatesNaN) {
+  q_.set({0, 1, 5, 2}, std::nan("")).eval();
+  expect_fused(attend(scores()));
+}
+
+TEST_P(Attention, ThePlainPlanRunsAndSaysWhy) {
+  EXPECT_THAT(explain({attend(scores())}, "cpu").text(), HasSubstr("takes cuDNN, on a GPU"));
+  EXPECT_THAT(explain({attend(scores())}, "sm_75").text(), HasSubstr("from sm_80 on"));
+  const Tensor weights = nn::softmax(scores());
+  expect_plain({matmul(weights, v_), weights}, "are needed elsewhere too");
+  expect_plain({attend(tanh(scores()))}, "nothing else between the product and the softmax");
+  expect_plain({nn::attention(q_[{ellipsis, slice(0, 1), slice()}], k_, v_)}, "with one query");
+  const Tensor one_key = k_[{ellipsis, slice(0, 1), slice()}];
+  EXPECT_THAT(steps({nn::attention(q_, one_key, one_key)}), Not(HasSubstr("attention")));
+  make_inputs({21, 16}, f16);
+  expect_plain({attend(scores() + input({21, 21}, f16))}, "keys has to be a multiple of 8");
+  make_inputs({24, 12}, f16);
+  expect_plain({attend(scores())}, "head sizes that are multiples of 8");
+  make_inputs({24, 16}, f32);
+  expect_plain({attend(scores())}, "all in f16 or all in bf16");
+  q_ = k_ = v_ = zeros({70000, 8, 8}, f16, device());
+  EXPECT_THAT(explain({attend(scores())}, "sm_90").text(), HasSubstr("more than 65,535 batches"));
+}
+
+TEST_P(Attention, AMissingLibraryIsNamed) {
+  ir::Target target = ir::cuda_target(90);
+  target.attention_obstacle = [] { return std::string_view("no cuDNN"); };
+  const ir::Graph graph =
+      runtime::make_plan(frontend::to_graph({attend(scores())}).graph, target).value().graph;
+  EXPECT_EQ(std::ranges::count(graph.nodes, ir::Op::kGemm, &ir::Node::op), 2);
+  ASSERT_EQ(graph.notes.size(), 1);
+  EXPECT_EQ(graph.notes[0].text, "no cuDNN");
+}
+
+TEST_P(Attention, ASoftmaxOfColumnsIsSomethingElse) {
+  const Tensor y = matmul(nn::softmax(scores(), -2), v_);
+  EXPECT_THAT(steps({y}), Not(HasSubstr("attention")));
+  EXPECT_THAT(y, IsWithin(few_roundings(bf16)));
+}
+
+BRAZE_DEVICE_SUITE(Layers);
+
+auto IsNear(const std::vector<double>& values) { return Pointwise(DoubleNear(1e-6), values); }
+
+TEST_P(Layers, ActivationsHaveTheirKnownValues) {
+  const Tensor x = tensor<float>({-100, -1, 0, 2});
+  EXPECT_THAT(nn::relu(x), HasValues<float>({0, 0, 0, 2}));
+  EXPECT_THAT(nn::sigmoid(x).to_vector<double>(), IsNear({0, 0.26894142, 0.5, 0.88079708}));
+  EXPECT_THAT(nn::silu(x).to_vector<double>(), IsNear({0, -0.26894142, 0, 1.76159416}));
+  EXPECT_THAT(nn::gelu(x).to_vector<double>(), IsNear({0, -0.15865525, 0, 1.95449974}));
+  EXPECT_THAT(nn::gelu_tanh(x).to_vector<double>(), IsNear({0, -0.15880801, 0, 1.95459769}));
+}
+
+TEST_P(Layers, SoftmaxesDoNotOverflow) {
+  const Tensor x = tensor<double>({1000, 1001, -kInfinity});
+  EXPECT_THAT(nn::softmax(x).to_vector<double>(), IsNear({0.26894142, 0.73105858, 0}));
+  EXPECT_THAT(nn::log_softmax(x)[slice(0, 2)].to_vector<double>(),
+              IsNear({-1.31326169, -0.31326169}));
+  EXPECT_THAT(nn::logsumexp(x).to_vector<double>(), IsNear({1001.31326169}));
+  EXPECT_THAT(nn::logsumexp(tensor<double>({-kInfinity, -kInfinity, kInfinity, 1}, {2, 2}), -1),
+              HasValues<double>({-kInfinity, kInfinity}));
+  EXPECT_EQ(nn::logsumexp(input({0})).item<float>(), -kInfinity);
+  EXPECT_EQ(nn::softmax(input({3, 0})).eval().shape(), Shape({3, 0}));
+}
+
+TEST_P(Layers, NormsHaveTheirKnownValues) {
+  const Tensor x = tensor<float>({1, 3, -2, 6}, {2, 2});
+  const Tensor gain = tensor<float>({1, 2});
+  EXPECT_THAT(nn::layer_norm(x, gain, 1, 0).to_vector<double>(), IsNear({0, 3, 0, 3}));
+  EXPECT_THAT(nn::rms_norm(x, gain, 4).to_vector<double>(),
+              IsNear({1.0 / 3, 2, -0.40824829, 2.44948974}));
+}
+
+TEST_P(Layers, EachIsOneKernelThatKeepsAHalfType) {
+  const Tensor x = input({6, 70}, bf16);
+  const Tensor gain = input({70}, bf16);
+  for (const Tensor& y : {nn::silu(x), nn::softmax(x), nn::log_softmax(x), nn::logsumexp(x, -1),
+                          nn::layer_norm(x, gain, gain), nn::rms_norm(x, gain)}) {
+    EXPECT_EQ(y.dtype(), bf16);
+    EXPECT_EQ(steps({y}), "kernel");
+    EXPECT_THAT(y, MatchesReference());
+  }
+  EXPECT_EQ(nn::sigmoid(input({2}, i32)).dtype(), f32);
+}
+
+TEST_P(Layers, AttentionHasItsKnownValues) {
+  const Tensor x = tensor<float>({1, 0, 0, 1}, {2, 2});
+  const Tensor v = tensor<float>({0, 1}, {2, 1});
+  EXPECT_THAT(nn::attention(x, x, v).to_vector<double>(), IsNear({0.33023845, 0.66976155}));
+  EXPECT_THAT(nn::attention(x, x, v, Causal::yes, 1).to_vector<double>(), IsNear({0, 0.73105858}));
+}
+
+TEST_P(Layers, AttentionRefusesAMaskOfIntegers) {
+  const Tensor x = input({3, 8});
+  EXPECT_THAT([&] { return nn::attention(x, x, x, tensor<int>({1, 1, 0})); },
+              ::testing::ThrowsMessage<Error>(::testing::HasSubstr("mask != 0")));
+}
+
+TEST_P(Layers, EinsumRoundsHalvesOnce) {
+  const auto filled = [](const Shape& shape, double value) {
+    return full(shape, value, DType::f16, device());
+  };
+  EXPECT_THAT(einsum("ij,j->", {filled({1000, 4}, 100), filled({4}, 0x1p-10)}),
+              HasValues<float>({390.625}, DType::f16));
+  EXPECT_THAT(einsum("i,i,->", {filled({4}, 256), filled({4}, 256), filled({}, 0x1p-10)}),
+              HasValues<float>({256}, DType::f16));
+}
+
+TEST_P(Layers, AWeightedMeanOfPointsStoresNoWeights) {
+  const Tensor points = input({300, 3});
+  const Tensor gaps = points[{slice(), newaxis}] - points;
+  const Tensor pulled = matmul(exp(-sum(gaps * gaps, -1)), points);
+  EXPECT_LT(explain({pulled}, "sm_90").bytes_moved(), 300 * 300);
+  EXPECT_THAT(pulled, MatchesReference());
+}
+
+TEST_P(Layers, ErrorsNameTheLayerAndTheCallersLine) {
+  const Tensor x = input({4, 8});
+  EXPECT_THAT([&] { (void)nn::softmax(x, 2); }, ThrowsError("nn_test.cc:"));
+  EXPECT_THAT([&] { (void)nn::layer_norm(x, input({5})); }, ThrowsError("layer_norm: "));
+  EXPECT_THAT([&] { (void)nn::attention(x, input({4, 6}), x); },
+              ThrowsError("attention: inner sizes differ"));
+}
+
+}  // namespace
+}  // namespace braze::test

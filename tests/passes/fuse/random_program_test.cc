@@ -1,0 +1,85 @@
+// BRAZE_TEST_SEEDS=1000-1999 runs those seeds in place of the usual few.
+#include "tests/passes/fuse/random_program.h"
+
+#include <cstdio>
+#include <cstdlib>
+#include <sstream>
+
+#include "tests/support/device_test.h"
+
+namespace braze::test {
+namespace {
+
+class RandomPrograms : public DeviceTest {
+ protected:
+  static void check_seeds(Vocabulary vocabulary, unsigned count) {
+    unsigned first = 0;
+    unsigned last = count - 1;
+    if (const char* range = std::getenv("BRAZE_TEST_SEEDS")) {
+      ASSERT_EQ(std::sscanf(range, "%u-%u", &first, &last), 2) << "BRAZE_TEST_SEEDS is FIRST-LAST";
+    }
+    for (uint64_t seed = first; seed <= last; ++seed) {
+      Recipe recipe{.seed = seed, .vocabulary = vocabulary};
+      const std::string complaint = check(recipe);
+      if (!complaint.empty()) ADD_FAILURE() << "seed " << seed << shrink(recipe, complaint);
+    }
+  }
+
+ private:
+  // What is wrong with the program's results, if anything.
+  static std::string check(Recipe& recipe) {
+    std::ostringstream complaint;
+    try {
+      const Tensors outputs = random_program(recipe, device());
+      const ValueMatcher matcher =
+          recipe.seed % 2 == 0 ? MatchesReference() : MatchesReferenceInPlace();
+      if (matcher.MatchAndExplain(outputs, &complaint) && recipe.vocabulary <= Vocabulary::kViews) {
+        Recipe unfused = recipe;
+        for (int step = 0; step < kMaxProgramSteps; ++step) unfused.stored.insert(step);
+        HasBitsOf(random_program(unfused, device())).MatchAndExplain(outputs, &complaint);
+      }
+    } catch (const Error& error) {
+      complaint << "\n" << error.what();
+    }
+    return complaint.str();
+  }
+
+  // The complaint about the least program that still fails: few outputs, early ones, and as many
+  // steps as possible turned into inputs.
+  static std::string shrink(Recipe recipe, std::string complaint) {
+    const auto adopt_if_failing = [&](Recipe smaller) {
+      const std::string found = check(smaller);
+      if (found.empty()) return false;
+      recipe = smaller;
+      complaint = found;
+      return true;
+    };
+    const int last = *std::ranges::max_element(recipe.outputs);
+    for (int step = 1; step <= last; ++step) {
+      if (adopt_if_failing({recipe.seed, recipe.vocabulary, {}, {step}})) break;
+    }
+    for (size_t i = recipe.outputs.size(); i-- > 0 && recipe.outputs.size() > 1;) {
+      Recipe smaller = recipe;
+      smaller.outputs.erase(smaller.outputs.begin() + static_cast<int>(i));
+      adopt_if_failing(smaller);
+    }
+    for (int step = 1; step < *std::ranges::max_element(recipe.outputs); ++step) {
+      Recipe smaller = recipe;
+      smaller.stored.insert(step);
+      adopt_if_failing(smaller);
+    }
+    return complaint;
+  }
+};
+BRAZE_ON_EVERY_DEVICE(RandomPrograms);
+
+TEST_P(RandomPrograms, OfElementwiseOperations) { check_seeds(Vocabulary::kElementwise, 10); }
+
+TEST_P(RandomPrograms, OfViews) { check_seeds(Vocabulary::kViews, 20); }
+
+TEST_P(RandomPrograms, OfReductions) { check_seeds(Vocabulary::kReductions, 25); }
+
+TEST_P(RandomPrograms, OfEverything) { check_seeds(Vocabulary::kEverything, 40); }
+
+}  // namespace
+}  // namespace braze::test

@@ -1,0 +1,70 @@
+// The simulator's memories. A bad access throws a ThreadFault.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "tests/support/simulator/simulator.h"
+
+namespace braze::test {
+
+// One thread's access to one element.
+struct Touch {
+  int thread;
+  int64_t byte;  // from the start of the argument or array
+  int size;
+};
+
+// A buffer argument, for one launch.
+class GlobalMemory {
+ public:
+  explicit GlobalMemory(const SimulatedArgument& argument) : argument_(argument) {}
+
+  // Checks a whole access, before its elements are read or written one by one.
+  void check(const Touch& access, bool is_load) const;
+  // `block` is negative if the access is coherent or atomic.
+  [[nodiscard]] ir::Bits read(const Touch& element, int64_t block) const;
+  void write(const Touch& element, ir::Bits bits, int64_t block);
+
+ private:
+  [[nodiscard]] bool belongs_to_another(const Touch& element, int64_t block) const;
+
+  SimulatedArgument argument_;
+  std::vector<int32_t> writers_;  // by element: the last block to write it plainly, or -1
+};
+
+// Time goes up by one at each barrier and at the start of each block.
+struct SharedClock {
+  int64_t now = 0;
+  int64_t block_start = 0;
+};
+
+class SharedMemory {
+ public:
+  explicit SharedMemory(int64_t bytes) : bytes_(bytes), history_(bytes) {}
+
+  void check(const Touch& access) const;
+  ir::Bits read(const Touch& element, const SharedClock& clock);
+  void write(const Touch& element, ir::Bits bits, const SharedClock& clock);
+
+ private:
+  static constexpr int kSeveral = -1;
+  struct Visit {
+    int64_t time = -1;
+    int thread = kSeveral;
+
+    void record(int visitor, int64_t now) {
+      thread = time == now && thread != visitor ? kSeveral : visitor;
+      time = now;
+    }
+  };
+  struct History {
+    Visit read;
+    Visit write;
+  };
+
+  std::vector<uint8_t> bytes_;
+  std::vector<History> history_;  // by byte
+};
+
+}  // namespace braze::test

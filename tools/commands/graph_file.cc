@@ -1,0 +1,78 @@
+#include "tools/commands/graph_file.h"
+
+#include <algorithm>
+
+#include "absl/container/btree_map.h"
+#include "frontend/program/recording.h"
+#include "ir/graph_text.h"
+#include "runtime/debug/dump.h"
+
+namespace braze::tools {
+namespace {
+
+using frontend::Source;
+using ir::NodeId;
+
+// A safetensors file starts with a small 64-bit length and a brace. No text does.
+bool is_safetensors(const std::string& path) {
+  constexpr int kTellingBytes = 9;
+  Source source = Source::file(path);
+  return source.left() >= kTellingBytes &&
+         source.read_text(kTellingBytes).ends_with(std::string_view("\0\0{", 3));
+}
+
+}  // namespace
+
+GraphFile read_graph_file(const std::string& path) {
+  Source source = Source::file(path);
+  if (is_safetensors(path)) {
+    const Program program = frontend::make_program(frontend::read_recording(source));
+    return {.graph = frontend::recording_of(program).graph, .saved = program};
+  }
+  if (std::cmp_greater(source.left(), ir::kMaxGraphTextBytes)) {
+    source.refuse("it is no saved program, and text IR is at most 64 MiB long");
+  }
+  std::string text = source.read_text(source.left());
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  if (text.find('\0') != std::string::npos) {
+    source.refuse("it is neither a saved program nor text IR in UTF-8");
+  }
+  absl::StatusOr<runtime::Dump> dump = runtime::parse_dump(text, path);
+  if (!dump.ok()) source.refuse(dump.status().message());
+  return {.graph = std::move(dump->graph), .target = std::move(dump->target)};
+}
+
+Program program_of(const GraphFile& file) {
+  if (file.saved) return *file.saved;
+  const ir::Graph& graph = file.graph;
+  if (graph.outputs.empty()) frontend::fail("the graph returns nothing");
+  frontend::Recording recording{.device = default_device()};
+  recording.graph.scalars = graph.scalars;
+  std::vector<NodeId> new_ids(graph.size());
+  const auto add = [&](NodeId id) {
+    ir::Node node = graph[id];
+    node.origin = ir::kNoNode;
+    for (NodeId& operand : node.operands) operand = new_ids[operand];
+    recording.graph.lines.push_back(graph.lines[id]);
+    recording.names.push_back(ir::name(node.op));
+    return recording.graph.add(std::move(node));
+  };
+
+  // A recording starts with its parameters, each once and in order.
+  absl::btree_map<int, NodeId> parameters;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].op != ir::Op::kParameter) continue;
+    parameters.try_emplace(ir::parameter_info(graph[id]).number, id);
+  }
+  for (auto& [number, id] : parameters) id = add(id);
+  recording.input_count = recording.graph.size();
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const bool is_parameter = graph[id].op == ir::Op::kParameter;
+    new_ids[id] = is_parameter ? parameters[ir::parameter_info(graph[id]).number] : add(id);
+  }
+  for (const NodeId output : graph.outputs) recording.graph.outputs.push_back(new_ids[output]);
+  return frontend::make_program(std::move(recording));
+}
+
+}  // namespace braze::tools

@@ -1,0 +1,92 @@
+// `braze info`: what this copy of Braze finds on this machine.
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <iostream>
+#include <stdexcept>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "runtime/cpu/thread_pool.h"
+#include "runtime/debug/describe.h"
+#include "runtime/debug/modes.h"
+#include "runtime/device/backend.h"
+#include "runtime/device/gpu.h"
+#include "tools/commands/command.h"
+#include "tools/commands/status.h"
+
+namespace braze::tools {
+namespace {
+
+constexpr std::string_view kInfoUsage = R"(Usage: braze info
+
+Shows the devices and the libraries, and why any of them is unavailable. The exit status is 1 if
+nothing could run as the environment stands.
+
+Examples:
+  braze info
+  BRAZE_DEVICE=cuda braze info
+)";
+
+void print_row(const std::string& name, const absl::StatusOr<std::string>& text) {
+  std::cout << absl::StreamFormat(
+      "  %-14s %s\n", name,
+      text.ok() ? *text : absl::StrCat("unavailable: ", text.status().message()));
+}
+
+absl::StatusOr<std::string> describe_device(int index) {
+  if (index != runtime::kCpuIndex && runtime::gpu_count() == 0) {
+    return runtime::count_gpus().status();
+  }
+  const absl::StatusOr<runtime::Device*> device = runtime::get_device(index);
+  if (!device.ok()) return device.status();
+  const ir::Target& target = (*device)->target();
+  return absl::StrCat((*device)->model(), ", ",
+                      target.is_gpu()
+                          ? absl::StrCat(target.name(), ", ", target.sm_count, " multiprocessors")
+                          : runtime::counted(*runtime::host_threads(), "thread", "threads"));
+}
+
+// A BLAS has no standard way to tell its version, but its file's name usually does.
+absl::StatusOr<std::string> library_with(const char* symbol) {
+  Dl_info found{};
+  if (dladdr(dlsym(RTLD_DEFAULT, symbol), &found) == 0) {
+    return "linked into Braze";
+  }
+  return std::filesystem::weakly_canonical(found.dli_fname).string();
+}
+
+int info_main(const std::vector<std::string>& arguments) {
+  if (!arguments.empty()) throw std::invalid_argument("it takes no arguments");
+  const absl::StatusOr<int>& chosen = runtime::default_device_index();
+  std::cout << "Braze " BRAZE_VERSION "\n\nDevices:\n";
+  for (int index = runtime::kCpuIndex; index < std::max(runtime::gpu_count(), 1); ++index) {
+    absl::StatusOr<std::string> text = describe_device(index);
+    if (text.ok() && chosen.ok() && *chosen == index) text->append(" (the default)");
+    print_row(runtime::device_name(index), text);
+  }
+  std::cout << "\nLibraries:\n";
+  print_row("LLVM", BRAZE_LLVM_VERSION);
+  print_row("SLEEF", BRAZE_SLEEF_VERSION);
+  print_row("oneTBB", BRAZE_TBB_VERSION);
+  print_row("BLAS", library_with("sgemm_"));
+  for (const auto& [name, version] : runtime::gpu_libraries()) print_row(name, version);
+  const std::string& cache = runtime::DiskCache::of_process().folder();
+  std::cout << "\nKernel cache: " << (cache.empty() ? "none" : cache) << "\n";
+
+  throw_if_failed(runtime::get_device(value_or_throw(chosen)).status());
+  throw_if_failed(runtime::environment().status());
+  return 0;
+}
+
+}  // namespace
+
+Command info_command() {
+  return {.name = "info",
+          .summary = "show the devices and the library versions",
+          .usage = kInfoUsage,
+          .run = &info_main};
+}
+
+}  // namespace braze::tools
