@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(braze VERSION 0.1.0 LANGUAGES C CXX
+project(braze VERSION 0.2.0 LANGUAGES C CXX
   DESCRIPTION "Lazy C++ tensor expressions that run as fused GPU and CPU kernels")
 
 option(BRAZE_CUDA "Build the CUDA back end if the CUDA toolkit is found" ON)
@@ -52,7 +52,7 @@ target_link_options(braze PRIVATE
   LINKER:--wrap=__cxa_atexit)  # see support/static_destructors.cc
 set_target_properties(braze PROPERTIES
   VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}
+  SOVERSION 1  # raised whenever programs have to be compiled again
   LINKER_LANGUAGE CXX
   LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map
   # The CUDA libraries are loaded on first use, and dlopen searches the caller's run path.
@@ -68,7 +68,8 @@ if(CUDAToolkit_FOUND)
   target_compile_definitions(braze_internal INTERFACE BRAZE_WITH_CUDA)
 endif()
 
-set(layer_options
+# A switch on an enum lists every member, so that the compiler finds those that a new one needs.
+set(layer_options -Wswitch-enum
   -fno-semantic-interposition -fvisibility-inlines-hidden -ffunction-sections -fdata-sections)
 
 # Parsing these is half of the library's build. They are the system's, so ccache can share the result.
@@ -86,8 +87,10 @@ target_precompile_headers(braze_precompiled PRIVATE
 # Compiles the folder `layer` into the shared library. Further arguments are its dependencies.
 function(braze_add_layer layer)
   braze_glob(files ${layer}/*.cc)
-  if(NOT CUDAToolkit_FOUND)
+  list(FILTER files EXCLUDE REGEX "/without_toolkit")
+  if(layer STREQUAL runtime AND NOT CUDAToolkit_FOUND)
     list(FILTER files EXCLUDE REGEX "^runtime/cuda/")
+    list(APPEND files runtime/cuda/backend.cc runtime/cuda/without_toolkit.cc)
   endif()
   braze_sources(sources ${files})
   add_library(braze_${layer} OBJECT ${sources})

@@ -31,7 +31,7 @@ struct Figures {
   int64_t launches = 0;       // kernels and library calls
   int64_t peak_bytes = 0;     // the outputs and temporaries, but not the inputs
   double launch_seconds = 0;  // set by the measurement of the copy rate
-  int device_index = 0;       // -1 for the CPU; set by the measurement of the copy rate
+  Device device = Device::cpu();  // set by the measurement of the copy rate
 };
 
 struct Measurement : Figures {

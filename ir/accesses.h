@@ -32,6 +32,11 @@ struct Access {
 std::vector<Access> accesses(IndexPool& pool, const Graph& graph, const Group& group,
                              const Point& point);
 
+// Whether it has one value for each row, rather than for each point.
+inline bool is_row_valued(const Graph& graph, const Member& member) {
+  return member.per_row || kind(graph[member.node].op) == OpKind::kReduction;
+}
+
 // The members, and the nodes between them and the inputs, in ascending order.
 std::vector<NodeId> computed_nodes(const Graph& graph, const Group& group);
 

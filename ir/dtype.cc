@@ -6,11 +6,10 @@
 #include <cmath>
 #include <limits>
 
+#include "support/unreachable.h"
+
 namespace braze::ir {
 namespace {
-
-constexpr std::array<std::string_view, kDTypeCount> kNames = {
-    "bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "f32", "f64"};
 
 constexpr int bit_count(DType dtype) { return 8 * byte_size(dtype); }
 constexpr Bits all_ones(DType dtype) { return ~Bits{0} >> (64 - bit_count(dtype)); }
@@ -97,12 +96,17 @@ Bits from_integer(Integer value, DType to) {
 
 }  // namespace
 
-std::string_view name(DType dtype) { return kNames[static_cast<size_t>(dtype)]; }
+DType unsigned_dtype(int bytes) {
+  for (const DTypeInfo& row : kDTypes) {
+    if (row.kind == NumberKind::kUnsigned && row.bytes == bytes) return row.dtype;
+  }
+  support::unreachable();
+}
 
 std::optional<DType> parse_dtype(std::string_view text) {
-  const auto* found = std::ranges::find(kNames, text);
-  if (found == kNames.end()) return std::nullopt;
-  return static_cast<DType>(found - kNames.begin());
+  const auto* found = std::ranges::find(kDTypes, text, &DTypeInfo::name);
+  if (found == kDTypes.end()) return std::nullopt;
+  return found->dtype;
 }
 
 Bits convert(Bits value, DType from, DType to) {
@@ -131,10 +135,19 @@ double to_double(Bits value, DType from) {
       return std::bit_cast<float>(static_cast<uint32_t>(value << 16));
     case DType::kF16:
       return f16_to_double(value);
-    default:
-      return is_signed_integer(from) ? static_cast<double>(sign_extend(value, from))
-                                     : static_cast<double>(value);
+    case DType::kI8:
+    case DType::kI16:
+    case DType::kI32:
+    case DType::kI64:
+      return static_cast<double>(sign_extend(value, from));
+    case DType::kBool:
+    case DType::kU8:
+    case DType::kU16:
+    case DType::kU32:
+    case DType::kU64:
+      return static_cast<double>(value);
   }
+  support::unreachable();
 }
 
 int64_t to_int(Bits value, DType from) {
@@ -147,19 +160,17 @@ Bits lowest(DType dtype) {
 }
 
 Bits highest(DType dtype) {
-  switch (dtype) {
-    case DType::kBool:
+  switch (info(dtype).kind) {
+    case NumberKind::kBool:
       return 1;
-    case DType::kF16:
-    case DType::kBF16:
-      return half_format(dtype).infinity;
-    case DType::kF32:
-      return std::bit_cast<uint32_t>(std::numeric_limits<float>::infinity());
-    case DType::kF64:
-      return std::bit_cast<Bits>(std::numeric_limits<double>::infinity());
-    default:
-      return is_signed_integer(dtype) ? sign_bit(dtype) - 1 : all_ones(dtype);
+    case NumberKind::kSigned:
+      return sign_bit(dtype) - 1;
+    case NumberKind::kUnsigned:
+      return all_ones(dtype);
+    case NumberKind::kFloat:
+      return sign_bit(dtype) - (Bits{1} << info(dtype).fraction_bits);
   }
+  support::unreachable();
 }
 
 }  // namespace braze::ir

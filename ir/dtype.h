@@ -1,9 +1,12 @@
 // Element types, and scalars held as bit patterns.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string_view>
+
+#include "support/enum_table.h"
 
 namespace braze::ir {
 
@@ -23,44 +26,59 @@ enum class DType : uint8_t {
   kF32,
   kF64
 };
-inline constexpr int kDTypeCount = 13;
 
-constexpr bool is_float(DType dtype) { return dtype >= DType::kF16; }
-constexpr bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
-constexpr bool is_signed_integer(DType dtype) {
-  return dtype >= DType::kI8 && dtype <= DType::kI64;
-}
+enum class NumberKind : uint8_t { kBool, kSigned, kUnsigned, kFloat };
+
+struct DTypeInfo {
+  DType dtype;
+  std::string_view name;
+  NumberKind kind;
+  int bytes;
+  DType arithmetic;       // the type that arithmetic on it is done in
+  int fraction_bits = 0;  // of a float, without the leading one
+};
+
+inline constexpr auto kDTypes = std::to_array<DTypeInfo>({
+    {DType::kBool, "bool", NumberKind::kBool, 1, DType::kBool},
+    {DType::kI8, "i8", NumberKind::kSigned, 1, DType::kI8},
+    {DType::kI16, "i16", NumberKind::kSigned, 2, DType::kI16},
+    {DType::kI32, "i32", NumberKind::kSigned, 4, DType::kI32},
+    {DType::kI64, "i64", NumberKind::kSigned, 8, DType::kI64},
+    {DType::kU8, "u8", NumberKind::kUnsigned, 1, DType::kU8},
+    {DType::kU16, "u16", NumberKind::kUnsigned, 2, DType::kU16},
+    {DType::kU32, "u32", NumberKind::kUnsigned, 4, DType::kU32},
+    {DType::kU64, "u64", NumberKind::kUnsigned, 8, DType::kU64},
+    {DType::kF16, "f16", NumberKind::kFloat, 2, DType::kF32, 10},
+    {DType::kBF16, "bf16", NumberKind::kFloat, 2, DType::kF32, 7},
+    {DType::kF32, "f32", NumberKind::kFloat, 4, DType::kF32, 23},
+    {DType::kF64, "f64", NumberKind::kFloat, 8, DType::kF64, 52},
+});
+static_assert(support::follows_enum(kDTypes, &DTypeInfo::dtype));
+inline constexpr int kDTypeCount = kDTypes.size();
+
+// False for a number that was cast to a DType and names none.
+constexpr bool is_known(DType dtype) { return static_cast<size_t>(dtype) < kDTypes.size(); }
+constexpr const DTypeInfo& info(DType dtype) { return kDTypes[static_cast<size_t>(dtype)]; }
+
+constexpr bool is_float(DType dtype) { return info(dtype).kind == NumberKind::kFloat; }
+constexpr bool is_signed_integer(DType dtype) { return info(dtype).kind == NumberKind::kSigned; }
 constexpr bool is_unsigned_integer(DType dtype) {
-  return dtype >= DType::kU8 && dtype <= DType::kU64;
+  return info(dtype).kind == NumberKind::kUnsigned;
 }
 constexpr bool is_integer(DType dtype) {
   return is_signed_integer(dtype) || is_unsigned_integer(dtype);
 }
-
-constexpr int byte_size(DType dtype) {
-  switch (dtype) {
-    case DType::kBool:
-    case DType::kI8:
-    case DType::kU8:
-      return 1;
-    case DType::kI16:
-    case DType::kU16:
-    case DType::kF16:
-    case DType::kBF16:
-      return 2;
-    case DType::kI32:
-    case DType::kU32:
-    case DType::kF32:
-      return 4;
-    default:
-      return 8;
-  }
+constexpr int byte_size(DType dtype) { return info(dtype).bytes; }
+constexpr bool is_half(DType dtype) { return is_float(dtype) && byte_size(dtype) == 2; }
+// Whether it is a float that arithmetic is done in.
+constexpr bool is_wide_float(DType dtype) {
+  return is_float(dtype) && info(dtype).arithmetic == dtype;
 }
+DType unsigned_dtype(int bytes);  // of 1, 2, 4 or 8
 
-// The type that arithmetic on `dtype` is done in.
-constexpr DType arithmetic_type(DType dtype) { return is_half(dtype) ? DType::kF32 : dtype; }
+constexpr DType arithmetic_type(DType dtype) { return info(dtype).arithmetic; }
 
-std::string_view name(DType dtype);  // "bool", "i8", ... "f64"
+constexpr std::string_view name(DType dtype) { return info(dtype).name; }
 std::optional<DType> parse_dtype(std::string_view text);
 
 // One element as it lies in memory, zero-extended. Scalars are compared by their bits, so that -0

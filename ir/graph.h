@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -9,16 +11,18 @@
 #include "absl/container/inlined_vector.h"
 #include "ir/op.h"
 #include "ir/type.h"
+#include "support/digest.h"
 
 namespace braze::ir {
 
 using NodeId = int32_t;
 inline constexpr NodeId kNoNode = -1;
 
-// `file` lives as long as the process. Line 0 means that the place is unknown.
+// The texts live as long as the process. Line 0 means that the place is unknown.
 struct SourceLine {
   std::string_view file;
   int line = 0;
+  std::string_view function;  // the public function that was called there, if it is known
 };
 
 struct Node {
@@ -29,6 +33,14 @@ struct Node {
   // The node of the traced graph that this one stands for. A cached plan serves many source lines,
   // so it names nodes, and the caller finds the line.
   NodeId origin = kNoNode;
+  // The types of a node with several results, which kResult nodes then read. Such a node has no
+  // value of its own, and `type` is left as it is.
+  std::vector<Type> results;
+
+  [[nodiscard]] bool has_several_results() const { return !results.empty(); }
+  [[nodiscard]] absl::Span<const Type> result_types() const {
+    return results.empty() ? absl::MakeConstSpan(&type, 1) : results;
+  }
 };
 
 // What a rewrite found when it compared scalars[slot] with another slot or with a value. The plan
@@ -51,6 +63,28 @@ struct Note {
   std::string_view text;  // static, and a whole sentence
 };
 
+// A user's CUDA source. See ir/custom.h.
+struct CustomSource {
+  std::string name;  // an identifier, for messages
+  std::string text;
+  support::Digest digest;  // of both
+};
+using SourceHandle = std::shared_ptr<const CustomSource>;
+
+struct Function;  // see ir/function.h
+using FunctionHandle = std::shared_ptr<const Function>;
+
+// The position of a function or a source in its table, to which it is added unless an equal one is
+// there.
+template <class Handle>
+int64_t number_in(std::vector<Handle>& table, const Handle& handle) {
+  for (size_t i = table.size(); i-- > 0;) {
+    if (table[i]->digest == handle->digest) return static_cast<int64_t>(i);
+  }
+  table.push_back(handle);
+  return std::ssize(table) - 1;
+}
+
 struct Graph {
   std::vector<Node> nodes;
   std::vector<NodeId> outputs;
@@ -60,6 +94,9 @@ struct Graph {
   std::vector<Guard> guards;
   std::vector<Note> notes;
   std::vector<SourceLine> lines;  // by Node::origin; may be empty
+  // What nodes name by number. Neither changes, so graphs share them.
+  std::vector<FunctionHandle> functions;
+  std::vector<SourceHandle> sources;
 
   const Node& operator[](NodeId id) const { return nodes[id]; }
   [[nodiscard]] NodeId size() const { return static_cast<NodeId>(nodes.size()); }
@@ -74,31 +111,5 @@ struct Graph {
 
 // The widest access of any kernel. Our own buffers start on it and are padded to it.
 inline constexpr int kMaxAlignment = 16;
-
-struct ParameterInfo {
-  int number;
-  // A power of two up to kMaxAlignment that divides both the address and the readable length.
-  int alignment;
-  bool donated;  // nothing else refers to the buffer, so the plan may overwrite it
-};
-inline ParameterInfo parameter_info(const Node& node) {
-  return {.number = static_cast<int>(node.attributes[0]),
-          .alignment = static_cast<int>(node.attributes[1]),
-          .donated = node.attributes[2] != 0};
-}
-
-// One axis of the window of a slice or an update: three attributes. The window's lowest position
-// is scalars[slot], also when the step is negative and the window is walked down to it.
-struct WindowAxis {
-  int64_t slot;      // kNoSlot: position 0
-  int64_t multiple;  // the position is a multiple of this in every run, which allows wide access
-  int64_t step;
-};
-inline constexpr int64_t kNoSlot = -1;
-inline constexpr int kWindowAttributes = 3;
-inline WindowAxis window_axis(const Node& node, int axis) {
-  const int64_t* first = &node.attributes[static_cast<size_t>(axis) * kWindowAttributes];
-  return {.slot = first[0], .multiple = first[1], .step = first[2]};
-}
 
 }  // namespace braze::ir

@@ -1,5 +1,6 @@
 // The kernel IR: what one thread of one block does, as a flat list of scalar instructions in SSA
-// form with structured control flow. Every back end prints this and decides nothing.
+// form with structured control flow. A GPU kernel passes through codegen/legalize.h, after
+// which each compiler only spells its instructions.
 //
 // On a GPU a thread is a CUDA thread. On the CPU a block is one call on one core, and its
 // threads are the lanes of its vectors. So in a CPU kernel every loop bound and branch condition is
@@ -10,11 +11,13 @@
 // a result overwrites an input, so memory accesses keep their order.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "ir/graph.h"
 #include "ir/op.h"
 
 namespace braze::ir {
@@ -28,9 +31,10 @@ enum class Code : uint8_t {
   kArgument,  // the scalar Kernel::arguments[target]
   kThread,    // i32
   kBlock,     // i32; in a batch, counted from the first block of this part
+  kPart,      // i32: the number of this part of a GPU's batch, or 0
 
   // The elementwise `op` with the graph's meaning, except that lowering has already removed:
-  // kSign, kFloorDivide, kRemainder and integer kPow; shift counts out of range; kMaximum,
+  // the ops marked kExpanded, and integer kPow; shift counts out of range; kMaximum,
   // kMinimum and ordered comparisons of bools; and any use of a half type other than kSelect,
   // kBitcast, and kCast to and from f32.
   kCompute,
@@ -40,6 +44,7 @@ enum class Code : uint8_t {
   kMulHigh,          // (a, b): the upper half of the product of two u32 or two u64
   kQuotient,  // (a, b): integer division as in C; b is not 0 and the result does not overflow
   kModulo,    // (a, b): C's % under the same conditions, or fmod
+  kPopCount,  // (a): the number of bits that are set in a u32, on a GPU
 
   // Memory: element `index + immediate` of Kernel::arguments[target], or of Kernel::shared[target]
   // when `space` says so. An index is an i32 or an i64. Where the mask is false nothing is touched
@@ -48,7 +53,7 @@ enum class Code : uint8_t {
   kLane,    // (wide load): its element `immediate`
   kStore,   // (index, mask, `width` values...). Threads that share an address store equal values.
   kAtomic,  // (index, mask, value): relaxed; `op` is kAdd, kMaximum or kMinimum on a 32- or 64-bit
-            // type in global memory. Gives the old value.
+            // type in global memory, or kAdd on a 32-bit integer in shared. Gives the old value.
 
   kVariable,  // (initial value)
   kRead,      // (variable)
@@ -60,13 +65,23 @@ enum class Code : uint8_t {
   kBreakIf,  // (condition), directly inside a kLoop
   kEnd,      // closes the innermost region
 
-  kBarrier,  // every thread of the block reaches it
-  kFence,    // orders this thread's global accesses, as seen from other blocks
+  kBarrier,      // every thread of the block reaches it
+  kWarpBarrier,  // every thread of the warp reaches it; it orders their shared accesses
+  kFence,        // orders this thread's global accesses, as seen from other blocks
 
   // Every thread of the warp reaches a shuffle. Values are of any type but the half types.
   kShuffleXor,   // (value): from the lane `own ^ immediate`
   kShuffleUp,    // (value): from the lane `own - immediate`, or its own if there is none
   kShuffleFrom,  // (value): from the lane `immediate`, which makes it uniform
+  kMatchBit,     // (u32): on a GPU, the mask of the lanes whose bit `immediate` is the same as this
+                 // one's
+
+  // Only legalised kernels have the rest.
+  kFirstBlock,     // (part): where that part of the batch starts
+  kSelectPart,     // (part): arguments are that part's from here on. None is used before this.
+  kCompareSwap,    // (index, mask, expected, desired): atomic, on words. Gives the old value.
+  kExtremeNumber,  // (a, b): kMaximum or kMinimum of floats, as `op` says, but a NaN is dropped
+  kPackHalves,     // (low, high): two f32, rounded to the half type `immediate`, in one u32
 };
 
 enum class Space : uint8_t {
@@ -116,16 +131,46 @@ struct Kernel {
   int threads = 0;
   int min_blocks_per_sm = 0;  // for __launch_bounds__; 0 leaves it open
   // Above 0, one GPU launch runs up to this many independent parts, and its only parameter is
-  //   struct { int32 first_block[batch]; struct { arguments, eight bytes each } part[batch]; }
+  //   struct { int32 first_block[batch]; struct { arguments } part[batch]; common arguments }
   // where `batch` is a power of two from 2 up and unused parts start at INT32_MAX. The CPU's code
   // is the same with and without a batch.
   int batch = 0;
+  int common_arguments = 0;  // the last so many are the same in every part, and are passed once
   std::vector<Argument> arguments;
   std::vector<SharedArray> shared;
   std::vector<Instruction> body;
   // Readable names for some values, such as "row". They are identifiers, but need not be unique.
   std::vector<std::pair<Value, std::string>> names;
 
+  // The functions that kCustom instructions name by their `immediate`. A kernel with no body is a
+  // user's: this is then its whole source, which defines kCustomEntry.
+  std::vector<SourceHandle> sources;
+  // In a legalised kernel, kBlock counts from the start of the launch, and an access may move
+  // unsigned words: its index still counts the buffer's elements. An f32 atomic addition may flush
+  // subnormals, if the target's does.
+  bool is_legalised = false;
+
+  [[nodiscard]] bool is_source() const { return body.empty() && !sources.empty(); }
+  [[nodiscard]] int part_arguments() const {
+    return static_cast<int>(arguments.size()) - common_arguments;
+  }
+  // Of a launch.
+  [[nodiscard]] int64_t argument_bytes() const {
+    return int64_t{sizeof(Bits)} *
+           (batch / 2 + std::max(batch, 1) * part_arguments() + common_arguments);
+  }
+  // Of the buffer or the shared array that an access names.
+  [[nodiscard]] DType element_type(const Instruction& access) const {
+    return access.space == Space::kShared ? shared[access.target].dtype
+                                          : arguments[access.target].dtype;
+  }
+  [[nodiscard]] int64_t static_shared_bytes() const {
+    int64_t bytes = 0;
+    for (const SharedArray& array : shared) {
+      bytes += round_up(array.elements * byte_size(array.dtype), kMaxAlignment);
+    }
+    return bytes;
+  }
   bool operator==(const Kernel&) const = default;
 };
 

@@ -1,4 +1,4 @@
-// The classes of kernel instructions, and how a kernel's regions nest.
+// The table that describes kernel instructions, and how a kernel's regions nest.
 #pragma once
 
 #include <vector>
@@ -7,13 +7,105 @@
 
 namespace braze::ir {
 
-constexpr bool opens_region(Code code) { return code >= Code::kFor && code <= Code::kLoop; }
-constexpr bool is_shuffle(Code code) { return code >= Code::kShuffleXor; }
-constexpr bool is_access(Code code) {
-  return code == Code::kLoad || code == Code::kStore || code == Code::kAtomic;
+enum class CodeKind : uint8_t {
+  kLeaf,        // has no operand, and one value in a thread
+  kArithmetic,  // a function of its operands
+  kAccess,      // to memory: its operands start with an index and a mask
+  kControl,
+  kSynchronisation,
+  kExchange,  // between the threads of a warp, which all reach it
+  kOther,
+};
+
+// The codes of CodeKind::kArithmetic, for switches that have to handle all of them.
+// clang-format off
+enum class Arithmetic : uint8_t {
+  kCompute, kFma, kRoughExp2, kRoughReciprocal, kMulHigh, kQuotient, kModulo, kPopCount,
+  kExtremeNumber, kPackHalves,
+};
+// clang-format on
+
+enum CodeFlag : uint8_t {
+  kHasResult = 1,
+  kHasEffect = 2,  // it stays, and keeps its place, even if nothing reads it
+  kOpensRegion = 4,
+  kLegalisedOnly = 8,
+};
+
+struct CodeInfo {
+  Code code;
+  std::string_view name;
+  CodeKind kind;
+  int operands;
+  unsigned flags;
+  std::optional<Arithmetic> arithmetic;
+};
+inline constexpr int kVaries = -1;  // with the op, or with the width
+
+inline constexpr auto kCodeTable = std::to_array<CodeInfo>({
+    {Code::kConstant, "constant", CodeKind::kLeaf, 0, kHasResult},
+    {Code::kArgument, "argument", CodeKind::kLeaf, 0, kHasResult},
+    {Code::kThread, "thread", CodeKind::kLeaf, 0, kHasResult},
+    {Code::kBlock, "block", CodeKind::kLeaf, 0, kHasResult},
+    {Code::kPart, "part", CodeKind::kLeaf, 0, kHasResult},
+    {Code::kCompute, "compute", CodeKind::kArithmetic, kVaries, kHasResult, Arithmetic::kCompute},
+    {Code::kFma, "fma", CodeKind::kArithmetic, 3, kHasResult, Arithmetic::kFma},
+    {Code::kRoughExp2, "rough_exp2", CodeKind::kArithmetic, 1, kHasResult, Arithmetic::kRoughExp2},
+    {Code::kRoughReciprocal, "rough_reciprocal", CodeKind::kArithmetic, 1, kHasResult,
+     Arithmetic::kRoughReciprocal},
+    {Code::kMulHigh, "mul_high", CodeKind::kArithmetic, 2, kHasResult, Arithmetic::kMulHigh},
+    {Code::kQuotient, "quotient", CodeKind::kArithmetic, 2, kHasResult, Arithmetic::kQuotient},
+    {Code::kModulo, "modulo", CodeKind::kArithmetic, 2, kHasResult, Arithmetic::kModulo},
+    {Code::kPopCount, "pop_count", CodeKind::kArithmetic, 1, kHasResult, Arithmetic::kPopCount},
+    {Code::kLoad, "load", CodeKind::kAccess, 2, kHasResult},
+    {Code::kLane, "lane", CodeKind::kOther, 1, kHasResult},
+    {Code::kStore, "store", CodeKind::kAccess, kVaries, kHasEffect},
+    {Code::kAtomic, "atomic", CodeKind::kAccess, 3, kHasResult | kHasEffect},
+    {Code::kVariable, "variable", CodeKind::kOther, 1, kHasResult},
+    {Code::kRead, "read", CodeKind::kOther, 1, kHasResult},
+    {Code::kWrite, "write", CodeKind::kOther, 2, kHasEffect},
+    {Code::kFor, "for", CodeKind::kControl, 3, kHasResult | kHasEffect | kOpensRegion},
+    {Code::kIf, "if", CodeKind::kControl, 1, kHasEffect | kOpensRegion},
+    {Code::kLoop, "loop", CodeKind::kControl, 0, kHasEffect | kOpensRegion},
+    {Code::kBreakIf, "break_if", CodeKind::kControl, 1, kHasEffect},
+    {Code::kEnd, "end", CodeKind::kControl, 0, kHasEffect},
+    {Code::kBarrier, "barrier", CodeKind::kSynchronisation, 0, kHasEffect},
+    {Code::kWarpBarrier, "warp_barrier", CodeKind::kSynchronisation, 0, kHasEffect},
+    {Code::kFence, "fence", CodeKind::kSynchronisation, 0, kHasEffect},
+    {Code::kShuffleXor, "shuffle_xor", CodeKind::kExchange, 1, kHasResult},
+    {Code::kShuffleUp, "shuffle_up", CodeKind::kExchange, 1, kHasResult},
+    {Code::kShuffleFrom, "shuffle_from", CodeKind::kExchange, 1, kHasResult},
+    {Code::kMatchBit, "match_bit", CodeKind::kExchange, 1, kHasResult},
+    {Code::kFirstBlock, "first_block", CodeKind::kOther, 1, kHasResult | kLegalisedOnly},
+    {Code::kSelectPart, "select_part", CodeKind::kOther, 1, kHasEffect | kLegalisedOnly},
+    {Code::kCompareSwap, "compare_swap", CodeKind::kAccess, 4,
+     kHasResult | kHasEffect | kLegalisedOnly},
+    {Code::kExtremeNumber, "extreme_number", CodeKind::kArithmetic, 2, kHasResult | kLegalisedOnly,
+     Arithmetic::kExtremeNumber},
+    {Code::kPackHalves, "pack_halves", CodeKind::kArithmetic, 2, kHasResult | kLegalisedOnly,
+     Arithmetic::kPackHalves},
+});
+static_assert(support::follows_enum(kCodeTable, &CodeInfo::code));
+
+constexpr const CodeInfo& info(Code code) { return kCodeTable[static_cast<size_t>(code)]; }
+constexpr std::string_view name(Code code) { return info(code).name; }
+constexpr CodeKind kind(Code code) { return info(code).kind; }
+constexpr bool has_result(Code code) { return (info(code).flags & kHasResult) != 0; }
+constexpr bool has_effect(Code code) { return (info(code).flags & kHasEffect) != 0; }
+constexpr bool opens_region(Code code) { return (info(code).flags & kOpensRegion) != 0; }
+constexpr bool is_leaf(Code code) { return kind(code) == CodeKind::kLeaf; }
+constexpr bool is_arithmetic(Code code) { return kind(code) == CodeKind::kArithmetic; }
+constexpr bool is_access(Code code) { return kind(code) == CodeKind::kAccess; }
+constexpr bool is_exchange(Code code) { return kind(code) == CodeKind::kExchange; }
+inline Arithmetic as_arithmetic(Code code) {
+  if (!is_arithmetic(code)) support::unreachable();
+  return *info(code).arithmetic;
 }
-constexpr bool has_result(Code code) {
-  return code != Code::kStore && code != Code::kWrite && (code < Code::kIf || code > Code::kFence);
+
+// Whether its `target` is among Kernel::arguments.
+constexpr bool names_argument(const Instruction& instruction) {
+  return instruction.code == Code::kArgument ||
+         (is_access(instruction.code) && instruction.space != Space::kShared);
 }
 
 struct Regions {

@@ -10,7 +10,7 @@
 #include "ir/custom.h"
 #include "ir/graph.h"
 #include "ir/kernel_structure.h"
-#include "ir/kernel_text.h"
+#include "ir/text/kernel_text.h"
 
 namespace braze::ir {
 namespace {
@@ -19,48 +19,29 @@ constexpr int kMaxThreads = 1024;
 constexpr int kMaxWarpSize = 32;
 
 // Says which rule is broken, or is empty.
-using Fault = std::string_view;
+using Flaw = std::string_view;
 
-Fault require(bool condition, Fault fault) { return condition ? Fault() : fault; }
+Flaw expect(bool condition, Flaw flaw) { return condition ? Flaw() : flaw; }
 
 bool is_index(DType dtype) { return dtype == DType::kI32 || dtype == DType::kI64; }
 
 size_t operand_count(const Instruction& instruction) {
-  switch (instruction.code) {
-    case Code::kCompute:
-      if (instruction.op == Op::kCustom) return std::max<size_t>(instruction.operands.size(), 1);
-      return info(instruction.op).arity;
-    case Code::kStore:
-      return 2 + instruction.width;
-    case Code::kFma:
-    case Code::kAtomic:
-    case Code::kFor:
-      return 3;
-    case Code::kMulHigh:
-    case Code::kQuotient:
-    case Code::kModulo:
-    case Code::kLoad:
-    case Code::kWrite:
-      return 2;
-    case Code::kRoughExp2:
-    case Code::kRoughReciprocal:
-    case Code::kLane:
-    case Code::kVariable:
-    case Code::kRead:
-    case Code::kIf:
-    case Code::kBreakIf:
-      return 1;
-    default:
-      return is_shuffle(instruction.code) ? 1 : 0;
-  }
+  if (instruction.code == Code::kStore) return 2 + instruction.width;
+  if (instruction.code != Code::kCompute) return info(instruction.code).operands;
+  if (instruction.op == Op::kCustom) return std::max<size_t>(instruction.operands.size(), 1);
+  return info(instruction.op).arity;
 }
 
-Fault check_heading(const Kernel& kernel) {
+Flaw check_heading(const Kernel& kernel) {
   if (!is_identifier(kernel.name)) return "its name is not an identifier";
   if (kernel.threads < 1 || kernel.threads > kMaxThreads) return "a block has 1 to 1024 threads";
   if (kernel.batch != 0 &&
       (kernel.batch < 2 || !std::has_single_bit(static_cast<unsigned>(kernel.batch)))) {
     return "a batch is a power of two from 2 up";
+  }
+  if (kernel.common_arguments < 0 || kernel.part_arguments() < 0 ||
+      (kernel.common_arguments > 0 && kernel.batch == 0)) {
+    return "only some arguments of a batch can be common";
   }
   absl::flat_hash_set<std::string_view> taken;
   for (const Argument& argument : kernel.arguments) {
@@ -83,11 +64,11 @@ class Verifier {
  public:
   explicit Verifier(const Kernel& kernel) : kernel_(kernel), visible_(kernel.body.size()) {}
 
-  Fault check(Value value) {
+  Flaw check(Value value) {
     const Instruction& instruction = kernel_.body[value];
-    Fault fault = check_operands(instruction);
-    if (fault.empty()) fault = check_meaning(instruction);
-    if (!fault.empty()) return fault;
+    Flaw flaw = check_operands(instruction);
+    if (flaw.empty()) flaw = check_meaning(instruction);
+    if (!flaw.empty()) return flaw;
 
     if (opens_region(instruction.code)) open_.push_back(value);
     if (has_result(instruction.code)) {
@@ -110,18 +91,21 @@ class Verifier {
     return kernel_.body[instruction.operands[operand]].dtype;
   }
 
-  [[nodiscard]] Fault operands_are(const Instruction& instruction, DType dtype,
-                                   size_t first = 0) const {
+  [[nodiscard]] Flaw operands_are(const Instruction& instruction, DType dtype,
+                                  size_t first = 0) const {
     for (size_t i = first; i < instruction.operands.size(); ++i) {
       if (type_of(instruction, i) != dtype) return "an operand has the wrong type";
     }
     return {};
   }
 
-  [[nodiscard]] Fault check_operands(const Instruction& instruction) const {
+  [[nodiscard]] Flaw check_operands(const Instruction& instruction) const {
     const Code code = instruction.code;
     if (code == Code::kCompute && kind(instruction.op) != OpKind::kElementwise) {
       return "the operation is not elementwise";
+    }
+    if ((info(code).flags & kLegalisedOnly) != 0 && !kernel_.is_legalised) {
+      return "only a legalised kernel has this instruction";
     }
     if (instruction.operands.size() != operand_count(instruction)) {
       return "the number of operands is wrong";
@@ -147,7 +131,7 @@ class Verifier {
     return {};
   }
 
-  [[nodiscard]] Fault check_compute(const Instruction& instruction) const {
+  [[nodiscard]] Flaw check_compute(const Instruction& instruction) const {
     const Op op = instruction.op;
     const DType result = instruction.dtype;
     const DType operand = type_of(instruction, 0);
@@ -156,45 +140,52 @@ class Verifier {
       return operands_are(instruction, result, 1);
     }
     if (op == Op::kCast) {
-      return require((!is_half(operand) || result == DType::kF32) &&
-                         (!is_half(result) || operand == DType::kF32),
-                     "half types convert only to and from f32");
+      return expect((!is_half(operand) || result == DType::kF32) &&
+                        (!is_half(result) || operand == DType::kF32),
+                    "half types convert only to and from f32");
     }
     if (op == Op::kBitcast) {
-      return require(byte_size(operand) == byte_size(result) && operand != DType::kBool &&
-                         result != DType::kBool,
-                     "a bitcast is between numbers of one size");
+      return expect(byte_size(operand) == byte_size(result) && operand != DType::kBool &&
+                        result != DType::kBool,
+                    "a bitcast is between numbers of one size");
+    }
+    if (op == Op::kCustom && static_cast<size_t>(instruction.immediate) >= kernel_.sources.size()) {
+      return "there is no such source";
     }
     if (!takes(op, operand)) return "the operation does not take this type";
     const bool orders =
         op == Op::kMaximum || op == Op::kMinimum || op == Op::kLess || op == Op::kLessEqual;
-    if (is_half(operand) || op == Op::kSign || op == Op::kFloorDivide || op == Op::kRemainder ||
-        (op == Op::kPow && !is_float(operand)) || (orders && operand == DType::kBool)) {
+    if (is_half(operand) || has_flag(op, kExpanded) || (op == Op::kPow && !is_float(operand)) ||
+        (orders && operand == DType::kBool)) {
       return "lowering expands this operation on this type";
     }
     if (result != (is_comparison(op) ? DType::kBool : operand)) return "the result type is wrong";
     return operands_are(instruction, operand);
   }
 
-  [[nodiscard]] Fault check_target(const Instruction& instruction) const {
+  [[nodiscard]] Flaw check_target(const Instruction& instruction) const {
     const auto target = static_cast<size_t>(instruction.target);
+    const auto holds = [&](DType element) {
+      return element == instruction.dtype ||
+             (kernel_.is_legalised && is_unsigned_integer(instruction.dtype) &&
+              byte_size(instruction.dtype) >= byte_size(element));
+    };
     if (instruction.space == Space::kShared) {
-      return require(
-          target < kernel_.shared.size() && kernel_.shared[target].dtype == instruction.dtype,
-          "there is no such shared array of this type");
+      return expect(target < kernel_.shared.size() && holds(kernel_.shared[target].dtype),
+                    "there is no such shared array of this type");
     }
     if (target >= kernel_.arguments.size() ||
         kernel_.arguments[target].kind == Argument::Kind::kScalar ||
-        kernel_.arguments[target].dtype != instruction.dtype) {
+        !holds(kernel_.arguments[target].dtype)) {
       return "there is no such buffer of this type";
     }
-    return require(instruction.code == Code::kLoad ||
-                       kernel_.arguments[target].kind == Argument::Kind::kOutput,
-                   "an input is written");
+    return expect(instruction.code == Code::kLoad ||
+                      kernel_.arguments[target].kind == Argument::Kind::kOutput,
+                  "an input is written");
   }
 
-  [[nodiscard]] Fault check_access(const Instruction& instruction) const {
-    if (const Fault fault = check_target(instruction); !fault.empty()) return fault;
+  [[nodiscard]] Flaw check_access(const Instruction& instruction) const {
+    if (const Flaw flaw = check_target(instruction); !flaw.empty()) return flaw;
     if (!is_index(type_of(instruction, 0))) return "the index is not an i32 or an i64";
     if (instruction.operands[1] != kNoValue && type_of(instruction, 1) != DType::kBool) {
       return "the mask is not a bool";
@@ -207,14 +198,17 @@ class Verifier {
     if (instruction.code == Code::kAtomic) {
       const Op op = instruction.op;
       if ((op != Op::kAdd && op != Op::kMaximum && op != Op::kMinimum) ||
-          byte_size(instruction.dtype) < 4 || instruction.space == Space::kShared) {
-        return "an atomic is an add, maximum or minimum of 32 or 64 bits in global memory";
+          byte_size(instruction.dtype) < 4 ||
+          (instruction.space == Space::kShared &&
+           (op != Op::kAdd || byte_size(instruction.dtype) != 4 || is_float(instruction.dtype)))) {
+        return "an atomic is an add, maximum or minimum of 32 or 64 bits in global memory, or an "
+               "add of 32-bit integers";
       }
     }
     return operands_are(instruction, instruction.dtype, 2);
   }
 
-  [[nodiscard]] Fault check_meaning(const Instruction& instruction) const {
+  [[nodiscard]] Flaw check_meaning(const Instruction& instruction) const {
     const DType dtype = instruction.dtype;
     const int64_t immediate = instruction.immediate;
     const auto uniformly_typed = [&](bool allowed) {
@@ -222,22 +216,34 @@ class Verifier {
     };
     switch (instruction.code) {
       case Code::kConstant:
-        return require(dtype != DType::kBool || immediate == 0 || immediate == 1,
-                       "a bool is 0 or 1");
+        return expect(dtype != DType::kBool || immediate == 0 || immediate == 1,
+                      "a bool is 0 or 1");
       case Code::kArgument: {
         const auto target = static_cast<size_t>(instruction.target);
-        return require(target < kernel_.arguments.size() &&
-                           kernel_.arguments[target].kind == Argument::Kind::kScalar &&
-                           kernel_.arguments[target].dtype == dtype,
-                       "there is no such scalar argument of this type");
+        return expect(target < kernel_.arguments.size() &&
+                          kernel_.arguments[target].kind == Argument::Kind::kScalar &&
+                          kernel_.arguments[target].dtype == dtype,
+                      "there is no such scalar argument of this type");
       }
       case Code::kThread:
       case Code::kBlock:
+      case Code::kPart:
+      case Code::kFirstBlock:
+      case Code::kSelectPart:
         return uniformly_typed(dtype == DType::kI32);
       case Code::kCompute:
         return check_compute(instruction);
       case Code::kFma:
-        return uniformly_typed(is_float(dtype) && !is_half(dtype));
+      case Code::kExtremeNumber:
+        return uniformly_typed(is_wide_float(dtype));
+      case Code::kPackHalves:
+        if (dtype != DType::kU32 || !is_half(DType(immediate)))
+          return "the result is not two halves";
+        return operands_are(instruction, DType::kF32);
+      case Code::kPopCount:
+        return uniformly_typed(dtype == DType::kU32);
+      case Code::kMatchBit:
+        return uniformly_typed(dtype == DType::kU32 && immediate >= 0 && immediate < 32);
       case Code::kRoughExp2:
       case Code::kRoughReciprocal:
         return uniformly_typed(dtype == DType::kF32);
@@ -250,6 +256,7 @@ class Verifier {
       case Code::kLoad:
       case Code::kStore:
       case Code::kAtomic:
+      case Code::kCompareSwap:
         return check_access(instruction);
       case Code::kLane:
         if (immediate < 0 || immediate >= kernel_.body[instruction.operands[0]].width) {
@@ -271,7 +278,7 @@ class Verifier {
       case Code::kIf:
         return operands_are(instruction, DType::kBool);
       case Code::kEnd:
-        return require(!open_.empty(), "no region is open");
+        return expect(!open_.empty(), "no region is open");
       case Code::kShuffleXor:
       case Code::kShuffleUp:
       case Code::kShuffleFrom:
@@ -279,6 +286,7 @@ class Verifier {
         return uniformly_typed(!is_half(dtype));
       case Code::kLoop:
       case Code::kBarrier:
+      case Code::kWarpBarrier:
       case Code::kFence:
         break;
     }
@@ -291,21 +299,21 @@ class Verifier {
   std::vector<Value> open_;
 };
 
-absl::Status error_at(const Kernel& kernel, Value value, Fault fault) {
+absl::Status error_at(const Kernel& kernel, Value value, Flaw flaw) {
   return absl::InternalError(absl::StrFormat("kernel %s, instruction %d `%s`: %s", kernel.name,
-                                             value, to_string(kernel, value), fault));
+                                             value, to_string(kernel, value), flaw));
 }
 
 }  // namespace
 
 absl::Status verify(const Kernel& kernel) {
-  if (const Fault fault = check_heading(kernel); !fault.empty()) {
-    return absl::InternalError(absl::StrFormat("kernel %s: %s", kernel.name, fault));
+  if (const Flaw flaw = check_heading(kernel); !flaw.empty()) {
+    return absl::InternalError(absl::StrFormat("kernel %s: %s", kernel.name, flaw));
   }
   Verifier verifier(kernel);
   for (Value value = 0; value < std::ssize(kernel.body); ++value) {
-    if (const Fault fault = verifier.check(value); !fault.empty()) {
-      return error_at(kernel, value, fault);
+    if (const Flaw flaw = verifier.check(value); !flaw.empty()) {
+      return error_at(kernel, value, flaw);
     }
   }
   if (verifier.open_region() != kNoValue) {

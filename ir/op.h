@@ -3,13 +3,15 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "ir/dtype.h"
+#include "support/unreachable.h"
 
 namespace braze::ir {
 
-// Attributes are the node's integers, listed here in braces.
+// Attributes are the node's integers, listed here in braces. ir/attributes.h names them.
 enum class Op : uint8_t {
   // Sources.
   kParameter,   // {number, alignment, donated}: see ParameterInfo
@@ -32,7 +34,7 @@ enum class Op : uint8_t {
   kTrunc,
   kRound,  // ties to even
   kSqrt,
-  kRsqrt,  // from here to kErf: see is_approximate()
+  kRsqrt,
   kExp,
   kExpm1,
   kLog,
@@ -120,27 +122,29 @@ enum class Op : uint8_t {
   kPiece,     // (value) {axis, start}: has the whole's type; defined only where the value lies
   kAssemble,  // (pieces...)
 
-  // Library calls, whose operands and result are stored. See ir/library/library.h.
+  // Library calls, whose operands and result are stored. See ir/library/descriptor.h.
   kMatmul,     // [batch..., m, k] by [batch..., k, n], with equal batch axes and dtypes. It has no
                // attribute, or {Precision}. Routing replaces it.
   kGemm,       // {a Gemm}. Only routing makes these two.
   kAttention,  // {an Attention}
 
   // Solvers, for f32 and f64. They take and give matrices transposed, which is LAPACK's order.
-  // Several results lie one after another in one flat result. Below, k is min(m, n).
+  // Below, k is min(m, n).
   kSolve,        // (a [batch..., n, n], b [batch..., r, n]) gives x like b; faults if a is singular
   kDeterminant,  // [batch..., n, n] gives [batch...]
   kCholesky,     // l, whose other triangle is undefined; faults unless a is positive definite
-  kQr,           // [batch..., n, m] gives r [batch..., n, m], undefined below its diagonal, then
+  kQr,           // [batch..., n, m] gives r [batch..., n, m], undefined below its diagonal, and
                  // q [batch..., k, m]
   kSvd,  // [batch..., n, m], m >= n, gives u [batch..., n, m], vt [batch..., n, n], s [batch..., n]
-  kEigh,  // gives the vectors [batch..., n, n], then the ascending values [batch..., n]
-
+  kEigh,  // gives the vectors [batch..., n, n] and the ascending values [batch..., n]
   // Stable, along the last axis {1 if descending, else 0}. See ir/library/sorting.h.
   kSort,
   kArgSort,  // i64: where along the axis each element of kSort's result comes from
 
   kCustomKernel,  // (inputs..., 0-d scalars...) {a CustomLaunch}: a user's CUDA kernel
+
+  kCall,    // (arguments...) {a CallAttributes}: the outputs of one of Graph::functions
+  kResult,  // (node with several results) {which}. Nothing else may read such a node.
 };
 
 inline constexpr int64_t kIndexed = -1;
@@ -154,34 +158,105 @@ enum class OpKind : uint8_t {
   kScan,
   kAssembly,
   kLibrary,
+  kCall,
+  kResult,
+};
+
+// The ops of one kind, for switches that have to handle all of them. An op's row in the table names
+// its member, so a new op needs a new member, and the compiler then finds each switch that lacks
+// it.
+// clang-format off
+enum class SourceOp : uint8_t { kParameter, kScalar, kConstant, kIota, kRandomBits };
+enum class ElementwiseOp : uint8_t {
+  kCast, kBitcast, kNegate, kAbs, kSign, kNot, kFloor, kCeil, kTrunc, kRound, kSqrt,
+  kMaths,  // every function that need not round correctly on floats: see OpInfo::maths_function
+  kAdd, kSubtract, kMultiply, kDivide, kFloorDivide, kRemainder, kMaximum, kMinimum, kCopySign,
+  kAnd, kOr, kXor, kShiftLeft, kShiftRight, kEqual, kNotEqual, kLess, kLessEqual, kSelect, kCustom,
+};
+enum class ViewOp : uint8_t {
+  kReshape, kBroadcast, kPermute, kSlice, kRoll, kPad, kConcat, kUpdate, kGather,
+};
+enum class ReductionOp : uint8_t {
+  kSum, kMean, kProd, kMax, kMin, kArgMax, kArgMin, kSumExp, kSumDeviation, kMeanDeviation,
+};
+enum class LibraryOp : uint8_t { kMatmul, kGemm, kAttention, kSolver, kSort, kCustomKernel };
+// clang-format on
+
+struct OpClass {
+  constexpr OpClass(OpKind of) : kind(of) {}
+  constexpr OpClass(SourceOp op) : OpClass(OpKind::kSource, op) {}
+  constexpr OpClass(ElementwiseOp op) : OpClass(OpKind::kElementwise, op) {}
+  constexpr OpClass(ViewOp op) : OpClass(OpKind::kView, op) {}
+  constexpr OpClass(ReductionOp op) : OpClass(OpKind::kReduction, op) {}
+  constexpr OpClass(LibraryOp op) : OpClass(OpKind::kLibrary, op) {}
+  constexpr OpClass(OpKind of, auto op) : kind(of), member(static_cast<uint8_t>(op)) {}
+
+  OpKind kind;
+  uint8_t member = 0;
 };
 
 // Which operand dtypes an op takes.
 enum class Takes : uint8_t { kAny, kNumbers, kFloats, kIntegers, kIntegersAndBool };
 
+// Which attributes are numbers of scalar slots.
+enum class Slots : uint8_t { kNone, kFirst, kAllButFirst, kWindows };
+
+enum OpFlag : uint8_t {
+  // Programs trace it, and a saved program may hold it. Its name, attributes and meaning are then
+  // part of the saved format: see frontend/program/saved_graph.h.
+  kSaved = 1,
+  kComparison = 2,
+  // It only makes up elements or finds them in its operand, so storing its result saves nothing.
+  kReadInPlace = 4,
+  kFindsPosition = 8,   // a reduction whose result is an i64 position
+  kNeedsElements = 16,  // a reduction that has no identity
+  kExpanded = 32,       // lowering writes it with other operations, so kernel IR lacks it
+};
+
 struct OpInfo {
   Op op;
   std::string_view name;
-  OpKind kind;
+  OpClass op_class;
   int arity;  // kVariadic: one or more
   Takes takes;
   int cost;  // about how many instructions one f32 element takes
+  unsigned flags = 0;
+  std::string_view maths_function;  // its name in C, for doubles, where there is one
+  std::optional<Op> combiner;       // the elementwise step of a reduction, a scan or a scatter
+  Slots slots = Slots::kNone;
 };
 inline constexpr int kVariadic = -1;
 inline constexpr int kPhiloxWords = 4;  // in one block of kRandomBits
 
-const OpInfo& info(Op op);
-int op_count();
+extern const std::span<const OpInfo> kOps;  // in the order of Op
+
+inline const OpInfo& info(Op op) { return kOps[static_cast<size_t>(op)]; }
 inline std::string_view name(Op op) { return info(op).name; }
-inline OpKind kind(Op op) { return info(op).kind; }
+inline OpKind kind(Op op) { return info(op).op_class.kind; }
+inline bool has_flag(Op op, OpFlag flag) { return (info(op).flags & flag) != 0; }
 std::optional<Op> parse_op(std::string_view text);
 bool takes(Op op, DType dtype);
 
-constexpr bool is_comparison(Op op) { return op >= Op::kEqual && op <= Op::kLessEqual; }
+template <class Member>
+Member member_of(Op op) {
+  if (kind(op) != OpClass(Member()).kind) support::unreachable();
+  return static_cast<Member>(info(op).op_class.member);
+}
+inline SourceOp as_source(Op op) { return member_of<SourceOp>(op); }
+inline ElementwiseOp as_elementwise(Op op) { return member_of<ElementwiseOp>(op); }
+inline ViewOp as_view(Op op) { return member_of<ViewOp>(op); }
+inline ReductionOp as_reduction(Op op) { return member_of<ReductionOp>(op); }
+inline LibraryOp as_library(Op op) { return member_of<LibraryOp>(op); }
+
+inline bool is_saved(Op op) { return has_flag(op, kSaved); }
+inline bool is_comparison(Op op) { return has_flag(op, kComparison); }
+inline bool is_read_in_place(Op op) { return has_flag(op, kReadInPlace); }
 // On floats, whether it is a maths function that need not round correctly.
-constexpr bool is_approximate(Op op) {
-  return (op >= Op::kRsqrt && op <= Op::kErf) || op == Op::kPow || op == Op::kAtan2 ||
-         op == Op::kHypot;
+inline bool is_approximate(Op op) {
+  return kind(op) == OpKind::kElementwise && as_elementwise(op) == ElementwiseOp::kMaths;
+}
+inline bool is_sort(Op op) {
+  return kind(op) == OpKind::kLibrary && as_library(op) == LibraryOp::kSort;
 }
 
 }  // namespace braze::ir

@@ -1,8 +1,10 @@
 // A graph made ready to run on one target: ordered steps, and a place for every stored value.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,17 +30,39 @@ struct Binding {
   };
   Kind kind = Kind::kLiteral;
   int64_t value = 0;
+
+  bool operator==(const Binding&) const = default;
 };
 
-// One group's share of a launch.
+// One launch of one kernel.
+struct Launch {
+  // Independent work with arguments of its own.
+  struct Part {
+    int64_t blocks = 0;
+    std::vector<Binding> bindings;  // one for each of Kernel::arguments
+  };
+  // Only a user's kernel has a grid or a block of more than one axis.
+  struct Axes {
+    std::array<int64_t, 3> grid;
+    std::array<int64_t, 3> block;
+  };
+
+  std::shared_ptr<const Kernel> kernel;  // launches with equal kernels share one
+  std::vector<Part> parts;               // several only if Kernel::batch is set
+  int64_t dynamic_shared_bytes = 0;
+  std::optional<Axes> axes;
+
+  [[nodiscard]] int64_t blocks() const {
+    int64_t count = 0;
+    for (const Part& part : parts) count += part.blocks;
+    return count;
+  }
+};
+
+// What one part of a fused kernel computes.
 struct Part {
   Group group;
   Schedule schedule;
-  int64_t blocks = 0;
-  std::vector<Binding> bindings;  // one for each of Kernel::arguments
-  // Pairs (output, input) where the input is read only at the element being written, so that the
-  // two can share a buffer.
-  std::vector<std::pair<NodeId, NodeId>> may_overwrite;
 };
 
 struct Place {
@@ -48,7 +72,7 @@ struct Place {
 
 struct Step {
   enum class Kind : uint8_t {
-    kKernel,
+    kKernel,   // `launches`, in order
     kLibrary,  // computes `nodes`, which are independent and alike if there are several
     kCopy,     // copies inputs[0] to outputs[0], which a later step then changes in part
   };
@@ -57,9 +81,11 @@ struct Step {
   std::vector<NodeId> inputs;
   std::vector<NodeId> outputs;
 
-  std::shared_ptr<const Kernel> kernel;  // steps with equal kernels share one
-  std::vector<Part> parts;               // several only if Kernel::batch is set
-  int64_t dynamic_shared_bytes = 0;
+  // A fused kernel has one launch, and one of these for each part of that. A sort, a batch of small
+  // products and a user's kernel have none.
+  std::vector<Part> parts;
+  std::vector<Launch> launches;
+  bool clears_outputs = false;  // before the first launch
 
   int64_t scratch_bytes = 0;
   // Blocks wait for flags that earlier ones set in the scratch. So it is cleared before the launch,
@@ -81,6 +107,11 @@ struct StoreReason {
   NodeId reader = kNoNode;  // the operation that could not join it, if there is one
   std::string_view why;     // static text that completes "stored because ..."
 };
+
+// In a plan's graph, the kResult nodes of a node with several results all follow it, in order.
+inline NodeId result_node(const Graph& graph, NodeId id, int index) {
+  return graph[id].has_several_results() ? id + 1 + index : id;
+}
 
 struct Plan {
   Target target;

@@ -18,13 +18,15 @@ namespace braze::ir {
 
 class Rewriter {
  public:
-  // `source` outlives the rewriter. Its scalars, guards, notes and lines carry over.
+  // `source` outlives the rewriter. All but its nodes and outputs carries over.
   explicit Rewriter(const Graph& source) : source_(source), new_ids_(source.nodes.size(), kNoNode) {
     result_.nodes.reserve(source.nodes.size());
     result_.scalars = source.scalars;
     result_.guards = source.guards;
     result_.notes = source.notes;
     result_.lines = source.lines;
+    result_.functions = source.functions;
+    result_.sources = source.sources;
   }
 
   // The new graph so far. add() invalidates references to its nodes.
@@ -57,15 +59,20 @@ class Rewriter {
     result_.notes.push_back({.origin = source_[old].origin, .text = text});
   }
 
+  // Follows the outputs that finish() carries over.
+  void add_output(NodeId id) { added_outputs_.push_back(id); }
+
   // Every output has been copied or replaced.
   [[nodiscard]] Graph finish() && {
     for (const NodeId output : source_.outputs) result_.outputs.push_back(new_ids_[output]);
+    result_.outputs.insert(result_.outputs.end(), added_outputs_.begin(), added_outputs_.end());
     return std::move(result_);
   }
 
  private:
   const Graph& source_;
   std::vector<NodeId> new_ids_;
+  std::vector<NodeId> added_outputs_;
   Graph result_;
 };
 

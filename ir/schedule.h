@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "ir/target.h"
 
 namespace braze::ir {
 
@@ -52,8 +53,8 @@ struct Group {
   [[nodiscard]] int passes() const;
 };
 
-// How one axis is dealt out. A block covers threads * run * repeats positions, and thread t takes
-// the positions (repeat * threads + t) * run + i for i below `run`.
+// How one axis is dealt out. A block covers threads * vector_width * repeats positions, and thread
+// t takes the positions (repeat * threads + t) * vector_width + i for i below `vector_width`.
 struct Tile {
   int64_t extent = 1;
   int threads = 1;
@@ -66,8 +67,76 @@ struct Tile {
   [[nodiscard]] bool unrolled() const { return threads == 1 && vector_width == extent; }
 };
 
-// A CPU gathers fewer neighbours than this as quickly as it transposes them.
+// A CPU transposes at least this many rows in registers. It gathers fewer just as quickly.
 inline constexpr size_t kLeastCpuTransposedWidth = 4;
+
+// The rule of passes/schedule/ that made a schedule. Reports name it; lowering does not read it.
+enum class ScheduleRule : uint8_t {
+  kFlat,
+  kSquares,
+  kFourSquares,
+  kStencil,
+  kAllPairs,
+  kShortRows,
+  kOneBlock,
+  kRowsInRegisters,
+  kRowsInSharedMemory,
+  kLongRows,
+  kSplitRows,
+  kShortColumns,
+  kColumnsInRegisters,
+  kLongColumns,
+  kSplitColumns,
+  kThreadScan,
+  kWarpScan,
+  kBlockScan,
+  kLookBackScan,
+  kContiguousLanes,
+  kTransposedLanes,
+  kLanesAlongRows,
+  kLanesAcrossRows,
+  kSplitLanes,
+  kChainedScan,
+};
+
+struct ScheduleRuleInfo {
+  ScheduleRule rule;
+  std::string_view name;
+  Execution execution;  // of the targets that have it
+};
+
+inline constexpr auto kScheduleRules = std::to_array<ScheduleRuleInfo>({
+    {ScheduleRule::kFlat, "flat", Execution::kSimt},
+    {ScheduleRule::kSquares, "transposed squares", Execution::kSimt},
+    {ScheduleRule::kFourSquares, "four transposed squares", Execution::kSimt},
+    {ScheduleRule::kStencil, "stencil rows", Execution::kSimt},
+    {ScheduleRule::kAllPairs, "all pairs", Execution::kSimt},
+    {ScheduleRule::kShortRows, "a thread for each row", Execution::kSimt},
+    {ScheduleRule::kOneBlock, "one block for all", Execution::kSimt},
+    {ScheduleRule::kRowsInRegisters, "rows in registers", Execution::kSimt},
+    {ScheduleRule::kRowsInSharedMemory, "rows in shared memory", Execution::kSimt},
+    {ScheduleRule::kLongRows, "long rows", Execution::kSimt},
+    {ScheduleRule::kSplitRows, "split rows", Execution::kSimt},
+    {ScheduleRule::kShortColumns, "a thread for each column", Execution::kSimt},
+    {ScheduleRule::kColumnsInRegisters, "columns in registers", Execution::kSimt},
+    {ScheduleRule::kLongColumns, "long columns", Execution::kSimt},
+    {ScheduleRule::kSplitColumns, "split columns", Execution::kSimt},
+    {ScheduleRule::kThreadScan, "a thread for each scan", Execution::kSimt},
+    {ScheduleRule::kWarpScan, "a warp for each scan", Execution::kSimt},
+    {ScheduleRule::kBlockScan, "a block for each scan", Execution::kSimt},
+    {ScheduleRule::kLookBackScan, "decoupled look-back", Execution::kSimt},
+    {ScheduleRule::kContiguousLanes, "contiguous lanes", Execution::kVectorLanes},
+    {ScheduleRule::kTransposedLanes, "transposed lanes", Execution::kVectorLanes},
+    {ScheduleRule::kLanesAlongRows, "lanes along a row", Execution::kVectorLanes},
+    {ScheduleRule::kLanesAcrossRows, "a lane for each row", Execution::kVectorLanes},
+    {ScheduleRule::kSplitLanes, "rows split between cores", Execution::kVectorLanes},
+    {ScheduleRule::kChainedScan, "chained scan", Execution::kVectorLanes},
+});
+static_assert(support::follows_enum(kScheduleRules, &ScheduleRuleInfo::rule));
+
+constexpr std::string_view name(ScheduleRule rule) {
+  return kScheduleRules[static_cast<size_t>(rule)].name;
+}
 
 // A block takes one tile of each of `rows`, and walks along them. Without reduced axes, the
 // extents of `rows` and `inner` are any factors of the domain's size.
@@ -75,14 +144,15 @@ struct Schedule {
   enum class Kind : uint8_t { kElementwise, kReduce, kScan };
 
   Kind kind = Kind::kElementwise;
-  std::vector<Tile> rows;  // outermost first; each run divides its extent
+  ScheduleRule rule = ScheduleRule::kFlat;
+  std::vector<Tile> rows;  // outermost first; each vector width divides its extent
   Tile inner;
   bool inner_fastest = true;  // neighbouring threads share a row
   bool looped = false;        // otherwise a thread's share of the row stays in registers
   int64_t splits = 1;         // blocks that share one row
-  // Some positions lie before or after the whole runs, and are taken one by one.
+  // Some positions lie before or after the whole vectors, and are taken one by one.
   bool ragged = false;
-  // The input or member whose addresses decide where the whole runs of a ragged row start.
+  // The input or member whose addresses decide where the whole vectors of a ragged row start.
   NodeId aligned_to = kNoNode;
   std::vector<NodeId> cached;  // the inputs that wait in shared memory between passes
   int min_blocks_per_sm = 0;

@@ -13,42 +13,66 @@ struct Architecture {
   int threads_per_sm;
   int shared_kib_per_block;
   int shared_kib_per_sm;
+  int largest_attention_head;  // of cuDNN's fused attention
+  const Tuning* tuning;
 };
 
+// From here on, tensor cores take bf16 and TF32, and single instructions pack halves and keep NaN.
+constexpr int kAmpere = 80;
+
+// Only Hopper has been measured, so the others take its tuning.
+
 constexpr auto kArchitectures = std::to_array<Architecture>({
-    {75, 40, 1024, 64, 64},      // T4
-    {80, 108, 2048, 163, 164},   // A100
-    {86, 84, 1536, 99, 100},     // A40
-    {87, 16, 1536, 163, 164},    // Orin
-    {89, 142, 1536, 99, 100},    // L40
-    {90, 132, 2048, 227, 228},   // H100
-    {100, 148, 2048, 227, 228},  // B200
-    {103, 148, 2048, 227, 228},  // B300
-    {110, 20, 1536, 227, 228},   // Thor
-    {120, 188, 1536, 99, 100},   // RTX PRO 6000
-    {121, 48, 1536, 99, 100},    // GB10
+    {75, 40, 1024, 64, 64, 0, &kHopperTuning},        // T4
+    {80, 108, 2048, 163, 164, 128, &kHopperTuning},   // A100
+    {86, 84, 1536, 99, 100, 128, &kHopperTuning},     // A40
+    {87, 16, 1536, 163, 164, 128, &kHopperTuning},    // Orin
+    {89, 142, 1536, 99, 100, 128, &kHopperTuning},    // L40
+    {90, 132, 2048, 227, 228, 256, &kHopperTuning},   // H100
+    {100, 148, 2048, 227, 228, 128, &kHopperTuning},  // B200
+    {103, 148, 2048, 227, 228, 128, &kHopperTuning},  // B300
+    {110, 20, 1536, 227, 228, 128, &kHopperTuning},   // Thor
+    {120, 188, 1536, 99, 100, 128, &kHopperTuning},   // RTX PRO 6000
+    {121, 48, 1536, 99, 100, 128, &kHopperTuning},    // GB10
 });
 
 }  // namespace
 
-std::string Target::name() const {
-  return is_gpu() ? "sm_" + std::to_string(compute_capability) : "cpu";
-}
-
-Target cpu_target() { return {}; }
+Target cpu_target() { return {.name = "cpu", .libraries = {.sort = true}, .tuning = &kX86Tuning}; }
 
 Target cuda_target(int compute_capability) {
   Architecture nearest = kArchitectures.front();
   for (const Architecture& architecture : kArchitectures) {
     if (architecture.compute_capability <= compute_capability) nearest = architecture;
   }
-  return {.kind = Target::Kind::kCuda,
-          .compute_capability = compute_capability,
+  const bool from_ampere = compute_capability >= kAmpere;
+  return {.backend = BackendKind::kCuda,
+          .name = "sm_" + std::to_string(compute_capability),
+          .architecture = compute_capability,
+          .execution = Execution::kSimt,
           .warp_size = 32,
           .sm_count = nearest.sm_count,
           .max_threads_per_sm = nearest.threads_per_sm,
+          .max_threads_per_block = 1024,
+          .static_shared_bytes = 48 << 10,
           .shared_bytes_per_block = int64_t{1024} * nearest.shared_kib_per_block,
-          .shared_bytes_per_sm = int64_t{1024} * nearest.shared_kib_per_sm};
+          .shared_bytes_per_sm = int64_t{1024} * nearest.shared_kib_per_sm,
+          .cache_bytes = 64 << 20,
+          .runs_cuda_source = true,
+          .instructions = {.rough_maths = true,
+                           .slow_division = true,
+                           .one_immediate = true,
+                           .packs_halves = from_ampere,
+                           .nan_keeping_extremes = from_ampere,
+                           .atomic_add_flushes = true},
+          .libraries = {.f16_products = true,
+                        .bf16_products = from_ampere,
+                        .tf32_products = from_ampere,
+                        .product_epilogues = true,
+                        .calls_are_launches = true,
+                        .largest_attention_head = nearest.largest_attention_head,
+                        .operand_alignment = 256},
+          .tuning = nearest.tuning};
 }
 
 std::optional<Target> parse_target(std::string_view name) {

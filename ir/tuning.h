@@ -1,111 +1,229 @@
-// The numbers behind fusion and schedule choice. None of them affects what is legal. GPU figures
-// were measured on an H100.
+// The numbers behind fusion, routing and the choice of schedules. None of them affects what is
+// legal. Each architecture in ir/target.cc names its Tuning; the defaults were measured on an H100.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
-#include "ir/target.h"
+namespace braze::ir {
 
-namespace braze::passes::tuning {
-
-// ---- Storing against recomputing. Costs are in instructions for one element. ----
-
-// An H100 issues about ten instructions in the time it moves a byte.
-inline double byte_cost(const ir::Target& target) { return target.is_gpu() ? 10 : 6; }
-// What the whole device could have computed during one more launch.
-inline double launch_cost(const ir::Target& target) { return target.is_gpu() ? 6e7 : 5e4; }
-// This much hides behind the memory traffic of any kernel.
-inline constexpr double kFreeCost = 4;
-// The most code that is worth writing a second time to save a store.
-inline constexpr double kMaxDuplicatedCost = 256;
-// A value that is this many times larger than what it is made from is better not stored...
-inline constexpr double kExpansion = 4;
-// ...unless it would be computed more often than this.
-inline constexpr double kMaxExpandedRepeats = 8;
-// Reductions up to this length can be unrolled inside another kernel.
-inline constexpr int64_t kMaxInlineReduction = 32;
-// Each level of an index costs a division or a load.
-inline constexpr int kMaxIndexDepth = 6;
-
-// Below this size an update is a selection inside another kernel, since a launch costs more...
-inline constexpr int64_t kSmallTensor = 1 << 16;
-// ...but each selection in a chain is paid by every element.
-inline constexpr int kMaxSelectedUpdates = 8;
-inline constexpr size_t kMaxUpdateReads = 4;
-inline constexpr int kMaxSelectedPieces = 8;
-
-// ---- Kernel size. Compile time and registers grow with all of these. ----
-
+// Compile time and registers grow with all of these.
 struct KernelLimits {
   int64_t work = 2048;
   int accesses = 128;
   int members = 48;
 };
-// How much work one thread's unrolled code may hold.
-inline constexpr int64_t kMaxUnrolledWork = 2560;
 
-// Merged launches keep their temporaries alive together.
-inline constexpr int64_t kMaxMergedTemporaryBytes = int64_t{256} << 20;
-// A block finds its part by bisection, and the parameters travel with every launch.
-inline constexpr int kMaxBatch = 128;
+// Materialising a value against recomputing it. Costs are in instructions for one element.
+struct FusionTuning {
+  // An H100 issues about ten instructions in the time it moves a byte.
+  double byte_cost = 10;
+  // What the whole device could have computed during one more launch.
+  double launch_cost = 6e7;
+  // This much hides behind the memory traffic of any kernel.
+  double free_cost = 4;
+  // The most code that is worth writing a second time to save a store.
+  double max_duplicated_cost = 256;
+  // A value that is this many times larger than what it is made from is better not stored...
+  double expansion = 4;
+  // ...unless it would be computed more often than this.
+  double max_expanded_repeats = 8;
+  // Reductions up to this length can be unrolled inside another kernel...
+  int64_t max_inline_reduction = 32;
+  // ...and are, inside another reduction, if that computes each at most this often.
+  double max_reduction_repeats = 2;
+  // Each level of an index costs a division or a load.
+  int max_index_depth = 6;
+  // Below this size an update is a selection inside another kernel, since a launch costs more...
+  int64_t small_tensor = 1 << 16;
+  // ...but each selection in a chain is paid by every element.
+  int max_selected_updates = 8;
+  size_t max_update_reads = 4;
+  int max_selected_pieces = 8;
 
-// ---- GPU schedules ----
+  KernelLimits limits;
+  // Horizontally fused launches keep their temporaries alive together.
+  int64_t max_merged_temporary_bytes = int64_t{256} << 20;
+  // A block finds its part by bisection, and the parameters travel with every launch.
+  int max_batch = 128;
+};
 
-inline constexpr int kBlockThreads = 256;
-inline constexpr int kMaxBlockThreads = 1024;
-// With this many bytes requested by each thread, the memory system stays busy.
-inline constexpr int kBytesInFlight = 64;
-// From here on, even tiles of 128 by 128 fill the device several times.
-inline constexpr int64_t kLargeTransposeSide = 4096;
-// A thread's tile of a stencil. Rows reuse each other's neighbours in the L1 cache.
-inline constexpr int kStencilRows = 2;
-inline constexpr int kStencilColumns = 4;
-// Axes up to this long, such as x, y and z, are unrolled in one thread.
-inline constexpr int64_t kShortAxis = 4;
-inline constexpr int64_t kShortRow = 8;
-// A row's ragged ends take a thread each, which pays only on rows at least this long.
-inline constexpr int64_t kMinRaggedRow = 256;
-// Elements of a row that a thread holds between passes without costing occupancy.
-inline constexpr int kRowItems = 16;
-// A larger block's registers allow no second one, which would load while the first computes.
-inline constexpr int kMaxRegisterRowThreads = 512;
-// Rows up to this length keep the passes they were written with. Longer ones gain from fewer.
-inline constexpr int64_t kMaxPlainRow = 1 << 14;
-inline constexpr int kColumnItems = 32;
-// Beside more work than this, twice the loads gain little and make a loop slow to compile.
-inline constexpr int64_t kLightColumnWork = 10;
-inline constexpr int64_t kMaxRegisterColumn = 1024;
-// Threads for each processor when blocks share a row. Every block ends by merging its threads'
-// results, so those that load are as few as keep the memory busy. Arithmetic wants many.
-inline constexpr int kSplitColumnThreads = 512;
-inline constexpr int kSplitRowThreads = 1024;
-inline constexpr int kSplitNarrowColumnThreads = 2048;
-inline constexpr int kSplitArithmeticThreads = 4096;
-// Longer rows fit in no processor's shared memory, so a block gains nothing by keeping one.
-inline constexpr int64_t kMaxResidentRow = 1 << 17;
-// One block sums this many elements in the time that a second would take to join it.
-inline constexpr int64_t kMinSplitRow = 4096;
-// Elements that a thread scans at once. More of them hide the wait for earlier tiles.
-inline constexpr int kScanItems = 32;
-// With this many columns for each processor, one thread for each column keeps the memory busy.
-inline constexpr int kLeastScanColumns = 32;
-// Resident threads of a scan that is split. Scattered accesses need more registers, for addresses.
-inline constexpr int kSplitScanThreads = 1024;
-inline constexpr int kSplitColumnScanThreads = 512;
-// Rows that share each load of an operand that does not depend on the row.
-inline constexpr int kReusedRows = 2;
+// Which matrix products go to a library.
+struct ProductTuning {
+  // Up to this many multiplications, a library's smallest tile is mostly padding.
+  int64_t small_product = int64_t{16} * 16 * 16;
+  // With an inner size up to this, writing the result costs more than computing it.
+  int64_t thin_inner_size = 4;
+  // From this size on, the copies that align the rows of a half product cost less than they gain.
+  int64_t least_padded_side = 512;
+  // From this many alike products on, one call for all and one kernel after it beat a call for
+  // each.
+  int least_crowd = 4;
+  // A product with more multiplications than this fills a GPU alone, and sharing a call would only
+  // keep more results in memory at once.
+  int64_t largest_batched_product = int64_t{512} * 512 * 512;
+  // Up to this many multiplications in a step, and this side, launches take longer than arithmetic.
+  // A generated kernel takes one, where a library first needs another to list the addresses.
+  int64_t largest_small_step = int64_t{1} << 26;
+  int64_t largest_small_side = 128;
+  // A strided call with this many multiplications outlasts its launch, and has more kernels to
+  // choose from than one on arrays of addresses.
+  double long_call = 0x1p32;
+};
 
-// ---- CPU schedules ----
+// What the schedules of every target share.
+struct ScheduleTuning {
+  // How much work one thread's unrolled code may hold.
+  int64_t max_unrolled_work = 2560;
+  // Axes up to this long, such as x, y and z, are unrolled in one thread.
+  int64_t short_axis = 4;
+  // One thread takes a row up to this long, since a shuffle would cost more than it saves.
+  int64_t short_row = 8;
+  // An access that is this many times smaller than the largest is served by the caches.
+  double light_access = 8;
+  // Up to this much work, a point needs so few registers that a cap on them spills none.
+  int64_t light_work = 24;
+  // A column up to this long stays in registers, or in the cache, between passes.
+  int64_t max_register_column = 1024;
+};
 
-// Elements in one block: enough to hide the call, few enough to balance the cores.
-inline constexpr int64_t kCpuChunk = 1 << 15;
-// The last block to finish joins the partial results of all.
-inline constexpr int64_t kMaxCpuSplits = 1024;
-// A scan needs this many blocks to gain from threads, as rows or as stretches of one.
-inline constexpr int64_t kLeastCpuScanSplits = 8;
-// Past this much work the processor cannot overlap a loop's steps, so each step takes two vectors.
-inline constexpr int64_t kLongCpuChain = 96;
-// Independent sums, to cover the latency of an addition.
-inline constexpr int kCpuRepeats = 4;
+// Schedules for Execution::kSimt.
+struct SimtTuning {
+  int block_threads = 256;
+  // With this many bytes requested by each thread, the memory system stays busy.
+  int bytes_in_flight = 64;
+  // This many threads with a wide access each cover one cache line, and so are coalesced.
+  int line_threads = 8;
+  // Accesses of fewer elements than this are narrow, and need more threads to fill the memory.
+  int wide_vector = 4;
 
-}  // namespace braze::passes::tuning
+  // ---- Elementwise ----
+  // A thread of a flat kernel repeats its loads at most this often, or twice that if it has no
+  // vectors. More would only make small tensors wait for a few busy blocks.
+  int flat_repeats = 2;
+  // Shorter axes than this are gathered, since a transposed tile would be mostly padding.
+  int min_tiled_extent = 16;
+  // A thread transposes a square of this side in its registers.
+  int square_side = 4;
+  // With this many tiles of four squares for each SM, even those fill the device several times.
+  double large_transpose_tiles = 7.75;
+  // A thread's tile of a stencil. Rows reuse each other's neighbours in the L1 cache.
+  int stencil_rows = 2;
+  int stencil_columns = 4;
+  // Shorter rows would leave much of a stencil's last block idle.
+  int64_t min_stencil_row = 1024;
+  // A light stencil waits for its loads, so its registers are capped to keep this many threads.
+  int stencil_threads_per_sm = 1536;
+
+  // ---- Rows ----
+  // A row's ragged ends take a thread each, which pays only on rows at least this long.
+  int64_t min_ragged_row = 256;
+  // Elements of a row that a thread holds between passes without costing occupancy.
+  int row_items = 16;
+  // A larger block's registers allow no second one, which would load while the first computes...
+  int max_register_row_threads = 512;
+  // ...and more blocks than this for each SM would spill registers.
+  int register_row_blocks = 3;
+  // Rows up to this length keep the passes they were written with. Longer ones gain from fewer.
+  int64_t max_plain_row = 1 << 14;
+  // Longer rows fit in no SM's shared memory, so a block gains nothing by keeping one.
+  int64_t max_resident_row = 1 << 17;
+  // With this many blocks for each SM, long rows fill the device without being split.
+  int64_t unsplit_blocks_per_sm = 8;
+  // A thread takes several rows only if the rows would still fill the device this many times.
+  int64_t waves_for_several_rows = 4;
+  // A whole block takes a row once each of its threads would load this many vectors.
+  int64_t block_row_vectors = 16;
+  // A loop's step holds at most this many loads, which keeps it quick to compile.
+  int max_loop_repeats = 8;
+  // The driver keeps this much shared memory for each block, and a kernel's own arrays need a
+  // little.
+  int64_t reserved_shared_bytes = 2048;
+
+  // ---- All pairs, where arithmetic is the limit ----
+  // Rows that share each load of an operand that does not depend on the row.
+  int reused_rows = 2;
+  // Fewer rows than this for each SM leave nothing to share a load with.
+  int64_t min_pair_rows_per_sm = 16;
+  // Small blocks spread few rows over all the SMs.
+  int pair_block_threads = 128;
+  // If a thread for each row fills less than one part in this many of the device, a warp takes a
+  // row. Below half of that again, blocks split the rows too.
+  int64_t pair_underfill = 4;
+
+  // ---- Columns ----
+  // Elements of a column that a thread holds between passes.
+  int column_items = 32;
+  // A kernel with more work for each element than this gains little from twice the loads in a step,
+  // and its loop would be slow to compile. Nor do columns shorter than the second figure.
+  int64_t light_column_work = 10;
+  int64_t long_column = 64;
+
+  // ---- Rows and columns that blocks share ----
+  // Threads for each SM. Every block ends by merging its threads' results, so those that load are
+  // as few as keep the memory busy. Arithmetic wants many.
+  int split_column_threads = 512;
+  int split_row_threads = 1024;
+  int split_narrow_column_threads = 2048;
+  int split_arithmetic_threads = 4096;
+  // One block sums this many elements in the time that a second would take to join it.
+  int64_t min_split_row = 4096;
+  // A block takes at least this many steps down its columns, to outweigh its merge.
+  int64_t min_split_column_steps = 4;
+
+  // ---- Scans ----
+  // Elements that a thread scans at once. More of them hide the wait for earlier tiles.
+  int scan_items = 32;
+  // Each repeat costs a round of shuffles, so a warp or a block takes at most this many.
+  int max_scan_repeats = 16;
+  // With this many columns for each SM, one thread for each column keeps the memory busy.
+  int least_scan_columns = 32;
+  // With this many rows for each SM, one warp for each row does.
+  int64_t scan_warps_per_sm = 16;
+  // Resident threads of a scan with decoupled look-back. Scattered accesses need more registers.
+  int split_scan_threads = 1024;
+  int split_column_scan_threads = 512;
+
+  // ---- Sorts ----
+  // Up to this length, comparing every pair costs less than the radix passes do.
+  int64_t longest_ranked_row = 64;
+  // This many keys and their ranks fit a thread's registers.
+  int64_t sort_items = 16;
+  // What the tile of a radix pass may take of a block's static shared memory.
+  int64_t sort_tile_bytes = 36 << 10;
+};
+
+// Schedules for Execution::kVectorLanes.
+struct LaneTuning {
+  // Elements in one block: enough to hide the call, few enough to balance the cores.
+  int64_t chunk = 1 << 15;
+  // The last block to finish joins the partial results of all.
+  int64_t max_splits = 1024;
+  // With this many blocks for each core, rows need not be split.
+  int64_t blocks_per_core = 4;
+  // A scan needs this many blocks to gain from threads, as rows or as stretches of one.
+  int64_t least_scan_splits = 8;
+  // Past this much work the processor cannot overlap a loop's steps, so each step takes two
+  // vectors.
+  int64_t long_chain = 96;
+  // Independent sums, to cover the latency of an addition.
+  int repeats = 4;
+  // A row takes several vectors at a time only if it has this many such steps.
+  int64_t least_steps = 4;
+  // Up to this many vectors, merging a row's lanes costs more than giving each lane a row.
+  int64_t short_pair_row_vectors = 16;
+};
+
+struct Tuning {
+  FusionTuning fusion;
+  ProductTuning products;
+  ScheduleTuning schedule;
+  SimtTuning simt;
+  LaneTuning lanes;
+};
+
+inline constexpr Tuning kHopperTuning = {};
+// A core moves more bytes for each instruction, and a launch is only a call.
+inline constexpr Tuning kX86Tuning = {.fusion = {.byte_cost = 6, .launch_cost = 5e4}};
+
+}  // namespace braze::ir

@@ -34,8 +34,14 @@ struct Type {
   [[nodiscard]] int64_t size() const { return product(shape); }
   [[nodiscard]] int64_t bytes() const { return size() * byte_size(dtype); }
   bool operator==(const Type&) const = default;
+  template <class H>
+  friend H AbslHashValue(H state, const Type& type) {
+    return H::combine(std::move(state), type.dtype, type.shape);
+  }
 };
 
 std::string to_string(const Type& type);  // "f32[64,128]", "i64[]"
+// One type as above, and several as "(f32[4], i64[])".
+std::string to_string(absl::Span<const Type> types);
 
 }  // namespace braze::ir

@@ -8,8 +8,10 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "ir/attributes.h"
 #include "ir/custom.h"
-#include "ir/library/library.h"
+#include "ir/function.h"
+#include "ir/library/descriptor.h"
 #include "ir/library/sorting.h"
 #include "support/status.h"
 
@@ -21,13 +23,13 @@ using Broken = const char*;
 
 bool is_below(int64_t value, int64_t limit) { return value >= 0 && value < limit; }
 
-bool fits(Bits bits, DType dtype) {
+bool bits_fit(Bits bits, DType dtype) {
   return static_cast<int>(std::bit_width(bits)) <=
          (dtype == DType::kBool ? 1 : 8 * byte_size(dtype));
 }
 
 Broken check_type(const Type& type) {
-  if (static_cast<int>(type.dtype) >= kDTypeCount) return "unknown dtype";
+  if (!is_known(type.dtype)) return "unknown dtype";
   if (type.rank() > kMaxRank) return "the rank is above 32";
   int64_t size = 1;
   for (const int64_t extent : type.shape) {
@@ -39,16 +41,29 @@ Broken check_type(const Type& type) {
 }
 
 // What must hold before a node's operands and types can be looked at.
-Broken check_form(const Node& node, NodeId id) {
-  if (static_cast<int>(node.op) >= op_count()) return "unknown operation";
+Broken check_form(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (static_cast<size_t>(node.op) >= kOps.size()) return "unknown operation";
   const int arity = info(node.op).arity;
   if (arity == kVariadic ? node.operands.empty() : std::ssize(node.operands) != arity) {
     return "the number of operands is wrong";
   }
   for (const NodeId operand : node.operands) {
     if (!is_below(operand, id)) return "an operand does not come before its reader";
+    if (graph[operand].has_several_results() != (node.op == Op::kResult)) {
+      return "a result, and nothing else, reads a node with several results";
+    }
   }
-  return check_type(node.type);
+  if (node.has_several_results()) {
+    const bool may = node.op == Op::kCall || (kind(node.op) == OpKind::kLibrary &&
+                                              descriptor(node.op).may_have_several_results);
+    if (!may || node.results.size() < 2 || node.type != Type())
+      return "the number of results is wrong";
+  }
+  for (const Type& type : node.result_types()) {
+    if (const Broken rule = check_type(type)) return rule;
+  }
+  return nullptr;
 }
 
 bool equal_but_for_axis(Dims a, const Dims& b, int64_t axis) {
@@ -83,10 +98,13 @@ class NodeRules {
         return scan();
       case OpKind::kAssembly:
         return node_.op == Op::kPiece ? piece() : assemble();
+      case OpKind::kResult:
+        return result();
       case OpKind::kLibrary:
-        return library();
+      case OpKind::kCall:
+        return nullptr;  // see verify_node()
     }
-    return nullptr;
+    support::unreachable();
   }
 
  private:
@@ -95,7 +113,7 @@ class NodeRules {
   static constexpr Broken kTypeChanges = "the result's type is not the operand's";
   static constexpr Broken kWrongShape = "the result's shape is wrong";
   static constexpr Broken kBadAxis = "an axis is out of range";
-  static constexpr Broken kNoSource = "there is no such source";
+
   static constexpr Broken kBadSlot = "a slot is out of range";
 
   [[nodiscard]] const Type& operand(size_t i) const { return graph_[node_.operands[i]].type; }
@@ -107,45 +125,51 @@ class NodeRules {
   }
 
   [[nodiscard]] Broken source() const {
-    switch (node_.op) {
-      case Op::kParameter:
+    switch (as_source(node_.op)) {
+      case SourceOp::kParameter:
         return parameter();
-      case Op::kScalar:
+      case SourceOp::kScalar:
         if (!has_attributes(1)) return kAttributeCount;
-        if (!is_slot(attributes_[0])) return kBadSlot;
-        return fits(graph_.scalars[attributes_[0]], type_.dtype) ? nullptr
-                                                                 : "the bits do not fit the dtype";
-      case Op::kConstant:
+        if (!is_slot(scalar_slot(node_))) return kBadSlot;
+        return bits_fit(graph_.scalars[scalar_slot(node_)], type_.dtype)
+                   ? nullptr
+                   : "the bits do not fit the dtype";
+      case SourceOp::kConstant:
         if (!has_attributes(1)) return kAttributeCount;
-        return fits(attributes_[0], type_.dtype) ? nullptr : "the bits do not fit the dtype";
-      case Op::kIota:
+        return bits_fit(constant_bits(node_), type_.dtype) ? nullptr
+                                                           : "the bits do not fit the dtype";
+      case SourceOp::kIota:
         if (!has_attributes(0)) return kAttributeCount;
         return type_.dtype == DType::kI64 ? nullptr : "the result is not i64";
-      default:
+      case SourceOp::kRandomBits:
         if (!has_attributes(0)) return kAttributeCount;
         if (operand(0) != Type{DType::kU64} || operand(1) != Type{DType::kU64}) {
           return "the seed and the stream are not u64[]";
         }
         return type_.dtype == DType::kU32 ? nullptr : "the result is not u32";
     }
+    support::unreachable();
   }
 
   [[nodiscard]] Broken parameter() const {
-    if (!has_attributes(3)) return kAttributeCount;
-    if (!is_below(attributes_[0], std::numeric_limits<int>::max())) {
-      return "the number is out of range";
+    if (!has_attributes(ParameterInfo::kCount)) return kAttributeCount;
+    const ParameterInfo info = parameter_info(node_);
+    if (info.number < 0 || info.attributes() != attributes_) {
+      return "the number or the donation flag is out of range";
     }
-    const int64_t alignment = attributes_[1];
+    const int alignment = info.alignment;
     if (alignment < byte_size(type_.dtype) || alignment > kMaxAlignment ||
         !std::has_single_bit(static_cast<uint64_t>(alignment))) {
       return "the alignment is not a power of two from the element's size to 16";
     }
-    return is_below(attributes_[2], 2) ? nullptr : "the donation flag is not 0 or 1";
+    return nullptr;
   }
 
   [[nodiscard]] Broken elementwise() const {
     if (!has_attributes(node_.op == Op::kCustom ? 1 : 0)) return kAttributeCount;
-    if (node_.op == Op::kCustom && !is_custom_source(attributes_[0])) return kNoSource;
+    if (node_.op == Op::kCustom && !is_below(source_number(node_), std::ssize(graph_.sources))) {
+      return "there is no such source";
+    }
     const size_t first_value = node_.op == Op::kSelect ? 1 : 0;
     const DType dtype = operand(first_value).dtype;
     for (size_t i = 0; i < node_.operands.size(); ++i) {
@@ -168,28 +192,29 @@ class NodeRules {
   }
 
   [[nodiscard]] Broken view() const {
-    switch (node_.op) {
-      case Op::kReshape:
+    switch (as_view(node_.op)) {
+      case ViewOp::kReshape:
         if (!has_attributes(0)) return kAttributeCount;
         return operand(0).size() == type_.size() ? nullptr : "the sizes differ";
-      case Op::kBroadcast:
+      case ViewOp::kBroadcast:
         return broadcast();
-      case Op::kPermute:
+      case ViewOp::kPermute:
         return permute();
-      case Op::kSlice:
+      case ViewOp::kSlice:
         return window(operand(0), type_);
-      case Op::kRoll:
+      case ViewOp::kRoll:
         return roll();
-      case Op::kPad:
+      case ViewOp::kPad:
         return pad();
-      case Op::kConcat:
+      case ViewOp::kConcat:
         return concat();
-      case Op::kUpdate:
+      case ViewOp::kUpdate:
         if (operand(0) != type_ || operand(1).dtype != type_.dtype) return kTypeChanges;
         return window(type_, operand(1));
-      default:
+      case ViewOp::kGather:
         return gather();
     }
+    support::unreachable();
   }
 
   [[nodiscard]] Broken broadcast() const {
@@ -206,7 +231,7 @@ class NodeRules {
     if (operand(0).rank() != type_.rank()) return kWrongShape;
     if (!has_attributes(type_.rank())) return kAttributeCount;
     for (int axis = 0; axis < type_.rank(); ++axis) {
-      const int64_t from = attributes_[axis];
+      const int64_t from = permutation(node_)[axis];
       if (!is_axis(from)) return kBadAxis;
       if (std::ranges::count(attributes_, from) != 1) return "an axis is repeated";
       if (operand(0).shape[from] != type_.shape[axis]) return kWrongShape;
@@ -216,7 +241,7 @@ class NodeRules {
 
   [[nodiscard]] Broken window(const Type& whole, const Type& part) const {
     if (whole.rank() != part.rank()) return "the window's rank is not the whole's";
-    if (!has_attributes(whole.rank() * kWindowAttributes)) return kAttributeCount;
+    if (!has_attributes(whole.rank() * WindowAxis::kCount)) return kAttributeCount;
     for (int axis = 0; axis < whole.rank(); ++axis) {
       const auto [slot, multiple, step] = window_axis(node_, axis);
       if (slot != kNoSlot && !is_slot(slot)) return kBadSlot;
@@ -235,10 +260,10 @@ class NodeRules {
   [[nodiscard]] Broken roll() const {
     if (!has_attributes(2)) return kAttributeCount;
     if (operand(0) != type_) return kTypeChanges;
-    if (!is_axis(attributes_[0])) return kBadAxis;
-    if (!is_slot(attributes_[1])) return kBadSlot;
-    const auto shift = static_cast<int64_t>(graph_.scalars[attributes_[1]]);
-    const int64_t extent = type_.shape[attributes_[0]];
+    if (!is_axis(axis_of(node_))) return kBadAxis;
+    if (!is_slot(shift_slot(node_))) return kBadSlot;
+    const auto shift = static_cast<int64_t>(graph_.scalars[shift_slot(node_)]);
+    const int64_t extent = type_.shape[axis_of(node_)];
     return extent == 0 || is_below(shift, extent) ? nullptr : "the shift is out of range";
   }
 
@@ -247,7 +272,7 @@ class NodeRules {
     if (operand(0).rank() != type_.rank()) return kWrongShape;
     if (!has_attributes(type_.rank())) return kAttributeCount;
     for (int axis = 0; axis < type_.rank(); ++axis) {
-      if (!is_below(attributes_[axis], type_.shape[axis] - operand(0).shape[axis] + 1)) {
+      if (!is_below(padding_before(node_)[axis], type_.shape[axis] - operand(0).shape[axis] + 1)) {
         return "the operand does not lie within the result";
       }
     }
@@ -256,7 +281,7 @@ class NodeRules {
 
   [[nodiscard]] Broken concat() const {
     if (!has_attributes(1)) return kAttributeCount;
-    const int64_t axis = attributes_[0];
+    const int64_t axis = axis_of(node_);
     if (!is_axis(axis)) return kBadAxis;
     int64_t left = type_.shape[axis];
     for (size_t i = 0; i < node_.operands.size() && left >= 0; ++i) {
@@ -270,7 +295,7 @@ class NodeRules {
   // The attributes and index operands that take each position of `points` to a place in `table`.
   [[nodiscard]] Broken indexing(const Type& table, const Type& points, size_t first_index) const {
     if (!has_attributes(table.rank())) return kAttributeCount;
-    if (std::ranges::count(attributes_, kIndexed) + first_index != node_.operands.size()) {
+    if (indexed_axis_count(node_) + first_index != node_.operands.size()) {
       return "the indexed axes and the index operands differ in number";
     }
     for (size_t i = first_index; i < node_.operands.size(); ++i) {
@@ -278,7 +303,7 @@ class NodeRules {
       if (operand(i).shape != points.shape) return "an index has the wrong shape";
     }
     for (int axis = 0; axis < table.rank(); ++axis) {
-      const int64_t from = attributes_[axis];
+      const int64_t from = axis_sources(node_)[axis];
       if (from == kIndexed) continue;
       if (!is_below(from, points.rank())) return kBadAxis;
       if (points.size() > 0 && points.shape[from] > table.shape[axis]) {
@@ -303,13 +328,13 @@ class NodeRules {
   }
 
   [[nodiscard]] Broken reduction() const {
-    const bool finds_position = node_.op == Op::kArgMax || node_.op == Op::kArgMin;
+    const bool finds_position = has_flag(node_.op, kFindsPosition);
     if (finds_position && type_.dtype != DType::kI64) return "the result is not i64";
     if (!finds_position && !keeps_dtype()) return kDTypeChanges;
-    const bool needs_elements = node_.op >= Op::kMax && node_.op <= Op::kArgMin;
+    const bool needs_elements = has_flag(node_.op, kNeedsElements);
     Dims shape = operand(0).shape;
     int64_t previous = -1;
-    for (const int64_t axis : attributes_) {
+    for (const int64_t axis : reduced_axes(node_)) {
       if (!is_below(axis, operand(0).rank())) return kBadAxis;
       if (axis <= previous) return "the axes do not ascend";
       if (needs_elements && shape[axis] == 0 && type_.size() > 0) return "a reduced axis is empty";
@@ -322,16 +347,16 @@ class NodeRules {
   [[nodiscard]] Broken scan() const {
     if (!has_attributes(1)) return kAttributeCount;
     if (operand(0) != type_) return kTypeChanges;
-    return is_axis(attributes_[0]) ? nullptr : kBadAxis;
+    return is_axis(axis_of(node_)) ? nullptr : kBadAxis;
   }
 
   [[nodiscard]] Broken piece() const {
     if (!has_attributes(2)) return kAttributeCount;
     if (!keeps_dtype()) return kDTypeChanges;
-    const int64_t axis = attributes_[0];
+    const int64_t axis = axis_of(node_);
     if (!is_axis(axis)) return kBadAxis;
     if (!equal_but_for_axis(operand(0).shape, type_.shape, axis)) return kWrongShape;
-    return is_below(attributes_[1], type_.shape[axis] - operand(0).shape[axis] + 1)
+    return is_below(piece_start(node_), type_.shape[axis] - operand(0).shape[axis] + 1)
                ? nullptr
                : "the operand does not lie within the result";
   }
@@ -343,57 +368,19 @@ class NodeRules {
     for (const NodeId id : node_.operands) {
       const Node& piece = graph_[id];
       if (piece.op != Op::kPiece || piece.type != type_) return "an operand is not a piece of it";
-      if (piece.attributes[0] != first.attributes[0] || piece.attributes[1] != covered) {
+      if (axis_of(piece) != axis_of(first) || piece_start(piece) != covered) {
         return "the pieces do not follow one another";
       }
-      covered += graph_[piece.operands[0]].type.shape[piece.attributes[0]];
+      covered += graph_[piece.operands[0]].type.shape[axis_of(piece)];
     }
-    return covered == type_.shape[first.attributes[0]] ? nullptr : "the pieces leave a gap";
+    return covered == type_.shape[axis_of(first)] ? nullptr : "the pieces leave a gap";
   }
 
-  [[nodiscard]] Broken library() const {
-    if (is_sort(node_.op)) return sort();
-    if (node_.op == Op::kCustomKernel) return custom_kernel();
-    return node_.op == Op::kMatmul ? matmul() : nullptr;
-  }
-
-  [[nodiscard]] Broken sort() const {
+  [[nodiscard]] Broken result() const {
     if (!has_attributes(1)) return kAttributeCount;
-    if (!is_below(attributes_[0], 2)) return "the direction is not 0 or 1";
-    if (type_.rank() == 0 || type_.shape != operand(0).shape) return kWrongShape;
-    if (node_.op == Op::kSort) return keeps_dtype() ? nullptr : kDTypeChanges;
-    return type_.dtype == DType::kI64 ? nullptr : "the result is not i64";
-  }
-
-  [[nodiscard]] Broken custom_kernel() const {
-    const std::optional<CustomLaunch> launch = CustomLaunch::of(node_);
-    if (!launch) return kAttributeCount;
-    if (!is_custom_source(launch->source)) return kNoSource;
-    if (!is_below(launch->inputs, std::ssize(node_.operands) + 1))
-      return "there are too few inputs";
-    for (int64_t i = 0; i < std::ssize(node_.operands); ++i) {
-      const bool is_scalar = graph_[node_.operands[i]].op == Op::kScalar;
-      if (i < launch->inputs ? operand(i).rank() == 0 || operand(i).size() == 0
-                             : operand(i).rank() > 0 || !is_scalar) {
-        return "an input is 0-d or empty, or a scalar is not one";
-      }
-    }
-    for (const int64_t offset : launch->output_offsets) {
-      if (!is_below(offset, type_.bytes())) return "an output does not lie within the result";
-    }
-    return launch->broken_limit();
-  }
-
-  [[nodiscard]] Broken matmul() const {
-    if (attributes_.size() > 1) return kAttributeCount;
-    if (!keeps_dtype() || operand(1).dtype != type_.dtype) return kDTypeChanges;
-    const int rank = type_.rank();
-    if (rank < 2 || !equal_but_for_axis(operand(0).shape, type_.shape, rank - 1) ||
-        !equal_but_for_axis(operand(1).shape, type_.shape, rank - 2)) {
-      return kWrongShape;
-    }
-    return operand(0).shape[rank - 1] == operand(1).shape[rank - 2] ? nullptr
-                                                                    : "the inner sizes differ";
+    const std::vector<Type>& types = graph_[node_.operands[0]].results;
+    if (!is_below(result_index(node_), std::ssize(types))) return "there is no such result";
+    return types[result_index(node_)] == type_ ? nullptr : "the type is not that result's";
   }
 
   const Graph& graph_;
@@ -403,31 +390,66 @@ class NodeRules {
 };
 
 // "%3: add: the operands' dtypes differ: (f32[2], i32[2]) -> f32[2]"
-absl::Status broken_node(const Graph& graph, NodeId id, Broken rule) {
+absl::Status broken_node(const Graph& graph, NodeId id, absl::string_view rule) {
   constexpr size_t kOperandsShown = 8;
   const Node& node = graph[id];
   std::string text = absl::StrCat("%", id, ": ", std::string(name(node.op)), ": ", rule, ": (");
   for (size_t i = 0; i < std::min(node.operands.size(), kOperandsShown); ++i) {
-    absl::StrAppend(&text, i > 0 ? ", " : "", to_string(graph[node.operands[i]].type));
+    absl::StrAppend(&text, i > 0 ? ", " : "", to_string(graph[node.operands[i]].result_types()));
   }
   if (node.operands.size() > kOperandsShown) text += ", ...";
-  return absl::InvalidArgumentError(absl::StrCat(text, ") -> ", to_string(node.type)));
+  return absl::InvalidArgumentError(absl::StrCat(text, ") -> ", to_string(node.result_types())));
+}
+
+// The function is checked with the values that this call gives its slots, since they move windows.
+absl::Status verify_call(const Graph& graph, const Node& call) {
+  const auto broken = [](Broken rule) { return absl::InvalidArgumentError(rule); };
+  if (call.attributes.empty()) return broken("the number of attributes is wrong");
+  const auto [number, slots] = call_attributes(call);
+  if (!is_below(number, std::ssize(graph.functions))) return broken("there is no such function");
+  const Function& function = *graph.functions[number];
+  if (function.call_depth > kMaxCallDepth) return broken("calls nest too deeply");
+  Graph body = function.body;
+  if (slots.size() != body.scalars.size()) return broken("the number of slots is wrong");
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (!is_below(slots[i], std::ssize(graph.scalars))) return broken("a slot is out of range");
+    body.scalars[i] = graph.scalars[slots[i]];
+  }
+  if (const absl::Status status = verify(body); !status.ok()) {
+    return absl::InvalidArgumentError(absl::StrCat("in ", function.name, ", ", status.message()));
+  }
+  for (const Node& node : body.nodes) {
+    if (node.op != Op::kParameter) continue;
+    const int operand = parameter_info(node).number;
+    if (operand >= std::ssize(call.operands) || graph[call.operands[operand]].type != node.type) {
+      return broken("the operands are not those of the function");
+    }
+  }
+  const bool results_match = std::ranges::equal(body.outputs, call.result_types(), {},
+                                                [&](NodeId id) { return body[id].type; });
+  return results_match ? absl::OkStatus() : broken("the results are not those of the function");
+}
+
+absl::Status verify_node(const Graph& graph, NodeId id) {
+  if (const Broken rule = NodeRules(graph, id).check()) return absl::InvalidArgumentError(rule);
+  const Node& node = graph[id];
+  if (kind(node.op) == OpKind::kLibrary) return descriptor(node.op).verify(graph, node);
+  return node.op == Op::kCall ? verify_call(graph, node) : absl::OkStatus();
 }
 
 absl::Status verify_nodes(const Graph& graph) {
   absl::flat_hash_map<int64_t, NodeId> parameters;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    if (const Broken rule = check_form(node, id)) {
+    if (const Broken rule = check_form(graph, id)) {
       return absl::InvalidArgumentError(absl::StrCat("%", id, ": ", rule));
     }
-    if (const Broken rule = NodeRules(graph, id).check()) return broken_node(graph, id, rule);
-    if (node.op >= Op::kGemm && node.op <= Op::kEigh) {
-      const absl::Status status = verify_library_node(graph, node);
-      if (!status.ok()) return broken_node(graph, id, std::string(status.message()).c_str());
+    if (const absl::Status status = verify_node(graph, id); !status.ok()) {
+      return broken_node(graph, id, status.message());
     }
     if (node.op != Op::kParameter) continue;
-    const Node& first = graph[parameters.try_emplace(node.attributes[0], id).first->second];
+    const Node& first =
+        graph[parameters.try_emplace(parameter_info(node).number, id).first->second];
     if (first.type != node.type || first.attributes != node.attributes) {
       return broken_node(graph, id, "an earlier parameter of this number differs");
     }
@@ -442,6 +464,9 @@ absl::Status verify(const Graph& graph) {
   for (const NodeId output : graph.outputs) {
     if (!is_below(output, graph.size())) {
       return absl::InvalidArgumentError(absl::StrCat("the output %", output, " is not a node"));
+    }
+    if (graph[output].has_several_results()) {
+      return broken_node(graph, output, "an output is one result, not several");
     }
   }
   const int64_t slots = std::ssize(graph.scalars);

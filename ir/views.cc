@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 
+#include "ir/attributes.h"
+
 namespace braze::ir {
 namespace {
 
@@ -47,28 +49,34 @@ void shift(IndexPool& pool, const Graph& graph, Read& read, int64_t axis, int64_
 Coordinates view_position(IndexPool& pool, const Node& node, const Dims& source,
                           const Coordinates& at) {
   Coordinates result(source.size());
-  switch (node.op) {
-    case Op::kReshape:
+  switch (as_view(node.op)) {
+    case ViewOp::kReshape:
       return reshape(pool, at, node.type.shape, source);
-    case Op::kSlice:
+    case ViewOp::kSlice:
       return window_position(pool, node, at, node.type.shape, source);
-    case Op::kBroadcast:
+    case ViewOp::kBroadcast:
       for (size_t axis = 0; axis < source.size(); ++axis) {
         result[axis] = source[axis] == 1 ? IndexPool::kZero : at[axis + at.size() - source.size()];
       }
       return result;
-    case Op::kPermute:
-      for (size_t axis = 0; axis < at.size(); ++axis) result[node.attributes[axis]] = at[axis];
+    case ViewOp::kPermute:
+      for (size_t axis = 0; axis < at.size(); ++axis) result[permutation(node)[axis]] = at[axis];
       return result;
-    default: {
-      const int64_t axis = node.attributes[0];
+    case ViewOp::kRoll: {
+      const int64_t axis = axis_of(node);
       const Index by =
-          pool.of({.kind = Atom::Kind::kSlot, .key = node.attributes[1], .high = source[axis] - 1});
+          pool.of({.kind = Atom::Kind::kSlot, .key = shift_slot(node), .high = source[axis] - 1});
       result = at;
       result[axis] = pool.modulo(pool.add(at[axis], by), source[axis]);
       return result;
     }
+    case ViewOp::kPad:
+    case ViewOp::kConcat:
+    case ViewOp::kUpdate:
+    case ViewOp::kGather:
+      break;  // these have several operands
   }
+  support::unreachable();
 }
 
 Reads gather_reads(IndexPool& pool, const Graph& graph, const Node& node, const Coordinates& at) {
@@ -76,7 +84,7 @@ Reads gather_reads(IndexPool& pool, const Graph& graph, const Node& node, const 
   Reads result;
   Coordinates loaded;
   for (size_t axis = 0; axis < source.size(); ++axis) {
-    if (node.attributes[axis] != kIndexed) continue;
+    if (axis_sources(node)[axis] != kIndexed) continue;
     NodeId indices = node.operands[loaded.size() + 1];
     result.push_back({indices, at});
     // Indices are broadcast to the result, and vary only along their own axes.
@@ -97,31 +105,36 @@ Reads gather_reads(IndexPool& pool, const Graph& graph, const Node& node, const 
 
 Reads view_reads(IndexPool& pool, const Graph& graph, const Node& node, const Coordinates& at) {
   const NodeId first = node.operands[0];
-  switch (node.op) {
-    case Op::kPad: {
+  switch (as_view(node.op)) {
+    case ViewOp::kPad: {
       Read inside{first, at};
       for (int axis = 0; axis < node.type.rank(); ++axis) {
         if (graph[first].type.shape[axis] == node.type.shape[axis]) continue;
-        shift(pool, graph, inside, axis, node.attributes[axis]);
+        shift(pool, graph, inside, axis, padding_before(node)[axis]);
       }
       return {{node.operands[1]}, inside};
     }
-    case Op::kConcat: {
+    case ViewOp::kConcat: {
       Reads result;
       int64_t start = 0;
       for (const NodeId operand : node.operands) {
-        shift(pool, graph, result.emplace_back(Read{operand, at}), node.attributes[0], start);
-        start += graph[operand].type.shape[node.attributes[0]];
+        shift(pool, graph, result.emplace_back(Read{operand, at}), axis_of(node), start);
+        start += graph[operand].type.shape[axis_of(node)];
       }
       return result;
     }
-    case Op::kUpdate:
+    case ViewOp::kUpdate:
       return {{first, at}, read_in_window(pool, graph, node, at)};
-    case Op::kGather:
+    case ViewOp::kGather:
       return gather_reads(pool, graph, node, at);
-    default:
+    case ViewOp::kReshape:
+    case ViewOp::kBroadcast:
+    case ViewOp::kPermute:
+    case ViewOp::kSlice:
+    case ViewOp::kRoll:
       return {{first, view_position(pool, node, graph[first].type.shape, at)}};
   }
+  support::unreachable();
 }
 
 }  // namespace
@@ -193,7 +206,7 @@ Coordinates indexed_position(const Node& node, const Coordinates& at,
                              absl::Span<const Index> loaded) {
   Coordinates result;
   size_t next = 0;
-  for (const int64_t axis : node.attributes) {
+  for (const int64_t axis : axis_sources(node)) {
     result.push_back(axis == kIndexed ? loaded[next++] : at[axis]);
   }
   return result;
@@ -202,12 +215,12 @@ Coordinates indexed_position(const Node& node, const Coordinates& at,
 Coordinates reduced_position(IndexPool& pool, const Graph& graph, const Node& node,
                              const Coordinates& at, Index position) {
   Dims extents;
-  for (const int64_t axis : node.attributes) {
+  for (const int64_t axis : reduced_axes(node)) {
     extents.push_back(graph[node.operands[0]].type.shape[axis]);
   }
   const Coordinates within = reshape(pool, {position}, {product(extents)}, extents);
   Coordinates result = at;
-  for (size_t i = 0; i < within.size(); ++i) result[node.attributes[i]] = within[i];
+  for (size_t i = 0; i < within.size(); ++i) result[reduced_axes(node)[i]] = within[i];
   return result;
 }
 

@@ -5,15 +5,21 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/hash/hash.h"
+#include "absl/strings/str_cat.h"
+#include "ir/custom.h"
+#include "ir/dependencies.h"
+#include "ir/function.h"
+#include "ir/library/descriptor.h"
 #include "ir/verify.h"
 #include "passes/fuse/fusion.h"
 #include "passes/fuse/horizontal_fusion.h"
 #include "passes/memory/buffers.h"
-#include "passes/memory/fault_checks.h"
+#include "passes/memory/step_order.h"
 #include "passes/rewrite/cse.h"
 #include "passes/rewrite/dead_code.h"
 #include "passes/rewrite/one_pass.h"
 #include "passes/rewrite/pieces.h"
+#include "passes/rewrite/results.h"
 #include "passes/rewrite/simplify.h"
 #include "passes/route/route.h"
 #include "passes/schedule/schedule.h"
@@ -22,27 +28,48 @@
 namespace braze::passes {
 namespace {
 
-ir::Graph tidy(const ir::Graph& graph) {
-  return remove_dead_nodes(merge_common_nodes(simplify(graph)));
-}
-
-ir::Graph route(ir::Graph graph, const ir::Target& target) {
-  if (std::ranges::count(graph.nodes, ir::Op::kMatmul, &ir::Node::op) == 0) return graph;
-  return tidy(route_library_calls(graph, target));
-}
-
 using ir::Graph;
-using ir::Target;
+
+Graph route(Graph graph, const Machine& machine) {
+  if (std::ranges::count(graph.nodes, ir::Op::kMatmul, &ir::Node::op) == 0) return graph;
+  return remove_dead_nodes(merge_common_nodes(simplify(route_library_calls(graph, machine))));
+}
+
 constexpr auto kRewrites = std::to_array<Rewrite>({
-    {"simplify", [](Graph&& graph, const Target&) { return simplify(graph); }},
-    {"cse", [](Graph&& graph, const Target&) { return merge_common_nodes(graph); }},
-    {"dead-code", [](Graph&& graph, const Target&) { return remove_dead_nodes(graph); }},
-    {"route", [](Graph&& graph, const Target& target) { return route(std::move(graph), target); }},
+    {"inline", [](Graph&& graph, const Machine&) { return ir::inline_calls(std::move(graph)); }},
+    {"simplify", [](Graph&& graph, const Machine&) { return simplify(graph); }},
+    {"cse", [](Graph&& graph, const Machine&) { return merge_common_nodes(graph); }},
+    {"dead-code", [](Graph&& graph, const Machine&) { return remove_dead_nodes(graph); }},
+    {"route",
+     [](Graph&& graph, const Machine& machine) { return route(std::move(graph), machine); }},
     {"one-pass",
-     [](Graph&& graph, const Target& target) { return use_one_pass_reductions(graph, target); }},
+     [](Graph&& graph, const Machine& machine) {
+       return use_one_pass_reductions(graph, machine.target);
+     }},
     {"pieces",
-     [](Graph&& graph, const Target&) { return remove_dead_nodes(split_long_concats(graph)); }},
+     [](Graph&& graph, const Machine& machine) {
+       return remove_dead_nodes(split_long_concats(graph, machine.target));
+     }},
+    {"results", [](Graph&& graph, const Machine&) { return complete_results(std::move(graph)); }},
 });
+
+absl::Status verify_after([[maybe_unused]] const Rewrite& rewrite,
+                          [[maybe_unused]] const Graph& graph) {
+#ifndef NDEBUG
+  if (const absl::Status status = ir::verify(graph); !status.ok()) {
+    return absl::InternalError(absl::StrCat("the pass ", std::string(rewrite.name),
+                                            " broke the graph: ", status.message()));
+  }
+#endif
+  return absl::OkStatus();
+}
+
+void collect_checks(ir::Plan& plan) {
+  for (ir::NodeId id = 0; id < plan.graph.size(); ++id) {
+    if (!ir::fault_text(plan.graph[id]).empty()) plan.checks.push_back(id);
+  }
+  plan.output_checks = ir::sources_of_outputs(plan.graph, plan.checks);
+}
 
 std::vector<bool> nodes_with_one_use(const ir::Graph& graph) {
   std::vector<int> uses(graph.size());
@@ -74,8 +101,7 @@ class KernelSet {
   absl::flat_hash_map<size_t, std::vector<std::shared_ptr<const ir::Kernel>>> kernels_;
 };
 
-absl::Status make_kernels(ir::Plan& plan, const tuning::KernelLimits& limits,
-                          const Lowering& lower) {
+absl::Status make_kernels(ir::Plan& plan, const ir::KernelLimits& limits, const Lowering& lower) {
   plan.steps.clear();
   plan.reasons.clear();
   fuse(plan, limits);
@@ -85,7 +111,19 @@ absl::Status make_kernels(ir::Plan& plan, const tuning::KernelLimits& limits,
     ir::Part& part = step.parts[0];
     part.schedule = choose_schedule(plan.graph, part.group, plan.target);
     BRAZE_RETURN_IF_ERROR(lower(plan, step));
-    step.kernel = kernels.intern(std::move(step.kernel));
+    step.launches[0].kernel = kernels.intern(std::move(step.launches[0].kernel));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status generate_library_steps(ir::Plan& plan, const Lowering& lower) {
+  KernelSet kernels;
+  for (ir::Step& step : plan.steps) {
+    if (step.kind != ir::Step::Kind::kLibrary || !runs_as_kernels(plan, step)) continue;
+    step.kind = ir::Step::Kind::kKernel;
+    BRAZE_RETURN_IF_ERROR(lower(plan, step));
+    for (ir::Launch& launch : step.launches)
+      launch.kernel = kernels.intern(std::move(launch.kernel));
   }
   return absl::OkStatus();
 }
@@ -94,17 +132,20 @@ absl::Status make_kernels(ir::Plan& plan, const tuning::KernelLimits& limits,
 
 absl::Span<const Rewrite> rewrites() { return kRewrites; }
 
-absl::StatusOr<ir::Plan> make_plan(ir::Graph graph, const ir::Target& target,
-                                   const Lowering& lower) {
+absl::StatusOr<ir::Plan> make_plan(ir::Graph graph, const Machine& machine, const Lowering& lower) {
   BRAZE_RETURN_IF_ERROR(ir::verify(graph));
-  for (const Rewrite& rewrite : kRewrites) graph = rewrite.apply(std::move(graph), target);
-  ir::Plan plan{.target = target, .graph = std::move(graph)};
+  for (const Rewrite& rewrite : kRewrites) {
+    graph = rewrite.apply(std::move(graph), machine);
+    BRAZE_RETURN_IF_ERROR(verify_after(rewrite, graph));
+  }
+  BRAZE_RETURN_IF_ERROR(ir::check_custom_nodes(graph, machine.target));
+  ir::Plan plan{.target = machine.target, .graph = std::move(graph)};
   plan.has_one_use = nodes_with_one_use(plan.graph);
   collect_checks(plan);
 
   // Only a lowered kernel knows its exact arguments and shared memory. If one is too large, which
   // the limits make rare, fusion starts again with smaller ones.
-  tuning::KernelLimits limits;
+  ir::KernelLimits limits = plan.target.tuning->fusion.limits;
   absl::Status status = make_kernels(plan, limits, lower);
   while (absl::IsOutOfRange(status) && limits.members > 1) {
     limits = {limits.work / 2, limits.accesses / 2, limits.members / 2};
@@ -112,7 +153,9 @@ absl::StatusOr<ir::Plan> make_plan(ir::Graph graph, const ir::Target& target,
   }
   BRAZE_RETURN_IF_ERROR(status);
 
-  merge_and_order_steps(plan);
+  fuse_horizontally(plan);
+  order_steps(plan);
+  BRAZE_RETURN_IF_ERROR(generate_library_steps(plan, lower));
   plan_buffers(plan);
   return plan;
 }

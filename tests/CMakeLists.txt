@@ -43,6 +43,9 @@ add_dependencies(bench_test braze_command)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fixtures ${PROJECT_BINARY_DIR}/fixtures SYMBOLIC)
 add_executable(save_programs fixtures/save_programs.cc)
 target_link_libraries(save_programs PRIVATE braze braze_internal)
+# A saved program records the paths of its sources, and a fixture should not depend on the checkout's.
+target_compile_options(save_programs PRIVATE
+  -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/= -fmacro-prefix-map=../=)
 
 # numpy/compare.py runs this one.
 add_executable(numpy_cases numpy/cases.cc)

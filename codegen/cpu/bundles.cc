@@ -7,6 +7,7 @@
 #include <map>
 #include <tuple>
 
+#include "ir/kernel_structure.h"
 #include "ir/schedule.h"
 
 namespace braze::codegen {
@@ -18,10 +19,7 @@ constexpr size_t kLargestBundle = 16;
 
 using ByImmediate = std::map<int64_t, ir::Value>;
 
-bool may_affect_loads(Code code) {
-  return code == Code::kStore || code == Code::kAtomic ||
-         (code >= Code::kFor && code <= Code::kFence);
-}
+bool may_affect_loads(Code code) { return ir::has_effect(code) && code != Code::kWrite; }
 
 void bundle_neighbours(const ByImmediate& loads, absl::flat_hash_map<ir::Value, Bundle>& bundles) {
   for (auto next = loads.begin(); next != loads.end();) {

@@ -16,7 +16,7 @@
 #include "codegen/cpu/emitter.h"
 #include "codegen/llvm/machine.h"
 #include "ir/kernel_structure.h"
-#include "ir/kernel_text.h"
+#include "ir/text/kernel_text.h"
 #include "support/status.h"
 
 namespace braze::codegen {
@@ -73,7 +73,7 @@ absl::Status check_suits_cpu(const ir::Kernel& kernel) {
     const ir::Instruction& instruction = kernel.body[value];
     if (instruction.code == ir::Code::kBarrier || instruction.width > 1 ||
         instruction.space == ir::Space::kShared ||
-        (ir::is_shuffle(instruction.code) && instruction.immediate >= kernel.threads)) {
+        (ir::is_exchange(instruction.code) && instruction.immediate >= kernel.threads)) {
       return absl::InternalError(absl::StrFormat("kernel %s: a CPU cannot run `%s`", kernel.name,
                                                  ir::to_string(kernel, value)));
     }

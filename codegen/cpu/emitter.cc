@@ -109,32 +109,7 @@ class CpuEmitter final : CpuMemory {
                         turns_);
   }
 
-  // Gives the first lane if the stride is known, and otherwise the vector.
-  Value* result(ir::Value value) {
-    const Instruction& instruction = kernel.body[value];
-    const auto& operands = instruction.operands;
-    switch (instruction.code) {
-      case Code::kConstant:
-        return constant(instruction);
-      case Code::kArgument:
-        return arguments[instruction.target];
-      case Code::kThread:
-        return builder.getInt32(0);
-      case Code::kBlock:
-        return block_;
-      case Code::kAtomic:
-        return atomics(instruction);
-      case Code::kRead: {
-        llvm::AllocaInst* slot = variables_[operands[0]];
-        return builder.CreateLoad(slot->getAllocatedType(), slot);
-      }
-      case Code::kFor:
-        return open_for(first_lane(operands[0]), first_lane(operands[1]), first_lane(operands[2]));
-      default:
-        return ir::is_shuffle(instruction.code) ? shuffle(instruction) : arithmetic(value);
-    }
-  }
-
+  // A value is defined by its first lane if its stride is known, and otherwise by its vector.
   void emit(ir::Value value) {
     const Instruction& instruction = kernel.body[value];
     const auto& operands = instruction.operands;
@@ -164,8 +139,47 @@ class CpuEmitter final : CpuMemory {
       case Code::kFence:
         builder.CreateFence(llvm::AtomicOrdering::SequentiallyConsistent);
         return;
-      default:
-        return define(value, result(value));
+      case Code::kConstant:
+        return define(value, constant(instruction));
+      case Code::kArgument:
+        return define(value, arguments[instruction.target]);
+      case Code::kThread:
+        return define(value, builder.getInt32(0));
+      case Code::kBlock:
+        return define(value, block_);
+      case Code::kAtomic:
+        return define(value, atomics(instruction));
+      case Code::kRead: {
+        llvm::AllocaInst* slot = variables_[operands[0]];
+        return define(value, builder.CreateLoad(slot->getAllocatedType(), slot));
+      }
+      case Code::kFor:
+        return define(value, open_for(first_lane(operands[0]), first_lane(operands[1]),
+                                      first_lane(operands[2])));
+      case Code::kShuffleXor:
+      case Code::kShuffleUp:
+      case Code::kShuffleFrom:
+        return define(value, shuffle(instruction));
+      case Code::kCompute:
+      case Code::kFma:
+      case Code::kMulHigh:
+      case Code::kQuotient:
+      case Code::kModulo:
+      case Code::kPopCount:
+        return define(value, arithmetic(value));
+      case Code::kPart:
+      case Code::kRoughExp2:
+      case Code::kRoughReciprocal:
+      case Code::kLane:
+      case Code::kBarrier:
+      case Code::kWarpBarrier:
+      case Code::kMatchBit:
+      case Code::kFirstBlock:
+      case Code::kSelectPart:
+      case Code::kCompareSwap:
+      case Code::kExtremeNumber:
+      case Code::kPackHalves:
+        support::unreachable();  // only a GPU has these
     }
   }
 

@@ -36,26 +36,18 @@ Lanes of_index_arithmetic(const ir::Kernel& kernel, const Instruction& instructi
     return kVarying;
   }
   std::optional<int64_t> stride;
-  switch (instruction.op) {
-    case Op::kCast:
-      if (instruction.dtype == DType::kI64) return a.may_wrap ? kVarying : a;
-      stride = a.stride;
-      break;
-    case Op::kNegate:
-      stride = -*a.stride;
-      break;
-    case Op::kAdd:
-      stride = *a.stride + *b.stride;
-      break;
-    case Op::kSubtract:
-      stride = *a.stride - *b.stride;
-      break;
-    case Op::kMultiply:
-      if (const auto factor = small_constant(last)) stride = *a.stride * *factor;
-      if (const auto factor = small_constant(first)) stride = *b.stride * *factor;
-      break;
-    default:
-      break;
+  if (instruction.op == Op::kCast) {
+    if (instruction.dtype == DType::kI64) return a.may_wrap ? kVarying : a;
+    stride = a.stride;
+  } else if (instruction.op == Op::kNegate) {
+    stride = -*a.stride;
+  } else if (instruction.op == Op::kAdd) {
+    stride = *a.stride + *b.stride;
+  } else if (instruction.op == Op::kSubtract) {
+    stride = *a.stride - *b.stride;
+  } else if (instruction.op == Op::kMultiply) {
+    if (const auto factor = small_constant(last)) stride = *a.stride * *factor;
+    if (const auto factor = small_constant(first)) stride = *b.stride * *factor;
   }
   if (!stride || std::abs(*stride) > kLongestStride) return kVarying;
   return {.stride = stride,
@@ -64,17 +56,9 @@ Lanes of_index_arithmetic(const ir::Kernel& kernel, const Instruction& instructi
 
 Lanes of(const ir::Kernel& kernel, const Instruction& instruction,
          const std::vector<Lanes>& lanes) {
-  switch (instruction.code) {
-    case Code::kThread:
-      return {.stride = 1};
-    case Code::kAtomic:
-      return kVarying;
-    case Code::kFor:
-    case Code::kShuffleFrom:
-      return {};
-    default:
-      break;
-  }
+  if (instruction.code == Code::kThread) return {.stride = 1};
+  if (instruction.code == Code::kAtomic) return kVarying;
+  if (instruction.code == Code::kFor || instruction.code == Code::kShuffleFrom) return {};
   if (std::ranges::all_of(instruction.operands, [&](ir::Value operand) {
         return operand == ir::kNoValue || lanes[operand].uniform();
       })) {

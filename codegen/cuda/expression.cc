@@ -8,6 +8,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 
+#include "ir/kernel_structure.h"
+
 namespace braze::codegen {
 namespace {
 
@@ -66,7 +68,7 @@ Expression maths(const std::string& function, Operands operands) {
 Expression convert(const Expression& value, DType to, CudaHelpers& helpers) {
   const DType from = value.dtype;
   if (ir::is_half(from)) return call(helpers.half_to_float(from), {value}, to);
-  if (ir::is_half(to)) return call(helpers.float_to_half(to), {value}, to);
+  if (to == DType::kF16) return call(helpers.float_to_f16(), {value}, to);
   if (ir::is_float(from) && ir::is_integer(to))
     return call(helpers.saturate(from, to), {value}, to);
   return c_cast(value, to, helpers);
@@ -74,7 +76,11 @@ Expression convert(const Expression& value, DType to, CudaHelpers& helpers) {
 
 Expression bitcast(const Expression& value, DType to, CudaHelpers& helpers) {
   const DType from = value.dtype;
-  if (from == to) return value;
+  // A half is held as its bits.
+  if (from == to || (ir::is_half(from) && to == DType::kU16) ||
+      (ir::is_half(to) && from == DType::kU16)) {
+    return {value.text, to, value.precedence};
+  }
   if (from == DType::kF32) {
     return call(to == DType::kI32 ? "__float_as_int" : "__float_as_uint", {value}, to);
   }
@@ -95,21 +101,13 @@ Expression wrapping(const ir::Instruction& instruction, Operands operands, CudaH
   const bool direct = ir::is_float(dtype) || dtype == wraps ||
                       (instruction.no_wrap && instruction.op != Op::kShiftLeft);
   const Expression a = direct ? operands[0] : c_cast(operands[0], wraps, helpers);
-  Expression result;
-  switch (instruction.op) {
-    case Op::kNegate:
-      result = prefix("-", a);
-      break;
-    case Op::kShiftLeft:
-      result = bitwise(a, "<<", operands[1]);
-      break;
-    case Op::kMultiply:
-      result = infix(a, "*", operands[1], Precedence::kProduct, dtype);
-      break;
-    default:
-      result =
-          infix(a, instruction.op == Op::kAdd ? "+" : "-", operands[1], Precedence::kSum, dtype);
-  }
+  const Op op = instruction.op;
+  const Expression& b = operands.back();
+  const Expression result = op == Op::kNegate      ? prefix("-", a)
+                            : op == Op::kShiftLeft ? bitwise(a, "<<", b)
+                            : op == Op::kMultiply
+                                ? infix(a, "*", b, Precedence::kProduct, dtype)
+                                : infix(a, op == Op::kAdd ? "+" : "-", b, Precedence::kSum, dtype);
   return direct ? result : c_cast(result, dtype, helpers);
 }
 
@@ -120,62 +118,81 @@ Expression elementwise(const ir::Instruction& instruction, Operands operands,
   const Expression& a = operands.front();
   const Expression& b = operands.back();
   const bool logical = dtype == DType::kBool;
-  switch (op) {
-    case Op::kCast:
+  const std::string function(ir::info(op).maths_function);
+  switch (ir::as_elementwise(op)) {
+    case ir::ElementwiseOp::kCast:
       return convert(a, dtype, helpers);
-    case Op::kBitcast:
+    case ir::ElementwiseOp::kBitcast:
       return bitcast(a, dtype, helpers);
-    case Op::kNegate:
-    case Op::kAdd:
-    case Op::kSubtract:
-    case Op::kMultiply:
-    case Op::kShiftLeft:
+    case ir::ElementwiseOp::kNegate:
+    case ir::ElementwiseOp::kAdd:
+    case ir::ElementwiseOp::kSubtract:
+    case ir::ElementwiseOp::kMultiply:
+    case ir::ElementwiseOp::kShiftLeft:
       return wrapping(instruction, operands, helpers);
-    case Op::kAbs:
-      if (ir::is_float(dtype)) return maths("fabs", operands);
+    case ir::ElementwiseOp::kAbs:
+      if (ir::is_float(dtype)) return maths(function, operands);
       return ir::is_signed_integer(dtype) ? call(helpers.wrapping_abs(dtype), operands, dtype) : a;
-    case Op::kNot:
+    case ir::ElementwiseOp::kNot:
       if (logical) return prefix("!", a);
       return ir::byte_size(dtype) < 4 ? c_cast(prefix("~", a), dtype, helpers) : prefix("~", a);
-    case Op::kRound:
-      return maths("rint", operands);
-    case Op::kDivide:
+
+    case ir::ElementwiseOp::kDivide:
       return infix(a, "/", b, Precedence::kProduct, dtype);
-    case Op::kMaximum:
-    case Op::kMinimum:
-      if (ir::is_float(dtype)) return call(helpers.float_extreme(op, dtype), operands, dtype);
+    case ir::ElementwiseOp::kMaximum:
+    case ir::ElementwiseOp::kMinimum:
+      if (ir::is_float(dtype)) return call(helpers.binary(instruction), operands, dtype);
       return call(op == Op::kMaximum ? "max" : "min", operands, dtype);
-    case Op::kAnd:
+    case ir::ElementwiseOp::kAnd:
       return logical ? infix(a, "&&", b, Precedence::kAnd, dtype) : bitwise(a, "&", b);
-    case Op::kOr:
+    case ir::ElementwiseOp::kOr:
       if (!logical) return bitwise(a, "|", b);
       return {StrCat(a.within(Precedence::kComparison), " || ", b.within(Precedence::kComparison)),
               dtype, Precedence::kLoose};
-    case Op::kXor:
+    case ir::ElementwiseOp::kXor:
       return bitwise(a, logical ? "!=" : "^", b);
-    case Op::kShiftRight:
+    case ir::ElementwiseOp::kShiftRight:
       return bitwise(a, ">>", b);
-    case Op::kEqual:
+    case ir::ElementwiseOp::kEqual:
       return infix(a, "==", b, Precedence::kComparison, dtype);
-    case Op::kNotEqual:
+    case ir::ElementwiseOp::kNotEqual:
       return infix(a, "!=", b, Precedence::kComparison, dtype);
-    case Op::kLess:
+    case ir::ElementwiseOp::kLess:
       return infix(a, "<", b, Precedence::kComparison, dtype);
-    case Op::kLessEqual:
+    case ir::ElementwiseOp::kLessEqual:
       return infix(a, "<=", b, Precedence::kComparison, dtype);
-    case Op::kSelect:
+    case ir::ElementwiseOp::kSelect:
       return {StrCat(a.within(Precedence::kAnd), " ? ", operands[1].within(Precedence::kAnd), " : ",
                      b.within(Precedence::kAnd)),
               dtype, Precedence::kLoose};
-    default:
+    case ir::ElementwiseOp::kFloor:
+    case ir::ElementwiseOp::kCeil:
+    case ir::ElementwiseOp::kTrunc:
+    case ir::ElementwiseOp::kRound:
+    case ir::ElementwiseOp::kSqrt:
+    case ir::ElementwiseOp::kCopySign:
+    case ir::ElementwiseOp::kMaths:
       if (stays_out_of_line(op)) return call(helpers.out_of_line(op, dtype), operands, dtype);
-      return maths(std::string(ir::name(op)), operands);
+      return maths(function, operands);
+    case ir::ElementwiseOp::kCustom:
+      return call(helpers.custom(instruction.immediate), operands, dtype);
+    case ir::ElementwiseOp::kSign:
+    case ir::ElementwiseOp::kFloorDivide:
+    case ir::ElementwiseOp::kRemainder:
+      break;  // lowering expands these
   }
+  support::unreachable();
 }
 
-Expression shuffle(const char* function, const ir::Instruction& instruction,
-                   const Expression& value, CudaHelpers& helpers) {
+Expression exchange(const ir::Instruction& instruction, const Expression& value,
+                    CudaHelpers& helpers) {
   const DType dtype = instruction.dtype;
+  const Code code = instruction.code;
+  if (code == Code::kMatchBit)
+    return call(helpers.match_bit(static_cast<int>(instruction.immediate)), {value}, dtype);
+  const char* function = code == Code::kShuffleXor  ? "__shfl_xor_sync"
+                         : code == Code::kShuffleUp ? "__shfl_up_sync"
+                                                    : "__shfl_sync";
   const Expression result =
       call(function, {{"~0u"}, value, literal(instruction.immediate, DType::kI32)}, dtype);
   return ir::byte_size(dtype) < 4 ? c_cast(result, dtype, helpers) : result;
@@ -216,31 +233,29 @@ Expression call(const std::string& function, Operands arguments, DType result) {
 
 Expression compute(const ir::Instruction& instruction, Operands operands, CudaHelpers& helpers) {
   const DType dtype = instruction.dtype;
-  switch (instruction.code) {
-    case Code::kFma:
+  if (ir::is_exchange(instruction.code)) return exchange(instruction, operands[0], helpers);
+  switch (ir::as_arithmetic(instruction.code)) {
+    case ir::Arithmetic::kFma:
       return maths("fma", operands);
-    case Code::kRoughExp2:
-    case Code::kRoughReciprocal:
+    case ir::Arithmetic::kRoughExp2:
+    case ir::Arithmetic::kRoughReciprocal:
       return call(helpers.rough(instruction.code), operands, dtype);
-    case Code::kMulHigh:
+    case ir::Arithmetic::kMulHigh:
       return call(dtype == DType::kU32 ? "__umulhi" : "__umul64hi", operands, dtype);
-    case Code::kQuotient:
+    case ir::Arithmetic::kQuotient:
       return infix(operands[0], "/", operands[1], Precedence::kProduct, dtype);
-    case Code::kModulo:
+    case ir::Arithmetic::kModulo:
       if (ir::is_float(dtype)) return maths("fmod", operands);
       return infix(operands[0], "%", operands[1], Precedence::kProduct, dtype);
-    case Code::kShuffleXor:
-      return shuffle("__shfl_xor_sync", instruction, operands[0], helpers);
-    case Code::kShuffleUp:
-      return shuffle("__shfl_up_sync", instruction, operands[0], helpers);
-    case Code::kShuffleFrom:
-      return shuffle("__shfl_sync", instruction, operands[0], helpers);
-    default:
-      if (instruction.op == Op::kCustom) {
-        return call(helpers.custom(instruction.immediate), operands, dtype);
-      }
+    case ir::Arithmetic::kPopCount:
+      return c_cast(call("__popc", operands, DType::kI32), dtype, helpers);
+    case ir::Arithmetic::kExtremeNumber:
+    case ir::Arithmetic::kPackHalves:
+      return call(helpers.binary(instruction), operands, dtype);
+    case ir::Arithmetic::kCompute:
       return elementwise(instruction, operands, helpers);
   }
+  support::unreachable();
 }
 
 }  // namespace braze::codegen

@@ -10,7 +10,8 @@
 #include "absl/strings/strip.h"
 #include "absl/strings/substitute.h"
 #include "ir/custom.h"
-#include "ir/kernel_text.h"
+#include "ir/kernel_structure.h"
+#include "ir/text/kernel_text.h"
 
 namespace braze::codegen {
 namespace {
@@ -57,7 +58,7 @@ std::string CudaHelpers::type(DType dtype) {
                                                                "float",
                                                                "double"};
   const char* spelled = kTypes[static_cast<size_t>(dtype)];
-  if (dtype == DType::kBool || dtype == DType::kI32 || dtype >= DType::kF32) return spelled;
+  if (dtype == DType::kBool || dtype == DType::kI32 || ir::is_wide_float(dtype)) return spelled;
   add_once(aliases_, StrCat("using ", name_of(dtype), " = ", spelled, ";",
                             ir::is_half(dtype) ? "  // its bits" : "", "\n"));
   return name_of(dtype);
@@ -65,16 +66,10 @@ std::string CudaHelpers::type(DType dtype) {
 
 std::string CudaHelpers::type(Words words) {
   if (words.count == 1) return type(words.dtype);
-  switch (words.dtype) {
-    case DType::kU32:
-      return StrCat("uint", words.count);
-    case DType::kI64:
-      return "longlong2";
-    case DType::kU64:
-      return "ulonglong2";
-    default:
-      return StrCat(type(words.dtype), words.count);
-  }
+  if (words.dtype == DType::kU32) return StrCat("uint", words.count);
+  if (words.dtype == DType::kI64) return "longlong2";
+  if (words.dtype == DType::kU64) return "ulonglong2";
+  return StrCat(type(words.dtype), words.count);
 }
 
 std::string CudaHelpers::define(const std::string& result, const std::string& name,
@@ -95,50 +90,12 @@ std::string CudaHelpers::half_to_float(DType half) {
 })");
 }
 
-std::string CudaHelpers::float_to_half(DType half) {
-  const std::string name = StrCat("float_to_", type(half));
-  if (half == DType::kBF16) {
-    return define("bf16", name, StrCat("(float x) { return ", floats_to_halves(half), "(x, 0); }"));
-  }
-  return define("f16", name, R"((float x) {
+std::string CudaHelpers::float_to_f16() {
+  return define(type(DType::kF16), "float_to_f16", R"((float x) {
   f16 result;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result) : "f"(x));
   return result;
 })");
-}
-
-std::string CudaHelpers::floats_to_halves(DType half) {
-  const std::string portable =
-      half == DType::kF16
-          ? Substitute("  return $0(low) | (unsigned)$0(high) << 16;", float_to_half(half))
-          : R"(  auto nearest = [](float x) {
-    const unsigned bits = __float_as_uint(x);
-    return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  };
-  return nearest(low) | nearest(high) << 16;)";
-  return define("unsigned", StrCat("floats_to_", name_of(half), "x2"),
-                Substitute(R"((float low, float high) {
-#if __CUDA_ARCH__ >= 800
-  unsigned result;
-  asm("cvt.rn.$0x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
-  return result;
-#else
-$1
-#endif
-})",
-                           name_of(half), portable));
-}
-
-std::string CudaHelpers::pack(int element_bytes) {
-  if (element_bytes == 2) {
-    return define("unsigned", "pack16",
-                  Substitute("($0 a, $0 b) { return a | (unsigned)b << 16; }", type(DType::kU16)));
-  }
-  return define("unsigned", "pack8",
-                Substitute(R"(($0 a, $0 b, $0 c = 0, $0 d = 0) {
-  return a | b << 8 | c << 16 | (unsigned)d << 24;
-})",
-                           type(DType::kU8)));
 }
 
 std::string CudaHelpers::saturate(DType from, DType to) {
@@ -157,22 +114,32 @@ std::string CudaHelpers::saturate(DType from, DType to) {
                            ptx_constraint(wide), ptx_constraint(from), result));
 }
 
-std::string CudaHelpers::float_extreme(Op op, DType dtype) {
-  const std::string which = op == Op::kMaximum ? "max" : "min";
-  // fmax and fmin already put -0 below +0, but they drop a NaN.
-  const std::string portable = Substitute("  return a != a || b != b ? a + b : $0(a, b);",
-                                          cuda_maths_name("f" + which, dtype));
-  const std::string body = dtype == DType::kF64 ? portable
-                                                : Substitute(R"(#if __CUDA_ARCH__ >= 800
-  float result;
-  asm("$0.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+std::string CudaHelpers::binary(const ir::Instruction& instruction) {
+  const bool packs = instruction.code == ir::Code::kPackHalves;
+  const DType operand = packs ? DType::kF32 : instruction.dtype;
+  const std::string name =
+      packs ? StrCat("floats_to_", name_of(DType(instruction.immediate)), "x2")
+            : StrCat(std::string(ir::name(instruction.op)),
+                     instruction.code == ir::Code::kExtremeNumber ? "_number" : "");
+  return define(type(instruction.dtype), name,
+                Substitute(R"(($0 a, $0 b) {
+  $1 result;
+  asm("$2" : "=$3"(result) : "$4"($5), "$4"($6));
   return result;
-#else
-$1
-#endif)",
-                                                             which, portable);
-  return define(type(dtype), std::string(ir::name(op)),
-                Substitute("($0 a, $0 b) {\n$1\n}", type(dtype), body));
+})",
+                           type(operand), type(instruction.dtype), ptx_binary(instruction, '%'),
+                           ptx_constraint(instruction.dtype), ptx_constraint(operand),
+                           packs ? "b" : "a", packs ? "a" : "b"));
+}
+
+std::string CudaHelpers::match_bit(int bit) {
+  return define("unsigned", StrCat("match_bit_", bit),
+                Substitute(R"((unsigned x) {
+  unsigned lanes;
+  asm volatile("$0" : "=r"(lanes) : "r"(x));
+  return lanes;
+})",
+                           ptx_match_bit(bit, '%')));
 }
 
 std::string CudaHelpers::rough(ir::Code code) {
@@ -186,7 +153,7 @@ std::string CudaHelpers::rough(ir::Code code) {
 }
 
 std::string CudaHelpers::out_of_line(Op op, DType dtype) {
-  const std::string function = cuda_maths_name(std::string(ir::name(op)), dtype);
+  const std::string function = cuda_maths_name(std::string(ir::info(op).maths_function), dtype);
   const bool binary = ir::info(op).arity == 2;
   add_once(
       functions_,
@@ -224,52 +191,17 @@ std::string CudaHelpers::store(Words words, ir::Space space) {
                            ptx_masked_store(words, space, '%'), asm_operands(words, "")));
 }
 
-std::string CudaHelpers::atomic_update(DType dtype) {
-  const bool single = dtype == DType::kF32;
-  add_once(functions_, Substitute(R"(template <class Update>
-__device__ __forceinline__ $0 atomic_update($0* address, Update update) {
-  for ($1 seen = *(volatile $1*)address;;) {
-    const $1 wanted = __$0_as_$2(update(__$2_as_$0(seen)));
-    const $1 found = wanted == seen ? seen : atomicCAS(($1*)address, seen, wanted);
-    if (found == seen) return __$2_as_$0(seen);
-    seen = found;
-  }
-}
-)",
-                                  type(dtype), type(single ? DType::kU32 : DType::kU64),
-                                  single ? "uint" : "longlong"));
-  return "atomic_update";
-}
-
 std::string CudaHelpers::atomic(Op op, DType dtype) {
-  std::string body;
-  if (op != Op::kAdd) {
-    if (!ir::is_float(dtype)) return op == Op::kMaximum ? "atomicMax" : "atomicMin";
-    const std::string extreme = float_extreme(op, dtype);
-    body = Substitute("  return $0(address, [=]($1 old) { return $2(old, value); });",
-                      atomic_update(dtype), type(dtype), extreme);
-  } else if (dtype == DType::kI64) {
-    body = Substitute("  return atomicAdd(($0*)address, ($0)value);", type(DType::kU64));
-  } else if (dtype == DType::kF32) {
-    body = Substitute(
-        R"(  // The hardware flushes subnormals, which can matter only beside a tiny value.
-  if (fabsf(value) >= 0x1p-100f) return atomicAdd(address, value);
-  return $0(address, [=](float old) { return old + value; });)",
-        atomic_update(dtype));
-  } else {
-    return "atomicAdd";
-  }
-  return define(type(dtype), StrCat("atomic_", std::string(ir::name(op))),
-                Substitute("($0* address, $0 value) {\n$1\n}", type(dtype), body));
+  if (op != Op::kAdd) return op == Op::kMaximum ? "atomicMax" : "atomicMin";
+  if (dtype != DType::kI64) return "atomicAdd";
+  return define(type(dtype), "atomic_add",
+                Substitute("($0* address, $0 value) { return atomicAdd(($1*)address, ($1)value); }",
+                           type(dtype), type(DType::kU64)));
 }
 
 std::string CudaHelpers::custom(int64_t source) {
-  const auto number = std::ranges::find(custom_sources_, source) - custom_sources_.begin();
-  const std::string scope = StrCat("Custom", number);
-  if (number == std::ssize(custom_sources_)) {
-    custom_sources_.push_back(source);
-    functions_.push_back(ir::custom_declaration(source, scope));
-  }
+  const std::string scope = StrCat("Custom", source);
+  add_once(functions_, ir::custom_declaration(*sources_[source], scope));
   return StrCat(scope, "::", ir::kCustomEntry);
 }
 
@@ -295,21 +227,19 @@ bool is_reserved_in_cuda(const std::string& name) {
       "typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq linux "
       "unix i8 i16 i64 u8 u16 u32 u64 f16 bf16 int2 int4 uint2 uint4 float2 float4 double2 "
       "longlong2 ulonglong2 make_int2 make_int4 make_uint2 make_uint4 make_float2 make_float4 "
-      "make_double2 make_longlong2 make_ulonglong2 min max fabs fabsf rint rintf fma fmaf fmod "
-      "fmodf rough_exp2 rough_reciprocal pack8 pack16 load_if load_coherent store_if "
-      "store_coherent f16_to_float bf16_to_float float_to_f16 float_to_bf16 floats_to_f16x2 "
+      "make_double2 make_longlong2 make_ulonglong2 min max fma fmaf fmod "
+      "fmodf rough_exp2 rough_reciprocal  load_if load_coherent store_if "
+      "store_coherent f16_to_float bf16_to_float float_to_f16  floats_to_f16x2 "
       "floats_to_bf16x2 abs_i8 abs_i16 abs_i32 abs_i64 atomic_add saturate_to_i8 saturate_to_i16 "
       "saturate_to_i32 saturate_to_i64 saturate_to_u8 saturate_to_u16 saturate_to_u32 "
-      "saturate_to_u64 atomic_maximum atomic_minimum batch part thread block dynamic_shared",
+      "saturate_to_u64 maximum minimum maximum_number minimum_number batch thread block "
+      "dynamic_shared",
       ' '));
-  // The maths functions are named after their operations.
   const auto is_function = [](const std::string& text) {
-    const std::optional<Op> op = ir::parse_op(text);
-    return op &&
-           ((*op >= Op::kFloor && *op <= Op::kErf) || (*op >= Op::kPow && *op <= Op::kCopySign));
+    return !text.empty() && std::ranges::count(ir::kOps, text, &ir::OpInfo::maths_function) > 0;
   };
   const std::string called(absl::StripPrefix(name, "call_"));
-  return kWords->contains(name) || is_function(called) ||
+  return kWords->contains(name) || name.starts_with("match_bit_") || is_function(called) ||
          (called.ends_with('f') && is_function(called.substr(0, called.size() - 1)));
 }
 

@@ -12,15 +12,16 @@ namespace braze::codegen {
 // Each function gives the name to print, and remembers the declaration that the name needs.
 class CudaHelpers {
  public:
+  explicit CudaHelpers(const ir::Kernel& kernel) : sources_(kernel.sources) {}
+
   std::string type(ir::DType dtype);
   std::string type(Words words);
 
   std::string half_to_float(ir::DType half);
-  std::string float_to_half(ir::DType half);
-  std::string floats_to_halves(ir::DType half);  // (low, high) gives a u32
-  std::string pack(int element_bytes);           // (elements, lowest first) gives a u32
+  std::string float_to_f16();
   std::string saturate(ir::DType from, ir::DType to);
-  std::string float_extreme(ir::Op op, ir::DType dtype);
+  std::string binary(const ir::Instruction& instruction);  // see ptx_binary()
+  std::string match_bit(int bit);
   std::string rough(ir::Code code);                     // kRoughExp2 or kRoughReciprocal
   std::string out_of_line(ir::Op op, ir::DType dtype);  // a maths function
   std::string wrapping_abs(ir::DType dtype);
@@ -35,11 +36,10 @@ class CudaHelpers {
 
  private:
   std::string define(const std::string& result, const std::string& name, const std::string& rest);
-  std::string atomic_update(ir::DType dtype);
 
   std::vector<std::string> aliases_;
   std::vector<std::string> functions_;  // callees first
-  std::vector<int64_t> custom_sources_;
+  const std::vector<ir::SourceHandle>& sources_;
 };
 
 // The form of a C maths function for this float type: "expf" or "exp".

@@ -20,12 +20,13 @@ bool is_op(const Instruction& instruction, Op op) {
   return instruction.code == Code::kCompute && instruction.op == op;
 }
 
-bool is_leaf(Code code) { return code <= Code::kBlock || code == Code::kLane; }
-bool is_arithmetic(Code code) { return code >= Code::kCompute && code <= Code::kModulo; }
-
-bool has_effect(Code code) {
-  return code == Code::kStore || code == Code::kAtomic || code == Code::kLoop ||
-         code == Code::kBarrier || code == Code::kFence;
+bool is_named_in_place(Code code) { return ir::is_leaf(code) || code == Code::kLane; }
+bool is_expression(Code code) { return ir::is_arithmetic(code) || code == Code::kFirstBlock; }
+// A write, a branch or a counted loop is printed only if something that is printed needs it.
+bool is_always_printed(Code code) {
+  const bool is_structure =
+      code == Code::kWrite || (kind(code) == ir::CodeKind::kControl && code != Code::kLoop);
+  return ir::has_effect(code) && !is_structure;
 }
 
 // Whether C++ evaluates the operand only under a condition, which would make it a branch.
@@ -36,9 +37,9 @@ bool is_conditional(const Instruction& user, size_t operand) {
   return ((is_op(user, Op::kSelect) || logical) && operand > 0) || (masked && operand != 1);
 }
 
-class Layout {
+class Placer {
  public:
-  explicit Layout(const ir::Kernel& kernel)
+  explicit Placer(const ir::Kernel& kernel)
       : kernel_(kernel),
         regions_(kernel),
         facts_(kernel.body.size()),
@@ -61,17 +62,11 @@ class Layout {
     std::vector<Value> parts;      // a variable's writes, or a loop's breaks
   };
 
-  // Calls visit(operand, conditional) for the operands as they are printed.
+  // Calls visit(operand, conditional) for each operand.
   template <class Visit>
   void for_each_operand(const Instruction& user, Visit visit) const {
     for (size_t i = 0; i < user.operands.size(); ++i) {
-      Value operand = user.operands[i];
-      if (operand == kNoValue) continue;
-      if (user.code == Code::kStore && i >= 2 &&
-          rounds_in_pairs(kernel_, user, static_cast<int>(i) - 2)) {
-        operand = kernel_.body[operand].operands[0];
-      }
-      visit(operand, is_conditional(user, i));
+      if (user.operands[i] != kNoValue) visit(user.operands[i], is_conditional(user, i));
     }
   }
 
@@ -86,7 +81,7 @@ class Layout {
       const Instruction& instruction = kernel_.body[value];
       if (instruction.code == Code::kWrite) facts_[instruction.operands[0]].parts.push_back(value);
       if (instruction.code == Code::kBreakIf) facts_[regions_.owner[value]].parts.push_back(value);
-      if (has_effect(instruction.code)) keep(value);
+      if (is_always_printed(instruction.code)) keep(value);
     }
     while (!pending.empty()) {
       const Value value = pending.back();
@@ -110,11 +105,11 @@ class Layout {
       if (placements_[value] == Placement::kNowhere) continue;
       const Instruction& instruction = kernel_.body[value];
       Facts& facts = facts_[value];
-      if (is_leaf(instruction.code)) {
+      if (is_named_in_place(instruction.code)) {
         placements_[value] = Placement::kInline;
       } else if (facts.uses == 0 && instruction.code != Code::kFor) {
         placements_[value] = Placement::kEffect;
-      } else if (is_arithmetic(instruction.code) && facts.uses == 1 && !named[value] &&
+      } else if (is_expression(instruction.code) && facts.uses == 1 && !named[value] &&
                  regions_.owner[facts.user] == regions_.owner[value]) {
         int length = 1;
         for_each_operand(instruction,
@@ -163,14 +158,6 @@ class Layout {
 
 }  // namespace
 
-std::vector<Placement> lay_out(const ir::Kernel& kernel) { return Layout(kernel).run(); }
-
-bool rounds_in_pairs(const ir::Kernel& kernel, const Instruction& store, int element) {
-  const auto is_rounded = [&](int i) {
-    return is_op(kernel.body[store.operands[2 + i]], Op::kCast);
-  };
-  return ir::is_half(store.dtype) && store.width > 1 && is_rounded(element) &&
-         is_rounded(element ^ 1);
-}
+std::vector<Placement> lay_out(const ir::Kernel& kernel) { return Placer(kernel).run(); }
 
 }  // namespace braze::codegen

@@ -18,8 +18,4 @@ enum class Placement : uint8_t {
 // By value.
 std::vector<Placement> lay_out(const ir::Kernel& kernel);
 
-// Whether the store's element `element` and its neighbour in one 32-bit word are both just rounded
-// from f32, which one instruction does for the pair.
-bool rounds_in_pairs(const ir::Kernel& kernel, const ir::Instruction& store, int element);
-
 }  // namespace braze::codegen

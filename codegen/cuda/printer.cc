@@ -1,5 +1,6 @@
 #include "codegen/cuda/printer.h"
 
+#include <cassert>
 #include <utility>
 #include <vector>
 
@@ -11,6 +12,8 @@
 #include "codegen/cuda/expression.h"
 #include "codegen/cuda/helpers.h"
 #include "codegen/cuda/placement.h"
+#include "ir/custom.h"
+#include "ir/kernel_structure.h"
 
 namespace braze::codegen {
 namespace {
@@ -30,6 +33,7 @@ class Printer {
   explicit Printer(const ir::Kernel& kernel)
       : kernel_(kernel),
         placements_(lay_out(kernel)),
+        helpers_(kernel),
         values_(kernel.body.size()),
         labels_(kernel.body.size()),
         argument_used_(kernel.arguments.size()),
@@ -44,13 +48,10 @@ class Printer {
     for (Value value = 0; value < std::ssize(kernel_.body); ++value) {
       if (placements_[value] != Placement::kNowhere) print(value);
     }
-    const std::string statements = std::exchange(text_, {});
+    std::string statements = std::exchange(text_, {});
+    if (kernel_.batch > 0) statements.insert(part_position_, arguments_of_part());
     print_shared_arrays();
-    if (kernel_.batch > 0) {
-      print_choice_of_part();
-    } else if (uses_block_) {
-      line("const int block = blockIdx.x;");
-    }
+    if (uses_block_) line("const int block = blockIdx.x;");
     if (uses_thread_) line("const int thread = threadIdx.x;");
     const std::string heading = this->heading();
     return StrCat(helpers_.declarations(), heading, text_, statements, "}\n");
@@ -106,12 +107,14 @@ class Printer {
     std::string parameters;
     if (kernel_.batch > 0) {
       text = "struct Part {\n";
-      for (size_t i = 0; i < arguments_.size(); ++i) {
-        StrAppend(&text, "  alignas(8) ", declaration_of_argument(i), ";\n");
+      std::string common;
+      for (int i = 0; i < std::ssize(arguments_); ++i) {
+        StrAppend(i < kernel_.part_arguments() ? &text : &common, "  alignas(8) ",
+                  declaration_of_argument(i), ";\n");
       }
       StrAppend(&text, Substitute("};\n\nstruct Batch {\n  int first_block[$0];\n"
-                                  "  Part part[$0];\n};\n\n",
-                                  kernel_.batch));
+                                  "  Part parts[$0];\n$1};\n\n",
+                                  kernel_.batch, common));
       parameters = "const __grid_constant__ Batch batch";
     } else {
       for (size_t i = 0; i < arguments_.size(); ++i) {
@@ -139,16 +142,15 @@ class Printer {
     }
   }
 
-  void print_choice_of_part() {
-    line("int part = 0;");
-    for (int step = kernel_.batch / 2; step > 0; step /= 2) {
-      line(Substitute("if (batch.first_block[part + $0] <= (int)blockIdx.x) part += $0;", step));
-    }
-    if (uses_block_) line("const int block = blockIdx.x - batch.first_block[part];");
-    for (size_t i = 0; i < arguments_.size(); ++i) {
+  std::string arguments_of_part() {
+    std::string text;
+    for (int i = 0; i < std::ssize(arguments_); ++i) {
       if (!argument_used_[i]) continue;
-      line(StrCat(declaration_of_argument(i), " = batch.part[part].", arguments_[i], ";"));
+      StrAppend(&text, "  ", declaration_of_argument(i), " = batch.",
+                i < kernel_.part_arguments() ? StrCat("parts[", part_, "].") : "", arguments_[i],
+                ";\n");
     }
+    return text;
   }
 
   std::string buffer(const Instruction& access) {
@@ -167,15 +169,19 @@ class Printer {
             base.dtype, Precedence::kSum};
   }
 
+  [[nodiscard]] bool is_one_element(const Instruction& access) const {
+    return access.width == 1 && access.dtype == kernel_.element_type(access);
+  }
+
   std::string address(const Instruction& access) {
     std::string element = StrCat("&", buffer(access), "[", index(access).text, "]");
-    if (access.width == 1) return element;
+    if (is_one_element(access)) return element;
     return StrCat("(", access.code == Code::kLoad ? "const " : "", helpers_.type(Words::of(access)),
                   "*)", element);
   }
 
   std::string memory(const Instruction& access) {
-    return access.width == 1 ? address(access).substr(1) : StrCat("*", address(access));
+    return is_one_element(access) ? address(access).substr(1) : StrCat("*", address(access));
   }
 
   Expression or_zero(const Instruction& access, const std::string& text) {
@@ -201,39 +207,11 @@ class Printer {
                 access.dtype);
   }
 
-  Expression lane(const Instruction& instruction) {
-    const Instruction& wide = kernel_.body[instruction.operands[0]];
-    const Words words = Words::of(wide);
-    const int per_word = wide.width / words.count;
-    Expression word = operand(instruction, 0);
-    if (words.count > 1) word.text += {'.', "xyzw"[instruction.immediate / per_word]};
-    if (per_word == 1) return word;
-    const int64_t shift = instruction.immediate % per_word * 8 * ir::byte_size(wide.dtype);
-    if (shift > 0) word = {StrCat(word.text, " >> ", shift), words.dtype, Precedence::kLoose};
-    if (wide.dtype == DType::kBool) word = c_cast(word, DType::kU8, helpers_);
-    return c_cast(word, wide.dtype, helpers_);
-  }
-
-  Expression stored_word(const Instruction& store, int first, int count) {
-    if (count == 1) return operand(store, 2 + first);
-    const bool rounds = rounds_in_pairs(kernel_, store, first);
-    std::vector<Expression> elements;
-    for (int i = first; i < first + count; ++i) {
-      const Value element = store.operands[2 + i];
-      elements.push_back(rounds ? operand(kernel_.body[element], 0) : values_[element]);
-    }
-    return call(
-        rounds ? helpers_.floats_to_halves(store.dtype) : helpers_.pack(ir::byte_size(store.dtype)),
-        elements, DType::kU32);
-  }
-
   void print_store(const Instruction& store) {
     const Words words = Words::of(store);
-    const int per_word = store.width / words.count;
     std::vector<Expression> parts;
     parts.reserve(words.count);
-    for (int i = 0; i < words.count; ++i)
-      parts.push_back(stored_word(store, i * per_word, per_word));
+    for (int i = 0; i < words.count; ++i) parts.push_back(operand(store, 2 + i));
     const Expression value =
         words.count == 1 ? parts[0] : call("make_" + helpers_.type(words), parts, words.dtype);
     if (is_plain_access(store))
@@ -243,12 +221,18 @@ class Printer {
   }
 
   std::string atomic(const Instruction& access) {
+    if (access.code == Code::kCompareSwap) {
+      return call("atomicCAS", {{address(access)}, operand(access, 2), operand(access, 3)},
+                  access.dtype)
+          .text;
+    }
     return call(helpers_.atomic(access.op, access.dtype), {{address(access)}, operand(access, 2)},
                 access.dtype)
         .text;
   }
 
-  Expression expression(const Instruction& instruction) {
+  // Prints an instruction that has no value, and gives the expression of any other.
+  Expression translate(const Instruction& instruction) {
     const DType dtype = instruction.dtype;
     switch (instruction.code) {
       case Code::kConstant:
@@ -264,47 +248,82 @@ class Printer {
       case Code::kLoad:
         return load(instruction);
       case Code::kLane:
-        return lane(instruction);
+        return {StrCat(operand(instruction, 0).text, ".",
+                       std::string(1, "xyzw"[instruction.immediate])),
+                dtype};
+      case Code::kFirstBlock:
+        return {StrCat("batch.first_block[", operand(instruction, 0).text, "]"), dtype};
+      case Code::kCompareSwap:
       case Code::kAtomic:
         return or_zero(instruction, atomic(instruction));
       case Code::kVariable:
       case Code::kRead:
         return operand(instruction, 0);
-      default:
+      case Code::kCompute:
+      case Code::kFma:
+      case Code::kRoughExp2:
+      case Code::kRoughReciprocal:
+      case Code::kMulHigh:
+      case Code::kQuotient:
+      case Code::kModulo:
+      case Code::kPopCount:
+      case Code::kExtremeNumber:
+      case Code::kPackHalves:
+      case Code::kShuffleXor:
+      case Code::kShuffleUp:
+      case Code::kShuffleFrom:
+      case Code::kMatchBit: {
         std::vector<Expression> operands;
         for (const Value value : instruction.operands) operands.push_back(values_[value]);
         return compute(instruction, operands, helpers_);
-    }
-  }
-
-  void print_effect(const Instruction& instruction) {
-    switch (instruction.code) {
+      }
       case Code::kStore:
-        return print_store(instruction);
-      case Code::kAtomic:
-        return guarded_line(instruction, atomic(instruction));
+        print_store(instruction);
+        break;
       case Code::kWrite:
-        return line(StrCat(operand(instruction, 0).text, " = ", operand(instruction, 1).text, ";"));
+        line(StrCat(operand(instruction, 0).text, " = ", operand(instruction, 1).text, ";"));
+        break;
       case Code::kIf:
-        return open(StrCat("if (", operand(instruction, 0).text, ")"));
+        open(StrCat("if (", operand(instruction, 0).text, ")"));
+        break;
       case Code::kLoop:
         line("#pragma unroll 1");
-        return open("while (true)");
+        open("while (true)");
+        break;
       case Code::kBreakIf:
-        return line(StrCat("if (", operand(instruction, 0).text, ") break;"));
+        line(StrCat("if (", operand(instruction, 0).text, ") break;"));
+        break;
       case Code::kEnd:
         --depth_;
-        return line("}");
-      default:
-        return line(instruction.code == Code::kBarrier ? "__syncthreads();" : "__threadfence();");
+        line("}");
+        break;
+      case Code::kBarrier:
+        line("__syncthreads();");
+        break;
+      case Code::kWarpBarrier:
+        line("__syncwarp();");
+        break;
+      case Code::kFence:
+        line("__threadfence();");
+        break;
+      case Code::kSelectPart:
+        part_ = operand(instruction, 0).text;
+        part_position_ = text_.size();
+        break;
+      case Code::kFor:   // see print()
+      case Code::kPart:  // legalisation replaces it
+        support::unreachable();
     }
+    return {};
   }
 
   void print(Value value) {
     const Instruction& instruction = kernel_.body[value];
-    if (placements_[value] == Placement::kEffect) return print_effect(instruction);
-    if (placements_[value] == Placement::kInline) {
-      values_[value] = expression(instruction);
+    if (placements_[value] == Placement::kEffect && ir::has_result(instruction.code)) {
+      return guarded_line(instruction, atomic(instruction));  // nothing reads the old value
+    }
+    if (placements_[value] != Placement::kLine) {
+      values_[value] = translate(instruction);
       return;
     }
     const std::string name = name_for(value);
@@ -317,7 +336,7 @@ class Printer {
           operand(instruction, 1).within(Precedence::kSum), operand(instruction, 2).text));
     } else {
       line(StrCat(instruction.code == Code::kVariable ? "" : "const ", type, " ", name, " = ",
-                  expression(instruction).text, ";"));
+                  translate(instruction).text, ";"));
     }
     values_[value] = {name, instruction.dtype};
   }
@@ -339,14 +358,22 @@ class Printer {
   bool uses_thread_ = false;
   bool uses_block_ = false;
 
+  std::string part_;          // the number of a batch's part
+  size_t part_position_ = 0;  // in the statements, where its arguments are declared
   std::string text_;
   size_t depth_ = 1;
 };
 
 }  // namespace
 
-std::string print_cuda(const ir::Kernel& kernel) { return Printer(kernel).print(); }
+std::string print_cuda(const ir::Kernel& kernel) {
+  if (kernel.is_source()) return kernel.sources[0]->text;
+  assert(kernel.is_legalised);
+  return Printer(kernel).print();
+}
 
-std::string cuda_entry_name(const ir::Kernel& kernel) { return "braze_" + kernel.name; }
+std::string cuda_entry_name(const ir::Kernel& kernel) {
+  return kernel.is_source() ? ir::kCustomEntry : "braze_" + kernel.name;
+}
 
 }  // namespace braze::codegen

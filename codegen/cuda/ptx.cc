@@ -37,12 +37,7 @@ std::string masked(const char* access, Words words, ir::Space space, char sigil,
 }  // namespace
 
 Words Words::of(const ir::Instruction& access) {
-  const int size = ir::byte_size(access.dtype);
-  const int bytes = size * access.width;
-  if (size >= 4 || (access.width == 1 && !ir::is_half(access.dtype))) {
-    return {.dtype = access.dtype, .count = access.width};
-  }
-  return {.dtype = bytes == 2 ? DType::kU16 : DType::kU32, .count = std::max(bytes / 4, 1)};
+  return {.dtype = ir::is_half(access.dtype) ? DType::kU16 : access.dtype, .count = access.width};
 }
 
 std::string ptx_type(DType dtype) {
@@ -68,6 +63,25 @@ std::string ptx_masked_load(Words words, ir::Space space, char sigil) {
 std::string ptx_masked_store(Words words, ir::Space space, char sigil) {
   return masked("st", words, space, sigil,
                 absl::StrCat(address(words, sigil), ", ", registers(words, sigil)));
+}
+
+// Written with a vote and a select, it takes twice the instructions. Eight of these take less time
+// than match.any does.
+std::string ptx_match_bit(int bit, char sigil) {
+  return absl::StrFormat(
+      "{ .reg .pred is_set; and.b32 %1$c0, %1$c1, %2$d; setp.ne.u32 is_set, %1$c0, 0; "
+      "vote.sync.ballot.b32 %1$c0, is_set, 0xffffffff; @!is_set not.b32 %1$c0, %1$c0; }",
+      sigil, uint32_t{1} << bit);
+}
+
+std::string ptx_binary(const ir::Instruction& instruction, char sigil) {
+  const std::string opcode =
+      instruction.code == ir::Code::kPackHalves
+          ? absl::StrFormat("cvt.rn.%sx2.f32", ir::name(DType(instruction.immediate)))
+          : absl::StrCat(instruction.op == ir::Op::kMaximum ? "max." : "min.",
+                         instruction.code == ir::Code::kCompute ? "NaN." : "",
+                         ptx_type(instruction.dtype));
+  return absl::StrFormat("%2$s %1$c0, %1$c1, %1$c2;", sigil, opcode);
 }
 
 bool stays_out_of_line(ir::Op op) {

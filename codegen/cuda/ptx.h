@@ -7,7 +7,7 @@
 
 namespace braze::codegen {
 
-// How a memory access travels: as `count` words, each of which holds one element or several.
+// The registers of a legalised memory access.
 struct Words {
   ir::DType dtype;  // never a half type
   int count;
@@ -29,6 +29,13 @@ std::string ptx_masked_load(Words words, ir::Space space, char sigil);
 // The same operands. As a branch, a masked store attracts the arithmetic that feeds it, whose
 // operands then all hold registers at once.
 std::string ptx_masked_store(Words words, ir::Space space, char sigil);
+
+// The instruction of a kMatchBit, whose operands are the result and the value.
+std::string ptx_match_bit(int bit, char sigil);
+
+// The instruction of a kPackHalves (result, high, low), or of a maximum or a minimum of floats
+// (result, a, b). These put -0 below +0, which LLVM's own maxnum does not promise.
+std::string ptx_binary(const ir::Instruction& instruction, char sigil);
 
 // Whether a maths function is so long that a call costs little, and a copy for each element would
 // be slow to compile.

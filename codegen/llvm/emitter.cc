@@ -1,7 +1,8 @@
 #include "codegen/llvm/emitter.h"
 
-#include <llvm/IR/IntrinsicsNVPTX.h>
 #include <cmath>
+
+#include "ir/kernel_structure.h"
 
 namespace braze::codegen {
 
@@ -53,6 +54,10 @@ Value* Emitter::quotient(Value* a, Value* b, DType dtype) {
   return ir::is_signed_integer(dtype) ? builder.CreateSDiv(a, b) : builder.CreateUDiv(a, b);
 }
 
+Value* Emitter::device_instruction(const ir::Instruction& /*instruction*/, Operands /*operands*/) {
+  support::unreachable();
+}
+
 Value* Emitter::float_modulo(Value* a, Value* b) { return builder.CreateFRem(a, b); }
 
 // LLVM's own saturating conversion takes a vector apart.
@@ -95,45 +100,60 @@ Value* Emitter::convert(Value* value, DType from, DType to) {
 Value* Emitter::on_floats(Op op, Operands operands) {
   Value* a = operands.front();
   Value* b = operands.back();
-  switch (op) {
-    case Op::kNegate:
+  switch (ir::as_elementwise(op)) {
+    case ir::ElementwiseOp::kNegate:
       return builder.CreateFNeg(a);
-    case Op::kAbs:
+    case ir::ElementwiseOp::kAbs:
       return builder.CreateUnaryIntrinsic(intrinsic::fabs, a);
-    case Op::kFloor:
+    case ir::ElementwiseOp::kFloor:
       return builder.CreateUnaryIntrinsic(intrinsic::floor, a);
-    case Op::kCeil:
+    case ir::ElementwiseOp::kCeil:
       return builder.CreateUnaryIntrinsic(intrinsic::ceil, a);
-    case Op::kTrunc:
+    case ir::ElementwiseOp::kTrunc:
       return builder.CreateUnaryIntrinsic(intrinsic::trunc, a);
-    case Op::kRound:
+    case ir::ElementwiseOp::kRound:
       return builder.CreateUnaryIntrinsic(intrinsic::rint, a);
-    case Op::kSqrt:
+    case ir::ElementwiseOp::kSqrt:
       return builder.CreateUnaryIntrinsic(intrinsic::sqrt, a);
-    case Op::kAdd:
+    case ir::ElementwiseOp::kAdd:
       return builder.CreateFAdd(a, b);
-    case Op::kSubtract:
+    case ir::ElementwiseOp::kSubtract:
       return builder.CreateFSub(a, b);
-    case Op::kMultiply:
+    case ir::ElementwiseOp::kMultiply:
       return builder.CreateFMul(a, b);
-    case Op::kDivide:
+    case ir::ElementwiseOp::kDivide:
       return builder.CreateFDiv(a, b);
-    case Op::kMaximum:
-    case Op::kMinimum:
+    case ir::ElementwiseOp::kMaximum:
+    case ir::ElementwiseOp::kMinimum:
       return float_extreme(op, a, b);
-    case Op::kCopySign:
+    case ir::ElementwiseOp::kCopySign:
       return builder.CreateCopySign(a, b);
-    case Op::kEqual:
+    case ir::ElementwiseOp::kEqual:
       return builder.CreateFCmpOEQ(a, b);
-    case Op::kNotEqual:
+    case ir::ElementwiseOp::kNotEqual:
       return builder.CreateFCmpUNE(a, b);
-    case Op::kLess:
+    case ir::ElementwiseOp::kLess:
       return builder.CreateFCmpOLT(a, b);
-    case Op::kLessEqual:
+    case ir::ElementwiseOp::kLessEqual:
       return builder.CreateFCmpOLE(a, b);
-    default:
+    case ir::ElementwiseOp::kMaths:
       return maths(op, operands);
+    case ir::ElementwiseOp::kCast:
+    case ir::ElementwiseOp::kBitcast:
+    case ir::ElementwiseOp::kSelect:
+    case ir::ElementwiseOp::kSign:
+    case ir::ElementwiseOp::kFloorDivide:
+    case ir::ElementwiseOp::kRemainder:
+    case ir::ElementwiseOp::kNot:
+    case ir::ElementwiseOp::kAnd:
+    case ir::ElementwiseOp::kOr:
+    case ir::ElementwiseOp::kXor:
+    case ir::ElementwiseOp::kShiftLeft:
+    case ir::ElementwiseOp::kShiftRight:
+    case ir::ElementwiseOp::kCustom:
+      break;
   }
+  support::unreachable();
 }
 
 Value* Emitter::on_integers(const ir::Instruction& instruction, DType dtype, Operands operands) {
@@ -141,42 +161,59 @@ Value* Emitter::on_integers(const ir::Instruction& instruction, DType dtype, Ope
   Value* b = operands.back();
   const bool is_signed = ir::is_signed_integer(dtype);
   const bool no_wrap = instruction.no_wrap && is_signed;
-  switch (instruction.op) {
-    case Op::kNegate:
+  switch (ir::as_elementwise(instruction.op)) {
+    case ir::ElementwiseOp::kNegate:
       return builder.CreateNeg(a, "", no_wrap);
-    case Op::kAbs:
+    case ir::ElementwiseOp::kAbs:
       return is_signed ? builder.CreateBinaryIntrinsic(intrinsic::abs, a, builder.getFalse()) : a;
-    case Op::kNot:
+    case ir::ElementwiseOp::kNot:
       return builder.CreateNot(a);
-    case Op::kAdd:
+    case ir::ElementwiseOp::kAdd:
       return builder.CreateAdd(a, b, "", false, no_wrap);
-    case Op::kSubtract:
+    case ir::ElementwiseOp::kSubtract:
       return builder.CreateSub(a, b, "", false, no_wrap);
-    case Op::kMultiply:
+    case ir::ElementwiseOp::kMultiply:
       return builder.CreateMul(a, b, "", false, no_wrap);
-    case Op::kMaximum:
+    case ir::ElementwiseOp::kMaximum:
       return builder.CreateBinaryIntrinsic(is_signed ? intrinsic::smax : intrinsic::umax, a, b);
-    case Op::kMinimum:
+    case ir::ElementwiseOp::kMinimum:
       return builder.CreateBinaryIntrinsic(is_signed ? intrinsic::smin : intrinsic::umin, a, b);
-    case Op::kAnd:
+    case ir::ElementwiseOp::kAnd:
       return builder.CreateAnd(a, b);
-    case Op::kOr:
+    case ir::ElementwiseOp::kOr:
       return builder.CreateOr(a, b);
-    case Op::kXor:
+    case ir::ElementwiseOp::kXor:
       return builder.CreateXor(a, b);
-    case Op::kShiftLeft:
+    case ir::ElementwiseOp::kShiftLeft:
       return builder.CreateShl(a, b);
-    case Op::kShiftRight:
+    case ir::ElementwiseOp::kShiftRight:
       return is_signed ? builder.CreateAShr(a, b) : builder.CreateLShr(a, b);
-    case Op::kEqual:
+    case ir::ElementwiseOp::kEqual:
       return builder.CreateICmpEQ(a, b);
-    case Op::kNotEqual:
+    case ir::ElementwiseOp::kNotEqual:
       return builder.CreateICmpNE(a, b);
-    case Op::kLess:
+    case ir::ElementwiseOp::kLess:
       return is_signed ? builder.CreateICmpSLT(a, b) : builder.CreateICmpULT(a, b);
-    default:
+    case ir::ElementwiseOp::kLessEqual:
       return is_signed ? builder.CreateICmpSLE(a, b) : builder.CreateICmpULE(a, b);
+    case ir::ElementwiseOp::kCast:
+    case ir::ElementwiseOp::kBitcast:
+    case ir::ElementwiseOp::kSelect:
+    case ir::ElementwiseOp::kSign:
+    case ir::ElementwiseOp::kFloorDivide:
+    case ir::ElementwiseOp::kRemainder:
+    case ir::ElementwiseOp::kFloor:
+    case ir::ElementwiseOp::kCeil:
+    case ir::ElementwiseOp::kTrunc:
+    case ir::ElementwiseOp::kRound:
+    case ir::ElementwiseOp::kSqrt:
+    case ir::ElementwiseOp::kMaths:
+    case ir::ElementwiseOp::kDivide:
+    case ir::ElementwiseOp::kCopySign:
+    case ir::ElementwiseOp::kCustom:
+      break;
   }
+  support::unreachable();
 }
 
 Value* Emitter::compute(const ir::Instruction& instruction, Operands operands) {
@@ -184,38 +221,36 @@ Value* Emitter::compute(const ir::Instruction& instruction, Operands operands) {
   Value* a = operands.front();
   Value* b = operands.back();
   llvm::Type* type = a->getType();
-  switch (instruction.code) {
-    case Code::kFma:
+  switch (ir::as_arithmetic(instruction.code)) {
+    case ir::Arithmetic::kFma:
       return builder.CreateIntrinsic(intrinsic::fma, {type}, operands);
-    case Code::kRoughExp2:
-      return builder.CreateIntrinsic(intrinsic::nvvm_ex2_approx_ftz_f, {}, operands);
-    case Code::kRoughReciprocal:
-      return builder.CreateIntrinsic(intrinsic::nvvm_rcp_approx_ftz_f, {}, operands);
-    case Code::kMulHigh: {
+    case ir::Arithmetic::kPopCount:
+      return builder.CreateUnaryIntrinsic(intrinsic::ctpop, a);
+    case ir::Arithmetic::kRoughExp2:
+    case ir::Arithmetic::kRoughReciprocal:
+    case ir::Arithmetic::kExtremeNumber:
+    case ir::Arithmetic::kPackHalves:
+      return device_instruction(instruction, operands);
+    case ir::Arithmetic::kMulHigh: {
       const unsigned bits = type->getScalarSizeInBits();
       llvm::Type* wide = type->getWithNewBitWidth(2 * bits);
       Value* product = builder.CreateMul(builder.CreateZExt(a, wide), builder.CreateZExt(b, wide));
       return builder.CreateTrunc(builder.CreateLShr(product, bits), type);
     }
-    case Code::kQuotient:
+    case ir::Arithmetic::kQuotient:
       return quotient(a, b, dtype);
-    case Code::kModulo:
+    case ir::Arithmetic::kModulo:
       if (ir::is_float(dtype)) return float_modulo(a, b);
       return builder.CreateSub(a, builder.CreateMul(quotient(a, b, dtype), b));
-    default:
+    case ir::Arithmetic::kCompute:
       break;
   }
-  switch (instruction.op) {
-    case Op::kCast:
-      return convert(a, dtype, instruction.dtype);
-    case Op::kBitcast:
-      return builder.CreateBitCast(a, shaped_like(a, instruction.dtype));
-    case Op::kSelect:
-      return builder.CreateSelect(a, operands[1], b);
-    default:
-      return ir::is_float(dtype) ? on_floats(instruction.op, operands)
-                                 : on_integers(instruction, dtype, operands);
-  }
+  if (instruction.op == Op::kCast) return convert(a, dtype, instruction.dtype);
+  if (instruction.op == Op::kBitcast)
+    return builder.CreateBitCast(a, shaped_like(a, instruction.dtype));
+  if (instruction.op == Op::kSelect) return builder.CreateSelect(a, operands[1], b);
+  return ir::is_float(dtype) ? on_floats(instruction.op, operands)
+                             : on_integers(instruction, dtype, operands);
 }
 
 Value* Emitter::atomic(const ir::Instruction& access, Value* address, Value* value) {

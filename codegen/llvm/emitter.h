@@ -29,15 +29,17 @@ class Emitter {
       : kernel(source), module(destination), builder(destination.getContext()) {}
 
   // What each device does in its own way. Like everything here they take scalars or vectors.
-  virtual llvm::Value* maths(ir::Op op, Operands operands) = 0;  // kRsqrt to kErf, and their like
+  virtual llvm::Value* maths(ir::Op op, Operands operands) = 0;  // see ir::is_approximate()
   virtual llvm::Value* float_extreme(ir::Op op, llvm::Value* a, llvm::Value* b) = 0;
   virtual llvm::Value* f16_to_float(llvm::Value* bits);
   virtual llvm::Value* float_to_half(llvm::Value* value, ir::DType half);
   virtual llvm::Value* quotient(llvm::Value* a, llvm::Value* b, ir::DType dtype);
   virtual llvm::Value* float_modulo(llvm::Value* a, llvm::Value* b);
+  // Arithmetic that only kernels for some targets hold.
+  virtual llvm::Value* device_instruction(const ir::Instruction& instruction, Operands operands);
 
   llvm::Value* constant(const ir::Instruction& instruction);
-  // An instruction from kCompute to kModulo. Its operands are all scalars or all vectors.
+  // An instruction of CodeKind::kArithmetic. Its operands are all scalars or all vectors.
   llvm::Value* compute(const ir::Instruction& instruction, Operands operands);
   // Relaxed, on one address. Gives the old value.
   llvm::Value* atomic(const ir::Instruction& access, llvm::Value* address, llvm::Value* value);

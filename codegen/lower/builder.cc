@@ -108,24 +108,14 @@ bool Builder::is_opaque(const ir::Instruction& instruction) const {
   if (code == Code::kArgument || code == Code::kLoad || code == Code::kLane) return true;
   if (code != Code::kCompute || !is_float(instruction.dtype)) return false;
   const auto operand = [&](size_t number) -> bool { return opaque_[instruction.operands[number]]; };
-  switch (instruction.op) {
-    case Op::kAdd:
-    case Op::kSubtract:
-    case Op::kMultiply:
-    case Op::kDivide:
-      return operand(0) || operand(1);
-    case Op::kMaximum:
-    case Op::kMinimum:
-      return operand(0) && operand(1);
-    case Op::kSelect:
-      return operand(1) && operand(2);
-    case Op::kCast:
-      return operand(0) && is_float(dtype(instruction.operands[0]));
-    case Op::kCustom:
-      return false;
-    default:
-      return operand(0);
+  const Op op = instruction.op;
+  if (op == Op::kAdd || op == Op::kSubtract || op == Op::kMultiply || op == Op::kDivide) {
+    return operand(0) || operand(1);
   }
+  if (op == Op::kMaximum || op == Op::kMinimum) return operand(0) && operand(1);
+  if (op == Op::kSelect) return operand(1) && operand(2);
+  if (op == Op::kCast) return operand(0) && is_float(dtype(instruction.operands[0]));
+  return op != Op::kCustom && operand(0);
 }
 
 Value Builder::opaque(Value value) {

@@ -36,6 +36,11 @@ class Builder {
   Value size(std::string_view name, DType dtype, int64_t value);
   int shared_array(std::string_view name, DType dtype, int64_t elements);
 
+  // The `immediate` of a kCustom instruction that calls this.
+  int64_t source(const ir::SourceHandle& source) {
+    return ir::number_in(draft_.kernel.sources, source);
+  }
+
   Value bits(DType dtype, ir::Bits bits);
   Value integer(DType dtype, int64_t value) { return bits(dtype, ir::from_int(value, dtype)); }
   Value number(DType dtype, double value) { return bits(dtype, ir::from_double(value, dtype)); }

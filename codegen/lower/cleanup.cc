@@ -5,6 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 
+#include "ir/kernel_structure.h"
+
 namespace braze::codegen {
 namespace {
 
@@ -12,15 +14,6 @@ using ir::Instruction;
 
 // More early loads than this would not fit in a thread's registers.
 constexpr int kMaxEarlyBytes = 256;
-
-bool has_effect(Code code) {
-  return code == Code::kStore || code == Code::kAtomic || code == Code::kWrite ||
-         (code >= Code::kFor && code <= Code::kFence);
-}
-
-bool is_memory_access(Code code) {
-  return code == Code::kLoad || code == Code::kStore || code == Code::kAtomic;
-}
 
 void drop_unused(Builder::Draft& draft) {
   const std::vector<Instruction>& body = draft.kernel.body;
@@ -69,7 +62,7 @@ void move_loads_first(Builder::Draft& draft) {
   std::vector<bool> early(body.size());
   for (auto begin = draft.order.begin(); begin != draft.order.end();) {
     const auto end = std::find_if(begin, draft.order.end(), [&](Value value) {
-      return has_effect(body[value].code) || body[value].code >= Code::kShuffleXor;
+      return has_effect(body[value].code) || is_exchange(body[value].code);
     });
     int bytes = 0;
     for (auto value = begin; value != end && bytes < kMaxEarlyBytes; ++value) {
@@ -99,33 +92,6 @@ void distinguish(std::vector<Named>& items) {
   }
 }
 
-// Keeps the arguments that are used: outputs, then inputs, then scalars.
-void arrange_arguments(Builder::Draft& draft) {
-  ir::Kernel& kernel = draft.kernel;
-  std::vector<int32_t*> uses;
-  for (Instruction& instruction : kernel.body) {
-    if (instruction.code == Code::kArgument ||
-        (is_memory_access(instruction.code) && instruction.space != ir::Space::kShared)) {
-      uses.push_back(&instruction.target);
-    }
-  }
-  std::ranges::stable_sort(uses, std::greater(),
-                           [&](const int32_t* use) { return kernel.arguments[*use].kind; });
-  std::vector<int> renumbered(kernel.arguments.size(), -1);
-  std::vector<ir::Argument> arguments;
-  std::vector<ir::Binding> bindings;
-  for (int32_t* use : uses) {
-    if (renumbered[*use] < 0) {
-      renumbered[*use] = static_cast<int>(arguments.size());
-      arguments.push_back(kernel.arguments[*use]);
-      bindings.push_back(draft.bindings[*use]);
-    }
-    *use = renumbered[*use];
-  }
-  kernel.arguments = std::move(arguments);
-  draft.bindings = std::move(bindings);
-}
-
 void renumber(Builder::Draft& draft) {
   ir::Kernel& kernel = draft.kernel;
   std::vector<Value> position(kernel.body.size(), kNoValue);
@@ -140,19 +106,44 @@ void renumber(Builder::Draft& draft) {
   kernel.body = std::move(body);
   for (auto& [value, name] : kernel.names) value = std::exchange(position[value], kNoValue);
   std::erase_if(kernel.names, [&](const auto& entry) {
-    return entry.first == kNoValue || kernel.body[entry.first].code <= Code::kBlock;
+    return entry.first == kNoValue || is_leaf(kernel.body[entry.first].code);
   });
 }
 
 }  // namespace
+
+void arrange_arguments(Builder::Draft& draft) {
+  ir::Kernel& kernel = draft.kernel;
+  std::vector<int32_t*> uses;
+  for (Instruction& instruction : kernel.body) {
+    if (ir::names_argument(instruction)) uses.push_back(&instruction.target);
+  }
+  std::ranges::stable_sort(uses, std::greater(), [&](const int32_t* use) {
+    const ir::Argument::Kind role = kernel.arguments[*use].kind;
+    return std::pair(role == ir::Argument::Kind::kOutput, role == ir::Argument::Kind::kInput);
+  });
+  std::vector<int> renumbered(kernel.arguments.size(), -1);
+  std::vector<ir::Argument> arguments;
+  std::vector<ir::Binding> bindings;
+  for (int32_t* use : uses) {
+    if (renumbered[*use] < 0) {
+      renumbered[*use] = static_cast<int>(arguments.size());
+      arguments.push_back(kernel.arguments[*use]);
+      bindings.push_back(draft.bindings[*use]);
+    }
+    *use = renumbered[*use];
+  }
+  kernel.arguments = std::move(arguments);
+  draft.bindings = std::move(bindings);
+  distinguish(kernel.arguments);
+}
 
 void clean_up(Builder::Draft& draft, bool loads_first) {
   drop_unused(draft);
   narrow_loads(draft);
   if (loads_first) move_loads_first(draft);
   renumber(draft);
-  arrange_arguments(draft);
-  distinguish(draft.kernel.arguments);
+
   distinguish(draft.kernel.shared);
 }
 

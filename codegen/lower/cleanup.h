@@ -4,10 +4,14 @@
 
 namespace braze::codegen {
 
-// Makes a draft the kernel that runs. It drops what nothing uses, narrows each wide load to the
-// lanes that are read, and gives arguments distinct names. With `loads_first`, loads move to the
+// Makes a draft the kernel that runs. It drops what nothing uses, and narrows each wide load to the
+// lanes that are read. With `loads_first`, loads move to the
 // start of their stretch of code: ptxas moves none across the branches inside a division or a
 // maths function, so they would wait for each other.
 void clean_up(Builder::Draft& draft, bool loads_first);
+
+// After that, keeps the arguments that are used, with distinct names: outputs, inputs, then
+// scalars.
+void arrange_arguments(Builder::Draft& draft);
 
 }  // namespace braze::codegen

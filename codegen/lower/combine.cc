@@ -129,13 +129,13 @@ Value Combiner::arrives_last() {
   const Memory counters = context_.arrival_counters();
   const Value is_first_thread = b_.compute(Op::kEqual, b_.thread(), b_.integer(DType::kI32, 0));
   b_.fence();
-  if (context_.gpu) b_.barrier();
+  if (context_.simt) b_.barrier();
   const Value counter = addressing_.atomic(counters, Op::kAdd, tiling_.row_tile(), is_first_thread,
                                            b_.integer(DType::kU32, 1));
   const Value is_last = b_.compute(
       Op::kEqual, counter, b_.size("last_ticket", DType::kU32, context_.schedule.splits - 1));
   addressing_.store_now(counters, tiling_.row_tile(), 0, is_last, b_.integer(DType::kU32, 0));
-  if (!context_.gpu) return b_.shuffle(Code::kShuffleFrom, is_last, 0);
+  if (!context_.simt) return b_.shuffle(Code::kShuffleFrom, is_last, 0);
   const Memory flag = context_.shared("is_last", DType::kBool, 1);
   addressing_.store_now(flag, addressing_.literal(0), 0, is_first_thread, is_last);
   b_.barrier();
@@ -143,7 +143,7 @@ Value Combiner::arrives_last() {
 }
 
 int Combiner::splits_at_once(const std::vector<Partial>& partials) const {
-  if (!context_.gpu) return 1;
+  if (!context_.simt) return 1;
   int loads = 0;
   for (const Partial& partial : partials) loads += static_cast<int>(partial.state.size());
   const int most = std::clamp(kLoadsAtOnce / loads, 1, kMaxSplitsAtOnce);

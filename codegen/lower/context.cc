@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/attributes.h"
+
 namespace braze::codegen {
 namespace {
 
@@ -9,12 +11,12 @@ using Bound = ir::Binding::Kind;
 using Role = ir::Argument::Kind;
 
 int widest_access(const Context& context, DType dtype, int alignment = ir::kMaxAlignment) {
-  return context.gpu ? std::max(1, alignment / byte_size(dtype)) : 1;
+  return context.simt ? std::max(1, alignment / byte_size(dtype)) : 1;
 }
 
-// A CPU lane reads the rows of a transposed operand together. See llvm/bundles.h.
+// A CPU lane reads the rows of a transposed operand together. See cpu/bundles.h.
 int neighbouring_rows(const Context& context) {
-  if (context.gpu || context.schedule.kind != ir::Schedule::Kind::kElementwise) return 1;
+  if (context.simt || context.schedule.kind != ir::Schedule::Kind::kElementwise) return 1;
   int width = 1;
   for (const ir::Tile& tile : context.schedule.rows) width = std::max(width, tile.vector_width);
   return width;
@@ -31,7 +33,8 @@ Context::Context(const ir::Plan& whole, const ir::Part& part, DType index_type)
       graph(whole.graph),
       group(part.group),
       schedule(part.schedule),
-      gpu(whole.target.is_gpu()),
+      target(whole.target),
+      simt(whole.target.is_simt()),
       warp_size(whole.target.warp_size),
       addressing(b, index_type),
       pool(addressing.pool()) {}
@@ -65,7 +68,6 @@ Memory Context::arrival_counters() {
 }
 
 Memory Context::fault_flag(NodeId id) {
-  can_fault = true;
   const auto check = std::ranges::lower_bound(plan.checks, id) - plan.checks.begin();
   return coherent(b, "fault", DType::kI32, {Bound::kFault, check});
 }

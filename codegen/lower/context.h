@@ -28,7 +28,8 @@ struct Context {
   const ir::Graph& graph;
   const ir::Group& group;
   const ir::Schedule& schedule;
-  bool gpu;
+  const ir::Target& target;
+  bool simt;
   int warp_size;
 
   Builder b;
@@ -38,7 +39,6 @@ struct Context {
   int64_t scratch_bytes = 0;
   bool blocks_wait = false;
   int64_t dynamic_shared_bytes = 0;
-  bool can_fault = false;
 };
 
 }  // namespace braze::codegen

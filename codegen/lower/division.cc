@@ -150,7 +150,8 @@ Value divide_by_count(Context& context, Value sum, int64_t count) {
   Builder& b = context.b;
   const DType dtype = b.dtype(sum);
   const Value divisor = b.size("count", dtype, count);
-  if (!context.gpu || dtype != DType::kF32) return b.compute(kDivide, sum, divisor);
+  if (!context.target.instructions.slow_division || dtype != DType::kF32)
+    return b.compute(kDivide, sum, divisor);
   const auto bits = static_cast<int64_t>(ir::from_double(1 / static_cast<float>(count), dtype));
   const Value reciprocal = b.scalar("per_count", dtype, {ir::Binding::Kind::kLiteral, bits});
   const Value quotient = corrected_quotient(b, sum, divisor, reciprocal);

@@ -4,16 +4,14 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "codegen/kernels/steps.h"
 #include "codegen/lower/cleanup.h"
 #include "codegen/lower/schedules.h"
-#include "codegen/lower/stores.h"
 
 namespace braze::codegen {
 namespace {
 
 constexpr size_t kOpsInName = 3;
-// CUDA's limit on the shared memory that a kernel declares.
-constexpr int64_t kMaxStaticSharedBytes = 48 << 10;
 
 // The reductions and scans, then the costliest operations.
 std::string kernel_name(const ir::Graph& graph, const ir::Step& step) {
@@ -23,32 +21,14 @@ std::string kernel_name(const ir::Graph& graph, const ir::Step& step) {
     if (info(op).cost > 0 && std::ranges::count(ops, op) == 0) ops.push_back(op);
   }
   std::ranges::stable_sort(ops, std::greater(), [](Op op) {
-    return std::pair(kind(op) >= ir::OpKind::kScatter, info(op).cost);
+    return std::pair(info(op).combiner.has_value() || kind(op) == ir::OpKind::kScatter,
+                     info(op).cost);
   });
   std::string name(family(step.parts[0].schedule));
   if (ops.empty()) return name + "_copy";
   ops.resize(std::min(ops.size(), kOpsInName));
   for (const Op op : ops) absl::StrAppend(&name, "_", std::string(ir::name(op)));
   return name;
-}
-
-std::vector<std::pair<NodeId, NodeId>> possible_overwrites(const Context& context) {
-  // A spare thread may read an element that is being overwritten, and take it for a bad index.
-  if (context.can_fault) return {};
-  std::vector<std::pair<NodeId, NodeId>> pairs;
-  for (const ir::Member& member : context.group.members) {
-    const ir::Node& node = context.graph[member.node];
-    if (!member.stored || member.writes_in_place || node.op == Op::kPiece ||
-        is_row_valued(context.graph, member)) {
-      continue;
-    }
-    for (const NodeId input : context.group.pointwise_inputs) {
-      if (byte_size(context.graph[input].type.dtype) == byte_size(node.type.dtype)) {
-        pairs.emplace_back(member.node, input);
-      }
-    }
-  }
-  return pairs;
 }
 
 void lower_body(Context& context) {
@@ -62,46 +42,63 @@ void lower_body(Context& context) {
   }
 }
 
-absl::Status check_limits(const ir::Step& step, const ir::Target& target) {
-  const ir::Kernel& kernel = *step.kernel;
-  if (std::ssize(kernel.arguments) * int64_t{sizeof(ir::Bits)} > target.max_argument_bytes) {
+absl::Status check_limits(const ir::Launch& launch, const ir::Target& target) {
+  const ir::Kernel& kernel = *launch.kernel;
+  if (kernel.argument_bytes() > target.max_argument_bytes) {
     return absl::OutOfRangeError(absl::StrCat("a kernel would need ", kernel.arguments.size(),
                                               " arguments, which the device cannot pass"));
   }
-  int64_t bytes = 0;
-  for (const ir::SharedArray& array : kernel.shared) {
-    bytes += ir::round_up(array.elements * byte_size(array.dtype), ir::kMaxAlignment);
-  }
-  if (bytes > kMaxStaticSharedBytes ||
-      bytes + step.dynamic_shared_bytes > target.shared_bytes_per_block) {
+  const int64_t bytes = kernel.static_shared_bytes();
+  if (bytes > target.static_shared_bytes ||
+      bytes + launch.dynamic_shared_bytes > target.shared_bytes_per_block) {
     return absl::OutOfRangeError("a kernel would need more shared memory than the device has");
   }
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::Status lower(const ir::Plan& plan, ir::Step& step) {
-  ir::Part& part = step.parts[0];
+absl::Status lower_fused(const ir::Plan& plan, ir::Step& step) {
+  const ir::Part& part = step.parts[0];
   std::optional<Context> context;
   for (const DType index_type : {DType::kI32, DType::kI64}) {
     lower_body(context.emplace(plan, part, index_type));
     if (!context->addressing.overflowed()) break;
   }
-  part.blocks = part.schedule.blocks();
-  part.may_overwrite = possible_overwrites(*context);
+
   step.scratch_bytes = context->scratch_bytes;
   step.blocks_wait = context->blocks_wait;
-  step.dynamic_shared_bytes = context->dynamic_shared_bytes;
 
   Builder::Draft draft = std::move(context->b).finish();
-  clean_up(draft, plan.target.is_gpu());
+  clean_up(draft, plan.target.is_simt());
+  arrange_arguments(draft);
   draft.kernel.name = kernel_name(plan.graph, step);
   draft.kernel.threads = part.schedule.threads();
   draft.kernel.min_blocks_per_sm = part.schedule.min_blocks_per_sm;
-  part.bindings = std::move(draft.bindings);
-  step.kernel = std::make_shared<const ir::Kernel>(std::move(draft.kernel));
-  return check_limits(step, plan.target);
+  step.launches = {{.kernel = std::make_shared<const ir::Kernel>(std::move(draft.kernel)),
+                    .parts = {{part.schedule.blocks(), std::move(draft.bindings)}},
+                    .dynamic_shared_bytes = context->dynamic_shared_bytes}};
+  return check_limits(step.launches[0], plan.target);
+}
+
+}  // namespace
+
+absl::Status lower(const ir::Plan& plan, ir::Step& step) {
+  if (!step.parts.empty()) return lower_fused(plan, step);
+  switch (ir::as_library(plan.graph[step.nodes.front()].op)) {
+    case ir::LibraryOp::kGemm:
+      lower_small_products(plan, step);
+      return absl::OkStatus();
+    case ir::LibraryOp::kSort:
+      lower_sort(plan, step);
+      return absl::OkStatus();
+    case ir::LibraryOp::kCustomKernel:
+      lower_user_kernel(plan, step);
+      return absl::OkStatus();
+    case ir::LibraryOp::kMatmul:
+    case ir::LibraryOp::kAttention:
+    case ir::LibraryOp::kSolver:
+      break;
+  }
+  return absl::InternalError("this library call has no kernel");
 }
 
 }  // namespace braze::codegen

@@ -12,20 +12,7 @@ namespace {
 
 using enum ir::Op;
 
-Op step_of(Op reduction) {
-  switch (reduction) {
-    case kProd:
-      return kMultiply;
-    case kMax:
-    case kArgMax:
-      return kMaximum;
-    case kMin:
-    case kArgMin:
-      return kMinimum;
-    default:
-      return kAdd;
-  }
-}
+Op step_of(Op reduction) { return *ir::info(reduction).combiner; }
 
 // The bool or short integer that `value` was widened from, if it was.
 Value narrow_source(const Builder& b, Value value) {
@@ -89,7 +76,8 @@ Value Reducer::total(absl::Span<const Term> terms) const {
 // exactly 1.
 Value Reducer::exp_below(Value x, Value maximum) const {
   const Value below = join(kSubtract, x, maximum);
-  if (!context_.gpu || dtype_ != DType::kF32) return b_.compute(kExp, below);
+  if (!context_.target.instructions.rough_maths || dtype_ != DType::kF32)
+    return b_.compute(kExp, below);
   return b_.compute(Code::kRoughExp2,
                     {join(kMultiply, below, b_.number(dtype_, std::numbers::log2e))});
 }
@@ -122,7 +110,8 @@ State Reducer::deviation_of(Values values) const {
 // A GPU's division takes long to compile, and a kernel merges in dozens of places. A few ulps in
 // the weight of a gap do no harm, as long as the whole weighs exactly 1.
 Value Reducer::share_of(Value part, Value whole) const {
-  if (!context_.gpu || dtype_ != DType::kF32) return join(kDivide, part, whole);
+  if (!context_.target.instructions.rough_maths || dtype_ != DType::kF32)
+    return join(kDivide, part, whole);
   const Value root = b_.compute(kRsqrt, whole);
   return b_.select(b_.compute(kEqual, part, whole), b_.number(dtype_, 1),
                    join(kMultiply, part, join(kMultiply, root, root)));
@@ -180,7 +169,7 @@ State Reducer::add(const State& state, absl::Span<const Term> terms) const {
                                              fold(kAdd, std::move(values))})};
   }
   // Other warps cover the latency of one long chain. A CPU has nothing else to do meanwhile.
-  if (terms[0].factor != kNoValue && context_.gpu) return {add_products(state[0], terms)};
+  if (terms[0].factor != kNoValue && context_.simt) return {add_products(state[0], terms)};
   return merge(state, of(terms));
 }
 

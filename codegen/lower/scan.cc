@@ -39,7 +39,7 @@ class ScanKernel {
     for (size_t i = 0; i < tiling_.rows().size(); ++i) {
       carries_.push_back(b_.named(b_.variable(identity_), "carry"));
     }
-    if (!context_.gpu || lanes_ == 1) {
+    if (!context_.simt || lanes_ == 1) {
       tiling_.for_each_vector([&](absl::Span<const Vector> vectors) { scan_tile(vectors); });
       if (context_.schedule.splits > 1) add_earlier_stretches();
       return;

@@ -1,14 +1,11 @@
 #include "codegen/lower/stores.h"
 
 #include "codegen/lower/division.h"
+#include "ir/attributes.h"
 
 namespace braze::codegen {
 
 using ir::Member;
-
-bool is_row_valued(const ir::Graph& graph, const Member& member) {
-  return member.per_row || kind(graph[member.node].op) == ir::OpKind::kReduction;
-}
 
 Stores::Stores(Context& context, Tiling& tiling, Values& values)
     : context_(context), tiling_(tiling), values_(values), writes_(context.group.members.size()) {}
@@ -16,7 +13,7 @@ Stores::Stores(Context& context, Tiling& tiling, Values& values)
 void Stores::add_points(absl::Span<const Vector> vectors) {
   const std::vector<Member>& members = context_.group.members;
   const auto [sites, valid] = tiling_.points(vectors);
-  if (context_.gpu) share_reciprocals(context_, values_, sites);
+  if (context_.target.instructions.slow_division) share_reciprocals(context_, values_, sites);
   for (size_t point = 0; point < sites.size(); ++point) {
     for (size_t i = 0; i < members.size(); ++i) {
       if (!members[i].stored || is_row_valued(context_.graph, members[i])) continue;
@@ -43,13 +40,13 @@ Write Stores::scattered(const Member& member, const Site& site, Value valid) {
   const ir::Dims& whole = node.type.shape;
   ir::Coordinates at = site.point.in(pool, context_.graph, context_.group.domain, member);
   if (node.op == Op::kPiece) {
-    at[node.attributes[0]] = pool.add(at[node.attributes[0]], pool.offset(node.attributes[1]));
+    at[ir::axis_of(node)] = pool.add(at[ir::axis_of(node)], pool.offset(ir::piece_start(node)));
   } else if (node.op == Op::kUpdate) {
     at = ir::window_position(pool, node, at, context_.graph[node.operands[1]].type.shape, whole);
   } else {
     ir::Coordinates loaded;
     for (size_t axis = 0; axis < whole.size(); ++axis) {
-      if (node.attributes[axis] != ir::kIndexed) continue;
+      if (ir::axis_sources(node)[axis] != ir::kIndexed) continue;
       const Value index = values_.operand(member, 2 + static_cast<int>(loaded.size()), site);
       const Values::Checked checked =
           values_.check_index(member.node, index, whole[axis], site.mask);
@@ -78,13 +75,11 @@ void Stores::flush() {
     const NodeId id = context_.group.members[member].node;
     const Memory memory = context_.output(id);
     const Op op = context_.graph[id].op;
-    if (op < Op::kScatterAdd || op > Op::kScatterMin) {
+    if (kind(op) != ir::OpKind::kScatter || !info(op).combiner) {
       context_.addressing.store(memory, writes);
       continue;
     }
-    const Op combine = op == Op::kScatterAdd   ? Op::kAdd
-                       : op == Op::kScatterMax ? Op::kMaximum
-                                               : Op::kMinimum;
+    const Op combine = *info(op).combiner;
     for (const Write& write : writes) {
       context_.addressing.atomic(memory, combine, context_.addressing.emit(write.index), write.mask,
                                  write.value);

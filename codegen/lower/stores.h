@@ -6,6 +6,7 @@
 
 #include "codegen/lower/tiling.h"
 #include "codegen/lower/values.h"
+#include "ir/accesses.h"
 
 namespace braze::codegen {
 
@@ -28,8 +29,5 @@ class Stores {
   Values& values_;
   std::vector<std::vector<Write>> writes_;  // by member
 };
-
-// Whether the member has an element for each row, rather than for each point.
-bool is_row_valued(const ir::Graph& graph, const ir::Member& member);
 
 }  // namespace braze::codegen

@@ -33,7 +33,7 @@ Tiling::Tiling(Context& context)
   const bool elementwise = schedule_.kind == ir::Schedule::Kind::kElementwise;
   if (schedule_.row_tiles() == 1 && (elementwise || schedule_.splits > 1)) {
     std::swap(split_, row_tile_);
-  } else if (schedule_.splits > 1 && context.gpu && schedule_.kind == ir::Schedule::Kind::kScan) {
+  } else if (schedule_.splits > 1 && context.simt && schedule_.kind == ir::Schedule::Kind::kScan) {
     // Neighbouring rows may share cache lines, so their blocks run together. The earlier tiles of
     // a row, which a block waits for, keep lower numbers and so have started.
     std::tie(split_, row_tile_) = addressing_.split(row_tile_, schedule_.row_tiles());
@@ -79,7 +79,7 @@ std::vector<Row> Tiling::places_on(const Tile& tile, Value number, Value thread)
       Value wanted = b_.offset_by(first, repeat * gap);
       const Value last = addressing_.size("last_row", tile.extent - tile.vector_width);
       place.valid = b_.compute(Op::kLessEqual, wanted, last);
-      if (context_.gpu || tile.threads == 1) {
+      if (context_.simt || tile.threads == 1) {
         wanted = b_.compute(Op::kMinimum, wanted, last);
       } else {
         place.mask = place.valid;
@@ -316,7 +316,7 @@ void Tiling::walk_lanes(Body body) {
 }
 
 void Tiling::for_each_vector(Body body, bool backward) {
-  if (!context_.gpu) return walk_lanes(body);
+  if (!context_.simt) return walk_lanes(body);
   if (schedule_.kind == ir::Schedule::Kind::kElementwise) {
     walk_once(body);
   } else if (schedule_.looped) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/lower/arithmetic.h"
+#include "ir/attributes.h"
 
 namespace braze::codegen {
 
@@ -12,8 +13,8 @@ using ir::OpKind;
 
 namespace {
 
-// A GPU instruction holds one constant. With the second in a register, one instruction does both
-// steps of (x & mask) | bits.
+// Where an instruction holds one constant, the second goes in a register, so that one instruction
+// does both steps of (x & mask) | bits.
 Value bits_to_set(Builder& b, Value masked, Value bits) {
   const auto is_constant = [&](Value value) { return b[value].code == Code::kConstant; };
   if (b.dtype(bits) == DType::kBool || !is_constant(bits) || b[masked].code != Code::kCompute ||
@@ -65,9 +66,10 @@ Value Values::need(const Element& wanted) {
   const bool is_member = members_.contains(wanted.node);
   const Element& element = is_member ? own_element(wanted.node, *site_) : wanted;
   const Node& node = graph_[element.node];
-  if (node.op == Op::kConstant) return b_.bits(node.type.dtype, node.attributes[0]);
+  if (node.op == Op::kConstant) return b_.bits(node.type.dtype, ir::constant_bits(node));
   if (node.op == Op::kScalar) {
-    return b_.scalar("scalar", node.type.dtype, {ir::Binding::Kind::kScalar, node.attributes[0]});
+    return b_.scalar("scalar", node.type.dtype,
+                     {ir::Binding::Kind::kScalar, ir::scalar_slot(node)});
   }
   const Value value = known(element);
   if (value == kNoValue) missing_.push_back(element);
@@ -127,7 +129,7 @@ Term Values::need_term(NodeId reduction, const Coordinates& at, Value mask, Inde
   const NodeId id = graph_[reduction].operands[0];
   const Node& node = graph_[id];
   const bool contracts = (op == Op::kSum || op == Op::kMean) && node.op == Op::kMultiply &&
-                         node.type.dtype >= DType::kF32 && context_.plan.has_one_use[id] &&
+                         is_wide_float(node.type.dtype) && context_.plan.has_one_use[id] &&
                          !members_.contains(id) && !is_input(id);
   if (!contracts) return {.value = need(element(id, at, mask)), .position = position};
   return {need(element(node.operands[0], at, mask)), need(element(node.operands[1], at, mask)),
@@ -139,17 +141,26 @@ Value Values::attempt(const Element& element) {
   if (is_input(element.node)) {
     return addressing_.load(context_.input(element.node), element.index, element.mask);
   }
-  switch (node.op) {
-    case Op::kIota:
-      return b_.cast(addressing_.emit(element.index), DType::kI64);
-    case Op::kRandomBits:
-      return random_bits(element);
-    case Op::kGather:
-      return gather(element);
-    default:
-      if (kind(node.op) == OpKind::kView) return view(element);
-      return kind(node.op) == OpKind::kReduction ? short_reduction(element) : elementwise(element);
+  switch (kind(node.op)) {
+    case OpKind::kSource:
+      if (node.op == Op::kRandomBits) return random_bits(element);
+      if (node.op == Op::kIota) return b_.cast(addressing_.emit(element.index), DType::kI64);
+      break;
+    case OpKind::kView:
+      return node.op == Op::kGather ? gather(element) : view(element);
+    case OpKind::kReduction:
+      return short_reduction(element);
+    case OpKind::kElementwise:
+      return elementwise(element);
+    case OpKind::kScatter:
+    case OpKind::kScan:
+    case OpKind::kAssembly:
+    case OpKind::kLibrary:
+    case OpKind::kCall:
+    case OpKind::kResult:
+      break;  // these are always fusion roots, whose values are provided or loaded
   }
+  support::unreachable();
 }
 
 Value Values::elementwise(const Element& element) {
@@ -161,14 +172,15 @@ Value Values::elementwise(const Element& element) {
     operands.push_back(need(wanted));
   }
   if (!missing_.empty()) return kNoValue;
-  if (context_.gpu && node.op == Op::kOr) operands[1] = bits_to_set(b_, operands[0], operands[1]);
+  if (context_.target.instructions.one_immediate && node.op == Op::kOr)
+    operands[1] = bits_to_set(b_, operands[0], operands[1]);
   if (node.op != Op::kCustom) return apply(b_, node.op, node.type.dtype, operands);
   // A custom function may call maths functions.
   for (Value& operand : operands) operand = b_.opaque(operand);
   return b_.pure({.code = Code::kCompute,
                   .dtype = node.type.dtype,
                   .op = Op::kCustom,
-                  .immediate = node.attributes[0],
+                  .immediate = b_.source(graph_.sources[ir::source_number(node)]),
                   .operands = {operands.begin(), operands.end()}});
 }
 
@@ -236,7 +248,7 @@ Value Values::gather(const Element& element) {
   const ir::Dims& shape = graph_[node.operands[0]].type.shape;
   Coordinates loaded;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (node.attributes[axis] != ir::kIndexed) continue;
+    if (ir::axis_sources(node)[axis] != ir::kIndexed) continue;
     loaded.push_back(
         check_index(element.node, indices[loaded.size()], shape[axis], element.mask).index);
   }

@@ -108,12 +108,12 @@ absl::StatusOr<std::string> compile_to_ptx(const ir::Kernel& kernel, int compute
   llvm::LLVMContext context;
   llvm::Module module(kernel.name, context);
   machine.adopt(module);
-  emit_for_nvptx(kernel, architecture, module);
+  emit_for_nvptx(kernel, module);
   BRAZE_RETURN_IF_ERROR(link_maths(module, libdevice, architecture));
   BRAZE_RETURN_IF_ERROR(machine.optimise(module, kPasses));
   return machine.generate(module, Machine::Format::kAssembly, kLeftToPtxas);
 }
 
-std::string_view nvptx_compiler_identity() { return "emitter 5 llvm " LLVM_VERSION_STRING; }
+std::string_view nvptx_compiler_identity() { return "emitter 6 llvm " LLVM_VERSION_STRING; }
 
 }  // namespace braze::codegen

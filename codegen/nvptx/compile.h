@@ -1,4 +1,4 @@
-// The second route to a GPU: kernel IR through LLVM's NVPTX back end.
+// The second route to a GPU: legalised kernel IR through LLVM's NVPTX back end.
 #pragma once
 
 #include <string>

@@ -3,10 +3,10 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
+#include <cassert>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "codegen/cuda/placement.h"
 #include "codegen/cuda/printer.h"
 #include "codegen/cuda/ptx.h"
 #include "codegen/llvm/emitter.h"
@@ -25,22 +25,20 @@ namespace intrinsic = llvm::Intrinsic;
 
 constexpr unsigned kGlobalSpace = 1;
 constexpr unsigned kSharedSpace = 3;
-// From here on, one instruction rounds a pair of halves, and one is a maximum that keeps NaN.
-constexpr int kAmpere = 80;
 
 class NvptxEmitter final : Emitter {
  public:
-  NvptxEmitter(const ir::Kernel& source, int compute_capability, llvm::Module& destination)
+  NvptxEmitter(const ir::Kernel& source, llvm::Module& destination)
       : Emitter(source, destination),
-        is_recent_(compute_capability >= kAmpere),
+
         values_(source.body.size()) {}
 
   void emit_function() {
     llvm::Function* function = declare_function();
     builder.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "entry", function));
-    block_ = builder.CreateIntrinsic(intrinsic::nvvm_read_ptx_sreg_ctaid_x, {}, {});
+
     if (kernel.batch > 0) {
-      choose_part(function->getArg(0));
+      batch_ = function->getArg(0);
     } else {
       for (llvm::Argument& argument : function->args()) add_argument(&argument);
     }
@@ -75,8 +73,8 @@ class NvptxEmitter final : Emitter {
     function->setDoesNotThrow();
     function->setConvergent();
     if (kernel.batch > 0) {
-      llvm::Type* words = llvm::ArrayType::get(
-          builder.getInt64Ty(), kernel.batch / 2 + kernel.batch * kernel.arguments.size());
+      llvm::Type* words =
+          llvm::ArrayType::get(builder.getInt64Ty(), kernel.argument_bytes() / sizeof(uint64_t));
       function->addParamAttr(0, llvm::Attribute::getWithByValType(module.getContext(), words));
     }
     annotate(function, "kernel", 1);
@@ -96,24 +94,16 @@ class NvptxEmitter final : Emitter {
         argument.kind == ir::Argument::Kind::kScalar ? from_memory(value, argument.dtype) : value);
   }
 
-  void choose_part(Value* batch) {
-    llvm::Type* i32 = builder.getInt32Ty();
-    const auto first_block = [&](Value* part) {
-      return builder.CreateLoad(i32, builder.CreateGEP(i32, batch, part));
-    };
-    Value* part = builder.getInt32(0);
-    for (int step = kernel.batch / 2; step > 0; step /= 2) {
-      Value* later = builder.CreateNSWAdd(part, builder.getInt32(step));
-      part = builder.CreateSelect(builder.CreateICmpSLE(first_block(later), block_), later, part);
-    }
-    block_ = builder.CreateSub(block_, first_block(part));
-    Value* words =
-        builder.CreateGEP(builder.getInt64Ty(), batch,
-                          builder.CreateNSWMul(part, builder.getInt32(kernel.arguments.size())));
-    for (const ir::Argument& argument : kernel.arguments) {
-      add_argument(builder.CreateLoad(
-          type_of(argument), builder.CreateConstGEP1_64(builder.getInt64Ty(), words,
-                                                        kernel.batch / 2 + arguments_.size())));
+  void select_part(Value* part) {
+    llvm::Type* word = builder.getInt64Ty();
+    const int own = kernel.part_arguments();
+    Value* parts =
+        builder.CreateGEP(word, batch_, builder.CreateNSWMul(part, builder.getInt32(own)));
+    for (int i = 0; i < std::ssize(kernel.arguments); ++i) {
+      const int position = kernel.batch / 2 + i + (i < own ? 0 : (kernel.batch - 1) * own);
+      add_argument(
+          builder.CreateLoad(type_of(kernel.arguments[i]),
+                             builder.CreateConstGEP1_64(word, i < own ? parts : batch_, position)));
     }
   }
 
@@ -165,40 +155,33 @@ class NvptxEmitter final : Emitter {
   }
 
   Value* maths(Op op, Operands operands) override {
-    llvm::CallInst* call = libdevice(ir::name(op), operands);
+    llvm::CallInst* call = libdevice(ir::info(op).maths_function, operands);
     if (stays_out_of_line(op)) call->setIsNoInline();
     return call;
   }
 
   Value* float_modulo(Value* a, Value* b) override { return libdevice("fmod", {a, b}); }
 
+  Value* binary(const Instruction& instruction, Value* a, Value* b) {
+    const char* place = a->getType()->isFloatTy() ? "f" : "d";
+    return assembly(element_type(instruction.dtype), ptx_binary(instruction, '$'),
+                    absl::StrCat("=", ptx_constraint(instruction.dtype), ",", place, ",", place),
+                    {a, b});
+  }
+
+  // Legalisation leaves only those of f32, where one instruction keeps NaN.
   Value* float_extreme(Op op, Value* a, Value* b) override {
-    const bool is_maximum = op == Op::kMaximum;
-    if (is_recent_ && a->getType()->isFloatTy()) {
-      return assembly(a->getType(),
-                      absl::StrCat(is_maximum ? "max" : "min", ".NaN.f32 $0, $1, $2;"), "=f,f,f",
-                      {a, b});
-    }
-    // The instruction puts -0 below +0, which LLVM's own maxnum does not promise.
-    const DType dtype = a->getType()->isFloatTy() ? DType::kF32 : DType::kF64;
-    const std::string place = ptx_constraint(dtype);
-    Value* extreme = assembly(
-        a->getType(), absl::StrCat(is_maximum ? "max." : "min.", ptx_type(dtype), " $0, $1, $2;"),
-        absl::StrCat("=", place, ",", place, ",", place), {a, b});
-    return builder.CreateSelect(builder.CreateFCmpUNO(a, b), builder.CreateFAdd(a, b), extreme);
+    return binary({.code = Code::kCompute, .dtype = DType::kF32, .op = op}, a, b);
   }
 
-  Value* round_pair(Value* low, Value* high, DType half) {
-    return assembly(builder.getInt32Ty(),
-                    absl::StrCat("cvt.rn.", std::string(ir::name(half)), "x2.f32 $0, $1, $2;"),
-                    "=r,f,f", {high, low});
-  }
-
-  Value* float_to_half(Value* value, DType half) override {
-    if (half == DType::kF16 || !is_recent_) return Emitter::float_to_half(value, half);
-    return builder.CreateTrunc(
-        round_pair(value, llvm::ConstantFP::get(value->getType(), 0.0), half),
-        builder.getInt16Ty());
+  Value* device_instruction(const Instruction& instruction, Operands operands) override {
+    if (instruction.code == Code::kExtremeNumber)
+      return binary(instruction, operands[0], operands[1]);
+    if (instruction.code == Code::kPackHalves) return binary(instruction, operands[1], operands[0]);
+    return builder.CreateIntrinsic(instruction.code == Code::kRoughExp2
+                                       ? intrinsic::nvvm_ex2_approx_ftz_f
+                                       : intrinsic::nvvm_rcp_approx_ftz_f,
+                                   {}, operands);
   }
 
   Value* operand(const Instruction& instruction, size_t number) const {
@@ -207,7 +190,7 @@ class NvptxEmitter final : Emitter {
   }
 
   Value* address(const Instruction& access) {
-    llvm::Type* element = element_type(access.dtype);
+    llvm::Type* element = element_type(kernel.element_type(access));
     Value* base = (access.space == ir::Space::kShared ? shared_ : arguments_)[access.target];
     return builder.CreateConstGEP1_64(element, builder.CreateGEP(element, base, operand(access, 0)),
                                       access.immediate);
@@ -270,15 +253,8 @@ class NvptxEmitter final : Emitter {
     return result;
   }
 
-  Value* lane(const Instruction& wide, Value* words, int64_t number) {
-    const int per_word = wide.width / Words::of(wide).count;
-    Value* word = builder.CreateExtractElement(words, number / per_word);
-    if (per_word > 1) {
-      word = builder.CreateTrunc(
-          builder.CreateLShr(word, number % per_word * 8 * ir::byte_size(wide.dtype)),
-          element_type(wide.dtype));
-    }
-    return from_memory(word, wide.dtype);
+  Value* lane(Value* words, int64_t number, DType dtype) {
+    return from_memory(builder.CreateExtractElement(words, number), dtype);
   }
 
   Value* load(const Instruction& access) {
@@ -288,33 +264,15 @@ class NvptxEmitter final : Emitter {
     };
     Value* words =
         is_plain_access(access) ? guarded(operand(access, 1), plain) : predicated_load(access);
-    return access.width == 1 ? lane(access, words, 0) : words;
-  }
-
-  Value* stored_word(const Instruction& store, int first, int count) {
-    const auto element = [&](int i) {
-      return to_memory(operand(store, 2 + first + i), store.dtype);
-    };
-    if (count == 1) return element(0);
-    if (is_recent_ && rounds_in_pairs(kernel, store, first)) {
-      return round_pair(operand(kernel.body[store.operands[2 + first]], 0),
-                        operand(kernel.body[store.operands[3 + first]], 0), store.dtype);
-    }
-    llvm::Type* type = element_type(Words::of(store).dtype);
-    Value* word = builder.CreateZExt(element(0), type);
-    for (int i = 1; i < count; ++i) {
-      word = builder.CreateOr(word, builder.CreateShl(builder.CreateZExt(element(i), type),
-                                                      int64_t{8} * i * ir::byte_size(store.dtype)));
-    }
-    return word;
+    return access.width == 1 ? lane(words, 0, access.dtype) : words;
   }
 
   Value* store(const Instruction& access) {
     const Words words = Words::of(access);
-    const int per_word = access.width / words.count;
+
     llvm::SmallVector<Value*, 5> parts;
     for (int i = 0; i < words.count; ++i)
-      parts.push_back(stored_word(access, i * per_word, per_word));
+      parts.push_back(to_memory(operand(access, 2 + i), access.dtype));
     if (is_plain_access(access)) {
       Value* vector = llvm::PoisonValue::get(type_of(words));
       for (int i = 0; i < words.count; ++i)
@@ -336,19 +294,24 @@ class NvptxEmitter final : Emitter {
   Value* update(const Instruction& access) {
     Value* at = address(access);
     Value* value = operand(access, 2);
-    if (!ir::is_float(access.dtype) || access.op != Op::kAdd) return atomic(access, at, value);
-    const auto add = [&] {
-      return builder.CreateAtomicRMW(llvm::AtomicRMWInst::FAdd, at, value, alignment(access),
-                                     llvm::AtomicOrdering::Monotonic);
-    };
-    if (access.dtype == DType::kF64) return add();
-    // The hardware flushes f32 subnormals, which can matter only beside a tiny value.
-    Value* is_large = builder.CreateFCmpOGE(builder.CreateUnaryIntrinsic(intrinsic::fabs, value),
-                                            llvm::ConstantFP::get(value->getType(), 0x1p-100));
-    Value* fast = guarded(is_large, add);
-    return builder.CreateSelect(is_large, fast, guarded(builder.CreateNot(is_large), [&] {
-                                  return atomic(access, at, value);
-                                }));
+    constexpr auto kRelaxed = llvm::AtomicOrdering::Monotonic;
+    if (access.code == Code::kCompareSwap) {
+      return builder.CreateExtractValue(
+          builder.CreateAtomicCmpXchg(at, value, operand(access, 3), alignment(access), kRelaxed,
+                                      kRelaxed),
+          0);
+    }
+    if (!ir::is_float(access.dtype)) return atomic(access, at, value);
+    return builder.CreateAtomicRMW(llvm::AtomicRMWInst::FAdd, at, value, alignment(access),
+                                   kRelaxed);
+  }
+
+  Value* match_bit(const Instruction& instruction) {
+    auto* lanes = llvm::cast<llvm::CallInst>(
+        assembly(builder.getInt32Ty(), ptx_match_bit(static_cast<int>(instruction.immediate), '$'),
+                 "=r,r", {operand(instruction, 0)}, true));
+    lanes->setConvergent();
+    return lanes;
   }
 
   Value* shuffle(const Instruction& instruction) {
@@ -387,23 +350,6 @@ class NvptxEmitter final : Emitter {
     last->getTerminator()->setMetadata(llvm::LLVMContext::MD_loop, loop);
   }
 
-  void control(const Instruction& instruction) {
-    switch (instruction.code) {
-      case Code::kIf:
-        return open_if(operand(instruction, 0));
-      case Code::kLoop:
-        return open_loop();
-      case Code::kBreakIf:
-        return break_if(operand(instruction, 0));
-      case Code::kEnd:
-        return close_without_unrolling();
-      default:
-        builder.CreateIntrinsic(instruction.code == Code::kBarrier ? intrinsic::nvvm_barrier0
-                                                                   : intrinsic::nvvm_membar_gl,
-                                {}, {});
-    }
-  }
-
   Value* emit(const Instruction& instruction) {
     switch (instruction.code) {
       case Code::kConstant:
@@ -413,15 +359,15 @@ class NvptxEmitter final : Emitter {
       case Code::kThread:
         return builder.CreateIntrinsic(intrinsic::nvvm_read_ptx_sreg_tid_x, {}, {});
       case Code::kBlock:
-        return block_;
+        return builder.CreateIntrinsic(intrinsic::nvvm_read_ptx_sreg_ctaid_x, {}, {});
       case Code::kLoad:
         return load(instruction);
       case Code::kLane:
-        return lane(kernel.body[instruction.operands[0]], operand(instruction, 0),
-                    instruction.immediate);
+        return lane(operand(instruction, 0), instruction.immediate, instruction.dtype);
       case Code::kStore:
         return store(instruction);
       case Code::kAtomic:
+      case Code::kCompareSwap:
         return guarded(operand(instruction, 1), [&] { return update(instruction); });
       case Code::kVariable: {
         Value* slot = stack_slot(operand(instruction, 0)->getType());
@@ -435,30 +381,68 @@ class NvptxEmitter final : Emitter {
         return builder.CreateStore(operand(instruction, 1), operand(instruction, 0));
       case Code::kFor:
         return open_for(operand(instruction, 0), operand(instruction, 1), operand(instruction, 2));
-      default:
+      case Code::kCompute:
+      case Code::kFma:
+      case Code::kRoughExp2:
+      case Code::kRoughReciprocal:
+      case Code::kMulHigh:
+      case Code::kQuotient:
+      case Code::kModulo:
+      case Code::kPopCount:
+      case Code::kExtremeNumber:
+      case Code::kPackHalves: {
+        llvm::SmallVector<Value*, 3> operands;
+        for (const ir::Value value : instruction.operands) operands.push_back(values_[value]);
+        return compute(instruction, operands);
+      }
+      case Code::kShuffleXor:
+      case Code::kShuffleUp:
+      case Code::kShuffleFrom:
+        return shuffle(instruction);
+      case Code::kMatchBit:
+        return match_bit(instruction);
+      case Code::kFirstBlock:
+        return builder.CreateLoad(
+            builder.getInt32Ty(),
+            builder.CreateGEP(builder.getInt32Ty(), batch_, operand(instruction, 0)));
+      case Code::kBarrier:
+        return builder.CreateIntrinsic(intrinsic::nvvm_barrier0, {}, {});
+      case Code::kWarpBarrier:
+        return builder.CreateIntrinsic(intrinsic::nvvm_bar_warp_sync, {}, {builder.getInt32(-1)});
+      case Code::kFence:
+        return builder.CreateIntrinsic(intrinsic::nvvm_membar_gl, {}, {});
+      case Code::kSelectPart:
+        select_part(operand(instruction, 0));
         break;
+      case Code::kIf:
+        open_if(operand(instruction, 0));
+        break;
+      case Code::kLoop:
+        open_loop();
+        break;
+      case Code::kBreakIf:
+        break_if(operand(instruction, 0));
+        break;
+      case Code::kEnd:
+        close_without_unrolling();
+        break;
+      case Code::kPart:
+        support::unreachable();  // legalisation replaces it
     }
-    if (ir::is_shuffle(instruction.code)) return shuffle(instruction);
-    if (!ir::has_result(instruction.code)) {
-      control(instruction);
-      return nullptr;
-    }
-    llvm::SmallVector<Value*, 3> operands;
-    for (const ir::Value value : instruction.operands) operands.push_back(values_[value]);
-    return compute(instruction, operands);
+    return nullptr;
   }
 
-  bool is_recent_;
   std::vector<Value*> values_;
   std::vector<Value*> arguments_;
   std::vector<Value*> shared_;
-  Value* block_ = nullptr;
+  Value* batch_ = nullptr;
 };
 
 }  // namespace
 
-void emit_for_nvptx(const ir::Kernel& kernel, int compute_capability, llvm::Module& module) {
-  NvptxEmitter(kernel, compute_capability, module).emit_function();
+void emit_for_nvptx(const ir::Kernel& kernel, llvm::Module& module) {
+  assert(kernel.is_legalised);
+  NvptxEmitter(kernel, module).emit_function();
 }
 
 }  // namespace braze::codegen

@@ -5,7 +5,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/substitute.h"
 #include "ir/custom.h"
-#include "runtime/sources/hand_launch.h"
+#include "runtime/compile/compiler.h"
 
 namespace braze::frontend {
 namespace {
@@ -26,14 +26,14 @@ void check_custom_source(std::string_view source) {
 
 ir::Target gpu_target_named(std::string_view name) {
   const std::optional<ir::Target> target = ir::parse_target(name);
-  if (!target || !target->is_gpu()) {
+  if (!target || !target->runs_cuda_source) {
     fail("there is no GPU target \"", std::string(name), R"("; try one like "sm_90")");
   }
   return *target;
 }
 
-void check_compiles(ir::Op op, int64_t source, const ir::Target& target) {
-  check(runtime::precompile_custom(op, source, target));
+void check_compiles(ir::Op op, const ir::SourceHandle& source, const ir::Target& target) {
+  check(runtime::check_compiles(op, source, target));
 }
 
 void fail_without_equivalent() {
@@ -48,11 +48,10 @@ void check_equivalent_result(const Tensor& result, DType dtype, const Shape& sha
        describe(dtype), describe(shape), " on ", describe(device));
 }
 
-const char* lasting_name(std::string_view name) {
+void check_identifier(std::string_view name) {
   if (!ir::is_identifier(name)) {
     fail("the name \"", absl::CHexEscape(std::string(name)), "\" is not a C++ identifier");
   }
-  return ir::custom_source(ir::intern({.name = std::string(name)})).name.c_str();
 }
 
 const char* cuda_type(DType dtype) {
@@ -67,7 +66,7 @@ const char* cuda_type(DType dtype) {
   return kTypes[number];
 }
 
-std::string with_prelude(const char* name, std::string_view source, DType dtype) {
+std::string with_prelude(const std::string& name, std::string_view source, DType dtype) {
   if (source.starts_with("\xEF\xBB\xBF")) source.remove_prefix(3);  // the mark that editors save
   return absl::Substitute(
       "using int8_t = signed char; using uint8_t = unsigned char;\n"

@@ -10,27 +10,26 @@
 
 namespace braze::frontend {
 
-// A kernel's parameters have 4 KiB, and a node has fewer than 256 attributes.
+// Of each kind, so that together they fit the 4 KiB of a kernel's parameters.
 inline constexpr int kMaxCustomArguments = 128;
 
 // Each throws at the current call.
 void check_custom_count(const char* what, int64_t count, int least);
 void check_custom_source(std::string_view source);
 ir::Target gpu_target_named(std::string_view name);
-void check_compiles(ir::Op op, int64_t source, const ir::Target& target);
+void check_compiles(ir::Op op, const ir::SourceHandle& source, const ir::Target& target);
 [[noreturn]] void fail_without_equivalent();
 void check_equivalent_result(const Tensor& result, DType dtype, const Shape& shape, Device device);
 
-// The name as static text, for a Call. Throws at the current call unless it is an identifier.
-const char* lasting_name(std::string_view name);
+void check_identifier(std::string_view name);
 
 const char* cuda_type(DType dtype);
 // The definitions of T and of the <cstdint> names, then the user's text, which the compiler's log
 // calls `name`.
-std::string with_prelude(const char* name, std::string_view source, DType dtype);
+std::string with_prelude(const std::string& name, std::string_view source, DType dtype);
 
-// What a GPU would trace, but on the arguments' own device and without compiling, so that it can be
-// planned for a GPU that is only described.
+// For tests. What a GPU would trace, but on the arguments' own device and without compiling, so
+// that it can be planned for a GPU that is only described.
 Tensor trace_as_cuda(const CustomFunction& function, std::vector<Operand> arguments);
 Tensors trace_as_cuda(const CustomKernel& kernel, const Tensors& inputs, const Scalars& scalars);
 

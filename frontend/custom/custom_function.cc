@@ -1,6 +1,6 @@
 #include <algorithm>
 #include <array>
-#include <atomic>
+#include <mutex>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
@@ -8,6 +8,7 @@
 #include "frontend/device/devices.h"
 #include "frontend/trace/operands.h"
 #include "ir/custom.h"
+#include "support/intern.h"
 
 namespace braze {
 
@@ -16,31 +17,34 @@ using namespace frontend;
 struct CustomFunction::Contents {
   Contents(std::string_view given_name, std::vector<std::string> names, std::string_view before,
            std::string_view result, Equivalent on_cpu)
-      : name(lasting_name(given_name)),
+      : name(given_name),
         parameters(std::move(names)),
         source(before),
         expression(result),
         equivalent(std::move(on_cpu)) {}
 
-  const char* name;
+  std::string name;
+  const char* call_name = support::intern(name);  // which tensors refer to
   std::vector<std::string> parameters;
   std::string source;      // what stands before the entry
   std::string expression;  // what the entry returns
   Equivalent equivalent;
-  // By dtype: one more than the number of the whole source, once it is made.
-  mutable std::array<std::atomic<int64_t>, ir::kDTypeCount> known{};
+  // By dtype: the whole source, made on first use.
+  mutable std::array<std::once_flag, ir::kDTypeCount> made;
+  mutable std::array<CalleeHandle, ir::kDTypeCount> callees;
 
-  [[nodiscard]] int64_t source_number(DType dtype) const {
+  [[nodiscard]] const CalleeHandle& callee(DType dtype) const {
     cuda_type(dtype);
-    std::atomic<int64_t>& number = known[static_cast<size_t>(dtype)];
-    if (number == 0) {
+    const auto number = static_cast<size_t>(dtype);
+    std::call_once(made[number], [&] {
       const std::string entry = absl::Substitute(
           "__device__ __forceinline__ T $0(T $1) {\n$2  return ($3\n  );\n}\n", ir::kCustomEntry,
           absl::StrJoin(parameters, ", T "),
           source.empty() ? absl::StrCat("#line 1 \"", name, "\"\n") : "", expression);
-      number = ir::intern({name, with_prelude(name, source, dtype) + entry}) + 1;
-    }
-    return number - 1;
+      callees[number] = std::make_shared<const Callee>(
+          Callee{.source = ir::make_source(name, with_prelude(name, source, dtype) + entry)});
+    });
+    return callees[number];
   }
 };
 
@@ -88,9 +92,11 @@ struct Arguments {
     }
   }
 
-  [[nodiscard]] Tensor traced(int64_t source) const {
-    const Tensor& first = tensors[0];
-    return cast(trace(ir::Op::kCustom, first.dtype(), first.shape(), tensors, {source}), dtype);
+  [[nodiscard]] Tensor traced(const CalleeHandle& callee) && {
+    const Node& first = node_of(tensors[0]);
+    return cast(record(ir::Op::kCustom, first.dtype, Shape(first.shape), first.device,
+                       absl::MakeSpan(tensors), {0}, callee),
+                dtype);
   }
 
   Tensors tensors;
@@ -107,9 +113,10 @@ CustomFunction CustomFunction::from_expression(std::string_view name,
   check_custom_count("parameters", std::ssize(parameters), 1);
   check_custom_source(expression);
   for (const std::string& parameter : parameters) {
-    lasting_name(parameter);
+    check_identifier(parameter);
     if (std::ranges::count(parameters, parameter) > 1) fail("two parameters are named ", parameter);
   }
+  check_identifier(name);
   CustomFunction function;
   function.contents_ =
       std::make_shared<const Contents>(name, parameters, "", expression, std::move(equivalent));
@@ -127,6 +134,7 @@ CustomFunction CustomFunction::from_source(std::string_view name, int arity,
   for (int i = 0; i < arity; ++i) parameters[i] = absl::StrCat("argument_", i + 1);
   const std::string expression =
       absl::StrCat(std::string(name), "(", absl::StrJoin(parameters, ", "), ")");
+  check_identifier(name);
   CustomFunction function;
   function.contents_ =
       std::make_shared<const Contents>(name, parameters, source, expression, std::move(equivalent));
@@ -136,13 +144,13 @@ CustomFunction CustomFunction::from_source(std::string_view name, int arity,
 Tensor CustomFunction::call(std::vector<Operand> arguments) const {
   const Location location = Access::location(arguments[0]);
   const Contents& contents = contents_of(*this, location);
-  const Call call(contents.name, location);
-  const Arguments converted(std::move(arguments), contents.parameters.size());
+  const Call call(contents.call_name, location);
+  Arguments converted(std::move(arguments), contents.parameters.size());
   const Tensor& first = converted.tensors[0];
-  if (first.device() != Device::cpu()) {
-    const int64_t source = contents.source_number(first.dtype());
-    check_compiles(ir::Op::kCustom, source, open(first.device()).target());
-    return converted.traced(source);
+  if (const ir::Target& target = open(first.device()).target(); target.runs_cuda_source) {
+    const CalleeHandle& callee = contents.callee(first.dtype());
+    check_compiles(ir::Op::kCustom, callee->source, target);
+    return std::move(converted).traced(callee);
   }
   if (!contents.equivalent) fail_without_equivalent();
   const Tensor result = Call::outside([&] { return contents.equivalent(converted.tensors); });
@@ -152,15 +160,16 @@ Tensor CustomFunction::call(std::vector<Operand> arguments) const {
 
 void CustomFunction::check(DType dtype, std::string_view target, Location location) const {
   const Contents& contents = contents_of(*this, location);
-  const Call call(contents.name, location);
-  check_compiles(ir::Op::kCustom, contents.source_number(arithmetic_dtype(dtype)),
+  const Call call(contents.call_name, location);
+  check_compiles(ir::Op::kCustom, contents.callee(arithmetic_dtype(dtype))->source,
                  gpu_target_named(target));
 }
 
 Tensor frontend::trace_as_cuda(const CustomFunction& function, std::vector<Operand> arguments) {
   const auto& contents = contents_of(function, {});
-  const Arguments converted(std::move(arguments), contents.parameters.size());
-  return converted.traced(contents.source_number(converted.tensors[0].dtype()));
+  Arguments converted(std::move(arguments), contents.parameters.size());
+  const CalleeHandle& callee = contents.callee(converted.tensors[0].dtype());
+  return std::move(converted).traced(callee);
 }
 
 }  // namespace braze

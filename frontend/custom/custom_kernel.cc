@@ -3,27 +3,22 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
-#include "braze/elementwise.h"
-#include "braze/operators.h"
 #include "frontend/custom/custom.h"
 #include "frontend/device/devices.h"
-#include "frontend/trace/evaluate.h"
 #include "frontend/trace/node.h"
 #include "ir/custom.h"
+#include "support/intern.h"
 
 namespace braze {
 
 using namespace frontend;
 
 struct CustomKernel::Contents {
-  const char* name;
+  const char* name;  // which tensors refer to
   Definition definition;
 };
 
 namespace {
-
-// Where each of several outputs starts in the one result of the node.
-constexpr int64_t kOutputAlignment = 256;
 
 // The user's kernel becomes a device function that our own calls. So the compiler checks the
 // number and the types of the arguments, converts the scalars, and deduces template arguments.
@@ -33,27 +28,6 @@ constexpr const char* kAsDeviceFunction =
 constexpr const char* kEntry =
     "extern \"C\" __attribute__((global)) __attribute__((launch_bounds($0))) void $1($2) {\n"
     "  $3($4);\n}\n";
-
-int width(DType dtype) { return ir::byte_size(to_ir(dtype)); }
-
-DType unsigned_dtype(int bytes) {
-  return static_cast<DType>(static_cast<int>(DType::u8) +
-                            std::countr_zero(static_cast<unsigned>(bytes)));
-}
-
-// The value whose bytes start at `offset` in a vector of unsigned words no wider than its elements.
-Tensor unpacked(const Tensor& words, int64_t offset, DType dtype, const Shape& shape) {
-  const int word_bytes = width(words.dtype());
-  const int parts = width(dtype) / word_bytes;
-  const int64_t first = offset / word_bytes;
-  const int64_t end = first + ir::product(extents(shape)) * parts;
-  const auto part = [&](int i) {
-    return cast(words[slice(first + i, end, parts)], unsigned_dtype(width(dtype)));
-  };
-  Tensor bits = part(0);
-  for (int i = 1; i < parts; ++i) bits = bits | part(i) << (8 * word_bytes * i);
-  return reshaped(dtype == DType::boolean ? cast(bits, dtype) : bitcast(bits, dtype), shape);
-}
 
 const auto& contents_of(const CustomKernel& kernel, Location location) {
   const auto& contents = Access::contents(kernel);
@@ -67,9 +41,9 @@ const auto& contents_of(const CustomKernel& kernel, Location location) {
 // One call, with its arguments checked.
 class Application {
  public:
-  Application(const char* name, const CustomKernel::Definition& definition, const Tensors& inputs,
+  Application(const CustomKernel::Definition& definition, const Tensors& inputs,
               const Scalars& scalars)
-      : name_(name), definition_(definition), inputs_(inputs), scalars_(scalars) {
+      : definition_(definition), inputs_(inputs), scalars_(scalars) {
     if (std::ssize(inputs) != definition.inputs || std::ssize(scalars) != definition.scalars) {
       fail("takes ", definition.inputs, " tensors and ", definition.scalars, " scalars, not ",
            inputs.size(), " and ", scalars.size());
@@ -99,18 +73,17 @@ class Application {
     return results;
   }
 
-  // Gives the number of the source.
-  int64_t compile(const ir::Target& target) const {  // NOLINT(modernize-use-nodiscard)
+  ir::SourceHandle compile(const ir::Target& target) const {  // NOLINT(modernize-use-nodiscard)
     if (launch_.shared_bytes > target.shared_bytes_per_block) {
       fail("the launch has ", launch_.shared_bytes, " bytes of shared memory, and the limit is ",
            target.shared_bytes_per_block);
     }
-    const int64_t number = source_number();
-    check_compiles(ir::Op::kCustomKernel, number, target);
-    return number;
+    ir::SourceHandle whole = source();
+    check_compiles(ir::Op::kCustomKernel, whole, target);
+    return whole;
   }
 
-  [[nodiscard]] int64_t source_number() const {
+  [[nodiscard]] ir::SourceHandle source() const {
     std::vector<std::string> parameters;
     std::vector<std::string> names;
     const auto add = [&](const std::string& type, const char* role) {
@@ -122,42 +95,20 @@ class Application {
       add(absl::StrCat(cuda_type(*output.dtype), "*"), "output");
     }
     for (const Scalar& value : launch_.scalars) add(cuda_type(dtype_of(value)), "scalar");
-    return ir::intern(
-        {name_, absl::StrCat(kAsDeviceFunction, with_prelude(name_, definition_.source, dtype_),
-                             absl::Substitute(kEntry, ir::product(sizes_.block), ir::kCustomEntry,
-                                              absl::StrJoin(parameters, ", "), name_,
-                                              absl::StrJoin(names, ", ")))});
+    return ir::make_source(
+        definition_.name,
+        absl::StrCat(kAsDeviceFunction, with_prelude(definition_.name, definition_.source, dtype_),
+                     absl::Substitute(kEntry, ir::product(sizes_.block), ir::kCustomEntry,
+                                      absl::StrJoin(parameters, ", "), definition_.name,
+                                      absl::StrJoin(names, ", "))));
   }
 
-  // Several outputs share one result. If that were left pending, outputs that are evaluated apart
-  // would come from different launches.
-  enum class Shared : uint8_t { kLeavePending, kEvaluate };
-
-  [[nodiscard]] Tensors traced(int64_t source, Shared shared) const {
-    ir::CustomLaunch attributes = sizes_;
-    attributes.source = source;
-    int64_t bytes = 0;
-    int narrowest = sizeof(ir::Bits);
-    for (const auto& [shape, dtype] : launch_.outputs) {
-      // An empty output has an address too, which is the first.
-      const int64_t size = ir::product(extents(shape));
-      attributes.output_offsets.push_back(size == 0 ? 0 : bytes);
-      bytes += ir::round_up(size * width(*dtype), kOutputAlignment);
-      narrowest = std::min(narrowest, width(*dtype));
-    }
-    const auto result = [&](DType dtype, const Shape& shape) {
-      return trace(ir::Op::kCustomKernel, dtype, shape, operands(), attributes.attributes());
-    };
-    if (launch_.outputs.size() == 1) {
-      return {result(*launch_.outputs[0].dtype, launch_.outputs[0].shape)};
-    }
-    const Tensor words = result(unsigned_dtype(narrowest), {bytes / narrowest});
-    if (shared == Shared::kEvaluate && !node_of(words).is_tracer) evaluate({&words, 1});
-    Tensors outputs;
-    for (const auto& [shape, dtype] : launch_.outputs) {
-      outputs.push_back(unpacked(words, attributes.output_offsets[outputs.size()], *dtype, shape));
-    }
-    return outputs;
+  [[nodiscard]] Tensors traced(ir::SourceHandle whole) const {
+    std::vector<ir::Type> results;
+    for (const auto& [shape, dtype] : launch_.outputs)
+      results.push_back({to_ir(*dtype), dims(shape)});
+    return record_results(ir::Op::kCustomKernel, std::move(results), device(), operands(),
+                          sizes_.attributes(), {.source = std::move(whole)});
   }
 
  private:
@@ -209,7 +160,6 @@ class Application {
     return all;
   }
 
-  const char* name_;
   const CustomKernel::Definition& definition_;
   const Tensors& inputs_;
   const Scalars& scalars_;
@@ -222,11 +172,12 @@ class Application {
 
 CustomKernel::CustomKernel(Definition definition, Location location) {
   const Call call("CustomKernel", location);
-  const char* name = lasting_name(definition.name);
+  check_identifier(definition.name);
   check_custom_source(definition.source);
   check_custom_count("inputs", definition.inputs, 1);
   check_custom_count("scalars", definition.scalars, 0);
-  if (!definition.launch) fail(name, " has no launch function");
+  if (!definition.launch) fail(definition.name, " has no launch function");
+  const char* name = support::intern(definition.name);
   contents_ = std::make_shared<const Contents>(Contents{name, std::move(definition)});
 }
 
@@ -234,24 +185,23 @@ Tensors CustomKernel::operator()(const Tensors& inputs, const Scalars& scalars,
                                  Location location) const {
   const auto& [name, definition] = contents_of(*this, location);
   const Call call(name, location);
-  const Application application(name, definition, inputs, scalars);
-  if (application.device() == Device::cpu()) return application.through_equivalent();
-  return application.traced(application.compile(open(application.device()).target()),
-                            Application::Shared::kEvaluate);
+  const Application application(definition, inputs, scalars);
+  const ir::Target& target = open(application.device()).target();
+  return target.runs_cuda_source ? application.traced(application.compile(target))
+                                 : application.through_equivalent();
 }
 
 void CustomKernel::check(const Tensors& inputs, const Scalars& scalars, std::string_view target,
                          Location location) const {
   const auto& [name, definition] = contents_of(*this, location);
   const Call call(name, location);
-  Application(name, definition, inputs, scalars).compile(gpu_target_named(target));
+  Application(definition, inputs, scalars).compile(gpu_target_named(target));
 }
 
 Tensors frontend::trace_as_cuda(const CustomKernel& kernel, const Tensors& inputs,
                                 const Scalars& scalars) {
-  const auto& [name, definition] = contents_of(kernel, {});
-  const Application application(name, definition, inputs, scalars);
-  return application.traced(application.source_number(), Application::Shared::kLeavePending);
+  const Application application(contents_of(kernel, {}).definition, inputs, scalars);
+  return application.traced(application.source());
 }
 
 }  // namespace braze

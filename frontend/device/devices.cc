@@ -3,27 +3,28 @@
 #include <ostream>
 
 #include "frontend/trace/node.h"
+#include "runtime/device/registry.h"
 
 namespace braze {
 
-using frontend::Access;
 using frontend::Call;
 
 runtime::Device& frontend::open(Device device) {
-  return *checked(runtime::get_device(Access::index(device)));
+  return *checked(runtime::get_device(id_of(device)));
 }
 
 Device::Device() : Device(default_device()) {}
 
 Device Device::cpu() {
-  static_assert(static_cast<int>(Id::cpu) == runtime::kCpuIndex);
-  return Device(Id::cpu);
+  static_assert(static_cast<ir::BackendKind>(Kind::cpu) == ir::BackendKind::kCpu &&
+                static_cast<ir::BackendKind>(Kind::cuda) == ir::BackendKind::kCuda);
+  return {Kind::cpu, 0};
 }
 
 Device Device::cuda(int index) {
   const Call call("Device::cuda", {});
   if (index < 0) frontend::fail("a GPU's index cannot be ", index);
-  return Device(Id{index});
+  return {Kind::cuda, index};
 }
 
 std::ostream& operator<<(std::ostream& out, Device device) {
@@ -31,14 +32,15 @@ std::ostream& operator<<(std::ostream& out, Device device) {
 }
 
 Device default_device() {
-  const absl::StatusOr<int>& index = runtime::default_device_index();
-  frontend::check(index.status());
-  return Access::device(*index);
+  const absl::StatusOr<runtime::DeviceId>& id = runtime::default_device_id();
+  frontend::check(id.status());
+  return frontend::device_named(*id);
 }
 
 std::vector<Device> available_devices() {
-  std::vector<Device> devices = {Device::cpu()};
-  for (int index = 0; index < runtime::gpu_count(); ++index) devices.push_back(Device::cuda(index));
+  std::vector<Device> devices;
+  for (const runtime::DeviceId id : runtime::present_devices())
+    devices.push_back(frontend::device_named(id));
   return devices;
 }
 
@@ -60,13 +62,13 @@ Stats stats(Device device) {
 
 void reset_peak_bytes(Device device) {
   const Call call("reset_peak_bytes", {});
-  frontend::open(device).reset_peak_bytes();
+  frontend::open(device).allocator().reset_peak();
 }
 
 void set_memory_limit(int64_t bytes, Device device) {
   const Call call("set_memory_limit", {});
   if (bytes < 0) frontend::fail("the limit cannot be ", bytes, " bytes");
-  frontend::open(device).set_memory_limit(bytes);
+  frontend::open(device).allocator().set_limit(bytes);
 }
 
 }  // namespace braze

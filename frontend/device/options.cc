@@ -34,9 +34,13 @@ void set_mode(runtime::Mode mode, bool on) {
 const frontend::Settings& frontend::settings() { return current; }
 
 void frontend::check_precision(Precision precision) {
-  if (precision > Precision::split_bf16) {
-    fail("there is no precision numbered ", static_cast<int>(precision));
+  switch (precision) {
+    case Precision::full:
+    case Precision::tf32:
+    case Precision::split_bf16:
+      return;
   }
+  fail("there is no precision numbered ", static_cast<int>(precision));
 }
 
 ScopedOption::ScopedOption(Fuse fuse) : outer_(save()) {

@@ -7,7 +7,6 @@
 #include "frontend/device/devices.h"
 #include "frontend/trace/evaluate.h"
 #include "frontend/trace/node.h"
-#include "frontend/trace/to_graph.h"
 
 namespace braze {
 
@@ -40,7 +39,7 @@ void download_as(const Tensor& tensor, DType dtype, void* host) {
 }  // namespace
 
 void frontend::download(const Tensor& tensor, int64_t first, int64_t count, void* host) {
-  const Stored value = stored(tensor);
+  const runtime::Value value = stored(tensor);
   if (count == 0) return;
   const int bytes = ir::byte_size(to_ir(tensor.dtype()));
   check(open(tensor.device()).download(value.buffer, first * bytes, count * bytes, host));
@@ -76,12 +75,12 @@ Tensor Tensor::to(Device destination, Location location) const {
   if (destination == device()) return *this;
   runtime::Device& to = open(destination);
   runtime::Device& from = open(device());
-  Stored value = stored(*this);
+  const runtime::Value value = stored(*this);
   // Reading the copy waits only for its own device, so the checks have to be settled here.
   if (value.checks != nullptr) check(from.synchronize());
   return stored_tensor(
-      {checked(runtime::transfer(value.buffer, from, to)), unsettled(value.checks)}, dtype(),
-      shape(), destination);
+      {checked(runtime::transfer(value.buffer, from, to)), runtime::unsettled(value.checks)},
+      dtype(), shape(), destination);
 }
 
 size_t detail::element_count(const Shape& shape, Location location) {

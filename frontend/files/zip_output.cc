@@ -16,7 +16,7 @@ zip_t* ZipOutput::open() {
 
 int64_t ZipOutput::answer(zip_source_cmd_t command, void* data, uint64_t bytes) {
   const auto count = static_cast<int64_t>(bytes);
-  switch (command) {
+  switch (static_cast<int>(command)) {
     case ZIP_SOURCE_SUPPORTS:
       return ZIP_SOURCE_SUPPORTS_WRITABLE;
     case ZIP_SOURCE_WRITE:

@@ -3,8 +3,10 @@
 #include "absl/container/flat_hash_set.h"
 #include "frontend/device/devices.h"
 #include "frontend/inspect/report.h"
-#include "frontend/program/recording.h"
+#include "frontend/program/replay.h"
 #include "frontend/trace/linear_trace.h"
+#include "ir/source_lines.h"
+#include "runtime/compile/compiler.h"
 #include "runtime/compile/planning.h"
 
 namespace braze {
@@ -13,25 +15,32 @@ using namespace frontend;
 
 struct Report::Contents : Explained {};
 
-ir::Target frontend::target_named(std::string_view name) {
+passes::Machine frontend::machine_named(std::string_view name) {
   const std::optional<ir::Target> target = ir::parse_target(name);
   if (!target) {
     fail("there is no target \"", std::string(name), R"("; try "cpu", or one like "sm_90")");
   }
-  return *target;
-}
-
-Explained frontend::explain_graph(ir::Graph traced, const ir::Target& target) {
-  ir::Plan plan = checked(runtime::make_plan(traced, target));
-  return {.traced = std::move(traced), .plan = std::move(plan)};
+  return {*target};
 }
 
 namespace {
 
-Report make_report(ir::Graph graph, std::string_view target, Device device, size_t reused) {
-  Explained explained = explain_graph(
-      std::move(graph), target.empty() ? open(device).target() : target_named(target));
-  explained.reused = reused;
+// A report speaks of single operations, so each one of a composite becomes an origin of its own.
+ir::Graph without_calls(ir::Graph graph) {
+  graph = ir::inline_calls(std::move(graph));
+  std::vector<ir::SourceLine> lines;
+  for (ir::NodeId id = 0; id < graph.size(); ++id)
+    lines.push_back(ir::line_of(graph, std::exchange(graph.nodes[id].origin, id)));
+  graph.lines = std::move(lines);
+  return graph;
+}
+
+Explained explain_for(ir::Graph traced, std::string_view target, Device device) {
+  return explain_graph(std::move(traced),
+                       target.empty() ? runtime::machine_of(open(device)) : machine_named(target));
+}
+
+Report make_report(Explained explained) {
   Report report;
   auto& contents = Access::contents(report);
   using Contents = std::remove_reference_t<decltype(*contents)>;
@@ -41,17 +50,26 @@ Report make_report(ir::Graph graph, std::string_view target, Device device, size
 
 }  // namespace
 
+Explained frontend::explain_graph(ir::Graph traced, const passes::Machine& machine) {
+  traced = without_calls(std::move(traced));
+  ir::Plan plan = checked(runtime::make_plan(traced, machine));
+  return {.traced = std::move(traced), .plan = std::move(plan)};
+}
+
 Report explain(const Tensors& tensors, std::string_view target, Location location) {
   const Call call("explain", location);
-  const LinearTrace flat = flatten(tensors, LinearTrace::Outputs::kPendingAndReused);
-  return make_report(flat.graph(), target, tensors.empty() ? Device::cpu() : tensors[0].device(),
-                     flat.reused);
+  const LinearTrace linear = linearize(tensors, LinearTrace::Outputs::kPendingAndReused);
+  Explained explained = explain_for(runtime::graph_of(linear.request()), target,
+                                    tensors.empty() ? Device::cpu() : tensors[0].device());
+  explained.reused = linear.reused;
+  explained.shared = linear.graph().outputs.size() - linear.outputs.size();
+  return make_report(std::move(explained));
 }
 
 Report detail::explain_program(const Program& program, std::string_view target, Location location) {
   const Call call("explain", location);
   const Recording& recording = recording_of(program);
-  return make_report(recording.graph, target, recording.device, 0);
+  return make_report(explain_for(recording.graph, target, recording.device));
 }
 
 const Report::Contents& Report::contents() const {
@@ -60,7 +78,7 @@ const Report::Contents& Report::contents() const {
   return *contents_;
 }
 
-int Report::kernel_count() const { return count_steps(contents().plan, ir::Step::Kind::kKernel); }
+int Report::kernel_count() const { return count_launches(contents().plan); }
 
 int Report::library_call_count() const {
   return count_steps(contents().plan, ir::Step::Kind::kLibrary);
@@ -86,9 +104,12 @@ std::string Report::source() const {
   absl::flat_hash_set<const ir::Kernel*> printed;
   std::string text;
   for (const ir::Step& step : plan.steps) {
-    if (step.kernel == nullptr || !printed.insert(step.kernel.get()).second) continue;
-    absl::StrAppend(&text, text.empty() ? "" : "\n",
-                    checked(runtime::kernel_source(*step.kernel, plan.target)));
+    for (const ir::Launch& launch : step.launches) {
+      if (!printed.insert(launch.kernel.get()).second) continue;
+      absl::StrAppend(
+          &text, text.empty() ? "" : "\n",
+          checked(runtime::compiler_for(plan.target).source(*launch.kernel, plan.target)));
+    }
   }
   return text;
 }

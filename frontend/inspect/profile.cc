@@ -5,9 +5,9 @@
 #include "absl/strings/str_format.h"
 #include "frontend/device/devices.h"
 #include "frontend/trace/node.h"
-#include "runtime/debug/describe.h"
 #include "runtime/debug/modes.h"
 #include "runtime/debug/profiling.h"
+#include "support/readable.h"
 
 namespace braze {
 
@@ -22,7 +22,7 @@ double total_seconds(const ProfiledStep& step) {
 ProfiledStep summarize(const runtime::StepTimes& times) {
   ProfiledStep step = {.name = times.name,
                        .lines = times.lines,
-                       .device = Access::device(times.device_index),
+                       .device = device_named(times.device),
                        .calls = std::ssize(times.seconds),
                        .seconds = runtime::median(times.seconds),
                        .bytes = times.bytes};
@@ -66,13 +66,13 @@ std::string Profile::text() const {
   const auto per = [](double part, double whole) { return whole > 0 ? part / whole : 0; };
   for (const ProfiledStep& step : steps_) {
     absl::StrAppendFormat(&text, "%-*s  %6d  %9s  %6.1f%%  %10s  %8.1f  %8.0f%%  %s\n", width,
-                          step.name, step.calls, runtime::readable_seconds(step.seconds),
+                          step.name, step.calls, support::readable_seconds(step.seconds),
                           100 * per(total_seconds(step), total),
-                          runtime::readable_bytes(step.bytes),
+                          support::readable_bytes(step.bytes),
                           per(static_cast<double>(step.bytes) / 1e9, step.seconds),
                           100 * step.share_of_copy_rate, step.lines);
   }
-  return absl::StrCat(text, "All calls together: ", runtime::readable_seconds(total), "\n");
+  return absl::StrCat(text, "All calls together: ", support::readable_seconds(total), "\n");
 }
 
 }  // namespace braze

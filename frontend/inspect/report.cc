@@ -5,23 +5,27 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
-#include "ir/graph_text.h"
-#include "ir/library/library.h"
+#include "ir/attributes.h"
+#include "ir/library/descriptor.h"
+#include "ir/library/gemm.h"
+#include "ir/source_lines.h"
+#include "ir/steps.h"
+#include "ir/text/graph_text.h"
 #include "ir/views.h"
-#include "runtime/debug/describe.h"
 #include "runtime/debug/single_op.h"
+#include "support/readable.h"
 
 namespace braze::frontend {
 namespace {
 
 using absl::StrCat;
+using ir::bytes_of;
+using ir::line_of;
 using ir::NodeId;
 using ir::Op;
 using ir::OpKind;
 using ir::Step;
-using runtime::bytes_of;
-using runtime::counted;
-using runtime::line_of;
+using support::counted;
 
 constexpr int kNoStep = -1;
 
@@ -32,9 +36,10 @@ std::vector<int64_t> unfused_bytes_by_node(const ir::Graph& traced) {
   for (NodeId id = 0; id < traced.size(); ++id) {
     const bool is_in_memory =
         ir::behind_reshapes(traced, id) != id || traced[id].op == Op::kParameter;
-    if (runtime::is_read_in_place(traced[id].op) && (is_in_memory || !outputs.contains(id)))
-      continue;
-    bytes[id] = bytes_of(traced, runtime::single_op(traced, id).inputs) + traced[id].type.bytes();
+    if (traced[id].op == Op::kResult) continue;
+    if (ir::is_read_in_place(traced[id].op) && (is_in_memory || !outputs.contains(id))) continue;
+    bytes[id] = bytes_of(traced, runtime::single_op(traced, id).inputs);
+    for (const ir::Type& type : traced[id].result_types()) bytes[id] += type.bytes();
   }
   return bytes;
 }
@@ -52,8 +57,8 @@ std::string operation_text(const ir::Graph& graph, NodeId id) {
   std::string text = ir::to_string(graph, id);
   const std::string bare = text.substr(0, text.find(" {"));
   if (node.op == Op::kScalar || node.op == Op::kConstant) {
-    const auto first = static_cast<ir::Bits>(node.attributes[0]);
-    const ir::Bits bits = node.op == Op::kScalar ? graph.scalars[first] : first;
+    const ir::Bits bits =
+        node.op == Op::kScalar ? graph.scalars[ir::scalar_slot(node)] : ir::constant_bits(node);
     const ir::DType dtype = node.type.dtype;
     if (ir::is_float(dtype)) return StrCat(bare, " ", ir::to_double(bits, dtype));
     if (ir::is_signed_integer(dtype)) return StrCat(bare, " ", ir::to_int(bits, dtype));
@@ -66,15 +71,22 @@ class Reporter {
  public:
   explicit Reporter(const Explained& explained)
       : traced_(explained.traced), plan_(explained.plan), graph_(plan_.graph) {
+    for (const Step& step : plan_.steps) {
+      if (step.kind == Step::Kind::kKernel && step.parts.empty())
+        launched_.insert(step.nodes.begin(), step.nodes.end());
+    }
     for (const ir::StoreReason& reason : plan_.reasons) {
       reasons_.try_emplace(reason.node, why(reason));
     }
     for (size_t i = graph_.outputs.size(); i-- > 0;) {
       const NodeId id = ir::behind_reshapes(graph_, graph_.outputs[i]);
       results_.insert(id);
-      reasons_[id] = i + explained.reused < graph_.outputs.size()
-                         ? "it was asked for"
-                         : "the program holds it, and an earlier evaluation had to compute it too";
+      const size_t later = graph_.outputs.size() - 1 - i;
+      reasons_[id] = later < explained.shared
+                         ? "the program still needs a result of the same operation"
+                     : later < explained.shared + explained.reused
+                         ? "the program holds it, and an earlier evaluation had to compute it too"
+                         : "it was asked for";
     }
     for (int step = 0; step < std::ssize(plan_.steps); ++step) {
       for (const NodeId input : plan_.steps[step].inputs) readers_[input].push_back(step);
@@ -90,7 +102,7 @@ class Reporter {
     reports.reserve(plan_.steps.size());
     for (const Step& step : plan_.steps) reports.push_back(report(step));
     add_traced_operations(reports);
-    for (StepReport& step : reports) step.lines = runtime::sorted_lines(std::move(step.lines));
+    for (StepReport& step : reports) step.lines = ir::sorted_lines(std::move(step.lines));
     return reports;
   }
 
@@ -101,14 +113,17 @@ class Reporter {
     const ir::SourceLine line = line_of(graph_, origin);
     const bool is_near = line.line > 0 && line.file == line_of(graph_, graph_[subject].origin).file;
     return StrCat("the ", std::string(ir::name(traced_[origin].op)),
-                  is_near ? StrCat(" on line ", line.line) : runtime::at_line(graph_, origin));
+                  is_near ? StrCat(" on line ", line.line) : ir::at_line(graph_, origin));
   }
 
   [[nodiscard]] std::string why(const ir::StoreReason& reason) const {
     if (reason.reader == ir::kNoNode) return std::string(reason.why);
     const std::string reads = mention(reason.reader, reason.node) + " reads it";
     if (kind(graph_[reason.reader].op) == OpKind::kLibrary) {
-      return reads + ", and a library call reads only from memory";
+      return reads +
+             (launched_.contains(reason.reader) ? ", and its kernels read"
+                                                : ", and a library call reads") +
+             " only from memory";
     }
     return StrCat(std::string(reason.why), "; ", reads);
   }
@@ -133,14 +148,31 @@ class Reporter {
     return value;
   }
 
-  void describe_launch(const Step& step, StepReport& report) const {
-    report.schedule = ir::describe(step.parts[0].schedule);
-    for (const ir::Part& part : step.parts) report.blocks += part.blocks;
-    report.launch = StrCat(counted(report.blocks, "block", "blocks"), " of ", step.kernel->threads,
-                           plan_.target.is_gpu() ? " threads" : " lanes");
-    if (step.dynamic_shared_bytes > 0) {
+  [[nodiscard]] std::string describe_call(const Step& step) const {
+    const ir::Node& node = graph_[step.nodes[0]];
+    std::string text = ir::descriptor(node.op).describe(graph_, node);
+    const auto count =
+        std::ranges::count(step.nodes, node.op, [this](NodeId id) { return graph_[id].op; });
+    if (count > 1) absl::StrAppend(&text, "; ", count, " such share the call");
+    return text;
+  }
+
+  void describe_launches(const Step& step, StepReport& report) const {
+    report.schedule =
+        step.parts.empty() ? describe_call(step) : ir::describe(step.parts[0].schedule);
+    if (!step.parts.empty()) report.rule = ir::name(step.parts[0].schedule.rule);
+    for (const ir::Launch& launch : step.launches) report.blocks += launch.blocks();
+    if (step.launches.size() != 1) {
+      report.launch = StrCat(step.launches.size(), " launches, with ",
+                             counted(report.blocks, "block", "blocks"), " in all");
+      return;
+    }
+    const ir::Launch& launch = step.launches[0];
+    report.launch = StrCat(counted(report.blocks, "block", "blocks"), " of ",
+                           launch.kernel->threads, plan_.target.is_simt() ? " threads" : " lanes");
+    if (launch.dynamic_shared_bytes > 0) {
       absl::StrAppend(&report.launch, ", each with ",
-                      runtime::readable_bytes(step.dynamic_shared_bytes), " of shared memory");
+                      support::readable_bytes(launch.dynamic_shared_bytes), " of shared memory");
     }
     if (step.parts.size() > 1) {
       absl::StrAppend(&report.launch, ", for ", step.parts.size(),
@@ -150,19 +182,16 @@ class Reporter {
 
   [[nodiscard]] StepReport report(const Step& step) const {
     StepReport report = {.kind = "copy",
-                         .name = runtime::step_name(plan_, step),
-                         .lines = runtime::lines_of(graph_, runtime::step_nodes(step), traced_),
+                         .name = ir::step_name(plan_, step),
+                         .lines = ir::lines_of(graph_, ir::step_nodes(step), traced_),
                          .bytes_read = bytes_of(graph_, step.inputs),
                          .bytes_written = bytes_of(graph_, step.outputs)};
     if (step.kind == Step::Kind::kKernel) {
       report.kind = "kernel";
-      describe_launch(step, report);
+      describe_launches(step, report);
     } else if (step.kind == Step::Kind::kLibrary) {
       report.kind = "library call";
-      report.schedule = ir::describe_library_node(graph_, graph_[step.nodes[0]]);
-      if (step.nodes.size() > 1) {
-        absl::StrAppend(&report.schedule, "; ", step.nodes.size(), " such share the call");
-      }
+      report.schedule = describe_call(step);
     }
     for (const NodeId id : step.nodes) {
       report.operations.push_back(
@@ -205,7 +234,7 @@ class Reporter {
       if (step_of[id] == kNoStep) continue;
       StepReport& report = reports[step_of[id]];
       report.unfused_bytes += bytes[id];
-      if (surviving[id] != kNoStep || runtime::is_read_in_place(traced_[id].op)) continue;
+      if (surviving[id] != kNoStep || ir::is_read_in_place(traced_[id].op)) continue;
       report.absorbed.push_back({id, std::string(ir::name(traced_[id].op)), line_of(traced_, id)});
       report.lines.push_back(line_of(traced_, id));
     }
@@ -218,9 +247,16 @@ class Reporter {
   absl::flat_hash_map<NodeId, std::vector<int>> readers_;
   absl::flat_hash_map<NodeId, NodeId> wholes_;  // the kAssemble of each piece
   absl::flat_hash_set<NodeId> results_;
+  absl::flat_hash_set<NodeId> launched_;  // library ops that run as kernels
 };
 
 }  // namespace
+
+int count_launches(const ir::Plan& plan) {
+  size_t count = 0;
+  for (const Step& step : plan.steps) count += step.launches.size();
+  return static_cast<int>(count);
+}
 
 int count_steps(const ir::Plan& plan, Step::Kind kind) {
   return static_cast<int>(std::ranges::count(plan.steps, kind, &Step::kind));

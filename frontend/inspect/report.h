@@ -8,19 +8,23 @@
 #include <vector>
 
 #include "ir/plan.h"
+#include "passes/machine.h"
 
 namespace braze::frontend {
 
 struct Explained {
-  ir::Graph traced;  // each node is its own origin
+  ir::Graph traced;  // without calls, and each node is its own origin
   ir::Plan plan;
-  size_t reused = 0;  // outputs, at the end, that are stored without being asked for
+  // The outputs that are stored without being asked for come last, in this order. See LinearTrace.
+  size_t reused = 0;
+  size_t shared = 0;
 };
 
 // These throw at the current call.
-ir::Target target_named(std::string_view name);
-Explained explain_graph(ir::Graph traced, const ir::Target& target);
+passes::Machine machine_named(std::string_view target);
+Explained explain_graph(ir::Graph traced, const passes::Machine& machine);
 
+int count_launches(const ir::Plan& plan);
 int count_steps(const ir::Plan& plan, ir::Step::Kind kind);
 int64_t bytes_moved(const ir::Plan& plan);
 int64_t unfused_bytes_moved(const ir::Graph& traced);
@@ -47,6 +51,7 @@ struct StepReport {
   std::string name;
   std::vector<ir::SourceLine> lines;
   std::string schedule;
+  std::string rule;  // the name of the rule that chose a fused kernel's schedule
   int64_t blocks = 0;
   std::string launch;  // "2048 blocks of 256 threads"; empty unless it is a kernel
   std::vector<Operation> operations;

@@ -3,7 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "frontend/inspect/report.h"
-#include "runtime/debug/describe.h"
+#include "ir/source_lines.h"
 
 namespace braze::frontend {
 namespace {
@@ -28,9 +28,9 @@ class DotReport {
  private:
   [[nodiscard]] std::string declaration(const std::string& name, NodeId id, bool stored) const {
     const ir::Node& node = graph_[id];
-    const std::string label =
-        absl::StrCat("%", id, " ", std::string(ir::name(node.op)), " ", ir::to_string(node.type),
-                     "\n", runtime::to_string(runtime::line_of(graph_, node.origin)));
+    const std::string label = absl::StrCat("%", id, " ", std::string(ir::name(node.op)), " ",
+                                           ir::to_string(node.result_types()), "\n",
+                                           ir::to_string(ir::line_of(graph_, node.origin)));
     return absl::StrCat(name, " [label=", dot_string(label), stored ? ", style=filled" : "",
                         "];\n");
   }

@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "frontend/inspect/report.h"
-#include "runtime/debug/describe.h"
+#include "ir/source_lines.h"
 
 namespace braze::frontend {
 namespace {
@@ -16,12 +16,13 @@ Json json_of(const ir::SourceLine& line) {
 
 Json value_json(const ir::Graph& graph, ir::NodeId id) {
   const ir::Node& node = graph[id];
+  const ir::Type& type = node.result_types().front();
   return {{"id", id},
           {"op", std::string(ir::name(node.op))},
-          {"dtype", std::string(ir::name(node.type.dtype))},
-          {"shape", std::vector(node.type.shape.begin(), node.type.shape.end())},
+          {"dtype", std::string(ir::name(type.dtype))},
+          {"shape", std::vector(type.shape.begin(), type.shape.end())},
           {"operands", std::vector(node.operands.begin(), node.operands.end())},
-          {"source", json_of(runtime::line_of(graph, node.origin))}};
+          {"source", json_of(ir::line_of(graph, node.origin))}};
 }
 
 Json store_json(const StoredValue& value) {
@@ -37,8 +38,10 @@ Json step_json(const ir::Plan& plan, size_t number, const StepReport& report) {
                {"kind", report.kind},
                {"name", report.name},
                {"schedule", report.schedule},
+               {"rule", report.rule},
+               {"launches", step.launches.size()},
                {"blocks", report.blocks},
-               {"threads", step.kernel == nullptr ? 0 : step.kernel->threads},
+               {"threads", step.launches.empty() ? 0 : step.launches[0].kernel->threads},
                {"bytes_read", report.bytes_read},
                {"bytes_written", report.bytes_written},
                {"unfused_bytes_moved", report.unfused_bytes}};
@@ -56,8 +59,8 @@ Json step_json(const ir::Plan& plan, size_t number, const StepReport& report) {
 
 std::string report_json(const Explained& explained) {
   const ir::Plan& plan = explained.plan;
-  Json json = {{"target", plan.target.name()},
-               {"kernel_count", count_steps(plan, ir::Step::Kind::kKernel)},
+  Json json = {{"target", plan.target.name},
+               {"kernel_count", count_launches(plan)},
                {"library_call_count", count_steps(plan, ir::Step::Kind::kLibrary)},
                {"bytes_moved", bytes_moved(plan)},
                {"unfused_bytes_moved", unfused_bytes_moved(explained.traced)},

@@ -4,7 +4,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "frontend/inspect/report.h"
-#include "runtime/debug/describe.h"
+#include "ir/source_lines.h"
+#include "ir/steps.h"
+#include "support/readable.h"
 
 namespace braze::frontend {
 namespace {
@@ -13,24 +15,26 @@ using absl::StrAppend;
 using absl::StrCat;
 using ir::NodeId;
 using ir::Step;
-using runtime::counted;
-using runtime::readable_bytes;
+using support::counted;
+using support::readable_bytes;
 
 constexpr size_t kMaxListedReaders = 4;
 
 std::string after_line(const ir::SourceLine& line, const std::string& text) {
-  return line.line > 0 ? StrCat(runtime::to_string(line), ": ", text) : text;
+  return line.line > 0 ? StrCat(ir::to_string(line), ": ", text) : text;
 }
 
 void add_row(const std::string& left, const ir::SourceLine& line, std::string& text) {
-  absl::StrAppendFormat(&text, "    %-50s  %s", left, runtime::to_string(line));
+  absl::StrAppendFormat(&text, "    %-50s  %s", left, ir::to_string(line));
   text.erase(text.find_last_not_of(' ') + 1).append("\n");
 }
 
 void add_step(const ir::Plan& plan, size_t number, const StepReport& step, std::string& text) {
-  const std::string lines = runtime::to_string(step.lines);
+  const std::string lines = ir::to_string(step.lines);
   StrAppend(&text, "\n", heading(step, number), lines.empty() ? "" : " at ", lines, "\n");
-  for (const std::string& row : {step.schedule, step.launch, traffic(step)}) {
+  for (const std::string& row :
+       {step.schedule, step.rule.empty() ? "" : "chosen by the rule " + step.rule, step.launch,
+        traffic(step)}) {
     if (!row.empty()) StrAppend(&text, "  ", row, "\n");
   }
   StrAppend(&text, "  reads ", value_list(plan.graph, plan.steps[number].inputs), "\n");
@@ -49,21 +53,21 @@ std::vector<std::string> summary_lines(const Explained& explained) {
   for (NodeId id = 0; id < plan.graph.size(); ++id) {
     if (plan.graph[id].op == ir::Op::kParameter) inputs.push_back(id);
   }
-  return {StrCat("Plan for ", plan.target.name(), ": ",
-                 counted(count_steps(plan, Step::Kind::kKernel), "kernel", "kernels"), ", ",
+  return {StrCat("Plan for ", plan.target.name, ": ",
+                 counted(count_launches(plan), "kernel", "kernels"), ", ",
                  counted(count_steps(plan, Step::Kind::kLibrary), "library call", "library calls"),
                  copies == 0 ? "" : ", " + counted(copies, "copy", "copies")),
           StrCat("Moves ", readable_bytes(bytes_moved(plan)), "; without fusion, ",
                  readable_bytes(unfused_bytes_moved(explained.traced))),
           StrCat("Peak memory is ", readable_bytes(peak_bytes(plan)), ", besides ",
-                 readable_bytes(runtime::bytes_of(plan.graph, inputs)), " of inputs")};
+                 readable_bytes(ir::bytes_of(plan.graph, inputs)), " of inputs")};
 }
 
 std::vector<std::string> note_lines(const Explained& explained) {
   std::vector<std::string> lines;
   for (const ir::Note& note : explained.plan.graph.notes) {
-    std::string line = StrCat("Note", runtime::at_line(explained.traced, note.origin), ": ",
-                              std::string(note.text));
+    std::string line =
+        StrCat("Note", ir::at_line(explained.traced, note.origin), ": ", std::string(note.text));
     if (std::ranges::count(lines, line) == 0) lines.push_back(std::move(line));
   }
   return lines;
@@ -114,7 +118,7 @@ std::string value_list(const ir::Graph& graph, const std::vector<NodeId>& values
   const std::string list = absl::StrJoin(values, ", ", [&graph](std::string* out, NodeId id) {
     StrAppend(out, "%", id, " ", ir::to_string(graph[id].type));
   });
-  return StrCat(readable_bytes(runtime::bytes_of(graph, values)), ": ", list);
+  return StrCat(readable_bytes(ir::bytes_of(graph, values)), ": ", list);
 }
 
 std::string report_text(const Explained& explained) {

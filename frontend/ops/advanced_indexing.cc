@@ -98,7 +98,7 @@ Tensor AdvancedIndex::agree_on_duplicates(const Tensor& updates) const {
 }
 
 void check_decides_shape(const Tensor& data) {
-  if (!node_of(data).is_tracer) return;
+  if (!node_of(data).is_tracer()) return;
   fail(
       "the shape of the result depends on the data, which is unknown inside compile(); use "
       "operations of a fixed shape, such as where, sort or scatter");

@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "braze/products.h"
 #include "frontend/ops/products.h"
+#include "frontend/ops/subscript.h"
 #include "frontend/trace/operands.h"
 
 namespace braze {

@@ -7,6 +7,7 @@
 #include "braze/creation.h"
 #include "frontend/ops/products.h"
 #include "frontend/trace/operands.h"
+#include "ir/library/descriptor.h"
 
 namespace braze::linalg {
 
@@ -44,20 +45,13 @@ Matrices square(const Tensor& a, DType given) {
   return matrices;
 }
 
-// The results of a primitive that lays several out one after another.
-Tensors unpack(Op op, const Matrices& a, const std::vector<ir::Dims>& inner_shapes) {
-  const int64_t batches = ir::product(extents(a.batch));
-  int64_t size = 0;
-  for (const ir::Dims& inner : inner_shapes) size += batches * ir::product(inner);
-  const Tensor packed = trace(op, a.dtype, {size}, {a.values.T()});
-  Tensors results;
-  int64_t start = 0;
-  for (const ir::Dims& inner : inner_shapes) {
-    const int64_t end = start + batches * ir::product(inner);
-    results.push_back(
-        cast(reshaped(packed[slice(start, end)], with_axes(a.batch, inner)), a.result_dtype));
-    start = end;
-  }
+// The results of a primitive that has several.
+Tensors decompose(Op op, const Matrices& a) {
+  const Tensor transposed = a.values.T();
+  const ir::Type type{to_ir(a.dtype), dims(transposed.shape())};
+  Tensors results = record_results(op, ir::solver_results(*ir::descriptor(op).solver, type, type),
+                                   transposed.device(), {transposed});
+  for (Tensor& result : results) result = cast(std::move(result), a.result_dtype);
   return results;
 }
 
@@ -122,28 +116,25 @@ Qr qr(Input a) {
   const Call call("qr", a.location());
   const Matrices matrices(a.tensor());
   const int64_t k = std::min(matrices.rows, matrices.columns);
-  const Tensors parts =
-      unpack(Op::kQr, matrices, {{matrices.columns, matrices.rows}, {k, matrices.rows}});
+  const Tensors parts = decompose(Op::kQr, matrices);
   return {parts[1].T(), triu(parts[0][{ellipsis, slice(none, k)}].T())};
 }
 
 Svd svd(Input a) {
   const Call call("svd", a.location());
   const Matrices matrices(a.tensor());
-  const int64_t n = matrices.columns;
-  if (matrices.rows < n) {
+  if (matrices.rows < matrices.columns) {
     const Svd tall = svd(a.tensor().T());
     return {tall.vh.T(), tall.s, tall.u.T()};
   }
-  const Tensors parts = unpack(Op::kSvd, matrices, {{n, matrices.rows}, {n, n}, {n}});
+  const Tensors parts = decompose(Op::kSvd, matrices);
   return {parts[0].T(), parts[2], parts[1].T()};
 }
 
 Eigh eigh(Input a) {
   const Call call("eigh", a.location());
   const Matrices matrices = square(a.tensor(), a.tensor().dtype());
-  const Tensors parts =
-      unpack(Op::kEigh, matrices, {{matrices.rows, matrices.rows}, {matrices.rows}});
+  const Tensors parts = decompose(Op::kEigh, matrices);
   return {parts[1], parts[0].T()};
 }
 

@@ -8,6 +8,7 @@
 #include "braze/reductions.h"
 #include "braze/searching.h"
 #include "frontend/ops/advanced_indexing.h"
+#include "frontend/ops/subscript.h"
 #include "frontend/trace/operands.h"
 
 namespace braze {

@@ -7,7 +7,7 @@
 #include "braze/elementwise.h"
 #include "braze/operators.h"
 #include "frontend/trace/operands.h"
-#include "frontend/trace/random_streams.h"
+#include "frontend/trace/trace_scope.h"
 
 namespace braze {
 

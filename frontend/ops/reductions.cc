@@ -6,6 +6,7 @@
 #include "braze/elementwise.h"
 #include "braze/manipulation.h"
 #include "braze/operators.h"
+#include "frontend/ops/subscript.h"
 #include "frontend/trace/operands.h"
 
 namespace braze {

@@ -3,8 +3,10 @@
 
 #include "braze/elementwise.h"
 #include "frontend/ops/advanced_indexing.h"
+#include "frontend/ops/subscript.h"
 #include "frontend/trace/operands.h"
 #include "ir/graph.h"
+#include "support/unreachable.h"
 
 namespace braze {
 
@@ -28,9 +30,11 @@ int axes_taken(const Index& index) {
       return 1;
     case Kind::tensor:
       return is_mask(Access::tensor(index)) ? Access::tensor(index).ndim() : 1;
-    default:
+    case Kind::new_axis:
+    case Kind::other_axes:
       return 0;
   }
+  support::unreachable();
 }
 
 // The entries between the brackets, as three steps: a window of x; a reshape, which drops the axes

@@ -1,5 +1,6 @@
 #include "braze/program.h"
 
+#include "frontend/program/program_file.h"
 #include "frontend/program/replay.h"
 #include "frontend/trace/node.h"
 
@@ -24,21 +25,21 @@ Replayer& frontend::replayer_of(const Program& program) {
   return *contents;
 }
 
-const Recording& frontend::recording_of(const Program& program) {
-  return replayer_of(program).recording();
-}
-
 Program compile(const std::function<Tensors(const Tensors&)>& f, const Tensors& examples,
                 Location location) {
   const Call call("compile", location);
-  Program program = make_program(record_function(f, examples));
+  if (!f) fail("the function is empty");
+  const auto users_code = [&f](const Tensors& inputs) {
+    return Call::outside([&] { return f(inputs); });
+  };
+  Program program = make_program(record_function(users_code, examples));
   replayer_of(program).prepare();
   return program;
 }
 
 Tensors Program::operator()(Tensors&& inputs, Location location) const {
   const Call call("replay", location);
-  Tensors outputs = replayer_of(*this).run(inputs, Replayer::Inputs::kGivenUp);
+  Tensors outputs = replayer_of(*this).run(inputs, Replayer::Inputs::kDonated);
   inputs.clear();
   return outputs;
 }
@@ -51,7 +52,7 @@ Tensors Program::operator()(const Tensors& inputs, Location location) const {
 Tensors Program::replay(Tensors& inputs, Tensor* const* homes, Location location) const {
   const Call call("replay", location);
   try {
-    return replayer_of(*this).run(inputs, Replayer::Inputs::kGivenUp);
+    return replayer_of(*this).run(inputs, Replayer::Inputs::kDonated);
   } catch (const Error&) {
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (homes[i] != nullptr) *homes[i] = std::move(inputs[i]);

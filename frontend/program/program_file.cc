@@ -1,5 +1,5 @@
-// A saved program is a safetensors file: its tensors are the constants, and its metadata the rest.
-// docs/files.md describes the format, which every later release must still read.
+#include "frontend/program/program_file.h"
+
 #define XXH_STATIC_LINKING_ONLY
 #include <xxhash.h>
 
@@ -9,19 +9,16 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "frontend/files/safetensors.h"
-#include "frontend/program/recording.h"
-#include "frontend/trace/linear_trace.h"
-#include "ir/graph_text.h"
-#include "runtime/debug/describe.h"
+#include "frontend/program/saved_graph.h"
+#include "ir/attributes.h"
+#include "support/intern.h"
 
 namespace braze::frontend {
 namespace {
 
 using Json = nlohmann::json;
-using runtime::lasting;
 
 constexpr const char* kFormat = "braze.program";
-constexpr int kVersion = 1;
 
 std::string constant_name(size_t number) { return absl::StrCat("constant.", number); }
 
@@ -58,7 +55,7 @@ std::string lines_text(const Recording& recording) {
   for (ir::NodeId id = 0; id < recording.graph.size(); ++id) {
     const ir::SourceLine& line = recording.graph.lines[id];
     lines["nodes"].push_back(
-        Json::array({position_of(line.file), line.line, position_of(recording.names[id])}));
+        Json::array({position_of(line.file), line.line, position_of(line.function)}));
   }
   return lines.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
@@ -93,9 +90,11 @@ class Reader {
 
   void check_envelope() {
     if (file_.metadata["format"] != kFormat) source_.refuse("this is not a saved program");
-    if (const int version = number("version"); version != kVersion) {
-      source_.refuse("the program has format version ", version, ", and this Braze reads version ",
-                     kVersion, version > kVersion ? ": it was saved by a newer release" : "");
+    version_ = number("version");
+    if (version_ < 1 || version_ > kFormatVersion) {
+      source_.refuse("the program has format version ", version_,
+                     ", and this Braze reads versions 1 to ", kFormatVersion,
+                     version_ > kFormatVersion ? ": it was saved by a newer release" : "");
     }
     if (file_.metadata["checksum"] != checksum_of(file_)) {
       source_.refuse("the checksum does not match: the program was damaged or altered");
@@ -103,16 +102,10 @@ class Reader {
   }
 
   void read_graph() {
-    absl::StatusOr<ir::Graph> graph = ir::parse_graph(file_.metadata["graph"]);
+    absl::StatusOr<ir::Graph> graph = load_graph(file_.metadata["graph"], version_);
     if (!graph.ok()) source_.refuse("the program's graph is invalid: ", graph.status().message());
     recording_.graph = *std::move(graph);
-    recording_.graph.guards.clear();
-    for (const ir::Node& node : recording_.graph.nodes) {
-      using enum ir::Op;
-      if (kind(node.op) == ir::OpKind::kAssembly || node.op == kGemm || node.op == kAttention) {
-        source_.refuse("a saved program cannot hold ", std::string(ir::name(node.op)));
-      }
-    }
+
     if (recording_.graph.outputs.empty()) source_.refuse("the program has no outputs");
   }
 
@@ -123,30 +116,32 @@ class Reader {
     bool in_order = count <= graph.size();
     for (ir::NodeId id = 0; in_order && id < graph.size(); ++id) {
       const bool is_parameter = graph[id].op == ir::Op::kParameter;
-      in_order = id < count ? is_parameter && graph[id].attributes[0] == id : !is_parameter;
+      in_order =
+          id < count ? is_parameter && ir::parameter_info(graph[id]).number == id : !is_parameter;
     }
     if (!in_order) source_.refuse("the graph does not start with the inputs and the constants");
     for (ir::NodeId id = recording_.input_count; id < count; ++id) {
-      const std::string name = constant_name(recording_.constants.size());
+      const std::string name = constant_name(recording_.captures.size());
       const auto found = file_.tensors.find(name);
       if (found == file_.tensors.end() || describe(found->second) != to_string(graph[id].type)) {
         source_.refuse("the program lacks ", name, " of type ", to_string(graph[id].type));
       }
-      recording_.constants.push_back(found->second);
+      recording_.captures.push_back(found->second);
     }
   }
 
   void read_lines(const Json& lines) {
     std::vector<std::string_view> texts;
-    for (const Json& text : lines.at("texts")) texts.push_back(lasting(text.get<std::string>()));
+    for (const Json& text : lines.at("texts"))
+      texts.push_back(support::intern(text.get<std::string>()));
     const auto text_at = [&](const Json& position) {
       if (position.get<size_t>() >= texts.size()) source_.refuse("a source line names no text");
       return texts[position.get<size_t>()];
     };
     for (ir::NodeId id = 0; id < recording_.graph.size(); ++id) {
-      const Json& site = lines.at("nodes").at(id);
-      recording_.graph.lines.push_back({text_at(site.at(0)), site.at(1).get<int>()});
-      recording_.names.push_back(text_at(site.at(2)));
+      const Json& site = lines.at("nodes").at(std::exchange(recording_.graph.nodes[id].origin, id));
+      recording_.graph.lines.push_back(
+          {text_at(site.at(0)), site.at(1).get<int>(), text_at(site.at(2))});
     }
   }
 
@@ -156,9 +151,7 @@ class Reader {
     std::vector<bool> is_fixed(graph.scalars.size());
     for (const ir::Node& node : graph.nodes) {
       if (node.op == ir::Op::kScalar && node.type.dtype == ir::DType::kU64) continue;
-      for (size_t i = 0; i < node.attributes.size(); ++i) {
-        if (names_slot(node.op, node.attributes, i)) is_fixed[node.attributes[i]] = true;
-      }
+      ir::for_each_slot(node.op, node.attributes, [&](int64_t slot) { is_fixed[slot] = true; });
     }
     for (const Json& generator : generators) {
       const auto slot = generator.at("slot").get<size_t>();
@@ -173,6 +166,7 @@ class Reader {
 
   Source& source_;
   Safetensors file_;
+  int version_ = 0;
   Recording recording_;
 };
 
@@ -185,17 +179,15 @@ void write_recording(const Recording& recording, Sink sink) {
         {{"slot", draws.slot}, {"count", draws.count}, {"next", draws.counter->load()}});
   }
   Safetensors file{.metadata = {{"format", kFormat},
-                                {"version", absl::StrCat(kVersion)},
+                                {"version", absl::StrCat(kFormatVersion)},
                                 {"inputs", absl::StrCat(recording.input_count)},
-                                {"graph", ir::to_string(recording.graph)},
+                                {"graph", checked(saved_text(recording.graph))},
                                 {"lines", lines_text(recording)},
                                 {"generators", generators.dump()}}};
-  if (file.metadata["graph"].size() > ir::kMaxGraphTextBytes) {
-    fail("the program's graph is above the limit of 64 MiB of text");
-  }
-  eval(recording.constants);
-  for (size_t number = 0; number < recording.constants.size(); ++number) {
-    file.tensors[constant_name(number)] = recording.constants[number];
+
+  eval(recording.captures);
+  for (size_t number = 0; number < recording.captures.size(); ++number) {
+    file.tensors[constant_name(number)] = recording.captures[number];
   }
   file.metadata["checksum"] = checksum_of(file);
   write_safetensors(file, sink);

@@ -1,15 +1,15 @@
-// A recording with its plans, and its constants on each device that it has run on.
+// What a Program is: a recording with its plans, and its captures on each device that it has run
+// on.
 #pragma once
 
+#include <atomic>
 #include <list>
-#include <memory>
 #include <mutex>
-#include <vector>
 
-#include "frontend/program/recording.h"
-#include "frontend/trace/pending_faults.h"
+#include "braze/program.h"
+#include "frontend/trace/recording.h"
 #include "runtime/compile/plan_cache.h"
-#include "runtime/execute/run.h"
+#include "runtime/execute/request.h"
 
 namespace braze::frontend {
 
@@ -19,25 +19,29 @@ class Replayer {
   explicit Replayer(Recording recording);
 
   [[nodiscard]] const Recording& recording() const { return recording_; }
+
   // Checks the inputs against the recording, and gives the device that they choose.
   [[nodiscard]] Device check_inputs(const Tensors& inputs) const;
-  // The inputs, then the constants, which are evaluated.
+  // The inputs, then the captures, which are evaluated unless some are tracers.
   Tensors parameters(Tensors inputs, Device device);
+  runtime::PlanCache& plans(Device device) { return resident_on(device).plans; }
 
   // Plans and compiles for inputs that the caller keeps.
   void prepare();
-  // Those given up that have no other handle may be overwritten, and are then to be dropped.
-  enum class Inputs : uint8_t { kKept, kGivenUp };
+
+  // Donated inputs that have no other handle may be overwritten, and are then to be dropped.
+  enum class Inputs : uint8_t { kKept, kDonated };
   Tensors run(const Tensors& inputs, Inputs ownership);
 
  private:
   struct Resident {
     explicit Resident(Device home);
+
     Device device;
     runtime::PlanCache plans;
     std::mutex placing;
     std::atomic<bool> placed = false;
-    Tensors constants;
+    Tensors captures;
   };
 
   // A graph's nodes are large, and a replay reads only this of each input and output.
@@ -47,27 +51,21 @@ class Replayer {
   };
 
   Resident& resident_on(Device device);
-  const Tensors& constants_of(Resident& resident) const;
-  [[nodiscard]] std::vector<Checks> inherited_checks(const Tensors& inputs,
-                                                     const Tensors& constants) const;
+  const Tensors& captures_of(Resident& resident) const;
 
   const Recording recording_;
+  const runtime::WholeGraph computation_;
+  const bool captures_tracers_;  // so it can only be traced into the function that they belong to
   std::vector<Form> input_forms_;
   std::vector<Form> output_forms_;
   std::mutex mutex_;
   std::list<Resident> residents_;
 };
 
+Program make_program(Recording recording);
 Replayer& replayer_of(const Program& program);
-
-// A parameter's word in the key of a replay's plan.
-inline uint64_t parameter_word(int alignment, bool donated) {
-  return static_cast<uint64_t>(alignment) * 2 + (donated ? 1 : 0);
+inline const Recording& recording_of(const Program& program) {
+  return replayer_of(program).recording();
 }
-// The recording's graph for a run with these words and scalars.
-ir::Graph graph_for(const Recording& recording, absl::Span<const uint64_t> words,
-                    absl::Span<const ir::Bits> scalars);
-Check check_at(const Recording& recording, ir::NodeId origin,
-               std::shared_ptr<const runtime::Fault> fault);
 
 }  // namespace braze::frontend

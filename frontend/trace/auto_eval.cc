@@ -23,8 +23,9 @@ bool is_pinned(const Visit& visit) { return visit.node->is_stored() && !visit.he
 // The first deep values that the program holds are its loop's state, wherever in the loop's body
 // the limit was reached. Each flush thus covers whole steps, and the plan repeats.
 void cut_at_loop_state(Walk& walk) {
-  walk.cut([](const Visit& visit) { return visit.node->operands.empty() ? 0 : 1; },
-           kFlushDepth / 2);
+  walk.cut(
+      [](const Visit& visit) { return visit.node->operands.empty() ? 0 : visit.node->length(); },
+      kFlushDepth / 2);
   for (const Visit& visit : walk.visits()) {
     visit.node->depth.store(visit.level, std::memory_order_relaxed);
   }

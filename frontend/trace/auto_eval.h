@@ -26,14 +26,15 @@ inline void limit_pending_work(const Tensor& tensor) {
   float pressure = 0;
   for (const Tensor& handle : node.operands) {
     const Node& operand = *Access::pointer(handle);
-    node.is_tracer |= operand.is_tracer;
+    node.trace = std::max(node.trace, operand.trace);
     depth = std::max(depth, operand.depth.load(std::memory_order_relaxed));
     pressure += operand.pressure.load(std::memory_order_relaxed);
   }
-  if (node.is_tracer) return;
-  node.depth.store(depth + 1, std::memory_order_relaxed);
+  if (node.is_tracer()) return;
+  depth += node.length();
+  node.depth.store(depth, std::memory_order_relaxed);
   node.pressure.store(pressure, std::memory_order_relaxed);
-  if (depth >= kFlushDepth || pressure >= 1) flush(tensor);
+  if (depth > kFlushDepth || pressure >= 1) flush(tensor);
 }
 
 }  // namespace braze::frontend

@@ -1,26 +1,31 @@
 #include "frontend/trace/call.h"
 
 #include "absl/strings/str_join.h"
+#include "frontend/device/devices.h"
 #include "frontend/trace/node.h"
 
 namespace braze::frontend {
 
-std::string error_text(ir::SourceLine line, std::string_view name, std::string_view message) {
+Site site_of(const ir::SourceLine& line) {
+  return {line.function.empty() ? "" : line.function.data(), Location(line.file, line.line)};
+}
+
+std::string error_text(const ir::SourceLine& line, std::string_view message) {
   std::string text;
   if (line.line != 0) absl::StrAppend(&text, std::string(line.file), ":", line.line, ": ");
-  if (!name.empty()) text.append(name).append(": ");
+  if (!line.function.empty()) text.append(line.function).append(": ");
   return text.append(message);
 }
 
 void fail_with(const std::string& message) {
-  throw Error(error_text(line_of(Call::location()), Call::name(), message));
+  throw Error(error_text(line_of(Call::site()), message));
 }
 
 void check(const absl::Status& status) {
   if (status.ok()) return;
   const std::string message(status.message());
   if (absl::IsResourceExhausted(status)) {
-    throw OutOfMemory(error_text(line_of(Call::location()), Call::name(), message));
+    throw OutOfMemory(error_text(line_of(Call::site()), message));
   }
   fail_with(message);
 }
@@ -34,12 +39,10 @@ std::string describe(const Shape& shape) {
 }
 
 std::string describe(DType dtype) {
-  if (static_cast<unsigned>(dtype) >= ir::kDTypeCount) return "an unknown dtype";
+  if (!ir::is_known(to_ir(dtype))) return "an unknown dtype";
   return std::string(ir::name(to_ir(dtype)));
 }
 
-std::string describe(Device device) {
-  return device == Device::cpu() ? "cpu" : absl::StrCat("cuda:", Access::index(device));
-}
+std::string describe(Device device) { return runtime::to_string(id_of(device)); }
 
 }  // namespace braze::frontend

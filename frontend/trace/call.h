@@ -13,7 +13,7 @@
 
 namespace braze::frontend {
 
-// A call of a public function. The name is static text.
+// A call of a public function. The name lives as long as the process.
 struct Site {
   const char* name = "";
   Location location;
@@ -48,12 +48,16 @@ class Call {
   Site site_;
 };
 
-inline ir::SourceLine line_of(Location location) {
-  return {location.file_name(), static_cast<int>(location.line())};
+inline ir::SourceLine line_of(const Site& site) {
+  return {.file = site.location.file_name(),
+          .line = static_cast<int>(site.location.line()),
+          .function = site.name};
 }
+// The inverse, for a line of a traced or a loaded graph, whose texts all end in a zero byte.
+Site site_of(const ir::SourceLine& line);
 
-// "file:line: name: message", less the parts that are unknown.
-std::string error_text(ir::SourceLine line, std::string_view name, std::string_view message);
+// "file:line: function: message", less the parts that are unknown.
+std::string error_text(const ir::SourceLine& line, std::string_view message);
 
 // Throws an Error at the current call.
 [[noreturn]] void fail_with(const std::string& message);

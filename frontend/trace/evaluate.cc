@@ -11,10 +11,9 @@
 namespace braze::frontend {
 namespace {
 
-void store(Node& node, Stored value, int64_t memory_limit) {
+void store(Node& node, runtime::Value value, int64_t memory_limit) {
   node.op = ir::Op::kParameter;
-  node.buffer = std::move(value.buffer);
-  node.checks = std::move(value.checks);
+  node.value = std::move(value);
   node.depth.store(0, std::memory_order_relaxed);
   node.pressure.store(pressure_of(node, memory_limit), std::memory_order_relaxed);
 }
@@ -26,79 +25,78 @@ class Evaluation {
   Evaluation(absl::Span<const Tensor> tensors, LinearTrace::Outputs choice)
       : work_(spare.exchange(nullptr)) {
     if (work_ == nullptr) work_ = std::make_unique<Workspace>();
-    LinearTrace& flat = work_->flat;
+    LinearTrace& linear = work_->linear;
     TraceLock lock;
-    flat.flatten(tensors, choice, lock);
-    for (const Walk::Visit& visit : flat.walk.visits()) visit.node->reached = true;
-    for (Node* node : flat.donated) node->claimed = true;
+    linear.linearize(tensors, choice, lock);
+    for (const Walk::Visit& visit : linear.walk.visits()) visit.node->reached = true;
+    for (Node* node : linear.claims) node->claimed = true;
   }
   Evaluation(const Evaluation&) = delete;
   Evaluation& operator=(const Evaluation&) = delete;
 
   ~Evaluation() {
-    if (!work_->flat.donated.empty()) {
+    if (!work_->linear.claims.empty()) {
       const TraceLock lock;
       end_claims();
     }
-    work_->buffers.clear();
-    work_->result.outputs.clear();
-    work_->result.checks.clear();
+    work_->values.clear();
     work_->dropped.clear();
-    work_->flat.clear();
-    if (work_->flat.key.capacity() <= kMaxSpareKeyWords)
+    work_->linear.clear();
+    if (work_->linear.key_capacity() <= kMaxSpareKeyWords)
       work_.reset(spare.exchange(work_.release()));
   }
 
-  [[nodiscard]] bool stores_reused_values() const { return work_->flat.reused > 0; }
+  [[nodiscard]] bool stores_reused_values() const { return work_->linear.reused > 0; }
 
   absl::Status run(runtime::Device& device) {
-    const LinearTrace& flat = work_->flat;
-    if (flat.outputs.empty()) return absl::OkStatus();
-    for (const Tensor& parameter : flat.parameters) {
-      work_->buffers.push_back(&Access::pointer(parameter)->buffer);
-    }
-    absl::Status status = runtime::run(
-        device, {.key = flat.key, .parameters = work_->buffers, .scalars = flat.scalars},
-        [&flat] { return flat.graph(); }, work_->result);
+    if (work_->linear.outputs.empty()) return absl::OkStatus();
+    absl::Status status = runtime::run(device, work_->linear.request(), work_->values);
     if (status.ok()) store_outputs(device.memory_limit());
     return status;
   }
 
  private:
   struct Workspace {
-    LinearTrace flat;
-    std::vector<const runtime::Buffer*> buffers;
-    runtime::RunResult result;
+    LinearTrace linear;
+    std::vector<runtime::Value> values;
     Tensors dropped;
   };
+
   // The last evaluation's vectors, which spare the next its allocations.
   static inline constinit std::atomic<Workspace*> spare = nullptr;
   static constexpr size_t kMaxSpareKeyWords = size_t{1} << 17;
 
   void store_outputs(int64_t memory_limit) {
-    LinearTrace& flat = work_->flat;
-    std::vector<Checks>& checks = flat.inherited;
-    checks.resize(flat.outputs.size());
-    for (runtime::OutputCheck& made : work_->result.checks) {
-      checks[made.output] =
-          joined(checks[made.output], flat.check(made.origin, std::move(made.fault)));
-    }
+    auto next = work_->values.begin();
     const TraceLock lock;
-    for (size_t i = 0; i < flat.outputs.size(); ++i) {
-      Node& node = *Access::pointer(flat.outputs[i]);
+    for (const Tensor& output : work_->linear.outputs) {
+      Node& node = *Access::pointer(output);
+      runtime::Value& value = *next++;
       if (node.is_stored()) continue;
-      for (Tensor& operand : node.operands) work_->dropped.push_back(std::move(operand));
-      node.operands.clear();
-      store(node, {std::move(work_->result.outputs[i]), std::move(checks[i])}, memory_limit);
+      drop_operands(node);
+      store(node, std::move(value), memory_limit);
+    }
+    for (const Tensor& operation : work_->linear.shared_operations) {
+      Node& node = *Access::pointer(operation);
+      drop_operands(node);
+      for (const auto& [dtype, shape] : node.callee->results) {
+        node.results.push_back(stored_tensor(std::move(*next++), from_ir(dtype), make_shape(shape),
+                                             node.device, memory_limit));
+      }
     }
     end_claims();
   }
 
+  void drop_operands(Node& node) {
+    for (Tensor& operand : node.operands) work_->dropped.push_back(std::move(operand));
+    node.operands.clear();
+  }
+
   void end_claims() {
-    std::vector<Node*>& donated = work_->flat.donated;
-    if (donated.empty()) return;
-    for (Node* node : donated) node->claimed = false;
-    donated.clear();
+    std::vector<Node*>& claims = work_->linear.claims;
+    if (claims.empty()) return;
+    for (Node* node : claims) node->claimed = false;
+    claims.clear();
     TraceLock::announce_ended_claims();
   }
 
@@ -124,7 +122,7 @@ void evaluate(absl::Span<const Tensor> tensors) {
   absl::InlinedVector<Device, 2> devices;
   for (const Tensor& tensor : tensors) {
     const Node& node = node_of(tensor);
-    if (node.is_tracer) {
+    if (node.is_tracer()) {
       fail("the values of ", describe(tensor),
            " are unknown: it depends on an input or a random draw of a function "
            "that compile() traces");
@@ -140,27 +138,27 @@ void evaluate(absl::Span<const Tensor> tensors) {
   }
 }
 
-Stored stored(const Tensor& tensor) {
+runtime::Value stored(const Tensor& tensor) {
   evaluate({&tensor, 1});
-  const Node& node = node_of(tensor);
-  const TraceLock lock;
-  return {node.buffer, node.checks};
+  return node_of(tensor).value;
 }
 
-Tensor stored_tensor(Stored value, DType dtype, const Shape& shape, Device device) {
+void throw_failure(const runtime::Check& check) {
+  throw Error(error_text(check.line, check.meaning));
+}
+
+void throw_if_failed(const runtime::Checks& checks) {
+  if (const runtime::Check* failure = runtime::first_failure(checks)) throw_failure(*failure);
+}
+
+Tensor stored_tensor(runtime::Value value, DType dtype, const Shape& shape, Device device) {
   return stored_tensor(std::move(value), dtype, shape, device, open(device).memory_limit());
 }
 
-Tensor stored_tensor(Stored value, DType dtype, const Shape& shape, Device device,
+Tensor stored_tensor(runtime::Value value, DType dtype, const Shape& shape, Device device,
                      int64_t memory_limit) {
   Tensor tensor = Access::adopt(new Node(ir::Op::kParameter, dtype, shape, device));
   store(node_of(tensor), std::move(value), memory_limit);
-  return tensor;
-}
-
-Tensor placeholder(DType dtype, const Shape& shape, Device device) {
-  Tensor tensor = Access::adopt(new Node(ir::Op::kParameter, dtype, shape, device));
-  node_of(tensor).is_tracer = true;
   return tensor;
 }
 

@@ -1,190 +1,150 @@
 #include "frontend/trace/linear_trace.h"
 
 #include <algorithm>
-#include <bit>
 
-#include "frontend/trace/to_graph.h"
+#include "ir/attributes.h"
 
 namespace braze::frontend {
-namespace {
 
-using Visit = Walk::Visit;
-
-// The key is the number of nodes, the nodes, and the ids of the outputs. A node is this word, then
-// its extents, operands and attributes.
-struct Header {
-  ir::Op op;
-  ir::DType dtype;
-  uint8_t rank;
-  uint8_t attributes;
-  uint32_t operands;
-};
-constexpr size_t kParameterAttributes = 3;
-
-}  // namespace
-
-void LinearTrace::flatten(absl::Span<const Tensor> tensors, Outputs choice, TraceLock& lock) {
+void LinearTrace::linearize(absl::Span<const Tensor> tensors, Outputs choice, TraceLock& lock) {
+  const bool stores = choice != Outputs::kAsGiven;
   walk.start(tensors, lock);
   for (const Tensor& tensor : tensors) {
-    Visit& visit = walk.visit(tensor);
-    if (choice == Outputs::kAsGiven || (!visit.output && !visit.node->is_stored())) {
-      add_output(visit);
-    }
+    Walk::Visit& visit = walk.visit(tensor);
+    if (!stores || (!visit.output && !visit.node->is_stored())) add_output(visit);
   }
   if (choice == Outputs::kPendingAndReused) add_reused_outputs();
-  find_survivors();
-  key.push_back(walk.visits().size());
-  for (const Visit& visit : walk.visits()) encode(visit, choice != Outputs::kAsGiven);
-  for (const Tensor& output : outputs) key.push_back(Access::pointer(output)->position);
-  inherit_checks();
+  find_survivors(stores);
+  for (const Walk::Visit& visit : walk.visits()) {
+    Node& node = *visit.node;
+    sites_.push_back(node.site);
+    if (node.is_stored()) {
+      encode_parameter(node,
+                       stores && survives_[node.position] == 0 && node.value.buffer.solely_owned());
+    } else {
+      encode_operation(node);
+    }
+  }
+  encode_outputs();
+  digest_ = key_.finish(scalars_.size());
 }
 
 void LinearTrace::clear() {
-  key.clear();
-  scalars.clear();
-  sites.clear();
   parameters.clear();
-  donated.clear();
   outputs.clear();
   reused = 0;
-  inherited.clear();
-  ops_.clear();
+  shared_operations.clear();
+  claims.clear();
+  key_.clear();
+  arguments_.clear();
+  scalars_.clear();
+  sites_.clear();
+  graph_.reset();
 }
 
-void LinearTrace::add_output(Visit& visit) {
+void LinearTrace::add_output(Walk::Visit& visit) {
   visit.output = true;
   outputs.push_back(handle_on(*visit.node));
 }
 
-// The value that was computed in vain may have lost its handle since, as last step's loop state
-// has. What is stored is then the first held value made from it. A held result of `set` is a
-// variable and never a temporary, so it need not be computed in vain first.
+// If a pending node is evaluated a second time, store the nearest value downstream that the user
+// still holds. Otherwise a loop would recompute its state from step 0. A held result of `set` is a
+// variable and never a temporary, so it is stored the first time.
 void LinearTrace::add_reused_outputs() {
-  const auto computed_in_vain = [](const Visit& visit) {
-    return visit.node->reached && !is_read_in_place(visit.node->op);
-  };
-  const auto is_state = [&](const Visit& visit) {
-    return computed_in_vain(visit) ||
+  const auto is_state = [](const Walk::Visit& visit) {
+    return is_recomputed(visit) ||
            (visit.held && !visit.output && visit.node->op == ir::Op::kUpdate);
   };
   if (std::ranges::none_of(walk.visits(), is_state)) return;
   walk.cut(is_state, 1);
   const size_t asked = outputs.size();
   for (const Tensor& output : outputs) walk.visit(output).output = false;
-  for (Visit& visit : walk.visits()) {
+  for (Walk::Visit& visit : walk.visits()) {
     if (visit.output) add_output(visit);
   }
   for (const Tensor& output : outputs) walk.visit(output).output = true;
   reused = outputs.size() - asked;
 }
 
-void LinearTrace::find_survivors() {
-  const absl::Span<Visit> visits = walk.visits();
+void LinearTrace::find_survivors(bool stores) {
+  const absl::Span<Walk::Visit> visits = walk.visits();
   survives_.assign(visits.size(), 0);
   for (size_t id = visits.size(); id-- > 0;) {
-    const Visit& visit = visits[id];
+    const Walk::Visit& visit = visits[id];
     if (visit.held) survives_[id] = 1;
-    if (survives_[id] == 0 || visit.output) continue;  // an output drops its operands
+    if (survives_[id] == 0 || visit.output) continue;  // what is stored drops its operands
+    if (stores && visit.node->has_several_results()) {
+      shared_operations.push_back(handle_on(*visit.node));
+      claims.push_back(visit.node);
+      continue;
+    }
     for (const Tensor& operand : visit.node->operands) {
       survives_[Access::pointer(operand)->position] = 1;
     }
   }
 }
 
-void LinearTrace::encode(const Visit& visit, bool may_donate) {
-  Node& node = *visit.node;
-  const size_t attributes = node.is_stored() ? kParameterAttributes : node.attributes.size();
-  key.push_back(
-      std::bit_cast<uint64_t>(Header{.op = node.op,
-                                     .dtype = to_ir(node.dtype),
-                                     .rank = static_cast<uint8_t>(node.shape.size()),
-                                     .attributes = static_cast<uint8_t>(attributes),
-                                     .operands = static_cast<uint32_t>(node.operands.size())}));
-  for (const int64_t extent : node.shape) key.push_back(extent);
-  for (const Tensor& operand : node.operands) key.push_back(Access::pointer(operand)->position);
-  sites.push_back(node.site);
-  ops_.push_back(node.op);
-  if (!node.is_stored()) return encode_attributes(node);
-
-  const bool donate = may_donate && survives_[node.position] == 0 && node.buffer.solely_owned();
-  key.push_back(parameters.size());
-  key.push_back(node.buffer.alignment());
-  key.push_back(donate ? 1 : 0);
+void LinearTrace::encode_parameter(Node& node, bool donated) {
+  key_.start_node(node.op, to_ir(node.dtype), extents(node.shape), 0, 1);
+  key_.add(parameters.size());
   parameters.push_back(handle_on(node));
-  if (donate) donated.push_back(&node);
+  arguments_.push_back({&node.value, donated});
+  if (donated) claims.push_back(&node);
 }
 
-// A node holds the values of its slots where the graph holds their numbers.
-void LinearTrace::encode_attributes(const Node& node) {
+void LinearTrace::encode_operation(const Node& node) {
   const ir::Dims& attributes = node.attributes;
-  for (size_t i = 0; i < attributes.size(); ++i) {
-    key.push_back(names_slot(node.op, attributes, i) ? add_scalar(attributes[i]) : attributes[i]);
+  const Callee* callee = node.callee.get();
+  key_.start_node(node.op, to_ir(node.dtype), extents(node.shape), node.operands.size(),
+                  attributes.size(),
+                  callee == nullptr ? absl::Span<const ir::Type>() : callee->results);
+  for (const Tensor& operand : node.operands) key_.add(Access::pointer(operand)->position);
+  size_t i = 0;
+  if (callee != nullptr && (callee->function != nullptr || callee->source != nullptr)) {
+    static_assert(ir::kTableAttribute == 0);
+    key_.add(callee->function != nullptr ? key_.number_of(callee->function)
+                                         : key_.number_of(callee->source));
+    ++i;
+  }
+  // A node holds the values of its slots where the graph holds their numbers.
+  for (; i < attributes.size(); ++i) {
+    const bool is_slot = ir::names_slot(node.op, attributes, i);
+    key_.add(is_slot ? scalars_.size() : attributes[i]);
+    if (is_slot) scalars_.push_back(attributes[i]);
   }
 }
 
-uint64_t LinearTrace::add_scalar(int64_t value) {
-  scalars.push_back(value);
-  return scalars.size() - 1;
-}
-
-void LinearTrace::inherit_checks() {
-  const auto has_checks = [](const Tensor& tensor) { return node_of(tensor).checks != nullptr; };
-  if (std::ranges::none_of(parameters, has_checks)) return;
-  std::vector<Checks> by_node;
-  for (const Visit& visit : walk.visits()) {
-    Node& node = *visit.node;
-    node.checks = unsettled(node.checks);
-    Checks checks = node.checks;
-    for (const Tensor& operand : node.operands) {
-      checks = joined(checks, by_node[Access::pointer(operand)->position]);
+void LinearTrace::encode_outputs() {
+  const auto visits = static_cast<ir::NodeId>(sites_.size());
+  for (const Tensor& operation : shared_operations) {
+    const Node& node = *Access::pointer(operation);
+    for (size_t i = 0; i < node.callee->results.size(); ++i) {
+      const auto& [dtype, shape] = node.callee->results[i];
+      key_.start_node(ir::Op::kResult, dtype, shape, 1, 1);
+      key_.add(node.position);
+      key_.add(i);
+      sites_.push_back(node.site);
     }
-    by_node.push_back(std::move(checks));
   }
-  for (const Tensor& output : outputs) {
-    inherited.push_back(by_node[Access::pointer(output)->position]);
-  }
+  for (const Tensor& output : outputs) key_.add_output(Access::pointer(output)->position);
+  for (ir::NodeId id = visits; id < std::ssize(sites_); ++id) key_.add_output(id);
 }
 
-ir::Graph LinearTrace::graph() const {
-  ir::Graph graph;
-  graph.scalars = scalars;
-  const uint64_t* next = key.data() + 1;
-  const auto read = [&next](auto& list, size_t count) {
-    list.assign(next, next + count);
-    next += count;
-  };
-  graph.nodes.reserve(sites.size());
-  for (const Site& site : sites) {
-    const auto header = std::bit_cast<Header>(*next++);
-    ir::Node node{.op = header.op, .type = {.dtype = header.dtype}};
-    read(node.type.shape, header.rank);
-    read(node.operands, header.operands);
-    read(node.attributes, header.attributes);
-    graph.add(std::move(node));
-    graph.lines.push_back(line_of(site.location));
-  }
-  read(graph.outputs, outputs.size());
-  return graph;
+const ir::Graph& LinearTrace::graph() const {
+  if (graph_) return *graph_;
+  graph_ = key_.graph();
+  graph_->scalars = scalars_;
+  graph_->lines.reserve(sites_.size());
+  for (const Site& site : sites_) graph_->lines.push_back(line_of(site));
+  return *graph_;
 }
 
-Check LinearTrace::check(ir::NodeId origin, std::shared_ptr<const runtime::Fault> fault) const {
-  return {.fault = std::move(fault),
-          .op = ops_[origin],
-          .name = sites[origin].name,
-          .line = line_of(sites[origin].location)};
-}
-
-LinearTrace flatten(absl::Span<const Tensor> tensors, LinearTrace::Outputs choice) {
+LinearTrace linearize(absl::Span<const Tensor> tensors, LinearTrace::Outputs choice) {
   for (const Tensor& tensor : tensors) check_same_device(tensors[0], tensor);
-  LinearTrace flat;
+  LinearTrace linear;
   TraceLock lock;
-  flat.flatten(tensors, choice, lock);
-  return flat;
-}
-
-TracedGraph to_graph(const Tensors& tensors) {
-  LinearTrace flat = flatten(tensors, LinearTrace::Outputs::kAsGiven);
-  return {.graph = flat.graph(), .parameters = std::move(flat.parameters)};
+  linear.linearize(tensors, choice, lock);
+  return linear;
 }
 
 }  // namespace braze::frontend

@@ -3,17 +3,36 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <utility>
+#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "braze/tensor.h"
-#include "frontend/trace/pending_faults.h"
+#include "frontend/trace/access.h"
 #include "frontend/trace/trace.h"
-#include "runtime/device/buffer.h"
+#include "ir/function.h"
+#include "runtime/device/faults.h"
+
+namespace braze::frontend {
+
+// What some operations have besides their operands and attributes. Nodes share one.
+struct Callee {
+  ir::FunctionHandle function;    // of a kCall
+  ir::SourceHandle source;        // of a kCustom or a kCustomKernel
+  std::vector<ir::Type> results;  // if there are several
+};
+using CalleeHandle = std::shared_ptr<const Callee>;
+
+}  // namespace braze::frontend
 
 namespace braze::detail {
 
 // A value: first an operation on other nodes, and once evaluated a kParameter with a buffer.
+//
+// An operation with several results is a node too, but no user holds it: only its kResult nodes do.
+// Once it has run it keeps all of its results, and each kResult takes its own when it is next
+// needed.
 struct Node {
   Node(ir::Op operation, DType element_type, const Shape& extents, Device home)
       : dtype(element_type),
@@ -29,6 +48,15 @@ struct Node {
   [[nodiscard]] int64_t bytes() const { return size * ir::byte_size(frontend::to_ir(dtype)); }
   [[nodiscard]] bool is_stored() const { return op == ir::Op::kParameter; }
 
+  [[nodiscard]] bool is_tracer() const { return trace != 0; }
+  [[nodiscard]] bool has_several_results() const {
+    return callee != nullptr && !callee->results.empty();
+  }
+  // The longest chain of primitives that it stands for.
+  [[nodiscard]] int32_t length() const {
+    return op == ir::Op::kCall ? callee->function->longest_path : 1;
+  }
+
   std::atomic<int64_t> references = 1;  // handles, and nodes that have this one as an operand
 
   // Fixed before anyone else sees the node.
@@ -37,66 +65,33 @@ struct Node {
   Shape shape;
   int64_t size;
   frontend::Site site;
-  bool is_tracer = false;  // is, or depends on, a placeholder
+  frontend::CalleeHandle callee;
+  // The innermost TraceScope whose placeholders it is or depends on, or 0.
+  uint64_t trace = 0;
 
-  // Estimates of the pending work behind this node. See flush.h.
+  // Estimates of the pending work behind this node. See auto_eval.h.
   std::atomic<int32_t> depth = 0;
   std::atomic<float> pressure = 0;
 
-  // The rest needs the trace's lock (walk.h), but a buffer never changes once it is set.
+  // The rest needs the trace's lock (walk.h), but `value` never changes once it is set.
   ir::Op op;
   bool reached = false;  // an evaluation has computed it without storing it
-  bool claimed = false;  // an evaluation is about to overwrite the buffer
+  bool claimed =
+      false;  // an evaluation is about to overwrite the buffer, or to give it its results
   int32_t position = 0;  // in the walk numbered `walk`
   uint64_t walk = 0;
   absl::InlinedVector<Tensor, 3> operands;
   ir::Dims attributes;
-  runtime::Buffer buffer;
-  frontend::Checks checks;
+  runtime::Value value;
+  Tensors results;  // stored
 
   Node* next_to_delete = nullptr;
-};
-
-struct Access {
-  static Node* pointer(const Tensor& tensor) { return tensor.node_; }
-  static Node* release(Tensor& tensor) { return std::exchange(tensor.node_, nullptr); }
-  static Tensor adopt(Node* node) {
-    Tensor tensor;
-    tensor.node_ = node;
-    return tensor;
-  }
-
-  static Device device(int index) { return Device(Device::Id{index}); }
-  static int index(Device device) { return static_cast<int>(device.id_); }
-  static int64_t* allocate(Shape& shape, size_t rank) { return shape.allocate(rank); }
-  static const Shape* listed(const Axes& axes) { return axes.every_ ? nullptr : &axes.listed_; }
-
-  // Arguments are passed by value, so their handles can be moved from.
-  static Tensor& tensor(Input& input) { return input.tensor_; }
-  static Tensor& tensor(Operand& operand) { return operand.tensor_; }
-  static const Tensor& tensor(const Operand& operand) { return operand.tensor_; }
-  static Location location(const Operand& operand) { return operand.location_; }
-  static std::optional<DType> scalar_dtype(const Operand& operand) { return operand.scalar_dtype_; }
-  static ir::Bits bits(const Operand& operand) { return operand.bits_; }
-
-  using IndexKind = Index::Kind;
-  static IndexKind kind(const Index& index) { return index.kind_; }
-  static const Slice& slice(const Index& index) { return index.slice_; }
-  static const Tensor& tensor(const Index& index) { return index.tensor_; }
-  static Location location(const Index& index) { return index.location_; }
-
-  // For the private parts of types that only one file looks into.
-  template <class T>
-  static auto& contents(T& object) {
-    return object.contents_;
-  }
 };
 
 }  // namespace braze::detail
 
 namespace braze::frontend {
 
-using detail::Access;
 using detail::Node;
 
 inline Node& node_of(const Tensor& tensor) {
@@ -113,6 +108,12 @@ inline Tensor handle_on(Node& node) {
 
 // trace() without its checks. It moves from the operands.
 Tensor record(ir::Op op, DType dtype, const Shape& shape, Device device,
-              absl::Span<Tensor> operands, Extents attributes = {});
+              absl::Span<Tensor> operands, Extents attributes = {},
+              const CalleeHandle& callee = nullptr);
+
+// An operation that may have several results, with a tensor for each. Its operands are on `device`.
+// `callee` has no results yet.
+Tensors record_results(ir::Op op, std::vector<ir::Type> results, Device device, Tensors operands,
+                       Extents attributes = {}, Callee callee = {});
 
 }  // namespace braze::frontend

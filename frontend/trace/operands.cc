@@ -41,16 +41,10 @@ DType promote(DType a, DType b) {
   const DType with_sign = is_signed(a) ? a : b;
   const DType without = is_signed(a) ? b : a;
   if (width(with_sign) > width(without)) return with_sign;
-  switch (without) {
-    case DType::u8:
-      return DType::i16;
-    case DType::u16:
-      return DType::i32;
-    case DType::u32:
-      return DType::i64;
-    default:
-      return DType::f64;
-  }
+  const auto* wider = std::ranges::find_if(ir::kDTypes, [&](const ir::DTypeInfo& info) {
+    return ir::is_signed_integer(info.dtype) && ir::byte_size(info.dtype) == 2 * width(without);
+  });
+  return wider == ir::kDTypes.end() ? DType::f64 : from_ir(wider->dtype);
 }
 
 DType promote(absl::Span<const Tensor> tensors) {
@@ -72,16 +66,11 @@ DType dtype_of(const Operand& operand) {
 std::string describe(const Operand& operand) {
   if (!is_scalar(operand)) return describe(Access::tensor(operand));
   const ir::Bits bits = Access::bits(operand);
-  switch (*Access::scalar_dtype(operand)) {
-    case DType::boolean:
-      return bits == 0 ? "the scalar false" : "the scalar true";
-    case DType::i64:
-      return absl::StrCat("the scalar ", static_cast<int64_t>(bits));
-    case DType::u64:
-      return absl::StrCat("the scalar ", bits);
-    default:
-      return absl::StrCat("the float scalar ", std::bit_cast<double>(bits));
-  }
+  const DType dtype = *Access::scalar_dtype(operand);
+  if (is_float(dtype)) return absl::StrCat("the float scalar ", std::bit_cast<double>(bits));
+  if (dtype == DType::boolean) return bits == 0 ? "the scalar false" : "the scalar true";
+  if (is_signed(dtype)) return absl::StrCat("the scalar ", static_cast<int64_t>(bits));
+  return absl::StrCat("the scalar ", bits);
 }
 
 DType promote_with_scalar(DType tensor, DType scalar) {

@@ -13,6 +13,7 @@ inline bool is_scalar(const Operand& operand) { return Access::scalar_dtype(oper
 DType dtype_of(const Operand& operand);
 std::string describe(const Operand& operand);  // "f32[2,3]", "the scalar 1.5"
 
+DType promote(DType a, DType b);  // of an operation on two tensors
 DType promote(absl::Span<const Tensor> tensors);
 DType promote_with_scalar(DType tensor, DType scalar);
 DType common_dtype(const Operand& a, const Operand& b);

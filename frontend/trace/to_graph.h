@@ -1,9 +1,6 @@
 // What tensors mean, as a graph that the reference interpreter or the planner can take.
 #pragma once
 
-#include <cstddef>
-#include <vector>
-
 #include "braze/tensor.h"
 #include "ir/graph.h"
 
@@ -16,8 +13,5 @@ struct TracedGraph {
 
 // Evaluates nothing and changes nothing. A tensor that is already stored is a parameter.
 TracedGraph to_graph(const Tensors& tensors);
-
-// The elements as they lie in memory. Evaluates and waits.
-std::vector<std::byte> read_bytes(const Tensor& tensor);
 
 }  // namespace braze::frontend

@@ -26,7 +26,7 @@ Tensor view(ir::Op op, Tensor x, const Shape& shape, Extents attributes = {}) {
 }  // namespace
 
 Tensor record(ir::Op op, DType dtype, const Shape& shape, Device device,
-              absl::Span<Tensor> operands, Extents attributes) {
+              absl::Span<Tensor> operands, Extents attributes, const CalleeHandle& callee) {
   Node* node = new Node(op, dtype, shape, device);
   Tensor result = Access::adopt(node);
   if (node->size == 0) {
@@ -34,10 +34,29 @@ Tensor record(ir::Op op, DType dtype, const Shape& shape, Device device,
     node->attributes.push_back(0);
     return result;
   }
+  if (callee != nullptr) node->callee = callee;
   for (const int64_t attribute : attributes) node->attributes.push_back(attribute);
   for (Tensor& operand : operands) node->operands.push_back(std::move(operand));
   if (!operands.empty()) limit_pending_work(result);
   return result;
+}
+
+Tensors record_results(ir::Op op, std::vector<ir::Type> results, Device device, Tensors operands,
+                       Extents attributes, Callee callee) {
+  const bool has_several = results.size() > 1;
+  const ir::Type type = has_several ? ir::Type() : results[0];
+  if (has_several) callee.results = results;
+  const Tensor whole =
+      record(op, from_ir(type.dtype), make_shape(type.shape), device, absl::MakeSpan(operands),
+             attributes, std::make_shared<const Callee>(std::move(callee)));
+  if (!has_several) return {whole};
+  Tensors tensors;
+  for (const auto& [dtype, shape] : results) {
+    Tensor operand = whole;
+    tensors.push_back(record(ir::Op::kResult, from_ir(dtype), make_shape(shape), device,
+                             {&operand, 1}, {std::ssize(tensors)}));
+  }
+  return tensors;
 }
 
 Tensor trace(ir::Op op, DType dtype, const Shape& shape, absl::Span<const Tensor> operands,
@@ -91,7 +110,7 @@ Tensor permuted(Tensor x, Extents axes) {
 }
 
 void check_dtype(DType dtype) {
-  if (static_cast<unsigned>(dtype) >= ir::kDTypeCount) {
+  if (!ir::is_known(to_ir(dtype))) {
     fail("there is no dtype numbered ", static_cast<int>(dtype));
   }
 }

@@ -9,26 +9,20 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "absl/types/span.h"
 #include "braze/tensor.h"
 #include "frontend/trace/call.h"
+#include "frontend/trace/shape.h"
 #include "ir/op.h"
 #include "ir/type.h"
 
 namespace braze::frontend {
 
-using Extents = absl::Span<const int64_t>;
-
 constexpr ir::DType to_ir(DType dtype) { return static_cast<ir::DType>(dtype); }
 constexpr DType from_ir(ir::DType dtype) { return static_cast<DType>(dtype); }
 constexpr bool is_float(DType dtype) { return ir::is_float(to_ir(dtype)); }
 constexpr bool is_integer(DType dtype) { return ir::is_integer(to_ir(dtype)); }
-
-inline Extents extents(const Shape& shape) { return {shape.begin(), shape.size()}; }
-inline ir::Dims dims(const Shape& shape) { return {shape.begin(), shape.end()}; }
-Shape make_shape(Extents extents);
 
 // Records a primitive on its operands' device. The operands already have the types that ir/op.h
 // asks for. Where an attribute is a slot, it holds the slot's value instead. Throws if the shape is
@@ -49,21 +43,9 @@ Tensor cast(Tensor x, DType dtype);
 Tensor broadcast(Tensor x, const Shape& shape);  // the shapes are known to be compatible
 Tensor reshaped(Tensor x, const Shape& shape);   // the sizes are known to be equal
 Tensor permuted(Tensor x, Extents axes);
-// x[:, :, entry], with `axis` colons.
-Tensor along_axis(const Tensor& x, int axis, Index entry);
-
-// The dtype of an operation on two tensors.
-DType promote(DType a, DType b);
-// Nothing if the shapes do not broadcast.
-std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
-// Why no tensor can have this shape, or nothing.
-std::string shape_fault(const Shape& shape);
 
 // Each throws at the current call.
 void check_dtype(DType dtype);
 void check_same_device(const Tensor& a, const Tensor& b);
-void check_shape(const Shape& shape);  // no negative extent, and within the limits
-int normalize_axis(int64_t axis, const Tensor& x);
-ir::Dims normalize_axes(const Axes& axes, const Tensor& x);  // distinct, in the order given
 
 }  // namespace braze::frontend

@@ -18,6 +18,18 @@ Shared& shared() {
   return *state;
 }
 
+// If the node's operation has run, the node becomes its stored result.
+void take_stored_result(Node& node) {
+  const Tensors& results = Access::pointer(node.operands[0])->results;
+  if (results.empty()) return;
+  const Node& stored = *Access::pointer(results[node.attributes[0]]);
+  node.op = ir::Op::kParameter;
+  node.value = stored.value;
+  node.depth.store(0, std::memory_order_relaxed);
+  node.pressure.store(stored.pressure.load(std::memory_order_relaxed), std::memory_order_relaxed);
+  node.operands.clear();
+}
+
 }  // namespace
 
 TraceLock::TraceLock() : lock_(shared().mutex) {}
@@ -42,6 +54,7 @@ bool Walk::try_start(absl::Span<const Tensor> roots) {
     if (Access::pointer(root)->walk != walk) stack_.push_back({Access::pointer(root), 0});
     while (!stack_.empty()) {
       auto& [node, next_operand] = stack_.back();
+      if (node->op == ir::Op::kResult) take_stored_result(*node);
       if (next_operand < node->operands.size()) {
         Node* operand = Access::pointer(node->operands[next_operand++]);
         if (operand->walk != walk) stack_.push_back({operand, 0});
@@ -70,7 +83,8 @@ void Walk::cut(absl::FunctionRef<int(const Visit&)> weight, int limit) {
     int32_t level = 0;
     for (const Tensor& operand : node.operands) level = std::max(level, visit(operand).level);
     level += weight(current);
-    if (level >= limit && current.held && !node.is_stored() && node.op != ir::Op::kBroadcast) {
+    if (level >= limit && current.held && !node.is_stored() && node.op != ir::Op::kBroadcast &&
+        !node.has_several_results()) {
       current.output = true;
     }
     current.level = current.output ? 0 : level;

@@ -7,12 +7,12 @@
 
 #include "absl/functional/function_ref.h"
 #include "frontend/trace/node.h"
-#include "runtime/debug/single_op.h"
 
 namespace braze::frontend {
 
 // Evaluation turns shared nodes into stored ones, so walks and those changes exclude each other.
-// The lock is never held while planning, compiling or running, nor while a node is deleted.
+// The lock is never held while planning, compiling or running, nor while a node that may hold the
+// application's memory is deleted.
 class TraceLock {
  public:
   TraceLock();
@@ -23,8 +23,6 @@ class TraceLock {
  private:
   std::unique_lock<std::mutex> lock_;
 };
-
-using runtime::is_read_in_place;
 
 // Valid while the lock is held.
 class Walk {
@@ -37,7 +35,7 @@ class Walk {
     int32_t level = 0;    // see cut()
   };
 
-  // Waits until no other evaluation is overwriting an input. Every tensor has a node.
+  // Waits until no other evaluation has claimed any of the nodes. Every tensor has a node.
   void start(absl::Span<const Tensor> roots, TraceLock& lock);
 
   [[nodiscard]] absl::Span<Visit> visits() { return absl::MakeSpan(visits_); }  // operands first

@@ -5,7 +5,8 @@
 #include <bit>
 #include <optional>
 
-#include "ir/library/library.h"
+#include "ir/library/attention.h"
+#include "ir/library/gemm.h"
 
 namespace braze::ir {
 

@@ -3,17 +3,16 @@
 
 #include <cstdint>
 
+#include "ir/attributes.h"
 #include "ir/graph.h"
 
 namespace braze::ir {
 
-constexpr bool is_sort(Op op) { return op == Op::kSort || op == Op::kArgSort; }
-
 // Elements are sorted by an unsigned key of their own width:
 //
 //   integers: bits ^ sign ^ flip
-//   floats:   (magnitude > infinity ? all ones : negative ? sign - magnitude : sign + magnitude) ^
-//   flip
+//   floats:   (magnitude > infinity ? all ones : negative ? sign - magnitude : sign + magnitude)
+//             ^ flip
 //
 // So the two zeros are equal, and NaNs are equal and the largest.
 struct SortProblem {
@@ -28,7 +27,7 @@ struct SortProblem {
         infinity(is_float(operand.dtype) ? highest(operand.dtype) : 0),
         flip(descending ? ~Bits{0} : 0) {}
   SortProblem(const Graph& graph, const Node& node)
-      : SortProblem(graph[node.operands[0]].type, node.op, node.attributes[0] != 0) {}
+      : SortProblem(graph[node.operands[0]].type, node.op, is_descending(node)) {}
 
   [[nodiscard]] int64_t size() const { return rows * length; }
 

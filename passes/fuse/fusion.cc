@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "ir/accesses.h"
+#include "ir/attributes.h"
 #include "passes/fuse/cluster_order.h"
 #include "passes/fuse/fusion_roots.h"
 #include "passes/schedule/schedule.h"
@@ -31,11 +32,26 @@ struct Cluster {
   std::vector<Member> members;
   int64_t work = 0;
   size_t accesses = 0;
+
+  // Of two clusters that join, the one of higher rank gives the kernel its domain.
+  [[nodiscard]] int rank() const {
+    switch (kind) {
+      case Kind::kElementwise:
+        return 0;
+      case Kind::kReduce:
+        return 1;
+      case Kind::kScan:
+        return 2;
+      case Kind::kAlone:
+        return 3;
+    }
+    support::unreachable();
+  }
 };
 
 class Fusion {
  public:
-  Fusion(ir::Plan& plan, const tuning::KernelLimits& limits)
+  Fusion(ir::Plan& plan, const ir::KernelLimits& limits)
       : plan_(plan),
         graph_(plan.graph),
         limits_(limits),
@@ -46,6 +62,10 @@ class Fusion {
   void run() {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (!roots_[id].is_root || graph_[id].type.size() == 0) continue;
+      if (graph_[id].op == Op::kResult) {
+        join_whole(id);
+        continue;
+      }
       start_cluster(id);
       join_producers(id);
       join_siblings(id);
@@ -67,7 +87,7 @@ class Fusion {
     const OpKind sort = kind(node.op);
     if (sort == OpKind::kReduction || sort == OpKind::kScan) {
       cluster.kind = sort == OpKind::kScan ? Cluster::Kind::kScan : Cluster::Kind::kReduce;
-      cluster.domain = Domain::of(iteration_shape(id), node.attributes);
+      cluster.domain = Domain::of(iteration_shape(id), ir::reduced_axes(node));
     } else {
       const bool alone =
           root.writes_in_place || sort == OpKind::kLibrary || sort == OpKind::kAssembly;
@@ -80,6 +100,13 @@ class Fusion {
     for (const Use& use : root.uses) {
       if (roots_[use.source].is_root) order_.add_edge(use.source, id);
     }
+  }
+
+  // The results of a node are written by its step.
+  void join_whole(NodeId result) {
+    const NodeId whole = graph_[result].operands[0];
+    order_.merge(whole, result);
+    clusters_[whole].members.push_back({.node = result});
   }
 
   void join_producers(NodeId id) {
@@ -178,7 +205,7 @@ class Fusion {
     int guest = order_.find(second);
     if (host == guest) return {};
     if (clusters_[host].kind == Cluster::Kind::kAlone) return roots_[first].why;
-    if (clusters_[host].kind < clusters_[guest].kind) std::swap(host, guest);
+    if (clusters_[host].rank() < clusters_[guest].rank()) std::swap(host, guest);
     Cluster joined;
     if (const Refusal refusal = combine(clusters_[host], clusters_[guest], joined);
         !refusal.empty()) {
@@ -209,9 +236,10 @@ class Fusion {
     std::vector<NodeId> read_elsewhere;
     for (Member& member : cluster.members) {
       const FusionRoot& root = roots_[member.node];
-      member.stored = root.is_output || readers[member.node] != ir::kNoNode;
+      const bool is_read = readers[member.node] != ir::kNoNode;
+      member.stored = root.is_output || is_read || graph_[member.node].op == Op::kResult;
       if (member.stored) step.outputs.push_back(member.node);
-      if (member.stored && !root.is_output && graph_[member.node].op != Op::kPiece) {
+      if (is_read && !root.is_output && graph_[member.node].op != Op::kPiece) {
         const auto refusal = refusals_.find(member.node);
         plan_.reasons.push_back(refusal != refusals_.end()
                                     ? refusal->second
@@ -235,7 +263,7 @@ class Fusion {
     const Op first = graph_[cluster.members[0].node].op;
     if (kind(first) == OpKind::kLibrary) step.kind = ir::Step::Kind::kLibrary;
     if (kind(first) == OpKind::kLibrary || first == Op::kAssemble) {
-      step.nodes = step.outputs;
+      step.nodes = {cluster.members[0].node};
     } else {
       group.members = std::move(cluster.members);
       step.nodes = ir::computed_nodes(graph_, group);
@@ -256,7 +284,7 @@ class Fusion {
 
   ir::Plan& plan_;
   const ir::Graph& graph_;
-  const tuning::KernelLimits& limits_;
+  const ir::KernelLimits& limits_;
   ir::IndexPool pool_;
   std::vector<FusionRoot> roots_;
   ClusterOrder order_;
@@ -267,6 +295,6 @@ class Fusion {
 
 }  // namespace
 
-void fuse(ir::Plan& plan, const tuning::KernelLimits& limits) { Fusion(plan, limits).run(); }
+void fuse(ir::Plan& plan, const ir::KernelLimits& limits) { Fusion(plan, limits).run(); }
 
 }  // namespace braze::passes

@@ -9,6 +9,6 @@ namespace braze::passes {
 
 // Fills in the steps, in an order that can run, and the reasons. A kernel step has one part, with
 // its group. A kAssemble has a step without parts, which only stands for its pieces.
-void fuse(ir::Plan& plan, const tuning::KernelLimits& limits);
+void fuse(ir::Plan& plan, const ir::KernelLimits& limits);
 
 }  // namespace braze::passes

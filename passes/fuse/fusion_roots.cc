@@ -1,3 +1,16 @@
+// A fusion root is computed once for each of its elements, by a kernel that iterates over them. Any
+// other node is recomputed inside each root that reads it. In
+//
+//   e = exp(x - max(x, rows));  y = e / sum(e, rows)
+//
+// the two reductions and y are roots. The subtraction and the broadcasts are recomputed, and e
+// becomes a root if computing it for both of its readers costs more than keeping it.
+//
+// A forward walk marks the roots that no cost could avoid, and estimates what one element of each
+// other node costs. A backward walk then carries each root's demands, the positions at which it
+// needs a value, down through its operands. A node whose demands cost more than materialising it
+// becomes a root, with demands of its own.
+
 #include "passes/fuse/fusion_roots.h"
 
 #include <algorithm>
@@ -42,10 +55,10 @@ struct Demand {
 
 class RootChoice {
  public:
-  RootChoice(const Graph& graph, const ir::Target& target, const tuning::KernelLimits& limits,
+  RootChoice(const Graph& graph, const ir::Target& target, const ir::KernelLimits& limits,
              ir::IndexPool& pool)
       : graph_(graph),
-        target_(target),
+        tuning_(target.tuning->fusion),
         limits_(limits),
         pool_(pool),
         roots_(graph.size()),
@@ -113,10 +126,10 @@ class RootChoice {
     const Node& node = graph_[id];
     const bool feeds_stencil = readers_[id].wide_slices > 1;
     const bool worth_a_launch =
-        node.type.size() > tuning::kSmallTensor && (feeds_stencil || !readers_[id].rewrites_it);
+        node.type.size() > tuning_.small_tensor && (feeds_stencil || !readers_[id].rewrites_it);
     if (changes_a_small_part(node) &&
         (worth_a_launch ||
-         estimates_[node.operands[0]].selected_updates >= tuning::kMaxSelectedUpdates)) {
+         estimates_[node.operands[0]].selected_updates >= tuning_.max_selected_updates)) {
       write_in_place(id);
     } else if (feeds_stencil) {
       // Deciding this first keeps the estimates of a loop's steps apart, so all fuse alike.
@@ -153,7 +166,7 @@ class RootChoice {
         for (const NodeId piece : node.operands) take_buffer(id, piece, "");
         break;
       case OpKind::kReduction:
-        if (ir::reduced_length(graph_, node) > tuning::kMaxInlineReduction) {
+        if (ir::reduced_length(graph_, node) > tuning_.max_inline_reduction) {
           store(id, "it is a reduction");
         }
         break;
@@ -163,8 +176,17 @@ class RootChoice {
       case OpKind::kScatter:
         write_in_place(id);
         break;
-      default:
+      case OpKind::kResult:
+        store(id, "a library call computes it");
+        break;
+      case OpKind::kView:
         if (node.op == Op::kUpdate) require_for_update(id);
+        break;
+      case OpKind::kSource:
+      case OpKind::kElementwise:
+        break;
+      case OpKind::kCall:
+        support::unreachable();  // calls have been inlined
     }
   }
 
@@ -187,9 +209,9 @@ class RootChoice {
                            static_cast<double>(node.type.size());
       if (kind(node.op) == OpKind::kReduction) {
         result = {(result.cost + operand.cost) * share, operand.bytes * share};
-      } else if (share * tuning::kMaxExpandedRepeats < 1) {
+      } else if (share * tuning_.max_expanded_repeats < 1) {
         // An operand that is read this often becomes a fusion root unless it is nearly free.
-        result.cost += std::min(operand.cost, tuning::kFreeCost);
+        result.cost += std::min(operand.cost, tuning_.free_cost);
         result.bytes += std::min(operand.bytes, element_bytes) * share;
       } else {
         result.cost += operand.cost;
@@ -203,8 +225,8 @@ class RootChoice {
 
   [[nodiscard]] bool expands(NodeId id) const {
     const ir::Type& type = graph_[id].type;
-    return estimates_[id].bytes * tuning::kExpansion < byte_size(type.dtype) &&
-           type.size() > tuning::kSmallTensor;
+    return estimates_[id].bytes * tuning_.expansion < byte_size(type.dtype) &&
+           type.size() > tuning_.small_tensor;
   }
 
   // How often each element is computed if `id` is no root.
@@ -221,7 +243,8 @@ class RootChoice {
   // A short reduction has a kernel of its own unless that would store a large intermediate.
   [[nodiscard]] bool worth_unrolling(NodeId id) const {
     if (expands(graph_[id].operands[0])) return true;
-    return repeats(id) <= 2 && std::ranges::any_of(demands_[id], [&](const Demand& demand) {
+    return repeats(id) <= tuning_.max_reduction_repeats &&
+           std::ranges::any_of(demands_[id], [&](const Demand& demand) {
              const OpKind user = kind(graph_[demand.root].op);
              return user == OpKind::kReduction || user == OpKind::kScan;
            });
@@ -248,12 +271,11 @@ class RootChoice {
     if (reduces && !worth_unrolling(id)) return "it is a reduction";
 
     const double element_bytes = byte_size(node.type.dtype);
-    const double again =
-        estimate.cost + tuning::byte_cost(target_) * (estimate.bytes - element_bytes);
-    const bool is_free = estimate.cost <= tuning::kFreeCost && again <= tuning::kFreeCost;
+    const double again = estimate.cost + tuning_.byte_cost * (estimate.bytes - element_bytes);
+    const bool is_free = estimate.cost <= tuning_.free_cost && again <= tuning_.free_cost;
     for (const Demand& demand : demands_[id]) {
       const bool deep = std::ranges::any_of(
-          demand.at, [&](ir::Index index) { return pool_.depth(index) > tuning::kMaxIndexDepth; });
+          demand.at, [&](ir::Index index) { return pool_.depth(index) > tuning_.max_index_depth; });
       if (deep) return "its position would take too long to work out";
       const int64_t copies = demand.copies * (reduces ? ir::reduced_length(graph_, node) : 1);
       const bool full = roots_[demand.root].work + copies > limits_.work ||
@@ -264,8 +286,8 @@ class RootChoice {
     }
 
     // Each step of a stencil loop would otherwise multiply the code of the one before.
-    if (node.op == Op::kUpdate && node.type.size() > tuning::kSmallTensor &&
-        demands_[id].size() > (changes_a_small_part(node) ? tuning::kMaxUpdateReads : 1) &&
+    if (node.op == Op::kUpdate && node.type.size() > tuning_.small_tensor &&
+        demands_[id].size() > (changes_a_small_part(node) ? tuning_.max_update_reads : 1) &&
         std::ranges::any_of(demands_[id], [&](const Demand& demand) {
           return demand.index != demands_[id][0].index;
         })) {
@@ -273,12 +295,12 @@ class RootChoice {
     }
 
     const double times = repeats(id);
-    if (is_free || (expands(id) && times <= tuning::kMaxExpandedRepeats)) return {};
+    if (is_free || (expands(id) && times <= tuning_.max_expanded_repeats)) return {};
     const auto size = static_cast<double>(node.type.size());
-    const double to_store = 2 * size * element_bytes * tuning::byte_cost(target_) +
-                            (joins_first_reader(id) ? 0 : tuning::launch_cost(target_));
+    const double to_store = 2 * size * element_bytes * tuning_.byte_cost +
+                            (joins_first_reader(id) ? 0 : tuning_.launch_cost);
     const double duplicated = static_cast<double>(demands_[id].size() - 1) * estimate.cost;
-    if ((times - 1) * size * again > to_store || duplicated > tuning::kMaxDuplicatedCost) {
+    if ((times - 1) * size * again > to_store || duplicated > tuning_.max_duplicated_cost) {
       return "computing it again for each use would cost more";
     }
     return {};
@@ -323,8 +345,8 @@ class RootChoice {
       need(demand.root, id, ir::reads(pool_, graph_, id, demand.at));
     }
 
-    const bool has_kernel =
-        kind(node.op) != OpKind::kLibrary && node.op != Op::kAssemble && node.type.size() > 0;
+    const bool has_kernel = kind(node.op) != OpKind::kLibrary && node.op != Op::kResult &&
+                            node.op != Op::kAssemble && node.type.size() > 0;
     if (root.is_root && has_kernel) {
       root.work += own_work + 1;
       const ir::Coordinates at =
@@ -334,8 +356,8 @@ class RootChoice {
   }
 
   const Graph& graph_;
-  const ir::Target& target_;
-  const tuning::KernelLimits& limits_;
+  const ir::FusionTuning& tuning_;
+  const ir::KernelLimits& limits_;
   ir::IndexPool& pool_;
   std::vector<FusionRoot> roots_;
   std::vector<ReaderSummary> readers_;
@@ -348,8 +370,7 @@ class RootChoice {
 }  // namespace
 
 std::vector<FusionRoot> choose_fusion_roots(const Graph& graph, const ir::Target& target,
-                                            const tuning::KernelLimits& limits,
-                                            ir::IndexPool& pool) {
+                                            const ir::KernelLimits& limits, ir::IndexPool& pool) {
   return RootChoice(graph, target, limits, pool).run();
 }
 

@@ -34,7 +34,6 @@ struct FusionRoot {
 
 // One entry for each node.
 std::vector<FusionRoot> choose_fusion_roots(const ir::Graph& graph, const ir::Target& target,
-                                            const tuning::KernelLimits& limits,
-                                            ir::IndexPool& pool);
+                                            const ir::KernelLimits& limits, ir::IndexPool& pool);
 
 }  // namespace braze::passes

@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
-#include <queue>
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
-#include "ir/tuning.h"
 #include "ir/views.h"
-#include "passes/route/route.h"
+#include "passes/route/shared_calls.h"
 
 namespace braze::passes {
 namespace {
@@ -22,7 +20,8 @@ constexpr size_t kSharingCandidates = 8;
 
 int batch_capacity(const ir::Kernel& kernel, const ir::Target& target) {
   const size_t part_bytes = kernel.arguments.size() * sizeof(ir::Bits) + sizeof(int32_t);
-  return std::min<int>(tuning::kMaxBatch, std::bit_floor(target.max_argument_bytes / part_bytes));
+  return std::min<int>(target.tuning->fusion.max_batch,
+                       std::bit_floor(target.max_argument_bytes / part_bytes));
 }
 
 void sort_unique(std::vector<NodeId>& nodes) {
@@ -30,9 +29,13 @@ void sort_unique(std::vector<NodeId>& nodes) {
   nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
 }
 
+const ir::Kernel* kernel_of(const Step& step) {
+  return step.launches.empty() ? nullptr : step.launches[0].kernel.get();
+}
+
 // Moves the step's scratch and counters behind those of the parts that it joins.
-void set_apart(Step& step, int64_t scratch_bytes, int64_t counters) {
-  for (ir::Part& part : step.parts) {
+void set_apart(ir::Launch& launch, int64_t scratch_bytes, int64_t counters) {
+  for (ir::Launch::Part& part : launch.parts) {
     for (ir::Binding& binding : part.bindings) {
       if (binding.kind == ir::Binding::Kind::kScratch) binding.value += scratch_bytes;
       if (binding.kind == ir::Binding::Kind::kArrivalCounters) binding.value += counters;
@@ -52,8 +55,8 @@ class Merger {
   void add(Step step) {
     int level = 0;
     for (const NodeId input : step.inputs) level = std::max(level, levels_[input]);
-    Totals totals{.blocks = step.parts.empty() ? 0 : step.parts[0].blocks};
-    if (step.kernel != nullptr && step.scratch_bytes > 0) {
+    Totals totals{.blocks = step.launches.empty() ? 0 : step.launches[0].blocks()};
+    if (step.scratch_bytes > 0) {
       totals.counters = step.parts[0].schedule.row_tiles();
       totals.temporary_bytes = step.scratch_bytes;
     }
@@ -64,10 +67,13 @@ class Merger {
         totals.temporary_bytes += node.type.bytes();
     }
 
-    auto& open = open_[{level, step.kernel.get()}];
+    auto& open = open_[{level, kernel_of(step)}];
     for (const size_t host : open) {
       if (!can_join(host, step, totals)) continue;
-      set_apart(step, steps_[host].scratch_bytes, totals_[host].counters);
+      if (step.kind == Step::Kind::kKernel) {
+        set_apart(step.launches[0], steps_[host].scratch_bytes, totals_[host].counters);
+        steps_[host].launches[0].parts.push_back(std::move(step.launches[0].parts[0]));
+      }
       steps_[host].scratch_bytes += step.scratch_bytes;
       totals_[host].counters += totals.counters;
       totals_[host].blocks += totals.blocks;
@@ -93,13 +99,13 @@ class Merger {
       if (step.parts.size() < 2) continue;
       sort_unique(step.nodes);
       const auto batch = static_cast<int>(std::bit_ceil(step.parts.size()));
-      auto& kernel = batched[{step.kernel.get(), batch}];
+      auto& kernel = batched[{kernel_of(step), batch}];
       if (kernel == nullptr) {
-        ir::Kernel copy = *step.kernel;
+        ir::Kernel copy = *kernel_of(step);
         copy.batch = batch;
         kernel = std::make_shared<const ir::Kernel>(std::move(copy));
       }
-      step.kernel = kernel;
+      step.launches[0].kernel = kernel;
     }
     return std::move(steps_);
   }
@@ -114,16 +120,16 @@ class Merger {
   [[nodiscard]] bool can_join(size_t index, const Step& step, const Totals& totals) const {
     const Step& host = steps_[index];
     if (host.kind != step.kind || totals_[index].temporary_bytes + totals.temporary_bytes >
-                                      tuning::kMaxMergedTemporaryBytes) {
+                                      plan_.target.tuning->fusion.max_merged_temporary_bytes) {
       return false;
     }
     if (step.kind == Step::Kind::kLibrary) {
-      return can_share_call(plan_.graph, host.nodes[0], step.nodes[0]);
+      return can_share_call(plan_.graph, host.nodes[0], step.nodes[0], plan_.target);
     }
-    return step.kernel != nullptr &&
+    return kernel_of(step) != nullptr &&
            totals_[index].counters + totals.counters <= ir::kArrivalCounterCount &&
-           host.dynamic_shared_bytes == step.dynamic_shared_bytes &&
-           std::ssize(host.parts) < batch_capacity(*step.kernel, plan_.target) &&
+           host.launches[0].dynamic_shared_bytes == step.launches[0].dynamic_shared_bytes &&
+           std::ssize(host.parts) < batch_capacity(*kernel_of(step), plan_.target) &&
            totals_[index].blocks + totals.blocks < std::numeric_limits<int32_t>::max();
   }
 
@@ -135,53 +141,12 @@ class Merger {
   absl::flat_hash_map<std::pair<int, const ir::Kernel*>, std::vector<size_t>> open_;
 };
 
-std::vector<Step> in_program_order(const ir::Graph& graph, std::vector<Step> steps) {
-  std::vector<std::vector<int>> readers(graph.size());
-  std::vector<int> readers_left(graph.size());
-  std::vector<int> inputs_left(steps.size());
-  using Entry = std::tuple<bool, NodeId, int>;  // has waited, last node, step
-  std::priority_queue<Entry, std::vector<Entry>, std::greater<>> ready;
-  const auto release = [&](int step) { ready.emplace(false, steps[step].nodes.back(), step); };
-  for (int step = 0; step < std::ssize(steps); ++step) {
-    for (const NodeId input : steps[step].inputs) {
-      readers[input].push_back(step);
-      ++readers_left[input];
-      if (graph[input].op != ir::Op::kParameter) ++inputs_left[step];
-    }
-    if (inputs_left[step] == 0) release(step);
-  }
-
-  std::vector<Step> ordered;
-  while (!ready.empty()) {
-    const auto [has_waited, last_node, index] = ready.top();
-    ready.pop();
-    Step& step = steps[index];
-    const bool would_copy = std::ranges::any_of(step.parts, [&](const ir::Part& part) {
-      const ir::Member& member = part.group.members[0];
-      return member.writes_in_place &&
-             readers_left[ir::behind_reshapes(graph, graph[member.node].operands[0])] > 1;
-    });
-    if (would_copy && !has_waited) {
-      ready.emplace(true, last_node, index);
-      continue;
-    }
-    for (const NodeId input : step.inputs) --readers_left[input];
-    for (const NodeId output : step.outputs) {
-      for (const int reader : readers[output]) {
-        if (--inputs_left[reader] == 0) release(reader);
-      }
-    }
-    ordered.push_back(std::move(step));
-  }
-  return ordered;
-}
-
 }  // namespace
 
-void merge_and_order_steps(ir::Plan& plan) {
+void fuse_horizontally(ir::Plan& plan) {
   Merger merger(plan);
   for (Step& step : plan.steps) merger.add(std::move(step));
-  plan.steps = in_program_order(plan.graph, std::move(merger).finish());
+  plan.steps = std::move(merger).finish();
 }
 
 }  // namespace braze::passes

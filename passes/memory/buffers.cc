@@ -5,8 +5,10 @@
 #include <set>
 
 #include "absl/container/flat_hash_map.h"
+#include "ir/accesses.h"
+#include "ir/attributes.h"
+#include "ir/library/descriptor.h"
 #include "ir/views.h"
-#include "passes/route/route.h"
 
 namespace braze::passes {
 namespace {
@@ -92,7 +94,7 @@ class BufferPlanner {
         ending_(plan.steps.size() + 1) {}
 
   void run() {
-    survey();
+    find_lifetimes();
     std::vector<Step> steps;
     std::vector<int> scratch;  // by new step
     for (step_ = 0; step_ < std::ssize(plan_.steps); ++step_) {
@@ -103,7 +105,7 @@ class BufferPlanner {
         scratch.push_back(-1);
       }
       collect_spares();
-      if (step.kind == Step::Kind::kKernel && step.parts.empty()) continue;
+      if (step.kind == Step::Kind::kKernel && step.launches.empty()) continue;
       scratch.push_back(step.scratch_bytes > 0 ? add_storage(step.scratch_bytes) : -1);
       steps.push_back(std::move(step));
     }
@@ -123,7 +125,7 @@ class BufferPlanner {
   }
 
  private:
-  void survey() {
+  void find_lifetimes() {
     for (const NodeId output : graph_.outputs)
       is_output_[ir::behind_reshapes(graph_, output)] = true;
     for (int step = 0; step < std::ssize(plan_.steps); ++step) {
@@ -199,6 +201,9 @@ class BufferPlanner {
   std::vector<NodeId> assign_outputs(const Step& step) {
     readers_.clear();
     std::vector<NodeId> copied;
+    // A spare thread may read an element that is being overwritten, and take it for a bad index.
+    const bool can_fault = std::ranges::any_of(
+        step.nodes, [&](NodeId id) { return std::ranges::binary_search(plan_.checks, id); });
     for (const ir::Part& part : step.parts) {
       for (const NodeId input : part.group.inputs) ++readers_[input];
       if (part.group.members[0].writes_in_place) ++readers_[base_of(part.group.members[0].node)];
@@ -208,9 +213,9 @@ class BufferPlanner {
       if (first.writes_in_place && !overwrite(first.node, base_of(first.node))) {
         copied.push_back(first.node);
       }
-      for (const auto& [output, input] : part.may_overwrite) overwrite(output, input);
+      if (!can_fault) overwrite_pointwise_inputs(part.group);
     }
-    if (step.kind == Step::Kind::kLibrary) overwrite_library_operands(step);
+    if (kind(graph_[step.nodes[0]].op) == ir::OpKind::kLibrary) overwrite_library_operands(step);
 
     for (const NodeId output : step.outputs) {
       const NodeId owner = whole_[output] == ir::kNoNode ? output : whole_[output];
@@ -220,13 +225,30 @@ class BufferPlanner {
     return copied;
   }
 
+  // An input that is read only at the element being written can share its buffer with an output.
+  void overwrite_pointwise_inputs(const ir::Group& group) {
+    for (const ir::Member& member : group.members) {
+      const ir::Node& node = graph_[member.node];
+      if (!member.stored || member.writes_in_place || node.op == Op::kPiece ||
+          ir::is_row_valued(graph_, member)) {
+        continue;
+      }
+      for (const NodeId input : group.pointwise_inputs) {
+        if (byte_size(graph_[input].type.dtype) == byte_size(node.type.dtype)) {
+          overwrite(member.node, input);
+        }
+      }
+    }
+  }
+
   void overwrite_library_operands(const Step& step) {
     for (const NodeId id : step.nodes) {
       for (const NodeId operand : graph_[id].operands)
         ++readers_[ir::behind_reshapes(graph_, operand)];
     }
     for (const NodeId id : step.nodes) {
-      const int operand = overwritable_operand(graph_[id]);
+      const auto overwritable = ir::descriptor(graph_[id].op).overwritable_operand;
+      const int operand = overwritable == nullptr ? -1 : overwritable(graph_[id]);
       if (operand >= 0) overwrite(id, ir::behind_reshapes(graph_, graph_[id].operands[operand]));
     }
   }

@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/hash/hash.h"
+#include "ir/attributes.h"
 #include "ir/rewriter.h"
 
 namespace braze::passes {
@@ -21,7 +22,7 @@ struct ByMeaning {
   const ir::Graph* graph;
 
   static auto meaning(const Node& node) {
-    return std::tie(node.op, node.type.dtype, node.type.shape, node.operands, node.attributes);
+    return std::tie(node.op, node.type, node.operands, node.attributes, node.results);
   }
   [[nodiscard]] auto meaning(NodeId id) const { return meaning((*graph)[id]); }
 
@@ -33,18 +34,15 @@ struct ByMeaning {
 using OffsetSlots = absl::flat_hash_map<std::tuple<NodeId, int64_t, ir::Bits>, int64_t>;
 
 void share_offsets(Node& node, OffsetSlots& slots, ir::Rewriter& rewriter) {
-  const auto share = [&](int64_t axis, int64_t& slot) {
-    if (slot == ir::kNoSlot) return;
-    const ir::Bits offset = rewriter.result().scalars[slot];
-    const int64_t first = slots.try_emplace({node.operands[0], axis, offset}, slot).first->second;
-    if (first == slot) return;
-    rewriter.guard({.slot = static_cast<int>(slot), .other_slot = static_cast<int>(first)});
-    slot = first;
-  };
-  if (node.op == Op::kRoll) share(node.attributes[0], node.attributes[1]);
-  if (node.op != Op::kSlice && node.op != Op::kUpdate) return;
-  for (int64_t axis = 0; axis < node.type.rank(); ++axis) {
-    share(axis, node.attributes[axis * ir::kWindowAttributes]);
+  if (node.op != Op::kRoll && node.op != Op::kSlice && node.op != Op::kUpdate) return;
+  for (int axis = 0; axis < node.type.rank(); ++axis) {
+    int64_t* slot = ir::offset_slot(node, axis);
+    if (slot == nullptr) continue;
+    const ir::Bits offset = rewriter.result().scalars[*slot];
+    const int64_t first = slots.try_emplace({node.operands[0], axis, offset}, *slot).first->second;
+    if (first == *slot) continue;
+    rewriter.guard({.slot = static_cast<int>(*slot), .other_slot = static_cast<int>(first)});
+    *slot = first;
   }
 }
 

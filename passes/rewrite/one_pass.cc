@@ -1,5 +1,6 @@
 #include "passes/rewrite/one_pass.h"
 
+#include "ir/attributes.h"
 #include "ir/rewriter.h"
 #include "ir/views.h"
 #include "passes/schedule/schedule.h"
@@ -33,10 +34,7 @@ NodeId centred_value(const Graph& graph, NodeId id, Op statistic, const Node& re
 // keep their low bits.
 NodeId less_first_of_row(ir::Rewriter& rewriter, NodeId old, NodeId x, const Node& reduction) {
   const ir::Type type = rewriter.result()[x].type;
-  Node first{.op = Op::kSlice, .type = reduction.type, .operands = {x}};
-  for (int axis = 0; axis < type.rank(); ++axis) {
-    first.attributes.insert(first.attributes.end(), {ir::kNoSlot, 1, 1});
-  }
+  const Node first{Op::kSlice, reduction.type, {x}, ir::leading_window(type.rank())};
   const NodeId spread = rewriter.add(
       old, {.op = Op::kBroadcast, .type = type, .operands = {rewriter.add(old, first)}});
   return rewriter.add(old, {.op = Op::kSubtract, .type = type, .operands = {x, spread}});
@@ -50,8 +48,8 @@ Graph use_one_pass_reductions(const Graph& graph, const ir::Target& target) {
     const Node& node = graph[id];
     Node result = rewriter.translate(id);
     // Half types round after every step, which the one-pass forms cannot imitate.
-    const bool is_wide_float = ir::is_float(node.type.dtype) && !ir::is_half(node.type.dtype);
-    if ((node.op == Op::kSum || node.op == Op::kMean) && is_wide_float) {
+
+    if ((node.op == Op::kSum || node.op == Op::kMean) && ir::is_wide_float(node.type.dtype)) {
       const Node& term = graph[node.operands[0]];
       NodeId x = kNoNode;
       Op fused = Op::kSumExp;
@@ -62,7 +60,7 @@ Graph use_one_pass_reductions(const Graph& graph, const ir::Target& target) {
         fused = node.op == Op::kSum ? Op::kSumDeviation : Op::kMeanDeviation;
       }
       if (x != kNoNode &&
-          !row_stays_close(ir::Domain::of(term.type.shape, node.attributes), target)) {
+          !row_stays_close(ir::Domain::of(term.type.shape, ir::reduced_axes(node)), target)) {
         result.op = fused;
         result.operands = {fused == Op::kSumExp
                                ? rewriter[x]

@@ -1,11 +1,12 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "ir/target.h"
 
 namespace braze::passes {
 
 // Turns a concat of many operands into pieces that are written one by one. Fused as a view, it
 // would make every element choose among all of them.
-ir::Graph split_long_concats(const ir::Graph& graph);
+ir::Graph split_long_concats(const ir::Graph& graph, const ir::Target& target);
 
 }  // namespace braze::passes

@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "ir/attributes.h"
 #include "ir/rewriter.h"
 
 namespace braze::passes {
@@ -28,8 +29,8 @@ bool moves_only_unit_axes(const Node& permute) {
   int64_t previous = -1;
   for (int axis = 0; axis < permute.type.rank(); ++axis) {
     if (permute.type.shape[axis] == 1) continue;
-    if (permute.attributes[axis] < previous) return false;
-    previous = permute.attributes[axis];
+    if (ir::permutation(permute)[axis] < previous) return false;
+    previous = ir::permutation(permute)[axis];
   }
   return true;
 }
@@ -87,33 +88,56 @@ class Simplifier {
         if (at(node.operands[0]).type.shape == node.type.shape) return over_one_element(node);
         break;
       case OpKind::kScan:
-        if (node.type.shape[node.attributes[0]] == 1) return node.operands[0];
+        if (node.type.shape[ir::axis_of(node)] == 1) return node.operands[0];
         break;
-      default:
+      case OpKind::kSource:
+      case OpKind::kScatter:
+      case OpKind::kAssembly:
+      case OpKind::kLibrary:
+      case OpKind::kCall:
+      case OpKind::kResult:
         break;
     }
     return keep(std::move(node));
   }
 
+  // The node itself is not empty.
   NodeId without_empty_operands(Node node) {
     if (node.op == Op::kUpdate || ir::kind(node.op) == OpKind::kScatter) return node.operands[0];
-    switch (node.op) {
-      case Op::kConcat: {
-        const auto dropped =
-            std::ranges::remove_if(node.operands, [&](NodeId id) { return is_empty(id); });
-        node.operands.erase(dropped.begin(), dropped.end());
-        return emit(std::move(node));
-      }
-      case Op::kPad:
-        return emit({.op = Op::kBroadcast, .type = node.type, .operands = {node.operands[1]}});
-      case Op::kProd:
-        return constant(node.type, 1);
-      case Op::kMean:
-      case Op::kMeanDeviation:
-        return constant(node.type, std::numeric_limits<double>::quiet_NaN());
-      default:  // the sums and the matrix product
-        return constant(node.type, 0);
+    if (node.op == Op::kConcat) {
+      const auto dropped =
+          std::ranges::remove_if(node.operands, [&](NodeId id) { return is_empty(id); });
+      node.operands.erase(dropped.begin(), dropped.end());
+      return emit(std::move(node));
     }
+    if (node.op == Op::kPad) {
+      return emit({.op = Op::kBroadcast, .type = node.type, .operands = {node.operands[1]}});
+    }
+    if (node.op == Op::kMatmul) return constant(node.type, 0);
+    if (ir::kind(node.op) == OpKind::kReduction)
+      return constant(node.type, over_no_element(node.op));
+    return keep(std::move(node));  // its results are all empty, so it is dead
+  }
+
+  static double over_no_element(Op op) {
+    using enum ir::ReductionOp;
+    switch (ir::as_reduction(op)) {
+      case kSum:
+      case kSumExp:
+      case kSumDeviation:
+        return 0;
+      case kProd:
+        return 1;
+      case kMean:
+      case kMeanDeviation:
+        return std::numeric_limits<double>::quiet_NaN();
+      case kMax:
+      case kMin:
+      case kArgMax:
+      case kArgMin:
+        break;  // the verifier refuses these
+    }
+    support::unreachable();
   }
 
   NodeId over_one_element(const Node& node) {
@@ -122,18 +146,24 @@ class Simplifier {
     const auto distance = [&] {
       return emit({.op = Op::kSubtract, .type = node.type, .operands = {x, x}});
     };
-    switch (node.op) {
-      case Op::kArgMax:
-      case Op::kArgMin:
+    using enum ir::ReductionOp;
+    switch (ir::as_reduction(node.op)) {
+      case kArgMax:
+      case kArgMin:
         return constant(node.type, 0);
-      case Op::kSumExp:
+      case kSumExp:
         return emit({.op = Op::kExp, .type = node.type, .operands = {distance()}});
-      case Op::kSumDeviation:
-      case Op::kMeanDeviation:
+      case kSumDeviation:
+      case kMeanDeviation:
         return distance();
-      default:
+      case kSum:
+      case kMean:
+      case kProd:
+      case kMax:
+      case kMin:
         return x;
     }
+    support::unreachable();
   }
 
   NodeId elementwise(Node node) {
@@ -168,32 +198,32 @@ class Simplifier {
   NodeId view(Node node) {
     const NodeId first = node.operands[0];
     const Type& from = at(first).type;
-    switch (node.op) {
-      case Op::kGather:
+    if (node.operands.size() == 1 && node.op != Op::kGather && is_splat(at(first))) {
+      return from == node.type ? first : splat(first, node.type.shape);
+    }
+    using enum ir::ViewOp;
+    switch (ir::as_view(node.op)) {
+      case kGather:
         return keep(std::move(node));
-      case Op::kPad:
-      case Op::kConcat:
+      case kPad:
+      case kConcat:
         return from == node.type ? first : keep(std::move(node));
-      case Op::kUpdate: {
+      case kUpdate: {
         const NodeId value = node.operands[1];
         return window_is_whole(node, from, at(value).type) ? value : keep(std::move(node));
       }
-      default:
-        break;
-    }
-    if (is_splat(at(first))) return from == node.type ? first : splat(first, node.type.shape);
-    switch (node.op) {
-      case Op::kReshape:
+      case kReshape:
         return reshape(first, node.type);
-      case Op::kBroadcast:
+      case kBroadcast:
         return broadcast(std::move(node));
-      case Op::kPermute:
+      case kPermute:
         return permute(std::move(node));
-      case Op::kSlice:
+      case kSlice:
         return window_is_whole(node, from, node.type) ? first : keep(std::move(node));
-      default:
-        return from.shape[node.attributes[0]] == 1 ? first : keep(std::move(node));  // a roll
+      case kRoll:
+        return from.shape[ir::axis_of(node)] == 1 ? first : keep(std::move(node));
     }
+    support::unreachable();
   }
 
   NodeId reshape(NodeId source, const Type& type) {
@@ -221,7 +251,7 @@ class Simplifier {
 
   NodeId permute(Node node) {
     if (const Node& source = at(node.operands[0]); source.op == Op::kPermute) {
-      for (int64_t& axis : node.attributes) axis = source.attributes[axis];
+      for (int64_t& axis : node.attributes) axis = ir::permutation(source)[axis];
       node.operands[0] = source.operands[0];
     }
     if (moves_only_unit_axes(node)) return reshape(node.operands[0], node.type);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/attributes.h"
+
 namespace braze::passes {
 namespace {
 
@@ -27,7 +29,7 @@ class Matcher {
   [[nodiscard]] bool is_harmless_cast(NodeId id) const {
     const ir::Node& node = graph_[id];
     return node.op == Op::kCast && ir::is_float(graph_[node.operands[0]].type.dtype) &&
-           (node.type.dtype == graph_[root_].type.dtype || node.type.dtype >= ir::DType::kF32);
+           (node.type.dtype == graph_[root_].type.dtype || ir::is_wide_float(node.type.dtype));
   }
 
   // Takes the node into the pattern, and gives the one beneath any such casts.
@@ -60,7 +62,7 @@ class Matcher {
   // Whether `id` reduces the rows of `input`.
   bool reduces(NodeId id, Op op, NodeId input) {
     return id != ir::kNoNode && graph_[id].op == op &&
-           graph_[id].attributes == ir::Dims{graph_[input].type.rank() - 1} &&
+           ir::reduced_axes(graph_[id]) == ir::Dims{graph_[input].type.rank() - 1} &&
            enter(graph_[id].operands[0]) == input;
   }
 

@@ -4,9 +4,11 @@
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
+#include "ir/attributes.h"
+#include "ir/library/gemm.h"
 #include "passes/route/gelu.h"
 #include "passes/route/match.h"
-#include "passes/route/route.h"
+#include "passes/route/shared_calls.h"
 #include "passes/route/strided_view.h"
 
 namespace braze::passes {
@@ -17,25 +19,23 @@ using ir::Dims;
 using ir::NodeId;
 using ir::Op;
 
-// From this many alike products on, one call for all and one kernel after it beat a call for each.
-constexpr int kCrowd = 4;
-
 // For each node, whether it is one of many alike products that can share a call. Those with the
 // same number of library calls above them cannot depend on each other.
-std::vector<bool> find_crowds(const ir::Graph& graph) {
+std::vector<bool> find_crowds(const ir::Graph& graph, const ir::Target& target) {
   std::vector<int> depths(graph.nodes.size());
   absl::flat_hash_map<std::tuple<int, Dims, absl::Span<const int64_t>>, std::vector<NodeId>> alike;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const ir::Node& node = graph[id];
     for (const NodeId operand : node.operands) depths[id] = std::max(depths[id], depths[operand]);
     if (ir::kind(node.op) == ir::OpKind::kLibrary) ++depths[id];
-    if (is_batchable(node)) {
+    if (is_batchable(node, target)) {
       alike[{depths[id], node.type.shape, ir::call_form(node)}].push_back(id);
     }
   }
   std::vector<bool> crowded(graph.nodes.size());
   for (const auto& [key, members] : alike) {
-    for (const NodeId id : members) crowded[id] = members.size() >= kCrowd;
+    for (const NodeId id : members)
+      crowded[id] = std::ssize(members) >= target.tuning->products.least_crowd;
   }
   return crowded;
 }
@@ -53,7 +53,7 @@ class Folder {
       : graph_(graph), target_(target), readers_(graph), rewriter_(graph) {}
 
   ir::Graph run() && {
-    const std::vector<bool> crowded = find_crowds(graph_);
+    const std::vector<bool> crowded = find_crowds(graph_, target_);
     for (NodeId id = 0; id < graph_.size(); ++id) {
       std::optional<Call> call;
       if (graph_[id].op == Op::kGemm) {
@@ -91,10 +91,10 @@ class Folder {
     if (readers_.of(id).size() == 1) open_.emplace(id, std::move(call));
   }
 
-  // Only cuBLASLt has a bias and activations, and only for one strided batch.
+  // A library applies a bias and activations only to one strided batch.
   [[nodiscard]] bool takes_epilogue(const Call& call) const {
-    return target_.is_gpu() && call.node.type.dtype != ir::DType::kF64 && !call.crowded &&
-           ir::batch_levels(call.node.type.shape, call.gemm).size() <= 1;
+    return target_.libraries.product_epilogues && call.node.type.dtype != ir::DType::kF64 &&
+           !call.crowded && ir::batch_levels(call.node.type.shape, call.gemm).size() <= 1;
   }
 
   std::optional<Call> fold(NodeId id) {
@@ -110,24 +110,19 @@ class Folder {
   // Folds the node `id`, whose operand `side` is the result of `call`.
   bool absorb(Call& call, NodeId id, size_t side) {
     const ir::Node& node = graph_[id];
-    switch (node.op) {
-      case Op::kReshape:
-        return true;
-      case Op::kNegate:
-      case Op::kMultiply:
-      case Op::kDivide:
-        return absorb_scale(call, id);
-      case Op::kAdd:
-        return absorb_bias(call, node.operands[1 - side]) ||
-               absorb_addend(call, node.operands[1 - side], 1);
-      case Op::kSubtract:
-        if (side == 0) return absorb_addend(call, node.operands[1], -1);
-        call.gemm.alpha.coefficient *= -1;
-        return !call.gemm.addend && !call.gemm.bias &&
-               (absorb_bias(call, node.operands[0]) || absorb_addend(call, node.operands[0], 1));
-      default:  // also ReLU: in many of cuBLASLt's kernels it turns a NaN into 0
-        return false;
+    if (node.op == Op::kReshape) return true;
+    if (node.op == Op::kAdd) {
+      return absorb_bias(call, node.operands[1 - side]) ||
+             absorb_addend(call, node.operands[1 - side], 1);
     }
+    if (node.op == Op::kSubtract) {
+      if (side == 0) return absorb_addend(call, node.operands[1], -1);
+      call.gemm.alpha.coefficient *= -1;
+      return !call.gemm.addend && !call.gemm.bias &&
+             (absorb_bias(call, node.operands[0]) || absorb_addend(call, node.operands[0], 1));
+    }
+    // ReLU stays out: many of cuBLASLt's kernels turn a NaN into 0.
+    return absorb_scale(call, id);
   }
 
   bool absorb_scale(Call& call, NodeId id) {

@@ -82,26 +82,21 @@ class Expansion {
     if (!a || !b) return std::nullopt;
     const double number = b->front();
     const bool is_number = *b == Polynomial{number};
-    switch (node.op) {
-      case Op::kCast:
-        return node.type.dtype == dtype_ || node.type.dtype >= ir::DType::kF32 ? a : std::nullopt;
-      case Op::kTanh:
-        return is_close(*a, kTanhArgument, dtype_) ? std::optional(kT) : std::nullopt;
-      case Op::kAdd:
-        for (size_t i = 0; i < a->size(); ++i) (*a)[i] += (*b)[i];
-        return a;
-      case Op::kMultiply:
-        return multiply(*a, *b);
-      case Op::kDivide:
-        return is_number ? multiply(*a, {1 / number}) : std::nullopt;
-      case Op::kPow: {
-        if (!is_number || (number != 2 && number != 3)) return std::nullopt;
-        const std::optional<Polynomial> square = multiply(*a, *a);
-        return square && number == 3 ? multiply(*square, *a) : square;
-      }
-      default:
-        return std::nullopt;
+    if (node.op == Op::kCast) {
+      return node.type.dtype == dtype_ || ir::is_wide_float(node.type.dtype) ? a : std::nullopt;
     }
+    if (node.op == Op::kTanh && is_close(*a, kTanhArgument, dtype_)) return kT;
+    if (node.op == Op::kAdd) {
+      for (size_t i = 0; i < a->size(); ++i) (*a)[i] += (*b)[i];
+      return a;
+    }
+    if (node.op == Op::kMultiply) return multiply(*a, *b);
+    if (node.op == Op::kDivide && is_number) return multiply(*a, {1 / number});
+    if (node.op == Op::kPow && is_number && (number == 2 || number == 3)) {
+      const std::optional<Polynomial> square = multiply(*a, *a);
+      return square && number == 3 ? multiply(*square, *a) : square;
+    }
+    return std::nullopt;
   }
 
   const ir::Graph& graph_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/attributes.h"
 #include "passes/route/strided_view.h"
 
 namespace braze::passes {
@@ -34,13 +35,13 @@ std::optional<ir::Factor> join(const ir::Graph& graph, ir::Factor factor, const 
                                bool divides, Guards& guards) {
   const DType dtype = number.type.dtype;
   if (number.op == Op::kConstant) {
-    const double value = ir::to_double(number.attributes[0], dtype);
+    const double value = ir::to_double(ir::constant_bits(number), dtype);
     factor.coefficient = divides ? factor.coefficient / value : factor.coefficient * value;
     const double size = std::abs(factor.coefficient);
     if (size <= kLargestCoefficient && size >= 1 / kLargestCoefficient) return factor;
     return std::nullopt;
   }
-  const int slot = static_cast<int>(number.attributes[0]);
+  const int slot = static_cast<int>(ir::scalar_slot(number));
   if (factor.slot != ir::kNoSlot || !is_moderate(graph, slot, dtype, guards)) return std::nullopt;
   return ir::Factor{
       .coefficient = factor.coefficient, .slot = slot, .dtype = dtype, .divides = divides};
@@ -56,13 +57,11 @@ const ir::Node* uniform_source(const ir::Graph& graph, NodeId id) {
 std::optional<double> read_number(const ir::Graph& graph, NodeId id, Guards& guards) {
   const ir::Node* source = uniform_source(graph, id);
   if (source == nullptr) return std::nullopt;
-  Bits bits = source->attributes[0];
-  if (source->op == Op::kScalar) {
-    const int slot = static_cast<int>(source->attributes[0]);
-    bits = graph.scalars[slot];
-    guards.push_back({.slot = slot, .bits = bits});
-  }
-  return ir::to_double(bits, source->type.dtype);
+  if (source->op == Op::kConstant)
+    return ir::to_double(ir::constant_bits(*source), source->type.dtype);
+  const int slot = static_cast<int>(ir::scalar_slot(*source));
+  guards.push_back({.slot = slot, .bits = graph.scalars[slot]});
+  return ir::to_double(graph.scalars[slot], source->type.dtype);
 }
 
 std::optional<Scaling> match_scaling(const ir::Graph& graph, NodeId id, ir::Factor outer,
@@ -129,10 +128,9 @@ NodeId Replacement::broadcast(NodeId id, const ir::Dims& shape) {
 
 NodeId Replacement::drop_repeats(NodeId id, int rank) {
   const ir::Dims strides = deepest_view(graph(), id).layout.strides;
-  ir::Node slice{.op = Op::kSlice, .type = type(id), .operands = {id}};
-  for (int axis = 0; axis < slice.type.rank(); ++axis) {
-    if (axis < rank && strides[axis] == 0) slice.type.shape[axis] = 1;
-    slice.attributes.insert(slice.attributes.end(), {ir::kNoSlot, 1, 1});
+  ir::Node slice{Op::kSlice, type(id), {id}, ir::leading_window(type(id).rank())};
+  for (int axis = 0; axis < rank; ++axis) {
+    if (strides[axis] == 0) slice.type.shape[axis] = 1;
   }
   return slice.type == type(id) ? id : add(std::move(slice));
 }

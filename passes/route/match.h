@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "ir/library/library.h"
+#include "ir/library/layout.h"
 #include "ir/rewriter.h"
 
 namespace braze::passes {

@@ -4,6 +4,8 @@
 #include <array>
 #include <limits>
 
+#include "ir/attributes.h"
+#include "ir/library/gemm.h"
 #include "passes/route/match.h"
 #include "passes/route/strided_view.h"
 
@@ -15,29 +17,24 @@ using ir::DType;
 using ir::NodeId;
 using ir::Op;
 
-// Up to this many multiplications, a library's smallest tile is mostly padding.
-constexpr int64_t kSmallProduct = 16 * 16 * 16;
-// With an inner size up to this, writing the result costs more than computing it.
-constexpr int64_t kThinInnerSize = 4;
-// Tensor cores take TF32 and bf16 from this architecture on.
-constexpr int kFirstReducedPrecision = 80;
 // Tensor cores read rows of bf16 at full speed when they start on multiples of 16 bytes.
 constexpr int64_t kAlignedHalves = 8;
-constexpr int64_t kLeastPaddedSide = 512;
+
 constexpr int kSplitTerms = 3;
 
-bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul) {
+bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul,
+                     const ir::ProductTuning& tuning) {
   const Dims& shape = matmul.type.shape;
   const int64_t m = shape[shape.size() - 2];
   const int64_t n = shape.back();
   const int64_t k = graph[matmul.operands[0]].type.shape.back();
-  if (!ir::is_float(matmul.type.dtype) || k <= kThinInnerSize) return false;
+  if (!ir::is_float(matmul.type.dtype) || k <= tuning.thin_inner_size) return false;
   if (std::max({m, n, kSplitTerms * (k + kAlignedHalves)}) > std::numeric_limits<int32_t>::max()) {
     return false;
   }
   // A call would store the left operand, only to read it a few times.
   const NodeId left = deepest_view(graph, matmul.operands[0]).base;
-  if (n <= kThinInnerSize && kind(graph[left].op) == ir::OpKind::kElementwise) return false;
+  if (n <= tuning.thin_inner_size && kind(graph[left].op) == ir::OpKind::kElementwise) return false;
   // Batches that share their right operand are further rows of one product.
   int64_t rows = m;
   const Dims strides = deepest_view(graph, matmul.operands[1]).layout.strides;
@@ -45,7 +42,7 @@ bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul) {
     rows *= shape[axis];
   }
   // A product with a vector reads each element of the matrix once, as a reduction does.
-  return rows > 1 && n > 1 && rows * n > kSmallProduct / k;
+  return rows > 1 && n > 1 && rows * n > tuning.small_product / k;
 }
 
 NodeId multiply_and_sum(Replacement& out, const ir::Node& matmul) {
@@ -120,13 +117,12 @@ StridedView matrix_operand(const ir::Graph& graph, NodeId id) {
 }
 
 NodeId call_library(Replacement& out, const ir::Node& matmul, const ir::Target& target) {
-  const bool may_reduce = matmul.type.dtype == DType::kF32 && target.is_gpu() &&
-                          target.compute_capability >= kFirstReducedPrecision;
+  const bool may_reduce = matmul.type.dtype == DType::kF32 && target.libraries.tf32_products &&
+                          target.libraries.bf16_products;
   const ir::Precision precision = may_reduce ? ir::precision_of(matmul) : ir::Precision::kFull;
   ir::Type type = matmul.type;
-  // BLAS has no half types, and the oldest GPUs have no bf16.
-  if (!target.is_gpu() ||
-      (type.dtype == DType::kBF16 && target.compute_capability < kFirstReducedPrecision)) {
+  if ((type.dtype == DType::kF16 && !target.libraries.f16_products) ||
+      (type.dtype == DType::kBF16 && !target.libraries.bf16_products)) {
     type.dtype = ir::arithmetic_type(type.dtype);
   }
 
@@ -157,16 +153,14 @@ NodeId call_library(Replacement& out, const ir::Node& matmul, const ir::Target& 
 bool is_worth_padding(const ir::Graph& graph, const ir::Node& matmul, const ir::Target& target) {
   const Dims& left = graph[matmul.operands[0]].type.shape;
   const int64_t n = matmul.type.shape.back();
-  return target.is_gpu() && ir::is_half(matmul.type.dtype) && n % kAlignedHalves != 0 &&
-         left.back() % kAlignedHalves == 0 &&
-         std::min({left[left.size() - 2], left.back(), n}) >= kLeastPaddedSide;
+  return target.libraries.f16_products && ir::is_half(matmul.type.dtype) &&
+         n % kAlignedHalves != 0 && left.back() % kAlignedHalves == 0 &&
+         std::min({left[left.size() - 2], left.back(), n}) >=
+             target.tuning->products.least_padded_side;
 }
 
 NodeId call_with_padded_columns(Replacement& out, ir::Node matmul, const ir::Target& target) {
-  ir::Node wanted{.op = Op::kSlice, .type = matmul.type};
-  for (int axis = 0; axis < matmul.type.rank(); ++axis) {
-    wanted.attributes.insert(wanted.attributes.end(), {ir::kNoSlot, 1, 1});
-  }
+  ir::Node wanted{Op::kSlice, matmul.type, {}, ir::leading_window(matmul.type.rank())};
   const int64_t columns = ir::round_up(matmul.type.shape.back(), kAlignedHalves);
   matmul.type.shape.back() = columns;
   matmul.operands[1] = convert_matrices(out, matmul.operands[1], [&](NodeId right) {
@@ -182,7 +176,8 @@ NodeId call_with_padded_columns(Replacement& out, ir::Node matmul, const ir::Tar
 }
 
 NodeId route(Replacement& out, const ir::Node& matmul, const ir::Target& target) {
-  if (!is_worth_a_call(out.graph(), matmul)) return multiply_and_sum(out, matmul);
+  if (!is_worth_a_call(out.graph(), matmul, target.tuning->products))
+    return multiply_and_sum(out, matmul);
   return is_worth_padding(out.graph(), matmul, target)
              ? call_with_padded_columns(out, matmul, target)
              : call_library(out, matmul, target);

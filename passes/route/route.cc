@@ -2,54 +2,50 @@
 
 #include <algorithm>
 
-#include "ir/library/library.h"
+#include "ir/library/gemm.h"
 #include "passes/rewrite/dead_code.h"
 #include "passes/route/cuda/attention.h"
 #include "passes/route/epilogues.h"
 #include "passes/route/products.h"
+#include "passes/route/shared_calls.h"
 
 namespace braze::passes {
 namespace {
 
-// A product with more multiplications than this fills a GPU alone, and sharing a call would only
-// keep more results in memory at once.
-constexpr int64_t kLargestBatchedProduct = int64_t{512} * 512 * 512;
+bool is_small_batch(const ir::Plan& plan, const ir::Step& step) {
+  const ir::ProductTuning& tuning = plan.target.tuning->products;
+  const ir::GemmShape shape = ir::GemmShape::of(plan.graph, plan.graph[step.nodes.front()]);
+  const int64_t nodes = std::ssize(step.nodes);
+  return plan.target.libraries.calls_are_launches && !shape.is_one_strided_call(nodes) &&
+         ir::is_wide_float(shape.input) &&
+         is_batchable(plan.graph[step.nodes.front()], plan.target) &&
+         std::max({shape.m, shape.n, shape.k}) <= tuning.largest_small_side &&
+         nodes * shape.per_node <= tuning.largest_small_step / (shape.m * shape.n * shape.k);
+}
 
 }  // namespace
 
-ir::Graph route_library_calls(const ir::Graph& graph, const ir::Target& target) {
-  if (std::ranges::find(graph.nodes, ir::Op::kMatmul, &ir::Node::op) == graph.nodes.end()) {
-    return graph;
-  }
-  ir::Graph routed = fuse_attention(remove_dead_nodes(graph), target);
+ir::Graph route_library_calls(const ir::Graph& graph, const Machine& machine) {
+  const ir::Target& target = machine.target;
+  ir::Graph routed = fuse_attention(remove_dead_nodes(graph), machine);
   routed = route_products(routed, target);
   return fold_gemm_epilogues(remove_dead_nodes(routed), target);
 }
 
-int overwritable_operand(const ir::Node& node) {
-  if (node.op == ir::Op::kSolve) return node.operands[0] == node.operands[1] ? -1 : 1;
-  if (node.op == ir::Op::kCholesky) return 0;
-  if (node.op != ir::Op::kGemm || !ir::Gemm::of(node).whole_addend) return -1;
-  const ir::NodeId addend = node.operands[ir::Gemm::kAddendOperand];
-  return std::ranges::count(node.operands, addend) == 1 ? ir::Gemm::kAddendOperand : -1;
+bool runs_as_kernels(const ir::Plan& plan, const ir::Step& step) {
+  switch (ir::as_library(plan.graph[step.nodes.front()].op)) {
+    case ir::LibraryOp::kGemm:
+      return is_small_batch(plan, step);
+    case ir::LibraryOp::kSort:
+      return !plan.target.libraries.sort;
+    case ir::LibraryOp::kCustomKernel:
+      return true;
+    case ir::LibraryOp::kMatmul:
+    case ir::LibraryOp::kAttention:
+    case ir::LibraryOp::kSolver:
+      return false;
+  }
+  support::unreachable();
 }
-
-bool is_batchable(const ir::Node& node) {
-  if (node.op != ir::Op::kGemm) return false;
-  const ir::Gemm gemm = ir::Gemm::of(node);
-  return !gemm.bias && gemm.activation == ir::Activation::kNone &&
-         node.type.size() <= kLargestBatchedProduct / gemm.k;
-}
-
-bool can_share_call(const ir::Graph& graph, ir::NodeId a, ir::NodeId b) {
-  const ir::Node& first = graph[a];
-  const ir::Node& second = graph[b];
-  if (a == b) return true;
-  return first.op == ir::Op::kGemm && second.op == ir::Op::kGemm && first.type == second.type &&
-         graph[first.operands[0]].type.dtype == graph[second.operands[0]].type.dtype &&
-         ir::call_form(first) == ir::call_form(second) && is_batchable(first);
-}
-
-bool raises_fault(const ir::Node& node) { return !ir::fault_text(node.op).empty(); }
 
 }  // namespace braze::passes

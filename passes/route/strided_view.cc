@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/attributes.h"
 #include "ir/views.h"
 
 namespace braze::passes {
@@ -95,7 +96,7 @@ std::optional<StridedView> apply_view(StridedView view, const ir::Node& node) {
     strides = view.layout.strides;
     strides.insert(strides.begin(), node.type.shape.size() - strides.size(), 0);
   } else if (node.op == Op::kPermute) {
-    for (const int64_t axis : node.attributes) strides.push_back(view.layout.strides[axis]);
+    for (const int64_t axis : ir::permutation(node)) strides.push_back(view.layout.strides[axis]);
   } else {
     strides = slice_strides(view, node);
   }
@@ -103,7 +104,8 @@ std::optional<StridedView> apply_view(StridedView view, const ir::Node& node) {
 }
 
 bool is_stored_anyway(const ir::Node& node) {
-  return node.op == Op::kParameter || ir::kind(node.op) == ir::OpKind::kLibrary;
+  return node.op == Op::kParameter || ir::kind(node.op) == ir::OpKind::kLibrary ||
+         node.op == Op::kResult;
 }
 
 std::optional<StridedView> find_view(const ir::Graph& graph, ir::NodeId id,

@@ -4,7 +4,8 @@
 #include <optional>
 
 #include "absl/functional/function_ref.h"
-#include "ir/library/library.h"
+
+#include "ir/library/layout.h"
 
 namespace braze::passes {
 

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "ir/accesses.h"
-#include "ir/tuning.h"
+#include "ir/attributes.h"
 
 namespace braze::passes {
 namespace {
@@ -15,8 +15,6 @@ using ir::Atom;
 using ir::Index;
 
 constexpr size_t kMaxAxes = 8;
-// A access this many times smaller than the largest is served by the caches.
-constexpr double kLightAccess = 8;
 
 struct Probe {
   ir::Coordinates variables;
@@ -100,8 +98,8 @@ void add_traffic(AccessPatterns& patterns, const AccessPatterns::Access& pattern
   int densest = -1;
   for (int axis = 0; axis < patterns.rank(); ++axis) {
     const int64_t stride = std::abs(pattern.strides[axis].value_or(0));
-    if (stride == 0 ||
-        (!patterns.axes[axis].reduced && patterns.axes[axis].extent <= tuning::kShortAxis)) {
+    if (stride == 0 || (!patterns.axes[axis].reduced &&
+                        patterns.axes[axis].extent <= patterns.tuning.short_axis)) {
       continue;
     }
     if (densest < 0 || stride <= std::abs(*pattern.strides[densest])) densest = axis;
@@ -111,8 +109,9 @@ void add_traffic(AccessPatterns& patterns, const AccessPatterns::Access& pattern
 
 }  // namespace
 
-AccessPatterns AccessPatterns::of(const ir::Graph& graph, const ir::Group& group) {
-  AccessPatterns patterns;
+AccessPatterns AccessPatterns::of(const ir::Graph& graph, const ir::Group& group,
+                                  const ir::ScheduleTuning& tuning) {
+  AccessPatterns patterns{.tuning = tuning};
   for (const ir::Domain::Axis& axis : group.domain.axes) {
     patterns.axes.push_back({axis.extent, axis.reduced});
   }
@@ -137,7 +136,7 @@ AccessPatterns AccessPatterns::of(const ir::Graph& graph, const ir::Group& group
 bool AccessPatterns::is_heavy(const Access& pattern) const {
   const auto elements = [](const Access& of) { return of.bytes / of.element_bytes; };
   return std::ranges::all_of(accesses, [&](const Access& other) {
-    return elements(pattern) * kLightAccess > elements(other);
+    return elements(pattern) * tuning.light_access > elements(other);
   });
 }
 
@@ -151,7 +150,7 @@ int AccessPatterns::loaded_bytes() const {
 
 int AccessPatterns::densest_axis() const {
   int best = rank() - 1;
-  if (best > 0 && !axes[best].reduced && axes[best].extent <= tuning::kShortAxis) --best;
+  if (best > 0 && !axes[best].reduced && axes[best].extent <= tuning.short_axis) --best;
   for (int axis = best - 1; axis >= 0; --axis) {
     if (axes[axis].traffic > axes[best].traffic) best = axis;
   }
@@ -167,7 +166,7 @@ int AccessPatterns::widest_vector() const {
   return draws_random_bits ? std::max(vector_width, ir::kPhiloxWords) : vector_width;
 }
 
-double AccessPatterns::wide_share(int axis, int vector_width) const {
+bool AccessPatterns::is_mostly_wide(int axis, int vector_width) const {
   double wide = 0;
   double all = 0;
   for (const Access& pattern : accesses) {
@@ -181,7 +180,7 @@ double AccessPatterns::wide_share(int axis, int vector_width) const {
     all += pattern.bytes;
     if (aligned) wide += pattern.bytes;
   }
-  return all == 0 ? 1 : wide / all;
+  return all == 0 || 2 * wide > all;
 }
 
 const AccessPatterns::Access* AccessPatterns::densest_access(int axis) const {

@@ -30,8 +30,10 @@ struct AccessPatterns {
   std::vector<Axis> axes;
   std::vector<Access> accesses;
   bool draws_random_bits = false;
+  const ir::ScheduleTuning& tuning;
 
-  static AccessPatterns of(const ir::Graph& graph, const ir::Group& group);
+  static AccessPatterns of(const ir::Graph& graph, const ir::Group& group,
+                           const ir::ScheduleTuning& tuning);
 
   [[nodiscard]] int rank() const { return static_cast<int>(axes.size()); }
   // Whether the access is among those that the kernel's time depends on.
@@ -42,8 +44,8 @@ struct AccessPatterns {
   [[nodiscard]] int densest_axis() const;
   // The elements in one wide access of the heavy accesses.
   [[nodiscard]] int widest_vector() const;
-  // The share of the bytes that vectors of `vector_width` along `axis` would access widely.
-  [[nodiscard]] double wide_share(int axis, int vector_width) const;
+  // Whether vectors of this width along `axis` would access most of the bytes widely.
+  [[nodiscard]] bool is_mostly_wide(int axis, int vector_width) const;
   // The heaviest access with a stride of 1 on `axis`, and a regular one elsewhere.
   [[nodiscard]] const Access* densest_access(int axis) const;
   // Whether every operand is much smaller than the domain, so that arithmetic is the limit.

@@ -2,7 +2,6 @@
 #include <numeric>
 #include <utility>
 
-#include "ir/tuning.h"
 #include "passes/schedule/problem.h"
 
 namespace braze::passes {
@@ -10,6 +9,7 @@ namespace {
 
 using ir::Schedule;
 using ir::Tile;
+using Rule = ir::ScheduleRule;
 
 Schedule elementwise(const Problem& problem) {
   Schedule schedule = problem.start;
@@ -18,15 +18,16 @@ Schedule elementwise(const Problem& problem) {
     schedule.rows.clear();
     schedule.inner.extent = problem.group.domain.size();
   }
+  schedule.rule = Rule::kContiguousLanes;
   schedule.inner.threads = lanes;
   schedule.looped = true;
-  schedule.splits = ir::ceil_div(schedule.inner.extent, tuning::kCpuChunk);
+  schedule.splits = ir::ceil_div(schedule.inner.extent, problem.lanes().chunk);
 
   // A transposed operand is read in several rows at once, which uses more of each cache line.
-  const AccessPatterns& patterns = problem.patterns;
   for (size_t axis = 0; axis < schedule.rows.size(); ++axis) {
     Tile& tile = schedule.rows[axis];
-    if (patterns.axes[axis].traffic * 8 > patterns.axes.back().traffic && tile.extent >= lanes) {
+    if (problem.is_dense_along(axis) && tile.extent >= lanes) {
+      schedule.rule = Rule::kTransposedLanes;
       const int most = std::min(lanes, problem.max_items());
       tile.vector_width = static_cast<int>(std::gcd<int64_t>(tile.extent, most));
       if (std::cmp_less(tile.vector_width, ir::kLeastCpuTransposedWidth)) {
@@ -35,8 +36,9 @@ Schedule elementwise(const Problem& problem) {
       return schedule;
     }
   }
-  if (problem.group.work > tuning::kLongCpuChain && problem.max_items() >= 4 &&
-      schedule.inner.extent >= int64_t{4} * lanes) {
+  if (problem.group.work > problem.lanes().long_chain &&
+      problem.max_items() >= problem.lanes().least_steps &&
+      schedule.inner.extent >= problem.lanes().least_steps * lanes) {
     schedule.inner.threads = 2 * lanes;
   }
   return schedule;
@@ -75,7 +77,7 @@ Tile* lane_tile(const Problem& problem, Schedule& schedule) {
   if (major == nullptr || major->extent < lanes / 2) return nullptr;
   if (schedule.inner.extent < lanes) return major;
   const bool across = problem.patterns.reuses_operands() &&
-                      (schedule.inner.extent <= int64_t{16} * lanes ||
+                      (schedule.inner.extent <= problem.lanes().short_pair_row_vectors * lanes ||
                        only_rows_avoid_gathers(problem, major - schedule.rows.data()));
   return across ? major : nullptr;
 }
@@ -98,31 +100,39 @@ Schedule schedule_cpu(const Problem& problem) {
   const bool reduces = schedule.kind == Schedule::Kind::kReduce;
   // Vectors are wide, so a CPU has room for fewer unrolled points than a GPU thread.
   const int repeats =
-      std::clamp(problem.max_items() / (16 * row_items(schedule)), 1, tuning::kCpuRepeats);
+      std::clamp(problem.max_items() / (lanes * row_items(schedule)), 1, problem.lanes().repeats);
   schedule.looped = true;
   if (Tile* tile = lane_tile(problem, schedule)) {
+    schedule.rule = Rule::kLanesAcrossRows;
     schedule.inner_fastest = false;
     tile->threads = lanes;
-    if (tile->extent % (lanes * repeats) == 0 && schedule.inner.extent > tuning::kShortRow) {
+    if (tile->extent % (lanes * repeats) == 0 &&
+        schedule.inner.extent > problem.patterns.tuning.short_row) {
       tile->repeats = repeats;
     }
   } else {
+    schedule.rule = Rule::kLanesAlongRows;
     schedule.inner.threads = lanes;
     if (reduces && problem.patterns.draws_random_bits && problem.patterns.accesses.empty() &&
         schedule.inner.extent % ir::kPhiloxWords == 0) {
       schedule.inner.vector_width =
           ir::kPhiloxWords;  // a lane uses all the words of a Philox block
-    } else if (reduces && (schedule.rows.empty() || schedule.inner.extent >= 4 * lanes * repeats)) {
+    } else if (reduces &&
+               (schedule.rows.empty() ||
+                schedule.inner.extent >= problem.lanes().least_steps * lanes * repeats)) {
       schedule.inner.repeats = repeats;
     }
   }
-  if (schedule.row_tiles() >= int64_t{4} * problem.target.sm_count) return schedule;
+  if (schedule.row_tiles() >= problem.lanes().blocks_per_core * problem.target.sm_count)
+    return schedule;
   const int64_t chunks = ir::ceil_div(
-      schedule.inner.extent, tuning::kCpuChunk / schedule.row_threads() / row_items(schedule));
+      schedule.inner.extent, problem.lanes().chunk / schedule.row_threads() / row_items(schedule));
   if (reduces && problem.group.passes() == 1) {
-    schedule.splits = std::min(chunks, tuning::kMaxCpuSplits);
-  } else if (!reduces && schedule.row_tiles() < tuning::kLeastCpuScanSplits &&
-             chunks >= tuning::kLeastCpuScanSplits && can_split_scan(problem)) {
+    schedule.splits = std::min(chunks, problem.lanes().max_splits);
+    if (schedule.splits > 1) schedule.rule = Rule::kSplitLanes;
+  } else if (!reduces && schedule.row_tiles() < problem.lanes().least_scan_splits &&
+             chunks >= problem.lanes().least_scan_splits && can_split_scan(problem)) {
+    schedule.rule = Rule::kChainedScan;
     schedule.splits = chunks;
   }
   return schedule;

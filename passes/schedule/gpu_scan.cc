@@ -1,19 +1,18 @@
 // A row of a scan goes to a thread, a warp, a block, or a block for each of its tiles.
 #include <numeric>
 
-#include "ir/tuning.h"
 #include "passes/schedule/problem.h"
 
 namespace braze::passes {
 
-using tuning::kBlockThreads;
-
 ir::Schedule schedule_gpu_scan(const Problem& problem) {
+  using enum ir::ScheduleRule;
+  const ir::SimtTuning& tuning = problem.simt();
   ir::Schedule schedule = problem.start;
   const AccessPatterns& patterns = problem.patterns;
   const int warp = problem.target.warp_size;
   const int64_t rows = problem.group.domain.rows();
-  const int64_t enough_warps = int64_t{16} * problem.target.sm_count;
+  const int64_t enough_warps = tuning.scan_warps_per_sm * problem.target.sm_count;
   const int densest = patterns.densest_axis();
   const bool columns = !patterns.axes[densest].reduced;
   const int wide = std::min(patterns.widest_vector(), problem.max_items());
@@ -31,10 +30,11 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
                       : major == nullptr ? 0
                                          : major - schedule.rows.data();
   const bool has_many_columns =
-      columns && rows >= int64_t{tuning::kLeastScanColumns} * problem.target.sm_count;
+      columns && rows >= int64_t{tuning.least_scan_columns} * problem.target.sm_count;
   if (major != nullptr && (inner.extent <= warp || has_many_columns)) {
+    schedule.rule = kThreadScan;
     schedule.inner_fastest = false;
-    inner.repeats = static_cast<int>(std::min<int64_t>(items(tuning::kScanItems), inner.count()));
+    inner.repeats = static_cast<int>(std::min<int64_t>(items(tuning.scan_items), inner.count()));
     spread_threads(schedule, tile, warp * 2);
     return schedule;
   }
@@ -44,21 +44,24 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
     schedule.rows[tile].vector_width =
         static_cast<int>(std::gcd<int64_t>(schedule.rows[tile].extent, wide));
   }
-  inner.repeats = std::min(items(tuning::kScanItems), 16);
+  inner.repeats = std::min(items(tuning.scan_items), tuning.max_scan_repeats);
   const int64_t row_groups = rows / row_items(schedule);
   if (major != nullptr && (row_groups >= enough_warps || inner.extent <= warp * inner.span())) {
+    schedule.rule = kWarpScan;
     inner.threads = warp;
     inner.repeats =
         power_of_two(ir::ceil_div(inner.extent, warp * inner.vector_width), 1, inner.repeats);
-    spread_threads(schedule, tile, kBlockThreads / 2 / warp);
+    spread_threads(schedule, tile, tuning.block_threads / 2 / warp);
     return schedule;
   }
-  inner.threads = kBlockThreads;
+  schedule.rule = kBlockScan;
+  inner.threads = tuning.block_threads;
   if (inner.count() > 1 && row_groups * (inner.threads / warp) < 2 * enough_warps) {
+    schedule.rule = kLookBackScan;
     schedule.looped = false;
     schedule.splits = inner.count();
-    const int resident = columns && schedule.row_tiles() > 1 ? tuning::kSplitColumnScanThreads
-                                                             : tuning::kSplitScanThreads;
+    const int resident = columns && schedule.row_tiles() > 1 ? tuning.split_column_scan_threads
+                                                             : tuning.split_scan_threads;
     if (problem.is_light()) set_min_threads_per_sm(schedule, resident, problem.target);
   }
   return schedule;

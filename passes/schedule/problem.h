@@ -20,13 +20,23 @@ struct Problem {
   // unrolled. Without reduced axes, `inner` is the innermost axis.
   ir::Schedule start;
 
+  [[nodiscard]] const ir::SimtTuning& simt() const { return target.tuning->simt; }
+  [[nodiscard]] const ir::LaneTuning& lanes() const { return target.tuning->lanes; }
+  // Whether the accesses that are densest along `axis` weigh as much as the innermost axis's do.
+  [[nodiscard]] bool is_dense_along(size_t axis) const {
+    return patterns.axes[axis].traffic * patterns.tuning.light_access >
+           patterns.axes.back().traffic;
+  }
   // The tile of the kept axis `axis` of `patterns`.
   [[nodiscard]] size_t tile_of(int axis) const {
     return std::count_if(patterns.axes.begin(), patterns.axes.begin() + axis,
                          [](const AccessPatterns::Axis& other) { return !other.reduced; });
   }
   // Whether a point needs so few registers that a cap on them spills none.
-  [[nodiscard]] bool is_light() const { return group.work <= 24 && patterns.widest_vector() >= 4; }
+  [[nodiscard]] bool is_light() const {
+    return group.work <= patterns.tuning.light_work &&
+           patterns.widest_vector() >= simt().wide_vector;
+  }
   // The most points that one thread should unroll.
   [[nodiscard]] int max_items() const;
 };

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ir/tuning.h"
 #include "passes/schedule/problem.h"
 
 namespace braze::passes {
@@ -11,9 +10,9 @@ namespace {
 using ir::Schedule;
 using ir::Tile;
 
-bool rows_are_contiguous(const ir::Domain& domain) {
+bool rows_are_contiguous(const ir::Domain& domain, const ir::Target& target) {
   return domain.axes.empty() || domain.axes.back().reduced ||
-         domain.axes.back().extent <= tuning::kShortAxis;
+         domain.axes.back().extent <= target.tuning->schedule.short_axis;
 }
 
 Schedule starting_point(const ir::Graph& graph, const ir::Group& group,
@@ -32,7 +31,8 @@ Schedule starting_point(const ir::Graph& graph, const ir::Group& group,
   if (schedule.kind == Schedule::Kind::kElementwise) {
     schedule.inner = schedule.rows.back();
     schedule.rows.pop_back();
-  } else if (!patterns.axes.back().reduced && patterns.axes.back().extent <= tuning::kShortAxis) {
+  } else if (!patterns.axes.back().reduced &&
+             patterns.axes.back().extent <= patterns.tuning.short_axis) {
     schedule.rows.back().vector_width = static_cast<int>(schedule.rows.back().extent);
   }
   return schedule;
@@ -41,8 +41,8 @@ Schedule starting_point(const ir::Graph& graph, const ir::Group& group,
 }  // namespace
 
 int Problem::max_items() const {
-  return static_cast<int>(
-      std::bit_floor<uint64_t>(std::max<int64_t>(1, tuning::kMaxUnrolledWork / group.work)));
+  return static_cast<int>(std::bit_floor<uint64_t>(
+      std::max<int64_t>(1, patterns.tuning.max_unrolled_work / group.work)));
 }
 
 Tile* major_tile(Schedule& schedule) {
@@ -68,36 +68,41 @@ void spread_threads(Schedule& schedule, size_t first, int threads) {
 }
 
 Schedule choose_schedule(const ir::Graph& graph, const ir::Group& group, const ir::Target& target) {
-  Problem problem{graph, group, target, AccessPatterns::of(graph, group)};
+  Problem problem{graph, group, target, AccessPatterns::of(graph, group, target.tuning->schedule)};
   problem.start = starting_point(graph, group, problem.patterns);
-  if (!target.is_gpu()) return schedule_cpu(problem);
+  if (!target.is_simt()) return schedule_cpu(problem);
   switch (problem.start.kind) {
     case Schedule::Kind::kReduce:
       return schedule_gpu_reduction(problem);
     case Schedule::Kind::kScan:
       return schedule_gpu_scan(problem);
-    default:
+    case Schedule::Kind::kElementwise:
       return schedule_gpu_elementwise(problem);
   }
+  support::unreachable();
 }
 
 bool row_stays_close(const ir::Domain& domain, const ir::Target& target) {
-  if (!target.is_gpu()) return one_block_takes_a_row(domain, target);
-  return domain.row_length() <=
-         (rows_are_contiguous(domain) ? tuning::kMaxPlainRow : tuning::kMaxRegisterColumn);
+  if (!target.is_simt()) return one_block_takes_a_row(domain, target);
+  return domain.row_length() <= (rows_are_contiguous(domain, target)
+                                     ? target.tuning->simt.max_plain_row
+                                     : target.tuning->schedule.max_register_column);
 }
 
 bool one_block_takes_a_row(const ir::Domain& domain, const ir::Target& target) {
   const int64_t length = domain.row_length();
-  const bool contiguous = rows_are_contiguous(domain);
+  const bool contiguous = rows_are_contiguous(domain, target);
   // Neighbouring columns go to one block, so it takes more of them to fill the device.
   const int64_t blocks = contiguous ? domain.rows() : domain.rows() / target.warp_size;
-  if (!target.is_gpu()) {
-    return domain.size() <= 2 * tuning::kCpuChunk ||
-           (blocks >= target.sm_count && (contiguous || length <= tuning::kMaxRegisterColumn));
+  if (!target.is_simt()) {
+    return domain.size() <= 2 * target.tuning->lanes.chunk ||
+           (blocks >= target.sm_count &&
+            (contiguous || length <= target.tuning->schedule.max_register_column));
   }
-  return row_stays_close(domain, target) || blocks >= int64_t{8} * target.sm_count ||
-         (contiguous && length <= tuning::kMaxResidentRow && blocks >= target.sm_count / 2);
+  return row_stays_close(domain, target) ||
+         blocks >= target.tuning->simt.unsplit_blocks_per_sm * target.sm_count ||
+         (contiguous && length <= target.tuning->simt.max_resident_row &&
+          blocks >= target.sm_count / 2);
 }
 
 }  // namespace braze::passes

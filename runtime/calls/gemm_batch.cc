@@ -4,36 +4,9 @@
 
 namespace braze::runtime {
 
-GemmBatch::GemmBatch(const ir::Plan& plan, const ir::Step& step) {
+GemmBatch::GemmBatch(const ir::Plan& plan, const ir::Step& step)
+    : shape_(ir::GemmShape::of(plan.graph, plan.graph[step.nodes.front()])) {
   for (const ir::NodeId id : step.nodes) gemms_.push_back(ir::Gemm::of(plan.graph[id]));
-  const ir::Gemm& gemm = first_node();
-  const ir::Node& node = plan.graph[step.nodes.front()];
-  const int64_t m = node.type.shape[node.type.rank() - 2];
-  const int64_t n = node.type.shape.back();
-  shape_ = {
-      .m = m,
-      .n = n,
-      .k = gemm.k,
-      .a = *ir::matrix_order(m, gemm.k, gemm.a.strides),
-      .b = *ir::matrix_order(gemm.k, n, gemm.b.strides),
-      .addend_leading = gemm.addend ? ir::matrix_order(m, n, gemm.addend->strides)->leading : n,
-      .input = plan.graph[node.operands[0]].type.dtype,
-      .output = node.type.dtype};
-
-  std::vector<ir::BatchLevel> levels = ir::batch_levels(node.type.shape, gemm);
-  if (!levels.empty() && merge_into_rows(levels.back())) levels.pop_back();
-  const int64_t input = ir::byte_size(shape_.input);
-  const int64_t output = ir::byte_size(shape_.output);
-  shape_.levels.resize(levels.size());
-  for (size_t i = levels.size(); i-- > 0;) {
-    const int64_t result = shape_.per_node * shape_.m * n * output;
-    shape_.levels[i] = {.count = levels[i].count,
-                        .a = levels[i].a * input,
-                        .b = levels[i].b * input,
-                        .addend = gemm.addend ? levels[i].addend * output : result,
-                        .result = result};
-    shape_.per_node *= levels[i].count;
-  }
   for (size_t i = 0; i < gemms_.size(); ++i) {
     recipes_.push_back(recipe_for(plan, step.nodes[i], gemms_[i]));
   }
@@ -63,30 +36,6 @@ inline std::byte* GemmBatch::Start::address(const CallFrame& frame) const {
   return reinterpret_cast<std::byte*>(frame.buffers[buffer] + offset + moved);
 }
 
-// Batches that share b, and whose rows follow on from each other, are one taller product.
-bool GemmBatch::merge_into_rows(const ir::BatchLevel& level) {
-  const int64_t m = shape_.m;
-  const int64_t rows = m * level.count;
-  if (level.b != 0 || rows > std::numeric_limits<int32_t>::max()) return false;
-  const auto taller = [&](const ir::Layout& layout, int64_t columns,
-                          int64_t batch_stride) -> std::optional<ir::MatrixOrder> {
-    const int64_t row_stride = m == 1 ? batch_stride : layout.strides[layout.strides.size() - 2];
-    if (batch_stride != m * row_stride) return std::nullopt;
-    return ir::matrix_order(rows, columns, {row_stride, layout.strides.back()});
-  };
-  const ir::Gemm& gemm = first_node();
-  const std::optional<ir::MatrixOrder> a = taller(gemm.a, shape_.k, level.a);
-  if (!a) return false;
-  if (gemm.addend) {
-    const std::optional<ir::MatrixOrder> addend = taller(*gemm.addend, shape_.n, level.addend);
-    if (!addend || addend->transposed) return false;
-    shape_.addend_leading = addend->leading;
-  }
-  shape_.a = *a;
-  shape_.m = rows;
-  return true;
-}
-
 std::vector<GemmArguments> GemmBatch::arguments(const CallFrame& frame) const {
   std::vector<GemmArguments> all(recipes_.size());
   for (size_t i = 0; i < all.size(); ++i) {
@@ -100,14 +49,16 @@ std::vector<GemmArguments> GemmBatch::arguments(const CallFrame& frame) const {
 }
 
 GemmMatrices GemmBatch::locate(GemmMatrices first, int64_t index) const {
+  const int64_t input = ir::byte_size(shape_.input);
+  const int64_t output = ir::byte_size(shape_.output);
   for (size_t i = shape_.levels.size(); i-- > 0;) {
-    const Level& level = shape_.levels[i];
+    const ir::GemmShape::Level& level = shape_.levels[i];
     const int64_t position = index % level.count;
     index /= level.count;
-    first.a += position * level.a;
-    first.b += position * level.b;
-    first.addend += position * level.addend;
-    first.result += position * level.result;
+    first.a += position * level.a * input;
+    first.b += position * level.b * input;
+    first.addend += position * level.addend * output;
+    first.result += position * level.result * output;
   }
   return first;
 }

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "ir/library/library.h"
+#include "ir/library/gemm.h"
 #include "runtime/calls/library_call.h"
 
 namespace braze::runtime {
@@ -27,34 +27,11 @@ struct GemmArguments {
 
 class GemmBatch {
  public:
-  // A run of batches, with its strides in bytes.
-  struct Level {
-    int64_t count;
-    int64_t a;
-    int64_t b;
-    int64_t addend;
-    int64_t result;
-  };
-
-  // What every product has in common. The result is dense.
-  struct Shape {
-    int64_t m = 0;
-    int64_t n = 0;
-    int64_t k = 0;
-    ir::MatrixOrder a;
-    ir::MatrixOrder b;
-    int64_t addend_leading = 0;
-    ir::DType input = ir::DType::kF32;
-    ir::DType output = ir::DType::kF32;
-    std::vector<Level> levels;  // of each node, outermost first
-    int64_t per_node = 1;       // products
-  };
-
   GemmBatch(const ir::Plan& plan, const ir::Step& step);
   GemmBatch(const GemmBatch&) = delete;
   GemmBatch& operator=(const GemmBatch&) = delete;
 
-  [[nodiscard]] const Shape& shape() const { return shape_; }
+  [[nodiscard]] const ir::GemmShape& shape() const { return shape_; }
   [[nodiscard]] const ir::Gemm& first_node() const { return gemms_.front(); }
   [[nodiscard]] int64_t node_count() const { return std::ssize(gemms_); }
 
@@ -79,11 +56,10 @@ class GemmBatch {
   };
 
   static Recipe recipe_for(const ir::Plan& plan, ir::NodeId id, const ir::Gemm& gemm);
-  bool merge_into_rows(const ir::BatchLevel& level);
 
   std::vector<ir::Gemm> gemms_;
   std::vector<Recipe> recipes_;
-  Shape shape_;
+  ir::GemmShape shape_;
 };
 
 }  // namespace braze::runtime

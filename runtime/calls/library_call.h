@@ -1,6 +1,7 @@
 // A Step::kLibrary is prepared once for its plan, and then run many times.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -8,6 +9,8 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "ir/plan.h"
+#include "runtime/compile/compiler.h"
+#include "runtime/device/queue.h"
 
 namespace braze::runtime {
 
@@ -18,7 +21,7 @@ struct CallFrame {
   absl::Span<const ir::Bits> scalars;
   absl::Span<const uint64_t> faults;  // the address of the flag of each of Plan::checks
   std::byte* workspace;               // uninitialised, and aligned to 256 bytes
-  void* stream;                       // a CUstream; null on the CPU
+  Queue& queue;
 
   // Of an input or output of the step. Null for an empty value.
   [[nodiscard]] std::byte* address(ir::NodeId node) const {
@@ -28,7 +31,10 @@ struct CallFrame {
   }
   // The flag of a node among Plan::checks: zero before the run, and anything else raises it. On a
   // GPU it is mapped host memory, which a kernel or a queued copy may write.
-  [[nodiscard]] int32_t* fault(ir::NodeId node) const;
+  [[nodiscard]] int32_t* fault(ir::NodeId node) const {
+    return reinterpret_cast<int32_t*>(
+        faults[std::ranges::lower_bound(plan.checks, node) - plan.checks.begin()]);
+  }
 };
 
 class LibraryCall {
@@ -39,17 +45,27 @@ class LibraryCall {
   [[nodiscard]] virtual int64_t workspace_bytes() const { return 0; }
 
   // On the CPU this does the work, and several threads may be in it at once. On a GPU it queues the
-  // work on frame.stream, which may differ from run to run, with the device's context current.
-  // There only one thread at a time is in any call of the device, and each call's work is ordered
-  // after the last one's, so one handle for each device is enough. It must not call the Device.
+  // work on frame.queue, whose stream may differ from run to run, with the device's context
+  // current. There only one thread at a time is in any call of the device, and each call's work is
+  // ordered after the last one's, so one handle for each device is enough. It must not call the
+  // Device.
   [[nodiscard]] virtual absl::Status run(const CallFrame& frame) const = 0;
 };
 
-// `plan` and `step` outlive the call. Several threads may prepare at once. On a GPU the device's
-// context is current here, but not in the call's destructor, when its work may still be queued.
-absl::StatusOr<std::unique_ptr<LibraryCall>> prepare_cpu_call(const ir::Plan& plan,
-                                                              const ir::Step& step);
-absl::StatusOr<std::unique_ptr<LibraryCall>> prepare_cuda_call(const ir::Plan& plan,
-                                                               const ir::Step& step, int gpu);
+class Device;
+
+// What Device::prepare_call() is given. The plan outlives the call. Several threads may prepare at
+// once. On a GPU the device's context is current then, but not in the call's destructor, when its
+// work may still be queued.
+struct CallSetup {
+  Device& device;
+  const ir::Plan& plan;
+  const ir::Step& step;
+  CompileOptions options;  // for its helper kernels
+
+  [[nodiscard]] const ir::Node& first_node() const { return plan.graph[step.nodes.front()]; }
+};
+
+using PreparedCall = absl::StatusOr<std::unique_ptr<LibraryCall>>;
 
 }  // namespace braze::runtime

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "ir/library/library.h"
+#include "ir/library/descriptor.h"
 #include "runtime/calls/library_call.h"
 
 namespace braze::runtime {
@@ -23,7 +23,10 @@ auto for_type(Single single, Double double_precision) {
 // A step that is one solver node. Its matrices are m by n, in column-major order.
 struct SolverProblem {
   SolverProblem(const ir::Plan& plan, const ir::Step& step)
-      : id(step.nodes.front()), node(plan.graph[id]) {
+      : id(step.nodes.front()),
+        node(plan.graph[id]),
+        solver(*ir::descriptor(node.op).solver),
+        dtype(node.result_types()[0].dtype) {
     const ir::SolverSize size = ir::SolverSize::of(plan.graph[node.operands[0]].type);
     batch = size.batch;
     elements = size.rows * size.columns;
@@ -38,40 +41,20 @@ struct SolverProblem {
     return reinterpret_cast<const T*>(frame.address(node.operands[index]));
   }
   template <class T>
-  [[nodiscard]] T* result(const CallFrame& frame) const {
-    return reinterpret_cast<T*>(frame.address(id));
+  [[nodiscard]] T* result(const CallFrame& frame, int index = 0) const {
+    return reinterpret_cast<T*>(frame.address(ir::result_node(frame.plan.graph, id, index)));
   }
 
   ir::NodeId id;
   const ir::Node& node;
+  ir::Solver solver;
+  ir::DType dtype;
   int64_t batch = 0;
   int64_t elements = 0;  // of one matrix
   int m = 0;
   int n = 0;
   int k = 0;
   int right_sides = 0;
-};
-
-// Cuts a call's workspace into aligned arrays.
-class WorkspaceLayout {
- public:
-  // The offset of a new array.
-  template <class T>
-  int64_t reserve(int64_t count) {
-    const int64_t offset = bytes_;
-    bytes_ += ir::round_up(count * static_cast<int64_t>(sizeof(T)), kAlignment);
-    return offset;
-  }
-  [[nodiscard]] int64_t bytes() const { return bytes_; }
-
-  template <class T>
-  static T* at(const CallFrame& frame, int64_t offset) {
-    return reinterpret_cast<T*>(frame.workspace + offset);
-  }
-
- private:
-  static constexpr int64_t kAlignment = 256;
-  int64_t bytes_ = 0;
 };
 
 }  // namespace braze::runtime

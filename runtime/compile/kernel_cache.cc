@@ -1,7 +1,7 @@
 #include "runtime/compile/kernel_cache.h"
 
-#include "runtime/debug/describe.h"
-#include "runtime/debug/modes.h"
+#include "runtime/debug/log.h"
+#include "support/readable.h"
 #include "support/status.h"
 #include "support/stopwatch.h"
 
@@ -35,7 +35,7 @@ std::shared_ptr<KernelCache::Slot> KernelCache::slot_for(const support::Digest& 
 
 absl::StatusOr<KernelHandle> KernelCache::read_or_compile(const CompileJob& job, Loader load) {
   const support::Stopwatch stopwatch;
-  const auto taken = [&] { return readable_seconds(stopwatch.seconds()); };
+  const auto taken = [&] { return support::readable_seconds(stopwatch.seconds()); };
   if (const std::optional<std::string> binary = disk_.read(job.key)) {
     if (absl::StatusOr<KernelHandle> kernel = load(*binary); kernel.ok()) {
       ++disk_hits_;

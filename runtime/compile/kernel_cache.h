@@ -8,21 +8,12 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
-#include "runtime/compile/compile_job.h"
+#include "runtime/compile/compiler.h"
 #include "runtime/compile/disk_cache.h"
+#include "runtime/device/launch.h"
 #include "support/lru_cache.h"
 
 namespace braze::runtime {
-
-// Code that a device can run. It is unloaded once neither a plan nor the cache holds it.
-class LoadedKernel {
- public:
-  LoadedKernel() = default;
-  LoadedKernel(const LoadedKernel&) = delete;
-  LoadedKernel& operator=(const LoadedKernel&) = delete;
-  virtual ~LoadedKernel() = default;
-};
-using KernelHandle = std::shared_ptr<const LoadedKernel>;
 
 class KernelCache {
  public:

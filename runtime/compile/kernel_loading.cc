@@ -5,7 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "runtime/cpu/thread_pool.h"
-#include "runtime/debug/modes.h"
+#include "runtime/debug/log.h"
 #include "support/status.h"
 
 namespace braze::runtime {
@@ -17,7 +17,7 @@ struct Missing {
   absl::StatusOr<KernelHandle> loaded = nullptr;
 };
 
-absl::Status load_missing(Backend& device, std::vector<Missing>& missing,
+absl::Status load_missing(Device& device, std::vector<Missing>& missing,
                           absl::FunctionRef<absl::Status()> meanwhile) {
   std::atomic<size_t> next = 0;
   const auto work = [&] {
@@ -38,14 +38,15 @@ absl::Status load_missing(Backend& device, std::vector<Missing>& missing,
 }  // namespace
 
 absl::StatusOr<std::vector<KernelHandle>> load_kernels(
-    Backend& device, absl::Span<const ir::Kernel* const> kernels,
+    Device& device, absl::Span<const ir::Kernel* const> kernels, CompileOptions options,
     absl::FunctionRef<absl::Status()> meanwhile) {
   absl::flat_hash_map<const ir::Kernel*, KernelHandle> handles;
   std::vector<Missing> missing;
   for (const ir::Kernel* kernel : kernels) {
     const auto [handle, is_new] = handles.try_emplace(kernel);
-    if (!is_new || kernel == nullptr) continue;
-    BRAZE_ASSIGN_OR_RETURN(CompileJob job, compile_job(*kernel, device.target()));
+    if (!is_new) continue;
+    BRAZE_ASSIGN_OR_RETURN(CompileJob job,
+                           compiler_for(device.target()).job(*kernel, device.target(), options));
     job.name = kernel->name;
     handle->second = device.kernels().find(job.key);
     if (handle->second == nullptr) {
@@ -63,6 +64,25 @@ absl::StatusOr<std::vector<KernelHandle>> load_kernels(
   result.reserve(kernels.size());
   for (const ir::Kernel* kernel : kernels) result.push_back(handles[kernel]);
   return result;
+}
+
+absl::StatusOr<HelperKernel> HelperKernel::load(Device& device, ir::Kernel kernel,
+                                                CompileOptions options) {
+  HelperKernel helper;
+  helper.kernel_ = std::move(kernel);
+  BRAZE_ASSIGN_OR_RETURN(const std::vector<KernelHandle> loaded,
+                         load_kernels(device, {&helper.kernel_}, options, absl::OkStatus));
+  helper.loaded_ = loaded[0];
+  return helper;
+}
+
+absl::Status HelperKernel::launch(Launcher& launcher, int64_t parts, int64_t threads,
+                                  absl::FunctionRef<uint64_t(int, int)> argument) const {
+  Launch launch(kernel_, loaded_);
+  for (int64_t part = 0; part < parts; ++part)
+    launch.add_part(ir::ceil_div(threads, kernel_.threads));
+  std::vector<uint64_t> words = launch.lay_out<uint64_t>(kernel_, argument);
+  return launcher.launch(launch, absl::MakeSpan(words));
 }
 
 }  // namespace braze::runtime

@@ -1,4 +1,4 @@
-// Library steps on the CPU: products here, through BLAS, and the solvers in lapack.cc.
+// Matrix products on the CPU, through BLAS.
 #include <cblas.h>
 
 #include <cstring>
@@ -6,8 +6,7 @@
 #include "ir/library/sorting.h"
 #include "runtime/calls/gemm_batch.h"
 #include "runtime/calls/solver_call.h"
-#include "runtime/cpu/lapack.h"
-#include "runtime/cpu/sort.h"
+#include "runtime/cpu/calls.h"
 #include "runtime/cpu/thread_pool.h"
 
 namespace braze::runtime {
@@ -24,7 +23,7 @@ class BlasCall : public LibraryCall {
   BlasCall(const ir::Plan& plan, const ir::Step& step) : batch_(plan, step) {}
 
   [[nodiscard]] absl::Status run(const CallFrame& frame) const override {
-    const GemmBatch::Shape& shape = batch_.shape();
+    const ir::GemmShape& shape = batch_.shape();
     const std::vector<GemmArguments> nodes = batch_.arguments(frame);
     const auto run_range = [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) multiply(nodes[i / shape.per_node], i % shape.per_node);
@@ -41,7 +40,7 @@ class BlasCall : public LibraryCall {
 
  private:
   void multiply(const GemmArguments& node, int64_t index) const {
-    const GemmBatch::Shape& shape = batch_.shape();
+    const ir::GemmShape& shape = batch_.shape();
     const GemmMatrices matrices = batch_.locate(node.first, index);
     T* result = reinterpret_cast<T*>(matrices.result);
     if (matrices.addend != matrices.result) {
@@ -66,11 +65,8 @@ class BlasCall : public LibraryCall {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<LibraryCall>> prepare_cpu_call(const ir::Plan& plan,
-                                                              const ir::Step& step) {
+PreparedCall prepare_blas_call(const ir::Plan& plan, const ir::Step& step) {
   const ir::Node& node = plan.graph[step.nodes.front()];
-  if (ir::is_sort(node.op)) return prepare_cpu_sort(plan, step);
-  if (node.op != ir::Op::kGemm) return prepare_lapack_call(plan, step);
   if (node.type.dtype == ir::DType::kF64) return std::make_unique<BlasCall<double>>(plan, step);
   return std::make_unique<BlasCall<float>>(plan, step);
 }

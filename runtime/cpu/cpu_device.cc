@@ -1,4 +1,3 @@
-#include "runtime/cpu/cpu_device.h"
 
 #include <cpuid.h>
 #include <sys/mman.h>
@@ -11,8 +10,11 @@
 #include <cstring>
 
 #include "absl/strings/ascii.h"
+#include "runtime/cpu/backend.h"
+#include "runtime/cpu/calls.h"
 #include "runtime/cpu/linker.h"
 #include "runtime/cpu/thread_pool.h"
+#include "runtime/device/device.h"
 #include "support/status.h"
 
 namespace braze::runtime {
@@ -60,7 +62,7 @@ class CpuQueue final : public Queue {
  public:
   absl::Status launch(const Launch& launch, absl::Span<uint64_t> words) override {
     const codegen::CpuEntry entry = static_cast<const CpuKernel&>(*launch.kernel).entry;
-    const std::vector<int64_t>& starts = launch.part_starts;
+    const auto& starts = launch.part_starts;
     const auto run_blocks = [&](int64_t begin, int64_t end) {
       for (auto part = std::ranges::upper_bound(starts, begin) - starts.begin() - 1; begin < end;
            ++part) {
@@ -109,9 +111,9 @@ class CpuQueue final : public Queue {
   std::vector<uint32_t> counters_;
 };
 
-class CpuDevice final : public Backend {
+class CpuDevice final : public Device {
  public:
-  CpuDevice() : Backend(kCpuIndex, ir::cpu_target()) {}
+  CpuDevice() : Device(kHost, ir::cpu_target()) {}
 
   [[nodiscard]] std::string model() const override {
     constexpr unsigned kFirstBrandLeaf = 0x80000002;
@@ -140,7 +142,7 @@ class CpuDevice final : public Backend {
     return absl::OkStatus();
   }
 
-  absl::Status submit(absl::FunctionRef<absl::Status(Queue&)> work) override {
+  absl::Status submit(QueueWork work) override {
     CpuQueue queue;
     return work(queue);
   }
@@ -150,10 +152,7 @@ class CpuDevice final : public Backend {
     return link_object(binary);
   }
 
-  absl::StatusOr<std::unique_ptr<LibraryCall>> prepare_call(const ir::Plan& plan,
-                                                            const ir::Step& step) override {
-    return prepare_cpu_call(plan, step);
-  }
+  PreparedCall prepare_call(const CallSetup& setup) override { return prepare_cpu_call(setup); }
 
  private:
   absl::StatusOr<std::byte*> obtain(int64_t bytes) override {
@@ -181,7 +180,7 @@ class CpuDevice final : public Backend {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Backend>> open_cpu() {
+absl::StatusOr<std::unique_ptr<Device>> open_cpu() {
   BRAZE_RETURN_IF_ERROR(host_threads().status());
   return std::make_unique<CpuDevice>();
 }

@@ -1,10 +1,11 @@
-#include "runtime/cpu/lapack.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "runtime/calls/solver_call.h"
+#include "runtime/calls/workspace.h"
+#include "runtime/cpu/calls.h"
 
 // LAPACK's Fortran interface, which has no header of its own. Each size_t is a string's length.
 // NOLINTBEGIN(readability-identifier-naming)
@@ -63,16 +64,19 @@ constexpr int64_t kBlockSize = 64;
 // In elements. The workspace query is of no use: it answers in a float, which rounds.
 int64_t work_length(const SolverProblem& problem) {
   const int64_t n = problem.n;
-  switch (problem.node.op) {
-    case Op::kQr:
+  switch (problem.solver) {
+    case ir::Solver::kQr:
       return n * kBlockSize;
-    case Op::kSvd:
+    case ir::Solver::kSvd:
       return 4 * n * n + 7 * n + (problem.m + n) * kBlockSize;
-    case Op::kEigh:
+    case ir::Solver::kEigh:
       return 2 * n * n + 6 * n + 1 + n * kBlockSize;
-    default:
+    case ir::Solver::kSolve:
+    case ir::Solver::kDeterminant:
+    case ir::Solver::kCholesky:
       return 0;
   }
+  support::unreachable();
 }
 
 template <class T>
@@ -107,7 +111,7 @@ class LapackCall : public LibraryCall, private SolverProblem {
   struct Matrix {
     int64_t index;
     const T* a;
-    T* results;  // of the whole batch
+    T* results;  // the first, of the whole batch
     T* copy;
     T* work;
     int* integers;
@@ -115,20 +119,21 @@ class LapackCall : public LibraryCall, private SolverProblem {
 
   // Each gives LAPACK's `info`, where that is a fault.
   [[nodiscard]] int compute(const CallFrame& frame, const Matrix& matrix) const {
-    switch (node.op) {
-      case Op::kSolve:
+    switch (solver) {
+      case ir::Solver::kSolve:
         return solve(matrix, operand<T>(frame, 1));
-      case Op::kDeterminant:
+      case ir::Solver::kDeterminant:
         return determinant(matrix);
-      case Op::kCholesky:
+      case ir::Solver::kCholesky:
         return cholesky(matrix);
-      case Op::kQr:
-        return qr(matrix);
-      case Op::kSvd:
-        return svd(matrix);
-      default:
-        return eigh(matrix);
+      case ir::Solver::kQr:
+        return qr(matrix, result<T>(frame, 1));
+      case ir::Solver::kSvd:
+        return svd(matrix, result<T>(frame, 1), result<T>(frame, 2));
+      case ir::Solver::kEigh:
+        return eigh(matrix, result<T>(frame, 1));
     }
+    support::unreachable();
   }
 
   static T* copy(const T* from, int64_t count, T* to) {
@@ -174,21 +179,20 @@ class LapackCall : public LibraryCall, private SolverProblem {
     return info;
   }
 
-  [[nodiscard]] int qr(const Matrix& matrix) const {
+  [[nodiscard]] int qr(const Matrix& matrix, T* qs) const {
     int info = 0;
     T* tau = matrix.copy;
     T* r = copy(matrix.a, elements, matrix.results + matrix.index * elements);
     for_type<T>(sgeqrf_, dgeqrf_)(&m, &n, r, &m, tau, matrix.work, &work_length_, &info);
     const int64_t size = int64_t{m} * k;
-    T* q = copy(r, size, matrix.results + batch * elements + matrix.index * size);
+    T* q = copy(r, size, qs + matrix.index * size);
     for_type<T>(sorgqr_, dorgqr_)(&m, &k, &k, q, &m, tau, matrix.work, &work_length_, &info);
     return 0;
   }
 
-  [[nodiscard]] int svd(const Matrix& matrix) const {
+  [[nodiscard]] int svd(const Matrix& matrix, T* vt, T* s) const {
     int info = 0;
-    T* vt = matrix.results + batch * elements;
-    T* s = vt + batch * n * n;
+
     for_type<T>(sgesdd_, dgesdd_)("S", &m, &n, copy(matrix.a, elements, matrix.copy), &m,
                                   s + matrix.index * n, matrix.results + matrix.index * elements,
                                   &m, vt + matrix.index * n * n, &n, matrix.work, &work_length_,
@@ -196,10 +200,10 @@ class LapackCall : public LibraryCall, private SolverProblem {
     return info;
   }
 
-  [[nodiscard]] int eigh(const Matrix& matrix) const {
+  [[nodiscard]] int eigh(const Matrix& matrix, T* all_values) const {
     int info = 0;
     T* vectors = copy(matrix.a, elements, matrix.results + matrix.index * elements);
-    T* values = matrix.results + batch * elements + matrix.index * n;
+    T* values = all_values + matrix.index * n;
     for_type<T>(ssyevd_, dsyevd_)("V", "L", &n, vectors, &n, values, matrix.work, &work_length_,
                                   matrix.integers, &integer_count_, &info, 1, 1);
     return info;
@@ -221,7 +225,7 @@ absl::StatusOr<std::unique_ptr<LibraryCall>> prepare_lapack_call(const ir::Plan&
   if (work_length(problem) > std::numeric_limits<int>::max()) {
     return absl::InvalidArgumentError("the matrix is too large for LAPACK's 32-bit workspace");
   }
-  if (problem.node.type.dtype == ir::DType::kF64) {
+  if (problem.dtype == ir::DType::kF64) {
     return std::make_unique<LapackCall<double>>(problem);
   }
   return std::make_unique<LapackCall<float>>(problem);

@@ -1,5 +1,4 @@
 // A radix sort, least significant byte first. Threads share the rows, or the pieces of a long row.
-#include "runtime/cpu/sort.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +7,8 @@
 #include <vector>
 
 #include "ir/library/sorting.h"
-#include "runtime/calls/solver_call.h"
+#include "runtime/calls/workspace.h"
+#include "runtime/cpu/calls.h"
 #include "runtime/cpu/thread_pool.h"
 
 namespace braze::runtime {
@@ -178,7 +178,7 @@ class CpuSort final : public LibraryCall {
 
 }  // namespace
 
-std::unique_ptr<LibraryCall> prepare_cpu_sort(const ir::Plan& plan, const ir::Step& step) {
+PreparedCall prepare_cpu_sort(const ir::Plan& plan, const ir::Step& step) {
   const ir::NodeId id = step.nodes.front();
   const ir::SortProblem problem(plan.graph, plan.graph[id]);
   switch (problem.key_bytes) {
@@ -188,8 +188,10 @@ std::unique_ptr<LibraryCall> prepare_cpu_sort(const ir::Plan& plan, const ir::St
       return std::make_unique<CpuSort<uint16_t>>(id, problem);
     case 4:
       return std::make_unique<CpuSort<uint32_t>>(id, problem);
-    default:
+    case 8:
       return std::make_unique<CpuSort<uint64_t>>(id, problem);
+    default:
+      support::unreachable();
   }
 }
 

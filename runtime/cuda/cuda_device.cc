@@ -3,16 +3,16 @@
 #include <array>
 #include <limits>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "codegen/cuda/printer.h"
 #include "runtime/cuda/cuda_queue.h"
 #include "runtime/cuda/libraries/calls.h"
-#include "runtime/device/gpu.h"
+#include "runtime/cuda/timing.h"
+#include "runtime/cuda/toolkit.h"
+#include "runtime/device/device.h"
 #include "support/status.h"
 
-namespace braze::runtime {
-namespace cuda {
+namespace braze::runtime::cuda {
 namespace {
 
 constexpr int kOldestArchitecture = 75;
@@ -39,7 +39,7 @@ absl::StatusOr<Properties> read_properties(CUdevice device) {
   target.max_threads_per_sm = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
   target.shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   target.shared_bytes_per_sm = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
-  target.attention_obstacle = attention_obstacle;
+
   properties.has_pools = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0;
   BRAZE_RETURN_IF_ERROR(status);
 
@@ -54,10 +54,10 @@ absl::Status nothing(Queue& /*queue*/) { return absl::OkStatus(); }
 
 CUstream stream_of(Queue& queue) { return static_cast<CUstream>(queue.stream()); }
 
-class CudaDevice final : public Backend {
+class CudaDevice final : public Device {
  public:
   CudaDevice(Context context, Properties properties)
-      : Backend(context.gpu, properties.target),
+      : Device({ir::BackendKind::kCuda, context.gpu}, properties.target),
         context_(context),
         properties_(std::move(properties)),
         queue_(context) {}
@@ -71,7 +71,7 @@ class CudaDevice final : public Backend {
     CUmemPoolProps pool{};
     pool.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
     pool.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-    pool.location.id = index();
+    pool.location.id = id().ordinal;
     BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuMemPoolCreate, &pool_, &pool));
     cuuint64_t keep = std::numeric_limits<cuuint64_t>::max();
     return BRAZE_CU(cuMemPoolSetAttribute, pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep);
@@ -101,12 +101,17 @@ class CudaDevice final : public Backend {
 
   absl::Status synchronize() override { return queue_.submit_and_wait(nothing); }
 
-  absl::Status submit(absl::FunctionRef<absl::Status(Queue&)> work) override {
-    return queue_.submit(work);
+  absl::Status submit(QueueWork work) override { return queue_.submit(work); }
+
+  absl::Status submit_capturable(QueueWork work) override {
+    return queue_.submit(work, CudaQueue::Capture::kAllowed);
   }
 
-  absl::Status submit_capturable(absl::FunctionRef<absl::Status(Queue&)> work) override {
-    return queue_.submit(work, CudaQueue::Capture::kAllowed);
+  [[nodiscard]] bool is_being_captured() const override { return queue_.is_being_captured(); }
+  [[nodiscard]] bool records_launches() const override { return true; }
+  absl::StatusOr<double> time(QueueWork work) override { return time_on_gpu(*this, work); }
+  [[nodiscard]] std::string_view attention_obstacle() const override {
+    return cudnn_obstacle(target());
   }
 
   // One bad access would break the context for the whole process.
@@ -122,35 +127,23 @@ class CudaDevice final : public Backend {
     BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuPointerGetAttributes, names.size(), names.data(),
                                    values.data(), reinterpret_cast<CUdeviceptr>(address)));
     if (managed != 0 || type == CU_MEMORYTYPE_HOST) return absl::OkStatus();
-    if (type == CU_MEMORYTYPE_DEVICE && gpu == index()) return absl::OkStatus();
+    if (type == CU_MEMORYTYPE_DEVICE && gpu == id().ordinal) return absl::OkStatus();
     return absl::InvalidArgumentError(
-        absl::StrCat("the pointer is not to memory of ", device_name(index()), ", but to ",
-                     type == CU_MEMORYTYPE_DEVICE ? "that of " + device_name(gpu)
+        absl::StrCat("the pointer is not to memory of ", to_string(id()), ", but to ",
+                     type == CU_MEMORYTYPE_DEVICE ? "that of " + to_string({id().kind, gpu})
                                                   : "memory that CUDA does not know"));
   }
 
   absl::StatusOr<KernelHandle> load(const ir::Kernel& kernel, const std::string& binary) override {
     const bool has_dynamic_shared =
-        std::ranges::count(kernel.shared, 0, &ir::SharedArray::elements) > 0;
+        kernel.is_source() || std::ranges::count(kernel.shared, 0, &ir::SharedArray::elements) > 0;
     return load_module(binary, codegen::cuda_entry_name(kernel), has_dynamic_shared);
   }
 
-  absl::StatusOr<std::unique_ptr<LibraryCall>> prepare_call(const ir::Plan& plan,
-                                                            const ir::Step& step) override {
+  PreparedCall prepare_call(const CallSetup& setup) override {
     const ContextScope context(context_);
     BRAZE_RETURN_IF_ERROR(context.status());
-    return prepare_cuda_call(plan, step, index());
-  }
-
-  absl::StatusOr<CUfunction> load_helper(const std::string& source, const std::string& entry) {
-    BRAZE_ASSIGN_OR_RETURN(const CompileJob job, cuda_entry_job(source, entry, target()));
-    BRAZE_ASSIGN_OR_RETURN(const KernelHandle kernel,
-                           kernels().get(job, [&](const std::string& binary) {
-                             return load_module(binary, entry, /*has_dynamic_shared=*/false);
-                           }));
-    const std::lock_guard lock(helpers_mutex_);
-    helpers_.insert(kernel);
-    return static_cast<const CudaKernel&>(*kernel).function;
+    return prepare_cuda_call(setup);
   }
 
  private:
@@ -219,43 +212,32 @@ class CudaDevice final : public Backend {
   const Properties properties_;
   CudaQueue queue_;
   CUmemoryPool pool_ = nullptr;  // some virtual GPUs have none
-  std::mutex helpers_mutex_;
-  absl::flat_hash_set<KernelHandle> helpers_;
 };
 
 }  // namespace
 
-absl::StatusOr<CUfunction> load_helper_kernel(int gpu, const std::string& source,
-                                              const std::string& entry) {
-  BRAZE_ASSIGN_OR_RETURN(Device* const device, get_device(gpu));
-  return static_cast<CudaDevice*>(device)->load_helper(source, entry);
-}
-
-}  // namespace cuda
-
 absl::StatusOr<int> count_gpus() {
-  BRAZE_RETURN_IF_ERROR(cuda::load_driver().status());
+  BRAZE_RETURN_IF_ERROR(load_driver().status());
   int count = 0;
   BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuDeviceGetCount, &count));
   if (count == 0) return absl::UnavailableError("the NVIDIA driver sees no GPU");
   return count;
 }
 
-absl::StatusOr<std::unique_ptr<Backend>> open_gpu(int index) {
+absl::StatusOr<std::unique_ptr<Device>> open_gpu(int ordinal) {
   CUdevice handle = 0;
-  BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuDeviceGet, &handle, index));
-  BRAZE_ASSIGN_OR_RETURN(cuda::Properties properties, cuda::read_properties(handle));
-  if (properties.target.compute_capability < cuda::kOldestArchitecture) {
-    return absl::UnavailableError(absl::StrCat(device_name(index), " is an ",
-                                               properties.target.name(), ", and Braze needs sm_",
-                                               cuda::kOldestArchitecture, " or later"));
+  BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuDeviceGet, &handle, ordinal));
+  BRAZE_ASSIGN_OR_RETURN(Properties properties, read_properties(handle));
+  if (properties.target.architecture < kOldestArchitecture) {
+    return absl::UnavailableError(absl::StrCat(
+        to_string({ir::BackendKind::kCuda, ordinal}), " is an ", properties.target.name,
+        ", and Braze needs sm_", kOldestArchitecture, " or later"));
   }
   CUcontext context = nullptr;
   BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuDevicePrimaryCtxRetain, &context, handle));
-  auto device =
-      std::make_unique<cuda::CudaDevice>(cuda::Context{context, index}, std::move(properties));
+  auto device = std::make_unique<CudaDevice>(Context{context, ordinal}, std::move(properties));
   BRAZE_RETURN_IF_ERROR(device->open());
   return device;
 }
 
-}  // namespace braze::runtime
+}  // namespace braze::runtime::cuda

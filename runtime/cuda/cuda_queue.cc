@@ -43,6 +43,15 @@ absl::Status CudaQueue::submit(absl::FunctionRef<absl::Status(Queue&)> work, Cap
   return status;
 }
 
+bool CudaQueue::is_being_captured() const {
+  const CallerStream caller = caller_stream(context_.gpu);
+  if (caller.scope == 0) return false;
+  const ContextScope context(context_);
+  CUstreamCaptureStatus capturing = CU_STREAM_CAPTURE_STATUS_NONE;
+  return BRAZE_CU(cuStreamIsCapturing, static_cast<CUstream>(caller.handle), &capturing).ok() &&
+         capturing != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
 absl::Status CudaQueue::submit_and_wait(absl::FunctionRef<absl::Status(Queue&)> work) {
   const ContextScope context(context_);
   BRAZE_RETURN_IF_ERROR(context.status());
@@ -66,7 +75,8 @@ absl::Status CudaQueue::release_kernels() {
 }
 
 absl::Status CudaQueue::launch(const Launch& launch, absl::Span<uint64_t> words) {
-  return BRAZE_CU(cuLaunchKernel, function_of(launch), launch.blocks(), 1, 1, launch.threads, 1, 1,
+  return BRAZE_CU(cuLaunchKernel, function_of(launch), launch.grid[0], launch.grid[1],
+                  launch.grid[2], launch.block[0], launch.block[1], launch.block[2],
                   launch.dynamic_shared_bytes, stream_, parameters_.of(launch, words), nullptr);
 }
 

@@ -6,7 +6,7 @@
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/fault_flags.h"
 #include "runtime/cuda/launch_graphs.h"
-#include "runtime/device/backend.h"
+#include "runtime/device/device.h"
 
 namespace braze::runtime::cuda {
 
@@ -20,6 +20,7 @@ class CudaQueue final : public Queue {
   // Gives `work` the queue to itself, with the context current, on this thread's stream.
   absl::Status submit(absl::FunctionRef<absl::Status(Queue&)> work,
                       Capture capture = Capture::kRefused);
+  [[nodiscard]] bool is_being_captured() const;  // this thread's stream
   // Then waits for all the work so far, while other threads go on queueing.
   absl::Status submit_and_wait(absl::FunctionRef<absl::Status(Queue&)> work);
   // Once this succeeds, nothing here needs a kernel that was launched before.

@@ -103,9 +103,4 @@ class ContextScope {
   bool pushed_ = false;
 };
 
-// A library call's own small kernel, written in CUDA C++ with an extern "C" entry. It goes through
-// the caches, and stays loaded for ever. Not for use inside LibraryCall::run.
-absl::StatusOr<CUfunction> load_helper_kernel(int gpu, const std::string& source,
-                                              const std::string& entry);
-
 }  // namespace braze::runtime::cuda

@@ -11,7 +11,7 @@
 #include <mutex>
 
 #include "runtime/cuda/driver.h"
-#include "runtime/device/backend.h"
+#include "runtime/device/device.h"
 
 namespace braze::runtime::cuda {
 

@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "runtime/device/backend.h"
+#include "runtime/device/device.h"
 
 namespace braze::runtime::cuda {
 

@@ -1,5 +1,7 @@
 #include "runtime/cuda/launch_graphs.h"
 
+#include <tuple>
+
 #include "absl/cleanup/cleanup.h"
 #include "runtime/cuda/driver.h"
 #include "support/status.h"
@@ -18,9 +20,8 @@ class Chain final : public Launcher {
   absl::Status launch(const Launch& launch, absl::Span<uint64_t> words) override {
     CUDA_KERNEL_NODE_PARAMS node{};
     node.func = function_of(launch);
-    node.gridDimX = launch.blocks();
-    node.blockDimX = launch.threads;
-    node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1;
+    std::tie(node.gridDimX, node.gridDimY, node.gridDimZ) = std::tuple_cat(launch.grid);
+    std::tie(node.blockDimX, node.blockDimY, node.blockDimZ) = std::tuple_cat(launch.block);
     node.sharedMemBytes = launch.dynamic_shared_bytes;
     node.kernelParams = parameters_.of(launch, words);
     CUgraphNode before = last_;

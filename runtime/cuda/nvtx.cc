@@ -3,9 +3,9 @@
 
 #include <cstdlib>
 
-#include "runtime/device/gpu.h"
+#include "runtime/cuda/toolkit.h"
 
-namespace braze::runtime {
+namespace braze::runtime::cuda {
 namespace {
 
 nvtxDomainHandle_t domain() {
@@ -13,22 +13,27 @@ nvtxDomainHandle_t domain() {
   return handle;
 }
 
+class Nvtx final : public RangeTool {
+ public:
+  void push(const std::string& label) const override {
+    nvtxEventAttributes_t range{};
+    range.version = NVTX_VERSION;
+    range.size = sizeof(range);
+    range.messageType = NVTX_MESSAGE_TYPE_ASCII;
+    range.message.ascii = label.c_str();
+    nvtxDomainRangePushEx(domain(), &range);
+  }
+
+  void pop() const override { nvtxDomainRangePop(domain()); }
+};
+
+constexpr Nvtx kNvtx;
+
 }  // namespace
 
-bool tool_wants_ranges() {
+const RangeTool* nvtx() {
   static const bool kWanted = std::getenv("NVTX_INJECTION64_PATH") != nullptr;
-  return kWanted;
+  return kWanted ? &kNvtx : nullptr;
 }
 
-void push_range(const std::string& label) {
-  nvtxEventAttributes_t range{};
-  range.version = NVTX_VERSION;
-  range.size = sizeof(range);
-  range.messageType = NVTX_MESSAGE_TYPE_ASCII;
-  range.message.ascii = label.c_str();
-  nvtxDomainRangePushEx(domain(), &range);
-}
-
-void pop_range() { nvtxDomainRangePop(domain()); }
-
-}  // namespace braze::runtime
+}  // namespace braze::runtime::cuda

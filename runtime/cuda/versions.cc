@@ -7,17 +7,17 @@
 
 #include "absl/strings/str_cat.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/device/gpu.h"
+#include "runtime/cuda/toolkit.h"
 #include "support/shared_library.h"
 #include "support/status.h"
 
-namespace braze::runtime {
+namespace braze::runtime::cuda {
 namespace {
 
 using Version = absl::StatusOr<std::string>;
 
 Version driver_version() {
-  BRAZE_RETURN_IF_ERROR(cuda::load_driver().status());
+  BRAZE_RETURN_IF_ERROR(load_driver().status());
   int version = 0;
   BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuDriverGetVersion, &version));
   return absl::StrCat("for CUDA ", version / 1000, ".", version % 1000 / 10);
@@ -48,7 +48,7 @@ Version ask(const support::SharedLibrary& library, Result (*get)(libraryProperty
 
 }  // namespace
 
-std::vector<GpuLibrary> gpu_libraries() {
+std::vector<LibraryVersion> library_versions() {
   support::SharedLibrary nvrtc(absl::StrCat("libnvrtc.so.", CUDA_VERSION / 1000));
   support::SharedLibrary linker(absl::StrCat("libnvJitLink.so.", CUDA_VERSION / 1000));
   support::SharedLibrary blas(absl::StrCat("libcublasLt.so.", CUBLAS_VER_MAJOR));
@@ -64,4 +64,4 @@ std::vector<GpuLibrary> gpu_libraries() {
           {"cuDNN", ask(dnn, BRAZE_SYMBOL(dnn, cudnnGetProperty))}};
 }
 
-}  // namespace braze::runtime
+}  // namespace braze::runtime::cuda

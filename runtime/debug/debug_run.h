@@ -1,18 +1,27 @@
-// What run() and find_executable() do while one of the thread's modes (modes.h) is on.
+// All that runtime/execute knows of debugging: the thread's modes, the log, ranges, and what a run
+// does while a mode is on.
 #pragma once
 
-#include "runtime/device/backend.h"
+#include <vector>
+
+#include "runtime/debug/log.h"
+#include "runtime/debug/modes.h"
+#include "runtime/debug/plan_log.h"
+#include "runtime/debug/ranges.h"
+#include "runtime/execute/run.h"
 
 namespace braze::runtime {
 
-absl::Status run_watched(Backend& device, const RunRequest& request,
-                         absl::FunctionRef<ir::Graph()> build_graph, RunResult& result);
+// As run() and find_executable(), after read_modes().
+absl::Status run_with_modes(Device& device, const Request& request, std::vector<Value>& outputs);
+absl::StatusOr<ExecutableHandle> find_with_modes(Device& device, const Request& request);
 
-absl::StatusOr<std::shared_ptr<const Executable>> find_watched(
-    Backend& device, const RunRequest& request, absl::FunctionRef<ir::Graph()> build_graph);
+// Whether the thread's modes can run this very executable. If so, the second function does.
+absl::StatusOr<bool> suits_modes(const Executable& executable);
+absl::Status run_with_modes(const Executable& executable, const Request& request, Frame& frame);
 
 // Runs a graph of the runtime's own as one plan. It is not dumped, but the other modes apply.
-absl::StatusOr<RunResult> run_graph(Backend& device, const ir::Graph& graph,
-                                    absl::Span<const Buffer* const> parameters);
+absl::StatusOr<std::vector<Value>> run_graph(Device& device, const ir::Graph& graph,
+                                             absl::Span<const Argument> arguments);
 
 }  // namespace braze::runtime

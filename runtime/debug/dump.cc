@@ -10,16 +10,17 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "ir/graph_text.h"
-#include "runtime/debug/describe.h"
-#include "runtime/debug/modes.h"
+#include "ir/graph_key.h"
+#include "ir/source_lines.h"
+#include "ir/text/graph_text.h"
+#include "runtime/debug/log.h"
 #include "runtime/debug/single_op.h"
 #include "support/digest.h"
+#include "support/intern.h"
+#include "support/readable.h"
 #include "support/status.h"
 
 namespace braze::runtime {
@@ -32,16 +33,16 @@ constexpr size_t kLongestStem = 40;
 
 // Any other comment gives an unknown line.
 ir::SourceLine parse_line_comment(absl::string_view text) {
-  const size_t open = text.find("# \"");
+  const size_t open = text.find(" \"");
   const size_t close = text.rfind("\":");
   std::string file;
   int line = 0;
-  if (open == text.npos || close == text.npos || close < open + 3 ||
-      !absl::CUnescape(text.substr(open + 3, close - open - 3), &file) ||
+  if (open == text.npos || close == text.npos || close < open + 2 ||
+      !absl::CUnescape(text.substr(open + 2, close - open - 2), &file) ||
       !absl::SimpleAtoi(text.substr(close + 2), &line) || line <= 0) {
     return {};
   }
-  return {lasting(file), line};
+  return {support::intern(file), line};
 }
 
 // "003-model-41-5f0c2a9e.ir": the order, the line of the last result, and a digest that keeps the
@@ -53,6 +54,16 @@ std::string file_name(size_t number, const ir::Graph& graph, const support::Dige
   std::ranges::replace_if(stem, [](char c) { return !absl::ascii_isalnum(c); }, '_');
   return absl::StrFormat("%03d-%s-%d-%.8s.ir", number, stem.empty() ? "graph" : stem, line.line,
                          digest.hex());
+}
+
+support::Digest identity_of(const ir::Graph& graph, const ir::Target& target) {
+  const support::Digest key = ir::key_of(graph);
+  std::vector<uint64_t> words = {key.high, key.low, static_cast<uint64_t>(target.architecture)};
+  for (const ir::Node& node : graph.nodes) {
+    if (node.op == ir::Op::kParameter)
+      words.insert(words.end(), node.attributes.begin(), node.attributes.end());
+  }
+  return support::Digest::of_words(words);
 }
 
 absl::Status write_dump(const fs::path& path, const std::string& text) {
@@ -73,38 +84,30 @@ absl::Status write_dump(const fs::path& path, const std::string& text) {
 }  // namespace
 
 std::string dump_text(const ir::Graph& graph, const ir::Target& target) {
-  std::string text = absl::StrFormat("%s%s\n", kTargetComment, target.name());
-  ir::NodeId id = 0;
-  for (const absl::string_view row :
-       absl::StrSplit(ir::to_string(graph), '\n', absl::SkipEmpty())) {
-    text.append(row.data(), row.size());
-    const ir::SourceLine line = line_of(graph, row[0] == '%' ? graph[id++].origin : ir::kNoNode);
-    if (line.line > 0) {
-      absl::StrAppendFormat(&text, "  # \"%s\":%d", absl::Utf8SafeCEscape(std::string(line.file)),
-                            line.line);
-    }
-    text += '\n';
+  ir::GraphSyntax syntax = ir::to_syntax(graph);
+  for (ir::NodeId id = 0; id < graph.size(); ++id) {
+    const ir::SourceLine line = line_of(graph, graph[id].origin);
+    if (line.line <= 0) continue;
+    syntax.main.nodes[id].comment =
+        absl::StrFormat(" \"%s\":%d", absl::Utf8SafeCEscape(std::string(line.file)), line.line);
   }
-  return text;
+  return absl::StrFormat("%s%s\n%s", kTargetComment, target.name, ir::to_string(syntax));
 }
 
 absl::StatusOr<Dump> parse_dump(std::string_view text, const std::string& file) {
   Dump dump;
-  BRAZE_ASSIGN_OR_RETURN(dump.graph, ir::parse_graph(text));
-  const std::string_view own_name = lasting(file);
-  std::vector<ir::SourceLine> own_lines;
-  int number = 0;
-  for (absl::string_view row : absl::StrSplit(absl::string_view(text.data(), text.size()), '\n')) {
-    ++number;
-    row = absl::StripAsciiWhitespace(row);
-    if (absl::StartsWith(row, "%")) {
-      dump.graph.lines.push_back(parse_line_comment(row));
-      own_lines.push_back({own_name, number});
-    } else if (number == 1 && absl::ConsumePrefix(&row, kTargetComment)) {
-      dump.target = std::string(row);
-    }
+  BRAZE_ASSIGN_OR_RETURN(const ir::GraphSyntax syntax, ir::parse_syntax(text));
+  BRAZE_ASSIGN_OR_RETURN(dump.graph, ir::to_graph(syntax));
+  std::vector<ir::SourceLine>& lines = dump.graph.lines;
+  for (const ir::NodeSyntax& node : syntax.main.nodes)
+    lines.push_back(parse_line_comment(node.comment));
+  if (sorted_lines(lines).empty()) {
+    const std::string_view own_name = support::intern(file);
+    for (size_t id = 0; id < lines.size(); ++id) lines[id] = {own_name, syntax.main.nodes[id].line};
   }
-  if (sorted_lines(dump.graph.lines).empty()) dump.graph.lines = std::move(own_lines);
+  absl::string_view first_row = absl::StripAsciiWhitespace(
+      absl::string_view(text.data(), std::min(text.find('\n'), text.size())));
+  if (absl::ConsumePrefix(&first_row, kTargetComment)) dump.target = std::string(first_row);
   return dump;
 }
 
@@ -112,16 +115,14 @@ absl::Status dump_once(const ir::Graph& graph, const ir::Target& target) {
   static constinit std::mutex mutex;
   static constinit bool is_full = false;
   static auto* const kWritten = new absl::flat_hash_set<support::Digest>;
-  std::vector<uint64_t> key = key_of(graph);
-  key.push_back(target.compute_capability);
-  const support::Digest digest = support::Digest::of_words(key);
+  const support::Digest digest = identity_of(graph, target);
 
   const std::lock_guard lock(mutex);
   if (kWritten->contains(digest)) return absl::OkStatus();
   if (std::ssize(*kWritten) == environment()->dump_limit) {
     if (!std::exchange(is_full, true)) {
       log_line(absl::StrFormat("BRAZE_DUMP stops after %s; BRAZE_DUMP_LIMIT allows more",
-                               counted(std::ssize(*kWritten), "graph", "graphs")));
+                               support::counted(std::ssize(*kWritten), "graph", "graphs")));
     }
     return absl::OkStatus();
   }

@@ -1,4 +1,4 @@
-// BRAZE_DUMP's files. A dump is text IR (ir/graph_text.h) whose comments hold the rest:
+// BRAZE_DUMP's files. A dump is text IR (ir/text/graph_text.h) whose comments hold the rest:
 //
 //   # target sm_90
 //   %0 = f32[4,8] parameter {0, 16, 0}  # "model.cc":40

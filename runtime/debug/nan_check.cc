@@ -3,8 +3,10 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "ir/attributes.h"
+#include "ir/library/descriptor.h"
+#include "ir/source_lines.h"
 #include "runtime/debug/debug_run.h"
-#include "runtime/debug/describe.h"
 #include "runtime/debug/modes.h"
 #include "support/status.h"
 
@@ -17,28 +19,30 @@ using ir::NodeId;
 using ir::Op;
 using ir::OpKind;
 
-// A bitcast does no arithmetic, and a part of the result of kCholesky and kQr is undefined.
+// A bitcast does no arithmetic.
 bool can_make_nan(const ir::Node& node) {
   return !node.operands.empty() && kind(node.op) != OpKind::kView && node.op != Op::kBitcast &&
-         node.op != Op::kCholesky && node.op != Op::kQr;
+         (kind(node.op) != OpKind::kLibrary || !ir::descriptor(node.op).is_partly_undefined);
 }
 
 // Builds, on the graph of one operation, the graph that looks at its stored result.
 class Probe {
  public:
-  Probe(const ir::Graph& op, int64_t result_number, int alignment)
+  Probe(const ir::Graph& op, const ir::Type& type, int parameter_number)
       : node_(op.nodes.back()), graph_(op) {
-    graph_.nodes.back() = {Op::kParameter, node_.type, {}, {result_number, alignment, 0}, result()};
+    node_.type = type;
+    graph_.nodes.pop_back();
+    result_ = graph_.add(ir::parameter(type, {.number = parameter_number}));
   }
 
   [[nodiscard]] ir::Graph has_nan() && {
-    graph_.outputs = {reduce_all(Op::kMax, is_nan(result()))};
+    graph_.outputs = {reduce_all(Op::kMax, is_nan(result_))};
     return std::move(graph_);
   }
 
   // Whether there is a new NaN, and the position of the first.
   [[nodiscard]] ir::Graph first_new_nan() && {
-    NodeId fresh = is_nan(result());
+    NodeId fresh = is_nan(result_);
     for (const NodeId operand : node_.operands) {
       const ir::Type type = graph_[operand].type;
       if (!ir::is_float(type.dtype) || type.size() == 0) continue;
@@ -54,8 +58,6 @@ class Probe {
   }
 
  private:
-  [[nodiscard]] NodeId result() const { return graph_.outputs[0]; }
-
   NodeId flags(Op op, const absl::InlinedVector<NodeId, 4>& operands) {
     return graph_.add({op, {DType::kBool, graph_[operands[0]].type.shape}, operands});
   }
@@ -79,20 +81,21 @@ class Probe {
 
   ir::Node node_;
   ir::Graph graph_;
+  NodeId result_;
 };
 
-// A probe is no part of the program, so nothing watches it.
-absl::StatusOr<RunResult> run_probe(Backend& device, const ir::Graph& probe,
-                                    absl::Span<const Buffer* const> parameters) {
+// A probe is no part of the program, so no mode applies to it.
+absl::StatusOr<std::vector<Value>> run_probe(Device& device, const ir::Graph& probe,
+                                             absl::Span<const Argument> arguments) {
   const absl::Cleanup restore = [outer = std::exchange(thread_modes, 0)] { thread_modes = outer; };
-  return run_graph(device, probe, parameters);
+  return run_graph(device, probe, arguments);
 }
 
-absl::StatusOr<ir::Bits> read_element(Backend& device, const Buffer& buffer, DType dtype,
+absl::StatusOr<ir::Bits> read_element(Device& device, const Value& value, DType dtype,
                                       int64_t position = 0) {
   ir::Bits bits = 0;
   const int bytes = ir::byte_size(dtype);
-  BRAZE_RETURN_IF_ERROR(device.download(buffer, position * bytes, bytes, &bits));
+  BRAZE_RETURN_IF_ERROR(device.download(value.buffer, position * bytes, bytes, &bits));
   return bits;
 }
 
@@ -110,44 +113,42 @@ std::string describe_position(const ir::Type& type, int64_t position) {
 }  // namespace
 
 // This probe does not depend on an operation, so a graph without NaNs compiles few kernels.
-absl::StatusOr<bool> holds_nan(Backend& device, const ir::Type& type, const Buffer& value) {
+absl::StatusOr<bool> holds_nan(Device& device, const ir::Type& type, const Value& value) {
   if (!ir::is_float(type.dtype) || type.size() == 0) return false;
   ir::Graph graph;
-  graph.outputs = {graph.add({Op::kParameter, type})};
-  BRAZE_ASSIGN_OR_RETURN(const RunResult found,
-                         run_probe(device, Probe(graph, 0, value.alignment()).has_nan(), {&value}));
-  BRAZE_ASSIGN_OR_RETURN(const ir::Bits any, read_element(device, found.outputs[0], DType::kBool));
+  graph.add(ir::parameter(type, {}));
+  BRAZE_ASSIGN_OR_RETURN(const std::vector<Value> found,
+                         run_probe(device, Probe(graph, type, 0).has_nan(), {Argument{&value}}));
+  BRAZE_ASSIGN_OR_RETURN(const ir::Bits any, read_element(device, found[0], DType::kBool));
   return any != 0;
 }
 
-absl::StatusOr<std::string> describe_new_nan(Backend& device, const ir::Graph& op,
-                                             absl::Span<const Buffer* const> parameters,
-                                             const Buffer& result) {
+absl::StatusOr<std::string> describe_new_nan(Device& device, const ir::Graph& op,
+                                             absl::Span<const Argument> arguments,
+                                             const ir::Type& type, const Value& result) {
   const ir::Node& node = op.nodes.back();
   if (!can_make_nan(node)) return "";
-  BRAZE_ASSIGN_OR_RETURN(const bool has_nan, holds_nan(device, node.type, result));
+  BRAZE_ASSIGN_OR_RETURN(const bool has_nan, holds_nan(device, type, result));
   if (!has_nan) return "";
-  std::vector<const Buffer*> buffers(parameters.begin(), parameters.end());
-  buffers.push_back(&result);
-  const auto probe = [&] { return Probe(op, std::ssize(parameters), result.alignment()); };
-  BRAZE_ASSIGN_OR_RETURN(RunResult found, run_probe(device, probe().first_new_nan(), buffers));
-  BRAZE_ASSIGN_OR_RETURN(const ir::Bits any, read_element(device, found.outputs[0], DType::kBool));
+  std::vector<Argument> all(arguments.begin(), arguments.end());
+  all.push_back({&result});
+  const auto probe = [&] { return Probe(op, type, static_cast<int>(arguments.size())); };
+  BRAZE_ASSIGN_OR_RETURN(std::vector<Value> found, run_probe(device, probe().first_new_nan(), all));
+  BRAZE_ASSIGN_OR_RETURN(const ir::Bits any, read_element(device, found[0], DType::kBool));
   if (any == 0) return "";
-  BRAZE_ASSIGN_OR_RETURN(const int64_t position,
-                         read_element(device, found.outputs[1], DType::kI64));
+  BRAZE_ASSIGN_OR_RETURN(const int64_t position, read_element(device, found[1], DType::kI64));
 
   std::string message = absl::StrCat("the ", std::string(ir::name(node.op)),
                                      at_line(op, node.origin), " makes a NaN");
   if (kind(node.op) == OpKind::kElementwise) {
-    BRAZE_ASSIGN_OR_RETURN(found, run_probe(device, probe().operands(), buffers));
+    BRAZE_ASSIGN_OR_RETURN(found, run_probe(device, probe().operands(), all));
     for (size_t i = 0; i < node.operands.size(); ++i) {
       const DType dtype = op[node.operands[i]].type.dtype;
-      BRAZE_ASSIGN_OR_RETURN(const ir::Bits bits,
-                             read_element(device, found.outputs[i], dtype, position));
+      BRAZE_ASSIGN_OR_RETURN(const ir::Bits bits, read_element(device, found[i], dtype, position));
       absl::StrAppend(&message, i == 0 ? " from " : " and ", ir::to_double(bits, dtype));
     }
   }
-  return message + describe_position(node.type, position);
+  return message + describe_position(type, position);
 }
 
 }  // namespace braze::runtime

@@ -4,9 +4,13 @@
 #include <mutex>
 
 #include "absl/strings/str_cat.h"
-#include "runtime/debug/describe.h"
-#include "runtime/debug/modes.h"
+#include "ir/attributes.h"
+#include "ir/custom.h"
+#include "ir/function.h"
+#include "ir/source_lines.h"
+#include "runtime/debug/log.h"
 #include "support/lru_cache.h"
+#include "support/readable.h"
 
 namespace braze::runtime {
 namespace {
@@ -17,28 +21,40 @@ using ir::Op;
 
 constexpr int64_t kRememberedNodes = int64_t{1} << 19;
 
-std::string subject(const Backend& device, const ir::Graph& graph) {
+std::string subject(const Device& device, const ir::Graph& graph) {
   const std::string lines = to_string(lines_of(graph, graph.outputs, graph));
-  return StrCat(lines, lines.empty() ? "" : ": ", device_name(device.index()));
+  return StrCat(lines, lines.empty() ? "" : ": ", to_string(device.id()));
 }
 
 std::string the(const ir::Graph& graph, NodeId id) {
   const ir::Node& node = graph[id];
-  return StrCat("the ", node.op == Op::kParameter ? "input" : std::string(ir::name(node.op)),
-                at_line(graph, node.origin));
+  const std::string name = node.op == Op::kParameter ? "input"
+                           : node.op == Op::kCall    ? ir::callee(graph, node).name
+                                                     : std::string(ir::name(node.op));
+  return StrCat("the ", name, at_line(graph, node.origin));
+}
+
+// Of the function or the source that the node names, if any.
+support::Digest named_digest(const ir::Graph& graph, const ir::Node& node) {
+  if (node.op == Op::kCall) return ir::callee(graph, node).digest;
+  return ir::is_custom(node.op) ? graph.sources[ir::source_number(node)]->digest
+                                : support::Digest();
 }
 
 // Empty if the two nodes are the same.
 std::string node_change(const ir::Graph& old, const ir::Graph& graph, NodeId id) {
   const ir::Node& before = old[id];
   const ir::Node& now = graph[id];
-  if (before.op != now.op) return StrCat(the(graph, id), " stands where ", the(old, id), " did");
-  if (before.type != now.type) {
-    return StrCat(the(graph, id), " is ", ir::to_string(now.type), ", and was ",
-                  ir::to_string(before.type));
+  if (before.op != now.op ||
+      (now.op == Op::kCall && ir::callee(old, before).name != ir::callee(graph, now).name))
+    return StrCat(the(graph, id), " stands where ", the(old, id), " did");
+  if (before.result_types() != now.result_types()) {
+    return StrCat(the(graph, id), " is ", ir::to_string(now.result_types()), ", and was ",
+                  ir::to_string(before.result_types()));
   }
   if (before.operands != now.operands) return StrCat(the(graph, id), " has other operands");
-  if (before.attributes == now.attributes) return "";
+  if (before.attributes == now.attributes && named_digest(old, before) == named_digest(graph, now))
+    return "";
   if (now.op == Op::kSlice || now.op == Op::kUpdate) {
     return StrCat(the(graph, id), " has another step, or a start that is aligned differently");
   }
@@ -59,7 +75,7 @@ std::string scalar_change(const ir::Graph& old, const ir::Graph& graph) {
     const int slot =
         old.scalars[guard.slot] != graph.scalars[guard.slot] ? guard.slot : guard.other_slot;
     for (NodeId id = 0; id < graph.size(); ++id) {
-      if (graph[id].op != Op::kScalar || graph[id].attributes[0] != slot) continue;
+      if (graph[id].op != Op::kScalar || ir::scalar_slot(graph[id]) != slot) continue;
       const ir::DType dtype = graph[id].type.dtype;
       return StrCat(the(graph, id), " is ", ir::to_double(graph.scalars[slot], dtype), ", and was ",
                     ir::to_double(old.scalars[slot], dtype), ", which matters to a rewrite");
@@ -77,18 +93,19 @@ std::string change(const ir::Graph& old, const ir::Graph& graph) {
     return StrCat("the graph has ", graph.size(), " nodes, and had ", old.size());
   }
   if (old.outputs != graph.outputs) return "other values are stored";
-  return scalar_change(old, graph);
+  return scalar_change(old, ir::inline_calls(graph));
 }
 
 }  // namespace
 
-void log_new_plan(const Backend& device, const ir::Graph& graph, const ir::Plan& plan,
+void log_new_plan(const Device& device, const ir::Graph& graph, const ir::Plan& plan,
                   double seconds) {
   static constinit std::mutex mutex;
   static auto* const kEarlier = new support::LruCache<ir::Graph>(kRememberedNodes);
   const std::string start = subject(device, graph);
-  std::string text = StrCat(start, ": planned ", counted(std::ssize(plan.steps), "step", "steps"),
-                            " in ", readable_seconds(seconds));
+  std::string text =
+      StrCat(start, ": planned ", support::counted(std::ssize(plan.steps), "step", "steps"), " in ",
+             support::readable_seconds(seconds));
   ir::Graph remembered = graph;
   remembered.guards = plan.graph.guards;
 
@@ -100,7 +117,7 @@ void log_new_plan(const Backend& device, const ir::Graph& graph, const ir::Plan&
   log_line(text);
 }
 
-void log_reused_plan(const Backend& device, const ir::Graph& graph) {
+void log_reused_plan(const Device& device, const ir::Graph& graph) {
   log_line(subject(device, graph) + ": found the plan in the cache");
 }
 

@@ -2,13 +2,13 @@
 // same source lines, which tells why the plan of that one did not serve.
 #pragma once
 
-#include "runtime/device/backend.h"
+#include "runtime/device/device.h"
 
 namespace braze::runtime {
 
 // `plan` has been made from `graph`, in `seconds`.
-void log_new_plan(const Backend& device, const ir::Graph& graph, const ir::Plan& plan,
+void log_new_plan(const Device& device, const ir::Graph& graph, const ir::Plan& plan,
                   double seconds);
-void log_reused_plan(const Backend& device, const ir::Graph& graph);
+void log_reused_plan(const Device& device, const ir::Graph& graph);
 
 }  // namespace braze::runtime

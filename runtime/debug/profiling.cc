@@ -1,33 +1,22 @@
 #include "runtime/debug/profiling.h"
 
 #include <algorithm>
-#include <array>
 
-#include "runtime/debug/describe.h"
+#include "ir/steps.h"
 #include "runtime/debug/modes.h"
-#include "runtime/device/gpu.h"
 #include "support/status.h"
-#include "support/stopwatch.h"
 
 namespace braze::runtime {
 namespace {
 
-// Several times the largest caches.
-constexpr int64_t kGpuCopyBytes = int64_t{512} << 20;
-constexpr int64_t kCpuCopyBytes = int64_t{128} << 20;
+// A copy of this many times the last cache measures memory alone.
+constexpr int64_t kCopiedCaches = 8;
 constexpr int64_t kLeastCopyBytes = int64_t{1} << 20;
 constexpr int kTimedCopies = 5;
 
 constinit thread_local StepRecorder* recorder = nullptr;
 
-absl::StatusOr<double> seconds_taken(Backend& device, QueueWork work) {
-  if (device.target().is_gpu()) return time_on_gpu(device, work);
-  const support::Stopwatch stopwatch;
-  BRAZE_RETURN_IF_ERROR(device.submit(work));
-  return stopwatch.seconds();
-}
-
-absl::StatusOr<double> measure_copy(Backend& device, int64_t bytes) {
+absl::StatusOr<double> measure_copy(Device& device, int64_t bytes) {
   BRAZE_ASSIGN_OR_RETURN(const Buffer both, device.allocate(2 * bytes));
   // Pages that were never written are not really read.
   BRAZE_RETURN_IF_ERROR(
@@ -37,7 +26,7 @@ absl::StatusOr<double> measure_copy(Backend& device, int64_t bytes) {
   };
   std::vector<double> times(kTimedCopies);
   for (double& time : times) {
-    BRAZE_ASSIGN_OR_RETURN(time, seconds_taken(device, copy));
+    BRAZE_ASSIGN_OR_RETURN(time, device.time(copy));
   }
   return static_cast<double>(both.bytes()) / median(times);
 }
@@ -51,33 +40,32 @@ StepRecorder::~StepRecorder() {
   if (outer_ == nullptr) thread_modes &= ~kProfile;
 }
 
-absl::Status profile_step(Backend& device, const Executable& executable, size_t step,
-                          const std::string& lines, QueueWork work) {
-  BRAZE_ASSIGN_OR_RETURN(const double seconds, seconds_taken(device, work));
-  StepTimes times = {.device_index = device.index(),
+absl::Status profile_step(const Executable& executable, size_t step, const std::string& lines,
+                          QueueWork work) {
+  Device& device = executable.device();
+  BRAZE_ASSIGN_OR_RETURN(const double seconds, device.time(work));
+  StepTimes times = {.device = device.id(),
                      .name = executable.step_name(step),
                      .lines = lines,
-                     .bytes = bytes_touched(executable.plan(), executable.plan().steps[step])};
+                     .bytes = ir::bytes_touched(executable.plan(), executable.plan().steps[step])};
   // Plans that differ only in what they may overwrite share their rows.
   const auto [row, is_new] = recorder->rows_.try_emplace(
-      std::tuple(times.device_index, times.name, lines, times.bytes, step),
-      recorder->steps_.size());
+      std::tuple(&device, times.name, lines, times.bytes, step), recorder->steps_.size());
   if (is_new) recorder->steps_.push_back(std::move(times));
   recorder->steps_[row->second].seconds.push_back(seconds);
   return absl::OkStatus();
 }
 
 absl::StatusOr<double> copy_rate(Device& device) {
-  static constinit std::array<std::atomic<double>, 1 + kMaxGpus> rates = {};
-  std::atomic<double>& known = rates[device.index() - kCpuIndex];
+  std::atomic<double>& known = device.copy_rate;
   if (known > 0) return known.load();
-  int64_t bytes = device.target().is_gpu() ? kGpuCopyBytes : kCpuCopyBytes;
-  absl::StatusOr<double> rate = measure_copy(Backend::of(device), bytes);
+  int64_t bytes = kCopiedCaches * device.target().cache_bytes;
+  absl::StatusOr<double> rate = measure_copy(device, bytes);
   if (rate.ok()) known = *rate;
   // A smaller copy is a poorer yardstick, so it is not kept.
   while (absl::IsResourceExhausted(rate.status()) && bytes > kLeastCopyBytes) {
     bytes /= 2;
-    rate = measure_copy(Backend::of(device), bytes);
+    rate = measure_copy(device, bytes);
   }
   return rate;
 }

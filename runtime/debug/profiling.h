@@ -12,7 +12,7 @@ namespace braze::runtime {
 
 // One step of one plan, run from the same source lines.
 struct StepTimes {
-  int device_index = 0;
+  DeviceId device;
   std::string name;
   std::string lines;
   int64_t bytes = 0;            // see bytes_touched()
@@ -30,16 +30,17 @@ class StepRecorder {
   [[nodiscard]] const std::vector<StepTimes>& steps() const { return steps_; }  // as first run
 
  private:
-  friend absl::Status profile_step(Backend& device, const Executable& executable, size_t step,
+  friend absl::Status profile_step(const Executable& executable, size_t step,
                                    const std::string& lines, QueueWork work);
   StepRecorder* outer_;
   std::vector<StepTimes> steps_;
-  absl::flat_hash_map<std::tuple<int, std::string, std::string, int64_t, size_t>, size_t> rows_;
+  absl::flat_hash_map<std::tuple<const Device*, std::string, std::string, int64_t, size_t>, size_t>
+      rows_;
 };
 
 // Does `work`, waits for it, and gives its time to this thread's recorder.
-absl::Status profile_step(Backend& device, const Executable& executable, size_t step,
-                          const std::string& lines, QueueWork work);
+absl::Status profile_step(const Executable& executable, size_t step, const std::string& lines,
+                          QueueWork work);
 
 // The bytes that a large plain copy reads and writes in a second. It is measured once for a device.
 absl::StatusOr<double> copy_rate(Device& device);

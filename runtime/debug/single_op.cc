@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "absl/container/btree_set.h"
-#include "runtime/debug/describe.h"
+#include "ir/attributes.h"
+#include "ir/source_lines.h"
 
 namespace braze::runtime {
 namespace {
@@ -25,55 +26,30 @@ std::vector<NodeId> nodes_read_by(const ir::Graph& whole, NodeId root) {
   return nodes;
 }
 
-// Numbering the slots anew lets equal operations share a plan, wherever they stand in the whole.
-void move_slots(ir::Node& node, const ir::Graph& from, ir::Graph& to) {
-  for (size_t i = 0; i < node.attributes.size(); ++i) {
-    if (!names_slot(node.op, node.attributes, i)) continue;
-    to.scalars.push_back(from.scalars[node.attributes[i]]);
-    node.attributes[i] = std::ssize(to.scalars) - 1;
-  }
-}
-
 }  // namespace
 
 SingleOp single_op(const ir::Graph& whole, NodeId id) {
-  SingleOp op{.nodes = nodes_read_by(whole, id)};
+  SingleOp op{.graph = {.sources = whole.sources}, .nodes = nodes_read_by(whole, id)};
   for (const NodeId old : op.nodes) {
     ir::Node node = whole[old];
     op.graph.lines.push_back(line_of(whole, std::exchange(node.origin, ir::kNoNode)));
     if (node.op == Op::kParameter || (old != id && !is_read_in_place(node.op))) {
-      node = {Op::kParameter, node.type, {}, {std::ssize(op.inputs), ir::kMaxAlignment, 0}};
+      node = ir::parameter(node.type, {.number = static_cast<int>(op.inputs.size())});
       op.inputs.push_back(old);
     }
     for (NodeId& operand : node.operands) {
       operand = static_cast<NodeId>(std::ranges::lower_bound(op.nodes, operand) - op.nodes.begin());
     }
-    move_slots(node, whole, op.graph);
+    // Numbering the slots anew lets equal operations share a plan, wherever they stand in the
+    // whole.
+    ir::for_each_slot(node.op, node.attributes, [&](int64_t& slot) {
+      op.graph.scalars.push_back(whole.scalars[slot]);
+      slot = std::ssize(op.graph.scalars) - 1;
+    });
     op.graph.add(std::move(node));
   }
-  op.graph.outputs = {op.graph.size() - 1};
+
   return op;
-}
-
-bool is_traced(Op op) {
-  return op != Op::kGemm && op != Op::kAttention && kind(op) != ir::OpKind::kAssembly;
-}
-
-std::vector<uint64_t> key_of(const ir::Graph& graph) {
-  // No other kind of key starts with this, since none has that many nodes.
-  std::vector<uint64_t> key = {~uint64_t{0}, graph.scalars.size()};
-  const auto append = [&key](const auto& list) {
-    key.push_back(list.size());
-    key.insert(key.end(), list.begin(), list.end());
-  };
-  append(graph.outputs);
-  for (const ir::Node& node : graph.nodes) {
-    key.push_back(static_cast<uint64_t>(node.op) << 8 | static_cast<uint64_t>(node.type.dtype));
-    append(node.type.shape);
-    append(node.operands);
-    append(node.attributes);
-  }
-  return key;
 }
 
 }  // namespace braze::runtime

@@ -1,114 +1,51 @@
-// A device as the executor sees it. cpu/ and cuda/ each implement this once.
+// A kind of device. A back end is three things: the capabilities of its targets (ir/target.h), a
+// compiler (runtime/compile/compiler.h), and devices that each have a queue (device.h, queue.h).
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
-#include "runtime/calls/library_call.h"
-#include "runtime/compile/kernel_cache.h"
-#include "runtime/compile/plan_cache.h"
-#include "runtime/device/allocator.h"
-#include "runtime/device/device.h"
-#include "runtime/execute/run.h"
+#include "absl/status/statusor.h"
+#include "runtime/device/device_id.h"
 
 namespace braze::runtime {
 
-// All that stays the same from one launch of a step to the next.
-struct Launch {
-  KernelHandle kernel;
-  int threads = 0;
-  int64_t dynamic_shared_bytes = 0;
-  std::vector<int64_t> part_starts;  // the first block of each part, then the number of blocks
-  // The argument words are laid out as ir::Kernel::batch describes. Without one there is no header.
-  int header_words = 0;
-  int part_words = 0;
-  int64_t cost = 0;       // about how many scalar instructions all the blocks take
-  bool in_order = false;  // a block may wait for earlier ones, so none starts before them
+class Compiler;
+class Device;
 
-  [[nodiscard]] int64_t blocks() const { return part_starts.back(); }
+struct LibraryVersion {
+  std::string name;
+  absl::StatusOr<std::string> version;  // or why it cannot be used
 };
 
-class FaultFlag : public Fault {
+// Marks stretches of a thread's work for a profiler. Ranges nest.
+class RangeTool {
  public:
-  [[nodiscard]] virtual int32_t* address() = 0;  // for the host and the device; starts as zero
+  virtual void push(const std::string& label) const = 0;
+  virtual void pop() const = 0;
+
+ protected:
+  ~RangeTool() = default;
 };
 
-class Launcher {
+// It has no state, and is never destroyed.
+class Backend {
  public:
-  virtual ~Launcher() = default;
-  virtual absl::Status launch(const Launch& launch, absl::Span<uint64_t> words) = 0;
+  [[nodiscard]] virtual ir::BackendKind kind() const = 0;
+  [[nodiscard]] virtual std::string_view name() const = 0;  // as BRAZE_DEVICE spells it
+  // At least one, or the reason why there is none. It opens no device.
+  [[nodiscard]] virtual absl::StatusOr<int> count_devices() const = 0;
+  [[nodiscard]] virtual absl::StatusOr<std::unique_ptr<Device>> open(int ordinal) const = 0;
+  [[nodiscard]] virtual const Compiler& compiler() const = 0;  // it needs no device
+  // Those that it loads at run time. This loads them all.
+  [[nodiscard]] virtual std::vector<LibraryVersion> libraries() const { return {}; }
+  // Null unless the process runs under this back end's profiler.
+  [[nodiscard]] virtual const RangeTool* range_tool() const { return nullptr; }
+
+ protected:
+  ~Backend() = default;
 };
-
-// One thread's turn at giving a device work.
-class Queue : public Launcher {
- public:
-  virtual absl::Status copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;
-  virtual absl::Status zero(std::byte* data, int64_t bytes) = 0;
-  virtual absl::StatusOr<std::shared_ptr<FaultFlag>> new_fault_flag() = 0;
-  virtual uint32_t* arrival_counters() = 0;  // see ir::Binding::Kind::kArrivalCounters
-  [[nodiscard]] virtual void* stream() const = 0;
-
-  // Does `launches`, which only launches kernels, and always the same ones with the same arguments
-  // for one `identity`. A device may record a sequence that keeps coming back.
-  virtual absl::Status repeat(absl::Span<const uint64_t> /*identity*/,
-                              absl::FunctionRef<absl::Status(Launcher&)> launches) {
-    return launches(*this);
-  }
-};
-
-class Backend : public Device, protected MemorySource {
- public:
-  Backend(int index, const ir::Target& target);
-
-  // Every Device is one.
-  static Backend& of(Device& device) { return static_cast<Backend&>(device); }
-
-  [[nodiscard]] int index() const final { return index_; }
-  [[nodiscard]] const ir::Target& target() const final { return target_; }
-  absl::StatusOr<Buffer> allocate(int64_t bytes) final { return allocator_.allocate(bytes); }
-  absl::Status copy(const Buffer& to, const Buffer& from) final;
-  absl::Status join_stream() final;
-  [[nodiscard]] DeviceStats stats() const final;
-  void reset_peak_bytes() final { allocator_.reset_peak(); }
-  void set_memory_limit(int64_t bytes) final { allocator_.set_limit(bytes); }
-  [[nodiscard]] int64_t memory_limit() const final { return allocator_.limit(); }
-
-  // `work` uses the device through the queue alone.
-  virtual absl::Status submit(absl::FunctionRef<absl::Status(Queue&)> work) = 0;
-  // The same for work that the application may capture into a CUDA graph, to launch at any time.
-  // It keeps all of its memory, counters and flags to itself.
-  virtual absl::Status submit_capturable(absl::FunctionRef<absl::Status(Queue&)> work) {
-    return submit(work);
-  }
-  virtual absl::StatusOr<KernelHandle> load(const ir::Kernel& kernel,
-                                            const std::string& binary) = 0;
-  virtual absl::StatusOr<std::unique_ptr<LibraryCall>> prepare_call(const ir::Plan& plan,
-                                                                    const ir::Step& step) = 0;
-
-  Allocator& allocator() { return allocator_; }
-  KernelCache& kernels() { return kernels_; }
-  PlanCache& plans() { return plans_; }
-
-  void count_plan() { ++plans_made_; }
-  void count_run(int64_t launches, int64_t library_calls) {
-    kernels_launched_ += launches;
-    if (library_calls > 0) library_calls_ += library_calls;
-  }
-
- private:
-  const int index_;
-  const ir::Target target_;
-  Allocator allocator_;
-  KernelCache kernels_;
-  PlanCache plans_;
-  std::atomic<int64_t> kernels_launched_ = 0;
-  std::atomic<int64_t> library_calls_ = 0;
-  std::atomic<int64_t> plans_made_ = 0;
-};
-
-std::string device_name(int index);  // "cpu", "cuda:0"
 
 }  // namespace braze::runtime

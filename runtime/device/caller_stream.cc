@@ -2,12 +2,12 @@
 
 #include <array>
 
-#include "runtime/device/gpu.h"
+#include "runtime/device/device_id.h"
 
 namespace braze::runtime {
 
 CallerStream& caller_stream(int gpu) {
-  static constinit thread_local std::array<CallerStream, kMaxGpus> streams;
+  static constinit thread_local std::array<CallerStream, kMaxDevices> streams;
   return streams[gpu];
 }
 

@@ -1,20 +1,22 @@
-// The devices and their memory. Any thread may call anything here, and a device lives for ever.
+// One device: its memory, its caches and its queue. Each back end implements this once. Any thread
+// may call anything here, and a device lives for ever.
 //
 // A device does its work in the order in which it was queued. Only download() and synchronize()
 // promise to wait for it.
 #pragma once
 
-#include <cstdint>
+#include <atomic>
 #include <string>
 
-#include "absl/status/statusor.h"
-#include "ir/target.h"
-#include "runtime/device/buffer.h"
+#include "runtime/calls/library_call.h"
+#include "runtime/compile/compiler.h"
+#include "runtime/compile/kernel_cache.h"
+#include "runtime/compile/plan_cache.h"
+#include "runtime/device/allocator.h"
+#include "runtime/device/device_id.h"
+#include "runtime/device/queue.h"
 
 namespace braze::runtime {
-
-// A device's index is this, or a GPU's number.
-inline constexpr int kCpuIndex = -1;
 
 struct DeviceStats {
   int64_t kernels_launched = 0;
@@ -27,47 +29,74 @@ struct DeviceStats {
   int64_t bytes_cached = 0;  // kept for reuse
 };
 
-class Device {
+class Device : protected MemorySource {
  public:
-  Device() = default;
+  Device(DeviceId id, ir::Target target);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
-  virtual ~Device() = default;
 
-  [[nodiscard]] virtual int index() const = 0;
-  [[nodiscard]] virtual const ir::Target& target() const = 0;
+  [[nodiscard]] DeviceId id() const { return id_; }
+  [[nodiscard]] const ir::Target& target() const { return target_; }
   [[nodiscard]] virtual std::string model() const = 0;  // "NVIDIA H100 80GB HBM3"
 
   // Uninitialised. Fails with kResourceExhausted, as does everything else that needs memory.
-  virtual absl::StatusOr<Buffer> allocate(int64_t bytes) = 0;
+  absl::StatusOr<Buffer> allocate(int64_t bytes) { return allocator_.allocate(bytes); }
   // The host's memory is free to change once these return.
   virtual absl::StatusOr<Buffer> upload(const void* host, int64_t bytes) = 0;
   virtual absl::Status download(const Buffer& source, int64_t offset, int64_t bytes,
                                 void* host) = 0;
   // Queues a plain copy of all of `from` to the start of `to`. Both are on this device.
-  virtual absl::Status copy(const Buffer& to, const Buffer& from) = 0;
+  absl::Status copy(const Buffer& to, const Buffer& from);
   virtual absl::Status synchronize() = 0;
   // Puts this thread's stream (caller_stream.h) after all the work so far, and all later work after
   // what is on that stream now.
-  virtual absl::Status join_stream() = 0;
+  absl::Status join_stream();
   // Fails if it can tell that kernels cannot reach this address.
   [[nodiscard]] virtual absl::Status check_address(const void* address) const = 0;
 
-  [[nodiscard]] virtual DeviceStats stats() const = 0;
-  virtual void reset_peak_bytes() = 0;
-  virtual void set_memory_limit(int64_t bytes) = 0;  // INT64_MAX: none
-  [[nodiscard]] virtual int64_t memory_limit() const = 0;
+  // `work` uses the device through the queue alone.
+  virtual absl::Status submit(QueueWork work) = 0;
+  // The same for work that the application may capture into a CUDA graph, to launch at any time.
+  // It keeps all of its memory, counters and flags to itself.
+  virtual absl::Status submit_capturable(QueueWork work) { return submit(work); }
+  // Whether the application is capturing this thread's stream, so that nothing can wait for it.
+  [[nodiscard]] virtual bool is_being_captured() const { return false; }
+  // Whether Queue::repeat() is quicker than the launches themselves.
+  [[nodiscard]] virtual bool records_launches() const { return false; }
+  // Submits `work`, waits for it, and gives the seconds that the device spent on it.
+  virtual absl::StatusOr<double> time(QueueWork work);
+
+  virtual absl::StatusOr<KernelHandle> load(const ir::Kernel& kernel,
+                                            const std::string& binary) = 0;
+  virtual PreparedCall prepare_call(const CallSetup& setup) = 0;
+  // Why its library cannot fuse attention, or nothing. Asking may load the library.
+  [[nodiscard]] virtual std::string_view attention_obstacle() const { return {}; }
+
+  [[nodiscard]] DeviceStats stats() const;
+  Allocator& allocator() { return allocator_; }
+  [[nodiscard]] int64_t memory_limit() const { return allocator_.limit(); }
+  KernelCache& kernels() { return kernels_; }
+  PlanCache& plans() { return plans_; }
+  void count_plan() { ++plans_made_; }
+  void count_run(int64_t launches, int64_t library_calls) {
+    kernels_launched_ += launches;
+    if (library_calls > 0) library_calls_ += library_calls;
+  }
+
+  // What the environment chose when a plan was last made. Reading it again would slow every run.
+  std::atomic<CompileOptions> usual_options;
+  std::atomic<double> copy_rate = 0;  // see runtime::copy_rate()
+
+ private:
+  const DeviceId id_;
+  const ir::Target target_;
+  Allocator allocator_;
+  KernelCache kernels_;
+  PlanCache plans_;
+  std::atomic<int64_t> kernels_launched_ = 0;
+  std::atomic<int64_t> library_calls_ = 0;
+  std::atomic<int64_t> plans_made_ = 0;
 };
-
-// Opens the device on first use, or says why it cannot. Later calls cost one load.
-absl::StatusOr<Device*> get_device(int index);
-
-// 0 without a driver or in a CPU-only build. Creates no context.
-int gpu_count();
-
-// BRAZE_DEVICE=cpu|cuda|cuda:N, else the first GPU, else the CPU; read once. Fails if the variable
-// is malformed or names a GPU that is not there.
-const absl::StatusOr<int>& default_device_index();
 
 // A new buffer on `to` with the contents of `source`, which is on `from`.
 absl::StatusOr<Buffer> transfer(const Buffer& source, Device& from, Device& to);

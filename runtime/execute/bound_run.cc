@@ -2,125 +2,130 @@
 
 #include <algorithm>
 
-#include "runtime/execute/executable.h"
+#include "runtime/debug/debug_run.h"
 #include "support/status.h"
 
 namespace braze::runtime {
 namespace {
 
-// A GPU library may choose its kernels for the alignment of our own buffers.
-constexpr uint64_t kLibraryAlignment = 256;
-
-bool overlaps_any(const Buffer& buffer, absl::Span<const Buffer* const> others) {
-  return std::ranges::any_of(others, [&](const Buffer* other) { return buffer.overlaps(*other); });
+std::vector<Value> values_of(absl::Span<const Argument> arguments) {
+  std::vector<Value> values;
+  values.reserve(arguments.size());
+  for (const Argument& argument : arguments) values.push_back(*argument.value);
+  return values;
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<BoundRun>> BoundRun::bind(
-    std::shared_ptr<const Executable> executable, const RunRequest& request,
-    absl::Span<const Buffer> destinations) {
-  std::unique_ptr<BoundRun> bound(new BoundRun(std::move(executable)));
-  BRAZE_RETURN_IF_ERROR(bound->place_buffers(request.parameters, destinations));
-  BRAZE_RETURN_IF_ERROR(bound->fill_table(request.scalars));
+BoundRun::BoundRun(ExecutableHandle executable, const Request& request,
+                   std::vector<Buffer> destinations)
+    : executable_(std::move(executable)),
+      values_(values_of(request.arguments)),
+      arguments_(kept_arguments(values_)),
+      scalars_(request.scalars.begin(), request.scalars.end()),
+      request_{request.computation, arguments_, scalars_, request.plans},
+      destinations_(std::move(destinations)),
+      frame_(executable_->layout(), arguments_, scalars_) {}
+
+absl::StatusOr<std::unique_ptr<BoundRun>> BoundRun::bind(Device& device, const Request& request,
+                                                         std::vector<Buffer> destinations) {
+  BRAZE_ASSIGN_OR_RETURN(ExecutableHandle executable, find_executable(device, request));
+  std::unique_ptr<BoundRun> bound(
+      new BoundRun(std::move(executable), request, std::move(destinations)));
+  BRAZE_RETURN_IF_ERROR(bound->place_buffers());
+  BRAZE_RETURN_IF_ERROR(bound->frame_.keep(device));
   return bound;
 }
 
-// The pool takes a flag to be written only by the run that it was made for.
+// The device reuses a fault flag once the first run that had it has finished. A later run of this
+// frame could still write to it, so wait for them all.
 BoundRun::~BoundRun() {
-  if (!faults_.empty()) executable_->device_.synchronize().IgnoreError();
+  if (!frame_.faults().empty()) executable_->device().synchronize().IgnoreError();
 }
 
-bool BoundRun::can_compute_in(const Buffer& destination, int buffer,
-                              absl::Span<const Buffer* const> parameters) const {
-  const Executable& executable = *executable_;
-  const bool has_gpu_calls = executable.library_calls_ > 0 && executable.plan_.target.is_gpu();
-  return buffers_[buffer].data() == nullptr && destination.alignment() == ir::kMaxAlignment &&
-         executable.plan_.buffers[buffer].bytes <= destination.bytes() &&
-         (!has_gpu_calls || word_of(destination.data()) % kLibraryAlignment == 0) &&
-         !overlaps_any(destination, parameters);
+bool BoundRun::can_compute_in(const Buffer& destination, int buffer) const {
+  const ir::Plan& plan = executable_->plan();
+  const uint64_t alignment =
+      executable_->calls_libraries() ? plan.target.libraries.operand_alignment : 1;
+  return plan.buffers[buffer].parameter < 0 && destination.alignment() == ir::kMaxAlignment &&
+         plan.buffers[buffer].bytes <= destination.bytes() &&
+         word_of(destination.data()) % alignment == 0 &&
+         std::ranges::none_of(
+             values_, [&](const Value& value) { return destination.overlaps(value.buffer); });
 }
 
-absl::Status BoundRun::place_buffers(absl::Span<const Buffer* const> parameters,
-                                     absl::Span<const Buffer> destinations) {
-  const ir::Plan& plan = executable_->plan_;
-  Backend& device = executable_->device_;
-  for (const ir::Buffer& buffer : plan.buffers) {
-    buffers_.push_back(buffer.parameter < 0 ? Buffer() : *parameters[buffer.parameter]);
-  }
+absl::Status BoundRun::place_buffers() {
+  const ir::Plan& plan = executable_->plan();
+  Device& device = executable_->device();
+  std::vector<Buffer> given(plan.buffers.size());
   std::vector<std::pair<Buffer, int>> indirect;
-  for (size_t output = 0; output < destinations.size(); ++output) {
+  for (size_t output = 0; output < destinations_.size(); ++output) {
     const int buffer = plan.places[plan.graph.outputs[output]].buffer;
     if (buffer < 0) continue;
-    if (can_compute_in(destinations[output], buffer, parameters)) {
-      buffers_[buffer] = destinations[output];
+    if (given[buffer].data() == nullptr && can_compute_in(destinations_[output], buffer)) {
+      given[buffer] = destinations_[output];
     } else {
-      indirect.emplace_back(destinations[output], buffer);
+      indirect.emplace_back(destinations_[output], buffer);
     }
   }
-  for (size_t i = 0; i < buffers_.size(); ++i) {
-    if (buffers_[i].data() != nullptr) continue;
-    BRAZE_ASSIGN_OR_RETURN(buffers_[i], device.allocate(plan.buffers[i].bytes));
-  }
+  BRAZE_RETURN_IF_ERROR(frame_.allocate(device, given));
 
-  // A parameter that is passed on is set aside first if some destination would overwrite it.
-  std::vector<Copy> deliveries;
+  // An argument that is passed on is set aside first if some destination would overwrite it.
+  std::vector<Frame::Copy> deliveries;
   for (const auto& [destination, buffer] : indirect) {
-    Buffer source = buffers_[buffer];
+    Buffer source = frame_.buffer(buffer);
     if (plan.buffers[buffer].parameter >= 0 &&
-        std::ranges::any_of(destinations, [&](const Buffer& to) { return to.overlaps(source); })) {
+        std::ranges::any_of(destinations_, [&](const Buffer& to) { return to.overlaps(source); })) {
       BRAZE_ASSIGN_OR_RETURN(source, device.allocate(destination.bytes()));
-      copies_.push_back({.to = source, .from = buffers_[buffer]});
+      frame_.copy_after_steps(source, frame_.buffer(buffer));
     }
     deliveries.push_back({.to = destination, .from = source});
   }
-  copies_.insert(copies_.end(), deliveries.begin(), deliveries.end());
+  for (const auto& [to, from] : deliveries) frame_.copy_after_steps(to, from);
   return absl::OkStatus();
 }
 
-absl::Status BoundRun::fill_table(absl::Span<const ir::Bits> scalars) {
-  const Executable& executable = *executable_;
-  Backend& device = executable.device_;
-  BRAZE_ASSIGN_OR_RETURN(workspace_, device.allocate(executable.workspace_bytes_));
-  if (executable.uses_counters_) {
-    BRAZE_ASSIGN_OR_RETURN(counters_, device.allocate(ir::kArrivalCounterCount * sizeof(uint32_t)));
+absl::Status BoundRun::run() {
+  if (thread_modes == 0) [[likely]] {
+    return executable_->run(frame_);
   }
-  table_.resize(executable.table_size());
-  executable.start_table(table_.data(), scalars);
-  table_[Executable::kCountersEntry] = word_of(counters_.data());
-  table_[Executable::kWorkspaceEntry] = word_of(workspace_.data());
-  for (size_t i = 0; i < buffers_.size(); ++i) {
-    table_[Executable::kFirstBufferEntry + i] = word_of(buffers_[i].data());
-  }
-  return device.submit([&](Queue& queue) -> absl::Status {
-    for (size_t i = 0; i < executable.plan_.checks.size(); ++i) {
-      BRAZE_ASSIGN_OR_RETURN(auto fault, queue.new_fault_flag());
-      table_[executable.first_fault_entry_ + i] = word_of(fault->address());
-      faults_.push_back(std::move(fault));
-    }
-    return executable.uses_counters_ ? queue.zero(counters_.data(), counters_.bytes())
-                                     : absl::OkStatus();
-  });
+  BRAZE_RETURN_IF_ERROR(read_modes());
+  // The modes allocate and wait, and a capture allows neither.
+  if (executable_->device().is_being_captured()) return executable_->run(frame_);
+  BRAZE_ASSIGN_OR_RETURN(const bool is_suited, suits_modes(*executable_));
+  return is_suited ? run_with_modes(*executable_, request_, frame_) : run_unbound();
 }
 
-absl::Status BoundRun::run() {
-  return executable_->device_.submit_capturable([this](Queue& queue) {
-    BRAZE_RETURN_IF_ERROR(executable_->run_steps(queue, table_.data()));
-    for (const Copy& copy : copies_) {
-      BRAZE_RETURN_IF_ERROR(queue.copy(copy.to.data(), copy.from.data(), copy.to.bytes()));
+// For modes that need other plans than the bound one: an ordinary run, whose results are copied.
+absl::Status BoundRun::run_unbound() {
+  Device& device = executable_->device();
+  std::vector<Value> outputs;
+  BRAZE_RETURN_IF_ERROR(runtime::run(device, request_, outputs));
+  BRAZE_RETURN_IF_ERROR(device.submit([&](Queue& queue) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Buffer& to = destinations_[i];
+      if (to.bytes() > 0)
+        BRAZE_RETURN_IF_ERROR(queue.copy(to.data(), outputs[i].buffer.data(), to.bytes()));
     }
     return absl::OkStatus();
-  });
+  }));
+  BRAZE_RETURN_IF_ERROR(device.synchronize());
+  for (const Value& output : outputs) {
+    const Check* failure = first_failure(output.checks);
+    if (failure != nullptr && !unbound_failure_) unbound_failure_ = *failure;
+  }
+  return absl::OkStatus();
 }
 
-absl::StatusOr<std::optional<ir::NodeId>> BoundRun::take_fault() {
-  if (!faults_.empty()) BRAZE_RETURN_IF_ERROR(executable_->device_.synchronize());
-  std::optional<ir::NodeId> origin;
-  for (int check = 0; check < std::ssize(faults_); ++check) {
-    const bool raised = std::exchange(*faults_[check]->address(), 0) != 0;
-    if (raised && !origin) origin = executable_->origin_of_check(check);
+absl::StatusOr<std::optional<Check>> BoundRun::take_failure() {
+  const auto faults = frame_.faults();
+  if (!faults.empty()) BRAZE_RETURN_IF_ERROR(executable_->device().synchronize());
+  std::optional<Check> failure = std::exchange(unbound_failure_, std::nullopt);
+  for (int check = 0; check < std::ssize(faults); ++check) {
+    const bool raised = std::exchange(*faults[check]->address(), 0) != 0;
+    if (raised && !failure) failure = executable_->check(check, request_.computation, nullptr);
   }
-  return origin;
+  return failure;
 }
 
 }  // namespace braze::runtime

@@ -1,30 +1,28 @@
 #include "runtime/execute/executable.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "absl/container/fixed_array.h"
 #include "absl/strings/str_cat.h"
+#include "ir/library/descriptor.h"
+#include "ir/source_lines.h"
+#include "ir/steps.h"
 #include "runtime/compile/kernel_loading.h"
-#include "runtime/debug/describe.h"
-#include "runtime/device/gpu.h"
+#include "runtime/debug/debug_run.h"
 #include "support/status.h"
+#include "support/unreachable.h"
 
 namespace braze::runtime {
 namespace {
 
-// Runs of up to these sizes keep their tables on the stack.
-constexpr size_t kInlineBuffers = 512;
-constexpr size_t kInlineWords = 1024;
-
-constexpr int64_t kMaxBlocks = std::numeric_limits<int32_t>::max();
-
 // From this many launches up, replaying them as one is faster than making each.
 constexpr int64_t kLeastRepeatedLaunches = 3;
 
-constinit std::atomic<uint64_t> executables_made = 0;
+// A launch with up to this many argument words keeps them on the stack.
+constexpr size_t kInlineArguments = 1024;
 
 int64_t estimate_cost(const ir::Plan& plan, const ir::Step& step) {
+  if (step.parts.empty()) return 0;
   int64_t per_point = 0;
   for (const ir::NodeId node : step.nodes) per_point += ir::info(plan.graph[node].op).cost;
   per_point =
@@ -34,66 +32,62 @@ int64_t estimate_cost(const ir::Plan& plan, const ir::Step& step) {
   return std::min(points, int64_t{1} << 40) * std::clamp<int64_t>(per_point, 1, 1 << 20);
 }
 
-// An NVTX range, or with an empty label nothing.
-class Range {
- public:
-  explicit Range(const std::string& label) : is_open_(!label.empty()) {
-    if (is_open_) [[unlikely]] {
-      push_range(label);
-    }
-  }
-  Range(const Range&) = delete;
-  Range& operator=(const Range&) = delete;
-  ~Range() {
-    if (is_open_) pop_range();
-  }
+FrameWord word_at(const ir::Place& place, int64_t offset = 0) {
+  if (place.buffer < 0) return {};
+  return {.addend = static_cast<uint64_t>(place.offset + offset),
+          .entry = FrameLayout::kFirstBufferEntry + static_cast<size_t>(place.buffer)};
+}
 
- private:
-  bool is_open_;
-};
+bool only_launches(const ir::Step& step) {
+  return step.kind == ir::Step::Kind::kKernel && !step.blocks_wait && !step.clears_outputs;
+}
+
+absl::Status clear_for_launches(Queue& queue, const ir::Plan& plan, const ir::Step& step,
+                                const Frame& frame) {
+  if (step.blocks_wait && step.scratch_bytes > 0) {
+    BRAZE_RETURN_IF_ERROR(queue.zero(frame.address(word_at(step.scratch)), step.scratch_bytes));
+  }
+  if (!step.clears_outputs) return absl::OkStatus();
+  for (const ir::NodeId output : step.outputs) {
+    const int64_t bytes = plan.graph[output].type.bytes();
+    if (bytes > 0)
+      BRAZE_RETURN_IF_ERROR(queue.zero(frame.address(word_at(plan.places[output])), bytes));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status make_copies(Queue& queue, const Frame& frame) {
+  for (const auto& [to, from] : frame.copies()) {
+    BRAZE_RETURN_IF_ERROR(queue.copy(to.data(), from.data(), to.bytes()));
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
-int32_t* CallFrame::fault(ir::NodeId node) const {
-  return reinterpret_cast<int32_t*>(
-      faults[std::ranges::find(plan.checks, node) - plan.checks.begin()]);
-}
-
-Executable::Executable(Backend& device, ir::Plan plan)
+Executable::Executable(Device& device, ir::Plan plan, CompileOptions options)
     : device_(device),
       plan_(std::move(plan)),
+      options_(options),
+      layout_(plan_),
       actions_(plan_.steps.size()),
-      first_scalar_entry_(kFirstBufferEntry + plan_.buffers.size()),
-      first_fault_entry_(first_scalar_entry_ + plan_.graph.scalars.size()),
-      serial_(++executables_made) {
-  for (const ir::Step& step : plan_.steps) {
-    only_launches_ &= step.kind == ir::Step::Kind::kKernel && !step.blocks_wait;
-  }
-  for (int output = 0; output < std::ssize(plan_.graph.outputs); ++output) {
-    const int buffer = plan_.places[plan_.graph.outputs[output]].buffer;
-    if (buffer >= 0 && plan_.buffers[buffer].parameter >= 0) passed_on_.push_back(output);
-    outputs_.push_back({.buffer = buffer});
-  }
-  for (const ir::Buffer& buffer : plan_.buffers) {
-    new_bytes_.push_back(buffer.parameter < 0 ? buffer.bytes : 0);
-  }
-  std::vector<int64_t> untaken = new_bytes_;
+      range_tool_(attached_range_tool()) {
+  for (const ir::NodeId output : plan_.graph.outputs)
+    outputs_.push_back({.buffer = plan_.places[output].buffer});
+  std::vector<int64_t> untaken = layout_.new_bytes;
   for (auto output = outputs_.rbegin(); output != outputs_.rend(); ++output) {
     output->takes_handle = output->buffer >= 0 && std::exchange(untaken[output->buffer], 0) > 0;
   }
 }
 
-absl::StatusOr<std::shared_ptr<const Executable>> Executable::prepare(Backend& device,
-                                                                      ir::Plan plan) {
-  std::shared_ptr<Executable> executable(new Executable(device, std::move(plan)));
+absl::StatusOr<ExecutableHandle> Executable::prepare(Device& device, ir::Plan plan,
+                                                     CompileOptions options) {
+  std::shared_ptr<Executable> executable(new Executable(device, std::move(plan), options));
   executable->name_steps();
-  BRAZE_RETURN_IF_ERROR(executable->load_kernels_and_calls());
-  for (size_t i = 0; i < executable->actions_.size(); ++i) {
-    ir::Step& step = executable->plan_.steps[i];
-    if (step.kind != ir::Step::Kind::kKernel) continue;
-    BRAZE_RETURN_IF_ERROR(executable->lay_out_launch(step, executable->actions_[i]));
-    // These are most of a plan's size, and running needs none of them.
-    step.kernel.reset();
+  BRAZE_RETURN_IF_ERROR(executable->prepare_steps());
+  // These are most of a plan's size, and running needs none of them.
+  for (ir::Step& step : executable->plan_.steps) {
+    step.launches = std::vector<ir::Launch>();
     step.parts = std::vector<ir::Part>();
   }
   return executable;
@@ -101,108 +95,102 @@ absl::StatusOr<std::shared_ptr<const Executable>> Executable::prepare(Backend& d
 
 // A label has the lines that first made the plan, which may later serve others too.
 void Executable::name_steps() {
-  for (size_t i = 0; i < actions_.size(); ++i) {
-    actions_[i].name = runtime::step_name(plan_, plan_.steps[i]);
-  }
-  if (!tool_wants_ranges()) return;
+  for (size_t i = 0; i < actions_.size(); ++i)
+    actions_[i].name = ir::step_name(plan_, plan_.steps[i]);
+  if (range_tool_ == nullptr) return;
   const auto label = [this](const std::string& name, absl::Span<const ir::NodeId> nodes) {
-    const std::string lines = to_string(lines_of(plan_.graph, nodes, plan_.graph));
+    const std::string lines = ir::to_string(ir::lines_of(plan_.graph, nodes, plan_.graph));
     return absl::StrCat(name, lines.empty() ? "" : " at ", lines);
   };
   label_ = label("plan", plan_.graph.outputs);
   for (size_t i = 0; i < actions_.size(); ++i) {
-    actions_[i].label = label(actions_[i].name, step_nodes(plan_.steps[i]));
+    actions_[i].label = label(actions_[i].name, ir::step_nodes(plan_.steps[i]));
   }
 }
 
-absl::Status Executable::load_kernels_and_calls() {
-  std::vector<const ir::Kernel*> kernels;
-  kernels.reserve(plan_.steps.size());
-  for (const ir::Step& step : plan_.steps) kernels.push_back(step.kernel.get());
-
-  const auto prepare_calls = [this]() -> absl::Status {
-    for (size_t i = 0; i < actions_.size(); ++i) {
-      if (plan_.steps[i].kind != ir::Step::Kind::kLibrary) continue;
-      BRAZE_ASSIGN_OR_RETURN(actions_[i].call, device_.prepare_call(plan_, plan_.steps[i]));
-      workspace_bytes_ = std::max(workspace_bytes_, actions_[i].call->workspace_bytes());
-      ++library_calls_;
-    }
-    return absl::OkStatus();
-  };
-  BRAZE_ASSIGN_OR_RETURN(std::vector<KernelHandle> loaded,
-                         load_kernels(device_, kernels, prepare_calls));
-  for (size_t i = 0; i < actions_.size(); ++i) actions_[i].launch.kernel = std::move(loaded[i]);
+absl::Status Executable::prepare_calls() {
+  for (size_t i = 0; i < actions_.size(); ++i) {
+    if (plan_.steps[i].kind != ir::Step::Kind::kLibrary) continue;
+    BRAZE_ASSIGN_OR_RETURN(actions_[i].call,
+                           device_.prepare_call({device_, plan_, plan_.steps[i], options_}));
+    layout_.workspace_bytes =
+        std::max(layout_.workspace_bytes, actions_[i].call->workspace_bytes());
+    ++library_calls_;
+  }
   return absl::OkStatus();
 }
 
-absl::Status Executable::lay_out_launch(const ir::Step& step, Action& action) {
-  const ir::Kernel& kernel = *step.kernel;
-  Launch& launch = action.launch;
-  launch.threads = kernel.threads;
-  launch.dynamic_shared_bytes = step.dynamic_shared_bytes;
-  launch.header_words = kernel.batch / 2;
-  launch.part_words = static_cast<int>(kernel.arguments.size());
+absl::Status Executable::prepare_steps() {
+  std::vector<const ir::Kernel*> kernels;
+  for (const ir::Step& step : plan_.steps) {
+    for (const ir::Launch& planned : step.launches) kernels.push_back(planned.kernel.get());
+  }
+  BRAZE_ASSIGN_OR_RETURN(
+      std::vector<KernelHandle> loaded,
+      load_kernels(device_, kernels, options_, [this] { return prepare_calls(); }));
+  auto next = loaded.begin();
+  for (size_t step = 0; step < plan_.steps.size(); ++step) {
+    for (const ir::Launch& planned : plan_.steps[step].launches) {
+      BRAZE_RETURN_IF_ERROR(add_launch(step, planned, std::move(*next++)));
+    }
+  }
+  repeats_as_one_ = device_.records_launches() && launches_ >= kLeastRepeatedLaunches &&
+                    std::ranges::all_of(plan_.steps, only_launches);
+  return absl::OkStatus();
+}
+
+absl::Status Executable::add_launch(size_t step_number, const ir::Launch& planned,
+                                    KernelHandle kernel) {
+  const ir::Step& step = plan_.steps[step_number];
+  Launch launch(*planned.kernel, std::move(kernel));
+  launch.dynamic_shared_bytes = planned.dynamic_shared_bytes;
   launch.cost = estimate_cost(plan_, step);
   launch.in_order = step.blocks_wait;
-  launch.part_starts = {0};
-  for (const ir::Part& part : step.parts)
-    launch.part_starts.push_back(launch.blocks() + part.blocks);
-  if (launch.blocks() > kMaxBlocks) {
+  for (const ir::Launch::Part& part : planned.parts) launch.add_part(part.blocks);
+  if (launch.blocks() == 0) return absl::OkStatus();
+  if (planned.axes) {
+    launch.grid = planned.axes->grid;
+    launch.block = planned.axes->block;
+  }
+  if (launch.grid[0] > Launch::kMaxBlocks) {
     return absl::InvalidArgumentError(absl::StrCat("the work is too large: one kernel would need ",
-                                                   launch.blocks(), " blocks, and the limit is ",
-                                                   kMaxBlocks));
+                                                   launch.grid[0], " blocks, and the limit is ",
+                                                   Launch::kMaxBlocks));
   }
-  if (launch.blocks() > 0) ++launches_;
-
-  const auto start_of = [&](int part) -> uint64_t {
-    return part < std::ssize(step.parts) ? launch.part_starts[part] : kMaxBlocks;
-  };
-  for (int part = 0; part < kernel.batch; part += 2) {
-    action.arguments.push_back({.addend = start_of(part) | start_of(part + 1) << 32});
-  }
-  for (const ir::Part& part : step.parts) {
-    for (const ir::Binding& binding : part.bindings) {
-      action.arguments.push_back(word_for(binding, step));
-      uses_counters_ |= binding.kind == ir::Binding::Kind::kArrivalCounters;
-    }
-  }
-  action.arguments.resize(launch.header_words + std::max(kernel.batch, 1) * launch.part_words);
+  std::vector<FrameWord> arguments =
+      launch.lay_out<FrameWord>(*planned.kernel, [&](int part, int number) {
+        const ir::Binding& binding = planned.parts[part].bindings[number];
+        layout_.uses_counters |= binding.kind == ir::Binding::Kind::kArrivalCounters;
+        return word_for(binding, step);
+      });
+  actions_[step_number].launches.push_back({std::move(launch), std::move(arguments)});
+  ++launches_;
   return absl::OkStatus();
 }
 
-Executable::Word Executable::word_for(const ir::Place& place) {
-  if (place.buffer < 0) return {};
-  return {.entry = kFirstBufferEntry + static_cast<size_t>(place.buffer),
-          .addend = static_cast<uint64_t>(place.offset)};
-}
-
-Executable::Word Executable::word_for(const ir::Binding& binding, const ir::Step& step) const {
+FrameWord Executable::word_for(const ir::Binding& binding, const ir::Step& step) const {
   using enum ir::Binding::Kind;
+  const auto value = static_cast<uint64_t>(binding.value);
   switch (binding.kind) {
     case kLiteral:
-      break;
+      return {.addend = value};
     case kScalar:
-      return {.entry = first_scalar_entry_ + binding.value};
+      return {.entry = layout_.first_scalar_entry + value};
     case kBuffer:
-      return word_for(plan_.places[binding.value]);
+      return word_at(plan_.places[value]);
     case kScratch:
-      return word_for(
-          {.buffer = step.scratch.buffer, .offset = step.scratch.offset + binding.value});
+      return word_at(step.scratch, binding.value);
     case kArrivalCounters:
-      return {.entry = kCountersEntry, .addend = binding.value * sizeof(uint32_t)};
+      return {.addend = value * sizeof(uint32_t), .entry = FrameLayout::kCountersEntry};
     case kFault:
-      return {.entry = first_fault_entry_ + binding.value};
+      return {.entry = layout_.first_fault_entry + value};
   }
-  return {.addend = static_cast<uint64_t>(binding.value)};
+  support::unreachable();
 }
 
 bool Executable::serves(absl::Span<const ir::Bits> scalars) const {
   return std::ranges::all_of(plan_.graph.guards,
                              [scalars](const ir::Guard& guard) { return guard.holds(scalars); });
-}
-
-bool Executable::repeats_as_one() const {
-  return only_launches_ && launches_ >= kLeastRepeatedLaunches && plan_.target.is_gpu();
 }
 
 int64_t Executable::weight() const {
@@ -211,126 +199,99 @@ int64_t Executable::weight() const {
   return kLeast + plan_.graph.size() + kPerStep * std::ssize(plan_.steps);
 }
 
-void Executable::start_table(uint64_t* table, absl::Span<const ir::Bits> scalars) const {
-  table[kZeroEntry] = 0;
-  table[kSerialEntry] = serial_;
-  table[kCountersEntry] = 0;
-  std::ranges::copy(scalars, table + first_scalar_entry_);
+Check Executable::check(int check, const Computation& computation,
+                        std::shared_ptr<const Fault> fault) const {
+  const ir::Node& node = plan_.graph[plan_.checks[check]];
+  return {.fault = std::move(fault),
+          .meaning = ir::fault_text(node),
+          .line = computation.line(node.origin)};
 }
 
-absl::Status Executable::run(absl::Span<const Buffer* const> parameters,
-                             absl::Span<const ir::Bits> scalars, RunResult& result,
-                             std::optional<StepRunner> one_at_a_time) const {
-  absl::FixedArray<uint64_t, kInlineWords> table(table_size());
-  start_table(table.data(), scalars);
-
-  absl::FixedArray<Buffer, kInlineBuffers> allocated(plan_.buffers.size());
-  const auto buffer = [&](size_t i) -> const Buffer& {
-    const int parameter = plan_.buffers[i].parameter;
-    return parameter < 0 ? allocated[i] : *parameters[parameter];
-  };
-  if (repeats_as_one()) device_.allocator().order_cached(new_bytes_);
-  BRAZE_RETURN_IF_ERROR(device_.allocator().allocate(new_bytes_, allocated.data()));
-  for (size_t i = 0; i < allocated.size(); ++i) {
-    table[kFirstBufferEntry + i] = word_of(buffer(i).data());
-  }
-  Buffer workspace;
-  if (workspace_bytes_ > 0) {
-    BRAZE_ASSIGN_OR_RETURN(workspace, device_.allocate(workspace_bytes_));
-  }
-  table[kWorkspaceEntry] = word_of(workspace.data());
-
-  for (const auto [place, takes_handle] : outputs_) {
-    result.outputs.push_back(takes_handle ? std::move(allocated[place])
-                             : place < 0  ? Buffer()
-                                          : Buffer(buffer(place)));
-  }
-  // A result must not change or vanish with the application's memory.
-  for (const int output : passed_on_) {
-    if (!result.outputs[output].is_borrowed()) continue;
-    const Buffer borrowed = result.outputs[output];
-    BRAZE_ASSIGN_OR_RETURN(result.outputs[output], device_.allocate(borrowed.bytes()));
-    BRAZE_RETURN_IF_ERROR(device_.copy(result.outputs[output], borrowed));
-  }
-  if (actions_.empty()) return absl::OkStatus();
-
-  absl::FixedArray<std::shared_ptr<FaultFlag>> faults(plan_.checks.size());
-  BRAZE_RETURN_IF_ERROR(device_.submit([&](Queue& queue) -> absl::Status {
-    if (uses_counters_) table[kCountersEntry] = word_of(queue.arrival_counters());
-    for (size_t i = 0; i < faults.size(); ++i) {
-      BRAZE_ASSIGN_OR_RETURN(faults[i], queue.new_fault_flag());
-      table[first_fault_entry_ + i] = word_of(faults[i]->address());
-    }
-    return one_at_a_time ? absl::OkStatus() : run_steps(queue, table.data());
-  }));
-  if (one_at_a_time) BRAZE_RETURN_IF_ERROR(run_each_step(*one_at_a_time, table.data()));
-
-  if (faults.empty()) return absl::OkStatus();
-  for (int output = 0; output < std::ssize(plan_.output_checks); ++output) {
-    for (const int check : plan_.output_checks[output]) {
-      if (faults[check]->state() == Fault::State::kClear) continue;
-      result.checks.push_back({output, origin_of_check(check), faults[check]});
+absl::Status Executable::allocate(Frame& frame, std::vector<Value>& outputs) const {
+  if (repeats_as_one_) device_.allocator().order_cached(layout_.new_bytes);
+  BRAZE_RETURN_IF_ERROR(frame.allocate(device_));
+  for (const auto [number, takes_handle] : outputs_) {
+    Buffer& buffer = outputs.emplace_back().buffer;
+    if (takes_handle) {
+      buffer = frame.take(number);
+    } else if (number >= 0 && frame.buffer(number).is_borrowed()) {
+      // A result must not change or vanish with the application's memory.
+      BRAZE_ASSIGN_OR_RETURN(buffer, device_.allocate(frame.buffer(number).bytes()));
+      frame.copy_after_steps(buffer, frame.buffer(number));
+    } else if (number >= 0) {
+      buffer = frame.buffer(number);
     }
   }
   return absl::OkStatus();
 }
 
-absl::Status Executable::run_steps(Queue& queue, const uint64_t* table) const {
-  const Range range(label_);
+absl::Status Executable::run(Frame& frame, std::optional<StepRunner> one_at_a_time) const {
+  if (actions_.empty() && frame.copies().empty()) return absl::OkStatus();
+  const Range range(range_tool_, label_);
   device_.count_run(launches_, library_calls_);
-  if (repeats_as_one()) {
-    return queue.repeat({table, table_size()}, [&](Launcher& launcher) {
+  for (size_t i = 0; one_at_a_time && i < actions_.size(); ++i) {
+    BRAZE_RETURN_IF_ERROR((*one_at_a_time)(i, [&](Queue& queue) {
+      BRAZE_RETURN_IF_ERROR(frame.enter(queue));
+      return run_step(queue, i, frame);
+    }));
+  }
+  const auto the_rest = [&](Queue& queue) {
+    BRAZE_RETURN_IF_ERROR(frame.enter(queue));
+    if (!one_at_a_time) BRAZE_RETURN_IF_ERROR(run_steps(queue, frame));
+    return make_copies(queue, frame);
+  };
+  return frame.is_kept() ? device_.submit_capturable(the_rest) : device_.submit(the_rest);
+}
+
+absl::Status Executable::run_steps(Queue& queue, const Frame& frame) const {
+  if (repeats_as_one_) {
+    return queue.repeat(frame.table(), [&](Launcher& launcher) {
       for (const Action& action : actions_) {
-        const Range step(action.label);
-        BRAZE_RETURN_IF_ERROR(launch(launcher, action, table));
+        const Range range(range_tool_, action.label);
+        BRAZE_RETURN_IF_ERROR(launch(launcher, action, frame));
       }
       return absl::OkStatus();
     });
   }
-  for (size_t i = 0; i < actions_.size(); ++i) BRAZE_RETURN_IF_ERROR(run_step(queue, i, table));
+  for (size_t i = 0; i < actions_.size(); ++i) BRAZE_RETURN_IF_ERROR(run_step(queue, i, frame));
   return absl::OkStatus();
 }
 
-absl::Status Executable::run_each_step(StepRunner runner, uint64_t* table) const {
-  const Range range(label_);
-  device_.count_run(launches_, library_calls_);
-  for (size_t i = 0; i < actions_.size(); ++i) {
-    BRAZE_RETURN_IF_ERROR(runner(i, [&](Queue& queue) {
-      if (uses_counters_) table[kCountersEntry] = word_of(queue.arrival_counters());
-      return run_step(queue, i, table);
-    }));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Executable::run_step(Queue& queue, size_t number, const uint64_t* table) const {
-  const Range range(actions_[number].label);
+absl::Status Executable::run_step(Queue& queue, size_t number, const Frame& frame) const {
+  const Action& action = actions_[number];
+  const Range range(range_tool_, action.label);
   const ir::Step& step = plan_.steps[number];
-  if (step.blocks_wait && step.scratch_bytes > 0) {
-    BRAZE_RETURN_IF_ERROR(queue.zero(word_for(step.scratch).address(table), step.scratch_bytes));
+  switch (step.kind) {
+    case ir::Step::Kind::kKernel:
+      if (!only_launches(step))
+        BRAZE_RETURN_IF_ERROR(clear_for_launches(queue, plan_, step, frame));
+      return launch(queue, action, frame);
+    case ir::Step::Kind::kLibrary:
+      return action.call->run(
+          {.plan = plan_,
+           .buffers = frame.table().subspan(FrameLayout::kFirstBufferEntry, plan_.buffers.size()),
+           .scalars = frame.table().subspan(layout_.first_scalar_entry, plan_.graph.scalars.size()),
+           .faults = frame.table().subspan(layout_.first_fault_entry),
+           .workspace = frame.address({.entry = FrameLayout::kWorkspaceEntry}),
+           .queue = queue});
+    case ir::Step::Kind::kCopy: {
+      const std::byte* from = frame.address(word_at(plan_.places[step.inputs[0]]));
+      std::byte* to = frame.address(word_at(plan_.places[step.outputs[0]]));
+      return from == to ? absl::OkStatus()
+                        : queue.copy(to, from, plan_.graph[step.inputs[0]].type.bytes());
+    }
   }
-  if (step.kind == ir::Step::Kind::kKernel) return launch(queue, actions_[number], table);
-  if (step.kind == ir::Step::Kind::kLibrary) {
-    return actions_[number].call->run(
-        {.plan = plan_,
-         .buffers = {table + kFirstBufferEntry, plan_.buffers.size()},
-         .scalars = {table + first_scalar_entry_, plan_.graph.scalars.size()},
-         .faults = {table + first_fault_entry_, plan_.checks.size()},
-         .workspace = reinterpret_cast<std::byte*>(table[kWorkspaceEntry]),
-         .stream = queue.stream()});
-  }
-  const std::byte* from = word_for(plan_.places[step.inputs[0]]).address(table);
-  std::byte* to = word_for(plan_.places[step.outputs[0]]).address(table);
-  if (from == to) return absl::OkStatus();
-  return queue.copy(to, from, plan_.graph[step.inputs[0]].type.bytes());
+  support::unreachable();
 }
 
-absl::Status Executable::launch(Launcher& launcher, const Action& action, const uint64_t* table) {
-  if (action.launch.blocks() == 0) return absl::OkStatus();
-  absl::FixedArray<uint64_t, kInlineWords> words(action.arguments.size());
-  std::ranges::transform(action.arguments, words.begin(),
-                         [table](const Word& word) { return word.value(table); });
-  return launcher.launch(action.launch, absl::MakeSpan(words));
+absl::Status Executable::launch(Launcher& launcher, const Action& action, const Frame& frame) {
+  for (const auto& [launch, arguments] : action.launches) {
+    absl::FixedArray<uint64_t, kInlineArguments> words(arguments.size());
+    std::ranges::transform(arguments, words.begin(),
+                           [&frame](FrameWord word) { return frame.value(word); });
+    BRAZE_RETURN_IF_ERROR(launcher.launch(launch, absl::MakeSpan(words)));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace braze::runtime

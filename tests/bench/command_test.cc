@@ -59,9 +59,11 @@ TEST(Command, BenchWritesJson) {
 }
 
 TEST(Command, BenchTimesASecondProcessThatCompilesNothing) {
-  EXPECT_THAT(output_of("bench --size tiny --cached softmax softmax --json /dev/stdout"),
-              AllOf(HasSubstr(R"("ready_ms": )"), Not(HasSubstr(R"("kernels_read": 0,)")),
-                    Not(HasSubstr(R"("kernels_compiled": 1,)"))));
+  const std::string json =
+      output_of("bench --size tiny --cached softmax softmax --json /dev/stdout");
+  EXPECT_THAT(json, AllOf(HasSubstr(R"("ready_ms": )"), HasSubstr(R"("kernels_compiled": 0,)"),
+                          Not(::testing::ContainsRegex(R"("kernels_compiled": [1-9])")),
+                          Not(HasSubstr(R"("kernels_read": 0,)"))));
   EXPECT_THAT(error_of("bench --cached --quick"), HasSubstr("--cached does not go with"));
 }
 

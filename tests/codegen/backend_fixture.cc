@@ -5,10 +5,10 @@
 #include <limits>
 
 #include "codegen/cpu/compile.h"
-#include "codegen/cuda/printer.h"
+#include "codegen/legalize.h"
 #include "ir/kernel_verify.h"
-#include "runtime/device/backend.h"
-#include "runtime/device/gpu.h"
+#include "runtime/device/device.h"
+#include "runtime/device/registry.h"
 #include "support/status.h"
 #include "tests/support/simulator/simulator.h"
 
@@ -20,6 +20,10 @@ constexpr bool kBuiltWithCuda = true;
 #else
 constexpr bool kBuiltWithCuda = false;
 #endif
+
+constexpr runtime::DeviceId kFirstGpu = {ir::BackendKind::kCuda, 0};
+
+bool is_cuda(Runner runner) { return runner == Runner::kNvrtc || runner == Runner::kNvptx; }
 
 // The arguments of all parts in turn.
 using Memory = std::vector<SimulatedBuffer>;
@@ -34,8 +38,9 @@ ir::Bits first_word(const Bytes& bytes) {
   return bits;
 }
 
-absl::Status run_in_simulator(const ir::Kernel& kernel, const std::vector<TestPart>& parts,
-                              Memory& memory, int64_t dynamic_shared_bytes) {
+absl::Status run_in_simulator(const ir::Kernel& kernel, const ir::Target& target,
+                              const std::vector<TestPart>& parts, Memory& memory,
+                              int64_t dynamic_shared_bytes) {
   std::vector<SimulatedPart> launch;
   auto buffer = memory.begin();
   for (const TestPart& part : parts) {
@@ -46,7 +51,7 @@ absl::Status run_in_simulator(const ir::Kernel& kernel, const std::vector<TestPa
                                          .length = std::ssize(buffer->bytes)});
     }
   }
-  return simulate(kernel, launch, dynamic_shared_bytes);
+  return simulate(codegen::legalize(kernel, target), launch, target, dynamic_shared_bytes);
 }
 
 absl::StatusOr<std::string> compile(const ir::Kernel& kernel, Runner runner,
@@ -55,9 +60,8 @@ absl::StatusOr<std::string> compile(const ir::Kernel& kernel, Runner runner,
   if (runner == Runner::kAvx2) return compile_for_cpu(kernel, codegen::CpuLevel::kAvx2);
   if (runner == Runner::kAvx512) return compile_for_cpu(kernel, codegen::CpuLevel::kAvx512);
   BRAZE_ASSIGN_OR_RETURN(const runtime::CompileJob job,
-                         runner == Runner::kNvptx
-                             ? runtime::nvptx_compile_job(kernel, target)
-                             : runtime::cuda_compile_job(codegen::print_cuda(kernel), target));
+                         runtime::compiler_for(target).job(
+                             kernel, target, {.through_llvm = runner == Runner::kNvptx}));
   return job.compile();
 }
 
@@ -65,37 +69,30 @@ absl::Status run_on_device(const ir::Kernel& kernel, Runner runner,
                            const std::vector<TestPart>& parts, Memory& memory,
                            int64_t dynamic_shared_bytes) {
   BRAZE_ASSIGN_OR_RETURN(runtime::Device* const device,
-                         runtime::get_device(runner >= Runner::kNvrtc ? 0 : runtime::kCpuIndex));
-  runtime::Backend& backend = runtime::Backend::of(*device);
-  BRAZE_ASSIGN_OR_RETURN(const std::string binary, compile(kernel, runner, backend.target()));
-  runtime::Launch launch{.threads = kernel.threads,
-                         .dynamic_shared_bytes = dynamic_shared_bytes,
-                         .part_starts = {0},
-                         .header_words = kernel.batch / 2,
-                         .part_words = static_cast<int>(kernel.arguments.size()),
-                         .cost = std::numeric_limits<int32_t>::max()};
-  BRAZE_ASSIGN_OR_RETURN(launch.kernel, backend.load(kernel, binary));
-  for (const TestPart& part : parts) launch.part_starts.push_back(launch.blocks() + part.blocks);
+                         runtime::get_device(is_cuda(runner) ? kFirstGpu : runtime::kHost));
+  BRAZE_ASSIGN_OR_RETURN(const std::string binary, compile(kernel, runner, device->target()));
+  BRAZE_ASSIGN_OR_RETURN(runtime::KernelHandle loaded, device->load(kernel, binary));
+  runtime::Launch launch(kernel, std::move(loaded));
+  launch.dynamic_shared_bytes = dynamic_shared_bytes;
+  launch.cost = std::numeric_limits<int32_t>::max();
+  for (const TestPart& part : parts) launch.add_part(part.blocks);
 
-  std::vector<uint64_t> words(launch.header_words + std::max(kernel.batch, 1) * launch.part_words);
-  for (int part = 0; part < kernel.batch; ++part) {
-    const uint64_t start =
-        part < std::ssize(parts) ? launch.part_starts[part] : std::numeric_limits<int32_t>::max();
-    words[part / 2] |= start << (part % 2 * 32);
-  }
   std::vector<runtime::Buffer> buffers(memory.size());
   for (size_t i = 0; i < memory.size(); ++i) {
-    const Bytes& bytes = memory[i].bytes;
-    BRAZE_ASSIGN_OR_RETURN(buffers[i], backend.upload(bytes.data(), std::ssize(bytes)));
-    words[launch.header_words + i] = argument_at(kernel, i).kind == ir::Argument::Kind::kScalar
-                                         ? first_word(bytes)
-                                         : reinterpret_cast<uint64_t>(buffers[i].data());
+    BRAZE_ASSIGN_OR_RETURN(buffers[i],
+                           device->upload(memory[i].bytes.data(), std::ssize(memory[i].bytes)));
   }
-  BRAZE_RETURN_IF_ERROR(backend.submit(
+  std::vector<uint64_t> words = launch.lay_out<uint64_t>(kernel, [&](int part, int number) {
+    const size_t i = part * kernel.arguments.size() + number;
+    return kernel.arguments[number].kind == ir::Argument::Kind::kScalar
+               ? first_word(memory[i].bytes)
+               : runtime::word_of(buffers[i].data());
+  });
+  BRAZE_RETURN_IF_ERROR(device->submit(
       [&](runtime::Queue& queue) { return queue.launch(launch, absl::MakeSpan(words)); }));
   for (size_t i = 0; i < memory.size(); ++i) {
     Bytes& bytes = memory[i].bytes;
-    BRAZE_RETURN_IF_ERROR(backend.download(buffers[i], 0, std::ssize(bytes), bytes.data()));
+    BRAZE_RETURN_IF_ERROR(device->download(buffers[i], 0, std::ssize(bytes), bytes.data()));
   }
   return absl::OkStatus();
 }
@@ -103,21 +100,23 @@ absl::Status run_on_device(const ir::Kernel& kernel, Runner runner,
 void only_compile(const ir::Kernel& kernel, Runner runner) {
   if (!kBuiltWithCuda) GTEST_SKIP() << "built without CUDA";
   const absl::Status status = compile(kernel, runner, ir::cuda_target(90)).status();
-  ASSERT_TRUE(status.ok()) << status << "\n" << codegen::print_cuda(kernel);
+  ASSERT_TRUE(status.ok()) << status;
   if (!::testing::Test::IsSkipped()) GTEST_SKIP() << "compiled, but there is no GPU";
 }
 
 }  // namespace
 
 std::string BackendTest::case_name(const ::testing::TestParamInfo<Runner>& info) {
-  constexpr std::array kNames = {"simulator", "sse2", "avx2", "avx512", "nvrtc", "nvptx"};
+  constexpr std::array kNames = {"simulator", "sm_75_simulator", "sse2", "avx2",
+                                 "avx512",    "nvrtc",           "nvptx"};
   return kNames[static_cast<size_t>(info.param)];
 }
 
 bool run_kernel(Runner runner, const ir::Kernel& kernel, std::vector<TestPart>& parts,
                 int64_t dynamic_shared_bytes) {
   absl::Status status = ir::verify(kernel);
-  if (status.ok() && runner >= Runner::kNvrtc && runtime::gpu_count() == 0) {
+  if (status.ok() && is_cuda(runner) &&
+      std::ranges::count(runtime::present_devices(), kFirstGpu) == 0) {
     only_compile(kernel, runner);
     return false;
   }
@@ -134,8 +133,9 @@ bool run_kernel(Runner runner, const ir::Kernel& kernel, std::vector<TestPart>& 
     }
   }
   if (status.ok()) {
-    status = runner == Runner::kSimulator
-                 ? run_in_simulator(kernel, parts, memory, dynamic_shared_bytes)
+    status = runner == Runner::kSimulator || runner == Runner::kOldSimulator
+                 ? run_in_simulator(kernel, ir::cuda_target(runner == Runner::kSimulator ? 90 : 75),
+                                    parts, memory, dynamic_shared_bytes)
                  : run_on_device(kernel, runner, parts, memory, dynamic_shared_bytes);
   }
   EXPECT_TRUE(status.ok()) << status;
@@ -159,8 +159,8 @@ bool run_kernel(Runner runner, const ir::Kernel& kernel, int64_t blocks,
 }
 
 std::vector<ir::DType> every_dtype() {
-  std::vector<ir::DType> dtypes(ir::kDTypeCount);
-  for (int i = 0; i < ir::kDTypeCount; ++i) dtypes[i] = static_cast<ir::DType>(i);
+  std::vector<ir::DType> dtypes(ir::kDTypes.size());
+  std::ranges::transform(ir::kDTypes, dtypes.begin(), &ir::DTypeInfo::dtype);
   return dtypes;
 }
 

@@ -11,8 +11,9 @@
 
 namespace braze::test {
 
-// A CPU level that the host lacks falls back to the best that it has.
-enum class Runner : uint8_t { kSimulator, kSse2, kAvx2, kAvx512, kNvrtc, kNvptx };
+// The simulators are of sm_90 and sm_75. A CPU level that the host lacks falls back to the best
+// that it has.
+enum class Runner : uint8_t { kSimulator, kOldSimulator, kSse2, kAvx2, kAvx512, kNvrtc, kNvptx };
 
 // The elements of a buffer, or the one of a scalar.
 using Elements = std::vector<ir::Bits>;
@@ -35,7 +36,8 @@ class BackendTest : public ::testing::TestWithParam<Runner> {
 
  protected:
   [[nodiscard]] static bool on_cpu() {
-    return GetParam() >= Runner::kSse2 && GetParam() <= Runner::kAvx512;
+    return GetParam() == Runner::kSse2 || GetParam() == Runner::kAvx2 ||
+           GetParam() == Runner::kAvx512;
   }
   [[nodiscard]] static int warp_size() { return on_cpu() ? 16 : 32; }
 
@@ -58,4 +60,4 @@ std::vector<ir::DType> every_dtype();
                            ::braze::test::BackendTest::case_name)
 
 #define BRAZE_CPU_RUNNERS Runner::kSse2, Runner::kAvx2, Runner::kAvx512
-#define BRAZE_GPU_RUNNERS Runner::kSimulator, Runner::kNvrtc, Runner::kNvptx
+#define BRAZE_GPU_RUNNERS Runner::kSimulator, Runner::kOldSimulator, Runner::kNvrtc, Runner::kNvptx

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <random>
 
+#include "ir/attributes.h"
 #include "ir/kernel_verify.h"
 
 namespace braze::test {
@@ -61,9 +62,9 @@ Array array_of(DType dtype, const Elements& elements) {
 }
 
 std::vector<Op> maths_functions() {
-  std::vector<Op> ops = {Op::kPow, Op::kAtan2, Op::kHypot};
-  for (int op = static_cast<int>(Op::kRsqrt); op <= static_cast<int>(Op::kErf); ++op) {
-    ops.push_back(static_cast<Op>(op));
+  std::vector<Op> ops;
+  for (const ir::OpInfo& info : ir::kOps) {
+    if (ir::is_approximate(info.op)) ops.push_back(info.op);
   }
   return ops;
 }
@@ -72,9 +73,10 @@ Twins::Twins(DType dtype, int threads, std::vector<Elements> operands)
     : builder(threads), arguments(std::move(operands)), position_(builder.position()) {
   for (const Elements& operand : arguments) {
     parameters_.push_back(array_of(dtype, operand));
-    const ir::NodeId node = graph_.add({.op = Op::kParameter,
-                                        .type = parameters_.back().type,
-                                        .attributes = {graph_.size(), 1, 0}});
+    const ir::NodeId node = graph_.add(
+        {.op = Op::kParameter,
+         .type = parameters_.back().type,
+         .attributes = ir::ParameterInfo{.number = graph_.size(), .alignment = 1}.attributes()});
     inputs.push_back({builder.load({builder.input(dtype), position_}), node});
   }
 }
@@ -140,7 +142,11 @@ void apply_every_operation(Twins& twins, DType dtype) {
     twins.apply(Op::kCast, to, {a});
     twins.apply(Op::kBitcast, to, {a});
   }
-  for (Op op = Op::kNegate; op < Op::kSelect; op = static_cast<Op>(static_cast<int>(op) + 1)) {
+  for (const ir::OpInfo& info : ir::kOps) {
+    const Op op = info.op;
+    if (kind(op) != ir::OpKind::kElementwise || op == Op::kCast || op == Op::kBitcast ||
+        op == Op::kSelect || op == Op::kCustom)
+      continue;
     std::vector<Twins::Pair> operands = {a, b};
     operands.resize(ir::info(op).arity);
     if ((op == Op::kShiftLeft || op == Op::kShiftRight) && ir::is_integer(dtype)) {

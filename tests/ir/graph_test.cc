@@ -139,8 +139,10 @@ TEST(Verify, WhatPassesAfterRandomDamageCanBeRun) {
     if (round % 5 == 1) damage(node.operands);
     if (round % 5 == 2) damage(node.type.shape);
     if (round % 5 == 3) damage(graph.scalars);
-    if (round % 5 == 4) node.op = static_cast<ir::Op>(random() % static_cast<int>(ir::Op::kMatmul));
-    if (!ir::verify(graph).ok()) continue;
+    if (round % 5 == 4) node.op = ir::kOps[random() % ir::kOps.size()].op;
+    if (!ir::verify(graph).ok() ||
+        (kind(node.op) == ir::OpKind::kLibrary && node.op != ir::Op::kMatmul))
+      continue;
     ++passed;
     EXPECT_EQ(interpret(graph, {x})[1].elements.size(), 32);
   }
@@ -182,8 +184,8 @@ TEST(DType, FloatsSaturateAndIntegersWrap) {
 }
 
 TEST(Target, IsNamedAsNvccNamesIt) {
-  EXPECT_EQ(ir::parse_target("sm_90")->name(), "sm_90");
-  EXPECT_FALSE(ir::parse_target("cpu")->is_gpu());
+  EXPECT_EQ(ir::parse_target("sm_90")->name, "sm_90");
+  EXPECT_FALSE(ir::parse_target("cpu")->is_simt());
   for (const char* name : {"", "sm_", "sm_91", "sm_90x", "gpu"}) {
     EXPECT_FALSE(ir::parse_target(name).has_value()) << name;
   }

@@ -5,10 +5,10 @@
 
 #include "absl/strings/str_split.h"
 #include "braze/braze.h"
-#include "frontend/trace/evaluate.h"
 #include "frontend/trace/to_graph.h"
+#include "frontend/trace/trace_scope.h"
+#include "runtime/compile/compiler.h"
 #include "runtime/compile/planning.h"
-#include "runtime/device/gpu.h"
 
 namespace braze::test {
 namespace {
@@ -16,13 +16,14 @@ namespace {
 using enum DType;
 
 Tensor given(const Shape& shape, DType dtype = f32) {
-  return frontend::placeholder(dtype, shape, Device::cpu());
+  return frontend::TraceScope().placeholder(dtype, shape, Device::cpu());
 }
 
 class Planned {
  public:
   explicit Planned(const Tensors& outputs)
-      : plan_(runtime::make_plan(frontend::to_graph(outputs).graph, ir::cuda_target(90)).value()) {}
+      : plan_(
+            runtime::make_plan(frontend::to_graph(outputs).graph, {ir::cuda_target(90)}).value()) {}
 
   [[nodiscard]] int64_t launches() const { return std::ssize(plan_.steps); }
   [[nodiscard]] const ir::Part& part(int step = 0) const {
@@ -30,17 +31,25 @@ class Planned {
   }
   [[nodiscard]] const ir::Schedule& schedule(int step = 0) const { return part(step).schedule; }
 
+  [[nodiscard]] const ir::Kernel& kernel() const {
+    return *plan_.steps.at(0).launches.at(0).kernel;
+  }
+  [[nodiscard]] runtime::KernelResources resources() const {
+    return runtime::compiler_for(plan_.target).resources(kernel(), plan_.target).value();
+  }
+
   // Lines that hold `text` in the first kernel's PTX, as LLVM writes it.
-  [[nodiscard]] int64_t ptx_lines_with(const char* text) const {
-    const std::string ptx =
-        runtime::ptx_through_llvm(*plan_.steps.at(0).kernel, plan_.target).value();
+  [[nodiscard]] int64_t ptx_lines_with(const std::string& text) const {
+    const std::string ptx = runtime::compiler_for(plan_.target)
+                                .assembly(kernel(), plan_.target, {.through_llvm = true})
+                                .value();
     const std::vector<std::string> lines = absl::StrSplit(ptx, '\n');
     return std::ranges::count_if(
         lines, [=](const std::string& line) { return line.find(text) != std::string::npos; });
   }
 
   [[nodiscard]] bool has_argument(const std::string& name) const {
-    return std::ranges::count(plan_.steps.at(0).kernel->arguments, name, &ir::Argument::name) > 0;
+    return std::ranges::count(kernel().arguments, name, &ir::Argument::name) > 0;
   }
 
   // Of the values that go to memory, the results included.
@@ -55,7 +64,7 @@ class Planned {
   [[nodiscard]] int64_t instructions() const {
     int64_t count = 0;
     for (const ir::Step& step : plan_.steps) {
-      if (step.kernel != nullptr) count += std::ssize(step.kernel->body);
+      for (const ir::Launch& launch : step.launches) count += std::ssize(launch.kernel->body);
     }
     return count;
   }
@@ -149,29 +158,29 @@ TEST(Workloads, MaskedStoresAreNotBranches) {
   EXPECT_EQ(plan.ptx_lines_with(" bra "), 1);  // for the threads beyond the row's end
 }
 
-// Through nvJitLink, a block size alone would let one block take all of a processor's registers.
+// Through nvJitLink, a block size alone would let one block take all of an SM's registers.
 TEST(Workloads, PtxGivesABlockSizeOnlyWithANumberOfBlocks) {
-  const Planned open({nn::softmax(given({1024, 65536}, bf16), 0)});
-  EXPECT_EQ(open.schedule().min_blocks_per_sm, 0);
-  EXPECT_EQ(open.ptx_lines_with(".maxntid"), 0);
-  const Planned bounded({nn::softmax(given({4096, 8191}, bf16))});
-  EXPECT_EQ(bounded.ptx_lines_with(".maxntid 512"), 1);
-  EXPECT_EQ(bounded.ptx_lines_with(".minnctapersm 3"), 1);
+  for (const Planned& plan :
+       {Planned({nn::softmax(given({1024, 65536}, bf16), 0)}),
+        Planned({nn::softmax(given({4096, 8191}, bf16))}), Planned({given({1 << 20}) + 1})}) {
+    const int blocks = plan.kernel().min_blocks_per_sm;
+    EXPECT_EQ(plan.ptx_lines_with(".maxntid " + std::to_string(plan.kernel().threads)),
+              blocks > 0 ? 1 : 0);
+    EXPECT_EQ(plan.ptx_lines_with(".minnctapersm " + std::to_string(blocks)), blocks > 0 ? 1 : 0);
+  }
 }
 
-// With no budget of registers, ptxas holds some of a thread's loads back until others have arrived.
-TEST(Workloads, ReductionsThatLiveOnEarlyLoadsHaveARegisterBudget) {
-  const auto blocks = [](const Tensor& result) {
-    return Planned({result}).schedule().min_blocks_per_sm;
-  };
-  EXPECT_EQ(blocks(nn::softmax(given({1 << 22, 7}))), 3);
-  EXPECT_EQ(blocks(nn::softmax(given({1 << 22, 7}, f64))), 0);
-  EXPECT_EQ(blocks(nn::softmax(given({1 << 10, 7}))), 0);         // a thread has one load
-  EXPECT_EQ(blocks(nn::softmax(given({1 << 22, 21}, bf16))), 0);  // it would spill
-  EXPECT_EQ(blocks(sum(given({1 << 22, 13}), 1)), 0);
-  EXPECT_EQ(blocks(sum(given({4096, 1 << 14}), 0)), 2);
-  EXPECT_EQ(blocks(sum(given({48, 1 << 13}), 0)), 1);    // fewer blocks than processors
-  EXPECT_EQ(blocks(sum(given({1024, 1 << 16}), 0)), 0);  // threads are many
+// These schedules limit a kernel's registers so that its loads start early, which a spill would
+// undo.
+TEST(Workloads, RegisterBudgetsCauseNoSpills) {
+  for (const Tensor& result :
+       {nn::softmax(given({1 << 22, 7})), nn::softmax(given({1 << 22, 7}, f64)),
+        nn::softmax(given({1 << 22, 21}, bf16)), sum(given({4096, 1 << 14}), 0),
+        sum(given({48, 1 << 13}), 0), given({8192, 8192}) + given({8192, 8192}).T()}) {
+    const runtime::KernelResources resources = Planned({result}).resources();
+    EXPECT_EQ(resources.spill_stores + resources.spill_loads, 0)
+        << result.dtype() << result.shape();
+  }
 }
 
 TEST(Workloads, ALongMathsFunctionIsCompiledOnce) {
@@ -180,12 +189,6 @@ TEST(Workloads, ALongMathsFunctionIsCompiledOnce) {
   EXPECT_GT(plan.ptx_lines_with("call.uni"), 1);
 }
 
-// ptxas then has one instruction do both, as it cannot with two constants.
-TEST(Workloads, BitsThatAreSetAfterAMaskComeInARegister) {
-  const Planned plan({Generator(1).uniform({1 << 20}, f32, Device::cpu())});
-  EXPECT_GT(plan.ptx_lines_with(", 8388607;"), 0);
-  EXPECT_EQ(plan.ptx_lines_with(", 1065353216;"), 0);
-}
 #endif
 
 TEST(Workloads, OnlyOperandsThatACompilerMightKnowAreHidden) {

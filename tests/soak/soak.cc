@@ -10,6 +10,7 @@
 
 #include "braze/braze.h"
 #include "runtime/device/device.h"
+#include "runtime/device/registry.h"
 
 namespace {
 
@@ -59,7 +60,7 @@ int64_t resident_bytes() {
 int run(std::chrono::duration<double> duration) {
   const Program step =
       compile([](const Tensors& in) { return Tensors{roll(in[0], 1) + 2}; }, {arange(64)});
-  const runtime::Device& device = **runtime::get_device(*runtime::default_device_index());
+  const runtime::Device& device = **runtime::get_device(*runtime::default_device_id());
   int64_t warm_bytes = 0;
   int64_t bytes = 0;
   for (int period = 1; period <= kPeriods; ++period) {

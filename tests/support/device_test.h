@@ -20,6 +20,7 @@
 #include <vector>
 
 #include "braze/braze.h"
+#include "ir/dtype.h"
 #include "tests/support/matchers.h"
 
 namespace braze::test {
@@ -56,11 +57,16 @@ class DeviceTest : public ::testing::TestWithParam<Device> {
   uint64_t inputs_made_ = 0;
 };
 
-inline constexpr std::initializer_list<DType> kAllDTypes = {
-    DType::boolean, DType::i8,  DType::i16, DType::i32,  DType::i64, DType::u8, DType::u16,
-    DType::u32,     DType::u64, DType::f16, DType::bf16, DType::f32, DType::f64};
-inline constexpr std::initializer_list<DType> kFloatDTypes = {DType::f16, DType::bf16, DType::f32,
-                                                              DType::f64};
+// From the IR's table, so that a new dtype is tested without being asked for.
+inline std::vector<DType> dtypes_where(bool (*holds)(ir::DType)) {
+  std::vector<DType> dtypes;
+  for (const ir::DTypeInfo& info : ir::kDTypes) {
+    if (holds(info.dtype)) dtypes.push_back(static_cast<DType>(info.dtype));
+  }
+  return dtypes;
+}
+inline const std::vector<DType> kAllDTypes = dtypes_where(ir::is_known);
+inline const std::vector<DType> kFloatDTypes = dtypes_where(ir::is_float);
 
 // A stored tensor with these bits for elements. It launches no kernel, whatever the dtype.
 Tensor from_bits(const std::vector<uint64_t>& elements, const Shape& shape, DType dtype,

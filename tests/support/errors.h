@@ -1,10 +1,11 @@
-// What the tests of this folder share.
+// Checking the errors that users get.
 #pragma once
 
 #include <limits>
 #include <string>
 
 #include "tests/support/device_test.h"
+#include "tests/support/stages.h"
 
 namespace braze::test {
 
@@ -20,16 +21,6 @@ std::string error_of(Action action) {
     return error.what();
   }
   return "no error";
-}
-
-// Whether this build can compile CUDA source, and the test run wants it to.
-inline bool has_nvrtc() {
-#ifdef BRAZE_WITH_CUDA
-  const char* skipped = std::getenv("BRAZE_TEST_SKIP");
-  return skipped == nullptr || std::string(skipped).find("nvrtc") == std::string::npos;
-#else
-  return false;
-#endif
 }
 
 }  // namespace braze::test

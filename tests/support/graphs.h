@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "ir/graph_text.h"
+#include "ir/text/graph_text.h"
 #include "ir/verify.h"
 #include "passes/rewrite/dead_code.h"
 

@@ -1,27 +1,30 @@
 #include "tests/support/matchers.h"
 
-#include <cstdlib>
+#include <optional>
 #include <set>
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "codegen/legalize.h"
+#include "frontend/device/transfer.h"
 #include "frontend/trace/to_graph.h"
 #include "frontend/trace/trace.h"
-#include "ir/graph_text.h"
+#include "ir/attributes.h"
+#include "ir/graph_key.h"
+#include "ir/text/graph_text.h"
 #include "ir/verify.h"
+#include "runtime/compile/compiler.h"
 #include "runtime/compile/planning.h"
 #include "tests/support/reference/reference.h"
 #include "tests/support/simulator/simulator.h"
+#include "tests/support/simulator/targets.h"
+#include "tests/support/stages.h"
 
 namespace braze::test {
 namespace {
 
 enum class Simulate : uint8_t { kNo, kYes, kInPlace };
-
-bool skips(std::string_view stage) {
-  const char* stages = std::getenv("BRAZE_TEST_SKIP");
-  return stages != nullptr && std::string_view(stages).find(stage) != std::string_view::npos;
-}
+enum class Evidence : uint8_t { kOnly, kAdditional };  // what the reference is to the test
 
 ir::Type type_of(const Tensor& tensor) {
   return {frontend::to_ir(tensor.dtype()), frontend::dims(tensor.shape())};
@@ -44,9 +47,11 @@ std::string fault_mismatch(bool faulted, const Expected& expected) {
 std::string compile_kernels(const ir::Plan& plan) {
   std::set<const ir::Kernel*> seen;
   for (const ir::Step& step : plan.steps) {
-    if (step.kernel == nullptr || !seen.insert(step.kernel.get()).second) continue;
-    const absl::Status status = runtime::kernel_binary(*step.kernel, plan.target).status();
-    if (!status.ok() && !absl::IsUnavailable(status)) return status.ToString();
+    for (const ir::Launch& launch : step.launches) {
+      if (!seen.insert(launch.kernel.get()).second) continue;
+      const absl::Status status = runtime::kernel_binary(*launch.kernel, plan.target).status();
+      if (!status.ok()) return status.ToString();
+    }
   }
   return "";
 }
@@ -67,16 +72,59 @@ std::string check_simulation(const ir::Plan& plan, const std::vector<Bytes>& par
   return complaints;
 }
 
-std::string check_gpu_plan(ir::Graph graph, const std::vector<Bytes>& parameters,
-                           const std::vector<Expected>& expected, Simulate mode) {
+// Whether simulating one of the plans says all that there is to say of the other.
+bool run_alike(const ir::Plan& a, const ir::Plan& b) {
+  const auto parts_alike = [](const ir::Launch::Part& x, const ir::Launch::Part& y) {
+    return x.blocks == y.blocks && x.bindings == y.bindings;
+  };
+  const auto launches_alike = [&](const ir::Launch& x, const ir::Launch& y) {
+    return std::ranges::equal(x.parts, y.parts, parts_alike) &&
+           x.dynamic_shared_bytes == y.dynamic_shared_bytes &&
+           codegen::legalize(*x.kernel, a.target) == codegen::legalize(*y.kernel, b.target);
+  };
+  return ir::key_of(a.graph) == ir::key_of(b.graph) &&
+         std::ranges::equal(a.steps, b.steps, [&](const ir::Step& x, const ir::Step& y) {
+           return std::ranges::equal(x.launches, y.launches, launches_alike);
+         });
+}
+
+std::string check_gpu_plans(ir::Graph graph, const std::vector<Bytes>& parameters,
+                            const std::vector<Expected>& expected, Simulate mode) {
   for (ir::Node& node : graph.nodes) {
-    if (node.op == ir::Op::kParameter && mode == Simulate::kInPlace) node.attributes[2] = 1;
+    if (node.op != ir::Op::kParameter || mode != Simulate::kInPlace) continue;
+    ir::ParameterInfo info = ir::parameter_info(node);
+    info.donated = true;
+    node.attributes = info.attributes();
   }
-  const absl::StatusOr<ir::Plan> plan = runtime::make_plan(std::move(graph), ir::cuda_target(90));
-  if (!plan.ok()) return about("planning for sm_90", plan.status().ToString());
-  std::string complaints = skips("simulator") ? "" : check_simulation(*plan, parameters, expected);
-  if (!skips("nvrtc")) complaints += about("NVRTC", compile_kernels(*plan));
+  std::string complaints;
+  std::optional<ir::Plan> first;
+  for (const ir::Target& target : simulated_targets()) {
+    absl::StatusOr<ir::Plan> plan = runtime::make_plan(graph, {target});
+    if (!plan.ok()) return about("planning for " + target.name, plan.status().ToString());
+    if (!first && tests_nvrtc()) complaints += about("NVRTC", compile_kernels(*plan));
+    if (is_skipped("simulator")) break;
+    if (!first || !run_alike(*first, *plan))
+      complaints += about(target.name, check_simulation(*plan, parameters, expected));
+    if (!first) first = *std::move(plan);
+  }
   return complaints;
+}
+
+// Why agreeing with the reference would prove nothing, or nothing.
+std::string vacuity(const ir::Graph& graph, const std::vector<Expected>& expected) {
+  int64_t elements = 0;
+  int64_t unbounded = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    if (graph[graph.outputs[i]].op == ir::Op::kParameter && !expected[i].elements.empty()) {
+      return absl::StrCat("output ", i, " is already stored, so it would be compared with itself");
+    }
+    elements += std::ssize(expected[i].elements);
+    unbounded += expected[i].unbounded();
+  }
+  if (expected.empty()) return "there are no tensors";
+  return 2 * unbounded > elements ? absl::StrCat("the reference accepts any value for ", unbounded,
+                                                 " of ", elements, " elements")
+                                  : "";
 }
 
 std::string check_device_value(const Tensor& tensor, const Expected& expected) {
@@ -85,7 +133,7 @@ std::string check_device_value(const Tensor& tensor, const Expected& expected) {
     const std::string complaint = fault_mismatch(false, expected);
     return complaint.empty() ? differences(actual, expected) : complaint;
   } catch (const Error& error) {
-    const bool is_fault = std::string_view(error.what()).find("range") != std::string_view::npos;
+    const bool is_fault = std::string_view(error.what()).ends_with(": an index is out of range");
     return is_fault && expected.may_fault ? "" : error.what();
   }
 }
@@ -95,23 +143,25 @@ std::string graph_if_short(const ir::Graph& graph) {
   return graph.size() > kLongestShown ? "" : "\nthe graph is\n" + ir::to_string(graph);
 }
 
-std::string check_against_reference(const Tensors& tensors, Simulate mode) {
-  frontend::TracedGraph meaning = frontend::to_graph(tensors);
-  if (const absl::Status status = ir::verify(meaning.graph); !status.ok()) {
+std::string check_against_reference(const Tensors& tensors, Simulate mode, Evidence evidence) {
+  frontend::TracedGraph traced = frontend::to_graph(tensors);
+  if (const absl::Status status = ir::verify(traced.graph); !status.ok()) {
     return about("tracing", status.ToString());
   }
   std::vector<Bytes> bytes;
   std::vector<Array> arrays;
-  for (const Tensor& parameter : meaning.parameters) {
+  for (const Tensor& parameter : traced.parameters) {
     bytes.push_back(frontend::read_bytes(parameter));
     arrays.push_back(Array::from_bytes(type_of(parameter), bytes.back().data()));
   }
-  meaning.parameters.clear();  // holding them would keep the device from working in place
-  const std::vector<Expected> expected = interpret(meaning.graph, arrays);
+  traced.parameters.clear();  // holding them would keep the device from working in place
+  const std::vector<Expected> expected = interpret(traced.graph, arrays);
 
-  std::string complaints;
-  if (mode != Simulate::kNo && tensors.at(0).device() == Device::cpu()) {
-    complaints = check_gpu_plan(meaning.graph, bytes, expected, mode);
+  std::string complaints =
+      evidence == Evidence::kOnly ? about(kNothingChecked, vacuity(traced.graph, expected)) : "";
+  const size_t vacuous = complaints.size();
+  if (mode != Simulate::kNo && !tensors.empty() && tensors[0].device() == Device::cpu()) {
+    complaints += check_gpu_plans(traced.graph, bytes, expected, mode);
   }
   try {
     eval(tensors);
@@ -121,12 +171,13 @@ std::string check_against_reference(const Tensors& tensors, Simulate mode) {
   } catch (const Error& error) {
     complaints += about("eval", error.what());
   }
-  return complaints.empty() ? "" : complaints + graph_if_short(meaning.graph);
+  return complaints.size() == vacuous ? complaints : complaints + graph_if_short(traced.graph);
 }
 
 ValueMatcher reference_matcher(Simulate mode) {
-  return {"matches the reference",
-          [mode](const Tensors& tensors) { return check_against_reference(tensors, mode); }};
+  return {"matches the reference", [mode](const Tensors& tensors) {
+            return check_against_reference(tensors, mode, Evidence::kOnly);
+          }};
 }
 
 }  // namespace
@@ -175,7 +226,8 @@ ValueMatcher HasValues(const Tensor& flat, DType dtype) {
   expected.type.dtype = frontend::to_ir(dtype);
   return {"has the given values", [expected](const Tensors& tensors) -> std::string {
             if (tensors.size() != 1) return "it is not one tensor";
-            const std::string complaints = check_against_reference(tensors, Simulate::kYes);
+            const std::string complaints =
+                check_against_reference(tensors, Simulate::kYes, Evidence::kAdditional);
             Array actual = read(tensors[0]);
             actual.type.shape = {actual.type.size()};
             return differences(actual, expected) + complaints;

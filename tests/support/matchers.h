@@ -47,12 +47,13 @@ class ValueMatcher {
 
 // The tensors, which are not yet evaluated, agree with the reference interpreter: bit for bit after
 // exact operations, and within the documented error otherwise. Reading one that depends on an index
-// out of range must throw.
+// out of range must throw. The match fails if it would prove nothing: if a tensor is already
+// stored, or if the reference accepts any value for most elements.
 //
-// For tensors on the CPU, the same graph is also planned for sm_90, run in the simulator, and
-// compiled by NVRTC where the toolkit exists. BRAZE_TEST_SKIP=nvrtc or =simulator (or both, with a
-// comma) saves that time.
+// For tensors on the CPU, the same graph is also planned for each of simulated_targets() and run in
+// the simulator, and NVRTC compiles the plan for sm_90. See stages.h for leaving those out.
 ValueMatcher MatchesReference();
+inline constexpr const char* kNothingChecked = "nothing is checked";  // starts that complaint
 // The same, but the simulated plan may overwrite every input.
 ValueMatcher MatchesReferenceInPlace();
 // Without the simulator, for tensors too large for it.

@@ -4,9 +4,10 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
+#include "frontend/device/transfer.h"
 #include "frontend/trace/to_graph.h"
 #include "frontend/trace/trace.h"
-#include "ir/library/library.h"
+#include "ir/library/descriptor.h"
 #include "ir/verify.h"
 #include "runtime/compile/planning.h"
 #include "tests/support/reference/reference.h"
@@ -29,15 +30,15 @@ void allow(Expected& expected, double share) {
 }
 
 std::string check_within(const Tensors& tensors, double share) {
-  frontend::TracedGraph meaning = frontend::to_graph(tensors);
+  frontend::TracedGraph traced = frontend::to_graph(tensors);
   std::vector<Bytes> bytes;
   std::vector<Array> arrays;
-  for (const Tensor& x : meaning.parameters) {
+  for (const Tensor& x : traced.parameters) {
     bytes.push_back(frontend::read_bytes(x));
     arrays.push_back(Array::from_bytes({frontend::to_ir(x.dtype()), frontend::dims(x.shape())},
                                        bytes.back().data()));
   }
-  std::vector<Expected> expected = interpret(meaning.graph, arrays);
+  std::vector<Expected> expected = interpret(traced.graph, arrays);
   for (Expected& output : expected) allow(output, share);
 
   std::string complaints;
@@ -66,7 +67,7 @@ std::string check_within(const Tensors& tensors, double share) {
 
 ir::Plan plan_for(const Tensors& tensors, std::string_view target) {
   ir::Plan plan =
-      runtime::make_plan(frontend::to_graph(tensors).graph, *ir::parse_target(target)).value();
+      runtime::make_plan(frontend::to_graph(tensors).graph, {*ir::parse_target(target)}).value();
   EXPECT_EQ(ir::verify(plan.graph), absl::OkStatus());
   return plan;
 }
@@ -76,14 +77,14 @@ std::string steps(const Tensors& tensors, std::string_view target) {
   std::string text;
   for (const ir::Step& step : plan.steps) {
     if (!text.empty()) text += "; ";
-    if (step.kind != ir::Step::Kind::kLibrary) {
+    if (step.kind == ir::Step::Kind::kCopy || !step.parts.empty()) {
       text += step.kind == ir::Step::Kind::kKernel ? "kernel" : "copy";
       continue;
     }
     if (step.nodes.size() > 1) absl::StrAppend(&text, step.nodes.size(), " x ");
     const ir::Node& node = plan.graph[step.nodes.front()];
     absl::StrAppend(&text, std::string(ir::name(node.op)), " ",
-                    ir::describe_library_node(plan.graph, node));
+                    ir::descriptor(node.op).describe(plan.graph, node));
   }
   return text;
 }

@@ -73,10 +73,6 @@ class Shell {
   [[nodiscard]] bool has(const std::string& program) const {
     return run("command -v " + program).status == 0;
   }
-  // Whether the library can compile for a GPU here.
-  [[nodiscard]] bool has_nvrtc() const {
-    return run("braze info | grep 'NVRTC  *[0-9]'").status == 0;
-  }
 
  private:
   [[nodiscard]] Outcome succeed(const std::string& command) const {

@@ -5,6 +5,7 @@
 #include "absl/strings/str_split.h"
 #include "tests/support/device_test.h"
 #include "tests/support/shell.h"
+#include "tests/support/stages.h"
 
 namespace braze::test {
 namespace {
@@ -62,7 +63,7 @@ TEST_F(Inspect, ShowsTheKernelsInEachForm) {
   EXPECT_THAT(view("--show cuda --target sm_80 --step 1"), HasSubstr("__global__"));
   EXPECT_THAT(view("--show json"), HasSubstr(R"("kernel_count": 1)"));
   EXPECT_THAT(view("--show dot"), HasSubstr("subgraph cluster_2"));
-  if (!shell_.has_nvrtc()) GTEST_SKIP() << "no NVRTC";
+  if (!tests_nvrtc()) GTEST_SKIP() << "no NVRTC";
   const auto ptx_from = [&](const std::string& compiler) {
     return shell_.output_of("BRAZE_CUDA_COMPILER=" + compiler +
                             " braze inspect g.ir --show ptx --target sm_90");
@@ -74,7 +75,7 @@ TEST_F(Inspect, ShowsTheKernelsInEachForm) {
 }
 
 TEST_F(Inspect, NamesAMistake) {
-  shell_.write("bad.ir", "%x = f32[2] iota\n%y = f32[2] expo %x\n");
+  shell_.write("bad.ir", "%x = f32[2] iota\n%y = f32[2] expo %x\nreturn %y\n");
   shell_.write("binary", std::string("\x7f\0\1", 3));
   save_all(shell_.path("weights.safetensors"), {{"w", asarray({1}, Device::cpu())}});
   EXPECT_THAT(error(""), HasSubstr("give one file"));
@@ -85,10 +86,9 @@ TEST_F(Inspect, NamesAMistake) {
   EXPECT_THAT(error("weights.safetensors"), HasSubstr("not a saved program"));
   EXPECT_THAT(error("g.ir --target h100"), HasSubstr("no target \"h100\""));
   EXPECT_THAT(error("g.ir --show sass"), HasSubstr("no view 'sass'"));
-  EXPECT_THAT(error("g.ir --after fold"), HasSubstr("there are simplify, cse"));
+  EXPECT_THAT(error("g.ir --after fold"), HasSubstr("there are inline, simplify, cse"));
   EXPECT_THAT(error("g.ir --show cuda"), HasSubstr("--target sm_90"));
-  EXPECT_THAT(error("g.ir --show llvm --step 2"),
-              HasSubstr("step 2 (gemm) is no generated kernel"));
+  EXPECT_THAT(error("g.ir --show llvm --step 2"), HasSubstr("step 2 (gemm) is no kernel"));
   EXPECT_THAT(error("g.ir --show llvm --step 3"), HasSubstr("the plan has 2"));
   EXPECT_THAT(error("g.ir --profile"), HasSubstr("unknown flag --profile"));
   EXPECT_THAT(error("g.ir >/dev/full"), HasSubstr("cannot write to standard output"));

@@ -12,7 +12,6 @@
 #include "absl/strings/str_format.h"
 #include "bench/isolation.h"
 #include "bench/report.h"
-#include "runtime/device/device.h"
 #include "tools/commands/command.h"
 #include "tools/commands/device_probe.h"
 
@@ -195,8 +194,7 @@ int bench_main(const std::vector<std::string>& names) {
     if (planning || absl::GetFlag(FLAGS_list)) return 0;
     return bench::pick(parse_size(absl::GetFlag(FLAGS_size), device), 1 << 30, 1 << 26, 1 << 16);
   });
-  const Device device =
-      copy.device_index == runtime::kCpuIndex ? Device::cpu() : Device::cuda(copy.device_index);
+  const Device device = copy.device;
   const Size size = parse_size(absl::GetFlag(FLAGS_size), device);
   const std::vector<Workload> workloads = choose(names, size, device);
   bench::Results results{.device = absl::StrFormat("%s", absl::FormatStreamed(device)),

@@ -3,7 +3,7 @@
 #include <stdexcept>
 
 #include "runtime/compile/disk_cache.h"
-#include "runtime/debug/describe.h"
+#include "support/readable.h"
 #include "tools/commands/command.h"
 
 namespace braze::tools {
@@ -23,8 +23,8 @@ Examples:
 )";
 
 std::string describe(const DiskCache::Usage& usage) {
-  return runtime::counted(usage.files, "file", "files") + ", " +
-         runtime::readable_bytes(usage.bytes);
+  return support::counted(usage.files, "file", "files") + ", " +
+         support::readable_bytes(usage.bytes);
 }
 
 int cache_main(const std::vector<std::string>& arguments) {
@@ -38,7 +38,7 @@ int cache_main(const std::vector<std::string>& arguments) {
   const DiskCache::Usage usage = cache.usage();
   if (!clear) {
     std::cout << cache.folder() << ": " << describe(usage) << " of at most "
-              << runtime::readable_bytes(cache.capacity_bytes()) << "\n";
+              << support::readable_bytes(cache.capacity_bytes()) << "\n";
     return 0;
   }
   if (const std::error_code error = cache.clear()) {

@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "bench/isolation.h"
+#include "frontend/device/devices.h"
 #include "runtime/compile/planning.h"
 #include "runtime/device/backend.h"
 #include "tools/commands/status.h"
@@ -15,15 +16,13 @@ using bench::Measurement;
 constexpr unsigned kTimeoutSeconds = 600;
 
 // Of a kernel that does nothing, with nothing of Braze's around the launches.
-double seconds_per_launch(runtime::Backend& device) {
+double seconds_per_launch(runtime::Device& device) {
   constexpr int kLaunches = 100;
   const ir::Kernel nothing{
       .name = "nothing", .threads = device.target().warp_size, .arguments = {{.name = "unused"}}};
   const std::string binary = value_or_throw(runtime::kernel_binary(nothing, device.target()));
-  const runtime::Launch launch{.kernel = value_or_throw(device.load(nothing, binary)),
-                               .threads = nothing.threads,
-                               .part_starts = {0, 1},
-                               .part_words = 1};
+  runtime::Launch launch(nothing, value_or_throw(device.load(nothing, binary)));
+  launch.add_part(1);
   const auto launch_all = [&](runtime::Queue& queue) {
     uint64_t word = 0;
     absl::Status status;
@@ -37,8 +36,8 @@ double seconds_per_launch(runtime::Backend& device) {
 
 // The driver's own copy, so that the yardstick does not depend on the kernels that it measures.
 void measure_copy(CopyBytes copy_bytes, Measurement& result) {
-  result.device_index = value_or_throw(runtime::default_device_index());
-  runtime::Device& device = *value_or_throw(runtime::get_device(result.device_index));
+  result.device = default_device();
+  runtime::Device& device = frontend::open(result.device);
   result.hardware = device.model();
   const int64_t bytes = copy_bytes(default_device());
   if (bytes == 0) return;
@@ -48,7 +47,7 @@ void measure_copy(CopyBytes copy_bytes, Measurement& result) {
   // Pages that were never written are not really read.
   throw_if_failed(device.copy(second, first));
   result.bytes = 2 * bytes;
-  result.launch_seconds = seconds_per_launch(runtime::Backend::of(device));
+  result.launch_seconds = seconds_per_launch(device);
   result.seconds = bench::seconds_per_call([&] { throw_if_failed(device.copy(first, second)); },
                                            {default_device()});
 }

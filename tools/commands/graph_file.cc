@@ -3,8 +3,11 @@
 #include <algorithm>
 
 #include "absl/container/btree_map.h"
-#include "frontend/program/recording.h"
-#include "ir/graph_text.h"
+#include "frontend/program/program_file.h"
+#include "frontend/program/replay.h"
+#include "ir/attributes.h"
+#include "ir/function.h"
+#include "ir/text/graph_text.h"
 #include "runtime/debug/dump.h"
 
 namespace braze::tools {
@@ -54,8 +57,9 @@ Program program_of(const GraphFile& file) {
     ir::Node node = graph[id];
     node.origin = ir::kNoNode;
     for (NodeId& operand : node.operands) operand = new_ids[operand];
+    ir::adopt_callee(node, graph, recording.graph);
     recording.graph.lines.push_back(graph.lines[id]);
-    recording.names.push_back(ir::name(node.op));
+    recording.graph.lines.back().function = ir::name(node.op);
     return recording.graph.add(std::move(node));
   };
 
@@ -65,7 +69,10 @@ Program program_of(const GraphFile& file) {
     if (graph[id].op != ir::Op::kParameter) continue;
     parameters.try_emplace(ir::parameter_info(graph[id]).number, id);
   }
-  for (auto& [number, id] : parameters) id = add(id);
+  for (auto& [number, id] : parameters) {
+    id = add(id);
+    recording.graph.nodes[id].attributes = ir::ParameterInfo{.number = id}.attributes();
+  }
   recording.input_count = recording.graph.size();
   for (NodeId id = 0; id < graph.size(); ++id) {
     const bool is_parameter = graph[id].op == ir::Op::kParameter;

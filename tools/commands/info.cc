@@ -9,10 +9,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "runtime/cpu/thread_pool.h"
-#include "runtime/debug/describe.h"
-#include "runtime/debug/modes.h"
+#include "runtime/debug/environment.h"
 #include "runtime/device/backend.h"
-#include "runtime/device/gpu.h"
+#include "runtime/device/registry.h"
+#include "support/readable.h"
 #include "tools/commands/command.h"
 #include "tools/commands/status.h"
 
@@ -35,17 +35,14 @@ void print_row(const std::string& name, const absl::StatusOr<std::string>& text)
       text.ok() ? *text : absl::StrCat("unavailable: ", text.status().message()));
 }
 
-absl::StatusOr<std::string> describe_device(int index) {
-  if (index != runtime::kCpuIndex && runtime::gpu_count() == 0) {
-    return runtime::count_gpus().status();
-  }
-  const absl::StatusOr<runtime::Device*> device = runtime::get_device(index);
+absl::StatusOr<std::string> describe_device(runtime::DeviceId id) {
+  const absl::StatusOr<runtime::Device*> device = runtime::get_device(id);
   if (!device.ok()) return device.status();
   const ir::Target& target = (*device)->target();
   return absl::StrCat((*device)->model(), ", ",
-                      target.is_gpu()
-                          ? absl::StrCat(target.name(), ", ", target.sm_count, " multiprocessors")
-                          : runtime::counted(*runtime::host_threads(), "thread", "threads"));
+                      target.is_simt()
+                          ? absl::StrCat(target.name, ", ", target.sm_count, " multiprocessors")
+                          : support::counted(*runtime::host_threads(), "thread", "threads"));
 }
 
 // A BLAS has no standard way to tell its version, but its file's name usually does.
@@ -59,19 +56,26 @@ absl::StatusOr<std::string> library_with(const char* symbol) {
 
 int info_main(const std::vector<std::string>& arguments) {
   if (!arguments.empty()) throw std::invalid_argument("it takes no arguments");
-  const absl::StatusOr<int>& chosen = runtime::default_device_index();
+  const absl::StatusOr<runtime::DeviceId>& chosen = runtime::default_device_id();
   std::cout << "Braze " BRAZE_VERSION "\n\nDevices:\n";
-  for (int index = runtime::kCpuIndex; index < std::max(runtime::gpu_count(), 1); ++index) {
-    absl::StatusOr<std::string> text = describe_device(index);
-    if (text.ok() && chosen.ok() && *chosen == index) text->append(" (the default)");
-    print_row(runtime::device_name(index), text);
+  for (const runtime::Backend* backend : runtime::backends()) {
+    const absl::StatusOr<int> count = backend->count_devices();
+    if (!count.ok()) print_row(runtime::to_string({backend->kind(), 0}), count.status());
+    for (int ordinal = 0; ordinal < count.value_or(0); ++ordinal) {
+      const runtime::DeviceId id{backend->kind(), ordinal};
+      absl::StatusOr<std::string> text = describe_device(id);
+      if (text.ok() && chosen.ok() && *chosen == id) text->append(" (the default)");
+      print_row(runtime::to_string(id), text);
+    }
   }
   std::cout << "\nLibraries:\n";
   print_row("LLVM", BRAZE_LLVM_VERSION);
   print_row("SLEEF", BRAZE_SLEEF_VERSION);
   print_row("oneTBB", BRAZE_TBB_VERSION);
   print_row("BLAS", library_with("sgemm_"));
-  for (const auto& [name, version] : runtime::gpu_libraries()) print_row(name, version);
+  for (const runtime::Backend* backend : runtime::backends()) {
+    for (const auto& [name, version] : backend->libraries()) print_row(name, version);
+  }
   const std::string& cache = runtime::DiskCache::of_process().folder();
   std::cout << "\nKernel cache: " << (cache.empty() ? "none" : cache) << "\n";
 

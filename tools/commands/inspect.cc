@@ -9,6 +9,7 @@
 #include "frontend/files/io.h"
 #include "frontend/inspect/report.h"
 #include "passes/pipeline.h"
+#include "runtime/compile/planning.h"
 #include "runtime/debug/dump.h"
 #include "tools/commands/command.h"
 #include "tools/commands/graph_file.h"
@@ -34,8 +35,8 @@ Views:
   report     each step, its operations and their lines, and why values are stored
   json       the same, for scripts
   dot        the operations for Graphviz, with a cluster for each step
-  graph      the graph as text IR: as traced, or --after simplify, cse, dead-code, route, one-pass
-             or pieces
+  graph      the graph as text IR: as traced, or --after inline, simplify, cse, dead-code, route,
+             one-pass, pieces or results
   kernel-ir  the kernels as lowered, for any target
   cuda, ptx  the kernels of a GPU target
   registers  their registers, spills and shared memory
@@ -48,18 +49,19 @@ Examples:
   braze inspect model.braze --html model.html
 )";
 
-ir::Target choose_target(const GraphFile& file) {
+passes::Machine choose_machine(const GraphFile& file) {
   std::string name = absl::GetFlag(FLAGS_target);
   if (name.empty()) name = file.target;
-  return name.empty() ? frontend::open(default_device()).target() : frontend::target_named(name);
+  return name.empty() ? runtime::machine_of(frontend::open(default_device()))
+                      : frontend::machine_named(name);
 }
 
-std::string graph_after(const std::string& pass, ir::Graph graph, const ir::Target& target) {
-  if (pass.empty()) return runtime::dump_text(graph, target);
+std::string graph_after(const std::string& pass, ir::Graph graph, const passes::Machine& machine) {
+  if (pass.empty()) return runtime::dump_text(graph, machine.target);
   std::string names;
   for (const passes::Rewrite& rewrite : passes::rewrites()) {
-    graph = rewrite.apply(std::move(graph), target);
-    if (rewrite.name == pass) return runtime::dump_text(graph, target);
+    graph = rewrite.apply(std::move(graph), machine);
+    if (rewrite.name == pass) return runtime::dump_text(graph, machine.target);
     names.append(names.empty() ? "" : ", ").append(rewrite.name);
   }
   throw std::invalid_argument("there is no pass '" + pass + "'; there are " + names);
@@ -112,13 +114,13 @@ int inspect_main(const std::vector<std::string>& arguments) {
                                              : "give one file; see `braze inspect --help`");
   }
   const GraphFile file = read_graph_file(arguments[0]);
-  const ir::Target target = choose_target(file);
+  const passes::Machine machine = choose_machine(file);
   if (view == "graph") {
-    std::cout << graph_after(absl::GetFlag(FLAGS_after), file.graph, target);
+    std::cout << graph_after(absl::GetFlag(FLAGS_after), file.graph, machine);
   } else if (view.empty()) {
-    write_page(frontend::explain_graph(file.graph, target), arguments[0]);
+    write_page(frontend::explain_graph(file.graph, machine), arguments[0]);
   } else {
-    std::cout << view_of(frontend::explain_graph(file.graph, target), view);
+    std::cout << view_of(frontend::explain_graph(file.graph, machine), view);
   }
   return 0;
 }

@@ -2,20 +2,12 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "ir/plan.h"
 
 namespace braze::tools {
 
-struct KernelUse {
-  const ir::Kernel* kernel;
-  std::vector<int> steps;  // counted from 1
-};
-// Each kernel once, in the order of first use. A `step` above 0 chooses the kernel of that step.
-std::vector<KernelUse> kernels_of(const ir::Plan& plan, int step = 0);
-
-// `view` is kernel-ir, cuda, ptx or llvm.
+// Each kernel once. `view` is kernel-ir, cuda, ptx or llvm. A `step` above 0 chooses its kernels.
 std::string kernel_code(const ir::Plan& plan, const std::string& view, int step);
 
 // A table of each GPU kernel's registers, spills and shared memory.

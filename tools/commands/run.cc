@@ -11,8 +11,8 @@
 #include "braze/braze.h"
 #include "frontend/device/transfer.h"
 #include "frontend/files/npy.h"
-#include "frontend/program/recording.h"
-#include "runtime/debug/describe.h"
+#include "frontend/program/replay.h"
+#include "support/readable.h"
 #include "tools/commands/command.h"
 #include "tools/commands/graph_file.h"
 
@@ -122,7 +122,7 @@ Tensors read_inputs(const frontend::Recording& recording, std::span<const std::s
   }
   if (inputs.size() == types.size()) return inputs;
   throw std::invalid_argument(
-      absl::StrCat("the program takes ", runtime::counted(std::ssize(types), "input", "inputs"),
+      absl::StrCat("the program takes ", support::counted(std::ssize(types), "input", "inputs"),
                    " (", absl::StrJoin(types, ", "), "), not ", inputs.size(),
                    inputs.size() < types.size() ? "; --random makes up the rest" : ""));
 }

@@ -16,7 +16,10 @@
 #include "absl/container/btree_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "runtime/debug/describe.h"
+
+#include "ir/source_lines.h"
+#include "ir/steps.h"
+#include "support/readable.h"
 
 namespace braze::tools {
 namespace {
@@ -72,7 +75,7 @@ std::string svg_from_graphviz(const std::string& graph) {
 // Folders would make every box as wide as the longest path.
 std::string short_lines(std::vector<ir::SourceLine> lines) {
   for (ir::SourceLine& line : lines) line.file.remove_prefix(line.file.rfind('/') + 1);
-  return runtime::to_string(runtime::sorted_lines(std::move(lines)));
+  return ir::to_string(ir::sorted_lines(std::move(lines)));
 }
 
 class Drawing {
@@ -113,7 +116,7 @@ edge [fontname=Courier, fontsize=11, arrowsize=0.7]
     std::erase_if(inputs, [this](NodeId id) { return plan_.graph[id].op != ir::Op::kParameter; });
     if (inputs.size() > kMaxListedInputs) {
       return StrCat(inputs.size(), " inputs, ",
-                    runtime::readable_bytes(runtime::bytes_of(plan_.graph, inputs)));
+                    support::readable_bytes(ir::bytes_of(plan_.graph, inputs)));
     }
     std::string label;
     for (const NodeId id : inputs) {
@@ -128,7 +131,7 @@ edge [fontname=Courier, fontsize=11, arrowsize=0.7]
     const std::string lines = short_lines(report.lines);
     const std::string label =
         StrCat(step + 1, ". ", report.name, "\n", lines, lines.empty() ? "" : "\n", "moves ",
-               runtime::readable_bytes(report.bytes_read + report.bytes_written));
+               support::readable_bytes(report.bytes_read + report.bytes_written));
     absl::StrAppendFormat(&text_, "s%d [id=\"%s%d\", class=\"step %s\", label=%s]\n", step, prefix_,
                           step + 1, report.kind, dot_string(label));
     if (const std::string inputs = inputs_label(step); !inputs.empty()) {
@@ -167,7 +170,7 @@ edge [fontname=Courier, fontsize=11, arrowsize=0.7]
     }
     for (const auto& [ends, bytes] : arrows) {
       const auto [from, to] = ends;
-      const std::string size = runtime::readable_bytes(bytes);
+      const std::string size = support::readable_bytes(bytes);
       if (to == kResult) {
         absl::StrAppendFormat(&text_, "out%d [class=data, height=0.1, label=\"result, %s\"]\n",
                               from, size);

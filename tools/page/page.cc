@@ -9,11 +9,12 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "ir/source_lines.h"
 #include "page_parts.h"
-#include "runtime/compile/planning.h"
-#include "runtime/debug/describe.h"
-#include "tools/commands/kernel_views.h"
+#include "runtime/compile/compiler.h"
+#include "support/readable.h"
 #include "tools/commands/status.h"
 #include "tools/page/drawing.h"
 
@@ -79,7 +80,7 @@ std::vector<Boundary> costliest_boundaries(const std::vector<StepReport>& steps)
   for (int number = 0; number < std::ssize(steps); ++number) {
     for (const frontend::StoredValue& value : steps[number].stores) {
       if (value.is_result) continue;
-      const std::string line = runtime::to_string(value.line);
+      const std::string line = ir::to_string(value.line);
       const auto [entry, is_new] = positions.try_emplace(line + value.why, boundaries.size());
       if (is_new) boundaries.push_back({.line = line, .why = value.why, .first_step = number});
       ++boundaries[entry->second].values;
@@ -96,12 +97,7 @@ class Panels {
   Panels(const frontend::Explained& explained, const std::vector<StepReport>& steps,
          const std::vector<Fold>& folds)
       : plan_(explained.plan), code_of_(steps.size()), fold_of_(steps.size()) {
-    for (const auto& [kernel, numbers] : kernels_of(plan_)) {
-      for (const int number : numbers) code_of_[number - 1] = numbers[0];
-      StrAppend(&html_, "<template id=\"code-", numbers[0], "\">",
-                element("pre", value_or_throw(runtime::kernel_source(*kernel, plan_.target))),
-                "</template>\n");
-    }
+    add_code();
     for (const Fold& fold : folds) {
       std::fill(fold_of_.begin() + fold.first, fold_of_.begin() + fold.end(), &fold);
     }
@@ -112,6 +108,29 @@ class Panels {
   [[nodiscard]] const std::string& html() const { return html_; }
 
  private:
+  // Steps that launch the same kernels share one copy of the code.
+  void add_code() {
+    std::map<std::vector<const ir::Kernel*>, int> first_steps;
+    for (int number = 0; number < std::ssize(plan_.steps); ++number) {
+      std::vector<const ir::Kernel*> kernels;
+      for (const ir::Launch& launch : plan_.steps[number].launches) {
+        if (std::ranges::count(kernels, launch.kernel.get()) == 0)
+          kernels.push_back(launch.kernel.get());
+      }
+      if (kernels.empty()) continue;
+      const auto [first, is_new] = first_steps.try_emplace(kernels, number + 1);
+      code_of_[number] = first->second;
+      if (!is_new) continue;
+      const std::string code =
+          absl::StrJoin(kernels, "\n", [this](std::string* out, const ir::Kernel* kernel) {
+            *out +=
+                value_or_throw(runtime::compiler_for(plan_.target).source(*kernel, plan_.target));
+          });
+      StrAppend(&html_, "<template id=\"code-", number + 1, "\">", element("pre", code),
+                "</template>\n");
+    }
+  }
+
   [[nodiscard]] int first_like(int number) const {
     const Fold* fold = fold_of_[number];
     return fold == nullptr ? number : fold->first + (number - fold->first) % fold->length;
@@ -129,8 +148,8 @@ class Panels {
     for (const Boundary& boundary : boundaries) {
       const std::string text =
           StrCat(boundary.line, boundary.line.empty() ? "" : ": ",
-                 runtime::counted(boundary.values, "value", "values"), " of ",
-                 runtime::readable_bytes(boundary.bytes), boundary.values > 1 ? " in all" : "",
+                 support::counted(boundary.values, "value", "values"), " of ",
+                 support::readable_bytes(boundary.bytes), boundary.values > 1 ? " in all" : "",
                  ", because ", boundary.why);
       StrAppend(&html_, "<a href=\"#step-", boundary.first_step + 1, "\">",
                 element("p", text, "reason"), "</a>");
@@ -148,7 +167,7 @@ class Panels {
     html_ += element("h3", "Source");
     for (const ir::SourceLine& line : step.lines) {
       const std::string text = sources_.text_of(line);
-      StrAppend(&html_, element("p", runtime::to_string(line), "place"),
+      StrAppend(&html_, element("p", ir::to_string(line), "place"),
                 text.empty() ? "" : element("pre", text, "source"));
     }
   }
@@ -186,7 +205,7 @@ class Panels {
   }
 
   const ir::Plan& plan_;
-  std::vector<int> code_of_;  // by step: the number of the first with its kernel, or 0
+  std::vector<int> code_of_;  // by step: the number of the first with its kernels, or 0
   std::vector<const Fold*> fold_of_;
   Sources sources_;
   std::string html_;

@@ -2,7 +2,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
-#include "runtime/debug/describe.h"
+
+#include "ir/source_lines.h"
 
 namespace braze::tools {
 namespace {
@@ -22,7 +23,7 @@ std::vector<int> sorts_of(const ir::Plan& plan, const std::vector<frontend::Step
     for (const frontend::Operation& operation : step.operations) {
       const ir::Node& node = plan.graph[operation.node];
       absl::StrAppend(&text, " ", static_cast<int>(node.op), ir::to_string(node.type),
-                      runtime::to_string(operation.line));
+                      ir::to_string(operation.line));
     }
     sorts.push_back(known.try_emplace(text, known.size()).first->second);
   }

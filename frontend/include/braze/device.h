@@ -19,9 +19,11 @@ class Device {
 
  private:
   friend struct detail::Access;
-  enum class Id : int { cpu = -1 };  // otherwise the GPU's index
-  explicit Device(Id id) : id_(id) {}
-  Id id_;
+  enum class Kind : int { cpu, cuda };
+  Device(Kind kind, int ordinal) : kind_(kind), ordinal_(ordinal) {}
+
+  Kind kind_;
+  int ordinal_;
 };
 
 std::ostream& operator<<(std::ostream& out, Device device);  // "cpu", "cuda:0"

@@ -14,7 +14,7 @@ namespace braze {
 
 class Report {
  public:
-  [[nodiscard]] int kernel_count() const;        // launches of generated kernels
+  [[nodiscard]] int kernel_count() const;        // launches of kernels
   [[nodiscard]] int library_call_count() const;  // cuBLAS, cuSOLVER, cuDNN, BLAS
   // Each step's distinct inputs and outputs, summed over the steps.
   [[nodiscard]] int64_t bytes_moved() const;

@@ -1,7 +1,10 @@
 #include "passes/route/cuda/attention.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "ir/attributes.h"
+#include "ir/library/attention.h"
 #include "passes/route/attention_pattern.h"
 #include "passes/route/strided_view.h"
 
@@ -13,10 +16,9 @@ using ir::NodeId;
 using ir::Op;
 
 // The limits of cuDNN's fused attention. It reads 16 bytes at a time.
-constexpr int kFirstArchitecture = 80;
+
 constexpr int64_t kAlignedHalves = 8;
-constexpr int64_t kLargestHead = 128;
-constexpr int64_t kLargestHeadOnHopper = 256;
+
 constexpr int64_t kLargestGridSide = 65535;  // batches and heads each take an axis of the grid
 constexpr int64_t kMostElements = (int64_t{1} << 31) - 1;
 
@@ -32,7 +34,7 @@ std::string_view size_obstacle(const ir::Graph& graph, const ir::Node& root,
                                const AttentionPattern& pattern, const ir::Target& target) {
   const ir::Node& scores = graph[pattern.scores];
   const Dims shape = four_axes(scores.type.shape);
-  const int64_t largest = target.compute_capability == 90 ? kLargestHeadOnHopper : kLargestHead;
+  const int64_t largest = target.libraries.largest_attention_head;
   for (const int64_t size : {graph[scores.operands[0]].type.shape.back(), root.type.shape.back()}) {
     if (size % kAlignedHalves != 0 || size > largest) {
       return "Attention is not fused: cuDNN takes head sizes that are multiples of 8, up to 128 "
@@ -55,8 +57,8 @@ std::string_view size_obstacle(const ir::Graph& graph, const ir::Node& root,
 }
 
 std::string_view find_obstacle(const ir::Graph& graph, const Readers& readers, NodeId id,
-                               const AttentionPattern& pattern, const ir::Target& target) {
-  if (!target.is_gpu() || target.compute_capability < kFirstArchitecture) {
+                               const AttentionPattern& pattern, const Machine& machine) {
+  if (machine.target.libraries.largest_attention_head == 0) {
     return "Attention is not fused: that takes cuDNN, on a GPU from sm_80 on.";
   }
   if (!pattern.obstacle.empty()) return pattern.obstacle;
@@ -67,9 +69,8 @@ std::string_view find_obstacle(const ir::Graph& graph, const Readers& readers, N
   if (!readers.only_feed(pattern.between, id)) {
     return "Attention is not fused: its scores or weights are needed elsewhere too.";
   }
-  const std::string_view obstacle = size_obstacle(graph, graph[id], pattern, target);
-  if (!obstacle.empty() || target.attention_obstacle == nullptr) return obstacle;
-  return target.attention_obstacle();
+  const std::string_view obstacle = size_obstacle(graph, graph[id], pattern, machine.target);
+  return obstacle.empty() && machine.attention_obstacle ? machine.attention_obstacle() : obstacle;
 }
 
 // Whether the node starts on 16 bytes when it is stored. A reshape shares its operand's place.
@@ -95,10 +96,11 @@ std::optional<StridedView> head_operand(Replacement& out, NodeId id, bool may_sh
 }
 
 NodeId transpose(Replacement& out, NodeId id) {
-  ir::Node node{.op = Op::kPermute, .type = out.type(id), .operands = {id}};
-  const int rank = node.type.rank();
-  for (int axis = 0; axis < rank; ++axis) node.attributes.push_back(axis);
-  std::swap(node.attributes[rank - 2], node.attributes[rank - 1]);
+  const int rank = out.type(id).rank();
+  Dims axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  std::swap(axes[rank - 2], axes[rank - 1]);
+  ir::Node node{Op::kPermute, out.type(id), {id}, axes};
   std::swap(node.type.shape[rank - 2], node.type.shape[rank - 1]);
   return out.add(std::move(node));
 }
@@ -153,7 +155,7 @@ NodeId call_library(ir::Rewriter& rewriter, NodeId id, const AttentionPattern& p
 
 }  // namespace
 
-ir::Graph fuse_attention(const ir::Graph& graph, const ir::Target& target) {
+ir::Graph fuse_attention(const ir::Graph& graph, const Machine& machine) {
   const Readers readers(graph);
   ir::Rewriter rewriter(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -161,7 +163,7 @@ ir::Graph fuse_attention(const ir::Graph& graph, const ir::Target& target) {
     if (graph[id].op != Op::kMatmul) continue;
     const std::optional<AttentionPattern> pattern = match_attention(graph, id);
     if (!pattern) continue;
-    std::string_view obstacle = find_obstacle(graph, readers, id, *pattern, target);
+    std::string_view obstacle = find_obstacle(graph, readers, id, *pattern, machine);
     if (obstacle.empty()) {
       const NodeId call = call_library(rewriter, id, *pattern);
       if (call != ir::kNoNode) {

@@ -10,15 +10,15 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "ir/custom.h"
+#include "codegen/legalize.h"
 #include "ir/graph.h"
-#include "ir/kernel_text.h"
+#include "ir/text/kernel_text.h"
 #include "runtime/cuda/compilers/assembler_log.h"
-#include "runtime/device/gpu.h"
+#include "runtime/cuda/toolkit.h"
 #include "support/shared_library.h"
 #include "support/status.h"
 
-namespace braze::runtime {
+namespace braze::runtime::cuda {
 namespace {
 
 struct Toolchain {
@@ -95,7 +95,7 @@ struct Assembled {
 
 absl::StatusOr<Assembled> assemble(const Toolchain& tools, const std::string& ptx,
                                    const ir::Target& target, std::vector<const char*> options) {
-  const std::string architecture = "-arch=" + target.name();
+  const std::string architecture = "-arch=" + target.name;
   options.insert(options.end(), {architecture.c_str(), "-no-cache", "-verbose"});
   nvJitLinkHandle linker = nullptr;
   BRAZE_RETURN_IF_ERROR(tools.check(tools.create(&linker, options.size(), options.data())));
@@ -144,22 +144,20 @@ absl::StatusOr<std::string> assemble_to_fit(const Toolchain& tools, const std::s
 }  // namespace
 
 absl::StatusOr<std::string> ptx_through_llvm(const ir::Kernel& kernel, const ir::Target& target) {
-  if (ir::calls_custom_function(kernel)) {
-    return absl::InvalidArgumentError("a kernel with a custom function compiles only with NVRTC");
-  }
   BRAZE_RETURN_IF_ERROR(toolchain().status());
-  return codegen::compile_to_ptx(kernel, target.compute_capability, toolchain()->libdevice);
+  return codegen::compile_to_ptx(codegen::legalize(kernel, target), target.architecture,
+                                 toolchain()->libdevice);
 }
 
-absl::StatusOr<CompileJob> nvptx_compile_job(const ir::Kernel& kernel, const ir::Target& target) {
+absl::StatusOr<CompileJob> nvptx_job(const ir::Kernel& kernel, const ir::Target& target) {
   BRAZE_RETURN_IF_ERROR(toolchain().status());
   return CompileJob{
       .key = support::Digest::of(
-          absl::StrCat(toolchain()->identity, " ", target.name(), "\n", ir::to_string(kernel))),
+          absl::StrCat(toolchain()->identity, " ", target.name, "\n", ir::to_string(kernel))),
       .compile = [&kernel, target]() -> absl::StatusOr<std::string> {
         BRAZE_ASSIGN_OR_RETURN(const std::string ptx, ptx_through_llvm(kernel, target));
         return assemble_to_fit(*toolchain(), ptx, target, kernel);
       }};
 }
 
-}  // namespace braze::runtime
+}  // namespace braze::runtime::cuda

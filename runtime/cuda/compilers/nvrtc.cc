@@ -10,12 +10,11 @@
 #include "codegen/cuda/printer.h"
 #include "runtime/compile/disk_cache.h"
 #include "runtime/cuda/compilers/assembler_log.h"
-#include "runtime/debug/modes.h"
-#include "runtime/device/gpu.h"
+#include "runtime/cuda/toolkit.h"
 #include "support/shared_library.h"
 #include "support/status.h"
 
-namespace braze::runtime {
+namespace braze::runtime::cuda {
 namespace {
 
 constexpr const char* kUnsavedName = "kernel.cu";
@@ -63,7 +62,7 @@ absl::StatusOr<Nvrtc> load_nvrtc() {
 
 std::vector<std::string> options_for(const Nvrtc& nvrtc, const ir::Target& target) {
   std::vector<std::string> options(codegen::kCudaOptions.begin(), codegen::kCudaOptions.end());
-  options.push_back("--gpu-architecture=" + target.name());
+  options.push_back("--gpu-architecture=" + target.name);
   if (nvrtc.version >= std::pair(12, 4)) options.emplace_back("--minimal");   // a tenth faster
   if (nvrtc.version >= std::pair(12, 9)) options.emplace_back("--no-cache");  // we have our own
   return options;
@@ -112,13 +111,14 @@ absl::StatusOr<Compiled> compile(const Nvrtc& nvrtc, const std::string& source,
 
 }  // namespace
 
-absl::StatusOr<CompileJob> cuda_compile_job(std::string source, const ir::Target& target) {
+absl::StatusOr<CompileJob> nvrtc_job(std::string source, const ir::Target& target,
+                                     CompileOptions wanted) {
   BRAZE_RETURN_IF_ERROR(loaded_nvrtc().status());
   const auto [major, minor] = loaded_nvrtc()->version;
   std::vector<std::string> options = options_for(*loaded_nvrtc(), target);
   std::string file = kUnsavedName;
   std::string identity = absl::StrCat("NVRTC ", major, ".", minor, " ");
-  if ((thread_modes & kLineInfo) != 0) {
+  if (wanted.line_info) {
     options.emplace_back("--generate-line-info");
     file = DiskCache::of_process().keep_source(source).value_or(file);
     absl::StrAppend(&identity, file, " ");
@@ -134,7 +134,7 @@ absl::StatusOr<CompileJob> cuda_compile_job(std::string source, const ir::Target
                     }};
 }
 
-absl::StatusOr<CudaAssembly> assemble_cuda(const std::string& source, const ir::Target& target) {
+absl::StatusOr<Assembly> assemble_with_nvrtc(const std::string& source, const ir::Target& target) {
   BRAZE_RETURN_IF_ERROR(loaded_nvrtc().status());
   std::vector<std::string> options = options_for(*loaded_nvrtc(), target);
   options.emplace_back("--ptxas-options=--verbose");
@@ -147,12 +147,12 @@ absl::StatusOr<CudaAssembly> assemble_cuda(const std::string& source, const ir::
   if (registers == 0) {
     return absl::InternalError(absl::StrCat("NVRTC reports no registers:\n", log.c_str()));
   }
-  return CudaAssembly{.ptx = std::move(compiled.ptx),
-                      .registers = registers,
-                      .spill_stores = number_before(log, " bytes spill stores", entry),
-                      .spill_loads = number_before(log, " bytes spill loads", entry),
-                      .stack = number_before(log, " bytes stack frame", entry),
-                      .static_shared = number_before(log, " bytes smem", entry)};
+  return Assembly{.ptx = std::move(compiled.ptx),
+                  .resources = {.registers = registers,
+                                .spill_stores = number_before(log, " bytes spill stores", entry),
+                                .spill_loads = number_before(log, " bytes spill loads", entry),
+                                .stack = number_before(log, " bytes stack frame", entry),
+                                .static_shared = number_before(log, " bytes smem", entry)}};
 }
 
-}  // namespace braze::runtime
+}  // namespace braze::runtime::cuda

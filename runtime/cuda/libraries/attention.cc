@@ -1,15 +1,17 @@
 // Attention as the graph of small operations that cuDNN recognises and runs as one kernel.
+#include "ir/library/attention.h"
 #include "runtime/cuda/libraries/calls.h"
+#include "runtime/device/device.h"
+#include "support/lru_cache.h"
 
 #if __has_include(<cudnn_graph.h>)
 
 #include <limits>
 #include <tuple>
 
-#include "ir/library/library.h"
 #include "runtime/cuda/libraries/cudnn.h"
 #include "runtime/cuda/libraries/support.h"
-#include "runtime/device/gpu.h"
+#include "runtime/cuda/toolkit.h"
 
 namespace braze::runtime::cuda {
 namespace {
@@ -94,35 +96,57 @@ class AttentionGraph {
   int64_t last_id_ = 0;
 };
 
-// cuDNN compiles a kernel for a plan, so each is made once for all layers and graphs. None is
-// dropped, because its kernel may still be queued.
-absl::StatusOr<const cudnn::ExecutionPlan*> find_plan(const ir::Node& node, const ir::Type* bias,
-                                                      int gpu, const ir::Target& target) {
+using PlanHandle = std::shared_ptr<const cudnn::ExecutionPlan>;
+
+// Its kernel may still be queued when the last handle goes. If waiting for it fails, the plan
+// stays.
+PlanHandle share(cudnn::ExecutionPlan plan, Device& device) {
+  return {new cudnn::ExecutionPlan(std::move(plan)),
+          [&device](const cudnn::ExecutionPlan* dropped) {
+            const auto destroy = [dropped](Queue& /*queue*/) {
+              delete dropped;
+              return absl::OkStatus();
+            };
+            if (device.synchronize().ok()) device.submit(destroy).IgnoreError();
+          }};
+}
+
+// cuDNN compiles a kernel for a plan, so each is made once for all layers and graphs.
+absl::StatusOr<PlanHandle> find_plan(const ir::Node& node, const ir::Type* bias, Device& device) {
+  constexpr int64_t kCachedPlans = 256;
   static auto* const kMutex = new std::mutex;
-  static auto* const kPlans = new absl::flat_hash_map<Dims, std::unique_ptr<cudnn::ExecutionPlan>>;
-  Dims key = {gpu, static_cast<int64_t>(node.type.dtype)};
+  static auto* const kPlans = new support::LruCache<PlanHandle>(kCachedPlans);
+  const int gpu = device.id().ordinal;
+  std::vector<uint64_t> words = {static_cast<uint64_t>(gpu),
+                                 static_cast<uint64_t>(node.type.dtype)};
   for (const auto part : {absl::MakeConstSpan(node.type.shape), ir::call_form(node)}) {
-    key.insert(key.end(), part.begin(), part.end());
+    words.insert(words.end(), part.begin(), part.end());
   }
   if (bias != nullptr) {
-    key.insert(key.end(), {static_cast<int64_t>(bias->dtype), bias->shape[0], bias->shape[1]});
+    words.push_back(static_cast<uint64_t>(bias->dtype));
+    words.insert(words.end(), bias->shape.begin(), bias->shape.end());
   }
+  const support::Digest key = support::Digest::of_words(words);
+  std::vector<PlanHandle> displaced;  // dropping one waits, so it follows the unlock
   const std::scoped_lock lock(*kMutex);
-  std::unique_ptr<cudnn::ExecutionPlan>& plan = (*kPlans)[key];
-  if (plan == nullptr) {
-    BRAZE_ASSIGN_OR_RETURN(cudnn::ExecutionPlan made,
-                           AttentionGraph(node, bias).compile(gpu, target));
-    plan = std::make_unique<cudnn::ExecutionPlan>(std::move(made));
-  }
-  return plan.get();
+  if (const PlanHandle* known = kPlans->find(key)) return *known;
+  BRAZE_ASSIGN_OR_RETURN(cudnn::ExecutionPlan made,
+                         AttentionGraph(node, bias).compile(gpu, device.target()));
+  PlanHandle plan = share(std::move(made), device);
+  displaced = kPlans->put(key, plan, 1);
+  return plan;
 }
 
 class AttentionCall : public LibraryCall {
  public:
-  AttentionCall(ir::NodeId id, const ir::Node& node, const cudnn::ExecutionPlan& plan, int gpu)
-      : id_(id), node_(node), attention_(ir::Attention::of(node)), plan_(plan), gpu_(gpu) {}
+  AttentionCall(ir::NodeId id, const ir::Node& node, PlanHandle plan, int gpu)
+      : id_(id),
+        node_(node),
+        attention_(ir::Attention::of(node)),
+        plan_(std::move(plan)),
+        gpu_(gpu) {}
 
-  [[nodiscard]] int64_t workspace_bytes() const override { return plan_.workspace_bytes; }
+  [[nodiscard]] int64_t workspace_bytes() const override { return plan_->workspace_bytes; }
 
   [[nodiscard]] absl::Status run(const CallFrame& frame) const override {
     const auto start = [&](int operand, const ir::Layout& layout) {
@@ -137,39 +161,39 @@ class AttentionCall : public LibraryCall {
       addresses.push_back(frame.address(node_.operands[ir::Attention::kBiasOperand]));
     }
     if (attention_.causal) addresses.push_back(&fill);
-    return cudnn::execute(plan_, addresses, frame.workspace, gpu_, frame.stream);
+    return cudnn::execute(*plan_, addresses, frame.workspace, gpu_, frame.queue.stream());
   }
 
  private:
   ir::NodeId id_;
   const ir::Node& node_;
   ir::Attention attention_;
-  const cudnn::ExecutionPlan& plan_;
+  PlanHandle plan_;
   int gpu_;
 };
 
 }  // namespace
 
-std::string_view attention_obstacle() {
+std::string_view cudnn_obstacle(const ir::Target& target) {
   const std::optional<int64_t> version = cudnn::version();
   if (!version) return "Attention is not fused: cuDNN 9 (libcudnn.so.9) cannot be loaded.";
   if (*version < kOldestVersion) return "Attention is not fused: cuDNN is older than 9.10.2.";
   // cuDNN opens NVRTC by name, and finds it outside the system's paths only if we have loaded it.
-  if (!cuda_compile_job("", ir::Target{}).ok()) {
+  if (!nvrtc_job("", target, {}).ok()) {
     return "Attention is not fused: cuDNN needs NVRTC, which cannot be loaded.";
   }
   return "";
 }
 
-PreparedCall prepare_attention(const ir::Plan& plan, const ir::Step& step, int gpu) {
-  const ir::NodeId id = step.nodes.front();
+PreparedCall prepare_attention(const CallSetup& setup) {
+  const ir::Plan& plan = setup.plan;
+  const ir::NodeId id = setup.step.nodes.front();
   const ir::Node& node = plan.graph[id];
   const ir::Type* bias = node.operands.size() > ir::Attention::kBiasOperand
                              ? &plan.graph[node.operands[ir::Attention::kBiasOperand]].type
                              : nullptr;
-  BRAZE_ASSIGN_OR_RETURN(const cudnn::ExecutionPlan* compiled,
-                         find_plan(node, bias, gpu, plan.target));
-  return std::make_unique<AttentionCall>(id, node, *compiled, gpu);
+  BRAZE_ASSIGN_OR_RETURN(PlanHandle compiled, find_plan(node, bias, setup.device));
+  return std::make_unique<AttentionCall>(id, node, std::move(compiled), setup.device.id().ordinal);
 }
 
 }  // namespace braze::runtime::cuda
@@ -178,12 +202,12 @@ PreparedCall prepare_attention(const ir::Plan& plan, const ir::Step& step, int g
 
 namespace braze::runtime::cuda {
 
-std::string_view attention_obstacle() {
+std::string_view cudnn_obstacle(const ir::Target& /*target*/) {
   return "Attention is not fused: Braze was built without cuDNN's headers.";
 }
 
-PreparedCall prepare_attention(const ir::Plan& /*plan*/, const ir::Step& /*step*/, int /*gpu*/) {
-  return absl::UnavailableError(attention_obstacle().data());
+PreparedCall prepare_attention(const CallSetup& setup) {
+  return absl::UnavailableError(std::string(cudnn_obstacle(setup.plan.target)));
 }
 
 }  // namespace braze::runtime::cuda

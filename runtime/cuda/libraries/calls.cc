@@ -1,21 +1,21 @@
 #include "runtime/cuda/libraries/calls.h"
 
-namespace braze::runtime {
+namespace braze::runtime::cuda {
 
-absl::StatusOr<std::unique_ptr<LibraryCall>> prepare_cuda_call(const ir::Plan& plan,
-                                                               const ir::Step& step, int gpu) {
-  switch (plan.graph[step.nodes.front()].op) {
-    case ir::Op::kGemm:
-      return cuda::prepare_gemm(plan, step, gpu);
-    case ir::Op::kAttention:
-      return cuda::prepare_attention(plan, step, gpu);
-    case ir::Op::kSort:
-    case ir::Op::kArgSort:
-    case ir::Op::kCustomKernel:
-      return cuda::prepare_hand_call(plan, step, gpu);
-    default:
-      return cuda::prepare_solver(plan, step, gpu);
+PreparedCall prepare_cuda_call(const CallSetup& setup) {
+  switch (ir::as_library(setup.first_node().op)) {
+    case ir::LibraryOp::kGemm:
+      return prepare_gemm(setup);
+    case ir::LibraryOp::kAttention:
+      return prepare_attention(setup);
+    case ir::LibraryOp::kSolver:
+      return prepare_solver(setup);
+    case ir::LibraryOp::kMatmul:
+    case ir::LibraryOp::kSort:
+    case ir::LibraryOp::kCustomKernel:
+      break;  // planning has made kernels of these
   }
+  support::unreachable();
 }
 
-}  // namespace braze::runtime
+}  // namespace braze::runtime::cuda

@@ -8,14 +8,13 @@
 
 namespace braze::runtime::cuda {
 
-using PreparedCall = absl::StatusOr<std::unique_ptr<LibraryCall>>;
+PreparedCall prepare_cuda_call(const CallSetup& setup);
 
-PreparedCall prepare_gemm(const ir::Plan& plan, const ir::Step& step, int gpu);
-PreparedCall prepare_attention(const ir::Plan& plan, const ir::Step& step, int gpu);
-PreparedCall prepare_solver(const ir::Plan& plan, const ir::Step& step, int gpu);
-PreparedCall prepare_hand_call(const ir::Plan& plan, const ir::Step& step, int gpu);
+PreparedCall prepare_gemm(const CallSetup& setup);
+PreparedCall prepare_attention(const CallSetup& setup);
+PreparedCall prepare_solver(const CallSetup& setup);
 
-// For ir::Target::attention_obstacle.
-std::string_view attention_obstacle();
+// For Device::attention_obstacle().
+std::string_view cudnn_obstacle(const ir::Target& target);
 
 }  // namespace braze::runtime::cuda

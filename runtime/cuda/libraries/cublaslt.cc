@@ -67,25 +67,21 @@ absl::Status set(cublasLtMatmulPreference_t target, cublasLtMatmulPreferenceAttr
 }
 
 cudaDataType data_type(ir::DType dtype) {
-  switch (dtype) {
-    case ir::DType::kF16:
-      return CUDA_R_16F;
-    case ir::DType::kBF16:
-      return CUDA_R_16BF;
-    case ir::DType::kF32:
-      return CUDA_R_32F;
-    default:
-      return CUDA_R_64F;
-  }
+  if (dtype == ir::DType::kF16) return CUDA_R_16F;
+  if (dtype == ir::DType::kBF16) return CUDA_R_16BF;
+  if (dtype == ir::DType::kF32) return CUDA_R_32F;
+  if (dtype == ir::DType::kF64) return CUDA_R_64F;
+  support::unreachable();
 }
 
 cublasLtEpilogue_t epilogue(const ir::Gemm& gemm) {
   switch (gemm.activation) {
     case ir::Activation::kGeluTanh:
       return gemm.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
-    default:
+    case ir::Activation::kNone:
       return gemm.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
   }
+  support::unreachable();
 }
 
 // A row-major matrix, which cuBLASLt sees as its transpose.
@@ -94,7 +90,7 @@ struct Matrix {
   int64_t rows;
   int64_t columns;
   ir::MatrixOrder order;
-  int64_t batch_bytes;
+  int64_t batch_stride;  // in elements
 };
 
 absl::Status describe(cublasLtMatrixLayout_t layout, Matrix matrix, Batching batching) {
@@ -107,8 +103,7 @@ absl::Status describe(cublasLtMatrixLayout_t layout, Matrix matrix, Batching bat
     return set<uint32_t>(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_MODE,
                          CUBLASLT_BATCH_MODE_POINTER_ARRAY);
   }
-  return set<int64_t>(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
-                      matrix.batch_bytes / ir::byte_size(matrix.dtype));
+  return set<int64_t>(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
 }
 
 class Products : public CublasLt {
@@ -116,7 +111,7 @@ class Products : public CublasLt {
   Products(const GemmBatch& batch, cublasLtHandle_t handle) : batch_(batch), handle_(handle) {}
 
   absl::Status describe_operation() {
-    const GemmBatch::Shape& shape = batch_.shape();
+    const ir::GemmShape& shape = batch_.shape();
     const cublasComputeType_t compute = shape.output == ir::DType::kF64 ? CUBLAS_COMPUTE_64F
                                         : batch_.first_node().tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                                    : CUBLAS_COMPUTE_32F;
@@ -148,7 +143,7 @@ class Products : public CublasLt {
     return BRAZE_LT(cublasLtMatmul, handle_, &operation_, alpha, at.b, &choice->b, at.a, &choice->a,
                     beta, at.addend, &choice->addend, at.result, &choice->result,
                     &choice->heuristic.algo, workspace == 0 ? nullptr : frame.workspace, workspace,
-                    static_cast<cudaStream_t>(frame.stream));
+                    static_cast<cudaStream_t>(frame.queue.stream()));
   }
 
  private:
@@ -179,8 +174,8 @@ class Products : public CublasLt {
   }
 
   absl::StatusOr<std::unique_ptr<Choice>> make_choice(Batching batching, int64_t workspace_bytes) {
-    const GemmBatch::Shape& s = batch_.shape();
-    const GemmBatch::Level level = s.levels.empty() ? GemmBatch::Level{} : s.levels.back();
+    const ir::GemmShape& s = batch_.shape();
+    const ir::GemmShape::Level level = s.levels.empty() ? ir::GemmShape::Level{} : s.levels.back();
     auto choice = std::make_unique<Choice>();
     BRAZE_RETURN_IF_ERROR(describe(&choice->a, {s.input, s.m, s.k, s.a, level.a}, batching));
     BRAZE_RETURN_IF_ERROR(describe(&choice->b, {s.input, s.k, s.n, s.b, level.b}, batching));

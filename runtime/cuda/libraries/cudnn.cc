@@ -7,7 +7,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "ir/library/library.h"
 #include "runtime/compile/disk_cache.h"
 #include "runtime/cuda/libraries/support.h"
 
@@ -261,7 +260,7 @@ absl::StatusOr<ExecutionPlan> GraphBuilder::compile(int gpu, const ir::Target& t
   BRAZE_ASSIGN_OR_RETURN(cudnnHandle_t handle, kHandles->get(gpu, create_handle));
 
   const support::Digest key = support::Digest::of(
-      absl::StrCat("cuDNN ", *version(), " ", target.name(), " ", target.sm_count, "\n", recipe_));
+      absl::StrCat("cuDNN ", *version(), " ", target.name, " ", target.sm_count, "\n", recipe_));
   const std::optional<std::string> cached = DiskCache::of_process().read(key);
   if (Descriptor plan = cached ? plan_from_text(*cached, handle) : nullptr) {
     descriptors_.push_back(std::move(plan));

@@ -1,11 +1,11 @@
 // Runs a step's products in as few launches as their addresses allow.
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
+#include "codegen/kernels/products.h"
+#include "runtime/compile/kernel_loading.h"
 #include "runtime/cuda/libraries/calls.h"
 #include "runtime/cuda/libraries/cublaslt.h"
-#include "runtime/cuda/libraries/helper_sources.h"
 #include "runtime/cuda/libraries/support.h"
 
 namespace braze::runtime::cuda {
@@ -15,39 +15,25 @@ using Nodes = absl::Span<const GemmArguments>;
 
 // What NVIDIA recommends for Hopper. A call takes only what its algorithm needs.
 constexpr int64_t kLargestWorkspace = int64_t{32} << 20;
-// The addresses of this many nodes fill half of a kernel's arguments.
-constexpr int64_t kMostNodes = 512;
-// Nodes come in multiples of this, so that few counts compile a helper. Up to 112 fit in the 4 KiB
-// of arguments that launch quickly.
-constexpr int64_t kNodeGranule = 16;
-// Up to this many multiplications in a step, launches take longer than arithmetic. Our own kernel
-// takes one, where cuBLASLt first needs another to list the addresses.
-constexpr int64_t kLargestSmallStep = int64_t{1} << 26;
-constexpr int64_t kLargestSmallSide = 128;
-// A strided call with this many multiplications outlasts its launch, and has more kernels to choose
-// from than one on arrays of addresses.
-constexpr double kLongCall = 0x1p32;
+
 constexpr int64_t kTableAlignment = 256;
 
 enum class Route : uint8_t {
   kStrided,  // a cuBLASLt call for each node's innermost level
   kListed,   // one cuBLASLt call on arrays of addresses
-  kSmall,    // one launch of `small_products`
+
 };
 
-int64_t innermost_count(const GemmBatch::Shape& shape) {
+int64_t innermost_count(const ir::GemmShape& shape) {
   return shape.levels.empty() ? 1 : shape.levels.back().count;
 }
 
-Route choose_route(const GemmBatch& batch) {
-  const GemmBatch::Shape& shape = batch.shape();
-  if (batch.node_count() == 1 && shape.levels.size() <= 1) return Route::kStrided;
-  const bool small =
-      !ir::is_half(shape.input) && std::max({shape.m, shape.n, shape.k}) <= kLargestSmallSide &&
-      batch.node_count() * shape.per_node <= kLargestSmallStep / (shape.m * shape.n * shape.k);
-  if (small) return Route::kSmall;
+Route choose_route(const GemmBatch& batch, const ir::ProductTuning& tuning) {
+  const ir::GemmShape& shape = batch.shape();
+  if (shape.is_one_strided_call(batch.node_count())) return Route::kStrided;
+
   const double work = static_cast<double>(innermost_count(shape)) * shape.m * shape.n * shape.k;
-  return work >= kLongCall ? Route::kStrided : Route::kListed;
+  return work >= tuning.long_call ? Route::kStrided : Route::kListed;
 }
 
 class GemmCall : public LibraryCall {
@@ -55,29 +41,26 @@ class GemmCall : public LibraryCall {
   GemmCall(const ir::Plan& plan, const ir::Step& step)
       : batch_(plan, step),
         shape_(batch_.shape()),
-        route_(choose_route(batch_)),
-        capacity_(std::min(ir::round_up(std::ssize(step.nodes), kNodeGranule), kMostNodes)) {}
+        route_(choose_route(batch_, plan.target.tuning->products)),
+        capacity_(std::clamp<int64_t>(std::bit_ceil(step.nodes.size()), 2,
+                                      codegen::kMostNodesInLaunch)) {}
 
-  absl::Status prepare(int gpu) {
-    if (route_ != Route::kSmall) {
-      BRAZE_ASSIGN_OR_RETURN(library_, CublasLt::create(batch_, gpu));
-      const int64_t most = std::min(batch_.node_count(), capacity_) * shape_.per_node;
-      absl::StatusOr<int64_t> bytes =
-          choose(route_ == Route::kListed ? most : innermost_count(shape_));
-      if (route_ == Route::kListed && absl::IsNotFound(bytes.status())) {
-        route_ = Route::kStrided;
-        bytes = choose(innermost_count(shape_));
-      }
-      BRAZE_RETURN_IF_ERROR(bytes.status());
-      library_bytes_ = ir::round_up(*bytes, kTableAlignment);
-      if (route_ == Route::kStrided) return absl::OkStatus();
-      table_pitch_ = ir::round_up(most, kTableAlignment / sizeof(void*));
+  absl::Status prepare(const CallSetup& setup) {
+    BRAZE_ASSIGN_OR_RETURN(library_, CublasLt::create(batch_, setup.device.id().ordinal));
+    const int64_t most = std::min(batch_.node_count(), capacity_) * shape_.per_node;
+    absl::StatusOr<int64_t> bytes =
+        choose(route_ == Route::kListed ? most : innermost_count(shape_));
+    if (route_ == Route::kListed && absl::IsNotFound(bytes.status())) {
+      route_ = Route::kStrided;
+      bytes = choose(innermost_count(shape_));
     }
-    const int64_t levels = std::max<int64_t>(std::ssize(shape_.levels), 1);
-    const HelperSource source = route_ == Route::kSmall
-                                    ? small_products_source(capacity_, levels, shape_.output)
-                                    : list_matrices_source(capacity_, levels);
-    BRAZE_ASSIGN_OR_RETURN(helper_, load_helper_kernel(gpu, source.text, source.entry));
+    BRAZE_RETURN_IF_ERROR(bytes.status());
+    library_bytes_ = ir::round_up(*bytes, kTableAlignment);
+    if (route_ == Route::kStrided) return absl::OkStatus();
+    table_pitch_ = ir::round_up(most, kTableAlignment / sizeof(void*));
+    const ir::Kernel kernel =
+        codegen::list_matrices_kernel(shape_, has_addend(), static_cast<int>(capacity_));
+    BRAZE_ASSIGN_OR_RETURN(list_matrices_, HelperKernel::load(setup.device, kernel, setup.options));
     return absl::OkStatus();
   }
 
@@ -95,9 +78,8 @@ class GemmCall : public LibraryCall {
         ++count;
       }
       const Nodes nodes = left.first(count);
-      BRAZE_RETURN_IF_ERROR(route_ == Route::kSmall    ? run_small(nodes, frame)
-                            : route_ == Route::kListed ? run_listed(nodes, frame)
-                                                       : run_strided(nodes, frame));
+      BRAZE_RETURN_IF_ERROR(route_ == Route::kListed ? run_listed(nodes, frame)
+                                                     : run_strided(nodes, frame));
       left.remove_prefix(count);
     }
     return absl::OkStatus();
@@ -114,8 +96,9 @@ class GemmCall : public LibraryCall {
 
   [[nodiscard]] int alignment(Nodes nodes) const {
     uint64_t bits = ir::kMaxAlignment;
-    for (const GemmBatch::Level& level : shape_.levels) {
-      bits |= level.a | level.b | level.addend | level.result;
+    for (const ir::GemmShape::Level& level : shape_.levels) {
+      bits |= (level.a | level.b) * ir::byte_size(shape_.input) |
+              (level.addend | level.result) * ir::byte_size(shape_.output);
     }
     for (const auto& [first, bias, alpha, beta] : nodes) {
       for (const std::byte* address : {first.a, first.b, first.addend, first.result, bias}) {
@@ -142,9 +125,7 @@ class GemmCall : public LibraryCall {
   [[nodiscard]] absl::Status run_listed(Nodes nodes, const CallFrame& frame) const {
     const int64_t count = std::ssize(nodes) * shape_.per_node;
     std::byte* table = frame.workspace + library_bytes_;
-    const std::vector<int64_t> batch = helper_argument(nodes);
-    BRAZE_RETURN_IF_ERROR(launch_helper(helper_, ir::ceil_div(count, kHelperThreads), frame.stream,
-                                        absl::MakeConstSpan(batch), count, table, table_pitch_));
+    BRAZE_RETURN_IF_ERROR(list_matrices(nodes, table, frame.queue));
     Batching batching{.listed = true, .alignment = alignment(nodes)};
     GemmArguments part = nodes.front();
     for (int64_t index = 0; index < count; index += batching.count) {
@@ -160,48 +141,38 @@ class GemmCall : public LibraryCall {
     return absl::OkStatus();
   }
 
-  [[nodiscard]] absl::Status run_small(Nodes nodes, const CallFrame& frame) const {
-    const GemmBatch::Shape& s = shape_;
-    const int64_t tiles =
-        ir::ceil_div(s.m, kSmallProductTile) * ir::ceil_div(s.n, kSmallProductTile);
-    const std::vector<int64_t> batch = helper_argument(nodes);
-    const auto shape = std::to_array<int64_t>({s.m, s.n, s.k, s.a.transposed, s.a.leading,
-                                               s.b.transposed, s.b.leading, s.addend_leading});
-    return launch_helper(helper_, std::ssize(nodes) * s.per_node * tiles, frame.stream,
-                         absl::MakeConstSpan(batch), shape, nodes.front().alpha,
-                         nodes.front().beta);
-  }
+  [[nodiscard]] bool has_addend() const { return batch_.first_node().addend.has_value(); }
 
-  [[nodiscard]] std::vector<int64_t> helper_argument(Nodes nodes) const {
-    constexpr size_t kNodeWords = sizeof(GemmMatrices) / sizeof(int64_t);
-    constexpr size_t kLevelWords = sizeof(GemmBatch::Level) / sizeof(int64_t);
-    const size_t levels = capacity_ * kNodeWords;
-    std::vector<int64_t> words(levels + std::max<size_t>(shape_.levels.size(), 1) * kLevelWords);
-    for (size_t i = 0; i < nodes.size(); ++i) {
-      std::memcpy(&words[i * kNodeWords], &nodes[i].first, sizeof(GemmMatrices));
-    }
-    words[levels] = 1;  // the count of the one level that stands for none
-    for (size_t i = 0; i < shape_.levels.size(); ++i) {
-      std::memcpy(&words[levels + i * kLevelWords], &shape_.levels[i], sizeof(GemmBatch::Level));
-    }
-    return words;
+  // The addresses are arguments, so they reach the device with the launch, and are kept when it is
+  // captured.
+  absl::Status list_matrices(Nodes nodes, const std::byte* table, Queue& queue) const {
+    std::vector<int64_t> common = codegen::level_arguments(shape_);
+    common.insert(common.begin(),
+                  {static_cast<int64_t>(word_of(table)), table_pitch_, shape_.per_node});
+    const int own = list_matrices_.kernel().part_arguments();
+    return list_matrices_.launch(
+        queue, std::ssize(nodes), shape_.per_node, [&](int node, int number) -> uint64_t {
+          const auto& [a, b, addend, result] = nodes[node].first;
+          return number < own ? word_of(std::array{a, b, result, addend}[number])
+                              : common[number - own];
+        });
   }
 
   GemmBatch batch_;
-  const GemmBatch::Shape& shape_;
+  const ir::GemmShape& shape_;
   Route route_;
   int64_t capacity_;  // the most nodes in one launch
   std::unique_ptr<CublasLt> library_;
   int64_t library_bytes_ = 0;  // of workspace, which the four arrays of addresses follow
   int64_t table_pitch_ = 0;
-  CUfunction helper_ = nullptr;
+  HelperKernel list_matrices_;
 };
 
 }  // namespace
 
-PreparedCall prepare_gemm(const ir::Plan& plan, const ir::Step& step, int gpu) {
-  auto call = std::make_unique<GemmCall>(plan, step);
-  BRAZE_RETURN_IF_ERROR(call->prepare(gpu));
+PreparedCall prepare_gemm(const CallSetup& setup) {
+  auto call = std::make_unique<GemmCall>(setup.plan, setup.step);
+  BRAZE_RETURN_IF_ERROR(call->prepare(setup));
   return call;
 }
 

@@ -2,10 +2,12 @@
 #include <limits>
 #include <vector>
 
+#include "codegen/kernels/helpers.h"
 #include "runtime/calls/solver_call.h"
+#include "runtime/calls/workspace.h"
+#include "runtime/compile/kernel_loading.h"
 #include "runtime/cuda/libraries/calls.h"
 #include "runtime/cuda/libraries/cusolver.h"
-#include "runtime/cuda/libraries/helper_sources.h"
 
 namespace braze::runtime::cuda {
 namespace {
@@ -17,17 +19,20 @@ constexpr int64_t kLargestBatch = 32768;
 constexpr int64_t kMostElements = std::numeric_limits<int>::max();
 
 // Batched routines are made for small matrices. Larger ones take a call each.
-int largest_batched_side(Op op) {
-  switch (op) {
-    case Op::kEigh:
+int largest_batched_side(ir::Solver solver) {
+  switch (solver) {
+    case ir::Solver::kEigh:
       return std::numeric_limits<int>::max();
-    case Op::kSvd:
+    case ir::Solver::kSvd:
       return 32;  // gesvdjBatched's limit
-    case Op::kQr:
+    case ir::Solver::kQr:
       return 64;  // one thread forms a whole column of Q
-    default:
+    case ir::Solver::kSolve:
+    case ir::Solver::kDeterminant:
+    case ir::Solver::kCholesky:
       return 256;
   }
+  support::unreachable();
 }
 
 // Each calls the function for T, and returns if it fails.
@@ -42,26 +47,26 @@ class SolverCall : public LibraryCall, private SolverProblem {
  public:
   SolverCall(const SolverProblem& problem, const Solvers& api) : SolverProblem(problem), api_(api) {
     const int64_t largest = std::max(elements, int64_t{n} * right_sides);
-    if (std::max(m, n) <= largest_batched_side(node.op)) {
+    if (std::max(m, n) <= largest_batched_side(solver)) {
       group_ = std::clamp<int64_t>(kMostElements / largest, 1, std::min(batch, kLargestBatch));
     }
   }
 
-  absl::Status prepare(int gpu) {
-    const ir::DType dtype = node.type.dtype;
-    const auto load = [gpu](const HelperSource& source) {
-      return load_helper_kernel(gpu, source.text, source.entry);
+  absl::Status prepare(const CallSetup& setup) {
+    const auto load = [&](ir::Kernel kernel) {
+      return HelperKernel::load(setup.device, std::move(kernel), setup.options);
     };
     if (group_ > 1 && node.op != Op::kEigh && node.op != Op::kSvd) {
-      BRAZE_ASSIGN_OR_RETURN(list_strided_, load(list_strided_source(dtype)));
+      BRAZE_ASSIGN_OR_RETURN(list_strided_, load(codegen::list_strided_kernel()));
     }
     if (group_ > 1 && (node.op == Op::kQr || node.op == Op::kSvd)) {
-      BRAZE_ASSIGN_OR_RETURN(
-          vectors_, load(node.op == Op::kQr ? form_q_source(dtype) : pack_svd_source(dtype)));
+      BRAZE_ASSIGN_OR_RETURN(vectors_, load(node.op == Op::kQr ? codegen::form_q_kernel(dtype)
+                                                               : codegen::pack_svd_kernel(dtype)));
     }
     if (node.op != Op::kQr) {
-      BRAZE_ASSIGN_OR_RETURN(finish_, load(node.op == Op::kDeterminant ? determinants_source(dtype)
-                                                                       : raise_fault_source()));
+      BRAZE_ASSIGN_OR_RETURN(finish_,
+                             load(node.op == Op::kDeterminant ? codegen::determinants_kernel(dtype)
+                                                              : codegen::raise_fault_kernel()));
     }
     const std::scoped_lock lock(*api_.mutex);
     BRAZE_RETURN_IF_ERROR(measure_work());
@@ -82,7 +87,7 @@ class SolverCall : public LibraryCall, private SolverProblem {
 
   [[nodiscard]] absl::Status run(const CallFrame& frame) const override {
     const std::scoped_lock lock(*api_.mutex);
-    auto* stream = static_cast<cudaStream_t>(frame.stream);
+    auto* stream = static_cast<cudaStream_t>(frame.queue.stream());
     BRAZE_RETURN_IF_ERROR(check(api_.cublasSetStream_v2(api_.blas, stream), "cublasSetStream"));
     BRAZE_RETURN_IF_ERROR(
         check(api_.cusolverDnSetStream(api_.solver, stream), "cusolverDnSetStream"));
@@ -98,7 +103,7 @@ class SolverCall : public LibraryCall, private SolverProblem {
                         .infos = WorkspaceLayout::at<int>(frame, infos_),
                         .tables = WorkspaceLayout::at<T*>(frame, tables_)};
       BRAZE_RETURN_IF_ERROR(compute(group));
-      if (!ir::fault_text(node.op).empty()) {
+      if (!ir::fault_text(node).empty()) {
         BRAZE_RETURN_IF_ERROR(for_each_matrix(finish_, group, group.infos, frame.fault(id)));
       }
     }
@@ -115,7 +120,7 @@ class SolverCall : public LibraryCall, private SolverProblem {
     int64_t first;
     int count;
     const T* a;
-    T* results;  // of the whole batch
+    T* results;  // the first, of the whole batch
     T* copy;
     T* work;
     int* pivots;
@@ -160,44 +165,52 @@ class SolverCall : public LibraryCall, private SolverProblem {
     return absl::OkStatus();
   }
 
+  static uint64_t word(const void* address) { return word_of(address); }
+  static uint64_t word(int64_t number) { return number; }
+
   template <class... Arguments>
-  static absl::Status for_each_part(CUfunction kernel, const Group& group, int64_t per_matrix,
-                                    const Arguments&... arguments) {
+  static absl::Status for_each_part(const HelperKernel& kernel, const Group& group,
+                                    int64_t per_matrix, const Arguments&... arguments) {
     const int64_t threads = group.count * per_matrix;
-    return launch_helper(kernel, ir::ceil_div(threads, kHelperThreads), group.frame.stream, threads,
-                         arguments...);
+    return kernel.launch(group.frame.queue, threads, {word(threads), word(arguments)...});
   }
   template <class... Arguments>
-  static absl::Status for_each_matrix(CUfunction kernel, const Group& group,
+  static absl::Status for_each_matrix(const HelperKernel& kernel, const Group& group,
                                       const Arguments&... arguments) {
     return for_each_part(kernel, group, 1, arguments...);
+  }
+
+  // Writes the address of each matrix, where they have `size` elements.
+  absl::Status list(const Group& group, const T* first, int64_t size, T** table) const {
+    return for_each_matrix(list_strided_, group, first, size * int64_t{sizeof(T)}, table);
   }
 
   // Copies `size` elements for each matrix.
   static absl::Status copy(const Group& group, const T* from, int64_t size, T* to) {
     if (from == to) return absl::OkStatus();
-    return BRAZE_CU(cuMemcpyDtoDAsync, reinterpret_cast<CUdeviceptr>(to),
-                    reinterpret_cast<CUdeviceptr>(from), group.count * size * sizeof(T),
-                    static_cast<CUstream>(group.frame.stream));
+    return group.frame.queue.copy(reinterpret_cast<std::byte*>(to),
+                                  reinterpret_cast<const std::byte*>(from),
+                                  group.count * size * sizeof(T));
   }
 
   [[nodiscard]] absl::Status compute(const Group& group) const {
-    switch (node.op) {
-      case Op::kSolve:
+    switch (solver) {
+      case ir::Solver::kSolve:
         return solve(group);
-      case Op::kDeterminant:
+      case ir::Solver::kDeterminant:
         BRAZE_RETURN_IF_ERROR(factor(group));
         return for_each_matrix(finish_, group, int64_t{n}, group.copy, group.pivots, group.infos,
                                group.results + group.first);
-      case Op::kCholesky:
+      case ir::Solver::kCholesky:
         return cholesky(group);
-      case Op::kQr:
+      case ir::Solver::kQr:
         return qr(group);
-      case Op::kSvd:
+      case ir::Solver::kSvd:
         return svd(group);
-      default:
+      case ir::Solver::kEigh:
         return eigh(group);
     }
+    support::unreachable();
   }
 
   [[nodiscard]] absl::Status factor(const Group& g) const {
@@ -205,7 +218,7 @@ class SolverCall : public LibraryCall, private SolverProblem {
     if (g.count == 1) {
       BRAZE_SOLVER(getrf, n, n, g.copy, n, g.work, g.pivots, g.infos);
     } else {
-      BRAZE_RETURN_IF_ERROR(for_each_matrix(list_strided_, g, g.copy, elements, g.tables));
+      BRAZE_RETURN_IF_ERROR(list(g, g.copy, elements, g.tables));
       BRAZE_BLAS(getrfBatched, n, g.tables, n, g.pivots, g.infos, g.count);
     }
     return absl::OkStatus();
@@ -221,7 +234,7 @@ class SolverCall : public LibraryCall, private SolverProblem {
     } else {
       T** sides = g.tables + group_;
       int host_info = 0;
-      BRAZE_RETURN_IF_ERROR(for_each_matrix(list_strided_, g, x, size, sides));
+      BRAZE_RETURN_IF_ERROR(list(g, x, size, sides));
       BRAZE_BLAS(getrsBatched, CUBLAS_OP_N, n, right_sides, g.tables, n, g.pivots, sides, n,
                  &host_info, g.count);
     }
@@ -234,7 +247,7 @@ class SolverCall : public LibraryCall, private SolverProblem {
     if (g.count == 1) {
       BRAZE_SOLVER(potrf, kLower, n, l, n, g.work, work_length_, g.infos);
     } else {
-      BRAZE_RETURN_IF_ERROR(for_each_matrix(list_strided_, g, l, elements, g.tables));
+      BRAZE_RETURN_IF_ERROR(list(g, l, elements, g.tables));
       BRAZE_SOLVER(potrfBatched, kLower, n, g.tables, n, g.infos, g.count);
     }
     return absl::OkStatus();
@@ -244,13 +257,13 @@ class SolverCall : public LibraryCall, private SolverProblem {
     const int64_t size = int64_t{m} * k;
     T* tau = g.copy;
     T* r = g.results + g.first * elements;
-    T* q = g.results + batch * elements + g.first * size;
+    T* q = result<T>(g.frame, 1) + g.first * size;
     BRAZE_RETURN_IF_ERROR(copy(g, g.a, elements, r));
     if (g.count > 1) {
       T** taus = g.tables + group_;
       int host_info = 0;
-      BRAZE_RETURN_IF_ERROR(for_each_matrix(list_strided_, g, r, elements, g.tables));
-      BRAZE_RETURN_IF_ERROR(for_each_matrix(list_strided_, g, tau, int64_t{k}, taus));
+      BRAZE_RETURN_IF_ERROR(list(g, r, elements, g.tables));
+      BRAZE_RETURN_IF_ERROR(list(g, tau, int64_t{k}, taus));
       BRAZE_BLAS(geqrfBatched, m, n, g.tables, m, taus, &host_info, g.count);
       return for_each_part(vectors_, g, k, m, n, k, r, tau, q);
     }
@@ -262,8 +275,8 @@ class SolverCall : public LibraryCall, private SolverProblem {
 
   [[nodiscard]] absl::Status svd(const Group& g) const {
     T* u = g.results + g.first * elements;
-    T* vt = g.results + batch * elements + g.first * n * n;
-    T* s = g.results + batch * (elements + int64_t{n} * n) + g.first * n;
+    T* vt = result<T>(g.frame, 1) + g.first * n * n;
+    T* s = result<T>(g.frame, 2) + g.first * n;
     BRAZE_RETURN_IF_ERROR(copy(g, g.a, elements, g.copy));
     if (group_ == 1) {
       BRAZE_SOLVER(gesvd, 'S', 'S', m, n, g.copy, m, s, u, m, vt, n, g.work, work_length_, nullptr,
@@ -279,7 +292,7 @@ class SolverCall : public LibraryCall, private SolverProblem {
 
   [[nodiscard]] absl::Status eigh(const Group& g) const {
     T* vectors = g.results + g.first * elements;
-    T* values = g.results + batch * elements + g.first * n;
+    T* values = result<T>(g.frame, 1) + g.first * n;
     BRAZE_RETURN_IF_ERROR(copy(g, g.a, elements, vectors));
     return check(
         api_.cusolverDnXsyevBatched(api_.solver, api_.defaults, CUSOLVER_EIG_MODE_VECTOR, kLower, n,
@@ -290,9 +303,9 @@ class SolverCall : public LibraryCall, private SolverProblem {
 
   Solvers api_;
   int64_t group_ = 1;  // the most matrices in one library call
-  CUfunction list_strided_ = nullptr;
-  CUfunction vectors_ = nullptr;  // completes a batched QR or SVD
-  CUfunction finish_ = nullptr;
+  HelperKernel list_strided_;
+  HelperKernel vectors_;  // completes a batched QR or SVD
+  HelperKernel finish_;
   int work_length_ = 0;
   size_t work_bytes_ = 0;
   mutable std::vector<std::byte> host_work_;
@@ -308,19 +321,19 @@ class SolverCall : public LibraryCall, private SolverProblem {
 };
 
 template <class T>
-PreparedCall prepare_for_type(const SolverProblem& problem, int gpu) {
-  BRAZE_ASSIGN_OR_RETURN(const Solvers api, open_solvers(gpu));
+PreparedCall prepare_for_type(const SolverProblem& problem, const CallSetup& setup) {
+  BRAZE_ASSIGN_OR_RETURN(const Solvers api, open_solvers(setup.device.id().ordinal));
   auto call = std::make_unique<SolverCall<T>>(problem, api);
-  BRAZE_RETURN_IF_ERROR(call->prepare(gpu));
+  BRAZE_RETURN_IF_ERROR(call->prepare(setup));
   return call;
 }
 
 }  // namespace
 
-PreparedCall prepare_solver(const ir::Plan& plan, const ir::Step& step, int gpu) {
-  const SolverProblem problem(plan, step);
-  return problem.node.type.dtype == ir::DType::kF64 ? prepare_for_type<double>(problem, gpu)
-                                                    : prepare_for_type<float>(problem, gpu);
+PreparedCall prepare_solver(const CallSetup& setup) {
+  const SolverProblem problem(setup.plan, setup.step);
+  return problem.dtype == ir::DType::kF64 ? prepare_for_type<double>(problem, setup)
+                                          : prepare_for_type<float>(problem, setup);
 }
 
 }  // namespace braze::runtime::cuda

@@ -38,23 +38,4 @@ class PerGpu {
   absl::flat_hash_map<int, Handle> handles_;
 };
 
-// Every helper kernel has blocks of this many threads.
-inline constexpr int64_t kHelperThreads = 256;
-
-// Launches a helper kernel with these arguments. A span stands for a struct that holds its words.
-template <class... Arguments>
-absl::Status launch_helper(CUfunction kernel, int64_t blocks, void* stream,
-                           const Arguments&... arguments) {
-  const auto address = []<class T>(const T& argument) {
-    if constexpr (std::is_same_v<T, absl::Span<const int64_t>>) {
-      return const_cast<void*>(static_cast<const void*>(argument.data()));
-    } else {
-      return const_cast<void*>(static_cast<const void*>(&argument));
-    }
-  };
-  std::array<void*, sizeof...(Arguments)> addresses = {address(arguments)...};
-  return BRAZE_CU(cuLaunchKernel, kernel, static_cast<unsigned>(blocks), 1, 1, kHelperThreads, 1, 1,
-                  0, static_cast<CUstream>(stream), addresses.data(), nullptr);
-}
-
 }  // namespace braze::runtime::cuda

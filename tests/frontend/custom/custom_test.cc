@@ -2,11 +2,10 @@
 
 #include "frontend/trace/to_graph.h"
 #include "frontend/trace/trace.h"
-#include "ir/custom.h"
-#include "ir/graph_text.h"
+#include "ir/text/graph_text.h"
+#include "runtime/compile/compiler.h"
 #include "runtime/compile/planning.h"
 #include "tests/support/errors.h"
-#include "tests/support/reference/reference.h"
 
 namespace braze::test {
 namespace {
@@ -140,6 +139,33 @@ TEST_P(Custom, AKernelGivesSeveralOutputs) {
   EXPECT_THAT(mirror()({x}), HasBitsOf({flip(x, 1), x > 0, sum(x > 0) << 31}));
 }
 
+// Threads race for the tickets, so two launches would hand them out differently.
+TEST_P(Custom, OutputsArePendingAndThenComeFromOneLaunch) {
+  const CustomKernel tickets(
+      {.name = "tickets",
+       .source = R"(__global__ void tickets(const T*, int* counter, int* mine, int* copy) {
+        const int i = blockIdx.x * blockDim.x + threadIdx.x;
+        mine[i] = copy[i] = atomicAdd(counter, 1);
+      })",
+       .launch = [](const Tensors& in, const Scalars& /*scalars*/) -> KernelLaunch {
+         return {.outputs = {{{}, i32}, {in[0].shape(), i32}, {in[0].shape(), i32}},
+                 .grid = in[0].size() / 32,
+                 .block = 32,
+                 .zero_outputs = true};
+       },
+       .equivalent = [](const Tensors& in, const Scalars& /*scalars*/) -> Tensors {
+         const Tensor each = arange(in[0].size(), i32, in[0].device());
+         return {max(each) + 1, each, each + 0};
+       }});
+  const Tensor x = input({1 << 16});
+  const int64_t before = stats(device()).kernels_launched;
+  const Tensors outputs = tickets({x});
+  EXPECT_EQ(stats(device()).kernels_launched, before);
+  const Tensor doubled = (outputs[1] * 2).eval();
+  EXPECT_THAT(outputs[2] * 2, HasBitsOf(doubled));
+  EXPECT_EQ(outputs[0].item<int>(), 1 << 16);
+}
+
 TEST_P(Custom, BothKindsSurviveSavingAProgram) {
   const Tensor x = input({100});
   const auto body = [](const Tensors& in) {
@@ -177,7 +203,7 @@ TEST(CustomOnCpu, AWrongEquivalentIsReported) {
 }
 
 TEST(CustomWithoutGpu, CompileErrorsComeWithTheLog) {
-  if (!has_nvrtc()) GTEST_SKIP() << "no NVRTC";
+  if (!tests_nvrtc()) GTEST_SKIP() << "NVRTC is left out";
   const Tensor x = ones({2, 4}, f64, Device::cpu());
   cube().check(f64);
   mirror().check({x});
@@ -206,40 +232,17 @@ TEST(CustomWithoutGpu, PlansForAGpuAndKeepsItsSourceAsText) {
   EXPECT_EQ(ir::to_string(*graph), text);
 
   const ir::Target target = ir::cuda_target(90);
-  const absl::StatusOr<ir::Plan> plan = runtime::make_plan(*graph, target);
+  const absl::StatusOr<ir::Plan> plan = runtime::make_plan(*graph, {target});
   ASSERT_EQ(plan.status(), absl::OkStatus());
-  EXPECT_EQ(plan->steps.at(1).kind, ir::Step::Kind::kLibrary);
-  const ir::Kernel& fused = *plan->steps[0].kernel;
-  EXPECT_THAT(runtime::kernel_source(fused, target).value(),
+  EXPECT_TRUE(plan->steps.at(1).launches.at(0).kernel->is_source());
+  const ir::Kernel& fused = *plan->steps[0].launches[0].kernel;
+  EXPECT_THAT(runtime::compiler_for(target).source(fused, target).value(),
               AllOf(HasSubstr("twice(x) * x"), HasSubstr("a + t * (b - a)")));
-  if (!has_nvrtc()) return;
+  if (!tests_nvrtc()) GTEST_SKIP() << "planned, but NVRTC is left out";
   EXPECT_EQ(runtime::kernel_binary(fused, target).status(), absl::OkStatus());
 }
 
-// A stored value stands in for the launch, so that the CPU can run what follows it.
-TEST(CustomWithoutGpu, SeveralOutputsAreReadFromTheirPlaces) {
-  const Tensor x = asarray({1.5, -2.25}, {1, 2}, Device::cpu());
-  ir::Graph graph = frontend::to_graph(frontend::trace_as_cuda(mirror(), {x}, {})).graph;
-  ir::Node& launch = *std::ranges::find(graph.nodes, ir::Op::kCustomKernel, &ir::Node::op);
-  const ir::Dims offsets = ir::CustomLaunch::of(launch)->output_offsets;
-  launch = {.type = launch.type, .attributes = {1, 1, 0}};
-  const Tensors expected = mirror()({x});
-  std::vector<std::byte> memory(launch.type.bytes());
-  for (size_t i = 0; i < offsets.size(); ++i) {
-    std::ranges::copy(frontend::read_bytes(expected[i]), &memory[offsets[i]]);
-  }
-  const std::vector<Expected> outputs = interpret(
-      graph,
-      {Array{{ir::DType::kF64, {1, 2}}, {0, 0}}, Array::from_bytes(launch.type, memory.data())});
-  for (size_t i = 0; i < offsets.size(); ++i) {
-    EXPECT_THAT(from_bits(outputs[i].array().elements, expected[i].shape(), expected[i].dtype(),
-                          Device::cpu()),
-                HasBitsOf(expected[i]));
-  }
-}
-
 TEST(CustomWithoutGpu, AGraphCannotNameASourceThatItLacks) {
-  cube();
   EXPECT_THAT(ir::parse_graph("%0 = f32[2] constant {0}\n%1 = f32[2] custom %0 {0}\nreturn %1")
                   .status()
                   .ToString(),

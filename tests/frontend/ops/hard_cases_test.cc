@@ -99,9 +99,10 @@ TEST_P(Numbers, NewScalarsGiveNewResults) {
   EXPECT_THAT(clip(x, -3.0, 3.0), HasValues<float>({-3, 2, 3}));
   EXPECT_THAT(x * 2 + 2, HasValues<float>({-14, 6, 18}));
   EXPECT_THAT(x * 2 + 3, HasValues<float>({-13, 7, 19}));
-  for (const double exponent : {2.0, 3.0, 1.0, 0.0, -1.0, 0.5, 2.0}) {
+  for (const double exponent : {2.0, 3.0, 0.0, -1.0, 0.5, 2.0}) {
     EXPECT_THAT(pow(x, exponent), MatchesReference()) << exponent;
   }
+  EXPECT_THAT(pow(x, 1.0), HasBitsOf(x));
 }
 
 BRAZE_DEVICE_SUITE(Shapes);
@@ -159,8 +160,8 @@ TEST_P(Shapes, EmptyTensorsFlowThroughEverything) {
   const Tensor x = input({3, 0});
   const Tensor y = input({3, 2});
   EXPECT_THAT((Tensors{exp(x), x.T(), sum(x, 0), sum(x, 1), prod(x), mean(x, 1), var(x, 1), all(x),
-                       any(x), max(x, {0}), cumulative_sum(x, 1), concat({x, y, x}, 1), roll(x, 1),
-                       pad(x, {{1, 1}}, 7), take(y, input({0}, i64))}),
+                       any(x), max(x, {0}), cumulative_sum(x, 1), concat({x, y, x, y}, 1),
+                       roll(x, 1), pad(x, {{1, 1}}, 7), take(y, input({0}, i64))}),
               MatchesReference());
 }
 

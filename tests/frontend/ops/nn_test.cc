@@ -163,10 +163,10 @@ TEST_P(Attention, ThePlainPlanRunsAndSaysWhy) {
 }
 
 TEST_P(Attention, AMissingLibraryIsNamed) {
-  ir::Target target = ir::cuda_target(90);
-  target.attention_obstacle = [] { return std::string_view("no cuDNN"); };
+  passes::Machine machine{ir::cuda_target(90)};
+  machine.attention_obstacle = [] { return std::string_view("no cuDNN"); };
   const ir::Graph graph =
-      runtime::make_plan(frontend::to_graph({attend(scores())}).graph, target).value().graph;
+      runtime::make_plan(frontend::to_graph({attend(scores())}).graph, machine).value().graph;
   EXPECT_EQ(std::ranges::count(graph.nodes, ir::Op::kGemm, &ir::Node::op), 2);
   ASSERT_EQ(graph.notes.size(), 1);
   EXPECT_EQ(graph.notes[0].text, "no cuDNN");

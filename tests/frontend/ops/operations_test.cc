@@ -139,6 +139,7 @@ TEST_P(Operations, EveryDTypeCastsToEveryOther) {
     const Tensor x = from == DType::boolean ? stored({0, 1, 1}, from) : sweep(from);
     Tensors results;
     for (const DType to : kAllDTypes) {
+      if (to == from) continue;
       results.push_back(x.astype(to));
       const bool same_size =
           ir::byte_size(frontend::to_ir(from)) == ir::byte_size(frontend::to_ir(to));

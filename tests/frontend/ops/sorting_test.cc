@@ -3,7 +3,8 @@
 
 #include "frontend/trace/to_graph.h"
 #include "frontend/trace/trace.h"
-#include "runtime/sources/hand_launch.h"
+#include "runtime/compile/compiler.h"
+#include "runtime/compile/planning.h"
 #include "tests/support/errors.h"
 
 namespace braze::test {
@@ -45,12 +46,13 @@ TEST_P(Sorting, TakesEveryDTypeInEachKindOfKernel) {
   for (const DType dtype : kAllDTypes) {
     for (const Shape& shape : {Shape{9, 37}, Shape{3, 500}, Shape{2, 9001}}) {
       // A GPU's longer kernels are slow to compile, and differ only by the width of the key.
-      if (on_gpu() && shape[-1] > 37 && dtype != i8 && dtype != bf16 && dtype != f64) continue;
+      const bool has_new_kernels = shape[-1] == 37 || dtype == i8 || dtype == bf16 || dtype == f64;
+      if (on_gpu() && !has_new_kernels) continue;
       SCOPED_TRACE(testing::Message() << dtype << shape);
       const Tensor x = scrambled(shape, dtype);
       EXPECT_THAT(
           (Tensors{sort(x), argsort(x), sort(x, -1, descending), argsort(x, -1, descending)}),
-          MatchesReferenceOnDevice());
+          has_new_kernels ? MatchesReference() : MatchesReferenceOnDevice());
     }
   }
 }
@@ -60,7 +62,8 @@ TEST_P(Sorting, TakesLengthsAtTheEdgesOfEachKernel) {
                            257, 768, 769, 1025, 2048, 3072, 4096, 4097, 8192, 140'000}) {
     SCOPED_TRACE(length);
     const Tensor x = scrambled({length < 100 ? 300 : length < 9000 ? 3 : 1, length}, f32);
-    EXPECT_THAT((Tensors{sort(x), argsort(x)}), MatchesReferenceOnDevice());
+    EXPECT_THAT((Tensors{sort(x), argsort(x)}),
+                length < 9000 ? MatchesReference() : MatchesReferenceOnDevice());
   }
 }
 
@@ -82,10 +85,11 @@ TEST_P(Sorting, WorksAlongAnyAxisOfAnExpression) {
   EXPECT_REFUSED(sort(sum(x)), "axis");
 }
 
-TEST_P(Sorting, IsExplainedAndProfiledAsOneCall) {
+TEST_P(Sorting, IsExplainedAndProfiledAsOneStep) {
   const Tensor x = input({5});
   const Report report = explain({argsort(x)});
-  EXPECT_EQ(report.kernel_count(), 0);
+  EXPECT_EQ(report.kernel_count(), on_gpu() ? 1 : 0);
+  EXPECT_EQ(report.library_call_count(), on_gpu() ? 0 : 1);
   EXPECT_THAT(report.text(), testing::HasSubstr("argsort"));
   EXPECT_THAT(profile([&] { argsort(x).eval(); }).text(), testing::HasSubstr("argsort"));
 }
@@ -153,17 +157,23 @@ TEST_P(Sorting, FindsMembersAndPlaces) {
 }
 
 TEST(GpuSort, EachKernelCompilesAtItsLargest) {
-  if (!has_nvrtc()) GTEST_SKIP() << "no NVRTC";
+  if (!tests_nvrtc()) GTEST_SKIP() << "NVRTC is left out";
   const auto placeholder = [](int64_t length, DType dtype) {
     return zeros({length}, dtype, Device::cpu());
   };
   for (const Tensor& result :
        {sort(placeholder(64, i8)), argsort(placeholder(4096, f64)), argsort(placeholder(4096, f32)),
         argsort(placeholder(5000, f32)), argsort(placeholder(int64_t{1} << 33, u8))}) {
-    const ir::Graph graph = frontend::to_graph({result}).graph;
-    for (const runtime::HandLaunch& launch : runtime::sort_call(graph, graph.outputs[0]).launches) {
-      EXPECT_EQ(runtime::precompile(launch.source, launch.entry, ir::cuda_target(90)),
-                absl::OkStatus());
+    const ir::Plan plan =
+        runtime::make_plan(frontend::to_graph({result}).graph, {ir::cuda_target(90)}).value();
+    for (const ir::Launch& launch : plan.steps.back().launches) {
+      for (const bool through_llvm : {false, true}) {
+        const runtime::CompileJob job =
+            runtime::compiler_for(plan.target)
+                .job(*launch.kernel, plan.target, {.through_llvm = through_llvm})
+                .value();
+        EXPECT_EQ(job.compile().status(), absl::OkStatus());
+      }
     }
   }
 }

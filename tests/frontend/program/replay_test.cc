@@ -1,7 +1,7 @@
 // Recording a function, and replaying it.
 #include <thread>
 
-#include "runtime/device/device.h"
+#include "frontend/device/devices.h"
 #include "tests/support/device_test.h"
 
 namespace braze::test {
@@ -15,9 +15,7 @@ using ::testing::ThrowsMessage;
 
 class Programs : public DeviceTest {
  protected:
-  static int64_t plans_made() {
-    return (*runtime::get_device(on_gpu() ? 0 : runtime::kCpuIndex))->stats().plans_made;
-  }
+  static int64_t plans_made() { return frontend::open(device()).stats().plans_made; }
 };
 BRAZE_ON_EVERY_DEVICE(Programs);
 
@@ -44,7 +42,7 @@ TEST_P(Programs, ReplayGivesTheBitsOfEvaluationAndPlansNothing) {
   }
 }
 
-TEST_P(Programs, OnlyAnInputThatIsGivenUpIsOverwritten) {
+TEST_P(Programs, OnlyAnInputThatIsDonatedIsOverwritten) {
   Tensor x = zeros({1 << 16}, f32, device()).eval();
   const Program step = compile([](const Tensors& in) { return Tensors{in[0] + 1}; }, {x});
   const Tensor kept = x;

@@ -1,7 +1,7 @@
 // Saved programs.
 #include <fstream>
 
-#include "frontend/program/recording.h"
+#include "frontend/program/replay.h"
 #include "tests/support/device_test.h"
 #include "tests/support/scratch_folder.h"
 #include "tests/support/shell.h"
@@ -83,7 +83,7 @@ TEST(SavedProgram, IsRefusedIfCutOrAlteredAnywhere) {
 TEST(SavedProgram, FromANewerReleaseOrOfAnotherKindIsRefusedByName) {
   const Bytes whole = small_program().serialize();
   std::string text(reinterpret_cast<const char*>(whole.data()), whole.size());
-  text.replace(text.find(R"("version":"1")"), 13, R"("version":"2")");
+  text.replace(text.find(R"("version":")"), 12, R"("version":"9)");
   const ScratchFolder folder;
   std::ofstream(folder.path() + "/newer") << text;
   EXPECT_THAT([&] { return Program::load(folder.path() + "/newer"); },
@@ -103,7 +103,7 @@ TEST(SavedProgram, ThatCouldReadOutOfBoundsIsRefused) {
   changed.graph.scalars[offset_slot] = 2;
   EXPECT_THAT([&] { return Program::deserialize(bytes_of(changed)); }, is_refused("is invalid"));
   changed = sound;
-  changed.constants[0] = asarray({1}, Device::cpu());
+  changed.captures[0] = asarray({1}, Device::cpu());
   EXPECT_THAT([&] { return Program::deserialize(bytes_of(changed)); }, is_refused("lacks"));
   changed = sound;
   changed.draws.push_back({std::make_shared<std::atomic<uint64_t>>(), offset_slot, 1});

@@ -67,7 +67,10 @@ class Builder {
     return choices.begin()[below(std::ssize(choices))];
   }
   int axis_of(const Tensor& x) { return one_in(3) ? x.ndim() - 1 : below(x.ndim()); }
-  DType any_dtype() { return one_in(3) ? one_of(kAllDTypes) : one_of({f32, f32, f32, i32, bf16}); }
+  DType any_dtype() {
+    return one_in(3) ? kAllDTypes[below(std::ssize(kAllDTypes))]
+                     : one_of({f32, f32, f32, i32, bf16});
+  }
 
   std::vector<int> permutation(int size) {
     std::vector<int> order(size);

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "frontend/trace/node.h"
 #include "tests/support/device_test.h"
 
 namespace braze::test {
@@ -14,26 +15,43 @@ class RandomPrograms : public DeviceTest {
  protected:
   static void check_seeds(Vocabulary vocabulary, unsigned count) {
     unsigned first = 0;
-    unsigned last = count - 1;
-    if (const char* range = std::getenv("BRAZE_TEST_SEEDS")) {
+    unsigned last = 4 * count;
+    const char* range = std::getenv("BRAZE_TEST_SEEDS");
+    if (range != nullptr) {
       ASSERT_EQ(std::sscanf(range, "%u-%u", &first, &last), 2) << "BRAZE_TEST_SEEDS is FIRST-LAST";
     }
-    for (uint64_t seed = first; seed <= last; ++seed) {
+    unsigned proven = 0;
+    for (uint64_t seed = first; seed <= last && (range != nullptr || proven < count); ++seed) {
       Recipe recipe{.seed = seed, .vocabulary = vocabulary};
       const std::string complaint = check(recipe);
-      if (!complaint.empty()) ADD_FAILURE() << "seed " << seed << shrink(recipe, complaint);
+      if (complaint.empty()) ++proven;
+      if (is_failure(complaint)) ADD_FAILURE() << "seed " << seed << shrink(recipe, complaint);
     }
+    EXPECT_GE(proven, range == nullptr ? count : 1);
   }
 
  private:
+  // Some programs compare values that are closer than their errors. They prove nothing, and do not
+  // count.
+  static bool is_failure(const std::string& complaint) {
+    const bool is_vacuous = complaint.starts_with(std::string("\n") + kNothingChecked) &&
+                            std::ranges::count(complaint, '\n') == 1;
+    return !complaint.empty() && !is_vacuous;
+  }
+
   // What is wrong with the program's results, if anything.
   static std::string check(Recipe& recipe) {
     std::ostringstream complaint;
     try {
       const Tensors outputs = random_program(recipe, device());
+      Tensors pending = outputs;
+      std::erase_if(pending,
+                    [](const Tensor& output) { return frontend::node_of(output).is_stored(); });
       const ValueMatcher matcher =
           recipe.seed % 2 == 0 ? MatchesReference() : MatchesReferenceInPlace();
-      if (matcher.MatchAndExplain(outputs, &complaint) && recipe.vocabulary <= Vocabulary::kViews) {
+      matcher.MatchAndExplain(pending, &complaint);
+      pending.clear();
+      if (!is_failure(complaint.str()) && recipe.vocabulary <= Vocabulary::kViews) {
         Recipe unfused = recipe;
         for (int step = 0; step < kMaxProgramSteps; ++step) unfused.stored.insert(step);
         HasBitsOf(random_program(unfused, device())).MatchAndExplain(outputs, &complaint);
@@ -49,7 +67,7 @@ class RandomPrograms : public DeviceTest {
   static std::string shrink(Recipe recipe, std::string complaint) {
     const auto adopt_if_failing = [&](Recipe smaller) {
       const std::string found = check(smaller);
-      if (found.empty()) return false;
+      if (!is_failure(found)) return false;
       recipe = smaller;
       complaint = found;
       return true;

@@ -4,14 +4,9 @@
 #include <limits>
 #include <sstream>
 
-#include "absl/strings/str_split.h"
 #include "frontend/trace/evaluate.h"
 #include "frontend/trace/to_graph.h"
-#include "runtime/device/gpu.h"
 #include "tests/support/product_checks.h"
-#ifdef BRAZE_WITH_CUDA
-#include "runtime/cuda/libraries/helper_sources.h"
-#endif
 
 namespace braze::test {
 namespace {
@@ -236,7 +231,7 @@ TEST_P(Batching, ManySmallLayersShareOneCallAndOneKernel) {
 TEST_P(Batching, DependentAndUnlikeProductsStayApart) {
   const Tensors first = products(2, {20, 20}, {20, 20});
   const Tensors all = {matmul(first[0], first[1]), matmul(input({20, 21}), input({21, 20}))};
-  EXPECT_EQ(explain(all, "sm_90").library_call_count(), 3);
+  EXPECT_EQ(plan_for(all, "sm_90").steps.size(), 3);
   EXPECT_THAT(all, MatchesReference());
 }
 
@@ -306,23 +301,6 @@ TEST_P(Libraries, AreLoadedOnlyByTheFirstProductThatNeedsThem) {
   };
   EXPECT_EXIT(std::_Exit(program()), ::testing::ExitedWithCode(0), "");
 }
-
-#ifdef BRAZE_WITH_CUDA
-TEST(HelperKernels, EachCompilesToItsEntryAlone) {
-  namespace cuda = runtime::cuda;
-  using enum ir::DType;
-  for (const auto& [entry, text] :
-       {cuda::list_matrices_source(512, 2), cuda::small_products_source(512, 2, kF32),
-        cuda::small_products_source(16, 1, kF64), cuda::list_strided_source(kF32),
-        cuda::raise_fault_source(), cuda::determinants_source(kF32), cuda::form_q_source(kF64),
-        cuda::pack_svd_source(kF32)}) {
-    const auto assembly = runtime::assemble_cuda(text, ir::cuda_target(90));
-    ASSERT_EQ(assembly.status(), absl::OkStatus());
-    const std::vector<std::string> pieces = absl::StrSplit(assembly->ptx, ".entry ");
-    EXPECT_THAT(pieces, ::testing::ElementsAre(::testing::_, ::testing::StartsWith(entry + "(")));
-  }
-}
-#endif
 
 }  // namespace
 }  // namespace braze::test

@@ -1,11 +1,15 @@
 // The debug modes, the profiler, and what the environment variables make a process do.
+#include <dlpack/dlpack.h>
+
 #include <limits>
 
 #include "frontend/trace/to_graph.h"
+#include "runtime/compile/compiler.h"
 #include "runtime/compile/disk_cache.h"
 #include "runtime/compile/planning.h"
 #include "tests/support/device_test.h"
 #include "tests/support/shell.h"
+#include "tests/support/stages.h"
 
 namespace braze::test {
 namespace {
@@ -69,7 +73,7 @@ TEST_P(Debugging, NoModeChangesAValue) {
   expect_the_same(CheckNans::yes);
 }
 
-TEST_P(Debugging, StepsThatShareTicketsAndScratchRunOneAtATime) {
+TEST_P(Debugging, StepsThatShareCountersAndScratchRunOneAtATime) {
   const Tensor x = input({1 << 20}, DType::i32);
   const auto f = [&] { return cumulative_sum(x - sum(x)); };
   const Tensor expected = f().eval();
@@ -190,6 +194,90 @@ TEST_P(Debugging, AProfileCountsOnlyTheBytesThatAStepCanReach) {
   EXPECT_LE(times.steps()[1].bytes, 3 * 256 * 4);
 }
 
+// Programs that write over their own input, which is the caller's memory.
+class BoundDebugging : public DeviceTest {
+ protected:
+  void SetUp() override {
+    DeviceTest::SetUp();
+    if (IsSkipped() || HasFailure()) return;
+    exported_ = to_dlpack(tensor<float>({0, -100}));
+    memory_ = borrow(static_cast<float*>(exported_->dl_tensor.data), {2}, device());
+  }
+  void TearDown() override {
+    if (exported_ != nullptr) exported_->deleter(exported_);
+  }
+
+  [[nodiscard]] BoundProgram bound(const std::function<Tensor(const Tensor&)>& f) const {
+    return compile([&](const Tensors& in) { return Tensors{f(in[0])}; }, {memory_})
+        .bind({memory_}, {memory_});
+  }
+
+  DLManagedTensor* exported_ = nullptr;
+  Tensor memory_;
+};
+BRAZE_ON_EVERY_DEVICE(BoundDebugging);
+
+TEST_P(BoundDebugging, AProfileSeesBoundRunsAndEvalInto) {
+  const BoundProgram program = bound([](const Tensor& x) { return x + 1; });
+  const Profile times = profile([&] {
+    program.run();
+    program.run();
+    eval_into({memory_}, {memory_ * 2});
+  });
+  ASSERT_THAT(times.steps(), SizeIs(2));
+  EXPECT_EQ(times.steps()[0].calls, 2);
+  EXPECT_THAT(times.steps()[1].name, HasSubstr("multiply"));
+  EXPECT_THAT(times.steps()[1].lines, HasSubstr("debugging_test.cc:"));
+  EXPECT_THAT(memory_.to_vector<float>(), ElementsAre(4, -196));
+}
+
+TEST_P(BoundDebugging, TheModesOfEachRunApply) {
+  const BoundProgram program = bound([](const Tensor& x) { return (x + 1) * 2 - x; });
+  {
+    const ScopedOption unfused(Fuse::no);
+    EXPECT_EQ(launches(device(), [&] { program.run(); }), 3);
+    EXPECT_EQ(launches(device(), [&] { eval_into({memory_}, {memory_ * 2 + 1}); }), 2);
+  }
+  EXPECT_EQ(launches(device(), [&] { program.run(); }), 1);
+  const ScopedOption lines(LineInfo::yes);
+  const ScopedOption waiting(WaitEachStep::yes);
+  program.run();
+  EXPECT_THAT(memory_.to_vector<float>(), ElementsAre(9, -191));
+}
+
+TEST_P(BoundDebugging, ANanStopsARunBeforeItWrites) {
+  const BoundProgram program = bound([](const Tensor& x) { return sqrt(x); });
+  const ScopedOption nans(CheckNans::yes);
+  EXPECT_THAT([&] { program.run(); },
+              ThrowsMessage<Error>(
+                  ContainsRegex("the sqrt at .*debugging_test.cc:[0-9]+ makes a NaN from -100")));
+  EXPECT_THAT([&] { eval_into({memory_}, {log(memory_)}); },
+              ThrowsMessage<Error>(HasSubstr("the log at ")));
+  EXPECT_THAT(memory_.to_vector<float>(), ElementsAre(0, -100));
+}
+
+TEST_P(BoundDebugging, ABadIndexIsReportedWithoutFusionToo) {
+  const BoundProgram program = bound([](const Tensor& x) { return take(x, x.astype(DType::i32)); });
+  const ScopedOption unfused(Fuse::no);
+  program.run();
+  EXPECT_THAT([&] { program.check(); },
+              ThrowsMessage<Error>(HasSubstr("take: an index is out of range")));
+  EXPECT_NO_THROW(program.check());
+}
+
+TEST_P(Debugging, CompositesAndDecompositionsRunWithoutFusion) {
+  const Tensor a = input({5, 5}, DType::f64);
+  const auto f = [&] {
+    const auto [q, r] = linalg::qr(nn::layer_norm(a) + eye(5, DType::f64, device()));
+    return matmul(q, r);
+  };
+  const Tensor fused = f().eval();
+  const ScopedOption nans(CheckNans::yes);
+  EXPECT_LT(max(abs(f() - fused)).item<double>(), 1e-12);
+  EXPECT_THAT([&] { nn::softmax(a + kInf).eval(); },
+              ThrowsMessage<Error>(ContainsRegex("the subtract at .*debugging_test.cc")));
+}
+
 TEST_P(Debugging, AProfileEndsWithItsFunction) {
   const Tensor x = input({8});
   EXPECT_THROW((void)profile([] { throw std::range_error("mine"); }), std::range_error);
@@ -268,17 +356,18 @@ TEST_P(Debugging, TheEnvironmentSetsTheModes) {
 }
 
 TEST(LineInformation, PointsIntoASourceThatIsKept) {
+  if (!tests_nvrtc()) GTEST_SKIP() << "NVRTC is left out";
   const Tensor x = asarray({1.F, 2.F}, Device::cpu());
   const ir::Target target = ir::cuda_target(90);
-  const ir::Plan plan = runtime::make_plan(frontend::to_graph({x + 1}).graph, target).value();
-  const ir::Kernel& kernel = *plan.steps[0].kernel;
+  const ir::Plan plan = runtime::make_plan(frontend::to_graph({x + 1}).graph, {target}).value();
+  const ir::Kernel& kernel = *plan.steps[0].launches[0].kernel;
   const absl::StatusOr<std::string> plain = runtime::kernel_binary(kernel, target);
-  if (absl::IsUnavailable(plain.status())) GTEST_SKIP() << "no NVRTC";
-  const ScopedOption lines(LineInfo::yes);
-  const std::string source = runtime::kernel_source(kernel, target).value();
+
+  const std::string source = runtime::compiler_for(target).source(kernel, target).value();
   const fs::path kept = runtime::DiskCache::of_process().keep_source(source).value();
   fs::remove(kept);
-  EXPECT_THAT(runtime::kernel_binary(kernel, target).value(), HasSubstr(kept.filename().string()));
+  EXPECT_THAT(runtime::kernel_binary(kernel, target, {.line_info = true}).value(),
+              HasSubstr(kept.filename().string()));
   EXPECT_EQ(contents_of(kept), source);
   EXPECT_THAT(plain.value(), Not(HasSubstr(".debug_line")));
 }

@@ -1,8 +1,9 @@
 // Plans written by hand, which use every kind of binding and step.
-#include "runtime/execute/executable.h"
+#include "runtime/execute/run.h"
 
 #include <numeric>
 
+#include "frontend/device/devices.h"
 #include "tests/support/device_test.h"
 
 namespace braze::test {
@@ -13,6 +14,7 @@ using ::testing::Each;
 using ::testing::ElementsAre;
 using enum ir::Binding::Kind;
 using Words = std::vector<int32_t>;
+using Values = std::vector<runtime::Value>;
 
 // out[block] = in[block] + amount
 std::shared_ptr<const ir::Kernel> add_kernel(const ir::Target& target, int batch) {
@@ -31,17 +33,15 @@ std::shared_ptr<const ir::Kernel> add_kernel(const ir::Target& target, int batch
 
 class HandMadePlan : public DeviceTest {
  protected:
-  static runtime::Backend& backend() {
-    return runtime::Backend::of(**runtime::get_device(on_gpu() ? 0 : runtime::kCpuIndex));
-  }
+  static runtime::Device& home() { return frontend::open(device()); }
 
   static runtime::Buffer upload(const Words& words) {
-    return *backend().upload(words.data(), std::ssize(words) * 4);
+    return *home().upload(words.data(), std::ssize(words) * 4);
   }
 
   static Words download(const runtime::Buffer& buffer) {
     Words words(buffer.bytes() / 4);
-    EXPECT_EQ(backend().download(buffer, 0, buffer.bytes(), words.data()), absl::OkStatus());
+    EXPECT_EQ(home().download(buffer, 0, buffer.bytes(), words.data()), absl::OkStatus());
     return words;
   }
 
@@ -49,7 +49,7 @@ class HandMadePlan : public DeviceTest {
   ir::NodeId value(int64_t length, int parameter = -1) {
     plan_.places.push_back({.buffer = static_cast<int>(plan_.buffers.size())});
     plan_.buffers.push_back({.bytes = 4 * length, .parameter = parameter});
-    return plan_.graph.add({.type = {ir::DType::kI32, {length}}});
+    return plan_.graph.add({.op = ir::Op::kIota, .type = {ir::DType::kI32, {length}}});
   }
 
   ir::NodeId output(int64_t length) {
@@ -57,27 +57,40 @@ class HandMadePlan : public DeviceTest {
     return plan_.graph.outputs.emplace_back(value(length));
   }
 
-  // Its domain makes it look worth the CPU's threads.
-  static ir::Part part(int64_t blocks, ir::Binding in, ir::Binding amount, ir::Binding out) {
-    return {.group = {.domain = {.axes = {{blocks * 4096, false}}}},
-            .blocks = blocks,
-            .bindings = {in, amount, out}};
+  static ir::Launch::Part part(int64_t blocks, ir::Binding in, ir::Binding amount,
+                               ir::Binding out) {
+    return {.blocks = blocks, .bindings = {in, amount, out}};
   }
 
-  ir::Step& launch(std::vector<ir::Part> parts, int batch = 0) {
-    return plan_.steps.emplace_back(
-        ir::Step{.kernel = add_kernel(backend().target(), batch), .parts = std::move(parts)});
+  ir::Step& launch(std::vector<ir::Launch::Part> parts, int batch = 0) {
+    ir::Step& step = plan_.steps.emplace_back(ir::Step{.nodes = {0}});
+    // The domains make it look worth the CPU's threads.
+    for (const ir::Launch::Part& each : parts)
+      step.parts.push_back({.group = {.domain = {.axes = {{each.blocks * 4096, false}}}}});
+    step.launches.push_back(
+        {.kernel = add_kernel(home().target(), batch), .parts = std::move(parts)});
+    return step;
   }
 
-  runtime::RunResult run(const Words& parameter, const std::vector<ir::Bits>& scalars = {}) {
+  Values run(const runtime::Value& parameter, const std::vector<ir::Bits>& scalars) {
     if (executable_ == nullptr) {
       plan_.graph.scalars = scalars;
-      executable_ = runtime::Executable::prepare(backend(), plan_).value();
+      executable_ = runtime::Executable::prepare(home(), plan_, {}).value();
     }
-    const runtime::Buffer buffer = upload(parameter);
-    runtime::RunResult result;
-    EXPECT_EQ(executable_->run({&buffer}, scalars, result), absl::OkStatus());
-    return result;
+    const runtime::WholeGraph computation(plan_.graph);
+    const runtime::Argument argument{&parameter};
+    Values outputs;
+    EXPECT_EQ(runtime::run(*executable_, {computation, {&argument, 1}, scalars}, outputs),
+              absl::OkStatus());
+    return outputs;
+  }
+
+  std::vector<Words> results_for(const Words& parameter,
+                                 const std::vector<ir::Bits>& scalars = {}) {
+    std::vector<Words> results;
+    for (const runtime::Value& output : run({upload(parameter)}, scalars))
+      results.push_back(download(output.buffer));
+    return results;
   }
 
   ir::Plan plan_;
@@ -88,16 +101,16 @@ BRAZE_ON_EVERY_DEVICE(HandMadePlan);
 TEST_P(HandMadePlan, EachRunHasItsOwnParametersScalarsAndOutputs) {
   const ir::NodeId in = value(3, 0);
   launch({part(3, {kBuffer, in}, {kScalar, 1}, {kBuffer, output(3)})});
-  const runtime::RunResult first = run({1, 2, 3}, {0, 10});
-  const runtime::RunResult second = run({4, 5, 6}, {0, 20});
-  EXPECT_THAT(download(first.outputs[0]), ElementsAre(11, 12, 13));
-  EXPECT_THAT(download(second.outputs[0]), ElementsAre(24, 25, 26));
+  const Values first = run({upload({1, 2, 3})}, {0, 10});
+  const Values second = run({upload({4, 5, 6})}, {0, 20});
+  EXPECT_THAT(download(first[0].buffer), ElementsAre(11, 12, 13));
+  EXPECT_THAT(download(second[0].buffer), ElementsAre(24, 25, 26));
 }
 
 TEST_P(HandMadePlan, ABatchIsOneLaunchWhosePartsCountTheirOwnBlocks) {
   const ir::NodeId in = value(1000, 0);
   const std::vector<int> lengths = {1000, 1, 0, 333, 2};
-  std::vector<ir::Part> parts;
+  std::vector<ir::Launch::Part> parts;
   parts.reserve(lengths.size());
   for (const int length : lengths) {
     parts.push_back(part(length, {kBuffer, in}, {kLiteral, length}, {kBuffer, output(length)}));
@@ -106,17 +119,17 @@ TEST_P(HandMadePlan, ABatchIsOneLaunchWhosePartsCountTheirOwnBlocks) {
   Words positions(1000);
   std::iota(positions.begin(), positions.end(), 0);
 
-  const int64_t before = backend().stats().kernels_launched;
-  const runtime::RunResult result = run(positions);
-  EXPECT_EQ(backend().stats().kernels_launched, before + 1);
+  const int64_t before = home().stats().kernels_launched;
+  const std::vector<Words> results = results_for(positions);
+  EXPECT_EQ(home().stats().kernels_launched, before + 1);
   for (size_t i = 0; i < lengths.size(); ++i) {
     Words expected(lengths[i]);
     std::iota(expected.begin(), expected.end(), lengths[i]);
-    EXPECT_EQ(download(result.outputs[i]), expected);
+    EXPECT_EQ(results[i], expected);
   }
 }
 
-TEST_P(HandMadePlan, TicketsAndClearedScratchStartAsZero) {
+TEST_P(HandMadePlan, CountersAndClearedScratchStartAsZero) {
   const ir::NodeId in = value(128, 0);
   const ir::NodeId arena = value(256);
   launch({part(128, {kBuffer, in}, {kLiteral, 0}, {kScratch, 0})}).scratch = plan_.places[arena];
@@ -127,9 +140,9 @@ TEST_P(HandMadePlan, TicketsAndClearedScratchStartAsZero) {
   launch({part(ir::kArrivalCounterCount, {kArrivalCounters}, {kLiteral, 2},
                {kBuffer, output(ir::kArrivalCounterCount)})});
 
-  const runtime::RunResult result = run(Words(128, 7));
-  EXPECT_THAT(download(result.outputs[0]), Each(1));
-  EXPECT_THAT(download(result.outputs[1]), Each(2));
+  const std::vector<Words> results = results_for(Words(128, 7));
+  EXPECT_THAT(results[0], Each(1));
+  EXPECT_THAT(results[1], Each(2));
 }
 
 TEST_P(HandMadePlan, ACopyCanBeChangedInPart) {
@@ -137,35 +150,31 @@ TEST_P(HandMadePlan, ACopyCanBeChangedInPart) {
   const ir::NodeId out = output(3);
   plan_.steps.push_back({.kind = ir::Step::Kind::kCopy, .inputs = {in}, .outputs = {out}});
   launch({part(1, {kBuffer, in}, {kLiteral, 100}, {kBuffer, out})});
-  EXPECT_THAT(download(run({1, 2, 3}).outputs[0]), ElementsAre(101, 2, 3));
+  EXPECT_THAT(results_for({1, 2, 3})[0], ElementsAre(101, 2, 3));
 }
 
 // A flag that was dropped while its kernel was still queued must not be raised in a later run.
 TEST_P(HandMadePlan, AFaultBelongsToItsOwnRunAndOutput) {
   const ir::NodeId in = value(1, 0);
   plan_.graph.outputs = {in, in};
-  plan_.graph.nodes[in].origin = 42;
+  plan_.graph.lines = {{.file = "model.cc", .line = 42}};
   plan_.checks = {in};
   plan_.output_checks = {{}, {0}};
   launch({part(1, {kBuffer, in}, {kScalar, 0}, {kFault, 0})});
-  const runtime::RunResult raised = run({0}, {1});
+  const runtime::Value zero{upload({0})};
+  const Values raised = run(zero, {1});
 
-  std::vector<runtime::OutputCheck> clear;
-  const runtime::Buffer zero = upload({0});
+  std::vector<runtime::Checks> clear;
   for (ir::Bits turn = 0; turn < 10'000; ++turn) {
-    runtime::RunResult result;
-    ASSERT_EQ(executable_->run({&zero}, {turn % 2}, result), absl::OkStatus());
-    if (turn % 2 == 0) clear.insert(clear.end(), result.checks.begin(), result.checks.end());
+    const Values outputs = run(zero, {turn % 2});
+    if (turn % 2 == 0) clear.push_back(outputs[1].checks);
   }
-  ASSERT_EQ(backend().synchronize(), absl::OkStatus());
+  ASSERT_EQ(home().synchronize(), absl::OkStatus());
 
-  ASSERT_EQ(raised.checks.size(), 1);
-  EXPECT_EQ(raised.checks[0].output, 1);
-  EXPECT_EQ(raised.checks[0].origin, 42);
-  EXPECT_EQ(raised.checks[0].fault->state(), runtime::Fault::State::kRaised);
-  for (const runtime::OutputCheck& check : clear) {
-    ASSERT_EQ(check.fault->state(), runtime::Fault::State::kClear);
-  }
+  EXPECT_EQ(raised[0].checks, nullptr);
+  ASSERT_NE(runtime::first_failure(raised[1].checks), nullptr);
+  EXPECT_EQ(runtime::first_failure(raised[1].checks)->line.line, 42);
+  for (const runtime::Checks& checks : clear) ASSERT_EQ(runtime::unsettled(checks), nullptr);
 }
 
 TEST_P(HandMadePlan, ThePlanCacheChoosesAVariantByItsGuards) {
@@ -173,7 +182,7 @@ TEST_P(HandMadePlan, ThePlanCacheChoosesAVariantByItsGuards) {
   const support::Digest key = support::Digest::of("graph");
   const auto add = [&](const support::Digest& under, bool is_two) {
     plan_.graph.guards = {{.slot = 0, .bits = 2, .equal = is_two}};
-    auto executable = runtime::Executable::prepare(backend(), plan_).value();
+    auto executable = runtime::Executable::prepare(home(), plan_, {}).value();
     cache.add(under, executable);
     return executable;
   };
@@ -188,18 +197,18 @@ TEST_P(HandMadePlan, ThePlanCacheChoosesAVariantByItsGuards) {
 }
 
 TEST_P(HandMadePlan, BuffersMoveBetweenDevices) {
-  runtime::Device& cpu = **runtime::get_device(runtime::kCpuIndex);
+  runtime::Device& cpu = frontend::open(Device::cpu());
   Words words(3'000'001);
   std::iota(words.begin(), words.end(), 0);
-  const runtime::Buffer on_host = *runtime::transfer(upload(words), backend(), cpu);
-  const runtime::Buffer back = *runtime::transfer(on_host, cpu, backend());
-  const runtime::Buffer again = *runtime::transfer(back, backend(), backend());
+  const runtime::Buffer on_host = *runtime::transfer(upload(words), home(), cpu);
+  const runtime::Buffer back = *runtime::transfer(on_host, cpu, home());
+  const runtime::Buffer again = *runtime::transfer(back, home(), home());
   EXPECT_EQ(reinterpret_cast<uintptr_t>(again.data()) % 256, 0);
   EXPECT_TRUE(download(again) == words);
 }
 
 TEST_P(HandMadePlan, MoreThanTheDeviceHasIsRefused) {
-  EXPECT_TRUE(absl::IsResourceExhausted(backend().allocate(int64_t{1} << 50).status()));
+  EXPECT_TRUE(absl::IsResourceExhausted(home().allocate(int64_t{1} << 50).status()));
   EXPECT_THAT(download(upload({1, 2})), ElementsAre(1, 2));
 }
 

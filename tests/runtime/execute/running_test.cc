@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
-#include "runtime/device/device.h"
+#include "frontend/device/devices.h"
 #include "tests/support/device_test.h"
 
 namespace braze::test {
@@ -15,9 +15,7 @@ using ::testing::ElementsAre;
 
 class Running : public DeviceTest {
  protected:
-  static runtime::DeviceStats counts() {
-    return (*runtime::get_device(on_gpu() ? 0 : runtime::kCpuIndex))->stats();
-  }
+  static runtime::DeviceStats counts() { return frontend::open(device()).stats(); }
 
   // Allows this many more bytes until the end of the scope.
   [[nodiscard]] static auto allow(int64_t bytes) {

@@ -9,6 +9,8 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "ir/attributes.h"
+#include "ir/function.h"
 #include "tests/support/reference/arithmetic.h"
 
 namespace braze::test {
@@ -90,6 +92,9 @@ class Evaluation {
         return scan();
       case ir::OpKind::kAssembly:
         return assembly();
+      case ir::OpKind::kCall:
+      case ir::OpKind::kResult:
+
       case ir::OpKind::kLibrary:
         return library();
     }
@@ -397,13 +402,18 @@ std::vector<uint8_t> Array::bytes() const {
 
 bool Expected::must_fault() const { return std::ranges::any_of(elements, &Element::faulty); }
 
+int64_t Expected::unbounded() const {
+  return std::ranges::count(elements, kAnything, &Element::error);
+}
+
 Array Expected::array() const {
   Array array{type};
   for (const Element& element : elements) array.elements.push_back(element.bits);
   return array;
 }
 
-std::vector<Expected> interpret(const ir::Graph& graph, absl::Span<const Array> parameters) {
+std::vector<Expected> interpret(const ir::Graph& traced, absl::Span<const Array> parameters) {
+  const ir::Graph graph = ir::inline_calls(traced);
   std::vector<ir::NodeId> last_reader(graph.nodes.size(), ir::kNoNode);
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
     for (const ir::NodeId operand : graph[id].operands) last_reader[operand] = id;

@@ -37,11 +37,12 @@ struct Expected {
   bool may_fault = false;
 
   [[nodiscard]] bool must_fault() const;
+  [[nodiscard]] int64_t unbounded() const;  // elements for which any value is right
   [[nodiscard]] Array array() const;
 };
 
 // The outputs of a verified graph. `parameters` are by number.
-std::vector<Expected> interpret(const ir::Graph& graph, absl::Span<const Array> parameters);
+std::vector<Expected> interpret(const ir::Graph& traced, absl::Span<const Array> parameters);
 
 // Empty if `actual` is a right answer, else the first few differences. All NaNs count as equal.
 std::string differences(const Array& actual, const Expected& expected);

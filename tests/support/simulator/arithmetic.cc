@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <functional>
+#include <stdexcept>
 #include <type_traits>
 
 namespace braze::test {
@@ -66,7 +67,8 @@ double maths(Op op, double x, double y) {
     case Op::kHypot: return std::hypot(x, y);
     case Op::kCopySign: return std::copysign(x, y);
     case Op::kAbs: return std::fabs(x);
-    default: return -x;
+    case Op::kNegate: return -x;
+    default: throw std::logic_error("the simulator has no float " + std::string(ir::name(op)));
       // clang-format on
   }
 }
@@ -98,6 +100,12 @@ void on_floats(const ir::Instruction& instruction, const Lanes& lanes) {
   if (instruction.code == Code::kModulo) {
     return binary([](Float a, Float b) { return std::fmod(a, b); });
   }
+  if (instruction.code == Code::kPackHalves) {
+    const auto half = [&](Bits a) {
+      return ir::convert(a, DType::kF32, static_cast<DType>(instruction.immediate));
+    };
+    return lanes.apply([&](Bits a, Bits b, Bits) { return half(a) | half(b) << 16; });
+  }
   switch (const Op op = instruction.op) {
     case Op::kAdd:
       return binary(std::plus());
@@ -109,8 +117,8 @@ void on_floats(const ir::Instruction& instruction, const Lanes& lanes) {
       return binary(std::divides());
     case Op::kMaximum:
     case Op::kMinimum:
-      return binary([op](Float a, Float b) {
-        if (std::isnan(a) || std::isnan(b)) return a + b;
+      return binary([op, drops_nan = instruction.code == Code::kExtremeNumber](Float a, Float b) {
+        if (std::isnan(a) || std::isnan(b)) return !drops_nan ? a + b : std::isnan(a) ? b : a;
         const bool less = a < b || (a == b && std::signbit(a));
         return less == (op == Op::kMinimum) ? a : b;
       });
@@ -166,6 +174,8 @@ void on_integers(const ir::Instruction& instruction, DType dtype, const Lanes& l
     exact(function);
   };
   const auto product = [](Wide a, Wide b) { return static_cast<__uint128_t>(a) * b; };
+  if (instruction.code == Code::kPopCount)
+    return lanes.apply([](Bits a, Bits, Bits) { return std::popcount(a); });
   if (instruction.code == Code::kMulHigh) {
     return exact([&](Wide a, Wide b) { return product(a, b) >> type.bit_count(); });
   }
@@ -206,11 +216,15 @@ void on_integers(const ir::Instruction& instruction, DType dtype, const Lanes& l
       return exact(std::less());
     case Op::kLessEqual:
       return exact(std::less_equal());
-    default:
+    case Op::kShiftLeft:
+    case Op::kShiftRight:
       lanes.require("the shift count is out of range",
                     [&](Bits, Bits b) { return b < static_cast<Bits>(type.bit_count()); });
       if (instruction.op == Op::kShiftRight) return exact([](Wide a, Wide b) { return a >> b; });
       return exact([](Wide a, Wide b) { return static_cast<Bits>(a) << b; });
+    default:
+      throw std::logic_error("the simulator has no integer " +
+                             std::string(ir::name(instruction.op)));
   }
 }
 

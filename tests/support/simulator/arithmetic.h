@@ -22,7 +22,7 @@ struct Registers {
   const ir::Bits* c;
 };
 
-// An instruction from kCompute to kModulo, or the update of a kAtomic.
+// An instruction of CodeKind::kArithmetic, or the update of a kAtomic.
 void simulate_arithmetic(const ir::Instruction& instruction, ir::DType operand_type,
                          absl::Span<const int> threads, const Registers& registers);
 

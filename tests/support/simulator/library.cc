@@ -7,7 +7,8 @@
 #include <numeric>
 #include <stdexcept>
 
-#include "ir/library/library.h"
+#include "ir/library/attention.h"
+#include "ir/library/gemm.h"
 
 namespace braze::test {
 namespace {
@@ -106,15 +107,6 @@ Values attention(const ir::Node& node, absl::Span<const Array> operands, Scalars
 }  // namespace
 
 Array call_library(const ir::Node& node, absl::Span<const Array> operands, Scalars scalars) {
-  if (node.op == ir::Op::kSort || node.op == ir::Op::kArgSort) {
-    const ir::Graph graph{.nodes = {{.type = operands[0].type, .attributes = {0, 1, 0}},
-                                    {.op = node.op,
-                                     .type = node.type,
-                                     .operands = {0},
-                                     .attributes = node.attributes}},
-                          .outputs = {1}};
-    return interpret(graph, operands)[0].array();
-  }
   if (node.op != ir::Op::kGemm && node.op != ir::Op::kAttention) {
     throw std::logic_error("the simulator has no " + std::string(ir::name(node.op)));
   }

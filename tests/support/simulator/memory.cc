@@ -73,16 +73,32 @@ void SharedMemory::check(const Touch& access) const {
   check_bounds_and_alignment(access, std::ssize(bytes_), ir::kMaxAlignment);
 }
 
+bool SharedMemory::Visit::races_with(int visitor, const SharedClock& clock) const {
+  const int own_warp = visitor / kGpuWarpSize;
+  return time == clock.now && thread != visitor &&
+         (warp != own_warp || warp_time == clock.of_warp[own_warp]);
+}
+
+void SharedMemory::Visit::record(int visitor, const SharedClock& clock) {
+  const int own_warp = visitor / kGpuWarpSize;
+  thread = races_with(visitor, clock) ? kSeveral : visitor;
+  warp = time == clock.now && warp != own_warp ? kSeveral : own_warp;
+  time = clock.now;
+  warp_time = clock.of_warp[own_warp];
+}
+
 ir::Bits SharedMemory::read(const Touch& element, const SharedClock& clock) {
   for (int i = 0; i < element.size; ++i) {
     History& history = history_[element.byte + i];
     const Visit& write = history.write;
     if (write.time < clock.block_start) fail(element, "are read before anything has written them");
     // Several threads can only have written equal values, and this one may be among them.
-    if (write.time == clock.now && write.thread != element.thread && write.thread != kSeveral) {
+    if (write.races_with(element.thread, clock) && write.thread != kSeveral) {
       fail(element, absl::StrFormat("race with the write of thread %d", write.thread));
     }
-    history.read.record(element.thread, clock.now);
+    if (history.atomic.races_with(element.thread, clock))
+      fail(element, "race with another thread's atomic");
+    history.read.record(element.thread, clock);
   }
   ir::Bits bits = 0;
   std::memcpy(&bits, &bytes_[element.byte], element.size);
@@ -92,15 +108,35 @@ ir::Bits SharedMemory::read(const Touch& element, const SharedClock& clock) {
 void SharedMemory::write(const Touch& element, ir::Bits bits, const SharedClock& clock) {
   const bool changes = std::memcmp(&bytes_[element.byte], &bits, element.size) != 0;
   const auto by_another = [&](const Visit& visit) {
-    return visit.time == clock.now && visit.thread != element.thread;
+    return visit.races_with(element.thread, clock);
   };
   for (int i = 0; i < element.size; ++i) {
     History& history = history_[element.byte + i];
     if (by_another(history.read)) fail(element, "race with another thread's read");
     if (changes && by_another(history.write)) fail(element, "race with another thread's write");
-    history.write.record(element.thread, clock.now);
+    if (by_another(history.atomic)) fail(element, "race with another thread's atomic");
+    history.write.record(element.thread, clock);
   }
   std::memcpy(&bytes_[element.byte], &bits, element.size);
+}
+
+ir::Bits SharedMemory::add_atomically(const Touch& element, ir::Bits addend,
+                                      const SharedClock& clock) {
+  for (int i = 0; i < element.size; ++i) {
+    History& history = history_[element.byte + i];
+    if (history.write.time < clock.block_start)
+      fail(element, "are updated before anything has written them");
+    if (history.read.races_with(element.thread, clock) ||
+        history.write.races_with(element.thread, clock)) {
+      fail(element, "race with another thread's plain access");
+    }
+    history.atomic.record(element.thread, clock);
+  }
+  ir::Bits old = 0;
+  std::memcpy(&old, &bytes_[element.byte], element.size);
+  const ir::Bits sum = old + addend;
+  std::memcpy(&bytes_[element.byte], &sum, element.size);
+  return old;
 }
 
 }  // namespace braze::test

@@ -1,6 +1,7 @@
 // The simulator's memories. A bad access throws a ThreadFault.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -33,10 +34,14 @@ class GlobalMemory {
   std::vector<int32_t> writers_;  // by element: the last block to write it plainly, or -1
 };
 
-// Time goes up by one at each barrier and at the start of each block.
+inline constexpr int kGpuWarpSize = 32;
+
+// Time goes up by one at each barrier and at the start of each block, and a warp's own time at each
+// of its warp barriers.
 struct SharedClock {
   int64_t now = 0;
   int64_t block_start = 0;
+  std::array<int64_t, kGpuWarpSize> of_warp = {};
 };
 
 class SharedMemory {
@@ -46,21 +51,26 @@ class SharedMemory {
   void check(const Touch& access) const;
   ir::Bits read(const Touch& element, const SharedClock& clock);
   void write(const Touch& element, ir::Bits bits, const SharedClock& clock);
+  ir::Bits add_atomically(const Touch& element, ir::Bits addend,
+                          const SharedClock& clock);  // gives the old value
 
  private:
   static constexpr int kSeveral = -1;
+  // The latest accesses of one kind.
   struct Visit {
     int64_t time = -1;
+    int64_t warp_time = 0;
     int thread = kSeveral;
+    int warp = kSeveral;
 
-    void record(int visitor, int64_t now) {
-      thread = time == now && thread != visitor ? kSeveral : visitor;
-      time = now;
-    }
+    // Whether no barrier lies between these and an access of `visitor` now.
+    [[nodiscard]] bool races_with(int visitor, const SharedClock& clock) const;
+    void record(int visitor, const SharedClock& clock);
   };
   struct History {
     Visit read;
     Visit write;
+    Visit atomic;
   };
 
   std::vector<uint8_t> bytes_;

@@ -4,8 +4,11 @@
 #include <limits>
 
 #include "absl/strings/str_format.h"
-#include "ir/library/library.h"
+#include "codegen/legalize.h"
+#include "ir/attributes.h"
+#include "ir/library/gemm.h"
 #include "support/status.h"
+#include "support/unreachable.h"
 #include "tests/support/reference/reference.h"
 #include "tests/support/simulator/library.h"
 #include "tests/support/simulator/simulator.h"
@@ -17,7 +20,6 @@ using ir::NodeId;
 using ir::Op;
 using Window = SimulatedArgument;
 
-constexpr int64_t kMostStaticSharedBytes = int64_t{48} * 1024;
 constexpr int64_t kFlagBytes = 4;
 
 absl::Status require(bool condition, std::string_view broken) {
@@ -45,27 +47,24 @@ bool is_written_in_part(Op op) {
          ir::kind(op) == ir::OpKind::kAssembly;
 }
 
-absl::Status check_launch(const ir::Step& step, const ir::Target& target) {
-  const ir::Kernel& kernel = *step.kernel;
-  int64_t blocks = 0;
-  for (const ir::Part& part : step.parts) blocks += part.blocks;
-  BRAZE_RETURN_IF_ERROR(require(blocks > 0 && blocks <= std::numeric_limits<int32_t>::max(),
-                                "the number of blocks is out of range"));
-  int64_t shared = 0;
-  for (const ir::SharedArray& array : kernel.shared) {
-    shared += ir::round_up(array.elements * ir::byte_size(array.dtype), ir::kMaxAlignment);
-  }
+absl::Status check_launch(const ir::Launch& launch, const ir::Target& target) {
+  const ir::Kernel& kernel = *launch.kernel;
+  BRAZE_RETURN_IF_ERROR(require(!kernel.is_source(), "the simulator cannot run CUDA source"));
   BRAZE_RETURN_IF_ERROR(
-      require(shared <= kMostStaticSharedBytes &&
-                  shared + step.dynamic_shared_bytes <= target.shared_bytes_per_block,
+      require(launch.blocks() > 0 && launch.blocks() <= std::numeric_limits<int32_t>::max(),
+              "the number of blocks is out of range"));
+  const int64_t shared = kernel.static_shared_bytes();
+  BRAZE_RETURN_IF_ERROR(
+      require(shared <= target.static_shared_bytes &&
+                  shared + launch.dynamic_shared_bytes <= target.shared_bytes_per_block,
               "the kernel needs too much shared memory"));
-  if (!target.is_gpu()) return absl::OkStatus();
+  if (!target.is_simt()) return absl::OkStatus();
   BRAZE_RETURN_IF_ERROR(
-      require(kernel.threads * kernel.min_blocks_per_sm <= target.max_threads_per_sm,
-              "a processor cannot hold that many blocks"));
-  const int64_t bytes =
-      std::max(kernel.batch, 1) * 8 * std::ssize(kernel.arguments) + 4 * kernel.batch;
-  return require(bytes <= target.max_argument_bytes, "the arguments are too long");
+      require(kernel.threads <= target.max_threads_per_block &&
+                  kernel.threads * kernel.min_blocks_per_sm <= target.max_threads_per_sm,
+              "an SM cannot hold that many threads"));
+  return require(kernel.argument_bytes() <= target.max_argument_bytes,
+                 "the arguments are too long");
 }
 
 class Run {
@@ -91,7 +90,7 @@ class Run {
       for (const NodeId node : *nodes) BRAZE_RETURN_IF_ERROR(check_place(node));
     }
     if (step.kind == ir::Step::Kind::kCopy) return copy(step.inputs[0], step.outputs[0]);
-    if (step.kind == ir::Step::Kind::kKernel) return launch(step);
+    if (step.kind == ir::Step::Kind::kKernel) return run_kernels(step);
     for (const NodeId node : step.nodes) BRAZE_RETURN_IF_ERROR(call(node));
     return absl::OkStatus();
   }
@@ -206,9 +205,10 @@ class Run {
                 .offset = binding.value * kFlagBytes,
                 .length = kFlagBytes,
                 .alignment = kFlagBytes};
-      default:
+      case ir::Binding::Kind::kLiteral:
         return {.bits = static_cast<ir::Bits>(binding.value)};
     }
+    support::unreachable();
   }
 
   // What an earlier value left in a place does not count as written.
@@ -226,18 +226,25 @@ class Run {
     return absl::OkStatus();
   }
 
-  absl::Status launch(const ir::Step& step) {
-    BRAZE_RETURN_IF_ERROR(check_launch(step, plan_.target));
-    BRAZE_RETURN_IF_ERROR(clear_places(step));
+  absl::Status launch(const ir::Launch& launch, const ir::Step& step) {
+    const ir::Target& target = plan_.target;
+    BRAZE_RETURN_IF_ERROR(check_launch(launch, target));
+    const ir::Kernel& kernel = *launch.kernel;
     std::vector<SimulatedPart> parts;
-    for (const ir::Part& part : step.parts) {
+    for (const ir::Launch::Part& part : launch.parts) {
       parts.push_back({.blocks = part.blocks});
-      for (const ir::Binding& binding : part.bindings) {
-        parts.back().arguments.push_back(resolve(binding, step));
+      for (int number = 0; number < std::ssize(part.bindings); ++number) {
+        const ir::Launch::Part& owner = number < kernel.part_arguments() ? part : launch.parts[0];
+        parts.back().arguments.push_back(resolve(owner.bindings[number], step));
       }
     }
-    BRAZE_RETURN_IF_ERROR(
-        simulate(*step.kernel, parts, step.dynamic_shared_bytes, plan_.target.warp_size));
+    return simulate(target.is_simt() ? codegen::legalize(kernel, target) : kernel, parts, target,
+                    launch.dynamic_shared_bytes);
+  }
+
+  absl::Status run_kernels(const ir::Step& step) {
+    BRAZE_RETURN_IF_ERROR(clear_places(step));
+    for (const ir::Launch& planned : step.launches) BRAZE_RETURN_IF_ERROR(launch(planned, step));
     for (const NodeId output : step.outputs) {
       if (!is_written_in_part(graph_[output].op)) BRAZE_RETURN_IF_ERROR(check_written(output));
     }

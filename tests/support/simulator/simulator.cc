@@ -1,13 +1,16 @@
 #include "tests/support/simulator/simulator.h"
 
 #include <algorithm>
+#include <array>
+#include <limits>
 #include <memory>
 #include <numeric>
+#include <utility>
 
 #include "absl/strings/str_format.h"
 #include "ir/kernel_structure.h"
-#include "ir/kernel_text.h"
 #include "ir/kernel_verify.h"
+#include "ir/text/kernel_text.h"
 #include "support/status.h"
 #include "tests/support/simulator/arithmetic.h"
 #include "tests/support/simulator/memory.h"
@@ -23,21 +26,27 @@ using ir::Space;
 using ir::Value;
 using Threads = std::vector<int>;  // ascending
 
-constexpr int kGpuWarpSize = 32;
 constexpr int kMostRounds = 1 << 16;  // of a kLoop
 
 int64_t index_value(Bits bits, DType dtype) {
   return dtype == DType::kI32 ? static_cast<int32_t>(bits) : static_cast<int64_t>(bits);
 }
 
-// These have the same value in every block, and are set once.
-bool is_fixed(Code code) { return code <= Code::kThread; }
+// These have the same value in every block of a part, and are set once.
+bool is_fixed(Code code) { return ir::is_leaf(code) && code != Code::kBlock; }
+
+Bits flush_subnormal(Bits f32) { return (f32 & 0x7f800000) == 0 ? f32 & 0x80000000 : f32; }
 
 class Machine {
  public:
-  Machine(const ir::Kernel& kernel, int64_t dynamic_shared_bytes, int warp_size)
-      : kernel_(kernel), regions_(kernel), warp_size_(warp_size), everyone_(kernel.threads) {
+  Machine(const ir::Kernel& kernel, absl::Span<const SimulatedPart> parts, const ir::Target& target,
+          int64_t dynamic_shared_bytes)
+      : kernel_(kernel), regions_(kernel), target_(target), everyone_(kernel.threads) {
     std::iota(everyone_.begin(), everyone_.end(), 0);
+    int64_t blocks = 0;
+    for (const SimulatedPart& part : parts)
+      first_blocks_.push_back(std::exchange(blocks, blocks + part.blocks));
+    first_blocks_.resize(std::max(kernel.batch, 1), std::numeric_limits<int32_t>::max());
     size_t count = 0;
     for (const Instruction& instruction : kernel.body) {
       if (instruction.code == Code::kLane) {
@@ -56,7 +65,8 @@ class Machine {
     }
   }
 
-  absl::Status run(const SimulatedPart& part) {
+  absl::Status run(const SimulatedPart& part, int number) {
+    part_ = number;
     bind(part);
     try {
       for (block_ = 0; block_ < part.blocks; ++block_) {
@@ -83,8 +93,9 @@ class Machine {
       if (instruction.code == Code::kThread) {
         std::ranges::copy(everyone_, values(value));
       } else if (is_fixed(instruction.code)) {
-        const Bits bits = instruction.code == Code::kConstant
-                              ? instruction.immediate
+        const Bits bits = instruction.code == Code::kConstant ? instruction.immediate
+                          : instruction.code == Code::kPart
+                              ? part_
                               : part.arguments[instruction.target].bits;
         const int unused = 64 - 8 * ir::byte_size(instruction.dtype);
         std::fill_n(values(value), kernel_.threads, bits << unused >> unused);
@@ -96,7 +107,7 @@ class Machine {
   template <class Predicate>
   void narrow(Threads& threads, Predicate stays) const {
     std::erase_if(threads, [&](int thread) { return !stays(thread); });
-    if (warp_size_ != kGpuWarpSize && !threads.empty() && threads.size() != everyone_.size()) {
+    if (!target_.is_simt() && !threads.empty() && threads.size() != everyone_.size()) {
       throw ThreadFault{threads[0], "the lanes of a CPU kernel part ways"};
     }
   }
@@ -158,8 +169,8 @@ class Machine {
     if (index_value(element, index_type) != element || std::abs(element) > ir::kMaxElements) {
       throw ThreadFault{thread, absl::StrFormat("element %d overflows", element)};
     }
-    const int size = ir::byte_size(access.dtype);
-    const Touch whole{thread, element * size, access.width * size};
+    const Touch whole{thread, element * ir::byte_size(kernel_.element_type(access)),
+                      access.width * ir::byte_size(access.dtype)};
     if (access.space == Space::kShared) {
       shared_[access.target]->check(whole);
     } else {
@@ -169,7 +180,10 @@ class Machine {
   }
 
   [[nodiscard]] int64_t owner(const Instruction& access) const {
-    return access.space == Space::kCoherent || access.code == Code::kAtomic ? -1 : block_;
+    return access.space == Space::kCoherent || access.code == Code::kAtomic ||
+                   access.code == Code::kCompareSwap
+               ? -1
+               : block_;
   }
 
   Bits read(const Instruction& access, const Touch& element) {
@@ -182,16 +196,20 @@ class Machine {
     global_[access.target].write(element, bits, owner(access));
   }
 
-  // Calls visit(element, lane) for each element that a thread touches.
+  // Calls visit(element, lane, shift) for each of the buffer's elements that a thread touches. In a
+  // legalised kernel a lane may be a word of several, and `shift` is then the element's first bit.
   template <class Visit>
   void for_each_element(const Instruction& access, const Threads& threads, Visit visit) {
     const Bits* mask = access.operands[1] == ir::kNoValue ? nullptr : values(access.operands[1]);
-    const int size = ir::byte_size(access.dtype);
+    const int size = ir::byte_size(kernel_.element_type(access));
+    const int lane_size = ir::byte_size(access.dtype);
     for (const int t : threads) {
       if (mask != nullptr && mask[t] == 0) continue;
       const int64_t first = locate(access, t);
-      for (int lane = 0; lane < access.width; ++lane)
-        visit(Touch{t, first + lane * size, size}, lane);
+      for (int lane = 0; lane < access.width; ++lane) {
+        for (int byte = 0; byte < lane_size; byte += size)
+          visit(Touch{t, first + lane * lane_size + byte, size}, lane, 8 * byte);
+      }
     }
   }
 
@@ -200,38 +218,68 @@ class Machine {
     Bits* result = values(value);
     std::fill_n(result, load.width * kernel_.threads, 0);
     const Bits valid = load.dtype == DType::kBool ? 1 : ~Bits{0};
-    for_each_element(load, threads, [&](const Touch& element, int lane) {
-      result[lane * kernel_.threads + element.thread] = read(load, element) & valid;
+    for_each_element(load, threads, [&](const Touch& element, int lane, int shift) {
+      result[lane * kernel_.threads + element.thread] |= (read(load, element) & valid) << shift;
     });
   }
 
   void run_store(const Instruction& store, const Threads& threads) {
-    const auto stored = [&](const Touch& element, int lane) {
-      return values(store.operands[2 + lane])[element.thread];
+    const auto stored = [&](const Touch& element, int lane, int shift) {
+      return values(store.operands[2 + lane])[element.thread] >> shift &
+             ~Bits{0} >> (64 - 8 * element.size);
     };
-    for_each_element(store, threads, [&](const Touch& element, int lane) {
-      write(store, element, stored(element, lane));
+    for_each_element(store, threads, [&](const Touch& element, int lane, int shift) {
+      write(store, element, stored(element, lane, shift));
     });
     if (store.space == Space::kShared) return;
-    for_each_element(store, threads, [&](const Touch& element, int lane) {
-      if (read(store, element) != stored(element, lane)) {
+    for_each_element(store, threads, [&](const Touch& element, int lane, int shift) {
+      if (read(store, element) != stored(element, lane, shift)) {
         throw ThreadFault{element.thread, "another thread stores a different value there"};
       }
     });
+  }
+
+  [[nodiscard]] Bits updated(const Instruction& atomic, Bits old, Bits first, Bits last) const {
+    if (atomic.code == Code::kCompareSwap) return old == first ? last : old;
+    const bool flushes = kernel_.is_legalised && target_.instructions.atomic_add_flushes &&
+                         atomic.dtype == DType::kF32;
+    const auto seen = [flushes](Bits bits) { return flushes ? flush_subnormal(bits) : bits; };
+    const std::array operands = {seen(old), seen(first)};
+    Bits result = 0;
+    simulate_arithmetic(atomic, atomic.dtype, {0},
+                        {&result, &operands.front(), &operands.back(), &operands.back()});
+    return seen(result);
   }
 
   void run_atomic(Value value, const Threads& threads) {
     const Instruction& atomic = kernel_.body[value];
     Bits* result = values(value);
     std::fill_n(result, kernel_.threads, 0);
-    for_each_element(atomic, threads, [&](const Touch& element, int) {
-      const Bits* operand = values(atomic.operands[2]) + element.thread;
-      Bits* old = result + element.thread;
-      *old = read(atomic, element);
-      Bits updated = 0;
-      simulate_arithmetic(atomic, atomic.dtype, {0}, {&updated, old, operand, operand});
-      write(atomic, element, updated);
+    for_each_element(atomic, threads, [&](const Touch& element, int, int) {
+      const Bits operand = values(atomic.operands[2])[element.thread];
+      Bits& old = result[element.thread];
+      if (atomic.space == Space::kShared) {
+        old = shared_[atomic.target]->add_atomically(element, operand, clock_);
+        return;
+      }
+      old = read(atomic, element);
+      write(atomic, element,
+            updated(atomic, old, operand, values(atomic.operands.back())[element.thread]));
     });
+  }
+
+  // Calls visit(first thread) for each warp, of which all threads have to be present.
+  template <class Visit>
+  void for_each_warp(const Threads& threads, Visit visit) const {
+    const int size = target_.warp_size;
+    for (size_t i = 0; i < threads.size(); i += size) {
+      const int first = threads[i];
+      const size_t last = i + size - 1;
+      if (first % size != 0 || last >= threads.size() || threads[last] != first + size - 1) {
+        throw ThreadFault{first, "only part of the warp gets here"};
+      }
+      visit(first);
+    }
   }
 
   void run_shuffle(Value value, const Threads& threads) {
@@ -239,20 +287,28 @@ class Machine {
     const auto distance = static_cast<int>(shuffle.immediate);
     const Bits* source = values(shuffle.operands[0]);
     Bits* result = values(value);
-    for (size_t i = 0; i < threads.size(); i += warp_size_) {
-      const int first = threads[i];
-      const size_t last = i + warp_size_ - 1;
-      if (first % warp_size_ != 0 || last >= threads.size() ||
-          threads[last] != first + warp_size_ - 1 || distance >= warp_size_) {
-        throw ThreadFault{first, "only part of the warp reaches the shuffle"};
-      }
-      for (int lane = 0; lane < warp_size_; ++lane) {
+    if (distance >= target_.warp_size) throw ThreadFault{threads[0], "the shuffle leaves the warp"};
+    for_each_warp(threads, [&](int first) {
+      for (int lane = 0; lane < target_.warp_size; ++lane) {
         int from = distance;
         if (shuffle.code == Code::kShuffleXor) from = lane ^ distance;
         if (shuffle.code == Code::kShuffleUp) from = lane >= distance ? lane - distance : lane;
         result[first + lane] = source[first + from];
       }
-    }
+    });
+  }
+
+  void run_match(Value value, const Threads& threads) {
+    const Instruction& match = kernel_.body[value];
+    const auto bit = [source = values(match.operands[0]), &match](int t) {
+      return source[t] >> match.immediate & 1;
+    };
+    for_each_warp(threads, [&](int first) {
+      uint32_t ones = 0;
+      for (int lane = 0; lane < kGpuWarpSize; ++lane) ones |= bit(first + lane) << lane;
+      for (int t = first; t < first + kGpuWarpSize; ++t)
+        values(value)[t] = bit(t) != 0 ? ones : ~ones;
+    });
   }
 
   void run_instruction(Value value, Threads& threads) {
@@ -260,13 +316,22 @@ class Machine {
     const auto& operands = instruction.operands;
     switch (instruction.code) {
       case Code::kBlock:
-        std::fill_n(values(value), kernel_.threads, block_);
+        std::fill_n(values(value), kernel_.threads,
+                    block_ + (kernel_.is_legalised ? first_blocks_[part_] : 0));
+        return;
+      case Code::kFirstBlock:
+        for (const int t : threads) values(value)[t] = first_blocks_.at(values(operands[0])[t]);
+        return;
+      case Code::kSelectPart:
+        if (std::cmp_not_equal(values(operands[0])[threads[0]], part_))
+          throw ThreadFault{threads[0], "the block chooses another block's part"};
         return;
       case Code::kLoad:
         return run_load(value, threads);
       case Code::kStore:
         return run_store(instruction, threads);
       case Code::kAtomic:
+      case Code::kCompareSwap:
         return run_atomic(value, threads);
       case Code::kVariable:
       case Code::kRead:
@@ -291,10 +356,20 @@ class Machine {
         }
         ++clock_.now;
         return;
+      case Code::kWarpBarrier:
+        return for_each_warp(threads,
+                             [this](int first) { ++clock_.of_warp[first / kGpuWarpSize]; });
       case Code::kFence:
         return;
+      case Code::kShuffleXor:
+      case Code::kShuffleUp:
+      case Code::kShuffleFrom:
+        return run_shuffle(value, threads);
+      case Code::kMatchBit:
+        return run_match(value, threads);
       default:
-        if (ir::is_shuffle(instruction.code)) return run_shuffle(value, threads);
+        if (!ir::is_arithmetic(instruction.code))
+          throw ThreadFault{threads[0], "the simulator lacks the instruction"};
         const Value second = operands[std::min<size_t>(1, operands.size() - 1)];
         simulate_arithmetic(
             instruction, type_of(operands[0]), threads,
@@ -304,7 +379,7 @@ class Machine {
 
   const ir::Kernel& kernel_;
   ir::Regions regions_;
-  int warp_size_;
+  const ir::Target& target_;
   Threads everyone_;
 
   // Each value has a register for each thread, and a wide load has as many for each lane.
@@ -315,14 +390,16 @@ class Machine {
   std::vector<std::shared_ptr<SharedMemory>> shared_;
   SharedClock clock_;
 
-  int64_t block_ = 0;
+  std::vector<int64_t> first_blocks_;  // by part
+  int part_ = 0;
+  int64_t block_ = 0;  // within its part
   Value current_ = 0;
 };
 
 }  // namespace
 
 absl::Status simulate(const ir::Kernel& kernel, absl::Span<const SimulatedPart> parts,
-                      int64_t dynamic_shared_bytes, int warp_size) {
+                      const ir::Target& target, int64_t dynamic_shared_bytes) {
   BRAZE_RETURN_IF_ERROR(ir::verify(kernel));
   const auto is_bound = [&](const SimulatedPart& part) {
     return part.arguments.size() == kernel.arguments.size();
@@ -331,8 +408,9 @@ absl::Status simulate(const ir::Kernel& kernel, absl::Span<const SimulatedPart> 
     return absl::InternalError(
         absl::StrFormat("kernel %s: the number of parts or arguments is wrong", kernel.name));
   }
-  Machine machine(kernel, dynamic_shared_bytes, warp_size);
-  for (const SimulatedPart& part : parts) BRAZE_RETURN_IF_ERROR(machine.run(part));
+  Machine machine(kernel, parts, target, dynamic_shared_bytes);
+  for (int part = 0; part < std::ssize(parts); ++part)
+    BRAZE_RETURN_IF_ERROR(machine.run(parts[part], part));
   return absl::OkStatus();
 }
 

@@ -39,19 +39,20 @@ struct SimulatedPart {
   std::vector<SimulatedArgument> arguments;
 };
 
-// One launch. There are several parts only if Kernel::batch is set. Any other warp size than
-// 32 is a CPU's, whose lanes must all take the same branches.
+// One launch, of a kernel that may be legalised. There are several parts only if Kernel::batch is
+// set.
 absl::Status simulate(const ir::Kernel& kernel, absl::Span<const SimulatedPart> parts,
-                      int64_t dynamic_shared_bytes = 0, int warp_size = 32);
+                      const ir::Target& target, int64_t dynamic_shared_bytes = 0);
 
 struct Simulation {
   std::vector<Bytes> outputs;  // by Graph::outputs
   std::vector<bool> faults;    // for each output, whether it depends on an index out of range
 };
 
-// Runs every step of a plan, with the scalars of its graph. `parameters` are by number. Also checks
-// that launches fit the target, that every output element is written, that parameters which are not
-// donated stay as they are, and that counters are left zero.
+// Runs every step of a plan, with the scalars of its graph, and a GPU's kernels as they are
+// legalised. `parameters` are by number. Also checks that launches fit the target, that every
+// output element is written, that parameters which are not donated stay as they are, and that
+// counters are left zero.
 absl::StatusOr<Simulation> simulate(const ir::Plan& plan, absl::Span<const Bytes> parameters);
 
 }  // namespace braze::test

@@ -1,0 +1,26 @@
+// The small kernels that a GPU's solvers and its profiler launch. Each but the last takes a count
+// and then the arguments listed here, and has a thread for each of that count.
+#pragma once
+
+#include "ir/kernel.h"
+
+namespace braze::codegen {
+
+inline constexpr int kHelperThreads = 256;
+
+// (first address, stride in bytes, table): the address of each matrix of a batch.
+ir::Kernel list_strided_kernel();
+// (infos, fault flag): raises the flag if any of LAPACK's statuses is not 0.
+ir::Kernel raise_fault_kernel();
+// (n, LU factors, pivots, infos, results): a thread for each matrix.
+ir::Kernel determinants_kernel(ir::DType real);
+// (m, n, k, QR factors, taus, qs): a thread for each of the k columns of each Q.
+ir::Kernel form_q_kernel(ir::DType real);
+// (m, n, square us, vs, us, vts): keeps the first n columns of each U, and transposes each V. A
+// thread for each element of the us that it writes.
+ir::Kernel pack_svd_kernel(ir::DType real);
+
+// (steps, a buffer that is not touched, false): keeps one thread busy for about 25 cycles a step.
+ir::Kernel delay_kernel();
+
+}  // namespace braze::codegen

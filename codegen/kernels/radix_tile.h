@@ -1,0 +1,65 @@
+// What the kernels of the radix sort share: keys, and the ranking of a tile by one byte of them.
+//
+// A block holds a tile of a row in registers. A warp has consecutive elements, 32 in each of its
+// threads' items, so that loads are coalesced and earlier warps have earlier elements.
+#pragma once
+
+#include <vector>
+
+#include "codegen/kernels/writer.h"
+#include "ir/library/sorting.h"
+
+namespace braze::codegen {
+
+inline constexpr int kDigitBits = 8;
+inline constexpr int64_t kDigits = 1 << kDigitBits;
+inline constexpr int64_t kSortWarp = 32;  // a mask of lanes is a u32
+
+using Exprs = std::vector<Expr>;
+
+class RadixTile {
+ public:
+  // Declares the argument `flip`.
+  RadixTile(KernelWriter& w, const ir::SortProblem& problem, int64_t threads, int64_t items);
+
+  // How keys lie in memory. In registers they have at least 32 bits.
+  static DType stored_type(const ir::SortProblem& problem) {
+    return ir::unsigned_dtype(problem.key_bytes);
+  }
+  [[nodiscard]] Expr load(const Array& keys, Expr index, Expr mask = {}) const;
+
+  // The key of ir/library/sorting.h.
+  [[nodiscard]] Expr key_of(Expr bits) const;
+  // What travels is the element's own bits, or only its key if no element is wanted.
+  [[nodiscard]] Expr carried(Expr bits) const {
+    return problem_.gives_positions ? key_of(bits) : bits;
+  }
+  [[nodiscard]] Expr digit_of(Expr carried, Expr shift) const;  // a u32
+
+  // Where this thread's first item lies in the tile. The next is a warp further.
+  [[nodiscard]] Expr first_place() const { return first_place_; }
+  [[nodiscard]] Expr place_of(int64_t item) const { return first_place_ + item * kSortWarp; }
+
+  // The sum of `value` over the threads before this one. Every thread reaches it.
+  [[nodiscard]] Expr sum_before(Expr value) const;
+
+  struct Ranking {
+    Exprs places;  // of each item, once the tile is in the stable order of its digits
+    Array starts;  // begins with the place of each digit's first element
+  };
+  // Places from `count` on hold no element, and stay last. In a loop, a barrier lies between the
+  // use of one ranking and the next.
+  [[nodiscard]] Ranking rank(const Exprs& keys, Expr count, Expr shift) const;
+
+ private:
+  KernelWriter& w_;
+  const ir::SortProblem& problem_;
+  int64_t warps_;
+  DType key_type_;
+  Expr flip_;
+  Expr lane_;
+  Expr warp_;
+  Expr first_place_;
+};
+
+}  // namespace braze::codegen

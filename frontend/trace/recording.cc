@@ -1,0 +1,184 @@
+#include "frontend/trace/recording.h"
+
+#include "absl/container/flat_hash_map.h"
+#include "frontend/trace/linear_trace.h"
+#include "ir/attributes.h"
+#include "ir/custom.h"
+
+namespace braze::frontend {
+namespace {
+
+// The traced graph, with a handle on each node at which the recording stops.
+struct Traced {
+  ir::Graph graph;
+  Tensors leaves;  // by node; empty for the others
+};
+
+// Besides what is stored, those are the pending values that the caller holds, such as weights that
+// were never evaluated. Replays should not compute them again and again.
+Traced trace_to_leaves(const Tensors& outputs, const TraceScope& scope) {
+  for (const Tensor& output : outputs) check_same_device(outputs[0], output);
+  LinearTrace linear;
+  Traced traced;
+  TraceLock lock;
+  linear.linearize(outputs, LinearTrace::Outputs::kAsGiven, lock);
+  const absl::Span<Walk::Visit> visits = linear.walk.visits();
+  traced.leaves.resize(visits.size());
+  for (size_t id = visits.size(); id-- > 0;) {
+    Node& node = *visits[id].node;
+    if (node.has_several_results()) continue;
+    const bool is_held =
+        visits[id].held || (node.op == ir::Op::kResult && linear.walk.visit(node.operands[0]).held);
+    const bool is_captured = is_held && node.trace < scope.number();
+    // A small slice should not keep, or save, all that it was taken from.
+    const bool is_excerpt =
+        node.op == ir::Op::kSlice && node.size * 2 < node_of(node.operands[0]).size;
+    if (node.is_stored() || (is_captured && (is_excerpt || !ir::is_read_in_place(node.op)))) {
+      traced.leaves[id] = handle_on(node);
+    } else if (is_captured && !node.operands.empty()) {
+      linear.walk.visit(node.operands[0]).held = true;
+    }
+  }
+  traced.graph = linear.graph();
+  return traced;
+}
+
+std::vector<bool> needed_nodes(const Traced& traced) {
+  std::vector<bool> needed(traced.leaves.size());
+  for (const ir::NodeId output : traced.graph.outputs) needed[output] = true;
+  for (ir::NodeId id = traced.graph.size(); id-- > 0;) {
+    if (!needed[id] || Access::pointer(traced.leaves[id]) != nullptr) continue;
+    for (const ir::NodeId operand : traced.graph[id].operands) needed[operand] = true;
+  }
+  return needed;
+}
+
+class Recorder {
+ public:
+  Recorder(const Tensors& inputs, Device device) {
+    recording_.input_count = static_cast<int>(inputs.size());
+    recording_.device = device;
+    for (const Tensor& input : inputs) add_parameter(input);
+  }
+
+  Recording finish(const Traced& traced, const TraceScope& scope) && {
+    const std::vector<bool> needed = needed_nodes(traced);
+    for (ir::NodeId id = 0; id < traced.graph.size(); ++id) {
+      const Node* leaf = Access::pointer(traced.leaves[id]);
+      if (!needed[id] || leaf == nullptr || leaf->trace == scope.number()) continue;
+      if (leaf->is_tracer() && !scope.is_within(leaf->trace))
+        fail("the function uses an input of another compile()");
+      recording_.captures.push_back(traced.leaves[id]);
+      add_parameter(traced.leaves[id]);
+    }
+    recording_.graph.scalars = traced.graph.scalars;
+    for (const TraceScope::Draws& draws : scope.draws()) add_draws(draws);
+
+    std::vector<ir::NodeId> ids(needed.size(), ir::kNoNode);
+    for (ir::NodeId id = 0; id < traced.graph.size(); ++id) {
+      if (!needed[id]) continue;
+      if (const Node* leaf = Access::pointer(traced.leaves[id])) {
+        ids[id] = leaf_ids_.at(leaf);
+        continue;
+      }
+      ir::Node node = traced.graph[id];
+      for (ir::NodeId& operand : node.operands) operand = ids[operand];
+      ir::adopt_callee(node, traced.graph, recording_.graph);
+      ids[id] = add(std::move(node), traced.graph.lines[id]);
+    }
+    for (const ir::NodeId id : traced.graph.outputs) recording_.graph.outputs.push_back(ids[id]);
+    return std::move(recording_);
+  }
+
+ private:
+  ir::NodeId add(ir::Node node, const ir::SourceLine& line) {
+    node.origin = ir::kNoNode;
+    recording_.graph.lines.push_back(line);
+    return recording_.graph.add(std::move(node));
+  }
+
+  void add_leaf(const Tensor& leaf, ir::Op op, ir::Dims attributes) {
+    const Node& node = node_of(leaf);
+    leaf_ids_[&node] = add({.op = op,
+                            .type = {to_ir(node.dtype), dims(node.shape)},
+                            .attributes = std::move(attributes)},
+                           line_of(node.site));
+  }
+
+  void add_parameter(const Tensor& leaf) {
+    add_leaf(leaf, ir::Op::kParameter,
+             ir::ParameterInfo{.number = recording_.graph.size()}.attributes());
+  }
+
+  // A generator that did not outlive the function starts afresh in each call, so it is frozen.
+  void add_draws(const TraceScope::Draws& draws) {
+    const int64_t slot = std::ssize(recording_.graph.scalars);
+    recording_.graph.scalars.push_back(*draws.counter);
+    add_leaf(draws.first, ir::Op::kScalar, {slot});
+    if (draws.counter.use_count() > 1) {
+      recording_.draws.push_back({.counter = draws.counter, .slot = slot, .count = draws.count});
+    }
+  }
+
+  Recording recording_;
+  absl::flat_hash_map<const Node*, ir::NodeId> leaf_ids_;
+};
+
+CalleeHandle callee_of(const ir::Graph& graph, const ir::Node& node) {
+  if (node.op != ir::Op::kCall && !ir::is_custom(node.op) && !node.has_several_results())
+    return nullptr;
+  Callee callee{.results = node.results};
+  if (node.op == ir::Op::kCall)
+    callee.function = graph.functions[ir::call_attributes(node).function];
+  if (ir::is_custom(node.op)) callee.source = graph.sources[ir::source_number(node)];
+  return std::make_shared<const Callee>(std::move(callee));
+}
+
+}  // namespace
+
+Recording record_function(absl::FunctionRef<Tensors(const Tensors&)> f,
+                          absl::Span<const Tensor> examples) {
+  const TraceScope scope;
+  Tensors inputs;
+  for (const Tensor& example : examples) {
+    check_same_device(examples[0], example);
+    inputs.push_back(scope.placeholder(example.dtype(), example.shape(), example.device()));
+  }
+  const Tensors outputs = f(inputs);
+  if (outputs.empty()) fail("the function returns no tensor");
+  if (!inputs.empty()) check_same_device(inputs[0], outputs[0]);
+  return Recorder(inputs, outputs[0].device()).finish(trace_to_leaves(outputs, scope), scope);
+}
+
+Tensors retrace(const Recording& recording, const Tensors& parameters, Device device) {
+  const ir::Graph& graph = recording.graph;
+  absl::flat_hash_map<int64_t, Tensor> first_streams;
+  for (const Recording::Draws& draws : recording.draws) {
+    first_streams[draws.slot] = take_streams(draws.counter, draws.count, device);
+  }
+  Tensors values = parameters;
+  for (ir::NodeId id = recording.parameter_count(); id < graph.size(); ++id) {
+    const ir::Node& node = graph[id];
+    const Shape shape = make_shape(node.type.shape);
+    if (node.op == ir::Op::kScalar && first_streams.contains(ir::scalar_slot(node))) {
+      values.push_back(broadcast(first_streams[ir::scalar_slot(node)], shape));
+      continue;
+    }
+    ir::Dims attributes = node.attributes;
+    ir::for_each_slot(node.op, attributes,
+                      [&](int64_t& slot) { slot = static_cast<int64_t>(graph.scalars[slot]); });
+    Tensors operands;
+    for (const ir::NodeId operand : node.operands) operands.push_back(values[operand]);
+    values.push_back(Call::outside([&] {
+      const auto [name, location] = site_of(graph.lines[id]);
+      const Call call(name, location);
+      return record(node.op, from_ir(node.type.dtype), shape, device, absl::MakeSpan(operands),
+                    attributes, callee_of(graph, node));
+    }));
+  }
+  Tensors outputs;
+  for (const ir::NodeId output : graph.outputs) outputs.push_back(values[output]);
+  return outputs;
+}
+
+}  // namespace braze::frontend

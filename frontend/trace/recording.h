@@ -1,0 +1,43 @@
+// A traced function: a graph that belongs to no device, and the tensors that it has captured, which
+// have become parameters (closure conversion). Programs and composites are made of one.
+#pragma once
+
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "frontend/trace/trace_scope.h"
+#include "ir/graph.h"
+
+namespace braze::frontend {
+
+struct Recording {
+  // Each replay takes `count` streams, and puts the first in a slot that only kScalar nodes read.
+  struct Draws {
+    StreamCounter counter;
+    int64_t slot = 0;
+    uint64_t count = 0;
+  };
+
+  // Its first nodes are its parameters, in order: the inputs, then the captures. Each node is its
+  // own origin, and has a line.
+  ir::Graph graph;
+  int input_count = 0;
+  Tensors captures;  // some may be pending, and some may be tracers of an enclosing function
+  std::vector<Draws> draws;
+  Device device = Device::cpu();  // where it runs if it has no inputs
+
+  [[nodiscard]] int parameter_count() const {
+    return input_count + static_cast<int>(captures.size());
+  }
+};
+
+// Both throw at the current call.
+
+// Calls `f` once, on placeholders like the examples.
+Recording record_function(absl::FunctionRef<Tensors(const Tensors&)> f,
+                          absl::Span<const Tensor> examples);
+
+// Adds the recorded operations to the trace, each with its own line, rather than running them.
+Tensors retrace(const Recording& recording, const Tensors& parameters, Device device);
+
+}  // namespace braze::frontend

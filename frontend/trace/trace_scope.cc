@@ -1,0 +1,49 @@
+#include "frontend/trace/trace_scope.h"
+
+#include <algorithm>
+
+#include "braze/operators.h"
+#include "frontend/trace/node.h"
+
+namespace braze::frontend {
+namespace {
+
+constinit thread_local TraceScope* innermost = nullptr;
+constinit std::atomic<uint64_t> scopes_opened = 0;
+
+}  // namespace
+
+TraceScope::TraceScope() : outer_(std::exchange(innermost, this)), number_(++scopes_opened) {}
+
+TraceScope::~TraceScope() { innermost = outer_; }
+
+bool TraceScope::is_any_open() { return innermost != nullptr; }
+
+bool TraceScope::is_within(uint64_t outer_number) const {
+  for (const TraceScope* scope = outer_; scope != nullptr; scope = scope->outer_) {
+    if (scope->number_ == outer_number) return true;
+  }
+  return false;
+}
+
+Tensor TraceScope::placeholder(DType dtype, const Shape& shape, Device device) const {
+  Tensor tensor = Access::adopt(new Node(ir::Op::kParameter, dtype, shape, device));
+  node_of(tensor).trace = number_;
+  return tensor;
+}
+
+Tensor take_streams(const StreamCounter& counter, uint64_t count, Device device) {
+  if (innermost == nullptr) return scalar(counter->fetch_add(count), DType::u64, {}, device);
+  std::vector<TraceScope::Draws>& all = innermost->draws_;
+  auto draws = std::ranges::find_if(all, [&](const TraceScope::Draws& known) {
+    return known.counter == counter && known.first.device() == device;
+  });
+  if (draws == all.end()) {
+    draws = all.insert(
+        draws, {.counter = counter, .first = innermost->placeholder(DType::u64, {}, device)});
+  }
+  const uint64_t earlier = std::exchange(draws->count, draws->count + count);
+  return earlier == 0 ? draws->first : draws->first + earlier;
+}
+
+}  // namespace braze::frontend

@@ -1,0 +1,53 @@
+// The tracing of one function, on placeholders. Scopes nest: a function that is traced within
+// another may use the outer one's tracers, which it then captures like any other tensor.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "braze/tensor.h"
+
+namespace braze::frontend {
+
+// The next unused Philox stream of a generator.
+using StreamCounter = std::shared_ptr<std::atomic<uint64_t>>;
+
+// Reserves `count` streams, and gives the first as a u64[]. Within a scope the draws count from a
+// placeholder, and leave their generator as it is.
+Tensor take_streams(const StreamCounter& counter, uint64_t count, Device device);
+
+// It belongs to the thread that makes it.
+class TraceScope {
+ public:
+  struct Draws {
+    StreamCounter counter;
+    Tensor first;  // the placeholder
+    uint64_t count = 0;
+  };
+
+  TraceScope();
+  TraceScope(const TraceScope&) = delete;
+  TraceScope& operator=(const TraceScope&) = delete;
+  ~TraceScope();
+
+  static bool is_any_open();
+  // See Node::trace. An inner scope's is the higher.
+  [[nodiscard]] uint64_t number() const { return number_; }
+  [[nodiscard]] bool is_within(uint64_t outer_number) const;
+  [[nodiscard]] const std::vector<Draws>& draws() const { return draws_; }
+
+  // A parameter that has a type but no value. What depends on it is a tracer, which is never
+  // flushed, and throws when evaluated.
+  [[nodiscard]] Tensor placeholder(DType dtype, const Shape& shape, Device device) const;
+
+ private:
+  friend Tensor take_streams(const StreamCounter& counter, uint64_t count, Device device);
+
+  TraceScope* outer_;
+  uint64_t number_;
+  std::vector<Draws> draws_;
+};
+
+}  // namespace braze::frontend

@@ -1,0 +1,57 @@
+#include "ir/dependencies.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace braze::ir {
+namespace {
+
+// Nodes share the sets of their operands, so the usual graph has few.
+struct SourceSet {
+  int source = -1;
+  absl::InlinedVector<int, 2> subsets;
+  int last_visitor = -1;
+};
+
+}  // namespace
+
+std::vector<std::vector<int>> sources_of_outputs(const Graph& graph,
+                                                 absl::Span<const NodeId> sources) {
+  std::vector<SourceSet> sets(1);
+  std::vector<int> set_of(graph.size());
+  int next_source = 0;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    SourceSet set;
+    for (const NodeId operand : graph[id].operands) {
+      const int subset = set_of[operand];
+      if (subset != 0 && (set.subsets.empty() || set.subsets.back() != subset)) {
+        set.subsets.push_back(subset);
+      }
+    }
+    if (next_source < std::ssize(sources) && sources[next_source] == id) {
+      set.source = next_source++;
+    } else if (set.subsets.size() <= 1) {
+      set_of[id] = set.subsets.empty() ? 0 : set.subsets[0];
+      continue;
+    }
+    set_of[id] = static_cast<int>(sets.size());
+    sets.push_back(std::move(set));
+  }
+
+  std::vector<std::vector<int>> by_output(graph.outputs.size());
+  std::vector<int> pending;
+  for (int output = 0; output < std::ssize(graph.outputs); ++output) {
+    pending = {set_of[graph.outputs[output]]};
+    while (!pending.empty()) {
+      SourceSet& set = sets[pending.back()];
+      pending.pop_back();
+      if (std::exchange(set.last_visitor, output) == output) continue;
+      if (set.source >= 0) by_output[output].push_back(set.source);
+      pending.insert(pending.end(), set.subsets.begin(), set.subsets.end());
+    }
+    std::ranges::sort(by_output[output]);
+  }
+  return by_output;
+}
+
+}  // namespace braze::ir

@@ -1,0 +1,108 @@
+#include "ir/function.h"
+
+#include "absl/container/flat_hash_map.h"
+#include "ir/attributes.h"
+#include "ir/custom.h"
+#include "ir/graph_key.h"
+
+namespace braze::ir {
+namespace {
+
+// Where a function's nodes go: what its parameters, slots and origins are in the outermost graph.
+struct CallSite {
+  absl::Span<const NodeId> arguments;
+  absl::Span<const int64_t> slots;
+  NodeId origin;
+};
+
+// Appends the nodes of `graph` to `result`, and gives its outputs there. Without a site, `graph` is
+// the outermost.
+std::vector<NodeId> append_inlined(const Graph& graph, const CallSite* site, Graph& result) {
+  std::vector<NodeId> ids(graph.size(), kNoNode);
+  absl::flat_hash_map<NodeId, std::vector<NodeId>> call_results;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Node node = graph[id];
+    if (node.op == Op::kResult && graph[node.operands[0]].op == Op::kCall) {
+      ids[id] = call_results[node.operands[0]][result_index(node)];
+      continue;
+    }
+    if (site != nullptr && node.op == Op::kParameter) {
+      ids[id] = site->arguments[parameter_info(node).number];
+      continue;
+    }
+    for (NodeId& operand : node.operands) operand = ids[operand];
+    if (site != nullptr) {
+      node.origin = site->origin;
+      for_each_slot(node.op, node.attributes, [&](int64_t& slot) { slot = site->slots[slot]; });
+    }
+    if (node.op == Op::kCall) {
+      const CallSite inner{node.operands, call_attributes(node).slots, node.origin};
+      std::vector<NodeId> outputs = append_inlined(callee(graph, node).body, &inner, result);
+      ids[id] = outputs[0];
+      if (node.has_several_results()) call_results[id] = std::move(outputs);
+      continue;
+    }
+    adopt_callee(node, graph, result);
+    ids[id] = result.add(std::move(node));
+  }
+  std::vector<NodeId> outputs;
+  outputs.reserve(graph.outputs.size());
+  for (const NodeId output : graph.outputs) outputs.push_back(ids[output]);
+  return outputs;
+}
+
+}  // namespace
+
+void adopt_callee(Node& node, const Graph& from, Graph& to) {
+  if (node.op == Op::kCall) {
+    node.attributes[kTableAttribute] =
+        number_in(to.functions, from.functions[call_attributes(node).function]);
+  } else if (is_custom(node.op)) {
+    node.attributes[kTableAttribute] = number_in(to.sources, from.sources[source_number(node)]);
+  }
+}
+
+FunctionHandle make_function(std::string name, Graph body) {
+  std::ranges::fill(body.scalars, 0);
+  body.lines.clear();
+  Function function{.name = std::move(name), .body = std::move(body)};
+  const Graph& graph = function.body;
+  function.digest = support::Digest::of(function.name + ' ' + key_of(graph).hex());
+  function.inlined_size = inlined_size(graph);
+
+  std::vector<int32_t> paths(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    int64_t path = 0;
+    for (const NodeId operand : node.operands) path = std::max<int64_t>(path, paths[operand] + 1);
+    if (node.op == Op::kCall) {
+      function.call_depth = std::max(function.call_depth, callee(graph, node).call_depth + 1);
+      path += callee(graph, node).longest_path - 1;
+    }
+    paths[id] = static_cast<int32_t>(std::min<int64_t>(path, 1 << 24));
+    function.longest_path = std::max(function.longest_path, paths[id]);
+  }
+  return std::make_shared<const Function>(std::move(function));
+}
+
+int64_t inlined_size(const Graph& graph) {
+  constexpr int64_t kLargest = int64_t{1} << 40;
+  int64_t size = graph.size();
+  for (const Node& node : graph.nodes) {
+    if (node.op == Op::kCall) size = std::min(size + callee(graph, node).inlined_size, kLargest);
+  }
+  return size;
+}
+
+Graph inline_calls(Graph graph) {
+  if (graph.functions.empty()) return graph;
+  Graph result{.scalars = std::move(graph.scalars),
+               .guards = std::move(graph.guards),
+               .notes = std::move(graph.notes),
+               .lines = std::move(graph.lines)};
+  result.nodes.reserve(inlined_size(graph));
+  result.outputs = append_inlined(graph, nullptr, result);
+  return result;
+}
+
+}  // namespace braze::ir

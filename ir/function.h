@@ -1,0 +1,44 @@
+// Sub-graphs. A kCall keeps a composite such as softmax whole, so that it can be recognised by
+// name.
+#pragma once
+
+#include <string>
+
+#include "ir/attributes.h"
+#include "ir/graph.h"
+
+namespace braze::ir {
+
+// Calls nest at most this deeply, which lets passes recurse into them.
+inline constexpr int kMaxCallDepth = 32;
+
+// A function captures nothing: its tensors are its parameters, and its scalars are the caller's.
+// So one function serves calls that differ in their data and their numbers.
+struct Function {
+  std::string name;  // an identifier
+  // Parameter i is the call's operand i. `scalars` only says how many slots there are.
+  Graph body;
+  support::Digest digest;    // of the name and the body
+  int call_depth = 1;        // 1 if it calls nothing
+  int64_t inlined_size = 0;  // see inlined_size()
+  int32_t longest_path = 0;  // in operations, with those of the functions that it calls
+};
+
+inline const Function& callee(const Graph& graph, const Node& call) {
+  return *graph.functions[call_attributes(call).function];
+}
+
+// For a node that moves from one graph to another: gives `to` the function or the source that the
+// node names, if any, and renumbers it.
+void adopt_callee(Node& node, const Graph& from, Graph& to);
+
+// Every kCall in `body` names one of its functions.
+FunctionHandle make_function(std::string name, Graph body);
+
+// The number of nodes with every call inlined. It stops growing at 2^40.
+int64_t inlined_size(const Graph& graph);
+
+// Replaces each kCall by its function's nodes, which take the call's origin.
+Graph inline_calls(Graph graph);
+
+}  // namespace braze::ir

@@ -1,0 +1,66 @@
+#include "ir/library/solver.h"
+
+#include "absl/strings/str_cat.h"
+#include "ir/library/descriptor.h"
+#include "ir/library/layout.h"
+#include "support/status.h"
+
+namespace braze::ir {
+
+SolverSize SolverSize::of(const Type& operand) {
+  const size_t batch_rank = operand.shape.size() - 2;
+  return {.batch = product(absl::MakeConstSpan(operand.shape).first(batch_rank)),
+          .rows = operand.shape.back(),
+          .columns = operand.shape[batch_rank]};
+}
+
+std::vector<Type> solver_results(Solver solver, const Type& first, const Type& last) {
+  const auto [batch, m, n] = SolverSize::of(first);
+  const auto batch_of = [&](std::initializer_list<int64_t> inner) {
+    Type type{first.dtype, {first.shape.begin(), first.shape.end() - 2}};
+    type.shape.insert(type.shape.end(), inner);
+    return type;
+  };
+  switch (solver) {
+    case Solver::kSolve:
+      return {batch_of({last.shape[last.rank() - 2], n})};
+    case Solver::kDeterminant:
+      return {batch_of({})};
+    case Solver::kCholesky:
+      return {first};
+    case Solver::kQr:
+      return {first, batch_of({std::min(m, n), m})};
+    case Solver::kSvd:
+      return {first, batch_of({n, n}), batch_of({n})};
+    case Solver::kEigh:
+      return {first, batch_of({n})};
+  }
+  support::unreachable();
+}
+
+absl::Status verify_solver(const Graph& graph, const Node& node) {
+  const Type& a = graph[node.operands.front()].type;
+  const Type& b = graph[node.operands.back()].type;
+  BRAZE_RETURN_IF_ERROR(require(node.attributes.empty() && a.rank() >= 2 && is_wide_float(a.dtype),
+                                "a solver takes f32 or f64 matrices and no attributes"));
+  const SolverSize size = SolverSize::of(a);
+  const bool fits = node.op == Op::kQr ||
+                    (node.op == Op::kSvd ? size.rows >= size.columns : size.rows == size.columns);
+  BRAZE_RETURN_IF_ERROR(
+      require(fits && is_library_extent(size.rows) && is_library_extent(size.columns),
+              "the matrix has the wrong shape"));
+  BRAZE_RETURN_IF_ERROR(require(b.rank() == a.rank(), "the ranks differ"));
+  const std::vector<Type> results = solver_results(*descriptor(node.op).solver, a, b);
+  BRAZE_RETURN_IF_ERROR(require(node.op != Op::kSolve || b == results[0],
+                                "the right-hand sides do not fit the matrix"));
+  return require(node.result_types() == results, "the result has the wrong type");
+}
+
+std::string describe_solver(const Graph& graph, const Node& node) {
+  const SolverSize size = SolverSize::of(graph[node.operands[0]].type);
+  std::string text = absl::StrCat("[", size.rows, ",", size.columns, "]");
+  if (size.batch > 1) absl::StrAppend(&text, ", ", size.batch, " times");
+  return text;
+}
+
+}  // namespace braze::ir

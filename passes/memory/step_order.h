@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/plan.h"
+
+namespace braze::passes {
+
+// Orders the steps as the program wrote them, which keeps few values alive, except that a change in
+// place waits for the other readers of its buffer.
+void order_steps(ir::Plan& plan);
+
+}  // namespace braze::passes

@@ -1,0 +1,28 @@
+#include "runtime/device/faults.h"
+
+namespace braze::runtime {
+
+using State = Fault::State;
+
+Checks unsettled(const Checks& checks) {
+  if (checks == nullptr) return nullptr;
+  std::vector<Check> left;
+  for (const Check& check : *checks) {
+    const State state = check.fault->state();
+    if (state != State::kClear) left.push_back(check);
+    if (state == State::kRaised) break;
+  }
+  if (left.empty()) return nullptr;
+  if (left.size() == checks->size()) return checks;
+  return std::make_shared<std::vector<Check>>(std::move(left));
+}
+
+const Check* first_failure(const Checks& checks) {
+  if (checks == nullptr) return nullptr;
+  for (const Check& check : *checks) {
+    if (check.fault->state() == State::kRaised) return &check;
+  }
+  return nullptr;
+}
+
+}  // namespace braze::runtime

@@ -1,0 +1,105 @@
+#include "runtime/device/registry.h"
+
+#include <array>
+#include <charconv>
+#include <cstdlib>
+#include <mutex>
+
+#include "absl/strings/str_cat.h"
+#include "runtime/cpu/backend.h"
+#include "runtime/cuda/backend.h"
+#include "support/status.h"
+
+namespace braze::runtime {
+namespace {
+
+constexpr size_t kBackendCount = 2;
+
+// Devices are never destroyed, so tensors with static or thread storage can outlive anything.
+struct OpenDevice {
+  std::atomic<Device*> device = nullptr;
+  std::mutex opening;
+};
+constinit std::array<std::array<OpenDevice, kMaxDevices>, kBackendCount> open_devices;
+
+absl::Status check_present(DeviceId id) {
+  const absl::StatusOr<int> count = backend_of(id.kind).count_devices();
+  if (count.ok() && id.ordinal >= 0 && id.ordinal < std::min(*count, kMaxDevices))
+    return absl::OkStatus();
+  return absl::UnavailableError(
+      absl::StrCat(to_string(id), " is not available: ",
+                   count.ok() ? "the last GPU is " + to_string({id.kind, *count - 1})
+                              : std::string(count.status().message())));
+}
+
+std::optional<DeviceId> parse_device(std::string_view text) {
+  const std::string_view name = text.substr(0, text.find(':'));
+  for (const Backend* backend : backends()) {
+    if (backend->name() != name) continue;
+    DeviceId id = {backend->kind()};
+    if (name == text) return id;
+    const char* end = text.data() + text.size();
+    const auto [stop, error] = std::from_chars(text.data() + name.size() + 1, end, id.ordinal);
+    if (id.kind != kHost.kind && error == std::errc() && stop == end && id.ordinal >= 0) return id;
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<DeviceId> choose_default_device() {
+  const char* name = std::getenv("BRAZE_DEVICE");
+  if (name == nullptr || *name == '\0') {
+    const DeviceId first_gpu = {ir::BackendKind::kCuda};
+    return check_present(first_gpu).ok() ? first_gpu : kHost;
+  }
+  const std::optional<DeviceId> id = parse_device(name);
+  if (!id) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("BRAZE_DEVICE is \"", name, "\", but must be cpu, cuda or cuda:N"));
+  }
+  if (const absl::Status present = check_present(*id); !present.ok()) {
+    return absl::UnavailableError(
+        absl::StrCat("BRAZE_DEVICE is \"", name, "\", but ", present.message()));
+  }
+  return *id;
+}
+
+}  // namespace
+
+absl::Span<const Backend* const> backends() {
+  static const std::array<const Backend*, kBackendCount> kAll = {&cpu_backend(), &cuda_backend()};
+  return kAll;
+}
+
+std::string to_string(DeviceId id) {
+  const std::string name(backend_of(id.kind).name());
+  return id == kHost ? name : absl::StrCat(name, ":", id.ordinal);
+}
+
+absl::StatusOr<Device*> get_device(DeviceId id) {
+  if (id.ordinal < 0 || id.ordinal >= kMaxDevices) return check_present(id);
+  OpenDevice& entry = open_devices[static_cast<size_t>(id.kind)][id.ordinal];
+  if (Device* device = entry.device.load(std::memory_order_acquire)) return device;
+  const std::lock_guard lock(entry.opening);
+  if (entry.device == nullptr) {
+    BRAZE_RETURN_IF_ERROR(check_present(id));
+    BRAZE_ASSIGN_OR_RETURN(std::unique_ptr<Device> device, backend_of(id.kind).open(id.ordinal));
+    entry.device = device.release();
+  }
+  return entry.device.load();
+}
+
+std::vector<DeviceId> present_devices() {
+  std::vector<DeviceId> ids;
+  for (const Backend* backend : backends()) {
+    const int count = std::min(backend->count_devices().value_or(0), kMaxDevices);
+    for (int ordinal = 0; ordinal < count; ++ordinal) ids.push_back({backend->kind(), ordinal});
+  }
+  return ids;
+}
+
+const absl::StatusOr<DeviceId>& default_device_id() {
+  static const auto* const id = new absl::StatusOr<DeviceId>(choose_default_device());
+  return *id;
+}
+
+}  // namespace braze::runtime

@@ -1,0 +1,27 @@
+// The back ends, and the devices that are open.
+#pragma once
+
+#include <vector>
+
+#include "absl/types/span.h"
+#include "runtime/device/backend.h"
+#include "runtime/device/device.h"
+
+namespace braze::runtime {
+
+absl::Span<const Backend* const> backends();  // in the order of ir::BackendKind
+inline const Backend& backend_of(ir::BackendKind kind) {
+  return *backends()[static_cast<size_t>(kind)];
+}
+
+// Opens the device on first use, or says why it cannot. Later calls cost one load.
+absl::StatusOr<Device*> get_device(DeviceId id);
+
+// Those that the back ends count, the CPU first. Opens none.
+std::vector<DeviceId> present_devices();
+
+// BRAZE_DEVICE=cpu|cuda|cuda:N, else the first GPU, else the CPU; read once. Fails if the variable
+// is malformed or names a GPU that is not there.
+const absl::StatusOr<DeviceId>& default_device_id();
+
+}  // namespace braze::runtime

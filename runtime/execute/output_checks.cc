@@ -1,0 +1,85 @@
+#include "runtime/execute/output_checks.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+#include "ir/attributes.h"
+#include "ir/dependencies.h"
+
+namespace braze::runtime {
+namespace {
+
+using CheckLists = absl::InlinedVector<Checks, 2>;
+
+// For each output, the distinct lists of the arguments that it depends on. Empty if no argument has
+// any. The traced graph decides, since a plan merges work that is independent.
+std::vector<CheckLists> inherited_checks(const Request& request) {
+  std::vector<Checks> by_argument;
+  for (size_t i = 0; i < request.arguments.size(); ++i) {
+    const Checks& checks = request.arguments[i].value->checks;
+    if (checks == nullptr) continue;
+    const bool repeats = i > 0 && checks == request.arguments[i - 1].value->checks;
+    Checks left = repeats && !by_argument.empty() ? by_argument[i - 1] : unsettled(checks);
+    if (left == nullptr) continue;
+    by_argument.resize(request.arguments.size());
+    by_argument[i] = std::move(left);
+  }
+  if (by_argument.empty()) return {};
+
+  const ir::Graph& graph = request.computation.graph();
+  const auto checks_of = [&](ir::NodeId id) -> const Checks& {
+    return by_argument[ir::parameter_info(graph[id]).number];
+  };
+  std::vector<ir::NodeId> sources;
+  for (ir::NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].op == ir::Op::kParameter && checks_of(id) != nullptr) sources.push_back(id);
+  }
+  std::vector<CheckLists> by_output;
+  for (const std::vector<int>& positions : ir::sources_of_outputs(graph, sources)) {
+    CheckLists& lists = by_output.emplace_back();
+    for (const int position : positions) {
+      const Checks& checks = checks_of(sources[position]);
+      if (std::ranges::find(lists, checks) == lists.end()) lists.push_back(checks);
+    }
+  }
+  return by_output;
+}
+
+Checks merged(const CheckLists& lists, std::vector<Check> newest) {
+  if (newest.empty() && lists.size() <= 1) return lists.empty() ? nullptr : lists[0];
+  auto all = std::make_shared<std::vector<Check>>();
+  absl::flat_hash_set<const Fault*> known;
+  for (const Checks& list : lists) {
+    for (const Check& check : *list) {
+      if (lists.size() == 1 || known.insert(check.fault.get()).second) all->push_back(check);
+    }
+  }
+  std::ranges::move(newest, std::back_inserter(*all));
+  return all;
+}
+
+}  // namespace
+
+void attach_checks(const Executable& executable, const Request& request, const Frame& frame,
+                   absl::Span<Value> outputs) {
+  std::vector<CheckLists> inherited = inherited_checks(request);
+  if (inherited.empty() && frame.faults().empty()) return;
+  inherited.resize(outputs.size());
+  const std::vector<std::vector<int>>& own = executable.plan().output_checks;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    // Outputs with the same checks share one list, so that the next run has few to merge.
+    if (i > 0 && inherited[i] == inherited[i - 1] && own[i] == own[i - 1]) {
+      outputs[i].checks = outputs[i - 1].checks;
+      continue;
+    }
+    std::vector<Check> made;
+    for (const int check : own[i]) {
+      const std::shared_ptr<FaultFlag>& fault = frame.faults()[check];
+      if (fault->state() != Fault::State::kClear)
+        made.push_back(executable.check(check, request.computation, fault));
+    }
+    outputs[i].checks = merged(inherited[i], std::move(made));
+  }
+}
+
+}  // namespace braze::runtime

@@ -1,0 +1,56 @@
+// Each rule of the schedulers is reached by a program whose values are checked.
+#include <set>
+
+#include "frontend/trace/to_graph.h"
+#include "runtime/compile/planning.h"
+#include "tests/support/device_test.h"
+#include "tests/support/simulator/targets.h"
+
+namespace braze::test {
+namespace {
+
+BRAZE_DEVICE_SUITE(ScheduleRules);
+
+TEST_P(ScheduleRules, EachIsReachedAndGivesTheRightValues) {
+  std::vector<ir::Target> targets = simulated_targets();
+  targets.push_back(ir::cpu_target());
+  std::set<std::string_view> unreached;
+  for (const ir::ScheduleRuleInfo& info : ir::kScheduleRules) unreached.insert(info.name);
+
+  const Tensor grid = input({20, 1031});
+  const Tensor offsets = input({300, 1, 16}) - input({64, 16});
+  for (const Tensor& result :
+       {input({1000}) + 1,
+        input({96, 80}) + input({80, 96}).T(),
+        input({512, 512}) + input({512, 512}).T(),
+        grid[{slice(1, none), slice(1, none)}] + grid[{slice(0, -1), slice(0, -1)}],
+        sum(offsets * offsets, -1),
+        sum(input({5000, 3}), 1),
+        sum(input({1000})),
+        nn::softmax(input({30, 200})),
+        nn::softmax(input({3, 40'001}, DType::bf16)),
+        nn::softmax(input({2, 70'000})),
+        sum(input({300'000})),
+        sum(input({3, 500}), 0),
+        nn::softmax(input({100, 64}), 0),
+        nn::softmax(input({5000, 16}), 0),
+        sum(input({20, 20'000}), 0),
+        sum(input({5000, 32}), 0),
+        cumulative_sum(input({100, 20}), 1),
+        cumulative_sum(input({10, 100}), 1),
+        cumulative_sum(input({2, 2000}), 1),
+        cumulative_sum(input({600'000}, DType::i32))}) {
+    for (const ir::Target& target : targets) {
+      const ir::Plan plan =
+          runtime::make_plan(frontend::to_graph({result}).graph, {target}).value();
+      for (const ir::Step& step : plan.steps) {
+        for (const ir::Part& part : step.parts) unreached.erase(ir::name(part.schedule.rule));
+      }
+    }
+    EXPECT_THAT(result, MatchesReference());
+  }
+  EXPECT_THAT(unreached, ::testing::IsEmpty());
+}
+
+}  // namespace
+}  // namespace braze::test

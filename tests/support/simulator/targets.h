@@ -1,0 +1,24 @@
+// The GPUs that tests plan for and simulate.
+#pragma once
+
+#include <vector>
+
+#include "ir/target.h"
+
+namespace braze::test {
+
+// A made-up GPU that a few thousand elements fill, so that small tests reach the schedules that a
+// real one takes only for large tensors.
+inline ir::Target two_sm_target() {
+  ir::Target target = ir::cuda_target(90);
+  target.name = "sm_90 with 2 SMs";
+  target.sm_count = 2;
+  return target;
+}
+
+// The one that Braze is tuned for, the made-up one, and the oldest that it supports.
+inline std::vector<ir::Target> simulated_targets() {
+  return {ir::cuda_target(90), two_sm_target(), ir::cuda_target(75)};
+}
+
+}  // namespace braze::test
