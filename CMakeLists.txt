@@ -31,7 +31,13 @@ include(cmake/sources.cmake)
 # Constant folding must give the bits that the kernels give, so nothing is contracted into an FMA.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 # GCC 12 raises these falsely, inside absl::InlinedVector and std::string.
-add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-restrict>")
+set(gcc_options -Wno-maybe-uninitialized -Wno-restrict)
+if(NOT BRAZE_WERROR)  # and these too above -O1, where they come and go with its inlining
+  list(APPEND gcc_options -Wno-uninitialized -Wno-array-bounds -Wno-stringop-overflow)
+endif()
+# It would otherwise spend a sixth of its time collecting garbage. No unit needs 2 GB even so.
+list(APPEND gcc_options --param=ggc-min-heapsize=1048576)
+add_compile_options("$<$<CXX_COMPILER_ID:GNU>:${gcc_options}>")
 add_link_options(-fuse-ld=lld LINKER:--gc-sections LINKER:--as-needed)
 if(BRAZE_WERROR)
   add_compile_options(-Werror)
@@ -84,6 +90,13 @@ target_precompile_headers(braze_precompiled PRIVATE
   <absl/strings/str_cat.h> <absl/strings/str_format.h> <absl/strings/str_join.h>
   <algorithm> <cmath> <filesystem> <functional> <map> <mutex> <numeric> <set> <span>)
 
+# Optimising is most of the build's time, so only what each evaluation runs gets all of it. Planning
+# gains nothing from -O3. The cold code runs once for a kernel, a report or a file, and then mostly
+# waits for a compiler or a library.
+set(planning_code "ir|passes|codegen|runtime.cuda.libraries|frontend.(files|custom)")
+set(cold_code "ir.text|passes.route.cuda|codegen.(llvm|cpu|nvptx|cuda|kernels)")
+string(APPEND cold_code "|runtime.(debug|cuda.compilers)|frontend.(inspect|json)")
+
 # Compiles the folder `layer` into the shared library. Further arguments are its dependencies.
 function(braze_add_layer layer)
   braze_glob(files ${layer}/*.cc)
@@ -93,6 +106,8 @@ function(braze_add_layer layer)
     list(APPEND files runtime/cuda/backend.cc runtime/cuda/without_toolkit.cc)
   endif()
   braze_sources(sources ${files})
+  braze_limit_optimisation(2 "${planning_code}" ${sources})
+  braze_limit_optimisation(1 "${cold_code}" ${sources})
   add_library(braze_${layer} OBJECT ${sources})
   set_target_properties(braze_${layer} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_options(braze_${layer} PRIVATE ${layer_options})

@@ -23,7 +23,7 @@ namespace {
 // The kernel arrives unrolled and with its loads in place, and ptxas optimises again. libdevice's
 // functions are simplified before they are copied to each call. instcombine is left out because it
 // sinks arithmetic towards its use, which keeps more operands in registers.
-constexpr std::string_view kPasses =
+constexpr std::string_view kGpuPasses =
     "function(sroa,instsimplify,simplifycfg,early-cse),always-inline,globaldce,function(adce)";
 
 // ptxas does these again, with knowledge of the real machine.
@@ -110,7 +110,7 @@ absl::StatusOr<std::string> compile_to_ptx(const ir::Kernel& kernel, int compute
   machine.adopt(module);
   emit_for_nvptx(kernel, module);
   BRAZE_RETURN_IF_ERROR(link_maths(module, libdevice, architecture));
-  BRAZE_RETURN_IF_ERROR(machine.optimise(module, kPasses));
+  BRAZE_RETURN_IF_ERROR(machine.optimise(module, kGpuPasses));
   return machine.generate(module, Machine::Format::kAssembly, kLeftToPtxas);
 }
 

@@ -15,7 +15,7 @@ using namespace frontend;
 
 struct Report::Contents : Explained {};
 
-passes::Machine frontend::machine_named(std::string_view name) {
+runtime::Machine frontend::machine_named(std::string_view name) {
   const std::optional<ir::Target> target = ir::parse_target(name);
   if (!target) {
     fail("there is no target \"", std::string(name), R"("; try "cpu", or one like "sm_90")");
@@ -50,7 +50,7 @@ Report make_report(Explained explained) {
 
 }  // namespace
 
-Explained frontend::explain_graph(ir::Graph traced, const passes::Machine& machine) {
+Explained frontend::explain_graph(ir::Graph traced, const runtime::Machine& machine) {
   traced = without_calls(std::move(traced));
   ir::Plan plan = checked(runtime::make_plan(traced, machine));
   return {.traced = std::move(traced), .plan = std::move(plan)};

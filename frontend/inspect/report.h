@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "ir/plan.h"
-#include "passes/machine.h"
+#include "runtime/compile/planning.h"
 
 namespace braze::frontend {
 
@@ -21,8 +21,8 @@ struct Explained {
 };
 
 // These throw at the current call.
-passes::Machine machine_named(std::string_view target);
-Explained explain_graph(ir::Graph traced, const passes::Machine& machine);
+runtime::Machine machine_named(std::string_view target);
+Explained explain_graph(ir::Graph traced, const runtime::Machine& machine);
 
 int count_launches(const ir::Plan& plan);
 int count_steps(const ir::Plan& plan, ir::Step::Kind kind);

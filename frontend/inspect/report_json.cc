@@ -7,14 +7,14 @@
 namespace braze::frontend {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
-Json json_of(const ir::SourceLine& line) {
+OrderedJson json_of(const ir::SourceLine& line) {
   if (line.line <= 0) return nullptr;
   return {{"file", std::string(line.file)}, {"line", line.line}};
 }
 
-Json value_json(const ir::Graph& graph, ir::NodeId id) {
+OrderedJson value_json(const ir::Graph& graph, ir::NodeId id) {
   const ir::Node& node = graph[id];
   const ir::Type& type = node.result_types().front();
   return {{"id", id},
@@ -25,27 +25,28 @@ Json value_json(const ir::Graph& graph, ir::NodeId id) {
           {"source", json_of(ir::line_of(graph, node.origin))}};
 }
 
-Json store_json(const StoredValue& value) {
-  Json readers = Json::array();
+OrderedJson store_json(const StoredValue& value) {
+  OrderedJson readers = OrderedJson::array();
   for (const int step : value.readers) readers.push_back(step + 1);
   return {{"id", value.node},     {"bytes", value.bytes}, {"is_result", value.is_result},
           {"because", value.why}, {"read_by", readers},   {"source", json_of(value.line)}};
 }
 
-Json step_json(const ir::Plan& plan, size_t number, const StepReport& report) {
+OrderedJson step_json(const ir::Plan& plan, size_t number, const StepReport& report) {
   const ir::Step& step = plan.steps[number];
-  Json json = {{"step", number + 1},
-               {"kind", report.kind},
-               {"name", report.name},
-               {"schedule", report.schedule},
-               {"rule", report.rule},
-               {"launches", step.launches.size()},
-               {"blocks", report.blocks},
-               {"threads", step.launches.empty() ? 0 : step.launches[0].kernel->threads},
-               {"bytes_read", report.bytes_read},
-               {"bytes_written", report.bytes_written},
-               {"unfused_bytes_moved", report.unfused_bytes}};
-  for (const char* list : {"inputs", "operations", "merged", "stores"}) json[list] = Json::array();
+  OrderedJson json = {{"step", number + 1},
+                      {"kind", report.kind},
+                      {"name", report.name},
+                      {"schedule", report.schedule},
+                      {"rule", report.rule},
+                      {"launches", step.launches.size()},
+                      {"blocks", report.blocks},
+                      {"threads", step.launches.empty() ? 0 : step.launches[0].kernel->threads},
+                      {"bytes_read", report.bytes_read},
+                      {"bytes_written", report.bytes_written},
+                      {"unfused_bytes_moved", report.unfused_bytes}};
+  for (const char* list : {"inputs", "operations", "merged", "stores"})
+    json[list] = OrderedJson::array();
   for (const ir::NodeId id : step.inputs) json["inputs"].push_back(value_json(plan.graph, id));
   for (const ir::NodeId id : step.nodes) json["operations"].push_back(value_json(plan.graph, id));
   for (const Operation& operation : report.absorbed) {
@@ -59,19 +60,19 @@ Json step_json(const ir::Plan& plan, size_t number, const StepReport& report) {
 
 std::string report_json(const Explained& explained) {
   const ir::Plan& plan = explained.plan;
-  Json json = {{"target", plan.target.name},
-               {"kernel_count", count_launches(plan)},
-               {"library_call_count", count_steps(plan, ir::Step::Kind::kLibrary)},
-               {"bytes_moved", bytes_moved(plan)},
-               {"unfused_bytes_moved", unfused_bytes_moved(explained.traced)},
-               {"peak_bytes", peak_bytes(plan)},
-               {"steps", Json::array()},
-               {"notes", note_lines(explained)}};
+  OrderedJson json = {{"target", plan.target.name},
+                      {"kernel_count", count_launches(plan)},
+                      {"library_call_count", count_steps(plan, ir::Step::Kind::kLibrary)},
+                      {"bytes_moved", bytes_moved(plan)},
+                      {"unfused_bytes_moved", unfused_bytes_moved(explained.traced)},
+                      {"peak_bytes", peak_bytes(plan)},
+                      {"steps", OrderedJson::array()},
+                      {"notes", note_lines(explained)}};
   const std::vector<StepReport> steps = report_steps(explained);
   for (size_t number = 0; number < steps.size(); ++number) {
     json["steps"].push_back(step_json(plan, number, steps[number]));
   }
-  return json.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
+  return json.dump(2, ' ', /*ensure_ascii=*/false, OrderedJson::error_handler_t::replace) + "\n";
 }
 
 }  // namespace braze::frontend

@@ -4,8 +4,8 @@
 #include <future>
 
 #include "absl/container/flat_hash_map.h"
-#include "runtime/cpu/thread_pool.h"
 #include "runtime/debug/log.h"
+#include "runtime/device/thread_pool.h"
 #include "support/status.h"
 
 namespace braze::runtime {

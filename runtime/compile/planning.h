@@ -8,10 +8,11 @@
 namespace braze::runtime {
 
 class Device;
+using passes::Machine;
 
 // Unlike a target that is only described, a device says which of its libraries can be used.
-passes::Machine machine_of(const Device& device);
+Machine machine_of(const Device& device);
 
-absl::StatusOr<ir::Plan> make_plan(ir::Graph graph, const passes::Machine& machine);
+absl::StatusOr<ir::Plan> make_plan(ir::Graph graph, const Machine& machine);
 
 }  // namespace braze::runtime

@@ -7,7 +7,7 @@
 #include "runtime/calls/gemm_batch.h"
 #include "runtime/calls/solver_call.h"
 #include "runtime/cpu/calls.h"
-#include "runtime/cpu/thread_pool.h"
+#include "runtime/device/thread_pool.h"
 
 namespace braze::runtime {
 namespace {

@@ -13,8 +13,8 @@
 #include "runtime/cpu/backend.h"
 #include "runtime/cpu/calls.h"
 #include "runtime/cpu/linker.h"
-#include "runtime/cpu/thread_pool.h"
 #include "runtime/device/device.h"
+#include "runtime/device/thread_pool.h"
 #include "support/status.h"
 
 namespace braze::runtime {

@@ -9,7 +9,7 @@
 #include "ir/library/sorting.h"
 #include "runtime/calls/workspace.h"
 #include "runtime/cpu/calls.h"
-#include "runtime/cpu/thread_pool.h"
+#include "runtime/device/thread_pool.h"
 
 namespace braze::runtime {
 namespace {

@@ -8,10 +8,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "runtime/cpu/thread_pool.h"
 #include "runtime/debug/environment.h"
 #include "runtime/device/backend.h"
 #include "runtime/device/registry.h"
+#include "runtime/device/thread_pool.h"
 #include "support/readable.h"
 #include "tools/commands/command.h"
 #include "tools/commands/status.h"

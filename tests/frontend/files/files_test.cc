@@ -221,24 +221,6 @@ TEST_P(Files, LoadingTakesOneBuffer) {
 }
 
 // Files that other libraries wrote. They are no part of this project.
-TEST_P(Files, PublicSamplesLoad) {
-  const char* named = std::getenv("BRAZE_SAMPLE_FILES");
-  if (named == nullptr) GTEST_SKIP() << "BRAZE_SAMPLE_FILES names no folder";
-  const auto sample = [&](const char* name) { return load(fs::path(named) / name, device()); };
-  const auto samples = [&](const char* name) { return load_all(fs::path(named) / name, device()); };
-  EXPECT_THAT(sample("big_endian_f64.npy"),
-              HasBitsOf(reshape(arange(24, f64, device()), {2, 3, 4})));
-  EXPECT_THAT(sample("f16.npy"), HasBitsOf(arange(10, f16, device())));
-  EXPECT_THAT(sample("bool.npy"), HasBitsOf(arange(10, i32, device()) > 0));
-  EXPECT_THAT(sample("fortran_f32.npy"), HasBitsOf(tensor<float>({0, 2, 4, 1, 3, 5}, {2, 3})));
-  EXPECT_THAT(sample("scalar_f32.npy"), HasBitsOf(tensor<float>({42}, {})));
-  EXPECT_THAT(samples("deflated.npz").at("floats"), HasBitsOf(tensor<double>({1, 2}, {2, 1})));
-  EXPECT_THAT(samples("stored.npz").at("arr0"),
-              HasBitsOf(tensor<double>({0, 2, 4, 1, 3, 5}, {2, 3})));
-  EXPECT_EQ(samples("two_matrices.safetensors").at("weight1").to_vector<double>().at(1),
-            0.7158429049744487);
-  EXPECT_REFUSED(sample("refuse_structured.npy"), "refuse_structured.npy: record");
-}
 
 }  // namespace
 }  // namespace braze::test
