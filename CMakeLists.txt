@@ -76,7 +76,7 @@ endif()
 
 # A switch on an enum lists every member, so that the compiler finds those that a new one needs.
 set(layer_options -Wswitch-enum
-  -fno-semantic-interposition -fvisibility-inlines-hidden -ffunction-sections -fdata-sections)
+  -fno-semantic-interposition -fno-plt -fvisibility-inlines-hidden -ffunction-sections -fdata-sections)
 
 # Parsing these is half of the library's build. They are the system's, so ccache can share the result.
 file(CONFIGURE OUTPUT empty.cc CONTENT "")

@@ -99,7 +99,7 @@ inline CallAttributes call_attributes(const Node& call) {
 inline constexpr size_t kTableAttribute = 0;
 
 // Whether attribute `i` is a slot's number in a graph, and so the slot's value in the trace.
-inline bool names_slot(Op op, const Dims& attributes, size_t i) {
+inline bool names_slot(Op op, absl::Span<const int64_t> attributes, size_t i) {
   switch (info(op).slots) {
     case Slots::kNone:
       return false;

@@ -7,7 +7,7 @@
 namespace braze::ir {
 
 void GraphKey::clear() {
-  words_.clear();
+  size_ = 0;
   functions_.clear();
   sources_.clear();
   nodes_ = outputs_ = 0;
@@ -17,24 +17,26 @@ int64_t GraphKey::number_of(const FunctionHandle& function) {
   return number_in(functions_, function);
 }
 
-void GraphKey::add_long_form(size_t operands, size_t attributes, absl::Span<const Type> results) {
-  words_.insert(words_.end(), {operands, attributes, results.size()});
+void GraphKey::grow(size_t size) { words_.resize(2 * size); }
+
+uint64_t* GraphKey::add_long_form(size_t operands, size_t attributes,
+                                  absl::Span<const Type> results) {
+  add({operands, attributes, results.size()});
   for (const Type& type : results) {
-    words_.insert(words_.end(), {static_cast<uint64_t>(type.dtype), type.shape.size()});
-    words_.insert(words_.end(), type.shape.begin(), type.shape.end());
+    add({static_cast<uint64_t>(type.dtype), type.shape.size()});
+    std::ranges::copy(type.shape, extend(type.shape.size()));
   }
+  return extend(operands + attributes);
 }
 
 support::Digest GraphKey::finish(size_t scalar_count) {
-  for (const FunctionHandle& function : functions_) {
-    words_.insert(words_.end(), {function->digest.high, function->digest.low});
-  }
-  for (const SourceHandle& source : sources_) {
-    words_.insert(words_.end(), {source->digest.high, source->digest.low});
-  }
-  add(nodes_ << 32 | outputs_);
-  add(scalar_count);
-  return support::Digest::of_words(words_);
+  for (const FunctionHandle& function : functions_)
+    add({function->digest.high, function->digest.low});
+  for (const SourceHandle& source : sources_) add({source->digest.high, source->digest.low});
+  uint64_t* counts = extend(2);
+  counts[0] = nodes_ << 32 | outputs_;
+  counts[1] = scalar_count;
+  return support::Digest::of_words({words_.data(), size_});
 }
 
 Graph GraphKey::graph() const {
@@ -79,10 +81,9 @@ support::Digest key_of(const Graph& graph) {
     } else if (is_custom(node.op)) {
       attributes[kTableAttribute] = key.number_of(graph.sources[source_number(node)]);
     }
-    key.start_node(node.op, node.type.dtype, node.type.shape, node.operands.size(),
-                   attributes.size(), node.results);
-    for (const NodeId operand : node.operands) key.add(operand);
-    for (const int64_t attribute : attributes) key.add(attribute);
+    uint64_t* words = key.add_node(node.op, node.type.dtype, node.type.shape, node.operands.size(),
+                                   attributes.size(), node.results);
+    std::ranges::copy(attributes, std::ranges::copy(node.operands, words).out);
   }
   for (const NodeId output : graph.outputs) key.add_output(output);
   return key.finish(graph.scalars.size());

@@ -10,6 +10,7 @@ namespace braze {
 using frontend::Call;
 
 runtime::Device& frontend::open(Device device) {
+  if (runtime::Device* opened = runtime::find_open_device(id_of(device))) return *opened;
   return *checked(runtime::get_device(id_of(device)));
 }
 

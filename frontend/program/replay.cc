@@ -127,7 +127,7 @@ Tensors Replayer::run(const Tensors& inputs, Inputs ownership) {
     scalars = advanced;
   }
   runtime::Device& home = open(device);
-  std::vector<runtime::Value> values;
+  runtime::Values values;
   values.reserve(graph.outputs.size());
   check(runtime::run(home, {computation_, arguments, scalars, &resident.plans}, values));
 

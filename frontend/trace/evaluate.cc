@@ -11,7 +11,7 @@
 namespace braze::frontend {
 namespace {
 
-void store(Node& node, runtime::Value value, int64_t memory_limit) {
+inline void store(Node& node, runtime::Value&& value, int64_t memory_limit) {
   node.op = ir::Op::kParameter;
   node.value = std::move(value);
   node.depth.store(0, std::memory_order_relaxed);
@@ -39,7 +39,7 @@ class Evaluation {
       const TraceLock lock;
       end_claims();
     }
-    work_->values.clear();
+    work_->values.resize(0);  // unlike clear(), this keeps its memory
     work_->dropped.clear();
     work_->linear.clear();
     if (work_->linear.key_capacity() <= kMaxSpareKeyWords)
@@ -58,7 +58,7 @@ class Evaluation {
  private:
   struct Workspace {
     LinearTrace linear;
-    std::vector<runtime::Value> values;
+    runtime::Values values;
     Tensors dropped;
   };
 
@@ -79,9 +79,10 @@ class Evaluation {
     for (const Tensor& operation : work_->linear.shared_operations) {
       Node& node = *Access::pointer(operation);
       drop_operands(node);
+      node.results = std::make_unique<Tensors>();
       for (const auto& [dtype, shape] : node.callee->results) {
-        node.results.push_back(stored_tensor(std::move(*next++), from_ir(dtype), make_shape(shape),
-                                             node.device, memory_limit));
+        node.results->push_back(stored_tensor(std::move(*next++), from_ir(dtype), make_shape(shape),
+                                              node.device, memory_limit));
       }
     }
     end_claims();

@@ -85,31 +85,30 @@ void LinearTrace::find_survivors(bool stores) {
 }
 
 void LinearTrace::encode_parameter(Node& node, bool donated) {
-  key_.start_node(node.op, to_ir(node.dtype), extents(node.shape), 0, 1);
-  key_.add(parameters.size());
+  *key_.add_node(node.op, to_ir(node.dtype), extents(node.shape), 0, 1) = parameters.size();
   parameters.push_back(handle_on(node));
   arguments_.push_back({&node.value, donated});
   if (donated) claims.push_back(&node);
 }
 
 void LinearTrace::encode_operation(const Node& node) {
-  const ir::Dims& attributes = node.attributes;
+  const absl::Span<const Tensor> operands = node.operands;
+  const Extents attributes = node.attributes;
   const Callee* callee = node.callee.get();
-  key_.start_node(node.op, to_ir(node.dtype), extents(node.shape), node.operands.size(),
-                  attributes.size(),
-                  callee == nullptr ? absl::Span<const ir::Type>() : callee->results);
-  for (const Tensor& operand : node.operands) key_.add(Access::pointer(operand)->position);
+  uint64_t* next = key_.add_node(
+      node.op, to_ir(node.dtype), extents(node.shape), operands.size(), attributes.size(),
+      callee == nullptr ? absl::Span<const ir::Type>() : callee->results);
+  for (const Tensor& operand : operands) *next++ = Access::pointer(operand)->position;
   size_t i = 0;
   if (callee != nullptr && (callee->function != nullptr || callee->source != nullptr)) {
     static_assert(ir::kTableAttribute == 0);
-    key_.add(callee->function != nullptr ? key_.number_of(callee->function)
-                                         : key_.number_of(callee->source));
-    ++i;
+    next[i++] = callee->function != nullptr ? key_.number_of(callee->function)
+                                            : key_.number_of(callee->source);
   }
   // A node holds the values of its slots where the graph holds their numbers.
   for (; i < attributes.size(); ++i) {
     const bool is_slot = ir::names_slot(node.op, attributes, i);
-    key_.add(is_slot ? scalars_.size() : attributes[i]);
+    next[i] = is_slot ? scalars_.size() : attributes[i];
     if (is_slot) scalars_.push_back(attributes[i]);
   }
 }
@@ -120,9 +119,9 @@ void LinearTrace::encode_outputs() {
     const Node& node = *Access::pointer(operation);
     for (size_t i = 0; i < node.callee->results.size(); ++i) {
       const auto& [dtype, shape] = node.callee->results[i];
-      key_.start_node(ir::Op::kResult, dtype, shape, 1, 1);
-      key_.add(node.position);
-      key_.add(i);
+      uint64_t* words = key_.add_node(ir::Op::kResult, dtype, shape, 1, 1);
+      words[0] = node.position;
+      words[1] = i;
       sites_.push_back(node.site);
     }
   }

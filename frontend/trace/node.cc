@@ -84,7 +84,7 @@ void Tensor::release() noexcept {
   Node* doomed = drop_reference(*node_) ? node_ : nullptr;
   while (doomed != nullptr) {
     Node* node = std::exchange(doomed, doomed->next_to_delete);
-    for (Tensor& handle : node->operands) {
+    for (Tensor& handle : absl::MakeSpan(node->operands)) {
       Node* operand = Access::release(handle);
       if (drop_reference(*operand)) operand->next_to_delete = std::exchange(doomed, operand);
     }

@@ -76,14 +76,14 @@ struct Node {
   // The rest needs the trace's lock (walk.h), but `value` never changes once it is set.
   ir::Op op;
   bool reached = false;  // an evaluation has computed it without storing it
-  bool claimed =
-      false;  // an evaluation is about to overwrite the buffer, or to give it its results
+  // An evaluation is about to overwrite the buffer, or to give the node its results.
+  bool claimed = false;
   int32_t position = 0;  // in the walk numbered `walk`
   uint64_t walk = 0;
   absl::InlinedVector<Tensor, 3> operands;
   ir::Dims attributes;
   runtime::Value value;
-  Tensors results;  // stored
+  std::unique_ptr<Tensors> results;  // stored
 
   Node* next_to_delete = nullptr;
 };

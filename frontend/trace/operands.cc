@@ -125,7 +125,10 @@ Tensor conform(Operand&& operand, DType dtype, const Layout& layout) {
     return record(ir::Op::kScalar, dtype, layout.shape, layout.device, {},
                   {static_cast<int64_t>(scalar_bits(operand, dtype))});
   }
-  return broadcast(cast(std::move(Access::tensor(operand)), dtype), layout.shape);
+  Tensor& tensor = Access::tensor(operand);
+  const Node& node = node_of(tensor);
+  if (node.dtype == dtype && node.shape == layout.shape) return std::move(tensor);
+  return broadcast(cast(std::move(tensor), dtype), layout.shape);
 }
 
 Tensor assignable(Operand&& value, const Tensor& x, const Shape& part) {

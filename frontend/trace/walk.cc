@@ -20,9 +20,9 @@ Shared& shared() {
 
 // If the node's operation has run, the node becomes its stored result.
 void take_stored_result(Node& node) {
-  const Tensors& results = Access::pointer(node.operands[0])->results;
-  if (results.empty()) return;
-  const Node& stored = *Access::pointer(results[node.attributes[0]]);
+  const Tensors* results = Access::pointer(node.operands[0])->results.get();
+  if (results == nullptr) return;
+  const Node& stored = *Access::pointer((*results)[node.attributes[0]]);
   node.op = ir::Op::kParameter;
   node.value = stored.value;
   node.depth.store(0, std::memory_order_relaxed);
@@ -55,13 +55,16 @@ bool Walk::try_start(absl::Span<const Tensor> roots) {
     while (!stack_.empty()) {
       auto& [node, next_operand] = stack_.back();
       if (node->op == ir::Op::kResult) take_stored_result(*node);
-      if (next_operand < node->operands.size()) {
-        Node* operand = Access::pointer(node->operands[next_operand++]);
-        if (operand->walk != walk) stack_.push_back({operand, 0});
+      const absl::Span<const Tensor> operands = node->operands;
+      while (next_operand < operands.size() &&
+             Access::pointer(operands[next_operand])->walk == walk)
+        ++next_operand;
+      if (next_operand < operands.size()) {
+        stack_.push_back({Access::pointer(operands[next_operand++]), 0});
         continue;
       }
       if (node->claimed) return false;
-      for (const Tensor& operand : node->operands) ++visit(operand).uses;
+      for (const Tensor& operand : operands) ++visit(operand).uses;
       node->walk = walk;
       node->position = static_cast<int32_t>(visits_.size());
       visits_.push_back({node});

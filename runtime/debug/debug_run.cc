@@ -54,7 +54,7 @@ struct WaitingRunner {
   }
 };
 
-absl::Status run_as_one_plan(Device& device, const Request& request, std::vector<Value>& outputs) {
+absl::Status run_as_one_plan(Device& device, const Request& request, Values& outputs) {
   BRAZE_ASSIGN_OR_RETURN(const ExecutableHandle executable, find_logged(device, request));
   const WaitingRunner runner{*executable, request};
   return run(*executable, request, outputs, runner.if_asked());
@@ -62,7 +62,7 @@ absl::Status run_as_one_plan(Device& device, const Request& request, std::vector
 
 }  // namespace
 
-absl::Status run_with_modes(Device& device, const Request& request, std::vector<Value>& outputs) {
+absl::Status run_with_modes(Device& device, const Request& request, Values& outputs) {
   BRAZE_RETURN_IF_ERROR(dump_if_asked(device, request));
   if (is_on(kUnfused | kCheckNans)) return run_unfused(device, request, outputs);
   return run_as_one_plan(device, request, outputs);
@@ -83,10 +83,10 @@ absl::Status run_with_modes(const Executable& executable, const Request& request
   return executable.run(frame, runner.if_asked());
 }
 
-absl::StatusOr<std::vector<Value>> run_graph(Device& device, const ir::Graph& graph,
-                                             absl::Span<const Argument> arguments) {
+absl::StatusOr<Values> run_graph(Device& device, const ir::Graph& graph,
+                                 absl::Span<const Argument> arguments) {
   const WholeGraph computation(graph);
-  std::vector<Value> outputs;
+  Values outputs;
   BRAZE_RETURN_IF_ERROR(run_as_one_plan(device, {computation, arguments, graph.scalars}, outputs));
   return outputs;
 }

@@ -13,7 +13,7 @@
 namespace braze::runtime {
 
 // As run() and find_executable(), after read_modes().
-absl::Status run_with_modes(Device& device, const Request& request, std::vector<Value>& outputs);
+absl::Status run_with_modes(Device& device, const Request& request, Values& outputs);
 absl::StatusOr<ExecutableHandle> find_with_modes(Device& device, const Request& request);
 
 // Whether the thread's modes can run this very executable. If so, the second function does.
@@ -21,7 +21,7 @@ absl::StatusOr<bool> suits_modes(const Executable& executable);
 absl::Status run_with_modes(const Executable& executable, const Request& request, Frame& frame);
 
 // Runs a graph of the runtime's own as one plan. It is not dumped, but the other modes apply.
-absl::StatusOr<std::vector<Value>> run_graph(Device& device, const ir::Graph& graph,
-                                             absl::Span<const Argument> arguments);
+absl::StatusOr<Values> run_graph(Device& device, const ir::Graph& graph,
+                                 absl::Span<const Argument> arguments);
 
 }  // namespace braze::runtime

@@ -85,8 +85,8 @@ class Probe {
 };
 
 // A probe is no part of the program, so no mode applies to it.
-absl::StatusOr<std::vector<Value>> run_probe(Device& device, const ir::Graph& probe,
-                                             absl::Span<const Argument> arguments) {
+absl::StatusOr<Values> run_probe(Device& device, const ir::Graph& probe,
+                                 absl::Span<const Argument> arguments) {
   const absl::Cleanup restore = [outer = std::exchange(thread_modes, 0)] { thread_modes = outer; };
   return run_graph(device, probe, arguments);
 }
@@ -117,7 +117,7 @@ absl::StatusOr<bool> holds_nan(Device& device, const ir::Type& type, const Value
   if (!ir::is_float(type.dtype) || type.size() == 0) return false;
   ir::Graph graph;
   graph.add(ir::parameter(type, {}));
-  BRAZE_ASSIGN_OR_RETURN(const std::vector<Value> found,
+  BRAZE_ASSIGN_OR_RETURN(const Values found,
                          run_probe(device, Probe(graph, type, 0).has_nan(), {Argument{&value}}));
   BRAZE_ASSIGN_OR_RETURN(const ir::Bits any, read_element(device, found[0], DType::kBool));
   return any != 0;
@@ -133,7 +133,7 @@ absl::StatusOr<std::string> describe_new_nan(Device& device, const ir::Graph& op
   std::vector<Argument> all(arguments.begin(), arguments.end());
   all.push_back({&result});
   const auto probe = [&] { return Probe(op, type, static_cast<int>(arguments.size())); };
-  BRAZE_ASSIGN_OR_RETURN(std::vector<Value> found, run_probe(device, probe().first_new_nan(), all));
+  BRAZE_ASSIGN_OR_RETURN(Values found, run_probe(device, probe().first_new_nan(), all));
   BRAZE_ASSIGN_OR_RETURN(const ir::Bits any, read_element(device, found[0], DType::kBool));
   if (any == 0) return "";
   BRAZE_ASSIGN_OR_RETURN(const int64_t position, read_element(device, found[1], DType::kI64));

@@ -46,7 +46,7 @@ class UnfusedRun {
     }
   }
 
-  absl::Status run(std::vector<Value>& outputs) {
+  absl::Status run(Values& outputs) {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (!runs(id)) continue;
       BRAZE_RETURN_IF_ERROR(graph_[id].op == ir::Op::kResult ? take_result(id) : run_op(id));
@@ -140,8 +140,7 @@ class UnfusedRun {
     }
     const SingleOp op = single_op(graph_, id);
     const std::vector<Argument> arguments = arguments_of(op);
-    BRAZE_ASSIGN_OR_RETURN(std::vector<Value> values,
-                           run_graph(device_, with_outputs(op.graph), arguments));
+    BRAZE_ASSIGN_OR_RETURN(Values values, run_graph(device_, with_outputs(op.graph), arguments));
     for (size_t i = 0; i < values.size(); ++i) {
       Result& result = states_[id].results.emplace_back(Result{std::move(values[i])});
       if (check_nans_)
@@ -163,7 +162,7 @@ class UnfusedRun {
 
 }  // namespace
 
-absl::Status run_unfused(Device& device, const Request& request, std::vector<Value>& outputs) {
+absl::Status run_unfused(Device& device, const Request& request, Values& outputs) {
   return UnfusedRun(device, request).run(outputs);
 }
 

@@ -6,6 +6,6 @@
 namespace braze::runtime {
 
 // As run(), but no argument is overwritten. With kCheckNans on, it stops at a new NaN.
-absl::Status run_unfused(Device& device, const Request& request, std::vector<Value>& outputs);
+absl::Status run_unfused(Device& device, const Request& request, Values& outputs);
 
 }  // namespace braze::runtime

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "ir/graph.h"
 #include "runtime/device/buffer.h"
 
@@ -37,6 +38,7 @@ struct Value {
   Buffer buffer;
   Checks checks;
 };
+using Values = absl::InlinedVector<Value, 4>;
 
 // Without those that have passed, or that follow one that has failed.
 Checks unsettled(const Checks& checks);

@@ -75,10 +75,17 @@ std::string to_string(DeviceId id) {
   return id == kHost ? name : absl::StrCat(name, ":", id.ordinal);
 }
 
+Device* find_open_device(DeviceId id) {
+  if (id.ordinal < 0 || id.ordinal >= kMaxDevices) return nullptr;
+  return open_devices[static_cast<size_t>(id.kind)][id.ordinal].device.load(
+      std::memory_order_acquire);
+}
+
 absl::StatusOr<Device*> get_device(DeviceId id) {
+  if (Device* device = find_open_device(id)) return device;
   if (id.ordinal < 0 || id.ordinal >= kMaxDevices) return check_present(id);
   OpenDevice& entry = open_devices[static_cast<size_t>(id.kind)][id.ordinal];
-  if (Device* device = entry.device.load(std::memory_order_acquire)) return device;
+
   const std::lock_guard lock(entry.opening);
   if (entry.device == nullptr) {
     BRAZE_RETURN_IF_ERROR(check_present(id));

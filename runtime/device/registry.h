@@ -16,6 +16,7 @@ inline const Backend& backend_of(ir::BackendKind kind) {
 
 // Opens the device on first use, or says why it cannot. Later calls cost one load.
 absl::StatusOr<Device*> get_device(DeviceId id);
+Device* find_open_device(DeviceId id);  // null unless get_device() has opened it
 
 // Those that the back ends count, the CPU first. Opens none.
 std::vector<DeviceId> present_devices();

@@ -8,8 +8,8 @@
 namespace braze::runtime {
 namespace {
 
-std::vector<Value> values_of(absl::Span<const Argument> arguments) {
-  std::vector<Value> values;
+Values values_of(absl::Span<const Argument> arguments) {
+  Values values;
   values.reserve(arguments.size());
   for (const Argument& argument : arguments) values.push_back(*argument.value);
   return values;
@@ -99,7 +99,7 @@ absl::Status BoundRun::run() {
 // For modes that need other plans than the bound one: an ordinary run, whose results are copied.
 absl::Status BoundRun::run_unbound() {
   Device& device = executable_->device();
-  std::vector<Value> outputs;
+  Values outputs;
   BRAZE_RETURN_IF_ERROR(runtime::run(device, request_, outputs));
   BRAZE_RETURN_IF_ERROR(device.submit([&](Queue& queue) {
     for (size_t i = 0; i < outputs.size(); ++i) {

@@ -35,7 +35,7 @@ class BoundRun {
   absl::Status run_unbound();
 
   ExecutableHandle executable_;
-  std::vector<Value> values_;
+  Values values_;
   std::vector<Argument> arguments_;
   std::vector<ir::Bits> scalars_;
   Request request_;

@@ -207,7 +207,7 @@ Check Executable::check(int check, const Computation& computation,
           .line = computation.line(node.origin)};
 }
 
-absl::Status Executable::allocate(Frame& frame, std::vector<Value>& outputs) const {
+absl::Status Executable::allocate(Frame& frame, Values& outputs) const {
   if (repeats_as_one_) device_.allocator().order_cached(layout_.new_bytes);
   BRAZE_RETURN_IF_ERROR(frame.allocate(device_));
   for (const auto [number, takes_handle] : outputs_) {
@@ -287,8 +287,9 @@ absl::Status Executable::run_step(Queue& queue, size_t number, const Frame& fram
 absl::Status Executable::launch(Launcher& launcher, const Action& action, const Frame& frame) {
   for (const auto& [launch, arguments] : action.launches) {
     absl::FixedArray<uint64_t, kInlineArguments> words(arguments.size());
-    std::ranges::transform(arguments, words.begin(),
-                           [&frame](FrameWord word) { return frame.value(word); });
+    uint64_t* next = words.data();
+    const uint64_t* table = frame.table().data();
+    for (const auto [addend, entry] : arguments) *next++ = table[entry] + addend;
     BRAZE_RETURN_IF_ERROR(launcher.launch(launch, absl::MakeSpan(words)));
   }
   return absl::OkStatus();

@@ -39,7 +39,7 @@ class Executable {
                             std::shared_ptr<const Fault> fault) const;
 
   // Allocates all that the frame lacks, and gives the outputs their buffers.
-  absl::Status allocate(Frame& frame, std::vector<Value>& outputs) const;
+  absl::Status allocate(Frame& frame, Values& outputs) const;
 
   // Submits the work of one step to the device, and waits for it.
   using StepRunner = absl::FunctionRef<absl::Status(size_t step, QueueWork work)>;

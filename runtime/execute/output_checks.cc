@@ -62,6 +62,10 @@ Checks merged(const CheckLists& lists, std::vector<Check> newest) {
 
 void attach_checks(const Executable& executable, const Request& request, const Frame& frame,
                    absl::Span<Value> outputs) {
+  const auto has_checks = [](const Argument& argument) {
+    return argument.value->checks != nullptr;
+  };
+  if (frame.faults().empty() && std::ranges::none_of(request.arguments, has_checks)) return;
   std::vector<CheckLists> inherited = inherited_checks(request);
   if (inherited.empty() && frame.faults().empty()) return;
   inherited.resize(outputs.size());

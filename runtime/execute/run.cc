@@ -68,7 +68,7 @@ absl::StatusOr<ExecutableHandle> find_executable(Device& device, const Request& 
   return thread_modes == 0 ? find_usual(device, request) : find_with_modes(device, request);
 }
 
-absl::Status run(const Executable& executable, const Request& request, std::vector<Value>& outputs,
+absl::Status run(const Executable& executable, const Request& request, Values& outputs,
                  std::optional<Executable::StepRunner> one_at_a_time) {
   Frame frame(executable.layout(), request.arguments, request.scalars);
   BRAZE_RETURN_IF_ERROR(executable.allocate(frame, outputs));
@@ -77,8 +77,8 @@ absl::Status run(const Executable& executable, const Request& request, std::vect
   return absl::OkStatus();
 }
 
-absl::Status run(Device& device, const Request& request, std::vector<Value>& outputs) {
-  outputs.clear();
+absl::Status run(Device& device, const Request& request, Values& outputs) {
+  outputs.resize(0);
   if (thread_modes != 0) [[unlikely]] {
     BRAZE_RETURN_IF_ERROR(read_modes());
     if (thread_modes != 0) return run_with_modes(device, request, outputs);

@@ -12,7 +12,7 @@ namespace braze::runtime {
 // Queues the work, and replaces the contents of `outputs`, whose capacity a caller may reuse. Each
 // output has the checks that it depends on: those of arguments, and those of this run.
 // A failure to plan, compile or allocate leaves donated arguments as they were.
-absl::Status run(Device& device, const Request& request, std::vector<Value>& outputs);
+absl::Status run(Device& device, const Request& request, Values& outputs);
 
 // The first half of run(), which plans and compiles. It reads no argument's memory.
 absl::StatusOr<ExecutableHandle> find_executable(Device& device, const Request& request);
@@ -24,7 +24,7 @@ struct FoundPlan {
 };
 absl::StatusOr<FoundPlan> find_or_plan(Device& device, const Request& request,
                                        CompileOptions options);
-absl::Status run(const Executable& executable, const Request& request, std::vector<Value>& outputs,
+absl::Status run(const Executable& executable, const Request& request, Values& outputs,
                  std::optional<Executable::StepRunner> one_at_a_time = {});
 
 }  // namespace braze::runtime

@@ -113,9 +113,9 @@ TEST(SeveralResults, AreReadOnlyThroughAResult) {
 TEST(GraphKeys, HoldAnyNumberOfOperands) {
   constexpr int kOperands = 70'000;
   ir::GraphKey key;
-  key.start_node(ir::Op::kIota, ir::DType::kI64, {1}, 0, 0);
-  key.start_node(ir::Op::kConcat, ir::DType::kI64, {kOperands}, kOperands, 1);
-  for (int word = 0; word <= kOperands; ++word) key.add(0);
+  key.add_node(ir::Op::kIota, ir::DType::kI64, {1}, 0, 0);
+  uint64_t* words = key.add_node(ir::Op::kConcat, ir::DType::kI64, {kOperands}, kOperands, 1);
+  std::fill_n(words, kOperands + 1, 0);
   key.add_output(1);
   const support::Digest digest = key.finish(0);
   EXPECT_EQ(key.graph()[1].operands.size(), kOperands);

@@ -179,8 +179,10 @@ TEST_P(Batching, AHundredSeparateProductsAreOneCall) {
   EXPECT_EQ(steps(all), "100 x gemm [50,50] by [50,50]");
   const Stats before = stats(device());
   eval(all);
-  EXPECT_EQ(stats(device()).library_calls, before.library_calls + 1);
-  EXPECT_EQ(stats(device()).kernels_launched, before.kernels_launched);
+  // A GPU takes so small a batch in a generated kernel.
+  const int kernels = device() == Device::cpu() ? 0 : 1;
+  EXPECT_EQ(stats(device()).library_calls, before.library_calls + 1 - kernels);
+  EXPECT_EQ(stats(device()).kernels_launched, before.kernels_launched + kernels);
   for (int i = 0; i < 100; ++i) {
     EXPECT_LT(relative_error(all[i], matmul(left[i], right[i])), few_roundings(f32));
   }

@@ -14,7 +14,7 @@ using ::testing::Each;
 using ::testing::ElementsAre;
 using enum ir::Binding::Kind;
 using Words = std::vector<int32_t>;
-using Values = std::vector<runtime::Value>;
+using runtime::Values;
 
 // out[block] = in[block] + amount
 std::shared_ptr<const ir::Kernel> add_kernel(const ir::Target& target, int batch) {
