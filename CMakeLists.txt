@@ -30,8 +30,8 @@ include(cmake/sources.cmake)
 
 # Constant folding must give the bits that the kernels give, so nothing is contracted into an FMA.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
-# GCC 12 raises these falsely, inside absl::InlinedVector and std::string.
-set(gcc_options -Wno-maybe-uninitialized -Wno-restrict)
+# GCC 12 raises these falsely, inside absl::InlinedVector, std::string and LLVM's operator new.
+set(gcc_options -Wno-maybe-uninitialized -Wno-restrict -Wno-mismatched-new-delete)
 if(NOT BRAZE_WERROR)  # and these too above -O1, where they come and go with its inlining
   list(APPEND gcc_options -Wno-uninitialized -Wno-array-bounds -Wno-stringop-overflow)
 endif()

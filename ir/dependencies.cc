@@ -54,4 +54,28 @@ std::vector<std::vector<int>> sources_of_outputs(const Graph& graph,
   return by_output;
 }
 
+float needed_of_operand(float before, Op op, float needed, int64_t size, int64_t operand_size) {
+  const float counted =
+      needed * static_cast<float>(size) / static_cast<float>(std::max<int64_t>(operand_size, 1));
+  switch (kind(op)) {
+    case OpKind::kElementwise:
+    case OpKind::kReduction:
+    case OpKind::kScan:
+      return std::max(before, needed);
+    case OpKind::kView:
+      // Excerpts tend to take different parts, and other readers the same.
+      return std::min(1.F, op == Op::kSlice || op == Op::kGather ? before + counted
+                                                                 : std::max(before, counted));
+    case OpKind::kCall:
+      return size == operand_size ? std::max(before, needed) : 1;
+    case OpKind::kSource:
+    case OpKind::kScatter:
+    case OpKind::kAssembly:
+    case OpKind::kLibrary:
+    case OpKind::kResult:
+      return 1;
+  }
+  support::unreachable();
+}
+
 }  // namespace braze::ir

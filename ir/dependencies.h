@@ -13,4 +13,8 @@ namespace braze::ir {
 std::vector<std::vector<int>> sources_of_outputs(const Graph& graph,
                                                  absl::Span<const NodeId> sources);
 
+// About what fraction of an operand's elements is needed. `before` is what its other readers need,
+// and `needed` the fraction of this reader, which has `size` elements.
+float needed_of_operand(float before, Op op, float needed, int64_t size, int64_t operand_size);
+
 }  // namespace braze::ir

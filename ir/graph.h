@@ -97,6 +97,9 @@ struct Graph {
   // What nodes name by number. Neither changes, so graphs share them.
   std::vector<FunctionHandle> functions;
   std::vector<SourceHandle> sources;
+  // The origins at which a new stretch starts, ascending. No pass moves work from one stretch into
+  // another. Nearly always there are none: see passes/memory/stretches.h.
+  std::vector<NodeId> stretch_starts;
 
   const Node& operator[](NodeId id) const { return nodes[id]; }
   [[nodiscard]] NodeId size() const { return static_cast<NodeId>(nodes.size()); }

@@ -27,6 +27,7 @@ class Rewriter {
     result_.lines = source.lines;
     result_.functions = source.functions;
     result_.sources = source.sources;
+    result_.stretch_starts = source.stretch_starts;
   }
 
   // The new graph so far. add() invalidates references to its nodes.

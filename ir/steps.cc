@@ -45,6 +45,14 @@ int64_t bytes_of(const Graph& graph, absl::Span<const NodeId> values) {
   return bytes;
 }
 
+int64_t peak_bytes(const Plan& plan) {
+  int64_t bytes = 0;
+  for (const Buffer& buffer : plan.buffers) {
+    if (buffer.parameter < 0) bytes += round_up(buffer.bytes, kMaxAlignment);
+  }
+  return bytes;
+}
+
 int64_t bytes_touched(const Plan& plan, const Step& step) {
   const Graph& graph = plan.graph;
   if (step.kind == Step::Kind::kCopy || kind(graph[step.nodes.back()].op) == OpKind::kLibrary) {

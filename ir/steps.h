@@ -20,4 +20,7 @@ int64_t bytes_of(const Graph& graph, absl::Span<const NodeId> values);
 // or a write in place can reach.
 int64_t bytes_touched(const Plan& plan, const Step& step);
 
+// What a run allocates, apart from the workspaces of libraries.
+int64_t peak_bytes(const Plan& plan);
+
 }  // namespace braze::ir

@@ -46,6 +46,10 @@ struct FusionTuning {
   int64_t max_merged_temporary_bytes = int64_t{256} << 20;
   // A block finds its part by bisection, and the parameters travel with every launch.
   int max_batch = 128;
+  // A plan may take this much more than twice what its operations would take one by one.
+  int64_t memory_allowance = int64_t{32} << 20;
+  // A larger value of which only a small part is read is not computed whole.
+  int64_t large_value = int64_t{4} << 20;
 };
 
 // Which matrix products go to a library.
@@ -85,6 +89,20 @@ struct ScheduleTuning {
   int64_t light_work = 24;
   // A column up to this long stays in registers, or in the cache, between passes.
   int64_t max_register_column = 1024;
+};
+
+// How a schedule is written out as kernel IR.
+struct LoweringTuning {
+  // Above this much work for a point, masks cost less than a second copy of the loop takes to
+  // compile.
+  int64_t max_peeled_work = 96;
+  // Past this, a reduction's states pass through the same shared arrays in turns, at the cost of a
+  // barrier.
+  int64_t max_combining_bytes = 16 << 10;
+  // The last block of a split reduction has this many loads under way in each thread, from this
+  // many splits.
+  int loads_at_once = 48;
+  int max_splits_at_once = 8;
 };
 
 // Schedules for Execution::kSimt.
@@ -191,6 +209,10 @@ struct SimtTuning {
   int64_t sort_items = 16;
   // What the tile of a radix pass may take of a block's static shared memory.
   int64_t sort_tile_bytes = 36 << 10;
+  // Threads share the sum of a digit's counts, with this many tiles each. With this many shares, a
+  // block still reads 16 adjacent bytes.
+  int64_t sort_tiles_per_share = 16;
+  int64_t most_sort_shares = 64;
 };
 
 // Schedules for Execution::kVectorLanes.
@@ -218,6 +240,7 @@ struct Tuning {
   FusionTuning fusion;
   ProductTuning products;
   ScheduleTuning schedule;
+  LoweringTuning lowering;
   SimtTuning simt;
   LaneTuning lanes;
 };

@@ -10,13 +10,16 @@
 #include "ir/dependencies.h"
 #include "ir/function.h"
 #include "ir/library/descriptor.h"
+#include "ir/steps.h"
 #include "ir/verify.h"
 #include "passes/fuse/fusion.h"
 #include "passes/fuse/horizontal_fusion.h"
 #include "passes/memory/buffers.h"
 #include "passes/memory/step_order.h"
+#include "passes/memory/stretches.h"
 #include "passes/rewrite/cse.h"
 #include "passes/rewrite/dead_code.h"
+#include "passes/rewrite/excerpts.h"
 #include "passes/rewrite/one_pass.h"
 #include "passes/rewrite/pieces.h"
 #include "passes/rewrite/results.h"
@@ -40,6 +43,10 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
     {"simplify", [](Graph&& graph, const Machine&) { return simplify(graph); }},
     {"cse", [](Graph&& graph, const Machine&) { return merge_common_nodes(graph); }},
     {"dead-code", [](Graph&& graph, const Machine&) { return remove_dead_nodes(graph); }},
+    {"excerpts",
+     [](Graph&& graph, const Machine& machine) {
+       return narrow_to_excerpts(std::move(graph), machine.target);
+     }},
     {"route",
      [](Graph&& graph, const Machine& machine) { return route(std::move(graph), machine); }},
     {"one-pass",
@@ -128,12 +135,7 @@ absl::Status generate_library_steps(ir::Plan& plan, const Lowering& lower) {
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::Span<const Rewrite> rewrites() { return kRewrites; }
-
-absl::StatusOr<ir::Plan> make_plan(ir::Graph graph, const Machine& machine, const Lowering& lower) {
-  BRAZE_RETURN_IF_ERROR(ir::verify(graph));
+absl::StatusOr<ir::Plan> run_passes(Graph graph, const Machine& machine, const Lowering& lower) {
   for (const Rewrite& rewrite : kRewrites) {
     graph = rewrite.apply(std::move(graph), machine);
     BRAZE_RETURN_IF_ERROR(verify_after(rewrite, graph));
@@ -157,6 +159,37 @@ absl::StatusOr<ir::Plan> make_plan(ir::Graph graph, const Machine& machine, cons
   order_steps(plan);
   BRAZE_RETURN_IF_ERROR(generate_library_steps(plan, lower));
   plan_buffers(plan);
+  return plan;
+}
+
+}  // namespace
+
+absl::Span<const Rewrite> rewrites() { return kRewrites; }
+
+absl::StatusOr<ir::Plan> make_plan(Graph graph, const Machine& machine, const Lowering& lower) {
+  BRAZE_RETURN_IF_ERROR(ir::verify(graph));
+  BRAZE_ASSIGN_OR_RETURN(ir::Plan plan, run_passes(graph, machine, lower));
+  const auto allowance = static_cast<double>(machine.target.tuning->fusion.memory_allowance);
+  if (static_cast<double>(ir::peak_bytes(plan)) <= allowance) return plan;
+
+  graph = ir::inline_calls(std::move(graph));
+  const ProgramOrder order(graph);
+  const auto fits = [&](const ir::Plan& made) {
+    return static_cast<double>(ir::peak_bytes(made)) <= 2 * order.peak + allowance;
+  };
+  if (fits(plan)) return plan;
+  // Every attempt is measured by the first plan, which has stored the least.
+  std::vector<std::vector<ir::NodeId>> attempts;
+  for (const double budget : {(order.peak + allowance) / 2, allowance / 4, 0.0}) {
+    attempts.push_back(choose_stretches(graph, order, plan, budget));
+  }
+  for (std::vector<ir::NodeId>& starts : attempts) {
+    if (starts == graph.stretch_starts) continue;
+    graph.stretch_starts = std::move(starts);
+    BRAZE_ASSIGN_OR_RETURN(ir::Plan smaller, run_passes(graph, machine, lower));
+    if (ir::peak_bytes(smaller) < ir::peak_bytes(plan)) plan = std::move(smaller);
+    if (fits(plan)) break;
+  }
   return plan;
 }
 

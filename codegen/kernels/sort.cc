@@ -15,10 +15,6 @@
 namespace braze::codegen {
 namespace {
 
-// Each block of sum_counts then still reads 16 adjacent bytes.
-constexpr int64_t kMostShares = 64;
-constexpr int64_t kTilesPerShare = 16;
-
 class SortStep {
  public:
   SortStep(const ir::Plan& plan, ir::Step& step)
@@ -81,7 +77,8 @@ class SortStep {
                  tuning_.sort_tile_bytes / kDigits / (4 * key_registers + moved_position_bytes));
     const int64_t tiles = ir::ceil_div(problem_.length, tiles_.size());
     const int64_t shares = std::min<int64_t>(
-        std::bit_ceil<uint64_t>(ir::ceil_div(tiles, kTilesPerShare)), kMostShares);
+        std::bit_ceil<uint64_t>(ir::ceil_div(tiles, tuning_.sort_tiles_per_share)),
+        tuning_.most_sort_shares);
     const int64_t blocks = problem_.rows * tiles;
     const ir::Binding counts = reserve(blocks * kDigits * position_bytes);
     const ir::Binding totals = reserve(problem_.rows * kDigits * position_bytes);

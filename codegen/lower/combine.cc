@@ -4,15 +4,6 @@
 #include <bit>
 
 namespace braze::codegen {
-namespace {
-
-// Past this, states pass through the same shared arrays in turns, at the cost of a barrier.
-constexpr int64_t kMaxSharedBytes = 16 << 10;
-// Loads that the last block has under way at once, for each thread.
-constexpr int kLoadsAtOnce = 48;
-constexpr int kMaxSplitsAtOnce = 8;
-
-}  // namespace
 
 Combiner::Combiner(Context& context, Tiling& tiling)
     : context_(context),
@@ -112,7 +103,8 @@ void Combiner::across_threads(std::vector<Partial>& partials) {
     for (const Value value : partial.state) {
       bytes += int64_t{warps_} * row_threads_ * byte_size(b_.dtype(value));
     }
-    if (bytes_in_use_ > 0 && bytes_in_use_ + bytes > kMaxSharedBytes) {
+    if (bytes_in_use_ > 0 &&
+        bytes_in_use_ + bytes > context_.target.tuning->lowering.max_combining_bytes) {
       collect(std::exchange(published, {}));
       b_.barrier();
       arrays_in_use_ = {};
@@ -146,7 +138,8 @@ int Combiner::splits_at_once(const std::vector<Partial>& partials) const {
   if (!context_.simt) return 1;
   int loads = 0;
   for (const Partial& partial : partials) loads += static_cast<int>(partial.state.size());
-  const int most = std::clamp(kLoadsAtOnce / loads, 1, kMaxSplitsAtOnce);
+  const ir::LoweringTuning& tuning = context_.target.tuning->lowering;
+  const int most = std::clamp(tuning.loads_at_once / loads, 1, tuning.max_splits_at_once);
   // The kernel of a single row serves every length.
   const ir::Schedule& schedule = context_.schedule;
   if (schedule.rows.empty()) return most;

@@ -11,10 +11,6 @@ using ir::Atom;
 using ir::IndexPool;
 using ir::Tile;
 
-// Above this much work for a point, masks cost less than a second copy of the loop takes to
-// compile.
-constexpr int64_t kMaxPeeledWork = 96;
-
 }  // namespace
 
 Tiling::Tiling(Context& context)
@@ -298,7 +294,9 @@ void Tiling::walk_lanes(Body body) {
     end = b_.compute(Op::kMinimum, b_.offset(begin, stretch), end);
   }
   const Value lane = b_.scale_by(inner_thread_, inner_.vector_width);
-  if (inner_.repeats > 1 || (inner_.threads > 1 && context_.group.work <= kMaxPeeledWork)) {
+  if (inner_.repeats > 1 ||
+      (inner_.threads > 1 &&
+       context_.group.work <= context_.target.tuning->lowering.max_peeled_work)) {
     const Value next = b_.variable(begin);
     b_.for_range(begin, b_.offset_by(end, 1 - inner_.span()), addressing_.literal(inner_.span()),
                  [&](Value offset) {

@@ -5,6 +5,7 @@
 
 #include "braze/creation.h"
 #include "frontend/device/devices.h"
+#include "frontend/trace/auto_eval.h"
 #include "frontend/trace/evaluate.h"
 #include "frontend/trace/node.h"
 
@@ -79,7 +80,8 @@ Tensor Tensor::to(Device destination, Location location) const {
   // Reading the copy waits only for its own device, so the checks have to be settled here.
   if (value.checks != nullptr) check(from.synchronize());
   return stored_tensor(
-      {checked(runtime::transfer(value.buffer, from, to)), runtime::unsettled(value.checks)},
+      {allocate_for_program(destination, [&] { return runtime::transfer(value.buffer, from, to); }),
+       runtime::unsettled(value.checks)},
       dtype(), shape(), destination);
 }
 
@@ -97,7 +99,9 @@ Tensor detail::upload(const void* elements, size_t count, DType dtype, const Sha
   }
   if (elements == nullptr && count > 0) fail("the pointer is null");
   const auto bytes = static_cast<int64_t>(count) * ir::byte_size(to_ir(dtype));
-  return stored_tensor({checked(open(device).upload(elements, bytes))}, dtype, shape, device);
+  return stored_tensor(
+      {allocate_for_program(device, [&] { return open(device).upload(elements, bytes); })}, dtype,
+      shape, device);
 }
 
 }  // namespace braze

@@ -6,6 +6,7 @@
 #include "frontend/program/replay.h"
 #include "frontend/trace/linear_trace.h"
 #include "ir/source_lines.h"
+#include "ir/steps.h"
 #include "runtime/compile/compiler.h"
 #include "runtime/compile/planning.h"
 
@@ -62,7 +63,7 @@ Report explain(const Tensors& tensors, std::string_view target, Location locatio
   Explained explained = explain_for(runtime::graph_of(linear.request()), target,
                                     tensors.empty() ? Device::cpu() : tensors[0].device());
   explained.reused = linear.reused;
-  explained.shared = linear.graph().outputs.size() - linear.outputs.size();
+  explained.shared = linear.shared;
   return make_report(std::move(explained));
 }
 
@@ -90,7 +91,7 @@ int64_t Report::unfused_bytes_moved() const {
   return frontend::unfused_bytes_moved(contents().traced);
 }
 
-int64_t Report::peak_bytes() const { return frontend::peak_bytes(contents().plan); }
+int64_t Report::peak_bytes() const { return ir::peak_bytes(contents().plan); }
 
 std::string Report::json() const { return report_json(contents()); }
 

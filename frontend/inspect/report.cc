@@ -85,7 +85,7 @@ class Reporter {
       reasons_[id] = later < explained.shared
                          ? "the program still needs a result of the same operation"
                      : later < explained.shared + explained.reused
-                         ? "the program holds it, and an earlier evaluation had to compute it too"
+                         ? "the program holds it, and a later evaluation is likely to need it"
                          : "it was asked for";
     }
     for (int step = 0; step < std::ssize(plan_.steps); ++step) {
@@ -274,14 +274,6 @@ int64_t unfused_bytes_moved(const ir::Graph& traced) {
   int64_t total = 0;
   for (const int64_t bytes : unfused_bytes_by_node(traced)) total += bytes;
   return total;
-}
-
-int64_t peak_bytes(const ir::Plan& plan) {
-  int64_t bytes = 0;
-  for (const ir::Buffer& buffer : plan.buffers) {
-    if (buffer.parameter < 0) bytes += ir::round_up(buffer.bytes, ir::kMaxAlignment);
-  }
-  return bytes;
 }
 
 std::vector<StepReport> report_steps(const Explained& explained) {

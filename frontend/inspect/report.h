@@ -28,7 +28,6 @@ int count_launches(const ir::Plan& plan);
 int count_steps(const ir::Plan& plan, ir::Step::Kind kind);
 int64_t bytes_moved(const ir::Plan& plan);
 int64_t unfused_bytes_moved(const ir::Graph& traced);
-int64_t peak_bytes(const ir::Plan& plan);
 
 struct Operation {
   ir::NodeId node;   // of the plan's graph, or of the traced one for StepReport::absorbed

@@ -3,6 +3,7 @@
 
 #include "frontend/inspect/report.h"
 #include "ir/source_lines.h"
+#include "ir/steps.h"
 
 namespace braze::frontend {
 namespace {

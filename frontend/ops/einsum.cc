@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "braze/products.h"
+#include "frontend/ops/einsum_order.h"
 #include "frontend/ops/products.h"
 #include "frontend/ops/subscript.h"
 #include "frontend/trace/operands.h"
@@ -99,8 +100,10 @@ class Einsum {
       for (Labelled& term : terms_) term.tensor = widened(term.tensor);
     }
     for (size_t i = 0; i < terms_.size(); ++i) sum_own_labels(i);
-    while (terms_.size() > 1) {
-      const auto [first, second] = cheapest_pair();
+    std::vector<Labels> labels;
+    labels.reserve(terms_.size());
+    for (const Labelled& term : terms_) labels.push_back(term.labels);
+    for (const auto& [first, second] : contraction_order(labels, output_, extents_)) {
       terms_[first] = contract(first, second);
       terms_.erase(terms_.begin() + static_cast<ptrdiff_t>(second));
     }
@@ -194,22 +197,6 @@ class Einsum {
     ir::Dims shape;
     for (const int64_t label : labels) shape.push_back(extents_.at(label));
     return shape;
-  }
-
-  [[nodiscard]] std::pair<size_t, size_t> cheapest_pair() const {
-    std::optional<std::tuple<double, size_t, size_t>> best;
-    for (size_t second = 1; second < terms_.size(); ++second) {
-      for (size_t first = 0; first < second; ++first) {
-        double size = 1;
-        for (const int64_t label :
-             filtered(joined({terms_[first].labels, terms_[second].labels}),
-                      [&](int64_t each) { return is_needed(each, first, second); })) {
-          size *= static_cast<double>(extents_.at(label));
-        }
-        if (!best || size < std::get<0>(*best)) best = {size, first, second};
-      }
-    }
-    return {std::get<1>(best.value()), std::get<2>(best.value())};
   }
 
   [[nodiscard]] Labelled contract(size_t first, size_t second) const {

@@ -6,6 +6,7 @@
 #include "frontend/device/devices.h"
 #include "frontend/trace/evaluate.h"
 #include "frontend/trace/node.h"
+#include "frontend/trace/reuse.h"
 #include "frontend/trace/walk.h"
 #include "runtime/execute/run.h"
 
@@ -23,10 +24,12 @@ bool gather_arguments(const Tensors& inputs, const Tensors& captures, bool may_d
                       runtime::Argument* next) {
   const TraceLock lock;
   for (const Tensor& input : inputs) {
-    const Node& node = *Access::pointer(input);
+    Node& node = *Access::pointer(input);
     if (!node.is_stored()) return false;
+    if (node.predicted) note_right_prediction(node);
     *next++ = {.value = &node.value,
-               .donated = may_donate && node.references.load(std::memory_order_acquire) == 1 &&
+               .donated = may_donate &&
+                          node.references.load(std::memory_order_acquire) == Node::kHandle &&
                           node.value.buffer.solely_owned()};
   }
   for (const Tensor& capture : captures) *next++ = {.value = &Access::pointer(capture)->value};
@@ -88,8 +91,15 @@ Device Replayer::check_inputs(const Tensors& inputs) const {
 }
 
 Tensors Replayer::parameters(Tensors inputs, Device device) {
-  const Tensors& captures =
-      captures_tracers_ ? recording_.captures : captures_of(resident_on(device));
+  for (const Tensor& capture : recording_.captures) {
+    if (is_tracer(capture) && !TraceScope::is_open(node_of(capture).trace)) {
+      fail("the program has captured an input of a function that compile() has finished tracing");
+    }
+  }
+  // An enclosing function decides for itself which of them to compute once.
+  const bool stays_pending =
+      captures_tracers_ || (TraceScope::is_any_open() && device == recording_.device);
+  const Tensors& captures = stays_pending ? recording_.captures : captures_of(resident_on(device));
   inputs.insert(inputs.end(), captures.begin(), captures.end());
   if (captures_tracers_) check_same_device(inputs.front(), inputs.back());
   return inputs;
@@ -102,6 +112,22 @@ void Replayer::prepare() {
   checked(runtime::find_executable(
       open(recording_.device),
       {computation_, arguments, recording_.graph.scalars, &plans(recording_.device)}));
+}
+
+// An evaluation can release what pending work keeps alive, and can take several plans.
+Tensors Replayer::run_in_parts(const Tensors& parameters, absl::Span<const ir::Bits> scalars,
+                               Device device) const {
+  Recording drawn = recording_;
+  drawn.graph.scalars.assign(scalars.begin(), scalars.end());
+  drawn.draws.clear();
+  Tensors outputs = retrace(drawn, parameters, device);
+  for (Tensor& output : outputs) {
+    // A result must not change with the application's memory.
+    if (std::ranges::count(parameters, Access::pointer(output), Access::pointer) == 0) continue;
+    output = trace(ir::Op::kReshape, output.dtype(), output.shape(), {output});
+  }
+  evaluate(outputs);
+  return outputs;
 }
 
 Tensors Replayer::run(const Tensors& inputs, Inputs ownership) {
@@ -129,7 +155,13 @@ Tensors Replayer::run(const Tensors& inputs, Inputs ownership) {
   runtime::Device& home = open(device);
   runtime::Values values;
   values.reserve(graph.outputs.size());
-  check(runtime::run(home, {computation_, arguments, scalars, &resident.plans}, values));
+  const absl::Status status =
+      runtime::run(home, {computation_, arguments, scalars, &resident.plans}, values);
+  if (!status.ok()) [[unlikely]] {
+    if (!absl::IsResourceExhausted(status)) check(status);
+    values.clear();
+    return run_in_parts(parameters(inputs, device), scalars, device);
+  }
 
   Tensors outputs;
   outputs.reserve(values.size());

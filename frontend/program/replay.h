@@ -52,6 +52,8 @@ class Replayer {
 
   Resident& resident_on(Device device);
   const Tensors& captures_of(Resident& resident) const;
+  Tensors run_in_parts(const Tensors& parameters, absl::Span<const ir::Bits> scalars,
+                       Device device) const;
 
   const Recording recording_;
   const runtime::WholeGraph computation_;

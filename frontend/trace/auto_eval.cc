@@ -1,8 +1,10 @@
 #include "frontend/trace/auto_eval.h"
 
+#include "absl/functional/function_ref.h"
 #include "frontend/device/devices.h"
+#include "frontend/trace/cuts.h"
 #include "frontend/trace/evaluate.h"
-#include "frontend/trace/walk.h"
+#include "frontend/trace/trace_scope.h"
 
 namespace braze::frontend {
 namespace {
@@ -11,64 +13,258 @@ using Visit = Walk::Visit;
 
 constexpr int64_t kMaxPinnedBytes = int64_t{128} << 20;
 constexpr int64_t kPinnedSharesOfLimit = 16;
-// An expression whose two inputs were dropped is not yet a loop, and should still fuse.
-constexpr int64_t kMinFreedPerStored = 3;
+// An expression whose two inputs were dropped is not yet a loop, and should still fuse. Under a
+// memory limit, fitting comes first.
+constexpr double kMinFreedPerStored = 3;
 
-int64_t pinned_allowance(int64_t memory_limit) {
-  return std::clamp<int64_t>(memory_limit / kPinnedSharesOfLimit, 1, kMaxPinnedBytes);
+double pinned_allowance(int64_t memory_limit) {
+  return static_cast<double>(
+      std::clamp<int64_t>(memory_limit / kPinnedSharesOfLimit, 1, kMaxPinnedBytes));
 }
 
-bool is_pinned(const Visit& visit) { return visit.node->is_stored() && !visit.held; }
+// All of this thread's pending work on one device. It holds the lock.
+class Survey {
+ public:
+  explicit Survey(Device device, Node* also = nullptr) {
+    std::vector<Node*> roots;
+    if (also != nullptr) roots.push_back(also);
+    for (Node* node : pending_operations()) {
+      if (node->device == device) roots.push_back(node);
+    }
+    walk_.survey(roots);
+    chosen_.resize(visits().size());
+  }
 
-// The first deep values that the program holds are its loop's state, wherever in the loop's body
-// the limit was reached. Each flush thus covers whole steps, and the plan repeats.
-void cut_at_loop_state(Walk& walk) {
-  walk.cut(
-      [](const Visit& visit) { return visit.node->operands.empty() ? 0 : visit.node->length(); },
-      kFlushDepth / 2);
-  for (const Visit& visit : walk.visits()) {
-    visit.node->depth.store(visit.level, std::memory_order_relaxed);
+  absl::Span<Visit> visits() { return walk_.visits(); }
+  int last() { return static_cast<int>(visits().size()) - 1; }
+  [[nodiscard]] bool is_chosen(int id) const { return chosen_[id]; }
+
+  void choose(absl::FunctionRef<bool(const Visit&)> is_wanted) {
+    for (int id = 0; id <= last(); ++id) chosen_[id] = chosen_[id] || is_wanted(visits()[id]);
+  }
+  // A tensor that the program holds does not connect its readers.
+  void choose_upstream() {
+    for (int id = last(); id >= 0; --id) {
+      if (!chosen_[id]) continue;
+      for (const Node* operand : visits()[id].node->operands) {
+        if (!operand->operands.empty() || walk_.visit(operand).is_pinned())
+          chosen_[operand->position] = true;
+      }
+    }
+  }
+  void choose_downstream() { spread(chosen_); }
+  // The application may have changed or freed that memory, and never mean to evaluate these.
+  void spare_readers_of_borrowed_memory() {
+    std::vector<bool> reads(chosen_.size());
+    for (int id = 0; id <= last(); ++id) reads[id] = visits()[id].node->value.buffer.is_borrowed();
+    spread(reads);
+    for (int id = 0; id <= last(); ++id) chosen_[id] = chosen_[id] && !reads[id];
+  }
+
+  Cuts cuts(Cuts::Goal goal) { return {walk_, chosen_, goal}; }
+
+  // Sets each Node::depth to what it will be once the outputs are stored.
+  void measure_depths() {
+    for (const Visit& visit : visits()) {
+      int32_t depth = 0;
+      for (const Node* operand : visit.node->operands) {
+        depth =
+            std::max(depth, operand->depth.load(std::memory_order_relaxed) + visit.node->length());
+      }
+      visit.node->depth.store(visit.output ? 0 : depth, std::memory_order_relaxed);
+    }
+  }
+
+ private:
+  void spread(std::vector<bool>& marks) {
+    for (int id = 0; id <= last(); ++id) {
+      for (const Node* operand : visits()[id].node->operands) {
+        if (marks[operand->position]) marks[id] = true;
+      }
+    }
+  }
+
+  TraceLock lock_;
+  Walk walk_;
+  std::vector<bool> chosen_;
+};
+
+// The best cut of the later half, which starts at `half`. A step may be longer than that half, so
+// an earlier cut wins if it holds much less, and less than the last cut did: that is the step's
+// end.
+int cut_between_steps(const Cuts& cuts, int half, int last) {
+  constexpr double kMuchLess = 0.75;
+  const int late = cuts.best(half, last);
+  const int early = cuts.best(0, half - 1);
+  if (late < 0 || early < 0) return std::max(late, early);
+  const auto held_at = [&](int cut) { return cuts.freed(last) - cuts.gain(cut); };
+  return cuts.gain(early) > 0 && held_at(early) < kMuchLess * held_at(late) ? early : late;
+}
+
+// The state of the loop that `deepest` belongs to, with all its variables, at the end of a step.
+Tensors cut_deep_work(Node& deepest) {
+  Survey survey(deepest.device, &deepest);
+  survey.measure_depths();
+  if (deepest.depth.load(std::memory_order_relaxed) <= kFlushDepth) return {};
+  survey.choose([&](const Visit& visit) { return visit.node == &deepest; });
+  survey.choose_upstream();
+  survey.choose_downstream();
+  survey.choose_upstream();
+  int half = 0;
+  while (!survey.is_chosen(half) ||
+         survey.visits()[half].node->depth.load(std::memory_order_relaxed) < kFlushDepth / 2) {
+    ++half;
+  }
+  Cuts cuts = survey.cuts(Cuts::Goal::kLessWork);
+  Tensors state = cuts.take(cut_between_steps(cuts, half, deepest.position));
+  survey.measure_depths();
+  return state;
+}
+
+Tensors cut_many_operations(Device device) {
+  Survey survey(device);
+  survey.choose([](const Visit& visit) { return !visit.node->operands.empty(); });
+  survey.spare_readers_of_borrowed_memory();
+  size_t operations = 0;
+  int half = 0;
+  int last = 0;
+  const size_t enough = kMaxPendingOperations + pending_work.left_pending;
+  for (; last < survey.last() && operations < enough; ++last) {
+    operations += survey.visits()[last].node->operands.empty() ? 0 : 1;
+    if (operations <= enough - kMaxPendingOperations / 2) half = last;
+  }
+  if (operations < kMaxPendingOperations / 2) return {};
+  Cuts cuts = survey.cuts(Cuts::Goal::kLessWork);
+  return cuts.take(cut_between_steps(cuts, half, last));
+}
+
+// `is_enough` is given the bytes that the best cut frees, and those that it stores.
+Tensors cut_pinning_work(Device device, absl::FunctionRef<bool(double, double)> is_enough,
+                         double& pinned) {
+  Survey survey(device);
+  for (const Visit& visit : survey.visits()) {
+    if (visit.is_pinned()) pinned += static_cast<double>(visit.node->bytes());
+  }
+  if (!is_enough(pinned, 0)) return {};
+  survey.choose(&Visit::is_pinned);
+  survey.choose_downstream();
+  Cuts cuts = survey.cuts(Cuts::Goal::kLessPinned);
+  const int cut = cuts.best(0, survey.last());
+  if (cut < 0 || !is_enough(cuts.freed(cut), cuts.stored(cut))) return {};
+  pinned -= cuts.freed(cut);
+  return cuts.take(cut);
+}
+
+// Work that is newer than the last evaluation may be a temporary that is never read.
+Tensors cut_old_states(Device device, uint64_t clock) {
+  Survey survey(device);
+  survey.choose([](const Visit& visit) { return visit.is_pinned() && visit.node->outlived; });
+  survey.choose_downstream();
+  survey.spare_readers_of_borrowed_memory();
+  int last = survey.last();
+  while (last >= 0 && (survey.visits()[last].node->operands.empty() ||
+                       survey.visits()[last].node->order > clock)) {
+    --last;
+  }
+  Cuts cuts = survey.cuts(Cuts::Goal::kLessPinned);
+  const int cut = cuts.best(0, last);
+  return cut >= 0 && cuts.gain(cut) > 0 ? cuts.take(cut) : Tensors();
+}
+
+// Nobody has asked for these, so an error waits until someone does.
+bool try_to_store(const Tensors& values) {
+  return !values.empty() && evaluate_in_parts(values).ok();
+}
+
+void limit_pinned_memory(absl::Span<const Device> devices) {
+  PendingWork& work = pending_work;
+  work.pinned = work.dropped = 0;
+  for (const Device device : devices) {
+    const int64_t limit = open(device).memory_limit();
+    const double allowance = pinned_allowance(limit);
+    const auto is_enough = [&](double freed, double stored) {
+      return limit == runtime::Allocator::kNoLimit
+                 ? freed >= allowance && freed >= kMinFreedPerStored * stored
+                 : freed - stored >= allowance;
+    };
+    double pinned = 0;
+    try_to_store(cut_pinning_work(device, is_enough, pinned));
+    work.pinned += static_cast<float>(pinned / allowance);
   }
 }
 
-// Whether the cut frees enough to be worth making.
-bool cut_after_pinned_inputs(Walk& walk, int64_t allowance) {
-  walk.cut(is_pinned, 1);
-  // Sums of sizes that are not yet allocated can pass the range of an integer.
-  double freed = 0;
-  double stored = 0;
-  for (const Visit& visit : walk.visits()) {
-    if (is_pinned(visit)) freed += static_cast<double>(visit.node->bytes());
-    if (visit.output) stored += static_cast<double>(visit.node->bytes());
-    if (!visit.node->is_stored()) visit.node->pressure.store(0, std::memory_order_relaxed);
+struct Census {
+  absl::InlinedVector<Device, 2> devices;
+  size_t operations = 0;
+};
+
+Census take_census() {
+  const TraceLock lock;
+  Census census;
+  for (const Node* node : pending_operations()) {
+    ++census.operations;
+    if (std::ranges::count(census.devices, node->device) == 0)
+      census.devices.push_back(node->device);
   }
-  return freed >= static_cast<double>(allowance) && freed >= kMinFreedPerStored * stored;
+  return census;
 }
 
 }  // namespace
 
-float pressure_of(const Node& stored, int64_t memory_limit) {
-  return static_cast<float>(stored.bytes()) / static_cast<float>(pinned_allowance(memory_limit));
+float share_of(const Node& node, int64_t memory_limit) {
+  return static_cast<float>(static_cast<double>(node.bytes()) / pinned_allowance(memory_limit));
 }
 
-void flush(const Tensor& tensor) {
-  const Node& node = node_of(tensor);
-  const int64_t allowance = pinned_allowance(open(node.device).memory_limit());
-  Tensors state;
-  {
-    TraceLock lock;
-    Walk walk;
-    walk.start({&tensor, 1}, lock);
-    if (node.depth.load(std::memory_order_relaxed) > kFlushDepth) {
-      cut_at_loop_state(walk);
-    } else if (!cut_after_pinned_inputs(walk, allowance)) {
-      return;
-    }
-    for (const Visit& visit : walk.visits()) {
-      if (visit.output) state.push_back(handle_on(*visit.node));
-    }
+void flush_after(Node& newest) {
+  if (newest.is_result || newest.has_several_results()) return;  // its siblings are still to come
+  if (newest.depth.load(std::memory_order_relaxed) > kFlushDepth) {
+    const Tensors state = cut_deep_work(newest);
+    if (!state.empty()) check(evaluate_in_parts(state));
   }
-  evaluate(state);
+  PendingWork& work = pending_work;
+  // What a traced function has captured so far should stay as it was written.
+  if (!work.needs_survey || TraceScope::is_any_open()) return;
+  const Census census = take_census();
+  if (census.operations >= kMaxPendingOperations + 2 * work.left_pending) {
+    size_t left = census.operations;
+    for (const Device device : census.devices) {
+      while (left >= kMaxPendingOperations + work.left_pending &&
+             try_to_store(cut_many_operations(device))) {
+        left = take_census().operations;
+      }
+    }
+    if (left >= kMaxPendingOperations + work.left_pending) work.left_pending = left;
+  }
+  if (work.pinned + work.dropped >= 1) limit_pinned_memory(census.devices);
+  work.needs_survey = false;
+}
+
+void flush_before_allocating(Device device) {
+  PendingWork& work = pending_work;
+  if (!should_flush_before_allocating() || TraceScope::is_any_open()) return;
+  if (work.outlived >= kMaxOutlivedBytes) {
+    work.outlived = 0;
+    try_to_store(cut_old_states(device, work.outlived_at));
+  }
+  if (work.has_dropped_more && work.pinned + work.dropped >= 1) {
+    limit_pinned_memory(take_census().devices);
+    work.has_dropped_more = work.needs_survey = false;
+  }
+}
+
+bool release_pinned_memory(Device device) {
+  double pinned = 0;
+  return try_to_store(cut_pinning_work(device, std::greater<>(), pinned));
+}
+
+void release_readers(Device device, absl::Span<const Node* const> stored) {
+  const auto readers = [&] {
+    Survey survey(device);
+    survey.choose([&](const Visit& visit) { return std::ranges::count(stored, visit.node) > 0; });
+    survey.choose_downstream();
+    return survey.cuts(Cuts::Goal::kLessPinned).take(survey.last());
+  };
+  try_to_store(readers());
 }
 
 }  // namespace braze::frontend

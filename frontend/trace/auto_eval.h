@@ -1,40 +1,75 @@
-// Keeps laziness safe in loops that never evaluate, by evaluating the loop's state once the work
-// pending behind it is deep, or is all that keeps much memory alive.
+// Keeps laziness safe in loops that never evaluate. Part of a thread's pending work is evaluated
+// when
+//
+// - a chain of operations is deep, or there are very many operations;
+// - it is all that keeps much memory alive;
+// - it keeps a loop's old states from one evaluation to the next;
+// - it would make a change in place copy its tensor; or
+// - memory has run out.
+//
+// Cheap estimates (pending.h) say when to look. A survey then walks all the pending operations, and
+// chooses a cut (cuts.h).
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 
-#include "frontend/trace/node.h"
+#include "frontend/trace/pending.h"
 
 namespace braze::frontend {
 
 // Deeper than any one expression, and shallow enough to plan and compile in a moment.
 inline constexpr int32_t kFlushDepth = 512;
 
-// A stored node's Node::pressure: its share of the memory that pending work may pin.
-float pressure_of(const Node& stored, int64_t memory_limit);
+// Old states below this size are not worth a launch.
+inline constexpr double kMaxOutlivedBytes = 4 << 20;
 
-// Measures the work pending behind `tensor`, and evaluates part of it if there is too much.
-void flush(const Tensor& tensor);
+// A stored node's Node::share.
+float share_of(const Node& node, int64_t memory_limit);
 
-// Called on each new operation. The estimates count a node once for each path to it, and go stale
-// when other tensors are evaluated, so they only say when to measure.
-inline void limit_pending_work(const Tensor& tensor) {
-  Node& node = *Access::pointer(tensor);
+void flush_after(Node& newest);
+
+// Called on each new operation that has operands.
+inline void limit_pending_work(Node& node) {
+  PendingWork& work = pending_work;
   int32_t depth = 0;
-  float pressure = 0;
-  for (const Tensor& handle : node.operands) {
-    const Node& operand = *Access::pointer(handle);
-    node.trace = std::max(node.trace, operand.trace);
-    depth = std::max(depth, operand.depth.load(std::memory_order_relaxed));
-    pressure += operand.pressure.load(std::memory_order_relaxed);
+  uint64_t order = work.clock;
+  for (const Node* operand : absl::MakeConstSpan(node.operands)) {
+    node.trace = std::max(node.trace, operand->trace);
+    order = std::max(order, operand->order);
+    depth = std::max(depth, operand->depth.load(std::memory_order_relaxed));
   }
+  node.order = work.clock = order + 1;
   if (node.is_tracer()) return;
   depth += node.length();
   node.depth.store(depth, std::memory_order_relaxed);
-  node.pressure.store(pressure, std::memory_order_relaxed);
-  if (depth > kFlushDepth || pressure >= 1) flush(tensor);
+  list_as_pending(node);
+  if (depth > kFlushDepth || work.needs_survey) flush_after(node);
+}
+
+// Comes before the program takes more memory, so that earlier work runs in the room that it would
+// have had in program order.
+void flush_before_allocating(Device device);
+inline bool should_flush_before_allocating() {
+  const PendingWork& work = pending_work;
+  return work.outlived >= kMaxOutlivedBytes ||
+         (work.has_dropped_more && work.pinned + work.dropped >= 1);
+}
+
+// Evaluates the pending work whose results are smaller than what it keeps alive, and says whether
+// there was any.
+bool release_pinned_memory(Device device);
+// Evaluates the pending readers of these stored nodes, which need not exist any more.
+void release_readers(Device device, absl::Span<const Node* const> stored);
+
+// Tries `allocate`, which gives a StatusOr, again after releasing what pending work keeps alive.
+template <class Allocate>
+auto allocate_for_program(Device device, Allocate allocate) {
+  flush_before_allocating(device);
+  auto result = allocate();
+  if (absl::IsResourceExhausted(result.status()) && release_pinned_memory(device))
+    result = allocate();
+  return checked(std::move(result));
 }
 
 }  // namespace braze::frontend

@@ -10,6 +10,11 @@ Site site_of(const ir::SourceLine& line) {
   return {line.function.empty() ? "" : line.function.data(), Location(line.file, line.line)};
 }
 
+int without_caller(absl::FunctionRef<int()> work) {
+  const Call call("", {});
+  return work();
+}
+
 std::string error_text(const ir::SourceLine& line, std::string_view message) {
   std::string text;
   if (line.line != 0) absl::StrAppend(&text, std::string(line.file), ":", line.line, ": ");

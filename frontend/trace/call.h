@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "braze/tensor.h"
@@ -44,9 +45,14 @@ class Call {
   }
 
  private:
-  static inline constinit thread_local const Call* outermost = nullptr;
+  [[gnu::visibility("hidden")]] static inline constinit thread_local const Call* outermost =
+      nullptr;
   Site site_;
 };
+
+// For code outside the shared library, which cannot see the thread's Call. Within `work`, errors
+// name no C++ line of the caller's.
+int without_caller(absl::FunctionRef<int()> work);
 
 inline ir::SourceLine line_of(const Site& site) {
   return {.file = site.location.file_name(),

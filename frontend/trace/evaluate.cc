@@ -3,33 +3,38 @@
 #include <algorithm>
 #include <memory>
 
+#include <optional>
 #include "frontend/device/devices.h"
 #include "frontend/trace/auto_eval.h"
+#include "frontend/trace/cuts.h"
 #include "frontend/trace/linear_trace.h"
 #include "runtime/execute/run.h"
 
 namespace braze::frontend {
 namespace {
 
-inline void store(Node& node, runtime::Value&& value, int64_t memory_limit) {
-  node.op = ir::Op::kParameter;
-  node.value = std::move(value);
-  node.depth.store(0, std::memory_order_relaxed);
-  node.pressure.store(pressure_of(node, memory_limit), std::memory_order_relaxed);
-}
+using Outputs = LinearTrace::Outputs;
 
 // One run of a plan. The trace is locked only before and after the run, so another thread may store
 // some of the same nodes meanwhile. The first to finish wins.
 class Evaluation {
  public:
-  Evaluation(absl::Span<const Tensor> tensors, LinearTrace::Outputs choice)
+  // One that `may_yield` does not start if other pending work should run first.
+  Evaluation(absl::Span<const Tensor> tensors, Outputs choice, bool may_yield = false)
       : work_(spare.exchange(nullptr)) {
     if (work_ == nullptr) work_ = std::make_unique<Workspace>();
     LinearTrace& linear = work_->linear;
     TraceLock lock;
     linear.linearize(tensors, choice, lock);
-    for (const Walk::Visit& visit : linear.walk.visits()) visit.node->reached = true;
+    yields_ = may_yield && !linear.outputs.empty() &&
+              (!linear.copied.empty() || should_flush_before_allocating());
+    if (yields_) {
+      linear.claims.clear();
+      return;
+    }
+    if (choice == Outputs::kPendingAndReused) linear.reuse.commit(linear.walk);
     for (Node* node : linear.claims) node->claimed = true;
+    for (Node* node : linear.outliving) note_outliving(*node);
   }
   Evaluation(const Evaluation&) = delete;
   Evaluation& operator=(const Evaluation&) = delete;
@@ -40,13 +45,15 @@ class Evaluation {
       end_claims();
     }
     work_->values.resize(0);  // unlike clear(), this keeps its memory
+    for (Node* operand : work_->dropped) release(*operand, Node::kUse);
     work_->dropped.clear();
     work_->linear.clear();
     if (work_->linear.key_capacity() <= kMaxSpareKeyWords)
       work_.reset(spare.exchange(work_.release()));
   }
 
-  [[nodiscard]] bool stores_reused_values() const { return work_->linear.reused > 0; }
+  [[nodiscard]] bool yields() const { return yields_; }
+  [[nodiscard]] const LinearTrace& linear() const { return work_->linear; }
 
   absl::Status run(runtime::Device& device) {
     if (work_->linear.outputs.empty()) return absl::OkStatus();
@@ -59,38 +66,29 @@ class Evaluation {
   struct Workspace {
     LinearTrace linear;
     runtime::Values values;
-    Tensors dropped;
+    std::vector<Node*> dropped;
   };
 
   // The last evaluation's vectors, which spare the next its allocations.
   static inline constinit std::atomic<Workspace*> spare = nullptr;
   static constexpr size_t kMaxSpareKeyWords = size_t{1} << 17;
 
+  static void note_outliving(Node& node) {
+    if (std::exchange(node.outlived, true)) return;
+    pending_work.outlived += static_cast<double>(node.bytes());
+    pending_work.outlived_at = pending_work.clock;
+  }
+
   void store_outputs(int64_t memory_limit) {
-    auto next = work_->values.begin();
+    auto* next = work_->values.begin();
     const TraceLock lock;
     for (const Tensor& output : work_->linear.outputs) {
       Node& node = *Access::pointer(output);
       runtime::Value& value = *next++;
-      if (node.is_stored()) continue;
-      drop_operands(node);
-      store(node, std::move(value), memory_limit);
-    }
-    for (const Tensor& operation : work_->linear.shared_operations) {
-      Node& node = *Access::pointer(operation);
-      drop_operands(node);
-      node.results = std::make_unique<Tensors>();
-      for (const auto& [dtype, shape] : node.callee->results) {
-        node.results->push_back(stored_tensor(std::move(*next++), from_ir(dtype), make_shape(shape),
-                                              node.device, memory_limit));
-      }
+      if (!node.is_stored())
+        store(node, std::move(value), share_of(node, memory_limit), work_->dropped);
     }
     end_claims();
-  }
-
-  void drop_operands(Node& node) {
-    for (Tensor& operand : node.operands) work_->dropped.push_back(std::move(operand));
-    node.operands.clear();
   }
 
   void end_claims() {
@@ -102,19 +100,65 @@ class Evaluation {
   }
 
   std::unique_ptr<Workspace> work_;
+  bool yields_ = false;
 };
+
+// What the first part of the work stores, if the work can be cut and its results can fit at all.
+Tensors first_part(runtime::Device& device, absl::Span<const Tensor> tensors) {
+  TraceLock lock;
+  Walk walk;
+  walk.start(tensors, lock);
+  for (const Tensor& tensor : tensors) walk.visit(tensor).output = true;
+  auto room = static_cast<double>(device.memory_limit() - device.stats().bytes_in_use);
+  std::vector<int> operations;
+  for (const Walk::Visit& visit : walk.visits()) {
+    const auto bytes = static_cast<double>(visit.node->bytes());
+    if (visit.is_pinned()) room += bytes;
+    if (visit.output && !visit.node->is_stored()) room -= bytes;
+    if (!visit.node->operands.empty()) operations.push_back(visit.node->position);
+  }
+  const size_t count = operations.size();
+  if (room < 0 || count < 2) return {};
+  Cuts cuts(walk, std::vector<bool>(walk.visits().size(), true), Cuts::Goal::kSmallerPlan);
+  int cut = cuts.best(operations[(count - 2) / 4], operations[(count - 2) * 3 / 4]);
+  if (cut < 0) cut = cuts.best(0, operations[count - 2]);
+  return cut < 0 ? Tensors() : cuts.take(cut);
+}
+
+// A plan takes all its memory at once, and keeps its inputs to its end. So work that does not fit
+// is halved, and halved again. At worst each operation runs alone, in program order.
+absl::Status evaluate_halves(runtime::Device& device, absl::Span<const Tensor> tensors) {
+  std::vector<Tensors> parts = {{tensors.begin(), tensors.end()}};
+  while (!parts.empty()) {
+    absl::Status status = Evaluation(parts.back(), Outputs::kPending).run(device);
+    if (status.ok()) {
+      parts.pop_back();
+      continue;
+    }
+    Tensors first =
+        absl::IsResourceExhausted(status) ? first_part(device, parts.back()) : Tensors();
+    if (first.empty()) return status;
+    parts.push_back(std::move(first));
+  }
+  return absl::OkStatus();
+}
 
 void evaluate_on(Device where, absl::Span<const Tensor> tensors) {
   runtime::Device& device = open(where);
-  {
-    Evaluation evaluation(tensors, LinearTrace::Outputs::kPendingAndReused);
-    const absl::Status status = evaluation.run(device);
-    if (!absl::IsResourceExhausted(status) || !evaluation.stores_reused_values()) {
-      return check(status);
-    }
+  std::optional<Evaluation> evaluation(std::in_place, tensors, Outputs::kPendingAndReused,
+                                       /*may_yield=*/true);
+  if (evaluation->yields()) [[unlikely]] {
+    const std::vector<const Node*> copied = evaluation->linear().copied;
+    evaluation.reset();
+    if (!copied.empty()) release_readers(where, copied);
+    flush_before_allocating(where);
+    evaluation.emplace(tensors, Outputs::kPendingAndReused);
   }
-  // What was not asked for is no reason to fail.
-  check(Evaluation(tensors, LinearTrace::Outputs::kPending).run(device));
+  const absl::Status status = evaluation->run(device);
+  if (!absl::IsResourceExhausted(status)) return check(status);
+  evaluation.reset();
+  release_pinned_memory(where);
+  check(evaluate_halves(device, tensors));
 }
 
 }  // namespace
@@ -139,6 +183,12 @@ void evaluate(absl::Span<const Tensor> tensors) {
   }
 }
 
+absl::Status evaluate_in_parts(absl::Span<const Tensor> tensors) {
+  runtime::Device& device = open(tensors[0].device());
+  const absl::Status status = Evaluation(tensors, Outputs::kPendingAndReused).run(device);
+  return absl::IsResourceExhausted(status) ? evaluate_halves(device, tensors) : status;
+}
+
 runtime::Value stored(const Tensor& tensor) {
   evaluate({&tensor, 1});
   return node_of(tensor).value;
@@ -159,7 +209,9 @@ Tensor stored_tensor(runtime::Value value, DType dtype, const Shape& shape, Devi
 Tensor stored_tensor(runtime::Value value, DType dtype, const Shape& shape, Device device,
                      int64_t memory_limit) {
   Tensor tensor = Access::adopt(new Node(ir::Op::kParameter, dtype, shape, device));
-  store(node_of(tensor), std::move(value), memory_limit);
+  Node& node = node_of(tensor);
+  node.value = std::move(value);
+  node.share.store(share_of(node, memory_limit), std::memory_order_relaxed);
   return tensor;
 }
 

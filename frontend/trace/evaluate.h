@@ -7,9 +7,11 @@
 
 namespace braze::frontend {
 
-// Queues the work that stores the tensors, in one plan for each device. Throws at the current call,
-// and then changes no value.
+// Queues the work that stores the tensors, in one plan for each device unless memory is short.
+// Throws at the current call, and then changes no value.
 void evaluate(absl::Span<const Tensor> tensors);
+// The same for pending tensors of one device, without first looking at other pending work.
+absl::Status evaluate_in_parts(absl::Span<const Tensor> tensors);
 
 runtime::Value stored(const Tensor& tensor);  // evaluates it
 Tensor stored_tensor(runtime::Value value, DType dtype, const Shape& shape, Device device);

@@ -8,32 +8,40 @@ namespace braze::frontend {
 
 void LinearTrace::linearize(absl::Span<const Tensor> tensors, Outputs choice, TraceLock& lock) {
   const bool stores = choice != Outputs::kAsGiven;
-  walk.start(tensors, lock);
+  walk.start(tensors, lock, stores ? Walk::Siblings::kIncluded : Walk::Siblings::kLeftOut);
   for (const Tensor& tensor : tensors) {
     Walk::Visit& visit = walk.visit(tensor);
     if (!stores || (!visit.output && !visit.node->is_stored())) add_output(visit);
   }
-  if (choice == Outputs::kPendingAndReused) add_reused_outputs();
-  find_survivors(stores);
+  if (choice == Outputs::kPendingAndReused) {
+    const absl::Span<const int> chosen = reuse.choose(walk);
+    for (const int id : chosen) add_output(walk.visits()[id]);
+    reused = chosen.size();
+  }
+  if (stores) find_survivors();
   for (const Walk::Visit& visit : walk.visits()) {
     Node& node = *visit.node;
     sites_.push_back(node.site);
-    if (node.is_stored()) {
-      encode_parameter(node,
-                       stores && survives_[node.position] == 0 && node.value.buffer.solely_owned());
-    } else {
+    if (!node.is_stored()) {
       encode_operation(node);
+      continue;
     }
+    const bool dies = stores && survives_[node.position] == 0;
+    encode_parameter(node, dies && node.value.buffer.solely_owned());
+    if (stores && !dies && !visit.has_handle) outliving.push_back(&node);
   }
-  encode_outputs();
+  if (!outliving.empty()) find_copied_parameters();
+  for (const Tensor& output : outputs) key_.add_output(Access::pointer(output)->position);
   digest_ = key_.finish(scalars_.size());
 }
 
 void LinearTrace::clear() {
   parameters.clear();
   outputs.clear();
-  reused = 0;
-  shared_operations.clear();
+  reused = shared = 0;
+
+  outliving.clear();
+  copied.clear();
   claims.clear();
   key_.clear();
   arguments_.clear();
@@ -47,40 +55,35 @@ void LinearTrace::add_output(Walk::Visit& visit) {
   outputs.push_back(handle_on(*visit.node));
 }
 
-// If a pending node is evaluated a second time, store the nearest value downstream that the user
-// still holds. Otherwise a loop would recompute its state from step 0. A held result of `set` is a
-// variable and never a temporary, so it is stored the first time.
-void LinearTrace::add_reused_outputs() {
-  const auto is_state = [](const Walk::Visit& visit) {
-    return is_recomputed(visit) ||
-           (visit.held && !visit.output && visit.node->op == ir::Op::kUpdate);
-  };
-  if (std::ranges::none_of(walk.visits(), is_state)) return;
-  walk.cut(is_state, 1);
-  const size_t asked = outputs.size();
-  for (const Tensor& output : outputs) walk.visit(output).output = false;
-  for (Walk::Visit& visit : walk.visits()) {
-    if (visit.output) add_output(visit);
-  }
-  for (const Tensor& output : outputs) walk.visit(output).output = true;
-  reused = outputs.size() - asked;
-}
-
-void LinearTrace::find_survivors(bool stores) {
+void LinearTrace::find_survivors() {
   const absl::Span<Walk::Visit> visits = walk.visits();
   survives_.assign(visits.size(), 0);
   for (size_t id = visits.size(); id-- > 0;) {
-    const Walk::Visit& visit = visits[id];
-    if (visit.held) survives_[id] = 1;
-    if (survives_[id] == 0 || visit.output) continue;  // what is stored drops its operands
-    if (stores && visit.node->has_several_results()) {
-      shared_operations.push_back(handle_on(*visit.node));
-      claims.push_back(visit.node);
-      continue;
+    Walk::Visit& visit = visits[id];
+    if (visit.is_held()) survives_[id] = 1;
+    if (survives_[id] == 0) continue;
+    if (visit.node->op == ir::Op::kResult) {
+      shared += visit.output ? 0 : 1;
+      if (!visit.output) add_output(visit);
+      claims.push_back(visit.node->operands[0]);
     }
-    for (const Tensor& operand : visit.node->operands) {
-      survives_[Access::pointer(operand)->position] = 1;
-    }
+    if (visit.output) continue;  // what is stored drops its operands
+    for (const Node* operand : visit.node->operands) survives_[operand->position] = 1;
+  }
+}
+
+void LinearTrace::find_copied_parameters() {
+  // A smaller copy costs less than evaluating its readers apart.
+  constexpr int64_t kLargeCopy = 256 << 10;
+  for (const Walk::Visit& visit : walk.visits()) {
+    const Node& node = *visit.node;
+    const bool changes_part =
+        ir::kind(node.op) == ir::OpKind::kScatter ||
+        (node.op == ir::Op::kUpdate && node.operands[1]->size * 2 < node.size);
+    if (!changes_part || node.bytes() < kLargeCopy) continue;
+    const Node* base = node.operands[0];
+    while (base->op == ir::Op::kReshape) base = base->operands[0];
+    if (walk.visit(base).is_pinned() && survives_[base->position] != 0) copied.push_back(base);
   }
 }
 
@@ -92,13 +95,13 @@ void LinearTrace::encode_parameter(Node& node, bool donated) {
 }
 
 void LinearTrace::encode_operation(const Node& node) {
-  const absl::Span<const Tensor> operands = node.operands;
+  const absl::Span<Node* const> operands = node.operands;
   const Extents attributes = node.attributes;
   const Callee* callee = node.callee.get();
   uint64_t* next = key_.add_node(
       node.op, to_ir(node.dtype), extents(node.shape), operands.size(), attributes.size(),
       callee == nullptr ? absl::Span<const ir::Type>() : callee->results);
-  for (const Tensor& operand : operands) *next++ = Access::pointer(operand)->position;
+  for (const Node* operand : operands) *next++ = operand->position;
   size_t i = 0;
   if (callee != nullptr && (callee->function != nullptr || callee->source != nullptr)) {
     static_assert(ir::kTableAttribute == 0);
@@ -111,22 +114,6 @@ void LinearTrace::encode_operation(const Node& node) {
     next[i] = is_slot ? scalars_.size() : attributes[i];
     if (is_slot) scalars_.push_back(attributes[i]);
   }
-}
-
-void LinearTrace::encode_outputs() {
-  const auto visits = static_cast<ir::NodeId>(sites_.size());
-  for (const Tensor& operation : shared_operations) {
-    const Node& node = *Access::pointer(operation);
-    for (size_t i = 0; i < node.callee->results.size(); ++i) {
-      const auto& [dtype, shape] = node.callee->results[i];
-      uint64_t* words = key_.add_node(ir::Op::kResult, dtype, shape, 1, 1);
-      words[0] = node.position;
-      words[1] = i;
-      sites_.push_back(node.site);
-    }
-  }
-  for (const Tensor& output : outputs) key_.add_output(Access::pointer(output)->position);
-  for (ir::NodeId id = visits; id < std::ssize(sites_); ++id) key_.add_output(id);
 }
 
 const ir::Graph& LinearTrace::graph() const {

@@ -1,18 +1,14 @@
 // From the trace to a request of the runtime. One walk writes the graph's key (ir/graph_key.h) and
 // gathers the stored inputs and the scalars. The graph itself is made only if no plan has that key.
 //
-// The walk also decides what is stored. In a loop such as
-//
-//   for (...) { x = step(x); print(sum(x)); }
-//
-// only the sum is asked for. The second evaluation finds that it has to compute the first x again,
-// and so stores the x that the program holds. An input that nothing needs afterwards is donated.
+// It also decides what else is stored (reuse.h). An input that nothing needs afterwards is donated.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <vector>
 
+#include "frontend/trace/reuse.h"
 #include "frontend/trace/walk.h"
 #include "ir/graph_key.h"
 #include "runtime/execute/request.h"
@@ -26,7 +22,7 @@ class LinearTrace final : public runtime::Computation {
   enum class Outputs : uint8_t {
     kAsGiven,  // one for each tensor, and no parameter is donated
     kPending,  // each of the tensors that is not yet stored, once
-    // Those, and each held value that would otherwise be recomputed again and again.
+    // Those, and the held values that later evaluations are likely to need.
     kPendingAndReused,
   };
 
@@ -47,19 +43,23 @@ class LinearTrace final : public runtime::Computation {
   Walk walk;
   Tensors parameters;  // by number: stored tensors and placeholders
   Tensors outputs;
-  size_t reused = 0;  // how many of the outputs, at their end, were not asked for
-  // Operations with several results, of which some are needed later. All of their results are
-  // stored, so that they come from one run. They are the graph's last outputs.
-  Tensors shared_operations;
-  std::vector<Node*> claims;  // the donated parameters and the shared operations
+  // The last outputs were not asked for: first those that `reuse` has chosen, and then the other
+  // results of operations that have several.
+  size_t reused = 0;
+  size_t shared = 0;
+  ReusedValues reuse;
+
+  std::vector<Node*> claims;  // the donated parameters, and the operations with several results
+  // Parameters that the program has dropped, but that other pending work keeps alive...
+  std::vector<Node*> outliving;
+  std::vector<const Node*> copied;  // ...and the large ones among them that are changed in part
 
  private:
   void add_output(Walk::Visit& visit);
-  void add_reused_outputs();
-  void find_survivors(bool stores);
+  void find_survivors();
+  void find_copied_parameters();
   void encode_parameter(Node& node, bool donated);
   void encode_operation(const Node& node);
-  void encode_outputs();
 
   ir::GraphKey key_;
   support::Digest digest_;
@@ -69,11 +69,6 @@ class LinearTrace final : public runtime::Computation {
   std::vector<uint8_t> survives_;  // by node: something still refers to it after the evaluation
   mutable std::optional<ir::Graph> graph_;
 };
-
-// Whether an earlier evaluation has computed the value without storing it.
-inline bool is_recomputed(const Walk::Visit& visit) {
-  return visit.node->reached && !ir::is_read_in_place(visit.node->op);
-}
 
 // For a caller that will not run the result at once. Throws at the current call if a tensor is
 // empty or their devices differ.

@@ -3,13 +3,15 @@
 #include <new>
 
 #include "absl/base/config.h"
+#include "frontend/trace/pending.h"
+#include "frontend/trace/reuse.h"
 
 namespace braze {
 namespace {
 
-using frontend::Access;
 using frontend::Node;
 using frontend::node_of;
+using frontend::PendingList;
 
 #ifdef ABSL_HAVE_ADDRESS_SANITIZER
 constexpr int kPoolCapacity = 0;  // a pool would hide a use after free
@@ -42,10 +44,32 @@ void open_pool() {
   pool.room = kPoolCapacity;
 }
 
+// Another thread may be taking a handle on it, under the lock.
+bool drop_exposed_reference(Node& node, int64_t reference) {
+  int64_t references = node.references.load(std::memory_order_relaxed);
+  if (references != reference && references % Node::kUse == reference) frontend::note_dropped(node);
+  while (references != reference) {
+    if (node.references.compare_exchange_weak(references, references - reference,
+                                              std::memory_order_acq_rel))
+      return false;
+  }
+  const frontend::TraceLock lock;
+  if (node.references.fetch_sub(reference, std::memory_order_acq_rel) != reference) return false;
+  frontend::unlist(node);
+  return true;
+}
+
 // Whether that was the last reference. Nobody can copy the only one, so it needs no atomic write.
-bool drop_reference(Node& node) {
-  return node.references.load(std::memory_order_acquire) == 1 ||
-         node.references.fetch_sub(1, std::memory_order_acq_rel) == 1;
+inline bool drop_reference(Node& node, int64_t reference) {
+  if (frontend::is_exposed(node)) [[unlikely]]
+    return drop_exposed_reference(node, reference);
+  const int64_t references = node.references.load(std::memory_order_acquire);
+  if (references != reference) {
+    if (references % Node::kUse == reference) frontend::note_dropped(node);
+    if (node.references.fetch_sub(reference, std::memory_order_acq_rel) != reference) return false;
+  }
+  PendingList::remove(node);
+  return true;
 }
 
 }  // namespace
@@ -66,7 +90,7 @@ void Node::operator delete(void* memory) noexcept {
 }
 
 Tensor::Tensor(const Tensor& other) noexcept : node_(other.node_) {
-  if (node_ != nullptr) node_->references.fetch_add(1, std::memory_order_relaxed);
+  if (node_ != nullptr) node_->references.fetch_add(Node::kHandle, std::memory_order_relaxed);
 }
 
 Tensor& Tensor::operator=(Tensor&& other) & noexcept {
@@ -80,17 +104,20 @@ Tensor& Tensor::operator=(const Tensor& other) & {
   return *this;
 }
 
-void Tensor::release() noexcept {
-  Node* doomed = drop_reference(*node_) ? node_ : nullptr;
+void frontend::release(Node& node, int64_t reference) noexcept {
+  Node* doomed = drop_reference(node, reference) ? &node : nullptr;
   while (doomed != nullptr) {
-    Node* node = std::exchange(doomed, doomed->next_to_delete);
-    for (Tensor& handle : absl::MakeSpan(node->operands)) {
-      Node* operand = Access::release(handle);
-      if (drop_reference(*operand)) operand->next_to_delete = std::exchange(doomed, operand);
+    Node* dead = std::exchange(doomed, doomed->next_to_delete);
+    for (Node* operand : absl::MakeSpan(dead->operands)) {
+      if (drop_reference(*operand, Node::kUse))
+        operand->next_to_delete = std::exchange(doomed, operand);
     }
-    delete node;
+    if (dead->predicted) note_wrong_prediction(*dead);
+    delete dead;
   }
 }
+
+void Tensor::release() noexcept { frontend::release(*node_, Node::kHandle); }
 
 const Shape& Tensor::shape() const& { return node_of(*this).shape; }
 Shape Tensor::shape() const&& { return node_of(*this).shape; }

@@ -24,6 +24,8 @@ struct Callee {
 };
 using CalleeHandle = std::shared_ptr<const Callee>;
 
+class PendingList;
+
 }  // namespace braze::frontend
 
 namespace braze::detail {
@@ -31,8 +33,7 @@ namespace braze::detail {
 // A value: first an operation on other nodes, and once evaluated a kParameter with a buffer.
 //
 // An operation with several results is a node too, but no user holds it: only its kResult nodes do.
-// Once it has run it keeps all of its results, and each kResult takes its own when it is next
-// needed.
+// An evaluation of one of them stores the others too, so that all come from one run.
 struct Node {
   Node(ir::Op operation, DType element_type, const Shape& extents, Device home)
       : dtype(element_type),
@@ -40,6 +41,7 @@ struct Node {
         shape(extents),
         size(ir::product(frontend::extents(extents))),
         site(frontend::Call::site()),
+        is_result(operation == ir::Op::kResult),
         op(operation) {}
 
   static void* operator new(size_t bytes);
@@ -57,7 +59,10 @@ struct Node {
     return op == ir::Op::kCall ? callee->function->longest_path : 1;
   }
 
-  std::atomic<int64_t> references = 1;  // handles, and nodes that have this one as an operand
+  // Handles count in the low half, and uses as an operand in the high half.
+  static constexpr int64_t kHandle = 1;
+  static constexpr int64_t kUse = int64_t{1} << 32;
+  std::atomic<int64_t> references = kHandle;
 
   // Fixed before anyone else sees the node.
   DType dtype;
@@ -68,22 +73,33 @@ struct Node {
   frontend::CalleeHandle callee;
   // The innermost TraceScope whose placeholders it is or depends on, or 0.
   uint64_t trace = 0;
+  // Program order: above that of its operands, and of its thread's earlier operations.
+  uint64_t order = 0;
+  bool is_result;  // it was recorded as a kResult
 
-  // Estimates of the pending work behind this node. See auto_eval.h.
+  // Where a pending operation is listed. See pending.h.
+  std::atomic<frontend::PendingList*> list = nullptr;
+  uint32_t place = 0;
+  // The longest chain of pending operations behind it, or more if some have been stored since.
   std::atomic<int32_t> depth = 0;
-  std::atomic<float> pressure = 0;
+  // Of a stored node that still has a handle: its share of the memory that pending work may pin.
+  std::atomic<float> share = 0;
 
   // The rest needs the trace's lock (walk.h), but `value` never changes once it is set.
   ir::Op op;
-  bool reached = false;  // an evaluation has computed it without storing it
-  // An evaluation is about to overwrite the buffer, or to give the node its results.
+  // An evaluation is about to overwrite the buffer, or to run an operation with several results.
   bool claimed = false;
+  bool outlived = false;  // it is stored and has no handle, and an evaluation has left it alive
+  // What evaluations have done with it. See reuse.h.
+  bool reused = false;
+  bool predicted = false;
+  float computed = 0;    // how many times over, without storing it
   int32_t position = 0;  // in the walk numbered `walk`
   uint64_t walk = 0;
-  absl::InlinedVector<Tensor, 3> operands;
+  absl::InlinedVector<Node*, 3> operands;  // each holds a kUse
   ir::Dims attributes;
   runtime::Value value;
-  std::unique_ptr<Tensors> results;  // stored
+  std::unique_ptr<std::vector<Node*>> results;  // its pending kResult nodes; no references
 
   Node* next_to_delete = nullptr;
 };
@@ -102,9 +118,12 @@ inline Node& node_of(const Tensor& tensor) {
 
 // A new handle on a node that something else keeps alive.
 inline Tensor handle_on(Node& node) {
-  node.references.fetch_add(1, std::memory_order_relaxed);
+  node.references.fetch_add(Node::kHandle, std::memory_order_relaxed);
   return Access::adopt(&node);
 }
+
+// Gives up a Node::kHandle or a Node::kUse, and deletes what nothing refers to any more.
+void release(Node& node, int64_t reference) noexcept;
 
 // trace() without its checks. It moves from the operands.
 Tensor record(ir::Op op, DType dtype, const Shape& shape, Device device,

@@ -1,5 +1,6 @@
 #include "frontend/trace/recording.h"
 
+#include <algorithm>
 #include "absl/container/flat_hash_map.h"
 #include "frontend/trace/linear_trace.h"
 #include "ir/attributes.h"
@@ -24,19 +25,28 @@ Traced trace_to_leaves(const Tensors& outputs, const TraceScope& scope) {
   linear.linearize(outputs, LinearTrace::Outputs::kAsGiven, lock);
   const absl::Span<Walk::Visit> visits = linear.walk.visits();
   traced.leaves.resize(visits.size());
+  // What the function itself computes from borrowed memory is computed in each replay.
+  std::vector<bool> reads_borrowed(visits.size());
+  for (size_t id = 0; id < visits.size(); ++id) {
+    const Node& node = *visits[id].node;
+    reads_borrowed[id] = node.value.buffer.is_borrowed() ||
+                         std::ranges::any_of(node.operands, [&](const Node* operand) {
+                           return reads_borrowed[operand->position];
+                         });
+  }
   for (size_t id = visits.size(); id-- > 0;) {
     Node& node = *visits[id].node;
     if (node.has_several_results()) continue;
-    const bool is_held =
-        visits[id].held || (node.op == ir::Op::kResult && linear.walk.visit(node.operands[0]).held);
-    const bool is_captured = is_held && node.trace < scope.number();
+    const bool is_held = visits[id].is_held() || (node.op == ir::Op::kResult &&
+                                                  linear.walk.visit(node.operands[0]).is_held());
+    const bool is_captured = is_held && node.trace < scope.number() &&
+                             !(reads_borrowed[id] && node.order > scope.opened_at());
     // A small slice should not keep, or save, all that it was taken from.
-    const bool is_excerpt =
-        node.op == ir::Op::kSlice && node.size * 2 < node_of(node.operands[0]).size;
+    const bool is_excerpt = node.op == ir::Op::kSlice && node.size * 2 < node.operands[0]->size;
     if (node.is_stored() || (is_captured && (is_excerpt || !ir::is_read_in_place(node.op)))) {
       traced.leaves[id] = handle_on(node);
     } else if (is_captured && !node.operands.empty()) {
-      linear.walk.visit(node.operands[0]).held = true;
+      linear.walk.visit(node.operands[0]).has_handle = true;
     }
   }
   traced.graph = linear.graph();
@@ -156,6 +166,12 @@ Tensors retrace(const Recording& recording, const Tensors& parameters, Device de
   for (const Recording::Draws& draws : recording.draws) {
     first_streams[draws.slot] = take_streams(draws.counter, draws.count, device);
   }
+  // A handle on a value that is no longer needed would make it look like a loop's state.
+  std::vector<ir::NodeId> last_uses(graph.size());
+  for (ir::NodeId id = 0; id < graph.size(); ++id) {
+    for (const ir::NodeId operand : graph[id].operands) last_uses[operand] = id;
+  }
+  for (const ir::NodeId output : graph.outputs) last_uses[output] = graph.size();
   Tensors values = parameters;
   for (ir::NodeId id = recording.parameter_count(); id < graph.size(); ++id) {
     const ir::Node& node = graph[id];
@@ -169,6 +185,9 @@ Tensors retrace(const Recording& recording, const Tensors& parameters, Device de
                       [&](int64_t& slot) { slot = static_cast<int64_t>(graph.scalars[slot]); });
     Tensors operands;
     for (const ir::NodeId operand : node.operands) operands.push_back(values[operand]);
+    for (const ir::NodeId operand : node.operands) {
+      if (last_uses[operand] == id) values[operand] = {};
+    }
     values.push_back(Call::outside([&] {
       const auto [name, location] = site_of(graph.lines[id]);
       const Call call(name, location);

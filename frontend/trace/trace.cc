@@ -36,8 +36,15 @@ Tensor record(ir::Op op, DType dtype, const Shape& shape, Device device,
   }
   if (callee != nullptr) node->callee = callee;
   for (const int64_t attribute : attributes) node->attributes.push_back(attribute);
-  for (Tensor& operand : operands) node->operands.push_back(std::move(operand));
-  if (!operands.empty()) limit_pending_work(result);
+  if (operands.empty()) return result;
+  if (operands.size() > node->operands.capacity()) node->operands.reserve(operands.size());
+  for (Tensor& operand : operands) node->operands.push_back(to_operand(operand));
+  if (op == ir::Op::kResult) {
+    std::unique_ptr<std::vector<Node*>>& results = node->operands[0]->results;
+    if (results == nullptr) results = std::make_unique<std::vector<Node*>>();
+    results->push_back(node);
+  }
+  limit_pending_work(*node);
   return result;
 }
 

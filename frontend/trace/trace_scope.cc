@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "braze/operators.h"
-#include "frontend/trace/node.h"
+#include "frontend/trace/pending.h"
 
 namespace braze::frontend {
 namespace {
@@ -13,11 +13,18 @@ constinit std::atomic<uint64_t> scopes_opened = 0;
 
 }  // namespace
 
-TraceScope::TraceScope() : outer_(std::exchange(innermost, this)), number_(++scopes_opened) {}
+TraceScope::TraceScope()
+    : outer_(std::exchange(innermost, this)),
+      number_(++scopes_opened),
+      opened_at_(pending_work.clock) {}
 
 TraceScope::~TraceScope() { innermost = outer_; }
 
 bool TraceScope::is_any_open() { return innermost != nullptr; }
+
+bool TraceScope::is_open(uint64_t number) {
+  return innermost != nullptr && (innermost->number_ == number || innermost->is_within(number));
+}
 
 bool TraceScope::is_within(uint64_t outer_number) const {
   for (const TraceScope* scope = outer_; scope != nullptr; scope = scope->outer_) {

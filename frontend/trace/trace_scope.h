@@ -36,6 +36,9 @@ class TraceScope {
   // See Node::trace. An inner scope's is the higher.
   [[nodiscard]] uint64_t number() const { return number_; }
   [[nodiscard]] bool is_within(uint64_t outer_number) const;
+  static bool is_open(uint64_t number);  // on this thread
+  // The operations that the function records have a higher Node::order.
+  [[nodiscard]] uint64_t opened_at() const { return opened_at_; }
   [[nodiscard]] const std::vector<Draws>& draws() const { return draws_; }
 
   // A parameter that has a type but no value. What depends on it is a tracer, which is never
@@ -47,6 +50,7 @@ class TraceScope {
 
   TraceScope* outer_;
   uint64_t number_;
+  uint64_t opened_at_;
   std::vector<Draws> draws_;
 };
 

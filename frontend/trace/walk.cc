@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include "frontend/trace/pending.h"
 
 namespace braze::frontend {
 namespace {
@@ -18,18 +19,6 @@ Shared& shared() {
   return *state;
 }
 
-// If the node's operation has run, the node becomes its stored result.
-void take_stored_result(Node& node) {
-  const Tensors* results = Access::pointer(node.operands[0])->results.get();
-  if (results == nullptr) return;
-  const Node& stored = *Access::pointer((*results)[node.attributes[0]]);
-  node.op = ir::Op::kParameter;
-  node.value = stored.value;
-  node.depth.store(0, std::memory_order_relaxed);
-  node.pressure.store(stored.pressure.load(std::memory_order_relaxed), std::memory_order_relaxed);
-  node.operands.clear();
-}
-
 }  // namespace
 
 TraceLock::TraceLock() : lock_(shared().mutex) {}
@@ -39,59 +28,97 @@ void TraceLock::wait_for_claims() { shared().claim_ended.wait(lock_); }
 
 void TraceLock::announce_ended_claims() { shared().claim_ended.notify_all(); }
 
-void Walk::start(absl::Span<const Tensor> roots, TraceLock& lock) {
-  while (!try_start(roots)) lock.wait_for_claims();
-  for (Visit& visit : visits_) {
-    visit.held = visit.node->references.load(std::memory_order_acquire) > visit.uses;
+void Walk::start(absl::Span<const Tensor> roots, TraceLock& lock, Siblings siblings) {
+  while (true) {
+    number_ = ++shared().walks;
+    for (const Tensor& root : roots) add_root(*Access::pointer(root));
+    if (finish(siblings)) return;
+    lock.wait_for_claims();
   }
 }
 
-bool Walk::try_start(absl::Span<const Tensor> roots) {
-  const uint64_t walk = ++shared().walks;
+void Walk::survey(absl::Span<Node* const> roots) {
+  number_ = ++shared().walks;
+  for (Node* root : roots) add_root(*root);
+  finish(Siblings::kLeftOut);
+}
+
+// Operations are marked when they are found, and leaves when they get their place.
+inline void Walk::reach(Node& node) {
+  if (node.operands.empty() || node.walk == number_) return;
+  node.walk = number_;
+  operations_.push_back(&node);
+}
+
+void Walk::add_root(Node& node) {
+  reach(node);
+  if (node.operands.empty()) leaf_roots_.push_back(&node);
+}
+
+// Nearly always the operations are most of a recent stretch of one thread's, and each can go
+// straight to its place.
+void Walk::sort_operations(uint64_t first, uint64_t last) {
+  constexpr size_t kMostGaps = 8;
+  if (last - first < kMostGaps * operations_.size()) {
+    by_order_.assign(last - first + 1, nullptr);
+    for (Node* node : operations_) by_order_[node->order - first] = node;
+    std::erase(by_order_, nullptr);
+    if (by_order_.size() == operations_.size()) return operations_.swap(by_order_);
+  }
+  std::ranges::stable_sort(operations_, {}, &Node::order);
+}
+
+bool Walk::finish(Siblings siblings) {
+  uint64_t first = UINT64_MAX;
+  uint64_t last = 0;
+  // NOLINTNEXTLINE(modernize-loop-convert): the list grows.
+  for (size_t i = 0; i < operations_.size(); ++i) {
+    const Node& node = *operations_[i];
+    first = std::min(first, node.order);
+    last = std::max(last, node.order);
+    for (Node* operand : absl::MakeConstSpan(node.operands)) reach(*operand);
+    if (node.results == nullptr || siblings == Siblings::kLeftOut) continue;
+    for (Node* result : *node.results) reach(*result);
+  }
+  if (operations_.size() > 1) sort_operations(first, last);
+
   visits_.clear();
-  stack_.clear();
-  for (const Tensor& root : roots) {
-    if (Access::pointer(root)->walk != walk) stack_.push_back({Access::pointer(root), 0});
-    while (!stack_.empty()) {
-      auto& [node, next_operand] = stack_.back();
-      if (node->op == ir::Op::kResult) take_stored_result(*node);
-      const absl::Span<const Tensor> operands = node->operands;
-      while (next_operand < operands.size() &&
-             Access::pointer(operands[next_operand])->walk == walk)
-        ++next_operand;
-      if (next_operand < operands.size()) {
-        stack_.push_back({Access::pointer(operands[next_operand++]), 0});
-        continue;
-      }
-      if (node->claimed) return false;
-      for (const Tensor& operand : operands) ++visit(operand).uses;
-      node->walk = walk;
-      node->position = static_cast<int32_t>(visits_.size());
-      visits_.push_back({node});
-      stack_.pop_back();
+  const auto place = [this](Node* node) {
+    node->walk = number_;
+    node->position = static_cast<int32_t>(visits_.size());
+    visits_.push_back({node});
+  };
+  for (Node* node : operations_) {
+    for (Node* operand : absl::MakeConstSpan(node->operands)) {
+      if (operand->walk != number_) place(operand);
+      ++visit(operand).uses;
     }
+    place(node);
   }
-  return true;
+  for (Node* node : leaf_roots_) {
+    if (node->walk != number_) place(node);
+  }
+  operations_.clear();
+  leaf_roots_.clear();
+
+  bool is_claimed = false;
+  for (Visit& visit : visits_) {
+    const uint64_t references = visit.node->references.load(std::memory_order_acquire);
+    visit.has_handle = references % Node::kUse != 0;
+    visit.is_used_outside = references / Node::kUse > static_cast<uint64_t>(visit.uses);
+    is_claimed |= visit.node->claimed;
+  }
+  return !is_claimed;
 }
 
-void Walk::cut(absl::FunctionRef<int(const Visit&)> weight, int limit) {
-  // A broadcast is kept by keeping its operand, which is smaller.
-  for (auto later = visits_.rbegin(); later != visits_.rend(); ++later) {
-    if (later->held && later->node->op == ir::Op::kBroadcast) {
-      visit(later->node->operands[0]).held = true;
-    }
-  }
-  for (Visit& current : visits_) {
-    const Node& node = *current.node;
-    int32_t level = 0;
-    for (const Tensor& operand : node.operands) level = std::max(level, visit(operand).level);
-    level += weight(current);
-    if (level >= limit && current.held && !node.is_stored() && node.op != ir::Op::kBroadcast &&
-        !node.has_several_results()) {
-      current.output = true;
-    }
-    current.level = current.output ? 0 : level;
-  }
+void store(Node& node, runtime::Value&& value, float share, std::vector<Node*>& operands) {
+  for (Node* operand : node.operands) operands.push_back(operand);
+  unlist(node);
+  node.operands.clear();
+  node.op = ir::Op::kParameter;
+  node.value = std::move(value);
+  node.depth.store(0, std::memory_order_relaxed);
+  node.share.store(share, std::memory_order_relaxed);
 }
 
 }  // namespace braze::frontend

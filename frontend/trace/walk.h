@@ -1,18 +1,16 @@
-// The part of the trace that some tensors need, in order, and who else needs it.
+// Part of the trace in program order, and who else needs it.
 #pragma once
 
 #include <cstdint>
 #include <mutex>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "frontend/trace/node.h"
 
 namespace braze::frontend {
 
 // Evaluation turns shared nodes into stored ones, so walks and those changes exclude each other.
-// The lock is never held while planning, compiling or running, nor while a node that may hold the
-// application's memory is deleted.
+// The lock is never held while planning, compiling or running, nor while a reference is released.
 class TraceLock {
  public:
   TraceLock();
@@ -29,31 +27,46 @@ class Walk {
  public:
   struct Visit {
     Node* node;
-    int32_t uses = 0;     // as an operand, within the walk
-    bool held = false;    // by a handle, or by a node outside the walk
-    bool output = false;  // to be stored
-    int32_t level = 0;    // see cut()
+    int32_t uses = 0;  // as an operand, within the walk
+    bool has_handle = false;
+    bool is_used_outside = false;  // by an operation that is not in the walk
+    bool output = false;           // to be stored
+
+    [[nodiscard]] bool is_held() const { return has_handle || is_used_outside; }
+    // Only pending work keeps its buffer alive.
+    [[nodiscard]] bool is_pinned() const { return node->is_stored() && !has_handle; }
   };
+
+  // The other pending results of the operations that have several.
+  enum class Siblings : uint8_t { kLeftOut, kIncluded };
 
   // Waits until no other evaluation has claimed any of the nodes. Every tensor has a node.
-  void start(absl::Span<const Tensor> roots, TraceLock& lock);
+  void start(absl::Span<const Tensor> roots, TraceLock& lock,
+             Siblings siblings = Siblings::kLeftOut);
+  // For a caller that only looks at the nodes.
+  void survey(absl::Span<Node* const> roots);
 
-  [[nodiscard]] absl::Span<Visit> visits() { return absl::MakeSpan(visits_); }  // operands first
-  Visit& visit(const Tensor& tensor) { return visits_[Access::pointer(tensor)->position]; }
-
-  // Adds up `weight` along each path, and makes an output of the first held value at which the sum
-  // reaches `limit`. The sum starts again after each output, and is left in Visit::level.
-  void cut(absl::FunctionRef<int(const Visit&)> weight, int limit);
+  // The operations are in program order, and each stored value or source comes just before its
+  // first use.
+  [[nodiscard]] absl::Span<Visit> visits() { return absl::MakeSpan(visits_); }
+  Visit& visit(const Node* node) { return visits_[node->position]; }
+  Visit& visit(const Tensor& tensor) { return visit(Access::pointer(tensor)); }
 
  private:
-  struct Frame {
-    Node* node;
-    size_t next_operand;
-  };
-  bool try_start(absl::Span<const Tensor> roots);
+  void reach(Node& node);
+  void add_root(Node& node);
+  void sort_operations(uint64_t first, uint64_t last);
+  bool finish(Siblings siblings);  // false if some node is claimed
 
+  uint64_t number_ = 0;
   std::vector<Visit> visits_;
-  std::vector<Frame> stack_;
+  std::vector<Node*> operations_;
+  std::vector<Node*> leaf_roots_;
+  std::vector<Node*> by_order_;
 };
+
+// Makes the node a stored value, and gives its operands to the caller, who releases their uses once
+// it has left the lock.
+void store(Node& node, runtime::Value&& value, float share, std::vector<Node*>& operands);
 
 }  // namespace braze::frontend

@@ -8,6 +8,7 @@
 #include "ir/attributes.h"
 #include "passes/fuse/cluster_order.h"
 #include "passes/fuse/fusion_roots.h"
+#include "passes/memory/stretches.h"
 #include "passes/schedule/schedule.h"
 
 namespace braze::passes {
@@ -57,7 +58,9 @@ class Fusion {
         limits_(limits),
         roots_(choose_fusion_roots(graph_, plan.target, limits, pool_)),
         order_(graph_.size()),
-        clusters_(graph_.size()) {}
+        clusters_(graph_.size()),
+        stretches_(stretches_of(graph_)),
+        readers_(graph_.size()) {}
 
   void run() {
     for (NodeId id = 0; id < graph_.size(); ++id) {
@@ -100,6 +103,14 @@ class Fusion {
     for (const Use& use : root.uses) {
       if (roots_[use.source].is_root) order_.add_edge(use.source, id);
     }
+    // No reader of the old value may join a kernel that needs the new one.
+    if (root.overwrites_base) {
+      for (const NodeId reader : readers_[root.uses[0].source]) order_.add_edge(reader, id);
+    }
+    for (const Use& use : root.uses) {
+      auto& readers = readers_[use.source];
+      if (readers.empty() || readers.back() != id) readers.push_back(id);
+    }
   }
 
   // The results of a node are written by its step.
@@ -122,7 +133,7 @@ class Fusion {
     const int64_t points = ir::product(iteration_shape(id));
     for (const Use& use : roots_[id].uses) {
       if (use.index == ir::kNoIndex || graph_[use.source].type.size() * 2 < points) continue;
-      auto& readers = readers_[use.source];
+      auto& readers = sibling_readers_[use.source];
       for (auto reader = readers.rbegin(); reader != readers.rend(); ++reader) {
         if (ir::product(iteration_shape(*reader)) == points) join(*reader, id);
       }
@@ -205,6 +216,8 @@ class Fusion {
     int guest = order_.find(second);
     if (host == guest) return {};
     if (clusters_[host].kind == Cluster::Kind::kAlone) return roots_[first].why;
+    if (stretches_[first] != stretches_[second])
+      return "fusing further would keep too much in memory";
     if (clusters_[host].rank() < clusters_[guest].rank()) std::swap(host, guest);
     Cluster joined;
     if (const Refusal refusal = combine(clusters_[host], clusters_[guest], joined);
@@ -289,7 +302,9 @@ class Fusion {
   std::vector<FusionRoot> roots_;
   ClusterOrder order_;
   std::vector<Cluster> clusters_;  // by the roots of order_
-  absl::flat_hash_map<NodeId, absl::InlinedVector<NodeId, kSiblingCandidates>> readers_;
+  std::vector<int> stretches_;
+  std::vector<absl::InlinedVector<NodeId, 4>> readers_;  // the roots so far that read each value
+  absl::flat_hash_map<NodeId, absl::InlinedVector<NodeId, kSiblingCandidates>> sibling_readers_;
   absl::flat_hash_map<NodeId, ir::StoreReason> refusals_;
 };
 

@@ -17,7 +17,9 @@
 #include <tuple>
 
 #include "absl/container/flat_hash_set.h"
+#include "ir/attributes.h"
 #include "ir/views.h"
+#include "passes/memory/stretches.h"
 
 namespace braze::passes {
 namespace {
@@ -36,12 +38,14 @@ struct Estimate {
   double cost = 0;
   double bytes = 0;
   int selected_updates = 0;
+  double kept_bytes = 0;  // of the temporaries that it needs, whole
 };
 
 // What a node's direct readers do with most of it.
 struct ReaderSummary {
   int wide_slices = 0;
   bool rewrites_it = false;
+  NodeId last = ir::kNoNode;
 };
 
 // One place where a node's value is needed.
@@ -65,17 +69,26 @@ class RootChoice {
         readers_(graph.size()),
         estimates_(graph.size()),
         demands_(graph.size()),
-        accesses_(graph.size()) {}
+        accesses_(graph.size()),
+        expiries_(graph.size(), graph.size()) {}
 
   std::vector<FusionRoot> run() && {
     for (const NodeId output : graph_.outputs) {
       roots_[store(output, "it is a result")].is_output = true;
     }
-    for (const Node& node : graph_.nodes) count_as_reader(node);
+    for (NodeId id = 0; id < graph_.size(); ++id) count_as_reader(id);
+    const std::vector<bool> crosses = crossing_values(graph_, stretches_of(graph_));
     for (NodeId id = 0; id < graph_.size(); ++id) {
       require_roots(id);
+      const double kept = graph_.stretch_starts.empty() ? 0 : kept_bytes(id);
+      if (crosses[id] && !ir::is_read_in_place(graph_[id].op) &&
+          kept > static_cast<double>(graph_[id].type.bytes())) {
+        store(id, "leaving it to its readers would keep more in memory");
+      }
       estimates_[id] = estimate(id);
+      estimates_[id].kept_bytes = kept;
     }
+    find_expiries();
     for (NodeId id = graph_.size() - 1; id >= 0; --id) place(id);
     return std::move(roots_);
   }
@@ -114,7 +127,42 @@ class RootChoice {
     return graph_[update.operands[1]].type.size() * 2 < update.type.size();
   }
 
-  void count_as_reader(const Node& node) {
+  // An operand that is larger than its reader may yet become a root.
+  [[nodiscard]] double kept_bytes(NodeId id) const {
+    double bytes = 0;
+    for (const NodeId operand : graph_[id].operands) {
+      const Node& source = graph_[operand];
+      const bool counts =
+          roots_[operand].is_root ||
+          (!ir::is_read_in_place(source.op) && source.type.bytes() > graph_[id].type.bytes());
+      bytes += counts ? static_cast<double>(source.type.bytes()) : estimates_[operand].kept_bytes;
+    }
+    return bytes;
+  }
+
+  // A value that is recomputed expires with the first of the stored ones that it reads.
+  void find_expiries() {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (in_memory(id)) continue;
+      for (const NodeId operand : graph_[id].operands)
+        expiries_[id] = std::min(expiries_[id], expiries_[operand]);
+    }
+  }
+
+  // As the first row is, when two are swapped. Its reader would make the change copy all the rest.
+  [[nodiscard]] bool is_read_after_expiry(NodeId id) const {
+    const NodeId change = expiries_[id];
+    const Node& node = graph_[id];
+    return id < change && change < graph_.size() && node.op != Op::kBroadcast &&
+           node.op != Op::kReshape && node.type.size() * 2 < graph_[change].type.size() &&
+           std::ranges::any_of(
+               demands_[id], [&](const Demand& demand) { return demand.root > change; });
+  }
+
+  void count_as_reader(NodeId id) {
+    const Node& node = graph_[id];
+    for (const NodeId operand : node.operands)
+      readers_[ir::behind_reshapes(graph_, operand)].last = id;
     if (node.op == Op::kSlice && node.type.size() * 2 >= graph_[node.operands[0]].type.size()) {
       ++readers_[node.operands[0]].wide_slices;
     } else if (node.op == Op::kUpdate && !changes_a_small_part(node)) {
@@ -142,8 +190,14 @@ class RootChoice {
     store(id, "it is written in place");
     roots_[id].writes_in_place = true;
     take_buffer(id, node.operands[0], "it is then changed in place");
+    const NodeId base = roots_[id].uses[0].source;
+    if (readers_[base].last == id && !roots_[base].is_output &&
+        (graph_[base].op != Op::kParameter || ir::parameter_info(graph_[base]).donated)) {
+      roots_[id].overwrites_base = true;
+      expiries_[base] = id;
+    }
     for (size_t i = 1; i < node.operands.size(); ++i) {
-      if (may_read(node.operands[i], roots_[id].uses[0].source)) {
+      if (may_read(node.operands[i], base)) {
         store(node.operands[i], "it reads the tensor that it is written into");
       }
     }
@@ -154,7 +208,7 @@ class RootChoice {
     const Node& node = graph_[id];
     switch (kind(node.op)) {
       case OpKind::kLibrary:
-        store(id, "a library call computes it");
+        store(id, "a step of its own computes it");
         for (const NodeId operand : node.operands) {
           if (graph_[operand].op == Op::kScalar && graph_[operand].type.rank() == 0) continue;
           take_buffer(id, operand, "a library call reads it");
@@ -177,7 +231,7 @@ class RootChoice {
         write_in_place(id);
         break;
       case OpKind::kResult:
-        store(id, "a library call computes it");
+        store(id, "a step of its own computes it");
         break;
       case OpKind::kView:
         if (node.op == Op::kUpdate) require_for_update(id);
@@ -269,6 +323,7 @@ class RootChoice {
     if (node.operands.empty()) return {};
     const bool reduces = kind(node.op) == OpKind::kReduction;
     if (reduces && !worth_unrolling(id)) return "it is a reduction";
+    if (is_read_after_expiry(id)) return "the tensor that it reads is then changed in place";
 
     const double element_bytes = byte_size(node.type.dtype);
     const double again = estimate.cost + tuning_.byte_cost * (estimate.bytes - element_bytes);
@@ -363,7 +418,8 @@ class RootChoice {
   std::vector<ReaderSummary> readers_;
   std::vector<Estimate> estimates_;
   std::vector<std::vector<Demand>> demands_;
-  std::vector<int> accesses_;  // by root: those it makes, and the demands that may become one
+  std::vector<int> accesses_;     // by root: those it makes, and the demands that may become one
+  std::vector<NodeId> expiries_;  // the change in place after which a value cannot be read
   absl::flat_hash_set<std::tuple<NodeId, NodeId, ir::Index>> known_;
 };
 

@@ -27,7 +27,8 @@ struct FusionRoot {
   bool is_root = false;
   bool is_output = false;
   bool writes_in_place = false;
-  std::string_view why;  // it is not recomputed, for ir::StoreReason
+  bool overwrites_base = false;  // and need not copy it first, if its other readers have run
+  std::string_view why;          // it is not recomputed, for ir::StoreReason
   std::vector<Use> uses;
   int64_t work = 0;
 };

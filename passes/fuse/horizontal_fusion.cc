@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "ir/views.h"
+#include "passes/memory/stretches.h"
 #include "passes/route/shared_calls.h"
 
 namespace braze::passes {
@@ -46,7 +47,11 @@ void set_apart(ir::Launch& launch, int64_t scratch_bytes, int64_t counters) {
 class Merger {
  public:
   explicit Merger(const ir::Plan& plan)
-      : plan_(plan), levels_(plan.graph.size()), is_output_(plan.graph.size()) {
+      : plan_(plan),
+        levels_(plan.graph.size()),
+        read_until_(plan.graph.size()),
+        stretches_(stretches_of(plan.graph)),
+        is_output_(plan.graph.size()) {
     for (const NodeId id : plan.graph.outputs)
       is_output_[ir::behind_reshapes(plan.graph, id)] = true;
   }
@@ -55,6 +60,13 @@ class Merger {
   void add(Step step) {
     int level = 0;
     for (const NodeId input : step.inputs) level = std::max(level, levels_[input]);
+    // A change in place follows the other readers of its buffer, or it would need a copy.
+    if (!step.parts.empty() && step.parts[0].group.members[0].writes_in_place) {
+      const NodeId base = plan_.graph[step.parts[0].group.members[0].node].operands[0];
+      level = std::max(level, read_until_[ir::behind_reshapes(plan_.graph, base)]);
+    }
+    for (const NodeId input : step.inputs)
+      read_until_[input] = std::max(read_until_[input], level + 1);
     Totals totals{.blocks = step.launches.empty() ? 0 : step.launches[0].blocks()};
     if (step.scratch_bytes > 0) {
       totals.counters = step.parts[0].schedule.row_tiles();
@@ -67,7 +79,7 @@ class Merger {
         totals.temporary_bytes += node.type.bytes();
     }
 
-    auto& open = open_[{level, kernel_of(step)}];
+    auto& open = open_[{level, stretches_[step.nodes.back()], kernel_of(step)}];
     for (const size_t host : open) {
       if (!can_join(host, step, totals)) continue;
       if (step.kind == Step::Kind::kKernel) {
@@ -134,11 +146,13 @@ class Merger {
   }
 
   const ir::Plan& plan_;
-  std::vector<int> levels_;  // by node: the first level that can read it
+  std::vector<int> levels_;      // by node: the first level that can read it
+  std::vector<int> read_until_;  // by node: the first level after its readers so far
+  std::vector<int> stretches_;
   std::vector<bool> is_output_;
   std::vector<Step> steps_;
   std::vector<Totals> totals_;
-  absl::flat_hash_map<std::pair<int, const ir::Kernel*>, std::vector<size_t>> open_;
+  absl::flat_hash_map<std::tuple<int, int, const ir::Kernel*>, std::vector<size_t>> open_;
 };
 
 }  // namespace

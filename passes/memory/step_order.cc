@@ -5,21 +5,57 @@
 #include <tuple>
 
 #include "ir/views.h"
+#include "passes/memory/stretches.h"
 
 namespace braze::passes {
 
 using ir::NodeId;
 using ir::Step;
 
+namespace {
+
+// A step that adds more than this to the live temporaries waits for its first reader.
+constexpr int64_t kLargeGrowth = 1 << 20;
+
+// The node at which each step is due. Steps are in an order that can run.
+std::vector<NodeId> due_nodes(const ir::Plan& plan) {
+  const ir::Graph& graph = plan.graph;
+  std::vector<NodeId> first_readers(graph.size(), graph.size());
+  std::vector<NodeId> due(plan.steps.size());
+  for (size_t index = due.size(); index-- > 0;) {
+    const Step& step = plan.steps[index];
+    int64_t growth = 0;
+    NodeId first_reader = graph.size();
+    for (const NodeId output : step.outputs) {
+      growth += graph[output].op == ir::Op::kPiece ? 0 : graph[output].type.bytes();
+      first_reader = std::min(first_reader, first_readers[output]);
+    }
+    for (const NodeId input : step.inputs) {
+      if (graph[input].op != ir::Op::kParameter) growth -= graph[input].type.bytes();
+    }
+    const bool can_wait = growth > kLargeGrowth && first_reader < graph.size();
+    due[index] = can_wait ? first_reader : step.nodes.back();
+    for (const NodeId input : step.inputs)
+      first_readers[input] = std::min(first_readers[input], due[index]);
+  }
+  return due;
+}
+
+}  // namespace
+
 void order_steps(ir::Plan& plan) {
+  const std::vector<NodeId> due = due_nodes(plan);
+  const std::vector<int> stretches = stretches_of(plan.graph);
   const ir::Graph& graph = plan.graph;
   std::vector<Step>& steps = plan.steps;
   std::vector<std::vector<int>> readers(graph.size());
   std::vector<int> readers_left(graph.size());
   std::vector<int> inputs_left(steps.size());
-  using Entry = std::tuple<bool, NodeId, int>;  // has waited, last node, step
+  using Entry = std::tuple<int, bool, NodeId, int>;  // stretch, has waited, due node, step
   std::priority_queue<Entry, std::vector<Entry>, std::greater<>> ready;
-  const auto release = [&](int step) { ready.emplace(false, steps[step].nodes.back(), step); };
+  const auto release = [&](int step) {
+    ready.emplace(stretches[due[step]], false, due[step], step);
+  };
   for (int step = 0; step < std::ssize(steps); ++step) {
     for (const NodeId input : steps[step].inputs) {
       readers[input].push_back(step);
@@ -31,7 +67,7 @@ void order_steps(ir::Plan& plan) {
 
   std::vector<Step> ordered;
   while (!ready.empty()) {
-    const auto [has_waited, last_node, index] = ready.top();
+    const auto [stretch, has_waited, due_node, index] = ready.top();
     ready.pop();
     Step& step = steps[index];
     const bool would_copy = std::ranges::any_of(step.parts, [&](const ir::Part& part) {
@@ -40,7 +76,7 @@ void order_steps(ir::Plan& plan) {
              readers_left[ir::behind_reshapes(graph, graph[member.node].operands[0])] > 1;
     });
     if (would_copy && !has_waited) {
-      ready.emplace(true, last_node, index);
+      ready.emplace(stretch, true, due_node, index);
       continue;
     }
     for (const NodeId input : step.inputs) --readers_left[input];

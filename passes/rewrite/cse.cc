@@ -8,6 +8,7 @@
 #include "absl/hash/hash.h"
 #include "ir/attributes.h"
 #include "ir/rewriter.h"
+#include "passes/memory/stretches.h"
 
 namespace braze::passes {
 namespace {
@@ -15,6 +16,9 @@ namespace {
 using ir::Node;
 using ir::NodeId;
 using ir::Op;
+
+// A later stretch computes a larger value again, rather than keeping it alive until then.
+constexpr int64_t kLargeBytes = 4096;
 
 // Hashes and compares what nodes compute. Each is given as itself, or by its id in `graph`.
 struct ByMeaning {
@@ -54,13 +58,21 @@ ir::Graph merge_common_nodes(const ir::Graph& graph) {
   absl::flat_hash_set<NodeId, ByMeaning, ByMeaning> distinct(0, by_meaning, by_meaning);
   distinct.reserve(graph.nodes.size());
   OffsetSlots slots;
+  const std::vector<int> stretches = stretches_of(graph);
+  std::vector<NodeId> large;  // of this stretch
   for (NodeId id = 0; id < graph.size(); ++id) {
+    if (id > 0 && stretches[id] != stretches[id - 1]) {
+      for (const NodeId earlier : std::exchange(large, {})) distinct.erase(earlier);
+    }
     Node node = rewriter.translate(id);
     share_offsets(node, slots, rewriter);
     if (const auto found = distinct.find(node); found != distinct.end()) {
       rewriter.replace(id, *found);
     } else {
+      const bool is_large =
+          node.op != Op::kParameter && node.result_types()[0].bytes() > kLargeBytes;
       distinct.insert(rewriter.replace(id, std::move(node)));
+      if (is_large) large.push_back(rewriter[id]);
     }
   }
   return std::move(rewriter).finish();

@@ -139,13 +139,12 @@ bool saves_as_npy(const fs::path& path, size_t outputs) {
                                            " outputs, which need a .npz or .safetensors file"));
 }
 
-int run_main(const std::vector<std::string>& arguments) {
+int run_file(const std::vector<std::string>& arguments) {
   if (arguments.empty()) throw std::invalid_argument("give a file; see `braze run --help`");
   if (const std::string name = absl::GetFlag(FLAGS_device); !name.empty()) {
     setenv("BRAZE_DEVICE", name.c_str(), 1);
   }
-  // Errors should name the lines of the user's program, and none of this file.
-  const frontend::Call call("", {});
+
   const Program program = program_of(read_graph_file(arguments[0]));
   const frontend::Recording& recording = frontend::recording_of(program);
   const std::string path = absl::GetFlag(FLAGS_output);
@@ -170,6 +169,11 @@ int run_main(const std::vector<std::string>& arguments) {
                  }).text();
   }
   return 0;
+}
+
+// Errors should name the lines of the user's program, and none of this file.
+int run_main(const std::vector<std::string>& arguments) {
+  return frontend::without_caller([&] { return run_file(arguments); });
 }
 
 }  // namespace

@@ -50,7 +50,7 @@ TEST_P(Nesting, ATracerCannotLeaveItsFunction) {
       {x});
   EXPECT_REFUSED(compile([&](const Tensors& in) { return Tensors{in[0] + escaped}; }, {x}),
                  "an input of another compile()");
-  EXPECT_REFUSED(closure(x)[0].eval(), "it depends on an input");
+  EXPECT_REFUSED(closure(x), "has finished tracing");
   EXPECT_REFUSED(closure.serialize(), "it depends on an input");
 }
 

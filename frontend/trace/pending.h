@@ -1,0 +1,112 @@
+// Each thread's list of the operations that it has recorded and that are still pending. A tensor
+// leads only to its own operands, so the bounds on all pending work need this to find the rest.
+//
+// A list holds no references. Its thread adds and removes nodes without a lock. Any other thread
+// needs the trace's lock to remove one, and the list is read only by its thread, under that lock.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "frontend/trace/node.h"
+
+namespace braze::frontend {
+
+class PendingList {
+ public:
+  [[nodiscard]] bool has_room() const { return size_ < places_.size(); }
+  void add(Node& node) {
+    node.list.store(this, std::memory_order_relaxed);
+    node.place = size_;
+    places_[size_++] = &node;
+  }
+  static void remove(Node& node) {
+    PendingList* list = node.list.load(std::memory_order_relaxed);
+    if (list == nullptr) return;
+    list->places_[node.place] = nullptr;
+    node.list.store(nullptr, std::memory_order_release);
+  }
+
+  // These need the lock. Both close the gaps, and leave room for at least as many nodes again.
+  absl::Span<Node* const> nodes();
+  void take_all(PendingList& other);
+
+ private:
+  std::vector<Node*> places_;
+  uint32_t size_ = 0;
+};
+
+// What a thread knows of its pending work. See auto_eval.h for how it is used.
+struct PendingWork {
+  PendingList* list = nullptr;
+  bool has_ended = false;  // the thread's destructors have run
+  uint64_t clock = 0;      // the last Node::order
+
+  // Dropped tensors that pending work may be keeping alive, as sums of Node::share: those that
+  // were found by the last survey, and those dropped since.
+  float pinned = 0;
+  float dropped = 0;
+  bool has_dropped_more = false;  // since the last allocation
+  // The bytes of those that have outlived an evaluation, and the clock at that evaluation.
+  double outlived = 0;
+  uint64_t outlived_at = 0;
+
+  size_t left_pending = 0;  // operations that the last attempt to store them has left
+  bool needs_survey = false;
+};
+// Hidden, so that a function finds all its thread-local variables with one call.
+[[gnu::visibility("hidden")]] inline constinit thread_local PendingWork pending_work;
+
+// More pending operations than this take long to plan at once.
+inline constexpr size_t kMaxPendingOperations = 8192;
+
+void list_in_full_list(Node& node);
+inline void list_as_pending(Node& node) {
+  PendingList* list = pending_work.list;
+  list != nullptr && list->has_room() ? list->add(node) : list_in_full_list(node);
+}
+
+// This thread's, and those of threads that have ended. Needs the lock.
+absl::Span<Node* const> pending_operations();
+
+// The program is about to give up its last handle on a node that operations still use.
+inline void note_dropped(Node& node) {
+  const float share = node.share.load(std::memory_order_relaxed);
+  if (share == 0) return;
+  node.share.store(0, std::memory_order_relaxed);
+  PendingWork& work = pending_work;
+  work.dropped += share;
+  work.has_dropped_more = true;
+  // Pinned memory that cannot be released must not cause a survey for each small tensor.
+  constexpr float kLeastNews = 0.25;
+  work.needs_survey |= work.dropped >= kLeastNews && work.pinned + work.dropped >= 1;
+}
+
+// Whether another thread can find the node without holding a reference to it: in its own list, or
+// among the results of an operation.
+inline bool is_exposed(const Node& node) {
+  const PendingList* list = node.list.load(std::memory_order_acquire);
+  return node.is_result || (list != nullptr && list != pending_work.list);
+}
+
+// Removes it from both. Needs the lock.
+inline void unlist(Node& node) {
+  PendingList::remove(node);
+  if (node.op == ir::Op::kResult) std::erase(*node.operands[0]->results, &node);
+}
+
+// Turns a handle into a use by an operation.
+inline Node* to_operand(Tensor& tensor) {
+  Node* node = Access::release(tensor);
+  const bool is_private = !is_exposed(*node);
+  const int64_t references = node->references.load(std::memory_order_acquire);
+  if (references % Node::kUse == Node::kHandle) note_dropped(*node);
+  if (references == Node::kHandle && is_private) {
+    node->references.store(Node::kUse, std::memory_order_relaxed);
+  } else {
+    node->references.fetch_add(Node::kUse - Node::kHandle, std::memory_order_acq_rel);
+  }
+  return node;
+}
+
+}  // namespace braze::frontend

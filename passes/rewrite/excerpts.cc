@@ -1,0 +1,237 @@
+#include "passes/rewrite/excerpts.h"
+
+#include <algorithm>
+#include <map>
+
+#include "ir/attributes.h"
+#include "ir/dependencies.h"
+#include "passes/rewrite/cse.h"
+#include "passes/rewrite/dead_code.h"
+#include "passes/route/match.h"
+#include "passes/route/strided_view.h"
+
+namespace braze::passes {
+namespace {
+
+using ir::Dims;
+using ir::Graph;
+using ir::Node;
+using ir::NodeId;
+using ir::Op;
+using ir::OpKind;
+
+// With more than this fraction of a value needed, several narrow calls lose to one whole.
+constexpr float kSmallFraction = 0.125;
+// Bounds the recursion.
+constexpr int kLongestNarrowedChain = 64;
+
+// What is taken of one axis: a window, or the positions in a vector of the new graph.
+struct Taken {
+  int64_t extent = 0;
+  ir::WindowAxis window;
+  NodeId positions = ir::kNoNode;
+
+  [[nodiscard]] auto key() const {
+    return std::tuple(extent, window.slot, window.multiple, window.step, positions);
+  }
+  bool operator<(const Taken& other) const { return key() < other.key(); }
+  [[nodiscard]] bool is_all_of(int64_t whole) const { return key() == Taken{whole}.key(); }
+};
+using Excerpt = std::vector<Taken>;
+
+Dims long_axes(const Dims& shape) {
+  Dims extents = shape;
+  extents.erase(std::remove(extents.begin(), extents.end(), 1), extents.end());
+  return extents;
+}
+
+bool is_stored_whole(Op op) {
+  return op == Op::kMatmul || ir::is_sort(op) || kind(op) == OpKind::kReduction ||
+         kind(op) == OpKind::kScan;
+}
+
+bool lets_excerpts_through(const Graph& graph, const Node& node) {
+  return is_stored_whole(node.op) || kind(node.op) == OpKind::kElementwise ||
+         node.op == Op::kBroadcast || node.op == Op::kPermute ||
+         (node.op == Op::kReshape &&
+          long_axes(node.type.shape) == long_axes(graph[node.operands[0]].type.shape));
+}
+
+// For each node, the length of the chain from it to a large value that would be stored for the sake
+// of a small part, or 0 if there is none.
+std::vector<int> find_wasteful(const Graph& graph, const ir::Target& target) {
+  std::vector<float> needed(graph.size());
+  for (const NodeId output : graph.outputs) needed[output] = 1;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph[id];
+    for (const NodeId operand : node.operands) {
+      // An operand that turns out to be needed whole is left as it is.
+      const Op like = lets_excerpts_through(graph, node) ? Op::kAdd : node.op;
+      needed[operand] = ir::needed_of_operand(needed[operand], like, needed[id], node.type.size(),
+                                              graph[operand].type.size());
+    }
+  }
+  std::vector<int> chains(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (needed[id] > kSmallFraction || !lets_excerpts_through(graph, node)) continue;
+    int64_t bytes = node.type.bytes();
+    for (const NodeId operand : node.operands) {
+      if (chains[operand] > 0) chains[id] = std::max(chains[id], chains[operand] + 1);
+      if (kind(node.op) == OpKind::kReduction) bytes = graph[operand].type.bytes();
+    }
+    if (is_stored_whole(node.op) && bytes > target.tuning->fusion.large_value)
+      chains[id] = std::max(chains[id], 1);
+    if (chains[id] > kLongestNarrowedChain) chains[id] = 0;
+  }
+  return chains;
+}
+
+// Rewrites one slice or gather.
+class Narrowing {
+ public:
+  Narrowing(const Graph& graph, const std::vector<int>& wasteful, ir::Rewriter& rewriter, NodeId id)
+      : graph_(graph), wasteful_(wasteful), rewriter_(rewriter), out_(rewriter, id), id_(id) {}
+
+  // No node if the gather takes more than whole slices along one axis.
+  NodeId run() {
+    const Node& node = graph_[id_];
+    Excerpt excerpt = whole(node.operands[0]);
+    if (node.op == Op::kSlice) {
+      for (int axis = 0; axis < node.type.rank(); ++axis)
+        excerpt[axis] = {node.type.shape[axis], ir::window_axis(node, axis)};
+    } else if (!read_gather(node, excerpt)) {
+      return ir::kNoNode;
+    }
+    return out_.reshape(narrow(node.operands[0], excerpt), node.type.shape);
+  }
+
+ private:
+  [[nodiscard]] Excerpt whole(NodeId old) const {
+    Excerpt excerpt;
+    for (const int64_t extent : graph_[old].type.shape) excerpt.push_back({extent});
+    return excerpt;
+  }
+
+  // The axes of the indices stand in the place of the indexed one.
+  bool read_gather(const Node& node, Excerpt& excerpt) {
+    if (ir::indexed_axis_count(node) != 1) return false;
+    const Dims& sources = ir::axis_sources(node);
+    const int64_t indexed = std::ranges::find(sources, ir::kIndexed) - sources.begin();
+    const int64_t index_rank = node.type.rank() + 1 - std::ssize(sources);
+    const Dims strides = deepest_view(graph_, node.operands[1]).layout.strides;
+    Node positions{Op::kSlice,
+                   graph_[node.operands[1]].type,
+                   {rewriter_[node.operands[1]]},
+                   ir::leading_window(node.type.rank())};
+    for (int64_t axis = 0; axis < std::ssize(sources); ++axis) {
+      if (axis == indexed) continue;
+      const int64_t own = axis < indexed ? axis : axis + index_rank - 1;
+      if (sources[axis] != own || strides[own] != 0 || node.type.shape[own] != excerpt[axis].extent)
+        return false;
+      positions.type.shape[own] = 1;
+    }
+    const int64_t count = positions.type.size();
+    excerpt[indexed] = {.extent = count,
+                        .positions = out_.reshape(out_.add(std::move(positions)), {count})};
+    return true;
+  }
+
+  NodeId take(NodeId value, const Excerpt& excerpt) {
+    for (size_t axis = 0; axis < excerpt.size(); ++axis) {
+      const Taken& taken = excerpt[axis];
+      Node part{Op::kSlice, out_.type(value), {value}};
+      if (taken.is_all_of(part.type.shape[axis])) continue;
+      part.type.shape[axis] = taken.extent;
+      for (size_t other = 0; other < excerpt.size(); ++other) {
+        if (taken.positions == ir::kNoNode) {
+          (other == axis ? taken.window : ir::WindowAxis()).append_to(part.attributes);
+        } else {
+          part.attributes.push_back(other == axis ? ir::kIndexed : static_cast<int64_t>(other));
+        }
+      }
+      if (taken.positions != ir::kNoNode) {
+        Dims along(excerpt.size(), 1);
+        along[axis] = taken.extent;
+        part.op = Op::kGather;
+        part.operands.push_back(
+            out_.broadcast(out_.reshape(taken.positions, along), part.type.shape));
+      }
+      value = out_.add(std::move(part));
+    }
+    return value;
+  }
+
+  // The axis of the node that an axis of its operand follows, or -1.
+  [[nodiscard]] int64_t followed_axis(const Node& node, size_t side, int64_t axis) const {
+    const Dims& shape = graph_[node.operands[side]].type.shape;
+    const int64_t rank = std::ssize(shape);
+    if (node.op == Op::kPermute)
+      return std::ranges::find(ir::permutation(node), axis) - ir::permutation(node).begin();
+    if (node.op == Op::kMatmul) return axis == (side == 0 ? rank - 1 : rank - 2) ? -1 : axis;
+    if (node.op == Op::kBroadcast) return shape[axis] == 1 ? -1 : axis + node.type.rank() - rank;
+    if (node.op == Op::kReshape) {
+      if (shape[axis] == 1) return -1;
+      int64_t before = axis - std::count(shape.begin(), shape.begin() + axis, 1);
+      int64_t own = 0;
+      while (node.type.shape[own] == 1 || before-- > 0) ++own;
+      return own;
+    }
+    return is_worked_along(node, axis) ? -1 : axis;
+  }
+
+  static bool is_worked_along(const Node& node, int64_t axis) {
+    if (ir::is_sort(node.op)) return axis == node.type.rank() - 1;
+    return (kind(node.op) == OpKind::kReduction || kind(node.op) == OpKind::kScan) &&
+           std::ranges::count(ir::reduced_axes(node), axis) > 0;
+  }
+
+  NodeId narrow(NodeId old, const Excerpt& excerpt) {
+    if (const auto known = narrowed_.find({old, excerpt}); known != narrowed_.end())
+      return known->second;
+    Node node = graph_[old];
+    // An axis that no operand follows is computed whole, and taken afterwards.
+    Excerpt inner = whole(old);
+    Excerpt outer = excerpt;
+    for (size_t side = 0; wasteful_[old] > 0 && side < node.operands.size(); ++side) {
+      const NodeId operand = graph_[old].operands[side];
+      Excerpt part = whole(operand);
+      for (int64_t axis = 0; axis < std::ssize(part); ++axis) {
+        const int64_t own = followed_axis(graph_[old], side, axis);
+        if (own < 0) continue;
+        part[axis] = inner[own] = excerpt[own];
+        outer[own] = {excerpt[own].extent};
+      }
+      node.operands[side] = narrow(operand, part);
+    }
+    for (size_t axis = 0; axis < inner.size(); ++axis) node.type.shape[axis] = inner[axis].extent;
+    const NodeId value = wasteful_[old] > 0 ? out_.add(std::move(node)) : rewriter_[old];
+    return narrowed_[{old, excerpt}] = take(value, outer);
+  }
+
+  const Graph& graph_;
+  const std::vector<int>& wasteful_;
+  ir::Rewriter& rewriter_;
+  Replacement out_;
+  NodeId id_;
+  std::map<std::pair<NodeId, Excerpt>, NodeId> narrowed_;
+};
+
+}  // namespace
+
+Graph narrow_to_excerpts(Graph graph, const ir::Target& target) {
+  const std::vector<int> wasteful = find_wasteful(graph, target);
+  if (std::ranges::count(wasteful, 0) == graph.size()) return graph;
+  ir::Rewriter rewriter(graph);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const bool takes_part =
+        (node.op == Op::kSlice || node.op == Op::kGather) && wasteful[node.operands[0]] > 0;
+    const NodeId narrowed =
+        takes_part ? Narrowing(graph, wasteful, rewriter, id).run() : ir::kNoNode;
+    narrowed == ir::kNoNode ? rewriter.copy(id) : rewriter.replace(id, narrowed);
+  }
+  return merge_common_nodes(remove_dead_nodes(std::move(rewriter).finish()));
+}
+
+}  // namespace braze::passes
