@@ -3,6 +3,7 @@ project(braze VERSION 0.2.0 LANGUAGES C CXX
   DESCRIPTION "Lazy C++ tensor expressions that run as fused GPU and CPU kernels")
 
 option(BRAZE_CUDA "Build the CUDA back end if the CUDA toolkit is found" ON)
+option(BRAZE_CUDNN "Use cuDNN for attention if its headers are found" ON)
 option(BRAZE_UNITY "Compile each folder as one unit, which is several times faster" ON)
 option(BRAZE_WERROR "Treat warnings as errors" OFF)
 
@@ -37,7 +38,7 @@ if(NOT BRAZE_WERROR)  # and these too above -O1, where they come and go with its
 endif()
 # It would otherwise spend a sixth of its time collecting garbage. No unit needs 2 GB even so.
 list(APPEND gcc_options --param=ggc-min-heapsize=1048576)
-add_compile_options("$<$<CXX_COMPILER_ID:GNU>:${gcc_options}>")
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:${gcc_options}>")
 add_link_options(-fuse-ld=lld LINKER:--gc-sections LINKER:--as-needed)
 if(BRAZE_WERROR)
   add_compile_options(-Werror)
@@ -133,7 +134,7 @@ else()
   add_subdirectory(bench EXCLUDE_FROM_ALL)
   add_subdirectory(tools EXCLUDE_FROM_ALL)
 endif()
-if(CUDAToolkit_NVCC_EXECUTABLE AND BUILD_TESTING)
+if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE AND BUILD_TESTING)
   add_subdirectory(examples/cuda)
 endif()
 include(cmake/install.cmake)

@@ -27,7 +27,8 @@ set(CPACK_GENERATOR DEB TGZ)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_PACKAGE_CONTACT "The Braze project" CACHE STRING "The maintainer that the .deb names")
 set(CPACK_PACKAGE_DESCRIPTION "The library, its headers, and the braze command. GPU work needs \
-NVIDIA's driver and CUDA libraries, which are loaded on first use.")
+NVIDIA's driver and CUDA libraries, which are loaded on first use. They must be of the CUDA major \
+version that this package was built for, which `braze info` shows.")
 set(CPACK_PACKAGE_FILE_NAME braze-${PROJECT_VERSION}-${CMAKE_SYSTEM_PROCESSOR})
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)

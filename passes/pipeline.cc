@@ -24,6 +24,7 @@
 #include "passes/rewrite/pieces.h"
 #include "passes/rewrite/results.h"
 #include "passes/rewrite/simplify.h"
+#include "passes/rewrite/solver_guards.h"
 #include "passes/route/route.h"
 #include "passes/schedule/schedule.h"
 #include "support/status.h"
@@ -47,6 +48,7 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
      [](Graph&& graph, const Machine& machine) {
        return narrow_to_excerpts(std::move(graph), machine.target);
      }},
+    {"solvers", [](Graph&& graph, const Machine&) { return guard_solvers(std::move(graph)); }},
     {"route",
      [](Graph&& graph, const Machine& machine) { return route(std::move(graph), machine); }},
     {"one-pass",

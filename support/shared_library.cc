@@ -13,9 +13,12 @@ SharedLibrary::SharedLibrary(std::string file_name)
   if (handle_ == nullptr) status_ = absl::UnavailableError(absl::StrCat("cannot load ", dlerror()));
 }
 
+void* SharedLibrary::look_up(const char* symbol) const {
+  return handle_ == nullptr ? nullptr : dlsym(handle_, symbol);
+}
+
 void* SharedLibrary::find(const char* symbol) {
-  if (handle_ == nullptr) return nullptr;
-  void* address = dlsym(handle_, symbol);
+  void* address = look_up(symbol);
   if (address == nullptr) {
     status_.Update(
         absl::UnavailableError(absl::StrCat(file_name_, " is too old: it lacks ", symbol)));

@@ -23,9 +23,16 @@ class SharedLibrary {
 
   // Null if the library or the symbol is missing, which status() then reports as kUnavailable.
   void* find(const char* symbol);
+  // For a function that older versions lack, which is then no error.
+  template <class Function>
+  Function* find_optional(const char* symbol) const {
+    return reinterpret_cast<Function*>(look_up(symbol));
+  }
   [[nodiscard]] const absl::Status& status() const { return status_; }
 
  private:
+  void* look_up(const char* symbol) const;
+
   std::string file_name_;
   void* handle_;
   absl::Status status_;

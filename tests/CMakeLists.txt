@@ -65,7 +65,11 @@ if(CUDAToolkit_FOUND)
   target_link_libraries(nvtx_recorder PRIVATE braze_cuda_headers)
   set_target_properties(nvtx_recorder PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-  add_dependencies(runtime_test nvtx_recorder)
+  add_library(stand_ins MODULE stand_ins/driver.cc stand_ins/stubs.cc)
+  target_link_libraries(stand_ins PRIVATE braze_cuda_headers braze_internal)
+  set_target_properties(stand_ins PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  add_dependencies(runtime_test nvtx_recorder stand_ins braze_command)
 endif()
 
 add_executable(soak soak/soak.cc)

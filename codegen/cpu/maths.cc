@@ -75,7 +75,10 @@ class Maths : Terms {
     if (op == Op::kPow) return double_pow(x, operands[1]);
     if (op == Op::kExp || op == Op::kSinh || op == Op::kCosh) return exponential(op, x);
     if (op == Op::kAsinh || op == Op::kAcosh || op == Op::kLog1p) return logarithmic(op, x);
-    return sleef(op, operands);
+    Value* y = sleef(op, operands);
+    return op == Op::kAtanh || op == Op::kExpm1 || op == Op::kTanh || op == Op::kTan
+               ? keep_tiny(x, y)
+               : y;
   }
 
  private:
@@ -241,11 +244,15 @@ class Maths : Terms {
     return b.CreateSelect(fractional, replace(no_root, kNaN, magnitude), negated);
   }
 
+  // For a function that equals x near 0. SLEEF halves its argument, which rounds a subnormal.
+  Value* keep_tiny(Value* x, Value* y) { return b.CreateSelect(below(abs(x), 0x1p-100), x, y); }
+
   // SLEEF overflows just before the result does. That far out, f(x) is a multiple of f(x / 2)^2.
   Value* exponential(Op op, Value* x) {
     Value* large = above(abs(x), x->getType()->getScalarType()->isFloatTy() ? 88 : 709);
     Value* y = sleef(op, b.CreateSelect(large, times(x, 0.5), x));
-    return b.CreateSelect(large, b.CreateFMul(op == Op::kExp ? y : times(y, 2), abs(y)), y);
+    y = b.CreateSelect(large, b.CreateFMul(op == Op::kExp ? y : times(y, 2), abs(y)), y);
+    return op == Op::kSinh ? keep_tiny(x, y) : y;
   }
 
   // SLEEF's pow overflows early too. Only the result shows where, so those lanes are done again.
@@ -274,7 +281,8 @@ class Maths : Terms {
     Value* huge = above(a, x->getType()->getScalarType()->isFloatTy() ? 0x1p60 : 0x1p500);
     Value* root = b.CreateCopySign(sqrt(op == Op::kLog1p ? a : times(a, 0.5)), x);
     Value* y = sleef(op, b.CreateSelect(huge, root, x));
-    return b.CreateSelect(huge, times(y, 2), y);
+    y = b.CreateSelect(huge, times(y, 2), y);
+    return op == Op::kAcosh ? y : keep_tiny(x, y);
   }
 
   Value* sleef(Op op, Operands operands) {

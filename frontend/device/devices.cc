@@ -40,7 +40,7 @@ Device default_device() {
 
 std::vector<Device> available_devices() {
   std::vector<Device> devices;
-  for (const runtime::DeviceId id : runtime::present_devices())
+  for (const runtime::DeviceId id : runtime::usable_devices())
     devices.push_back(frontend::device_named(id));
   return devices;
 }

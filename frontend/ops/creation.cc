@@ -103,17 +103,39 @@ Tensor arange(Int start, Int stop, DType dtype, Device device, Location location
 }
 
 Tensor arange(Int start, Int stop, Int step, DType dtype, Device device, Location location) {
+  return detail::arange_of_integers(start, stop, step, dtype, device, location);
+}
+
+Tensor detail::arange_of_integers(WideInt start, WideInt stop, WideInt step, DType dtype,
+                                  Device device, Location location) {
   const Call call("arange", location);
-  if (step.value == 0) fail("the step cannot be 0");
-  const absl::int128 distance = absl::int128(stop.value) - start.value;
-  const absl::int128 steps = (distance + step.value - (step.value > 0 ? 1 : -1)) / step.value;
+  const auto value_of = [](WideInt number) {
+    return number.is_unsigned ? absl::int128(number.bits)
+                              : absl::int128(static_cast<int64_t>(number.bits));
+  };
+  const absl::int128 first = value_of(start);
+  const absl::int128 stride = value_of(step);
+  if (stride == 0) fail("the step cannot be 0");
+  const absl::int128 steps = (value_of(stop) - first + stride - (stride > 0 ? 1 : -1)) / stride;
   const auto count = static_cast<int64_t>(std::clamp<absl::int128>(steps, 0, INT64_MAX));
   Tensor positions = iota({count}, device);
+  const auto [low, high] = std::minmax({first, count > 0 ? first + (steps - 1) * stride : first});
   if (count > 0) {
-    scalar_bits(start.value, dtype);
-    scalar_bits(static_cast<int64_t>(start.value + (steps - 1) * step.value), dtype);
+    for (const absl::int128 end : {low, high}) {
+      scalar_bits(
+          end < 0 ? Operand(static_cast<int64_t>(end)) : Operand(static_cast<uint64_t>(end)),
+          dtype);
+    }
   }
-  return cast(progression(std::move(positions), start.value, step.value), dtype);
+  if (low < 0 && high > INT64_MAX) {
+    return cast(progression(cast(positions, DType::f64), static_cast<double>(first),
+                            static_cast<double>(stride)),
+                dtype);
+  }
+  // The arithmetic wraps, so it gives the bits of a u64 too.
+  const Tensor values = progression(std::move(positions), static_cast<int64_t>(start.bits),
+                                    static_cast<int64_t>(step.bits));
+  return cast(high > INT64_MAX ? cast(values, DType::u64) : values, dtype);
 }
 
 Tensor detail::arange(double start, double stop, double step, DType dtype, Device device,

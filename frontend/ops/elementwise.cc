@@ -5,6 +5,7 @@
 
 #include "braze/operators.h"
 #include "braze/reductions.h"
+#include "frontend/ops/comparisons.h"
 #include "frontend/trace/operands.h"
 
 namespace braze {
@@ -21,7 +22,12 @@ const char* name_of(Op op) { return ir::name(op).data(); }
 
 Tensor of_floats(Op op, Input& x) {
   const Call call(name_of(op), x.location());
-  const DType dtype = as_float(x.tensor().dtype());
+  const DType given = x.tensor().dtype();
+  const DType dtype = as_float(given);
+  // These depend on an integer's last digits.
+  if (is_integer(given) && (op == Op::kSin || op == Op::kCos || op == Op::kTan)) {
+    return cast(unary(op, exact_float(given), std::move(Access::tensor(x))), dtype);
+  }
   return unary(op, dtype, std::move(Access::tensor(x)));
 }
 
@@ -39,8 +45,7 @@ Tensor to_whole_number(Op op, Input& x) {
 // A square is rounded correctly and a cube is within 2 ulp, and both have pow's special cases.
 std::optional<Tensor> small_power(const Operand& base, const Operand& exponent, DType dtype) {
   if (is_scalar(base) || !is_scalar(exponent)) return std::nullopt;
-  const double power =
-      ir::to_double(Access::bits(exponent), to_ir(*Access::scalar_dtype(exponent)));
+  const double power = scalar_value(exponent);
   if (power != 1 && power != 2 && power != 3) return std::nullopt;
   Tensor x = cast(Access::tensor(base), dtype);
   if (power == 1) return x;
@@ -54,6 +59,18 @@ std::pair<Tensor, Tensor> as_floats(Operand& a, Operand& b) {
   const Layout layout = common_layout({&a, &b});
   const DType dtype = as_float(common_dtype(a, b));
   return {conform(std::move(a), dtype, layout), conform(std::move(b), dtype, layout)};
+}
+
+// A scalar bound beyond the far end of an integer dtype changes nothing.
+Tensor bounded(Op op, const Tensor& x, Operand bound) {
+  if (is_integer(x.dtype()) && is_scalar(bound) && is_integer(dtype_of(bound))) {
+    const ir::DType dtype = to_ir(x.dtype());
+    const double value = scalar_value(bound);
+    const bool is_idle = op == Op::kMaximum ? value < ir::to_double(ir::lowest(dtype), dtype)
+                                            : value > ir::to_double(ir::highest(dtype), dtype);
+    if (is_idle) return x;
+  }
+  return op == Op::kMaximum ? maximum(x, std::move(bound)) : minimum(x, std::move(bound));
 }
 
 Tensor signed_bits(const Tensor& floats) {
@@ -174,18 +191,19 @@ Tensor clip(Input x, Operand low, Operand high) {
   for (const Operand* bound : {&low, &high}) {
     if (is_scalar(*bound)) dtype = promote_with_scalar(dtype, dtype_of(*bound));
   }
-  return minimum(maximum(conform(std::move(value), dtype, layout), std::move(low)),
+  return bounded(Op::kMinimum,
+                 bounded(Op::kMaximum, conform(std::move(value), dtype, layout), std::move(low)),
                  std::move(high));
 }
 
 Tensor clip(Input x, Operand low, std::nullopt_t /*no_high*/) {
   const Call call("clip", x.location());
-  return maximum(x, std::move(low));
+  return bounded(Op::kMaximum, x.tensor(), std::move(low));
 }
 
 Tensor clip(Input x, std::nullopt_t /*no_low*/, Operand high) {
   const Call call("clip", x.location());
-  return minimum(x, std::move(high));
+  return bounded(Op::kMinimum, x.tensor(), std::move(high));
 }
 
 Tensor where(Operand condition, Operand if_true, Operand if_false) {
@@ -241,10 +259,14 @@ Tensor nextafter(Operand from, Operand towards) {
 Tensor isclose(Operand a, Operand b, double relative, double absolute) {
   const Call call("isclose", Access::location(a));
   const Layout layout = common_layout({&a, &b});
-  const DType common = common_dtype(a, b);
-  const DType dtype = is_float(common) ? arithmetic_dtype(common) : DType::f64;
-  const Tensor x = cast(conform(std::move(a), common, layout), dtype);
-  const Tensor y = cast(conform(std::move(b), common, layout), dtype);
+  DType common = common_dtype(a, b);
+  for (const Operand* operand : {&a, &b}) {
+    if (!is_float(common) || (!is_scalar(*operand) && is_integer(dtype_of(*operand))))
+      common = DType::f64;
+    if (is_scalar(*operand)) common = compared_dtype(common, *operand);
+  }
+  const Tensor x = cast(conform(std::move(a), common, layout), arithmetic_dtype(common));
+  const Tensor y = cast(conform(std::move(b), common, layout), x.dtype());
   return x == y || (isfinite(y) && abs(x - y) <= absolute + relative * abs(y));
 }
 

@@ -15,16 +15,19 @@ namespace {
 using frontend::Access;
 using frontend::Call;
 using frontend::composite;
-using frontend::setting;
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Applies `f` in f32 or f64, and rounds once.
 template <class F>
 Tensor in_wide_floats(const Tensor& x, F f) {
   const DType dtype = x.dtype();
-  const Tensor result = f(x.astype(dtype == DType::f64 ? dtype : DType::f32));
-  return frontend::is_float(dtype) ? result.astype(dtype) : result;
+  return f(x.astype(frontend::exact_float(dtype))).astype(frontend::as_float(dtype));
+}
+
+// An activation multiplies x by a factor that vanishes, which for minus infinity would give NaN.
+Tensor finite_below(const Tensor& x) {
+  const double lowest = x.dtype() == DType::f64 ? std::numeric_limits<double>::lowest()
+                                                : std::numeric_limits<float>::lowest();
+  return maximum(x, frontend::constant_like(lowest, x));
 }
 
 template <class F>
@@ -41,38 +44,24 @@ ir::Dims axes_settings(const Axes& axes, bool keeps_axes = false) {
   return settings;
 }
 
-// A norm's gain and bias are arguments if they are tensors, and settings if they are numbers.
+// The arguments of a norm are x, its weights and epsilon. Numbers are arguments too, so that a new
+// one traces nothing.
 template <class F>
-Tensor norm(const char* name, const Input& x, std::initializer_list<const Operand*> weights,
-            double epsilon, F f) {
+Tensor norm(const char* name, const Input& x, std::initializer_list<Operand> others, F f) {
   const Call call(name, x.location());
-  absl::InlinedVector<Tensor, 3> arguments = {x.tensor()};
-  ir::Dims settings = {setting(epsilon)};
-  for (const Operand* weight : weights) {
-    const std::optional<DType> number = Access::scalar_dtype(*weight);
-    settings.insert(settings.end(), {number ? static_cast<int64_t>(*number) : -1,
-                                     static_cast<int64_t>(Access::bits(*weight))});
-    if (!number) arguments.push_back(Access::tensor(*weight));
+  const DType wide = frontend::exact_float(x.tensor().dtype());
+  absl::InlinedVector<Tensor, 4> arguments = {x.tensor()};
+  for (const Operand& other : others) {
+    arguments.push_back(frontend::is_scalar(other)
+                            ? frontend::conform(Operand(other), wide, {{}, x.tensor().device()})
+                            : Access::tensor(other));
   }
-  return composite(name, arguments, settings, [&](const Tensors& in) {
-    std::vector<Operand> traced;
-    auto next = in.begin() + 1;
-    for (const Operand* weight : weights)
-      traced.push_back(frontend::is_scalar(*weight) ? *weight : Operand(*next++));
-    return in_wide_floats(in[0], [&](const Tensor& wide) { return f(wide, traced); });
+  return composite(name, arguments, {}, [&](const Tensors& in) {
+    return in_wide_floats(in[0], [&](const Tensor& values) { return f(values, in); });
   });
 }
 
 Tensor centred_on_maximum(const Tensor& x, const Axes& axes) { return x - max(x, axes, keepdims); }
-
-Tensor scores(const Tensor& q, const Tensor& k, std::optional<double> scale) {
-  const Tensor products = matmul(q, k.T());
-  return products * scale.value_or(1 / std::sqrt(static_cast<double>(q.shape()[-1])));
-}
-
-ir::Dims attention_settings(Causal causal, std::optional<double> scale) {
-  return {causal == Causal::yes ? 1 : 0, scale ? 1 : 0, setting(scale.value_or(0))};
-}
 
 }  // namespace
 
@@ -87,19 +76,24 @@ Tensor sigmoid(Input x) {
 }
 
 Tensor silu(Input x) {
-  return widened("silu", x, {}, [](const Tensor& wide) { return wide / (1 + exp(-wide)); });
+  return widened("silu", x, {}, [](const Tensor& wide) {
+    const Tensor z = finite_below(wide);
+    return z / (1 + exp(-z));
+  });
 }
 
 Tensor gelu(Input x) {
   return widened("gelu", x, {}, [](const Tensor& wide) {
-    return 0.5 * wide * (1 + erf(wide * (1 / std::numbers::sqrt2)));
+    const Tensor z = finite_below(wide);
+    return 0.5 * z * (1 + erf(z * (1 / std::numbers::sqrt2)));
   });
 }
 
 Tensor gelu_tanh(Input x) {
   return widened("gelu_tanh", x, {}, [](const Tensor& wide) {
     const double scale = std::sqrt(2 / std::numbers::pi);
-    return 0.5 * wide * (1 + tanh(scale * (wide + 0.044715 * wide * wide * wide)));
+    const Tensor z = finite_below(wide);
+    return 0.5 * z * (1 + tanh(scale * (z + 0.044715 * z * z * z)));
   });
 }
 
@@ -129,53 +123,16 @@ Tensor logsumexp(Input x, const Axes& axes, KeepDims keep) {
 }
 
 Tensor layer_norm(Input x, Operand gain, Operand bias, double epsilon) {
-  return norm("layer_norm", x, {&gain, &bias}, epsilon,
-              [&](const Tensor& wide, const std::vector<Operand>& weights) {
-                const Tensor centred = wide - mean(wide, -1, keepdims);
-                return centred * rsqrt(mean(centred * centred, -1, keepdims) + epsilon) *
-                           weights[0] +
-                       weights[1];
-              });
+  return norm("layer_norm", x, {gain, bias, epsilon}, [](const Tensor& wide, const Tensors& in) {
+    const Tensor centred = wide - mean(wide, -1, keepdims);
+    return centred * rsqrt(mean(centred * centred, -1, keepdims) + in[3]) * in[1] + in[2];
+  });
 }
 
 Tensor rms_norm(Input x, Operand gain, double epsilon) {
-  return norm("rms_norm", x, {&gain}, epsilon,
-              [&](const Tensor& wide, const std::vector<Operand>& weights) {
-                return wide * rsqrt(mean(wide * wide, -1, keepdims) + epsilon) * weights[0];
-              });
-}
-
-Tensor attention(Input q, Input k, Input v, Causal causal, std::optional<double> scale) {
-  const Call call("attention", q.location());
-  return composite(
-      "attention", {q.tensor(), k.tensor(), v.tensor()}, attention_settings(causal, scale),
-      [&](const Tensors& in) {
-        Tensor weights = scores(in[0], in[1], scale);
-        if (causal == Causal::yes) {
-          if (weights.ndim() < 2) frontend::fail("a causal mask needs a matrix of queries");
-          const Tensor queries = arange(weights.shape()[-2], DType::i64, weights.device());
-          const Tensor keys = arange(weights.shape()[-1], DType::i64, weights.device());
-          weights = where(keys <= queries[{slice(), newaxis}], weights, -kInfinity);
-        }
-        return matmul(softmax(weights), in[2]);
-      });
-}
-
-Tensor attention(Input q, Input k, Input v, Input mask, std::optional<double> scale) {
-  const Call call("attention", q.location());
-  const DType kind = mask.tensor().dtype();
-  if (kind != DType::boolean && !frontend::is_float(kind)) {
-    frontend::fail("the mask is bool, or a float that is added, but not ",
-                   frontend::describe(mask.tensor()), "; for ones and zeros, pass mask != 0");
-  }
-  return composite("attention", {q.tensor(), k.tensor(), v.tensor(), mask.tensor()},
-                   attention_settings(Causal::no, scale), [&](const Tensors& in) {
-                     const Tensor weights = scores(in[0], in[1], scale);
-                     const Tensor masked = kind == DType::boolean
-                                               ? where(in[3], weights, -kInfinity)
-                                               : weights + in[3];
-                     return matmul(softmax(masked).astype(weights.dtype()), in[2]);
-                   });
+  return norm("rms_norm", x, {gain, epsilon}, [](const Tensor& wide, const Tensors& in) {
+    return wide * rsqrt(mean(wide * wide, -1, keepdims) + in[2]) * in[1];
+  });
 }
 
 }  // namespace braze::nn

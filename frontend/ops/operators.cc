@@ -1,6 +1,7 @@
 #include "braze/operators.h"
 
 #include "braze/elementwise.h"
+#include "frontend/ops/comparisons.h"
 #include "frontend/trace/operands.h"
 
 namespace braze {
@@ -9,6 +10,19 @@ using namespace frontend;
 using ir::Op;
 
 namespace {
+
+// The float in which integers meet a float. A difference or a remainder can lose all the digits
+// that f32 keeps of a wide integer, and f16 has no room for one.
+DType holding_integers(DType dtype, Op op, const Operand& a, const Operand& b) {
+  for (const Operand* operand : {&a, &b}) {
+    if (is_scalar(*operand) || !is_integer(dtype_of(*operand))) continue;
+    const bool cancels =
+        op == Op::kAdd || op == Op::kSubtract || op == Op::kRemainder || op == Op::kFloorDivide;
+    if (cancels) return promote(dtype, exact_float(dtype_of(*operand)));
+    if (op == Op::kMultiply || op == Op::kDivide) return arithmetic_dtype(dtype);
+  }
+  return dtype;
+}
 
 // Bools add as `or` and multiply as `and`, and are shifted and divided as i8.
 Tensor arithmetic(const char* name, Op op, Operand& a, Operand& b) {
@@ -20,33 +34,21 @@ Tensor arithmetic(const char* name, Op op, Operand& a, Operand& b) {
     if (op == Op::kMultiply) op = Op::kAnd;
     if (op != Op::kSubtract && !ir::takes(op, ir::DType::kBool)) dtype = DType::i8;
   }
+  const DType wide = is_float(dtype) ? holding_integers(dtype, op, a, b) : dtype;
+  if (wide != dtype) return cast(binary(op, wide, std::move(a), std::move(b)), dtype);
   return binary(op, dtype, std::move(a), std::move(b));
 }
 
-// No dtype holds both u64 and a signed integer, and f64 would round them.
-Tensor compare_mixed_signs(Op op, const Tensor& a, const Tensor& b) {
-  const bool a_is_signed = a.dtype() != DType::u64;
-  const Tensor& with_sign = a_is_signed ? a : b;
-  const Tensor as_unsigned = binary(op, DType::u64, a, b);
-  const Tensor negative = with_sign < constant_like(0, with_sign);
-  const bool true_if_negative = op == Op::kNotEqual || (op != Op::kEqual && a_is_signed);
-  return true_if_negative ? as_unsigned || negative : as_unsigned && !negative;
-}
-
-Tensor compare(const char* name, Op op, Operand& a, Operand& b) {
+Tensor comparison(const char* name, Op op, Operand& a, Operand& b) {
   const Call call(name, Access::location(a));
-  const DType dtype = common_dtype(a, b);
-  if (is_float(dtype) && is_integer(dtype_of(a)) && is_integer(dtype_of(b))) {
-    return compare_mixed_signs(op, Access::tensor(a), Access::tensor(b));
-  }
-  return binary(op, dtype, std::move(a), std::move(b));
+  return compare(op, std::move(a), std::move(b));
 }
 
 // a > b is b < a, but a mistake still names the operands in the caller's order.
 Tensor compare_reversed(const char* name, Op op, Operand& a, Operand& b) {
   const Call call(name, Access::location(a));
   common_layout({&a, &b});
-  return compare(name, op, b, a);
+  return compare(op, std::move(b), std::move(a));
 }
 
 Tensor logical(const char* name, Op op, Operand& a, Operand& b) {
@@ -104,10 +106,10 @@ Tensor floor_divide(Operand a, Operand b) {
 Tensor maximum(Operand a, Operand b) { return arithmetic("maximum", Op::kMaximum, a, b); }
 Tensor minimum(Operand a, Operand b) { return arithmetic("minimum", Op::kMinimum, a, b); }
 
-Tensor operator==(Operand a, Operand b) { return compare("equal", Op::kEqual, a, b); }
-Tensor operator!=(Operand a, Operand b) { return compare("not_equal", Op::kNotEqual, a, b); }
-Tensor operator<(Operand a, Operand b) { return compare("less", Op::kLess, a, b); }
-Tensor operator<=(Operand a, Operand b) { return compare("less_equal", Op::kLessEqual, a, b); }
+Tensor operator==(Operand a, Operand b) { return comparison("equal", Op::kEqual, a, b); }
+Tensor operator!=(Operand a, Operand b) { return comparison("not_equal", Op::kNotEqual, a, b); }
+Tensor operator<(Operand a, Operand b) { return comparison("less", Op::kLess, a, b); }
+Tensor operator<=(Operand a, Operand b) { return comparison("less_equal", Op::kLessEqual, a, b); }
 Tensor operator>(Operand a, Operand b) { return compare_reversed("greater", Op::kLess, a, b); }
 Tensor operator>=(Operand a, Operand b) {
   return compare_reversed("greater_equal", Op::kLessEqual, a, b);

@@ -41,6 +41,11 @@ class Reduction {
     return record(op, dtype, kept_, device, {&x, 1}, axes_);
   }
 
+  [[nodiscard]] Tensor first(Tensor x) const {
+    for (const int64_t axis : axes_) x = along_axis(x, static_cast<int>(axis), slice(0, 1));
+    return x;
+  }
+
   [[nodiscard]] Tensor finish(Tensor result, KeepDims keep) const {
     if (keep == KeepDims::yes) return result;
     ir::Dims shape = dims(kept_);
@@ -57,6 +62,7 @@ class Reduction {
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 DType same_dtype(DType dtype) { return dtype; }
+DType averaged_dtype(DType dtype) { return is_float(dtype) ? dtype : exact_float(dtype); }
 DType truth_dtype(DType /*unused*/) { return DType::boolean; }
 
 Tensor reduce(const char* name, Op op, DType (*computed_in)(DType), const Input& x,
@@ -69,13 +75,25 @@ Tensor reduce(const char* name, Op op, DType (*computed_in)(DType), const Input&
 
 Axes one_or_all(std::optional<Int> axis) { return axis ? Axes(axis->value) : Axes(); }
 
+// Floats whose differences along the axes are those of `x`. Not even f64 holds 64-bit integers, so
+// they count from the first of each row.
+Tensor shifted_floats(const Tensor& x, const Reduction& reduction) {
+  if (x.size() == 0 || (x.dtype() != DType::i64 && x.dtype() != DType::u64))
+    return cast(x, exact_float(x.dtype()));
+  const Tensor first = reduction.first(x);
+  const auto distance = [](const Tensor& high, const Tensor& low) {
+    return cast(cast(high - low, DType::u64), DType::f64);
+  };
+  return where(first <= x, distance(x, first), -distance(first, x));
+}
+
 // Half types are rounded once, at the end: their squares would overflow.
 Tensor spread(const char* name, bool root, const Input& input, const Axes& axes, KeepDims keep,
               double correction) {
   const Call call(name, input.location());
   const Reduction reduction(input.tensor(), axes);
   const DType dtype = as_float(input.tensor().dtype());
-  const Tensor x = cast(input.tensor(), arithmetic_dtype(dtype));
+  const Tensor x = shifted_floats(input.tensor(), reduction);
   const Tensor deviation = x - reduction.apply(Op::kMean, x, kNaN);
   const double divisor = std::max(static_cast<double>(reduction.count()) - correction, 0.0);
   const Tensor variance = reduction.apply(Op::kSum, deviation * deviation, 0) / divisor;
@@ -121,7 +139,9 @@ Tensor any(Input x, const Axes& axes, KeepDims keep) {
 }
 
 Tensor mean(Input x, const Axes& axes, KeepDims keep) {
-  return reduce("mean", Op::kMean, as_float, x, axes, keep, kNaN);
+  const Call call("mean", x.location());
+  return cast(reduce("mean", Op::kMean, averaged_dtype, x, axes, keep, kNaN),
+              as_float(x.tensor().dtype()));
 }
 
 Tensor var(Input x, const Axes& axes, KeepDims keep, double correction) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <cmath>
 #include "braze/elementwise.h"
 #include "braze/indexing.h"
 #include "braze/operators.h"
@@ -15,12 +16,14 @@ using namespace frontend;
 
 namespace {
 
-Tensor goes_before(const Tensor& element, const Tensor& value, Side side) {
-  if (!is_float(element.dtype()) && !is_float(value.dtype())) {
+// NaN is the largest.
+Tensor goes_before(const Tensor& element, const Operand& value, Side side) {
+  if (!is_float(element.dtype()) && !is_float(dtype_of(value))) {
     return side == Side::left ? element < value : element <= value;
   }
-  return side == Side::left ? !(value <= element || isnan(element))
-                            : element <= value || isnan(value);
+  if (side == Side::left) return !(value <= element || isnan(element));
+  if (is_scalar(value)) return element <= value || std::isnan(scalar_value(value));
+  return element <= value || isnan(Access::tensor(value));
 }
 
 }  // namespace
@@ -42,10 +45,9 @@ Tensor searchsorted(Input sorted, Operand values, Side side) {
   const Call call("searchsorted", sorted.location());
   const Tensor& table = sorted.tensor();
   if (table.ndim() != 1) fail("searches a vector, not ", describe(table));
-  const DType dtype = is_scalar(values) ? common_dtype(table, values) : dtype_of(values);
+
   const Layout layout = is_scalar(values) ? Layout{{}, table.device()} : common_layout({&values});
-  const Tensor wanted = conform(std::move(values), dtype, layout);
-  check_same_device(table, wanted);
+  if (!is_scalar(values)) check_same_device(table, Access::tensor(values));
 
   // A binary search with the same steps for every value: the answer is from `first` to first +
   // left.
@@ -53,9 +55,9 @@ Tensor searchsorted(Input sorted, Operand values, Side side) {
   if (table.size() == 0) return first;
   for (int64_t left = table.size(); left > 1; left -= left / 2) {
     const Tensor middle = first + left / 2;
-    first = where(goes_before(take(table, middle), wanted, side), middle, first);
+    first = where(goes_before(take(table, middle), values, side), middle, first);
   }
-  return first + goes_before(take(table, first), wanted, side);
+  return first + goes_before(take(table, first), values, side);
 }
 
 Tensor bincount(Input x, Int min_length) {
@@ -82,7 +84,11 @@ Tensor bincount(Input x, Input weights, Int min_length) {
     if (last >= ir::kMaxElements) fail("a value is negative, or is above the limit of 2^48");
     length = std::max(length, static_cast<int64_t>(last) + 1);
   }
-  return scatter(cast(weights.tensor(), sum_dtype(weights.tensor().dtype())), {bins}, {length});
+  // A bin is summed one weight at a time, so f32 would soon stop taking them in.
+  const DType dtype = sum_dtype(weights.tensor().dtype());
+  return cast(
+      scatter(cast(weights.tensor(), is_float(dtype) ? DType::f64 : dtype), {bins}, {length}),
+      dtype);
 }
 
 }  // namespace braze

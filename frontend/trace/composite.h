@@ -3,13 +3,13 @@
 //
 //   Tensor softplus(Input x, double beta) {
 //     const Call call("softplus", x.location());
-//     return composite("softplus", {x.tensor()}, {setting(beta)}, [&](const Tensors& in) {
-//       return log1p(exp(in[0] * beta)) / beta;
+//     const Tensor number = full({}, beta, x.tensor().dtype(), x.tensor().device());
+//     return composite("softplus", {x.tensor(), number}, {}, [](const Tensors& in) {
+//       return log1p(exp(in[0] * in[1])) / in[1];
 //     });
 //   }
 #pragma once
 
-#include <bit>
 #include <cstdint>
 #include <string_view>
 
@@ -18,8 +18,6 @@
 #include "braze/tensor.h"
 
 namespace braze::frontend {
-
-inline int64_t setting(double value) { return std::bit_cast<int64_t>(value); }
 
 // `body` is traced on placeholders, and the recent tracings are remembered. So what it does may
 // depend only on the name, the types of the arguments, the `settings` and the thread's options, and

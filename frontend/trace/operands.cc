@@ -2,6 +2,8 @@
 
 #include <array>
 #include <bit>
+#include <cmath>
+#include <limits>
 #include <ostream>
 
 namespace braze {
@@ -12,6 +14,10 @@ std::ostream& operator<<(std::ostream& out, DType dtype) {
 
 namespace frontend {
 namespace {
+
+constexpr double kLeastNormalF16 = 0x1p-14;
+constexpr double kLargestF16 = 65504;
+constexpr double kLargestBF16 = 0x1.fep127;
 
 // Bool, integer, float. A scalar changes a tensor's dtype only if it is of a higher category.
 int category(DType dtype) { return is_float(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
@@ -81,6 +87,28 @@ DType common_dtype(const Operand& a, const Operand& b) {
   if (is_scalar(b)) return promote_with_scalar(dtype_of(a), dtype_of(b));
   if (is_scalar(a)) return promote_with_scalar(dtype_of(b), dtype_of(a));
   return promote(dtype_of(a), dtype_of(b));
+}
+
+DType exact_float(DType dtype) {
+  return width(dtype) <= 2 || dtype == DType::f32 ? DType::f32 : DType::f64;
+}
+
+double scalar_value(const Operand& scalar) {
+  return ir::to_double(Access::bits(scalar), to_ir(*Access::scalar_dtype(scalar)));
+}
+
+DType holding_scalars(DType dtype, const Operand& a, const Operand& b) {
+  for (const Operand* operand : {&a, &b}) {
+    if (!is_scalar(*operand) || !is_float(dtype)) continue;
+    const double size = std::abs(scalar_value(*operand));
+    // Every float holds these, and nearly every scalar is among them.
+    if ((size >= kLeastNormalF16 && size <= kLargestF16) || size == 0 || !std::isfinite(size))
+      continue;
+    const double largest = dtype == DType::bf16 ? kLargestBF16 : std::numeric_limits<float>::max();
+    if (size < std::numeric_limits<float>::min() || size > largest) return DType::f64;
+    if (dtype == DType::f16) dtype = DType::f32;
+  }
+  return dtype;
 }
 
 DType sum_dtype(DType dtype) {
@@ -156,6 +184,10 @@ Tensor unary(ir::Op op, DType dtype, Tensor&& x) {
 }
 
 Tensor binary(ir::Op op, DType dtype, Operand&& a, Operand&& b) {
+  if (const DType wide = holding_scalars(dtype, a, b);
+      wide != dtype && !ir::is_comparison(op) && ir::takes(op, to_ir(dtype))) [[unlikely]] {
+    return cast(binary(op, wide, std::move(a), std::move(b)), dtype);
+  }
   const Layout layout = common_layout({&a, &b});
   if (!ir::takes(op, to_ir(dtype))) fail("is not defined for ", describe(a), " and ", describe(b));
   std::array operands = {conform(std::move(a), dtype, layout),

@@ -19,6 +19,12 @@ DType promote_with_scalar(DType tensor, DType scalar);
 DType common_dtype(const Operand& a, const Operand& b);
 inline DType as_float(DType dtype) { return is_float(dtype) ? dtype : DType::f32; }
 inline DType arithmetic_dtype(DType dtype) { return from_ir(ir::arithmetic_type(to_ir(dtype))); }
+// The narrowest of f32 and f64 that holds every value of a dtype, or else f64.
+DType exact_float(DType dtype);
+double scalar_value(const Operand& scalar);
+// `dtype`, unless it is a float whose normal range lacks the value of one of the scalars. Then the
+// next wider float that has it.
+DType holding_scalars(DType dtype, const Operand& a, const Operand& b);
 // What sums and products of a dtype are given in.
 DType sum_dtype(DType dtype);
 
@@ -38,7 +44,8 @@ Tensor conform(Operand&& operand, DType dtype, const Layout& layout);
 // x's dtype. A tensor is not yet broadcast, and a scalar becomes 0-d.
 Tensor assignable(Operand&& value, const Tensor& x, const Shape& part);
 
-// An elementwise primitive, computed in `dtype`.
+// An elementwise primitive, computed in `dtype`. With a scalar outside a float dtype's range, it is
+// computed in a wider one and rounded once.
 Tensor unary(ir::Op op, DType dtype, Tensor&& x);
 Tensor binary(ir::Op op, DType dtype, Operand&& a, Operand&& b);
 

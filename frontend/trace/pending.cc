@@ -42,7 +42,7 @@ absl::Span<Node* const> PendingList::nodes() {
     if (places_[place] != nullptr) add(*places_[place]);
   }
   const size_t wanted = std::max(kLeastPlaces, size_t{2} * size_);
-  if (places_.size() < wanted) places_.resize(wanted);
+  places_.resize(wanted);
   return {places_.data(), size_};
 }
 

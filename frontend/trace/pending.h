@@ -43,10 +43,11 @@ struct PendingWork {
   uint64_t clock = 0;      // the last Node::order
 
   // Dropped tensors that pending work may be keeping alive, as sums of Node::share: those that
-  // were found by the last survey, and those dropped since.
-  float pinned = 0;
+  // were found by the last survey, and those dropped since. A new thread looks once, for what
+  // threads that have ended left behind.
+  float pinned = 1;
   float dropped = 0;
-  bool has_dropped_more = false;  // since the last allocation
+  bool has_dropped_more = true;  // since the last allocation
   // The bytes of those that have outlived an evaluation, and the clock at that evaluation.
   double outlived = 0;
   uint64_t outlived_at = 0;

@@ -126,8 +126,8 @@ absl::Status verify_gemm(const Graph& graph, const Node& node) {
               "an extent is out of range"));
 
   const DType dtype = node.type.dtype;
-  const bool widens = dtype == DType::kF32 && graph[node.operands[0]].type.dtype == DType::kBF16;
-  const DType input = widens ? DType::kBF16 : dtype;
+  const DType given = graph[node.operands[0]].type.dtype;
+  const DType input = dtype == DType::kF32 && is_half(given) ? given : dtype;
   BRAZE_RETURN_IF_ERROR(
       verify_view(graph, node.operands[0], input, gemm->a, with_matrix(shape, m, k)));
   BRAZE_RETURN_IF_ERROR(

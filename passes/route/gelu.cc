@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 
+#include <limits>
 #include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_map.h"
 
@@ -85,6 +86,9 @@ class Expansion {
     if (node.op == Op::kCast) {
       return node.type.dtype == dtype_ || ir::is_wide_float(node.type.dtype) ? a : std::nullopt;
     }
+    // nn::gelu_tanh keeps x finite.
+    if (node.op == Op::kMaximum && is_number && number <= std::numeric_limits<float>::lowest())
+      return a;
     if (node.op == Op::kTanh && is_close(*a, kTanhArgument, dtype_)) return kT;
     if (node.op == Op::kAdd) {
       for (size_t i = 0; i < a->size(); ++i) (*a)[i] += (*b)[i];

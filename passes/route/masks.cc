@@ -212,7 +212,9 @@ bool is_causal_bias(const ir::Graph& graph, NodeId id, Guards& guards) {
   }
   Guards read;
   const std::optional<Mask> mask = match_mask(graph, id, read);
-  if (!mask || read_number(graph, mask->kept, read) != 0 || !is_causal(graph, *mask, read)) {
+  // A score can make up for the lowest f16, which is then only a bias.
+  if (!mask || mask->fill > kVeryNegative || read_number(graph, mask->kept, read) != 0 ||
+      !is_causal(graph, *mask, read)) {
     return false;
   }
   append(guards, read);

@@ -126,6 +126,25 @@ NodeId Replacement::broadcast(NodeId id, const ir::Dims& shape) {
   return add({.op = Op::kBroadcast, .type = {type(id).dtype, shape}, .operands = {id}});
 }
 
+NodeId Replacement::before_widening(NodeId id) {
+  std::vector<ir::Node> views;
+  for (; graph()[id].op != Op::kCast; id = graph()[id].operands[0]) views.push_back(graph()[id]);
+  id = graph()[id].operands[0];
+  for (; !views.empty(); views.pop_back()) {
+    views.back().type.dtype = type(id).dtype;
+    views.back().operands = {id};
+    id = add(std::move(views.back()));
+  }
+  return id;
+}
+
+std::optional<DType> widened_from(const ir::Graph& graph, NodeId id) {
+  while (is_strided_view(graph[id].op)) id = graph[id].operands[0];
+  if (graph[id].op != Op::kCast || graph[id].type.dtype != DType::kF32) return std::nullopt;
+  const DType source = graph[graph[id].operands[0]].type.dtype;
+  return ir::is_half(source) ? std::optional(source) : std::nullopt;
+}
+
 NodeId Replacement::drop_repeats(NodeId id, int rank) {
   const ir::Dims strides = deepest_view(graph(), id).layout.strides;
   ir::Node slice{Op::kSlice, type(id), {id}, ir::leading_window(type(id).rank())};

@@ -15,6 +15,9 @@ using Guards = std::vector<ir::Guard>;
 // The scalar or constant that fills all of `id`, through any views; else null.
 const ir::Node* uniform_source(const ir::Graph& graph, ir::NodeId id);
 
+// The half type from which `id` is widened, beneath any strided views.
+std::optional<ir::DType> widened_from(const ir::Graph& graph, ir::NodeId id);
+
 // The number that fills all of `id` in this run. Adds the guard that keeps it so.
 std::optional<double> read_number(const ir::Graph& graph, ir::NodeId id, Guards& guards);
 
@@ -60,6 +63,8 @@ class Replacement {
   ir::NodeId broadcast(ir::NodeId id, const ir::Dims& shape);
   // The first `rank` axes shrink to extent 1 where `id` only repeats itself along them.
   ir::NodeId drop_repeats(ir::NodeId id, int rank);
+  // The same views of the half value, for a node that widened_from() knows.
+  ir::NodeId before_widening(ir::NodeId id);
 
  private:
   ir::Rewriter& rewriter_;

@@ -116,20 +116,29 @@ StridedView matrix_operand(const ir::Graph& graph, NodeId id) {
   });
 }
 
+bool has_products(const ir::Target& target, DType half) {
+  return half == DType::kF16 ? target.libraries.f16_products : target.libraries.bf16_products;
+}
+
 NodeId call_library(Replacement& out, const ir::Node& matmul, const ir::Target& target) {
-  const bool may_reduce = matmul.type.dtype == DType::kF32 && target.libraries.tf32_products &&
-                          target.libraries.bf16_products;
+  // The products of halves are exact in f32, so a library can take them as they were.
+  const std::optional<DType> half = widened_from(out.graph(), matmul.operands[0]);
+  const bool takes_halves =
+      half && half == widened_from(out.graph(), matmul.operands[1]) && has_products(target, *half);
+  const bool may_reduce = matmul.type.dtype == DType::kF32 && !takes_halves &&
+                          target.libraries.tf32_products && target.libraries.bf16_products;
   const ir::Precision precision = may_reduce ? ir::precision_of(matmul) : ir::Precision::kFull;
   ir::Type type = matmul.type;
-  if ((type.dtype == DType::kF16 && !target.libraries.f16_products) ||
-      (type.dtype == DType::kBF16 && !target.libraries.bf16_products)) {
+  if (ir::is_half(type.dtype) && !has_products(target, type.dtype)) {
     type.dtype = ir::arithmetic_type(type.dtype);
   }
 
   std::array<StridedView, 2> views;
   for (size_t side = 0; side < views.size(); ++side) {
     NodeId operand = matmul.operands[side];
-    if (precision == ir::Precision::kSplitBf16) {
+    if (takes_halves) {
+      operand = out.before_widening(operand);
+    } else if (precision == ir::Precision::kSplitBf16) {
       operand = convert_matrices(out, operand,
                                  [&](NodeId x) { return split_into_bf16(out, x, side == 0); });
     } else if (type != matmul.type) {

@@ -16,6 +16,13 @@ class CudaBackend final : public Backend, public Compiler {
   [[nodiscard]] ir::BackendKind kind() const override { return ir::BackendKind::kCuda; }
   [[nodiscard]] std::string_view name() const override { return "cuda"; }
   [[nodiscard]] absl::StatusOr<int> count_devices() const override { return cuda::count_gpus(); }
+  [[nodiscard]] absl::Status check_usable(int ordinal) const override {
+    BRAZE_ASSIGN_OR_RETURN(const ir::Target target, cuda::describe_gpu(ordinal));
+    // A malformed setting should be reported by the first compilation, and not hide the GPU.
+    const absl::StatusOr<CompileOptions> chosen = options({});
+    if (!chosen.ok()) return absl::OkStatus();
+    return chosen->through_llvm ? cuda::check_nvptx(target) : cuda::check_nvrtc(target);
+  }
   [[nodiscard]] absl::StatusOr<std::unique_ptr<Device>> open(int ordinal) const override {
     return cuda::open_gpu(ordinal);
   }

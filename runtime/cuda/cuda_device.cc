@@ -16,6 +16,9 @@ namespace braze::runtime::cuda {
 namespace {
 
 constexpr int kOldestArchitecture = 75;
+// A library makes its handle on its first call, and loads kernels on the first call of each kind.
+constexpr size_t kRoomToStartLibrary = size_t{256} << 20;
+constexpr size_t kRoomToLoadKernels = size_t{32} << 20;
 
 struct Properties {
   std::string model;
@@ -24,7 +27,9 @@ struct Properties {
   bool has_pools = false;
 };
 
-absl::StatusOr<Properties> read_properties(CUdevice device) {
+absl::StatusOr<Properties> read_properties(int ordinal) {
+  CUdevice device = 0;
+  BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuDeviceGet, &device, ordinal));
   absl::Status status;
   const auto attribute = [&](CUdevice_attribute which) {
     int value = 0;
@@ -47,6 +52,11 @@ absl::StatusOr<Properties> read_properties(CUdevice device) {
   std::array<char, 256> name{};
   BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuDeviceGetName, name.data(), name.size() - 1, device));
   properties.model = name.data();
+  if (target.architecture < kOldestArchitecture) {
+    return absl::UnavailableError(absl::StrCat(to_string({ir::BackendKind::kCuda, ordinal}),
+                                               " is an ", target.name, ", and Braze needs sm_",
+                                               kOldestArchitecture, " or later"));
+  }
   return properties;
 }
 
@@ -121,12 +131,20 @@ class CudaDevice final : public Device {
     unsigned type = 0;
     unsigned managed = 0;
     int gpu = 0;
+    CUdeviceptr mapped = 0;
     std::array names = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-    std::array<void*, 3> values = {&type, &managed, &gpu};
+                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
+    std::array<void*, 4> values = {&type, &managed, &gpu, &mapped};
     BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuPointerGetAttributes, names.size(), names.data(),
                                    values.data(), reinterpret_cast<CUdeviceptr>(address)));
-    if (managed != 0 || type == CU_MEMORYTYPE_HOST) return absl::OkStatus();
+    if (managed != 0) return absl::OkStatus();
+    if (type == CU_MEMORYTYPE_HOST) {
+      if (mapped == reinterpret_cast<CUdeviceptr>(address)) return absl::OkStatus();
+      return absl::InvalidArgumentError(
+          absl::StrCat(to_string(id()),
+                       " reaches this pinned memory at another address; pass the one that "
+                       "cudaHostGetDevicePointer gives"));
+    }
     if (type == CU_MEMORYTYPE_DEVICE && gpu == id().ordinal) return absl::OkStatus();
     return absl::InvalidArgumentError(
         absl::StrCat("the pointer is not to memory of ", to_string(id()), ", but to ",
@@ -137,16 +155,46 @@ class CudaDevice final : public Device {
   absl::StatusOr<KernelHandle> load(const ir::Kernel& kernel, const std::string& binary) override {
     const bool has_dynamic_shared =
         kernel.is_source() || std::ranges::count(kernel.shared, 0, &ir::SharedArray::elements) > 0;
-    return load_module(binary, codegen::cuda_entry_name(kernel), has_dynamic_shared);
+    const auto load = [&] {
+      return load_module(binary, codegen::cuda_entry_name(kernel), has_dynamic_shared);
+    };
+    absl::StatusOr<KernelHandle> module = load();
+    if (!absl::IsResourceExhausted(module.status())) return module;
+    allocator().release_cached();
+    return load();
   }
 
   PreparedCall prepare_call(const CallSetup& setup) override {
     const ContextScope context(context_);
     BRAZE_RETURN_IF_ERROR(context.status());
+    const unsigned library = 1U << static_cast<int>(ir::as_library(setup.first_node().op));
+    BRAZE_RETURN_IF_ERROR(
+        make_room((started_libraries_ & library) != 0 ? kRoomToLoadKernels : kRoomToStartLibrary));
+    PreparedCall call = prepare_cuda_call(setup);
+    if (call.ok()) {
+      started_libraries_ |= library;
+      return call;
+    }
+    // The libraries report a lack of memory under many names.
+    BRAZE_RETURN_IF_ERROR(make_room(kRoomToStartLibrary));
     return prepare_cuda_call(setup);
   }
 
  private:
+  // The libraries take memory outside our allocator, and some never recover from finding none.
+  absl::Status make_room(size_t bytes) {
+    if (driver().memory_info == nullptr) return absl::OkStatus();
+    size_t free = 0;
+    size_t total = 0;
+    BRAZE_RETURN_IF_ERROR(check(driver().memory_info(&free, &total), "cuMemGetInfo"));
+    if (free >= bytes) return absl::OkStatus();
+    allocator().release_cached();
+    BRAZE_RETURN_IF_ERROR(check(driver().memory_info(&free, &total), "cuMemGetInfo"));
+    if (free >= bytes) return absl::OkStatus();
+    return absl::ResourceExhaustedError(
+        absl::StrCat("out of memory on ", to_string(id()), ": NVIDIA's libraries need ",
+                     bytes >> 20, " MiB of their own, and ", free >> 20, " MiB are free"));
+  }
   struct Module final : CudaKernel {
     Module(CudaDevice& owner, CUmodule loaded) : device(owner), handle(loaded) {}
     // A launch may still be queued. If waiting for it fails, the code stays loaded.
@@ -211,7 +259,8 @@ class CudaDevice final : public Device {
   const Context context_;
   const Properties properties_;
   CudaQueue queue_;
-  CUmemoryPool pool_ = nullptr;  // some virtual GPUs have none
+  std::atomic<unsigned> started_libraries_ = 0;  // a bit for each ir::LibraryOp
+  CUmemoryPool pool_ = nullptr;                  // some virtual GPUs have none
 };
 
 }  // namespace
@@ -224,15 +273,16 @@ absl::StatusOr<int> count_gpus() {
   return count;
 }
 
+absl::StatusOr<ir::Target> describe_gpu(int ordinal) {
+  BRAZE_ASSIGN_OR_RETURN(Properties properties, read_properties(ordinal));
+  return std::move(properties.target);
+}
+
 absl::StatusOr<std::unique_ptr<Device>> open_gpu(int ordinal) {
   CUdevice handle = 0;
   BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuDeviceGet, &handle, ordinal));
-  BRAZE_ASSIGN_OR_RETURN(Properties properties, read_properties(handle));
-  if (properties.target.architecture < kOldestArchitecture) {
-    return absl::UnavailableError(absl::StrCat(
-        to_string({ir::BackendKind::kCuda, ordinal}), " is an ", properties.target.name,
-        ", and Braze needs sm_", kOldestArchitecture, " or later"));
-  }
+  BRAZE_ASSIGN_OR_RETURN(Properties properties, read_properties(ordinal));
+
   CUcontext context = nullptr;
   BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuDevicePrimaryCtxRetain, &context, handle));
   auto device = std::make_unique<CudaDevice>(Context{context, ordinal}, std::move(properties));

@@ -24,7 +24,8 @@ absl::StatusOr<Driver> load_and_initialize() {
         absl::StrCat("no NVIDIA driver was found (", library.status().message(), ")"));
   }
 #define BRAZE_LOAD(function) .function = BRAZE_SYMBOL(library, function),
-  const Driver api = {BRAZE_DRIVER_FUNCTIONS(BRAZE_LOAD)};
+  const Driver api = {BRAZE_DRIVER_FUNCTIONS(BRAZE_LOAD).memory_info =
+                          library.find_optional<decltype(cuMemGetInfo)>("cuMemGetInfo_v2")};
 #undef BRAZE_LOAD
   BRAZE_RETURN_IF_ERROR(library.status());
 

@@ -67,6 +67,7 @@ struct Driver {
 #define BRAZE_DECLARE(function) decltype(&::function) function;
   BRAZE_DRIVER_FUNCTIONS(BRAZE_DECLARE)
 #undef BRAZE_DECLARE
+  decltype(&::cuMemGetInfo) memory_info;  // null where a stand-in for the driver lacks it
 };
 
 // Loads and initialises the driver, once.

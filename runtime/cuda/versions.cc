@@ -1,12 +1,13 @@
 // Which of NVIDIA's libraries this process finds. None of this needs a GPU but the driver's entry.
 #include <cublasLt.h>
-#include <cudnn_graph.h>
+
 #include <cusolverDn.h>
-#include <nvJitLink.h>
+
 #include <nvrtc.h>
 
 #include "absl/strings/str_cat.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/cuda/libraries/cudnn_headers.h"
 #include "runtime/cuda/toolkit.h"
 #include "support/shared_library.h"
 #include "support/status.h"
@@ -46,22 +47,31 @@ Version ask(const support::SharedLibrary& library, Result (*get)(libraryProperty
   return text;
 }
 
+Version cudnn_version() {
+#ifdef BRAZE_WITH_CUDNN
+  support::SharedLibrary library(absl::StrCat("libcudnn.so.", CUDNN_MAJOR));
+  return ask(library, BRAZE_SYMBOL(library, cudnnGetProperty));
+#else
+  return absl::UnavailableError("this copy of Braze was built without cuDNN 9's headers");
+#endif
+}
+
 }  // namespace
 
 std::vector<LibraryVersion> library_versions() {
   support::SharedLibrary nvrtc(absl::StrCat("libnvrtc.so.", CUDA_VERSION / 1000));
-  support::SharedLibrary linker(absl::StrCat("libnvJitLink.so.", CUDA_VERSION / 1000));
+
   support::SharedLibrary blas(absl::StrCat("libcublasLt.so.", CUBLAS_VER_MAJOR));
   // cuSOLVER needs this, and does not search our run path for it.
   const support::SharedLibrary full_blas(absl::StrCat("libcublas.so.", CUBLAS_VER_MAJOR));
   support::SharedLibrary solver(absl::StrCat("libcusolver.so.", CUSOLVER_VER_MAJOR));
-  support::SharedLibrary dnn(absl::StrCat("libcudnn.so.", CUDNN_MAJOR));
-  return {{"NVIDIA driver", driver_version()},
+  return {{"built for", absl::StrCat("CUDA ", CUDA_VERSION / 1000, ".", CUDA_VERSION % 1000 / 10)},
+          {"NVIDIA driver", driver_version()},
           {"NVRTC", ask(nvrtc, BRAZE_SYMBOL(nvrtc, nvrtcVersion))},
-          {"nvJitLink", ask(linker, BRAZE_SYMBOL(linker, nvJitLinkVersion))},
+          {"nvJitLink", linker_version()},
           {"cuBLASLt", ask(blas, BRAZE_SYMBOL(blas, cublasLtGetProperty))},
           {"cuSOLVER", ask(solver, BRAZE_SYMBOL(solver, cusolverGetProperty))},
-          {"cuDNN", ask(dnn, BRAZE_SYMBOL(dnn, cudnnGetProperty))}};
+          {"cuDNN", cudnn_version()}};
 }
 
 }  // namespace braze::runtime::cuda

@@ -14,6 +14,9 @@ absl::Status built_without_cuda() {
 
 absl::StatusOr<int> count_gpus() { return built_without_cuda(); }
 absl::StatusOr<std::unique_ptr<Device>> open_gpu(int /*ordinal*/) { return built_without_cuda(); }
+absl::StatusOr<ir::Target> describe_gpu(int /*ordinal*/) { return built_without_cuda(); }
+absl::Status check_nvrtc(const ir::Target& /*target*/) { return built_without_cuda(); }
+absl::Status check_nvptx(const ir::Target& /*target*/) { return built_without_cuda(); }
 std::vector<LibraryVersion> library_versions() { return {{"CUDA", built_without_cuda()}}; }
 const RangeTool* nvtx() { return nullptr; }
 

@@ -51,6 +51,7 @@ class Allocator {
   void set_limit(int64_t bytes);
   [[nodiscard]] int64_t limit() const { return limit_.load(std::memory_order_relaxed); }
   void reset_peak();
+  void release_cached();  // lets other users of the device have the freed blocks
   [[nodiscard]] Usage usage() const;
 
  private:
@@ -67,7 +68,6 @@ class Allocator {
   absl::StatusOr<Buffer> allocate_new(int64_t bytes, int64_t capacity);
   void recycle(Block* block);
   void shrink_cache(int64_t bytes);
-  void release_cached();
   [[nodiscard]] absl::Status out_of_memory(int64_t bytes, const Usage& usage) const;
 
   MemorySource& source_;

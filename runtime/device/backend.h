@@ -37,6 +37,10 @@ class Backend {
   [[nodiscard]] virtual std::string_view name() const = 0;  // as BRAZE_DEVICE spells it
   // At least one, or the reason why there is none. It opens no device.
   [[nodiscard]] virtual absl::StatusOr<int> count_devices() const = 0;
+  // Why Braze could not compile for that device, as far as it can tell without opening it.
+  [[nodiscard]] virtual absl::Status check_usable(int /*ordinal*/) const {
+    return absl::OkStatus();
+  }
   [[nodiscard]] virtual absl::StatusOr<std::unique_ptr<Device>> open(int ordinal) const = 0;
   [[nodiscard]] virtual const Compiler& compiler() const = 0;  // it needs no device
   // Those that it loads at run time. This loads them all.

@@ -4,6 +4,16 @@ namespace braze::runtime {
 
 using State = Fault::State;
 
+void spoil(Value& value) {
+  struct Raised : Fault {
+    [[nodiscard]] State state() const override { return State::kRaised; }
+  };
+  value.checks = std::make_shared<const std::vector<Check>>(
+      1, Check{.fault = std::make_shared<Raised>(),
+               .meaning =
+                   "an earlier evaluation failed after it had overwritten an input of this value"});
+}
+
 Checks unsettled(const Checks& checks) {
   if (checks == nullptr) return nullptr;
   std::vector<Check> left;

@@ -40,6 +40,9 @@ struct Value {
 };
 using Values = absl::InlinedVector<Value, 4>;
 
+// Gives the value a check that has failed. Nothing else refers to it.
+void spoil(Value& value);
+
 // Without those that have passed, or that follow one that has failed.
 Checks unsettled(const Checks& checks);
 // The first that has failed, or null. The device has finished the work.

@@ -19,6 +19,7 @@ constexpr size_t kBackendCount = 2;
 struct OpenDevice {
   std::atomic<Device*> device = nullptr;
   std::mutex opening;
+  std::atomic<bool> has_failed = false;  // the last attempt to open it
 };
 constinit std::array<std::array<OpenDevice, kMaxDevices>, kBackendCount> open_devices;
 
@@ -48,8 +49,12 @@ std::optional<DeviceId> parse_device(std::string_view text) {
 absl::StatusOr<DeviceId> choose_default_device() {
   const char* name = std::getenv("BRAZE_DEVICE");
   if (name == nullptr || *name == '\0') {
-    const DeviceId first_gpu = {ir::BackendKind::kCuda};
-    return check_present(first_gpu).ok() ? first_gpu : kHost;
+    const Backend& gpus = backend_of(ir::BackendKind::kCuda);
+    for (int ordinal = 0; ordinal < gpus.count_devices().value_or(0); ++ordinal) {
+      const DeviceId id = {gpus.kind(), ordinal};
+      if (check_usable(id).ok() && get_device(id).ok()) return id;
+    }
+    return kHost;
   }
   const std::optional<DeviceId> id = parse_device(name);
   if (!id) {
@@ -89,17 +94,29 @@ absl::StatusOr<Device*> get_device(DeviceId id) {
   const std::lock_guard lock(entry.opening);
   if (entry.device == nullptr) {
     BRAZE_RETURN_IF_ERROR(check_present(id));
-    BRAZE_ASSIGN_OR_RETURN(std::unique_ptr<Device> device, backend_of(id.kind).open(id.ordinal));
-    entry.device = device.release();
+    absl::StatusOr<std::unique_ptr<Device>> device = backend_of(id.kind).open(id.ordinal);
+    entry.has_failed = !device.ok();
+    BRAZE_RETURN_IF_ERROR(device.status());
+    entry.device = device->release();
   }
   return entry.device.load();
 }
 
-std::vector<DeviceId> present_devices() {
+absl::Status check_usable(DeviceId id) {
+  BRAZE_RETURN_IF_ERROR(check_present(id));
+  BRAZE_RETURN_IF_ERROR(backend_of(id.kind).check_usable(id.ordinal));
+  return open_devices[static_cast<size_t>(id.kind)][id.ordinal].has_failed ? get_device(id).status()
+                                                                           : absl::OkStatus();
+}
+
+std::vector<DeviceId> usable_devices() {
+  default_device_id().IgnoreError();  // which finds out whether the first GPUs open
   std::vector<DeviceId> ids;
   for (const Backend* backend : backends()) {
     const int count = std::min(backend->count_devices().value_or(0), kMaxDevices);
-    for (int ordinal = 0; ordinal < count; ++ordinal) ids.push_back({backend->kind(), ordinal});
+    for (int ordinal = 0; ordinal < count; ++ordinal) {
+      if (check_usable({backend->kind(), ordinal}).ok()) ids.push_back({backend->kind(), ordinal});
+    }
   }
   return ids;
 }

@@ -18,11 +18,14 @@ inline const Backend& backend_of(ir::BackendKind kind) {
 absl::StatusOr<Device*> get_device(DeviceId id);
 Device* find_open_device(DeviceId id);  // null unless get_device() has opened it
 
-// Those that the back ends count, the CPU first. Opens none.
-std::vector<DeviceId> present_devices();
+// Why the device cannot compute: it is absent, has no compiler, or has failed to open. Opens
+// nothing.
+absl::Status check_usable(DeviceId id);
+// Those that pass that check, the CPU first.
+std::vector<DeviceId> usable_devices();
 
-// BRAZE_DEVICE=cpu|cuda|cuda:N, else the first GPU, else the CPU; read once. Fails if the variable
-// is malformed or names a GPU that is not there.
+// BRAZE_DEVICE=cpu|cuda|cuda:N, else the first GPU that opens and has a compiler, else the CPU;
+// read once. Fails if the variable is malformed or names a GPU that is not there.
 const absl::StatusOr<DeviceId>& default_device_id();
 
 }  // namespace braze::runtime

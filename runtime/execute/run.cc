@@ -2,7 +2,9 @@
 
 #include <cstring>
 
+#include <algorithm>
 #include "absl/container/fixed_array.h"
+#include "absl/strings/str_cat.h"
 #include "runtime/compile/planning.h"
 #include "runtime/debug/debug_run.h"
 #include "runtime/execute/output_checks.h"
@@ -32,6 +34,66 @@ PlanCache& plans_for(Device& device, const Request& request) {
   return request.plans == nullptr ? device.plans() : *request.plans;
 }
 
+bool has_fused_attention(const ir::Plan& plan) {
+  return std::ranges::count(plan.graph.nodes, ir::Op::kAttention, &ir::Node::op) > 0;
+}
+
+Machine without_fused_attention(Device& device, const absl::Status& failure) {
+  if (is_logging()) log_line(absl::StrCat("attention is not fused: ", failure.message()));
+  return {device.target(),
+          [] { return std::string_view("Attention is not fused: cuDNN has refused it."); }};
+}
+
+absl::StatusOr<ExecutableHandle> make_executable(Device& device, const Request& request,
+                                                 CompileOptions options, const Machine& machine) {
+  const support::Stopwatch stopwatch;
+  BRAZE_ASSIGN_OR_RETURN(ir::Plan plan, make_plan(graph_of(request), machine));
+  if (is_logging()) log_new_plan(device, graph_of(request), plan, stopwatch.seconds());
+  if (plan.graph.scalars.size() != request.scalars.size()) {
+    return absl::InternalError("planning changed the number of scalars");
+  }
+  const bool has_other_plan = has_fused_attention(plan);
+  absl::StatusOr<ExecutableHandle> executable =
+      Executable::prepare(device, std::move(plan), options);
+  if (executable.ok()) {
+    plans_for(device, request).add(plan_key(request, options), *executable);
+    device.count_plan();
+  } else if (has_other_plan && !absl::IsResourceExhausted(executable.status())) {
+    return make_executable(device, request, options,
+                           without_fused_attention(device, executable.status()));
+  }
+  return executable;
+}
+
+// Whether a step may have overwritten an argument before a library call failed.
+bool may_have_overwritten(const ir::Plan& plan) {
+  bool overwrites = false;
+  for (const ir::Step& step : plan.steps) {
+    if (overwrites && step.kind == ir::Step::Kind::kLibrary) return true;
+    overwrites |= std::ranges::any_of(step.outputs, [&](ir::NodeId id) {
+      return plan.places[id].buffer >= 0 && plan.buffers[plan.places[id].buffer].parameter >= 0;
+    });
+  }
+  return false;
+}
+
+// The run had all its memory, so a library has failed. The tensors that were to be computed stay
+// pending, and must not be computed again from what is left of their inputs.
+absl::Status recover(const Executable& failed, const Request& request, const absl::Status& failure,
+                     Values& outputs) {
+  const bool is_spoilt = may_have_overwritten(failed.plan());
+  for (const auto [value, donated] : request.arguments) {
+    if (is_spoilt && donated) spoil(const_cast<Value&>(*value));
+  }
+  if (!has_fused_attention(failed.plan()) || absl::IsResourceExhausted(failure)) return failure;
+  Device& device = failed.device();
+  BRAZE_ASSIGN_OR_RETURN(
+      const ExecutableHandle other,
+      make_executable(device, request, failed.options(), without_fused_attention(device, failure)));
+  outputs.clear();
+  return is_spoilt ? failure : run(*other, request, outputs);
+}
+
 absl::StatusOr<ExecutableHandle> find_usual(Device& device, const Request& request) {
   const support::Digest key =
       plan_key(request, device.usual_options.load(std::memory_order_relaxed));
@@ -50,16 +112,8 @@ absl::StatusOr<FoundPlan> find_or_plan(Device& device, const Request& request,
   const support::Digest key = plan_key(request, options);
   if (ExecutableHandle known = plans.find(key, request.scalars)) return FoundPlan{std::move(known)};
 
-  const support::Stopwatch stopwatch;
-  BRAZE_ASSIGN_OR_RETURN(ir::Plan plan, make_plan(graph_of(request), machine_of(device)));
-  if (is_logging()) log_new_plan(device, graph_of(request), plan, stopwatch.seconds());
-  if (plan.graph.scalars.size() != request.scalars.size()) {
-    return absl::InternalError("planning changed the number of scalars");
-  }
   BRAZE_ASSIGN_OR_RETURN(ExecutableHandle executable,
-                         Executable::prepare(device, std::move(plan), options));
-  plans.add(key, executable);
-  device.count_plan();
+                         make_executable(device, request, options, machine_of(device)));
   return FoundPlan{.executable = std::move(executable), .is_new = true};
 }
 
@@ -72,7 +126,11 @@ absl::Status run(const Executable& executable, const Request& request, Values& o
                  std::optional<Executable::StepRunner> one_at_a_time) {
   Frame frame(executable.layout(), request.arguments, request.scalars);
   BRAZE_RETURN_IF_ERROR(executable.allocate(frame, outputs));
-  BRAZE_RETURN_IF_ERROR(executable.run(frame, one_at_a_time));
+  if (const absl::Status status = executable.run(frame, one_at_a_time); !status.ok()) [[unlikely]] {
+    // Work is refused before it starts while the caller's stream is being captured.
+    return executable.device().is_being_captured() ? status
+                                                   : recover(executable, request, status, outputs);
+  }
   attach_checks(executable, request, frame, absl::MakeSpan(outputs));
   return absl::OkStatus();
 }

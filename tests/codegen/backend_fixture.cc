@@ -116,7 +116,7 @@ bool run_kernel(Runner runner, const ir::Kernel& kernel, std::vector<TestPart>& 
                 int64_t dynamic_shared_bytes) {
   absl::Status status = ir::verify(kernel);
   if (status.ok() && is_cuda(runner) &&
-      std::ranges::count(runtime::present_devices(), kFirstGpu) == 0) {
+      std::ranges::count(runtime::usable_devices(), kFirstGpu) == 0) {
     only_compile(kernel, runner);
     return false;
   }

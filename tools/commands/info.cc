@@ -36,6 +36,7 @@ void print_row(const std::string& name, const absl::StatusOr<std::string>& text)
 }
 
 absl::StatusOr<std::string> describe_device(runtime::DeviceId id) {
+  if (absl::Status usable = runtime::check_usable(id); !usable.ok()) return usable;
   const absl::StatusOr<runtime::Device*> device = runtime::get_device(id);
   if (!device.ok()) return device.status();
   const ir::Target& target = (*device)->target();
@@ -46,12 +47,19 @@ absl::StatusOr<std::string> describe_device(runtime::DeviceId id) {
 }
 
 // A BLAS has no standard way to tell its version, but its file's name usually does.
-absl::StatusOr<std::string> library_with(const char* symbol) {
+std::string library_with(const char* symbol) {
   Dl_info found{};
   if (dladdr(dlsym(RTLD_DEFAULT, symbol), &found) == 0) {
     return "linked into Braze";
   }
   return std::filesystem::weakly_canonical(found.dli_fname).string();
+}
+
+// An OpenBLAS that does not know the processor takes it for a very old one, and is many times
+// slower.
+std::string blas_kernels() {
+  auto* name = reinterpret_cast<const char* (*)()>(dlsym(RTLD_DEFAULT, "openblas_get_corename"));
+  return name == nullptr ? "" : absl::StrCat(", with the kernels for ", name());
 }
 
 int info_main(const std::vector<std::string>& arguments) {
@@ -72,14 +80,14 @@ int info_main(const std::vector<std::string>& arguments) {
   print_row("LLVM", BRAZE_LLVM_VERSION);
   print_row("SLEEF", BRAZE_SLEEF_VERSION);
   print_row("oneTBB", BRAZE_TBB_VERSION);
-  print_row("BLAS", library_with("sgemm_"));
+  print_row("BLAS", library_with("sgemm_") + blas_kernels());
   for (const runtime::Backend* backend : runtime::backends()) {
     for (const auto& [name, version] : backend->libraries()) print_row(name, version);
   }
   const std::string& cache = runtime::DiskCache::of_process().folder();
   std::cout << "\nKernel cache: " << (cache.empty() ? "none" : cache) << "\n";
 
-  throw_if_failed(runtime::get_device(value_or_throw(chosen)).status());
+  throw_if_failed(describe_device(value_or_throw(chosen)).status());
   throw_if_failed(runtime::environment().status());
   return 0;
 }

@@ -17,6 +17,16 @@ Tensor upload(const void* elements, size_t count, DType dtype, const Shape& shap
 size_t element_count(const Shape& shape, Location location);
 Tensor arange(double start, double stop, double step, DType dtype, Device device,
               Location location);
+// Any integer, where Int stops at the largest i64.
+struct WideInt {
+  template <Integer T>
+  WideInt(T number) : bits(static_cast<uint64_t>(number)), is_unsigned(std::is_unsigned_v<T>) {}
+  WideInt(Int number) : WideInt(number.value) {}
+  uint64_t bits;
+  bool is_unsigned;
+};
+Tensor arange_of_integers(WideInt start, WideInt stop, WideInt step, DType dtype, Device device,
+                          Location location);
 
 }  // namespace detail
 
@@ -100,6 +110,18 @@ template <Number V>
 [[nodiscard]] Tensor arange(Int start, Int stop, Int step, DType dtype = DType::i64,
                             Device device = default_device(),
                             Location location = Location::current());
+template <Integer Start, Integer Stop>
+[[nodiscard]] Tensor arange(Start start, Stop stop, DType dtype = DType::i64,
+                            Device device = default_device(),
+                            Location location = Location::current()) {
+  return detail::arange_of_integers(start, stop, 1, dtype, device, location);
+}
+template <Integer Start, Integer Stop, Integer Step>
+[[nodiscard]] Tensor arange(Start start, Stop stop, Step step, DType dtype = DType::i64,
+                            Device device = default_device(),
+                            Location location = Location::current()) {
+  return detail::arange_of_integers(start, stop, step, dtype, device, location);
+}
 template <Number Start, Number Stop, Number Step>
   requires std::floating_point<std::common_type_t<Start, Stop, Step>>
 [[nodiscard]] Tensor arange(Start start, Stop stop, Step step, DType dtype = DType::f32,

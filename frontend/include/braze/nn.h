@@ -1,6 +1,5 @@
 // Neural-network layers, composed of the public operations, so they fuse as those do. Half types
-// are computed in f32 and rounded once, except that attention rounds its scores where it does not
-// run on cuDNN. Integers give f32, except in relu.
+// are computed in f32 and rounded once. Integers give f32, except in relu.
 #pragma once
 
 #include <optional>
@@ -25,7 +24,9 @@ namespace braze::nn {
 [[nodiscard]] Tensor rms_norm(Input x, Operand gain = 1, double epsilon = 1e-6);
 
 // matmul(softmax(matmul(q, k.T()) * scale), v). The scale defaults to 1 / sqrt(head size). With
-// Causal::yes, query i sees the keys up to i.
+// Causal::yes, query i sees the keys up to i. The scores are in f32 or f64. A key that a causal or
+// a bool mask hides has no effect, whatever it and its value hold, and a query that sees no key
+// gives zeros.
 enum class Causal { no, yes };
 [[nodiscard]] Tensor attention(Input q, Input k, Input v, Causal causal = Causal::no,
                                std::optional<double> scale = {});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include <limits>
 #include "ir/attributes.h"
 #include "ir/library/attention.h"
 #include "passes/route/attention_pattern.h"
@@ -53,6 +54,16 @@ std::string_view size_obstacle(const ir::Graph& graph, const ir::Node& root,
     return "Attention is not fused: with a bias, or a mask that is not known to be causal, the "
            "number of keys has to be a multiple of 8.";
   }
+  const NodeId term = pattern.mask ? pattern.mask->condition : pattern.bias;
+  if (term != ir::kNoNode) {
+    // It is stored once for the batches and heads that share it.
+    StridedView view = deepest_view(graph, term);
+    view.shape.resize(view.shape.size() - 2);
+    view.layout.strides.resize(view.shape.size());
+    if (distinct_elements(view) > kMostElements / (shape[2] * shape[3])) {
+      return "Attention is not fused: its bias or mask has 2^31 elements or more.";
+    }
+  }
   return "";
 }
 
@@ -62,8 +73,11 @@ std::string_view find_obstacle(const ir::Graph& graph, const Readers& readers, N
     return "Attention is not fused: that takes cuDNN, on a GPU from sm_80 on.";
   }
   if (!pattern.obstacle.empty()) return pattern.obstacle;
-  if (!ir::is_half(graph[id].type.dtype) ||
-      graph[pattern.scores].type.dtype != graph[id].type.dtype) {
+  const ir::DType dtype = graph[id].type.dtype;
+  const auto has_dtype = [&](NodeId operand) {
+    return graph[operand].type.dtype == dtype || widened_from(graph, operand) == dtype;
+  };
+  if (!ir::is_half(dtype) || !std::ranges::all_of(graph[pattern.scores].operands, has_dtype)) {
     return "Attention is not fused: that takes q, k and v all in f16 or all in bf16.";
   }
   if (!readers.only_feed(pattern.between, id)) {
@@ -120,13 +134,96 @@ NodeId mask_as_bias(Replacement& out, NodeId condition, const Mask& mask, ir::DT
   return out.elementwise(Op::kSelect, {condition, if_true, if_false});
 }
 
+NodeId reduce(Replacement& out, Op op, NodeId x, int64_t axis) {
+  ir::Node node{op, out.type(x), {x}, {axis}};
+  node.type.shape[axis] = 1;
+  return out.add(std::move(node));
+}
+
+NodeId choose(Replacement& out, NodeId condition, NodeId x, double otherwise) {
+  return out.elementwise(Op::kSelect, {out.broadcast(condition, out.type(x).shape), x,
+                                       out.constant(otherwise, out.type(x))});
+}
+
+// cuDNN can only add a mask, and minus infinity does not hide a score that is NaN or infinite. So
+// it is given zeros for the keys that no query sees, and for what is not finite. All have four
+// axes.
+class HiddenKeys {
+ public:
+  HiddenKeys(Replacement& out, NodeId condition, const Mask& mask) : out_(out) {
+    sees_ = out.drop_repeats(out.reshape(condition, four_axes(out.type(condition).shape)), 3);
+    if (!mask.keeps_where_true) sees_ = out.elementwise(Op::kNot, {sees_});
+  }
+
+  NodeId clear(NodeId keys) {
+    const bool is_per_query = out_.type(sees_).shape[2] > 1;
+    const NodeId is_seen = transpose(out_, is_per_query ? reduce(out_, Op::kMax, sees_, 2) : sees_);
+    const Dims shape = out_.type(keys).shape;
+    // Keys that all heads share stay shared, unless the heads have different masks.
+    const NodeId once =
+        out_.type(sees_).shape[1] == 1 && is_shared_by_heads(keys) ? first_head(keys) : keys;
+    NodeId cleared = choose(out_, is_seen, once, 0);
+    if (is_per_query) {
+      const NodeId infinity =
+          out_.constant(std::numeric_limits<double>::infinity(), out_.type(once));
+      const NodeId is_finite =
+          out_.elementwise(Op::kLess, {out_.elementwise(Op::kAbs, {once}), infinity});
+      is_sound_ = reduce(out_, Op::kMin, is_finite, 3);
+      cleared = choose(out_, is_finite, cleared, 0);
+    }
+    return out_.broadcast(cleared, shape);
+  }
+
+  // NaN for the queries that see a key which is not finite.
+  NodeId restore(NodeId result) {
+    if (is_sound_ == ir::kNoNode) return result;
+    const ir::DType dtype = out_.type(result).dtype;
+    Dims flags = out_.type(is_sound_).shape;
+    std::swap(flags[2], flags[3]);
+    const int64_t queries = out_.type(sees_).shape[2];
+    const NodeId spoilt =
+        out_.reshape(out_.cast(out_.elementwise(Op::kNot, {is_sound_}), dtype), flags);
+    const NodeId seen_by = out_.broadcast(transpose(out_, out_.cast(sees_, dtype)),
+                                          {flags[0], flags[1], flags[3], queries});
+    const NodeId counts =
+        out_.add({Op::kMatmul, {dtype, {flags[0], flags[1], 1, queries}}, {spoilt, seen_by}});
+    const NodeId is_clean =
+        out_.elementwise(Op::kEqual, {counts, out_.constant(0, out_.type(counts))});
+    return choose(out_, out_.reshape(is_clean, {flags[0], flags[1], queries, 1}), result,
+                  std::numeric_limits<double>::quiet_NaN());
+  }
+
+ private:
+  [[nodiscard]] bool is_shared_by_heads(NodeId keys) const {
+    return deepest_view(out_.graph(), keys).layout.strides[1] == 0;
+  }
+  NodeId first_head(NodeId keys) {
+    ir::Node slice{Op::kSlice, out_.type(keys), {keys}, ir::leading_window(4)};
+    slice.type.shape[1] = 1;
+    return out_.add(std::move(slice));
+  }
+
+  Replacement& out_;
+  NodeId sees_;
+  NodeId is_sound_ = ir::kNoNode;  // for each key
+};
+
 // No node if an operand is misaligned.
 NodeId call_library(ir::Rewriter& rewriter, NodeId id, const AttentionPattern& pattern) {
   Replacement out(rewriter, id);
   const ir::Node root = rewriter.translate(id);
-  const ir::Node scores = rewriter.translate(pattern.scores);
+  ir::Node scores = rewriter.translate(pattern.scores);
+  for (NodeId& operand : scores.operands) {
+    if (scores.type.dtype != root.type.dtype) operand = out.before_widening(operand);
+  }
+  NodeId keys = transpose(out, scores.operands[1]);
+  std::optional<HiddenKeys> hidden;
+  if (pattern.mask) {
+    hidden.emplace(out, rewriter[pattern.mask->condition], *pattern.mask);
+    keys = hidden->clear(out.reshape(keys, four_axes(out.type(keys).shape)));
+  }
   const std::optional<StridedView> q = head_operand(out, scores.operands[0], false);
-  const std::optional<StridedView> k = head_operand(out, transpose(out, scores.operands[1]), true);
+  const std::optional<StridedView> k = head_operand(out, keys, true);
   const std::optional<StridedView> v = head_operand(out, root.operands[1], true);
   if (!q || !k || !v) return ir::kNoNode;
 
@@ -150,7 +247,8 @@ NodeId call_library(ir::Rewriter& rewriter, NodeId id, const AttentionPattern& p
     if (!is_aligned(out.graph(), bias)) return ir::kNoNode;
     call.operands.push_back(bias);
   }
-  return out.reshape(out.add(std::move(call)), root.type.shape);
+  const NodeId result = out.add(std::move(call));
+  return out.reshape(hidden ? hidden->restore(result) : result, root.type.shape);
 }
 
 }  // namespace

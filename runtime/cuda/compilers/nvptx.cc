@@ -32,7 +32,7 @@ struct Toolchain {
   decltype(&nvJitLinkGetErrorLog) log;
   decltype(&nvJitLinkGetInfoLogSize) report_size;
   decltype(&nvJitLinkGetInfoLog) report;
-  decltype(&nvJitLinkVersion) get_version;
+  std::pair<unsigned, unsigned> version;
   std::string libdevice;
   std::string identity;
 
@@ -49,8 +49,20 @@ struct Toolchain {
   }
 };
 
+support::SharedLibrary open_linker() {
+  return support::SharedLibrary(absl::StrCat("libnvJitLink.so.", CUDA_VERSION / 1000));
+}
+
+// It tells its version from 12.3 on.
+std::pair<unsigned, unsigned> version_of(const support::SharedLibrary& linker) {
+  std::pair<unsigned, unsigned> version = {CUDA_VERSION / 1000, 0};
+  auto* get = linker.find_optional<nvJitLinkResult(unsigned*, unsigned*)>("nvJitLinkVersion");
+  if (get != nullptr) get(&version.first, &version.second);
+  return version;
+}
+
 absl::StatusOr<Toolchain> load_toolchain() {
-  support::SharedLibrary library(absl::StrCat("libnvJitLink.so.", CUDA_VERSION / 1000));
+  support::SharedLibrary library = open_linker();
   Toolchain tools = {.create = BRAZE_SYMBOL(library, nvJitLinkCreate),
                      .destroy = BRAZE_SYMBOL(library, nvJitLinkDestroy),
                      .add = BRAZE_SYMBOL(library, nvJitLinkAddData),
@@ -60,12 +72,10 @@ absl::StatusOr<Toolchain> load_toolchain() {
                      .log_size = BRAZE_SYMBOL(library, nvJitLinkGetErrorLogSize),
                      .log = BRAZE_SYMBOL(library, nvJitLinkGetErrorLog),
                      .report_size = BRAZE_SYMBOL(library, nvJitLinkGetInfoLogSize),
-                     .report = BRAZE_SYMBOL(library, nvJitLinkGetInfoLog),
-                     .get_version = BRAZE_SYMBOL(library, nvJitLinkVersion)};
+                     .report = BRAZE_SYMBOL(library, nvJitLinkGetInfoLog)};
   BRAZE_RETURN_IF_ERROR(library.status());
-  unsigned major = 0;
-  unsigned minor = 0;
-  BRAZE_RETURN_IF_ERROR(tools.check(tools.get_version(&major, &minor)));
+  tools.version = version_of(library);
+  const auto [major, minor] = tools.version;
 
   const char* home = std::getenv("CUDA_HOME");
   const std::string path =
@@ -96,7 +106,8 @@ struct Assembled {
 absl::StatusOr<Assembled> assemble(const Toolchain& tools, const std::string& ptx,
                                    const ir::Target& target, std::vector<const char*> options) {
   const std::string architecture = "-arch=" + target.name;
-  options.insert(options.end(), {architecture.c_str(), "-no-cache", "-verbose"});
+  options.insert(options.end(), {architecture.c_str(), "-verbose"});
+  if (tools.version >= std::pair(12U, 9U)) options.push_back("-no-cache");  // we have our own
   nvJitLinkHandle linker = nullptr;
   BRAZE_RETURN_IF_ERROR(tools.check(tools.create(&linker, options.size(), options.data())));
   const absl::Cleanup destroy = [&] { tools.check(tools.destroy(&linker)).IgnoreError(); };
@@ -142,6 +153,24 @@ absl::StatusOr<std::string> assemble_to_fit(const Toolchain& tools, const std::s
 }
 
 }  // namespace
+
+absl::Status check_nvptx(const ir::Target& target) {
+  BRAZE_RETURN_IF_ERROR(toolchain().status());
+  const std::string architecture = "-arch=" + target.name;
+  const char* option = architecture.c_str();
+  nvJitLinkHandle linker = nullptr;
+  const bool is_known = toolchain()->create(&linker, 1, &option) == NVJITLINK_SUCCESS;
+  if (linker != nullptr) toolchain()->destroy(&linker);
+  return is_known ? absl::OkStatus()
+                  : absl::UnavailableError("nvJitLink cannot compile for " + target.name);
+}
+
+absl::StatusOr<std::string> linker_version() {
+  const support::SharedLibrary linker = open_linker();
+  BRAZE_RETURN_IF_ERROR(linker.status());
+  const auto [major, minor] = version_of(linker);
+  return absl::StrCat(major, ".", minor);
+}
 
 absl::StatusOr<std::string> ptx_through_llvm(const ir::Kernel& kernel, const ir::Target& target) {
   BRAZE_RETURN_IF_ERROR(toolchain().status());

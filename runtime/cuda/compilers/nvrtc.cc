@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include <algorithm>
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -31,7 +32,11 @@ struct Nvrtc {
   decltype(&nvrtcGetPTX) ptx;
   decltype(&nvrtcGetErrorString) error_text;
   decltype(&nvrtcVersion) get_version;
+  decltype(&nvrtcGetNumSupportedArchs) count_architectures;
+  decltype(&nvrtcGetSupportedArchs) list_architectures;
   std::pair<int, int> version;
+  std::vector<int> architectures;
+  absl::Status builtins;
 
   [[nodiscard]] absl::Status check(nvrtcResult result) const {
     if (result == NVRTC_SUCCESS) return absl::OkStatus();
@@ -51,12 +56,19 @@ absl::StatusOr<Nvrtc> load_nvrtc() {
                  .ptx_size = BRAZE_SYMBOL(library, nvrtcGetPTXSize),
                  .ptx = BRAZE_SYMBOL(library, nvrtcGetPTX),
                  .error_text = BRAZE_SYMBOL(library, nvrtcGetErrorString),
-                 .get_version = BRAZE_SYMBOL(library, nvrtcVersion)};
+                 .get_version = BRAZE_SYMBOL(library, nvrtcVersion),
+                 .count_architectures = BRAZE_SYMBOL(library, nvrtcGetNumSupportedArchs),
+                 .list_architectures = BRAZE_SYMBOL(library, nvrtcGetSupportedArchs)};
   BRAZE_RETURN_IF_ERROR(library.status());
   auto& [major, minor] = nvrtc.version;
   BRAZE_RETURN_IF_ERROR(nvrtc.check(nvrtc.get_version(&major, &minor)));
-  // NVRTC opens this by name, but does not search our run path. If it is missing, NVRTC says so.
-  const support::SharedLibrary builtins(absl::StrCat("libnvrtc-builtins.so.", major, ".", minor));
+  int count = 0;
+  BRAZE_RETURN_IF_ERROR(nvrtc.check(nvrtc.count_architectures(&count)));
+  nvrtc.architectures.resize(count);
+  BRAZE_RETURN_IF_ERROR(nvrtc.check(nvrtc.list_architectures(nvrtc.architectures.data())));
+  // NVRTC opens this by name, but does not search our run path.
+  nvrtc.builtins =
+      support::SharedLibrary(absl::StrCat("libnvrtc-builtins.so.", major, ".", minor)).status();
   return nvrtc;
 }
 
@@ -110,6 +122,20 @@ absl::StatusOr<Compiled> compile(const Nvrtc& nvrtc, const std::string& source,
 }
 
 }  // namespace
+
+absl::Status check_nvrtc(const ir::Target& target) {
+  BRAZE_RETURN_IF_ERROR(loaded_nvrtc().status());
+  const Nvrtc& nvrtc = *loaded_nvrtc();
+  if (std::ranges::count(nvrtc.architectures, target.architecture) == 0) {
+    return absl::UnavailableError(absl::StrCat("NVRTC ", nvrtc.version.first, ".",
+                                               nvrtc.version.second, " cannot compile for ",
+                                               target.name));
+  }
+  // NVRTC may still find its built-ins by a path of its own.
+  return nvrtc.builtins.ok()
+             ? absl::OkStatus()
+             : compile(nvrtc, "", kUnsavedName, options_for(nvrtc, target)).status();
+}
 
 absl::StatusOr<CompileJob> nvrtc_job(std::string source, const ir::Target& target,
                                      CompileOptions wanted) {

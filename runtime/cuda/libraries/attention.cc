@@ -4,7 +4,9 @@
 #include "runtime/device/device.h"
 #include "support/lru_cache.h"
 
-#if __has_include(<cudnn_graph.h>)
+#include "runtime/cuda/libraries/cudnn_headers.h"
+
+#ifdef BRAZE_WITH_CUDNN
 
 #include <limits>
 #include <tuple>
@@ -198,7 +200,7 @@ PreparedCall prepare_attention(const CallSetup& setup) {
 
 }  // namespace braze::runtime::cuda
 
-#else  // cuDNN is no part of the CUDA toolkit, so a build may lack it.
+#else
 
 namespace braze::runtime::cuda {
 

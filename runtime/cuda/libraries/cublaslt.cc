@@ -100,8 +100,13 @@ absl::Status describe(cublasLtMatrixLayout_t layout, Matrix matrix, Batching bat
                                  matrix.order.leading));
   BRAZE_RETURN_IF_ERROR(set<int32_t>(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batching.count));
   if (batching.listed) {
-    return set<uint32_t>(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_MODE,
-                         CUBLASLT_BATCH_MODE_POINTER_ARRAY);
+#if CUBLAS_VER_MAJOR * 100 + CUBLAS_VER_MINOR >= 1209
+    // An older library than the headers refuses this too.
+    if (set<uint32_t>(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_MODE, CUBLASLT_BATCH_MODE_POINTER_ARRAY)
+            .ok())
+      return absl::OkStatus();
+#endif
+    return absl::NotFoundError("cuBLASLt takes arrays of addresses from 12.9 on");
   }
   return set<int64_t>(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
 }

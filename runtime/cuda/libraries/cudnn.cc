@@ -1,4 +1,6 @@
-#if __has_include(<cudnn_graph.h>)
+#include "runtime/cuda/libraries/cudnn_headers.h"
+
+#ifdef BRAZE_WITH_CUDNN
 
 #include "runtime/cuda/libraries/cudnn.h"
 
@@ -115,6 +117,11 @@ absl::StatusOr<int64_t> get(cudnnBackendDescriptor_t descriptor, cudnnBackendAtt
 
 absl::Status create_handle(cudnnHandle_t* handle) {
   return check(load()->cudnnCreate(handle), "cudnnCreate");
+}
+
+absl::StatusOr<cudnnHandle_t> running_handle(int gpu) {
+  static auto* const kHandles = new PerGpu<cudnnHandle_t>;
+  return kHandles->get(gpu, create_handle);
 }
 
 // The handle attributes are deprecated in favour of a description of the device, which only recent
@@ -259,6 +266,8 @@ absl::StatusOr<ExecutionPlan> GraphBuilder::compile(int gpu, const ir::Target& t
   const std::scoped_lock lock(*kMutex);
   BRAZE_ASSIGN_OR_RETURN(cudnnHandle_t handle, kHandles->get(gpu, create_handle));
 
+  BRAZE_RETURN_IF_ERROR(running_handle(gpu).status());  // a failure is easier to recover from now
+
   const support::Digest key = support::Digest::of(
       absl::StrCat("cuDNN ", *version(), " ", target.name, " ", target.sm_count, "\n", recipe_));
   const std::optional<std::string> cached = DiskCache::of_process().read(key);
@@ -311,8 +320,7 @@ absl::Status GraphBuilder::build_plan(cudnnHandle_t handle) {
 
 absl::Status execute(const ExecutionPlan& plan, absl::Span<void* const> addresses, void* workspace,
                      int gpu, void* stream) {
-  static auto* const kHandles = new PerGpu<cudnnHandle_t>;
-  BRAZE_ASSIGN_OR_RETURN(cudnnHandle_t handle, kHandles->get(gpu, create_handle));
+  BRAZE_ASSIGN_OR_RETURN(cudnnHandle_t handle, running_handle(gpu));
   absl::Status status =
       check(load()->cudnnSetStream(handle, static_cast<cudaStream_t>(stream)), "cudnnSetStream");
   absl::InlinedVector<int64_t, 8> ids(addresses.size());

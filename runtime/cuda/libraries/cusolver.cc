@@ -18,6 +18,15 @@ absl::Status load(Solvers& functions) {
   }
   support::SharedLibrary library(absl::StrCat("libcusolver.so.", CUSOLVER_VER_MAJOR));
   BRAZE_CUSOLVER_FUNCTIONS(BRAZE_LOAD_FUNCTION)
+  using EighBatch = std::remove_pointer_t<decltype(functions.eigh_batch)>;
+  using MeasureEighBatch = std::remove_pointer_t<decltype(functions.measure_eigh_batch)>;
+#if CUSOLVER_VER_MAJOR >= 12
+  static_assert(std::is_same_v<EighBatch, decltype(cusolverDnXsyevBatched)> &&
+                std::is_same_v<MeasureEighBatch, decltype(cusolverDnXsyevBatched_bufferSize)>);
+#endif
+  functions.eigh_batch = library.find_optional<EighBatch>("cusolverDnXsyevBatched");
+  functions.measure_eigh_batch =
+      library.find_optional<MeasureEighBatch>("cusolverDnXsyevBatched_bufferSize");
   return library.status();
 }
 

@@ -24,8 +24,8 @@ namespace braze::runtime::cuda {
   X(cusolverDnCreateGesvdjInfo)                                  \
   X(cusolverDnCreateParams)                                      \
   X(cusolverDnSetStream)                                         \
-  X(cusolverDnXsyevBatched)                                      \
-  X(cusolverDnXsyevBatched_bufferSize)                           \
+  X(cusolverDnXsyevd)                                            \
+  X(cusolverDnXsyevd_bufferSize)                                 \
   BRAZE_BOTH_PRECISIONS(X, cusolverDn, geqrf)                    \
   BRAZE_BOTH_PRECISIONS(X, cusolverDn, geqrf_bufferSize)         \
   BRAZE_BOTH_PRECISIONS(X, cusolverDn, gesvd)                    \
@@ -45,6 +45,16 @@ namespace braze::runtime::cuda {
 struct Solvers {
   BRAZE_CUBLAS_FUNCTIONS(BRAZE_DECLARE_FUNCTION)    // NOLINT(readability-identifier-naming)
   BRAZE_CUSOLVER_FUNCTIONS(BRAZE_DECLARE_FUNCTION)  // NOLINT(readability-identifier-naming)
+
+  // cusolverDnXsyevBatched and its size query, which are null before CUDA 12.6.2.
+  cusolverStatus_t (*eigh_batch)(cusolverDnHandle_t, cusolverDnParams_t, cusolverEigMode_t,
+                                 cublasFillMode_t, int64_t n, cudaDataType, void* a, int64_t lda,
+                                 cudaDataType, void* w, cudaDataType, void* device_work, size_t,
+                                 void* host_work, size_t, int* infos, int64_t count);
+  cusolverStatus_t (*measure_eigh_batch)(cusolverDnHandle_t, cusolverDnParams_t, cusolverEigMode_t,
+                                         cublasFillMode_t, int64_t n, cudaDataType, const void* a,
+                                         int64_t lda, cudaDataType, const void* w, cudaDataType,
+                                         size_t* device_bytes, size_t* host_bytes, int64_t count);
 
   cublasHandle_t blas;
   cusolverDnHandle_t solver;

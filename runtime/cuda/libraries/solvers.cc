@@ -18,6 +18,9 @@ using ir::Op;
 constexpr int64_t kLargestBatch = 32768;
 constexpr int64_t kMostElements = std::numeric_limits<int>::max();
 
+// The batched eigh asks for hundreds of kilobytes for each matrix, however small.
+constexpr size_t kLargestEighWorkspace = size_t{256} << 20;
+
 // Batched routines are made for small matrices. Larger ones take a call each.
 int largest_batched_side(ir::Solver solver) {
   switch (solver) {
@@ -47,7 +50,8 @@ class SolverCall : public LibraryCall, private SolverProblem {
  public:
   SolverCall(const SolverProblem& problem, const Solvers& api) : SolverProblem(problem), api_(api) {
     const int64_t largest = std::max(elements, int64_t{n} * right_sides);
-    if (std::max(m, n) <= largest_batched_side(solver)) {
+    const bool has_routine = solver != ir::Solver::kEigh || api.eigh_batch != nullptr;
+    if (has_routine && std::max(m, n) <= largest_batched_side(solver)) {
       group_ = std::clamp<int64_t>(kMostElements / largest, 1, std::min(batch, kLargestBatch));
     }
   }
@@ -131,6 +135,12 @@ class SolverCall : public LibraryCall, private SolverProblem {
   absl::Status measure_work() {
     if (node.op == Op::kEigh) {
       BRAZE_RETURN_IF_ERROR(measure_eigh(group_));
+      while (group_ > 1 && work_bytes_ > kLargestEighWorkspace) {
+        group_ = std::max<int64_t>(
+            1, std::min<int64_t>(group_ - 1, group_ * kLargestEighWorkspace / work_bytes_));
+        work_bytes_ = 0;
+        BRAZE_RETURN_IF_ERROR(measure_eigh(group_));
+      }
       return batch % group_ == 0 ? absl::OkStatus() : measure_eigh(batch % group_);
     }
     if (node.op == Op::kCholesky) {
@@ -155,11 +165,13 @@ class SolverCall : public LibraryCall, private SolverProblem {
   absl::Status measure_eigh(int64_t count) {
     size_t device = 0;
     size_t host = 0;
-    BRAZE_RETURN_IF_ERROR(check(
-        api_.cusolverDnXsyevBatched_bufferSize(api_.solver, api_.defaults, CUSOLVER_EIG_MODE_VECTOR,
-                                               kLower, n, kType, nullptr, n, kType, nullptr, kType,
-                                               &device, &host, count),
-        "syevBatched_bufferSize"));
+    const auto measure = [&](auto function, auto... batch_size) {
+      return check(function(api_.solver, api_.defaults, CUSOLVER_EIG_MODE_VECTOR, kLower, n, kType,
+                            nullptr, n, kType, nullptr, kType, &device, &host, batch_size...),
+                   "syev_bufferSize");
+    };
+    BRAZE_RETURN_IF_ERROR(group_ > 1 ? measure(api_.measure_eigh_batch, count)
+                                     : measure(api_.cusolverDnXsyevd_bufferSize));
     work_bytes_ = std::max(work_bytes_, device);
     host_work_.resize(std::max(host_work_.size(), host));
     return absl::OkStatus();
@@ -294,11 +306,13 @@ class SolverCall : public LibraryCall, private SolverProblem {
     T* vectors = g.results + g.first * elements;
     T* values = result<T>(g.frame, 1) + g.first * n;
     BRAZE_RETURN_IF_ERROR(copy(g, g.a, elements, vectors));
-    return check(
-        api_.cusolverDnXsyevBatched(api_.solver, api_.defaults, CUSOLVER_EIG_MODE_VECTOR, kLower, n,
-                                    kType, vectors, n, kType, values, kType, g.work, work_bytes_,
-                                    host_work_.data(), host_work_.size(), g.infos, g.count),
-        "syevBatched");
+    const auto call = [&](auto function, auto... batch_size) {
+      return check(function(api_.solver, api_.defaults, CUSOLVER_EIG_MODE_VECTOR, kLower, n, kType,
+                            vectors, n, kType, values, kType, g.work, work_bytes_,
+                            host_work_.data(), host_work_.size(), g.infos, batch_size...),
+                   "syev");
+    };
+    return group_ > 1 ? call(api_.eigh_batch, g.count) : call(api_.cusolverDnXsyevd);
   }
 
   Solvers api_;

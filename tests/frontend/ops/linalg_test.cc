@@ -1,6 +1,7 @@
 // The solvers, judged by known values and by the identities that define their results.
 #include <cmath>
 
+#include <algorithm>
 #include "tests/support/product_checks.h"
 
 namespace braze::test {
@@ -184,6 +185,81 @@ TEST_P(Linalg, MistakesAreNamed) {
   EXPECT_THAT([&] { (void)qr(input({3})); }, ThrowsError("qr: needs a matrix or a batch"));
   EXPECT_THAT([&] { (void)solve(a, input({4})); }, ThrowsError("the wrong number of rows"));
   EXPECT_THAT([&] { (void)solve(a, input({5, 3, 1})); }, ThrowsError("do not broadcast"));
+}
+
+BRAZE_DEVICE_SUITE(NonFiniteMatrices);
+
+// The sides take each of a GPU's routines, alone and in a batch.
+TEST_P(NonFiniteMatrices, GiveNaNAndSpareTheRestOfTheirBatch) {
+  const auto solve_all = [](const Tensor& a) -> Tensors {
+    const auto [u, s, vh] = linalg::svd(a);
+    const auto [values, vectors] = linalg::eigh(a);
+    const auto [q, r] = linalg::qr(a);
+    const Tensor last = a.ndim() == 2 ? a[0] : a[{0, 0}];
+    return {linalg::det(a),
+            linalg::inv(a),
+            linalg::solve(a, ones_like(last)),
+            linalg::cholesky(a)[{ellipsis, 0}],
+            u,
+            s,
+            vh,
+            values,
+            vectors,
+            q,
+            r[{ellipsis, -1}]};
+  };
+  for (const int side : {2, 40, 260}) {
+    const DType dtype = side == 40 ? DType::f32 : DType::f64;
+    const Tensor sound = (eye(side, dtype, device()) * 1.25).eval();
+    for (const double bad : {std::nan(""), HUGE_VAL}) {
+      Tensor spoilt = sound;
+      spoilt.set({1, 0}, bad).eval();
+      for (const Tensor& result : solve_all(spoilt)) {
+        EXPECT_THAT(result.to_vector<double>(), ::testing::Each(::testing::IsNan()))
+            << side << " " << bad;
+      }
+      for (const Tensor& result : solve_all(stack({sound, spoilt}).eval())) {
+        const std::vector<double> values = result.to_vector<double>();
+        const auto middle = values.begin() + std::ssize(values) / 2;
+        EXPECT_TRUE(std::all_of(values.begin(), middle, [](double x) { return std::isfinite(x); }))
+            << side;
+        EXPECT_TRUE(std::all_of(middle, values.end(), [](double x) { return std::isnan(x); }))
+            << side;
+      }
+    }
+  }
+}
+
+TEST_P(NonFiniteMatrices, AreNotNoticedInATriangleThatIsNotRead) {
+  const Tensor a = tensor<double>({4, std::nan(""), 0, 9}, {2, 2});
+  EXPECT_THAT(linalg::eigh(a).eigenvalues.to_vector<double>(), ::testing::ElementsAre(4, 9));
+  EXPECT_THAT(linalg::cholesky(a).to_vector<double>(), ::testing::ElementsAre(2, 0, 0, 3));
+}
+
+BRAZE_DEVICE_SUITE(LargeBatches);
+
+TEST_P(LargeBatches, OfEighTakeABoundedWorkspace) {
+  const Tensor a = input({32768, 3, 3});
+  reset_peak_bytes(device());
+  const int64_t before = stats(device()).bytes_in_use;
+  const Tensor values = linalg::eigh(a).eigenvalues.eval();
+  EXPECT_LT(stats(device()).peak_bytes - before, 300 << 20);
+  EXPECT_TRUE(allclose(sum(values, -1),
+                       a[{slice(), 0, 0}] + a[{slice(), 1, 1}] + a[{slice(), 2, 2}], 1e-4, 1e-4));
+}
+
+// A batch of small ones takes Jacobi's method on a GPU.
+TEST_P(LargeBatches, OfSvdConvergeOnHardMatrices) {
+  const Tensor steps = arange(32, DType::f32, device());
+  const Tensor column = input({32, 1});
+  const Tensor random = input({32, 32});
+  const Tensor a = stack({1 / (steps + steps[{slice(), newaxis}] + 1), matmul(column, column.T()),
+                          zeros_like(random), ones_like(random), random * pow(0.1, steps),
+                          random * 1e-30, random * 1e30, triu(ones_like(random))})
+                       .eval();
+  const auto [u, s, vh] = linalg::svd(a);
+  const Tensor errors = max(abs(matmul(u * s[{slice(), newaxis}], vh) - a), {1, 2});
+  EXPECT_THAT((errors <= 1e-4 * max(abs(a), {1, 2})).to_vector<int>(), ::testing::Each(1));
 }
 
 }  // namespace

@@ -48,6 +48,13 @@ class Attention : public DeviceTest {
     }
     EXPECT_THAT(y, IsWithin(few_roundings(y.dtype())));
   }
+  // Small steps around the call keep hidden keys out of it, and give a query with no key its zeros.
+  static void expect_guarded(const Tensor& y, const std::string& call,
+                             Location location = Location::current()) {
+    const ::testing::ScopedTrace trace(location.file_name(), location.line(), "");
+    EXPECT_THAT(steps({y}), HasSubstr(call + "; kernel"));
+    EXPECT_THAT(y, IsWithin(few_roundings(y.dtype())));
+  }
   static void expect_plain(const Tensors& tensors, const std::string& reason,
                            Location location = Location::current()) {
     const ::testing::ScopedTrace trace(location.file_name(), location.line(), "");
@@ -83,11 +90,11 @@ TEST_P(Attention, TakesAnyPositiveScale) {
 
 TEST_P(Attention, CausalMasksAreNeverStored) {
   const std::string causal = std::string(kCall) + ", causal";
-  expect_fused(nn::attention(q_, k_, v_, Causal::yes), causal);
+  expect_fused(nn::attention(q_, k_, v_, Causal::yes), "kernel; " + causal + "; kernel");
   expect_fused(attend(where(columns() > rows(), -kInfinity, scores())), causal);
   expect_fused(attend(where(rows() >= columns(), scores(), -1e9)), causal);
   expect_fused(attend(scores() + triu(full({24, 24}, -kInfinity, bf16, device()), 1)), causal);
-  expect_fused(nn::attention(q_, k_, v_, tril(ones({24, 24}, boolean, device()))), causal);
+  expect_guarded(nn::attention(q_, k_, v_, tril(ones({24, 24}, boolean, device()))), causal);
   const Tensor lower = tril(ones({32, 32}, f32, device()))[{slice(0, 24), slice(0, 24)}];
   expect_fused(attend(where(lower == 0, -kInfinity, scores())), causal);
   expect_fused(attend(where(lower.astype(boolean), scores(), -kInfinity)), causal);
@@ -100,10 +107,10 @@ TEST_P(Attention, CausalMasksAreNeverStored) {
 
 TEST_P(Attention, OtherMasksAreABias) {
   const std::string masked = std::string(kCall) + ", masked";
-  expect_fused(nn::attention(q_, k_, v_, input({24, 24}, bf16)), masked);
-  expect_fused(nn::attention(q_, k_, v_, input({2, 2, 24, 24}, f32)), masked);
-  expect_fused(nn::attention(q_, k_, v_, input({2, 1, 1, 24}) < 1), "kernel; " + masked);
-  expect_fused(attend(where(columns() <= rows() + 1, scores(), -kInfinity)), "kernel; " + masked);
+  expect_guarded(nn::attention(q_, k_, v_, input({24, 24}, bf16)), masked);
+  expect_guarded(nn::attention(q_, k_, v_, input({2, 2, 24, 24}, f32)), masked);
+  expect_guarded(nn::attention(q_, k_, v_, input({2, 1, 1, 24}) < 1), masked);
+  expect_guarded(attend(where(columns() <= rows() + 1, scores(), -kInfinity)), masked);
   expect_fused(attend(where(columns() <= rows(), scores() + input({2, 24, 24}, bf16), -kInfinity)),
                std::string(kCall) + ", causal, masked");
 }
@@ -114,10 +121,10 @@ TEST_P(Attention, TakesEveryRankAndUnevenSizes) {
   make_inputs({2, 1, 2, 24, 16}, f16);
   expect_fused(attend(scores()));
   for (const Causal causal : {Causal::no, Causal::yes}) {
-    const std::string suffix = causal == Causal::yes ? ", causal" : "";
+    const std::string call = "attention 13 queries, 131 keys, head size 8";
     expect_fused(nn::attention(input({2, 13, 8}, f16, -1, 1), input({2, 131, 8}, f16, -1, 1),
                                input({2, 131, 40}, f16), causal),
-                 "attention 13 queries, 131 keys, head size 8" + suffix);
+                 causal == Causal::yes ? "kernel; " + call + ", causal; kernel" : call);
   }
   make_inputs({9, 256}, bf16);
   expect_fused(nn::attention(q_, k_, v_), "attention 9 queries, 9 keys, head size 256");
@@ -134,8 +141,8 @@ TEST_P(Attention, ReadsPackedAndSharedHeadsInPlace) {
 // A fused softmax meets whole blocks of minus infinity before it has seen any finite score.
 TEST_P(Attention, MasksMayHideTheFirstKeys) {
   const Tensor keys = input({320, 16}, bf16, -1, 1);
-  expect_fused(nn::attention(q_[{0, 0}], keys, keys, arange(320, i32, device()) >= 300),
-               "kernel; attention 24 queries, 320 keys, head size 16, masked");
+  expect_guarded(nn::attention(q_[{0, 0}], keys, keys, arange(320, i32, device()) >= 300),
+                 "attention 24 queries, 320 keys, head size 16, masked");
 }
 
 TEST_P(Attention, PropagatesNaN) {

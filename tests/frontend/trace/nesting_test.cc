@@ -37,6 +37,23 @@ TEST_P(Nesting, AnInnerFunctionCapturesTheOuterOnesValues) {
   EXPECT_EQ(explain(program).kernel_count(), 1);
 }
 
+TEST_P(Nesting, WhatAFunctionComputesFromBorrowedMemoryIsNotFrozen) {
+  if (on_gpu()) GTEST_SKIP() << "the memory is the host's";
+  float memory = 1;
+  const Tensor borrowed = borrow(&memory, {1}, device());
+  const Program program = compile(
+      [&](const Tensors& in) {
+        const Tensor twice = borrowed * 2;
+        const Program inner = compile([&](const Tensors& x) { return Tensors{x[0] + twice}; }, in);
+        return Tensors{twice, inner(in)[0]};
+      },
+      {borrowed});
+  eval(program(tensor<float>({0})));
+  memory = 100;
+  EXPECT_THAT(concat(program(tensor<float>({1}))).to_vector<float>(),
+              ::testing::ElementsAre(200, 201));
+}
+
 TEST_P(Nesting, ATracerCannotLeaveItsFunction) {
   const Tensor x = input({3});
   Tensor escaped;
@@ -64,8 +81,9 @@ TEST_P(Nesting, ACompositeIsOneNodeUnderItsName) {
       {"attention", nn::attention(x, x, x, nn::Causal::yes)}};
   for (const auto& [name, result] : composites) {
     const ir::Graph graph = frontend::to_graph({result}).graph;
-    ASSERT_EQ(graph.size(), 2) << name;
-    EXPECT_EQ(ir::callee(graph, graph[1]).name, name);
+    const auto is_work = [](const ir::Node& node) { return !node.operands.empty(); };
+    ASSERT_EQ(std::ranges::count_if(graph.nodes, is_work), 1) << name;
+    EXPECT_EQ(ir::callee(graph, graph.nodes.back()).name, name);
   }
 }
 

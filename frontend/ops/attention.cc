@@ -1,0 +1,131 @@
+// The one meaning of nn::attention, written with the public operations. Every route computes this.
+//
+// A hidden key has the weight 0, but 0 times NaN is NaN. So its value is cleared before the second
+// product. Where some queries see a key and others do not, only what is not finite is cleared, and
+// the results that it would have reached are set to NaN afterwards.
+#include <cmath>
+#include <limits>
+
+#include "braze/braze.h"
+#include "frontend/trace/composite.h"
+#include "frontend/trace/operands.h"
+
+namespace braze::nn {
+namespace {
+
+using frontend::constant_like;
+
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
+constexpr double kSpoilt = std::numeric_limits<double>::quiet_NaN();
+
+DType score_dtype(const Tensor& q, const Tensor& k) {
+  return frontend::arithmetic_dtype(frontend::as_float(frontend::promote(q.dtype(), k.dtype())));
+}
+
+Tensor scale_of(const Tensor& q, const Tensor& k, std::optional<double> scale) {
+  const double size = q.ndim() == 0 ? 1 : static_cast<double>(q.shape()[-1]);
+  return full({}, scale.value_or(1 / std::sqrt(size)), score_dtype(q, k), q.device());
+}
+
+// The arguments are q, k, v and the scale, and then any mask.
+class Attention {
+ public:
+  explicit Attention(const Tensors& in)
+      : has_one_column_(in[2].ndim() == 1),
+        values_(has_one_column_ ? expand_dims(in[2], 1) : in[2]),
+        weight_dtype_(frontend::as_float(frontend::promote(in[0].dtype(), in[1].dtype()))) {
+    const DType dtype = score_dtype(in[0], in[1]);
+    const Tensor keys = in[1].T();
+    scores_ = (dtype == weight_dtype_
+                   ? matmul(in[0], keys)
+                   : matmul(in[0].astype(dtype), keys.astype(dtype), Precision::full)) *
+              in[3];
+  }
+
+  [[nodiscard]] Tensor plain() const { return finish(weigh(scores_, values_)); }
+
+  [[nodiscard]] Tensor causal() const {
+    if (scores_.ndim() < 2) frontend::fail("a causal mask needs a matrix of queries");
+    const Tensor queries =
+        expand_dims(arange(scores_.shape()[-2], DType::i64, scores_.device()), 1);
+    const Tensor keys = arange(scores_.shape()[-1], DType::i64, scores_.device());
+    const Tensor masked = where(keys <= queries, scores_, kHidden);
+    if (!may_spoil()) return finish(weigh(masked, values_));
+    const Tensor is_sound = isfinite(values_);
+    const Tensor result = weigh(masked, cleared(is_sound));
+    const Tensor rows = expand_dims(keys, 1).astype(DType::i32);
+    const Tensor first_spoilt =
+        min(where(is_sound, constant_like(INT32_MAX, rows), rows), -2, keepdims);
+    return finish(
+        where(queries.astype(DType::i32) < first_spoilt, result, constant_like(kSpoilt, result)));
+  }
+
+  [[nodiscard]] Tensor masked(const Tensor& given) const {
+    const Tensor mask = given.ndim() == 0 ? expand_dims(given, 0) : given;
+    const bool is_added = mask.dtype() != DType::boolean;
+    const Tensor masked = is_added ? scores_ + mask : where(mask, scores_, kHidden);
+    Tensor result;
+    if (is_added || !may_spoil()) {
+      result = weigh(masked, values_);
+    } else if (mask.ndim() == 1 || mask.shape()[-2] == 1) {
+      result = weigh(masked, cleared(mask.ndim() == 1 ? expand_dims(mask, 1) : mask.T()));
+    } else {
+      const Tensor is_sound = isfinite(values_);
+      result = weigh(masked, cleared(is_sound));
+      const Tensor sees =
+          broadcast_arrays({mask, zeros({scores_.shape()[-1]}, DType::boolean, mask.device())})[0];
+      const Tensor spoilers =
+          matmul(sees.astype(values_.dtype()), (!is_sound).astype(values_.dtype()));
+      result =
+          where(spoilers == constant_like(0, spoilers), result, constant_like(kSpoilt, result));
+    }
+    const Tensor has_key =
+        any(is_added ? mask != constant_like(kHidden, mask) : mask, -1, keepdims);
+    return finish(where(has_key, result, constant_like(0, result)));
+  }
+
+ private:
+  [[nodiscard]] bool may_spoil() const {
+    return frontend::is_float(values_.dtype()) && values_.size() > 0;
+  }
+  [[nodiscard]] Tensor cleared(const Tensor& is_kept) const {
+    return where(is_kept, values_, constant_like(0, values_));
+  }
+  [[nodiscard]] Tensor weigh(const Tensor& scores, const Tensor& values) const {
+    return matmul(softmax(scores).astype(weight_dtype_), values);
+  }
+  [[nodiscard]] Tensor finish(const Tensor& result) const {
+    return has_one_column_ ? squeeze(result, -1) : result;
+  }
+
+  bool has_one_column_;
+  Tensor values_;
+  DType weight_dtype_;
+  Tensor scores_;
+};
+
+}  // namespace
+
+Tensor attention(Input q, Input k, Input v, Causal causal, std::optional<double> scale) {
+  const frontend::Call call("attention", q.location());
+  return frontend::composite(
+      "attention", {q.tensor(), k.tensor(), v.tensor(), scale_of(q.tensor(), k.tensor(), scale)},
+      {causal == Causal::yes ? 1 : 0}, [&](const Tensors& in) {
+        return causal == Causal::yes ? Attention(in).causal() : Attention(in).plain();
+      });
+}
+
+Tensor attention(Input q, Input k, Input v, Input mask, std::optional<double> scale) {
+  const frontend::Call call("attention", q.location());
+  const DType kind = mask.tensor().dtype();
+  if (kind != DType::boolean && !frontend::is_float(kind)) {
+    frontend::fail("the mask is bool, or a float that is added, but not ",
+                   frontend::describe(mask.tensor()), "; for ones and zeros, pass mask != 0");
+  }
+  return frontend::composite(
+      "attention",
+      {q.tensor(), k.tensor(), v.tensor(), scale_of(q.tensor(), k.tensor(), scale), mask.tensor()},
+      {}, [](const Tensors& in) { return Attention(in).masked(in[4]); });
+}
+
+}  // namespace braze::nn

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace braze::passes {
+
+// Keeps NaN and infinity from the solvers' libraries, which may loop for ever on them or give
+// finite results. A matrix that holds one is replaced by the identity, and its results by NaN. The
+// others in its batch are not affected.
+ir::Graph guard_solvers(ir::Graph graph);
+
+}  // namespace braze::passes
