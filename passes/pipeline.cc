@@ -41,6 +41,7 @@ Graph route(Graph graph, const Machine& machine) {
 
 constexpr auto kRewrites = std::to_array<Rewrite>({
     {"inline", [](Graph&& graph, const Machine&) { return ir::inline_calls(std::move(graph)); }},
+    {"solvers", [](Graph&& graph, const Machine&) { return guard_solvers(std::move(graph)); }},
     {"simplify", [](Graph&& graph, const Machine&) { return simplify(graph); }},
     {"cse", [](Graph&& graph, const Machine&) { return merge_common_nodes(graph); }},
     {"dead-code", [](Graph&& graph, const Machine&) { return remove_dead_nodes(graph); }},
@@ -48,7 +49,6 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
      [](Graph&& graph, const Machine& machine) {
        return narrow_to_excerpts(std::move(graph), machine.target);
      }},
-    {"solvers", [](Graph&& graph, const Machine&) { return guard_solvers(std::move(graph)); }},
     {"route",
      [](Graph&& graph, const Machine& machine) { return route(std::move(graph), machine); }},
     {"one-pass",

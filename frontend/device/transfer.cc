@@ -80,7 +80,8 @@ Tensor Tensor::to(Device destination, Location location) const {
   // Reading the copy waits only for its own device, so the checks have to be settled here.
   if (value.checks != nullptr) check(from.synchronize());
   return stored_tensor(
-      {allocate_for_program(destination, [&] { return runtime::transfer(value.buffer, from, to); }),
+      {allocate_for_program(destination, value.buffer.bytes(),
+                            [&] { return runtime::transfer(value.buffer, from, to); }),
        runtime::unsettled(value.checks)},
       dtype(), shape(), destination);
 }
@@ -100,8 +101,8 @@ Tensor detail::upload(const void* elements, size_t count, DType dtype, const Sha
   if (elements == nullptr && count > 0) fail("the pointer is null");
   const auto bytes = static_cast<int64_t>(count) * ir::byte_size(to_ir(dtype));
   return stored_tensor(
-      {allocate_for_program(device, [&] { return open(device).upload(elements, bytes); })}, dtype,
-      shape, device);
+      {allocate_for_program(device, bytes, [&] { return open(device).upload(elements, bytes); })},
+      dtype, shape, device);
 }
 
 }  // namespace braze

@@ -129,13 +129,13 @@ Tensor Source::read_tensor(DType dtype, const Shape& shape, Device device, bool 
   };
   runtime::Buffer buffer;
   if (device == Device::cpu()) {
-    buffer = allocate_for_program(device, [&] { return open(device).allocate(bytes); });
+    buffer = allocate_for_program(device, bytes, [&] { return open(device).allocate(bytes); });
     fill(buffer.data());
   } else {
     runtime::Device& gpu = open(device);
     const auto host = std::make_unique_for_overwrite<std::byte[]>(bytes);
     fill(host.get());
-    buffer = allocate_for_program(device, [&] { return gpu.upload(host.get(), bytes); });
+    buffer = allocate_for_program(device, bytes, [&] { return gpu.upload(host.get(), bytes); });
   }
   return stored_tensor({std::move(buffer)}, dtype, shape, device);
 }

@@ -51,9 +51,10 @@ class Attention {
     const Tensor keys = arange(scores_.shape()[-1], DType::i64, scores_.device());
     const Tensor masked = where(keys <= queries, scores_, kHidden);
     if (!may_spoil()) return finish(weigh(masked, values_));
+    const Tensor rows = expand_dims(keys, 1).astype(DType::i32);
     const Tensor is_sound = isfinite(values_);
     const Tensor result = weigh(masked, cleared(is_sound));
-    const Tensor rows = expand_dims(keys, 1).astype(DType::i32);
+
     const Tensor first_spoilt =
         min(where(is_sound, constant_like(INT32_MAX, rows), rows), -2, keepdims);
     return finish(

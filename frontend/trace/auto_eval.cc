@@ -252,6 +252,37 @@ void flush_before_allocating(Device device) {
   }
 }
 
+void run_while_there_is_room(Device device, int64_t bytes) {
+  // An operation's result and two operands, of the widest dtype.
+  constexpr int64_t kMostBytesPerElement = 24;
+  runtime::Device& home = open(device);
+  if (home.memory_limit() == runtime::Allocator::kNoLimit || TraceScope::is_any_open()) return;
+  const int64_t room = home.memory_limit() - home.stats().bytes_in_use;
+  if (pending_work.largest <= (room - bytes) / kMostBytesPerElement) return;
+  const auto squeezed = [&] {
+    Survey survey(device);
+    pending_work.largest = 0;
+    for (const Node* node : pending_operations())
+      pending_work.largest = std::max(pending_work.largest, node->size);
+    survey.choose([&](const Visit& visit) {
+      const auto bytes_of = [](const Node* node) {
+        return ir::is_read_in_place(node->op) ? 0 : node->bytes();
+      };
+      auto needed = static_cast<double>(bytes_of(visit.node));
+      for (const Node* operand : visit.node->operands) {
+        while (ir::is_read_in_place(operand->op) && !operand->operands.empty())
+          operand = operand->operands[0];
+        needed += static_cast<double>(bytes_of(operand));
+      }
+      return needed > static_cast<double>(std::max<int64_t>(room - bytes, 0)) &&
+             bytes_of(visit.node) <= room;
+    });
+    survey.choose_downstream();
+    return survey.cuts(Cuts::Goal::kSmallerPlan).take(survey.last());
+  };
+  try_to_store(squeezed());
+}
+
 bool release_pinned_memory(Device device) {
   double pinned = 0;
   return try_to_store(cut_pinning_work(device, std::greater<>(), pinned));

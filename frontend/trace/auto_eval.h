@@ -5,7 +5,7 @@
 // - it is all that keeps much memory alive;
 // - it keeps a loop's old states from one evaluation to the next;
 // - it would make a change in place copy its tensor; or
-// - memory has run out.
+// - memory has run out, or is about to.
 //
 // Cheap estimates (pending.h) say when to look. A survey then walks all the pending operations, and
 // chooses a cut (cuts.h).
@@ -43,6 +43,7 @@ inline void limit_pending_work(Node& node) {
   if (node.is_tracer()) return;
   depth += node.length();
   node.depth.store(depth, std::memory_order_relaxed);
+  work.largest = std::max(work.largest, node.size);
   list_as_pending(node);
   if (depth > kFlushDepth || work.needs_survey) flush_after(node);
 }
@@ -62,10 +63,15 @@ bool release_pinned_memory(Device device);
 // Evaluates the pending readers of these stored nodes, which need not exist any more.
 void release_readers(Device device, absl::Span<const Node* const> stored);
 
-// Tries `allocate`, which gives a StatusOr, again after releasing what pending work keeps alive.
+// Under a memory limit, evaluates the pending work that fits now but would not after `bytes` more.
+void run_while_there_is_room(Device device, int64_t bytes);
+
+// For a new tensor's memory. `allocate` gives a StatusOr, and is tried again after releasing what
+// pending work keeps alive.
 template <class Allocate>
-auto allocate_for_program(Device device, Allocate allocate) {
+auto allocate_for_program(Device device, int64_t bytes, Allocate allocate) {
   flush_before_allocating(device);
+  run_while_there_is_room(device, bytes);
   auto result = allocate();
   if (absl::IsResourceExhausted(result.status()) && release_pinned_memory(device))
     result = allocate();

@@ -52,6 +52,7 @@ struct PendingWork {
   double outlived = 0;
   uint64_t outlived_at = 0;
 
+  int64_t largest = 0;      // no pending operation has more elements
   size_t left_pending = 0;  // operations that the last attempt to store them has left
   bool needs_survey = false;
 };
@@ -59,7 +60,7 @@ struct PendingWork {
 [[gnu::visibility("hidden")]] inline constinit thread_local PendingWork pending_work;
 
 // More pending operations than this take long to plan at once.
-inline constexpr size_t kMaxPendingOperations = 8192;
+inline constexpr size_t kMaxPendingOperations = 4096;
 
 void list_in_full_list(Node& node);
 inline void list_as_pending(Node& node) {

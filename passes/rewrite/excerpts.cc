@@ -7,6 +7,7 @@
 #include "ir/dependencies.h"
 #include "passes/rewrite/cse.h"
 #include "passes/rewrite/dead_code.h"
+#include "passes/rewrite/simplify.h"
 #include "passes/route/match.h"
 #include "passes/route/strided_view.h"
 
@@ -231,7 +232,8 @@ Graph narrow_to_excerpts(Graph graph, const ir::Target& target) {
         takes_part ? Narrowing(graph, wasteful, rewriter, id).run() : ir::kNoNode;
     narrowed == ir::kNoNode ? rewriter.copy(id) : rewriter.replace(id, narrowed);
   }
-  return merge_common_nodes(remove_dead_nodes(std::move(rewriter).finish()));
+  return remove_dead_nodes(
+      merge_common_nodes(simplify(remove_dead_nodes(std::move(rewriter).finish()))));
 }
 
 }  // namespace braze::passes

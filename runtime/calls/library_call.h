@@ -44,6 +44,9 @@ class LibraryCall {
   // Taken from the device's budget with the run's other buffers, before its first step.
   [[nodiscard]] virtual int64_t workspace_bytes() const { return 0; }
 
+  // Whether the application can capture it into a CUDA graph.
+  [[nodiscard]] virtual bool can_be_captured() const { return true; }
+
   // On the CPU this does the work, and several threads may be in it at once. On a GPU it queues the
   // work on frame.queue, whose stream may differ from run to run, with the device's context
   // current. There only one thread at a time is in any call of the device, and each call's work is

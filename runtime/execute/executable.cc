@@ -116,6 +116,7 @@ absl::Status Executable::prepare_calls() {
     layout_.workspace_bytes =
         std::max(layout_.workspace_bytes, actions_[i].call->workspace_bytes());
     ++library_calls_;
+    if (!actions_[i].call->can_be_captured()) uncapturable_ = &actions_[i];
   }
   return absl::OkStatus();
 }
@@ -227,6 +228,11 @@ absl::Status Executable::allocate(Frame& frame, Values& outputs) const {
 
 absl::Status Executable::run(Frame& frame, std::optional<StepRunner> one_at_a_time) const {
   if (actions_.empty() && frame.copies().empty()) return absl::OkStatus();
+  if (uncapturable_ != nullptr && device_.is_being_captured()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("this ", uncapturable_->name,
+                     " waits for the device, so it cannot be captured into a CUDA graph"));
+  }
   const Range range(range_tool_, label_);
   device_.count_run(launches_, library_calls_);
   for (size_t i = 0; one_at_a_time && i < actions_.size(); ++i) {

@@ -87,6 +87,7 @@ class Executable {
   bool repeats_as_one_ = false;  // through Queue::repeat()
   int64_t launches_ = 0;
   int64_t library_calls_ = 0;
+  const Action* uncapturable_ = nullptr;
 };
 
 }  // namespace braze::runtime

@@ -87,7 +87,7 @@ TEST_F(Page, ATransformerFoldsAndCanBeExplored) {
     expect("the wheel zooms", place("folded-2").width > 1.2 * width);
     expect("about the pointer", Math.abs(middle("folded-2")[0] - x - 40) < 2);
 
-    type("CAUSAL attention");
+    type("CAUSAL queries");
     expect("a search marks its steps", all(".match").length === 1);
     expect("and goes to one", side().includes("library call attention") && !side().includes("__global__"));
     click("unfold");

@@ -3,6 +3,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 
+#include <set>
+#include "absl/strings/str_join.h"
 #include "ir/source_lines.h"
 
 namespace braze::tools {
@@ -19,12 +21,15 @@ std::vector<int> sorts_of(const ir::Plan& plan, const std::vector<frontend::Step
   absl::flat_hash_map<std::string, int> known;
   std::vector<int> sorts;
   for (const frontend::StepReport& step : steps) {
-    std::string text = absl::StrCat(step.name, step.schedule, step.launch, step.bytes_read);
+    // Operations that the rounds share come earlier in the later ones.
+    std::multiset<std::string> operations;
     for (const frontend::Operation& operation : step.operations) {
       const ir::Node& node = plan.graph[operation.node];
-      absl::StrAppend(&text, " ", static_cast<int>(node.op), ir::to_string(node.type),
-                      ir::to_string(operation.line));
+      operations.insert(absl::StrCat(static_cast<int>(node.op), ir::to_string(node.type),
+                                     ir::to_string(operation.line)));
     }
+    const std::string text = absl::StrCat(step.schedule, step.launch, step.bytes_read, " ",
+                                          absl::StrJoin(operations, " "));
     sorts.push_back(known.try_emplace(text, known.size()).first->second);
   }
   return sorts;

@@ -145,6 +145,18 @@ NodeId choose(Replacement& out, NodeId condition, NodeId x, double otherwise) {
                                        out.constant(otherwise, out.type(x))});
 }
 
+// cuDNN multiplies the scores by log2(e), so a row that is all near the lowest float would look
+// like one with no key. Beside so huge a term every score rounds away, and halving the row changes
+// no weight.
+NodeId halve_huge_rows(Replacement& out, NodeId bias) {
+  constexpr double kHuge = 0x1p100;
+  const NodeId top = out.elementwise(Op::kAbs, {reduce(out, Op::kMax, bias, 3)});
+  const ir::Type rows = out.type(top);
+  const NodeId is_moderate = out.elementwise(Op::kLess, {top, out.constant(kHuge, rows)});
+  const NodeId factor = choose(out, is_moderate, out.constant(1, rows), 0.5);
+  return out.elementwise(Op::kMultiply, {bias, out.broadcast(factor, out.type(bias).shape)});
+}
+
 // cuDNN can only add a mask, and minus infinity does not hide a score that is NaN or infinite. So
 // it is given zeros for the keys that no query sees, and for what is not finite. All have four
 // axes.
@@ -242,8 +254,11 @@ NodeId call_library(ir::Rewriter& rewriter, NodeId id, const AttentionPattern& p
     call.operands.push_back(
         mask_as_bias(out, rewriter[pattern.mask->condition], *pattern.mask, root.type.dtype));
   } else if (pattern.bias != ir::kNoNode) {
-    NodeId bias = shared_by_heads(out, rewriter[pattern.bias]);
+    NodeId bias = rewriter[pattern.bias];
+    if (widened_from(out.graph(), bias) == root.type.dtype) bias = out.before_widening(bias);
+    bias = shared_by_heads(out, bias);
     if (out.type(bias).dtype != root.type.dtype) bias = out.cast(bias, ir::DType::kF32);
+    if (out.type(bias).dtype != ir::DType::kF16) bias = halve_huge_rows(out, bias);
     if (!is_aligned(out.graph(), bias)) return ir::kNoNode;
     call.operands.push_back(bias);
   }

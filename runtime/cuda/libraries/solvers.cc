@@ -89,6 +89,11 @@ class SolverCall : public LibraryCall, private SolverProblem {
 
   [[nodiscard]] int64_t workspace_bytes() const override { return layout_.bytes(); }
 
+  // The others wait for the device.
+  [[nodiscard]] bool can_be_captured() const override {
+    return node.op == Op::kSvd ? group_ > 1 : node.op != Op::kEigh || api_.eigh_batch != nullptr;
+  }
+
   [[nodiscard]] absl::Status run(const CallFrame& frame) const override {
     const std::scoped_lock lock(*api_.mutex);
     auto* stream = static_cast<cudaStream_t>(frame.queue.stream());
@@ -170,8 +175,8 @@ class SolverCall : public LibraryCall, private SolverProblem {
                             nullptr, n, kType, nullptr, kType, &device, &host, batch_size...),
                    "syev_bufferSize");
     };
-    BRAZE_RETURN_IF_ERROR(group_ > 1 ? measure(api_.measure_eigh_batch, count)
-                                     : measure(api_.cusolverDnXsyevd_bufferSize));
+    BRAZE_RETURN_IF_ERROR(api_.eigh_batch != nullptr ? measure(api_.measure_eigh_batch, count)
+                                                     : measure(api_.cusolverDnXsyevd_bufferSize));
     work_bytes_ = std::max(work_bytes_, device);
     host_work_.resize(std::max(host_work_.size(), host));
     return absl::OkStatus();
@@ -312,7 +317,8 @@ class SolverCall : public LibraryCall, private SolverProblem {
                             host_work_.data(), host_work_.size(), g.infos, batch_size...),
                    "syev");
     };
-    return group_ > 1 ? call(api_.eigh_batch, g.count) : call(api_.cusolverDnXsyevd);
+    return api_.eigh_batch != nullptr ? call(api_.eigh_batch, g.count)
+                                      : call(api_.cusolverDnXsyevd);
   }
 
   Solvers api_;

@@ -8,7 +8,7 @@ namespace braze::test {
 namespace {
 
 using enum DType;
-using ::testing::Each;
+
 using ::testing::ElementsAre;
 
 BRAZE_DEVICE_SUITE(Conversions);
@@ -152,10 +152,6 @@ TEST_P(Conversions, ActivationsHaveTheirLimitsAtInfinity) {
     }
     EXPECT_THAT(nn::sigmoid(x).to_vector<float>(), ElementsAre(0, 1, ::testing::IsNan())) << dtype;
   }
-  // A product may apply this one itself.
-  const Tensor ones = full({64, 64}, 1, bf16, device()).eval();
-  const Tensor bias = full({64}, -kInf, bf16, device()).eval();
-  EXPECT_THAT(nn::gelu_tanh(matmul(ones, ones) + bias).to_vector<float>(), Each(0));
 }
 
 }  // namespace

@@ -112,7 +112,7 @@ TEST_P(Attention, OtherMasksAreABias) {
   expect_guarded(nn::attention(q_, k_, v_, input({2, 1, 1, 24}) < 1), masked);
   expect_guarded(attend(where(columns() <= rows() + 1, scores(), -kInfinity)), masked);
   expect_fused(attend(where(columns() <= rows(), scores() + input({2, 24, 24}, bf16), -kInfinity)),
-               std::string(kCall) + ", causal, masked");
+               std::string("kernel; ") + kCall + ", causal, masked");
 }
 
 TEST_P(Attention, TakesEveryRankAndUnevenSizes) {

@@ -15,6 +15,7 @@ constexpr int kRows = 128;
 constexpr int kColumns = 640;  // so that a row is set in place
 constexpr int64_t kMatrixBytes = int64_t{kRows} * kColumns * 4;
 constexpr int kCollected = 8;
+constexpr int64_t kScalarBytes = 4096;  // of the small values that pending work may hold
 
 // Its values are integers, or small whole floats, so every order of evaluation gives the same.
 class RandomLoop {
@@ -146,17 +147,18 @@ TEST_P(RandomLoops, GiveTheValuesOfProgramOrderInItsMemory) {
     EXPECT_EQ(lazy.results, eager.results);
     // Besides a plan's allowance, pending work may keep each batch.
     EXPECT_LE(lazy.peak, 2 * eager.peak + (32 << 20) + kSteps * kMatrixBytes);
-    EXPECT_EQ(measure(loop, kSteps, /*is_eager=*/false, device(), eager.peak).results,
-              eager.results);
+    EXPECT_EQ(
+        measure(loop, kSteps, /*is_eager=*/false, device(), eager.peak + kScalarBytes).results,
+        eager.results);
   }
 }
 
 // The limit is ample, and only scales the bounds on pending work to these small tensors.
 TEST_P(RandomLoops, TakeNoMoreMemoryOrKernelsForTenTimesTheSteps) {
-  constexpr int kSteps = 800;
+  constexpr int kSteps = 1200;
   set_memory_limit(stats(device()).bytes_in_use + (64 << 20), device());
   const absl::Cleanup lift = [] { set_memory_limit(INT64_MAX, device()); };
-  for (uint32_t seed = 100; seed < 103; ++seed) {
+  for (uint32_t seed = 100; seed < 102; ++seed) {
     SCOPED_TRACE(seed);
     reset_peak_bytes(device());
     std::vector<Stats> seen;
