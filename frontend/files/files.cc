@@ -1,16 +1,38 @@
 #include "braze/files.h"
 
 #include "absl/strings/ascii.h"
+#include "frontend/files/formats.h"
 #include "frontend/files/npy.h"
 #include "frontend/files/safetensors.h"
+#include "frontend/files/shard_index.h"
 
 namespace braze {
 
 using namespace frontend;
 
+namespace {
+
+// An unknown file goes to the .safetensors reader, which says what is wrong with it.
+Format format_with_names(const Source& source) {
+  const Format format = identify(source);
+  if (format == Format::kNpy) source.refuse("this is a .npy file, which load reads");
+  return format;
+}
+
+NamedTensors read_named(const std::filesystem::path& file, Device device, const Selection& wanted) {
+  Source source = Source::file(file);
+  const Format format = format_with_names(source);
+  if (format == Format::kZip) return read_npz(source, device, wanted);
+  if (format == Format::kJson) return read_shards(source, device, wanted);
+  return read_safetensors(source, device, wanted).tensors;
+}
+
+}  // namespace
+
 Tensor load(const std::filesystem::path& npy, Device device, Location location) {
   const Call call("load", location);
   Source source = Source::file(npy);
+  identify(source);
   return read_npy(source, device);
 }
 
@@ -23,14 +45,23 @@ void save(const std::filesystem::path& npy, const Tensor& tensor, Location locat
 NamedTensors load_all(const std::filesystem::path& npz_or_safetensors, Device device,
                       Location location) {
   const Call call("load_all", location);
-  Source source = Source::file(npz_or_safetensors);
-  // A .safetensors file starts with a length, which may look like any magic, and then a brace.
-  constexpr int kTellingBytes = 9;
-  const std::string start = Source::file(npz_or_safetensors).read_text(kTellingBytes);
-  if (start.starts_with(kNpyMagic)) source.refuse("this is a .npy file, which load reads");
-  if (start.starts_with(kZipMagic) && start.back() != '{')
-    return read_npz(npz_or_safetensors, device);
-  return read_safetensors(source, device).tensors;
+  return read_named(npz_or_safetensors, device, std::nullopt);
+}
+
+NamedTensors load_some(const std::filesystem::path& file, const std::vector<std::string>& names,
+                       Device device, Location location) {
+  const Call call("load_some", location);
+  return read_named(file, device, Names(names.begin(), names.end()));
+}
+
+std::vector<std::string> names_in(const std::filesystem::path& file, Location location) {
+  const Call call("names_in", location);
+  Source source = Source::file(file);
+  const Format format = format_with_names(source);
+  const Names names = format == Format::kZip    ? names_in_npz(source)
+                      : format == Format::kJson ? names_in_index(source)
+                                                : names_in_safetensors(source);
+  return {names.begin(), names.end()};
 }
 
 void save_all(const std::filesystem::path& npz_or_safetensors, const NamedTensors& tensors,

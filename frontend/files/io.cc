@@ -9,12 +9,11 @@
 #include <cerrno>
 #include <cstring>
 #include <memory>
-#include <random>
 #include <system_error>
 
-#include "absl/cleanup/cleanup.h"
 #include "frontend/device/devices.h"
 #include "frontend/device/transfer.h"
+#include "frontend/files/draft.h"
 #include "frontend/trace/auto_eval.h"
 #include "frontend/trace/evaluate.h"
 
@@ -27,11 +26,13 @@ static_assert(std::endian::native == std::endian::little);
 
 std::string last_error() { return std::generic_category().message(errno); }
 
-// An open file. Errors name `shown`.
+// A file that is open for reading.
 class File {
  public:
-  File(const fs::path& path, int flags, const fs::path& shown)
-      : shown_(shown.string()), descriptor_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+  // Opening a pipe would wait for a writer, without O_NONBLOCK.
+  explicit File(const fs::path& path)
+      : shown_(path.string()),
+        descriptor_(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)) {
     expect(descriptor_ >= 0);
   }
   File(const File&) = delete;
@@ -71,35 +72,52 @@ void normalize(absl::Span<std::byte> bytes, DType dtype, bool big_endian) {
 }  // namespace
 
 Source Source::file(const fs::path& path) {
-  // Opening a pipe would otherwise wait for a writer.
-  auto file = std::make_shared<File>(path, O_RDONLY | O_NONBLOCK, path);
+  auto file = std::make_shared<File>(path);
   struct stat status{};
   file->expect(::fstat(file->descriptor(), &status) == 0);
   if (!S_ISREG(status.st_mode)) fail(path.string(), ": not a regular file");
-  return {path.string(), status.st_size, [file](void* into, int64_t bytes) {
-            return move_all(bytes, [&](int64_t done) {
-              return ::read(file->descriptor(), static_cast<char*>(into) + done, bytes - done);
-            });
-          }};
+  Source source(path.string(), status.st_size, [file](int64_t offset, void* into, int64_t bytes) {
+    return move_all(bytes, [&](int64_t done) {
+      return ::pread(file->descriptor(), static_cast<char*>(into) + done, bytes - done,
+                     offset + done);
+    });
+  });
+  source.path_ = path;
+  source.keep_start();
+  return source;
 }
 
 Source Source::memory(std::string name, absl::Span<const std::byte> bytes) {
-  return {std::move(name), std::ssize(bytes), [bytes](void* into, int64_t count) mutable {
-            std::copy_n(bytes.begin(), count, static_cast<std::byte*>(into));
-            bytes.remove_prefix(count);
-            return absl::OkStatus();
-          }};
+  Source source(std::move(name), std::ssize(bytes),
+                [bytes](int64_t offset, void* into, int64_t count) {
+                  std::copy_n(bytes.begin() + offset, count, static_cast<std::byte*>(into));
+                  return absl::OkStatus();
+                });
+  source.keep_start();
+  return source;
+}
+
+void Source::keep_start() {
+  constexpr int64_t kTellingBytes = 256;
+  start_ = read_text(std::min(size_, kTellingBytes));
+  offset_ = 0;
 }
 
 void Source::need(uint64_t bytes) const {
-  if (bytes > static_cast<uint64_t>(left_)) {
-    refuse("the file is cut short: ", bytes, " more bytes are needed, and ", left_, " are left");
+  if (bytes > static_cast<uint64_t>(left())) {
+    refuse("the file is cut short: ", bytes, " more bytes are needed, and ", left(), " are left");
   }
 }
 
+void Source::skip(uint64_t bytes) {
+  need(bytes);
+  offset_ += static_cast<int64_t>(bytes);
+}
+
 void Source::read(void* into, int64_t bytes) {
-  left_ -= bytes;
-  if (const absl::Status status = read_(into, bytes); !status.ok()) refuse(status.message());
+  if (const absl::Status status = read_(offset_, into, bytes); !status.ok())
+    refuse(status.message());
+  offset_ += bytes;
 }
 
 std::string Source::read_text(uint64_t bytes) {
@@ -155,38 +173,15 @@ void write_elements(const Tensor& tensor, Sink sink) {
   }
 }
 
-void replace_file(const fs::path& path, absl::FunctionRef<void(const fs::path&)> make) {
-  // A link stays a link, to the new contents.
-  std::error_code error;
-  fs::path target = fs::canonical(path, error);
-  if (error) target = path;
-  const fs::file_status old = fs::status(target, error);
-  if (fs::exists(old) && !fs::is_regular_file(old)) fail(path.string(), ": not a regular file");
-
-  std::random_device entropy;
-  const fs::path draft =
-      target.parent_path() / absl::StrCat(".braze-", entropy(), entropy(), ".tmp");
-  {
-    const File created(draft, O_WRONLY | O_CREAT | O_EXCL, path);
-  }
-  absl::Cleanup remove_draft = [&] { fs::remove(draft, error); };
-  make(draft);
-  const File made(draft, O_WRONLY, path);
-  if (fs::exists(old)) fs::permissions(draft, old.permissions(), error);
-  made.expect(::fsync(made.descriptor()) == 0 && ::rename(draft.c_str(), target.c_str()) == 0);
-  std::move(remove_draft).Cancel();
-}
-
 void write_file(const fs::path& path, absl::FunctionRef<void(Sink)> write) {
-  replace_file(path, [&](const fs::path& draft) {
-    const File file(draft, O_WRONLY, path);
-    write([&](const void* data, int64_t bytes) {
-      const absl::Status status = move_all(bytes, [&](int64_t done) {
-        return ::write(file.descriptor(), static_cast<const char*>(data) + done, bytes - done);
-      });
-      if (!status.ok()) fail(path.string(), ": ", status.message());
+  Draft draft(path);
+  write([&](const void* data, int64_t bytes) {
+    const absl::Status status = move_all(bytes, [&](int64_t done) {
+      return ::write(draft.descriptor(), static_cast<const char*>(data) + done, bytes - done);
     });
+    if (!status.ok()) fail(path.string(), ": ", status.message());
   });
+  draft.commit();
 }
 
 }  // namespace braze::frontend

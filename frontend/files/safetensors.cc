@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <nlohmann/json.hpp>
-
-#include "absl/strings/escaping.h"
 
 namespace braze::frontend {
 namespace {
@@ -18,64 +17,59 @@ constexpr std::array<std::string_view, ir::kDTypeCount> kDTypeNames = {
 constexpr const char* kMetadata = "__metadata__";
 constexpr int kLengthBytes = 8;
 constexpr uint64_t kMaxJsonBytes = 100'000'000;  // the format's own limit
-constexpr int kMaxNesting = 32;
+constexpr int kMaxNesting = 32;                  // the format nests three deep
 
 struct Entry {
   std::string name;
-  DType dtype;
-  Shape shape;
+  std::string dtype;
+  ir::Dims shape;
   int64_t begin;
   int64_t end;
 };
 
-std::string quoted(const std::string& text) {
-  constexpr size_t kShown = 200;
-  return absl::StrCat("\"", absl::Utf8SafeCHexEscape(text.substr(0, kShown)), "\"");
-}
-
-// The format nests three deep. Each further bracket would cost the JSON parser a hundred bytes.
-void check_nesting(const std::string& json, const Source& source) {
-  int64_t depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < json.size(); ++i) {
-    const char c = json[i];
-    if (c == '\\') ++i;
-    if (c == '"') in_string = !in_string;
-    if (!in_string) depth += (c == '[' || c == '{') - (c == ']' || c == '}');
-    if (depth > kMaxNesting) source.refuse("the header is nested more than ", kMaxNesting, " deep");
-  }
-}
+struct Listing {
+  std::vector<Entry> entries;  // in the order of their bytes
+  std::map<std::string, std::string> metadata;
+};
 
 Entry parse_entry(const std::string& name, const Json& fields, const Source& source) {
   const auto malformed = [&](const char* key) {
-    source.refuse("the tensor ", quoted(name), " has no valid \"", key, "\"");
+    source.refuse("the tensor ", in_quotes(name), " has no valid \"", key, "\"");
   };
   const auto numbers = [&](const char* key) {
     const auto list = fields.find(key);
     if (list == fields.end() || !list->is_array()) malformed(key);
-    std::vector<uint64_t> values;
+    ir::Dims values;
     for (const Json& value : *list) {
-      if (!value.is_number_unsigned()) malformed(key);
-      values.push_back(value.get<uint64_t>());
+      if (!value.is_number_unsigned() ||
+          value.get<uint64_t>() > std::numeric_limits<int64_t>::max()) {
+        malformed(key);
+      }
+      values.push_back(value.get<int64_t>());
     }
-    return Shape(values);
+    return values;
   };
   const auto code = fields.find("dtype");
   if (code == fields.end() || !code->is_string()) malformed("dtype");
-  const auto* found = std::ranges::find(kDTypeNames, code->get<std::string>());
+  const ir::Dims offsets = numbers("data_offsets");
+  if (offsets.size() != 2 || offsets[1] < offsets[0]) malformed("data_offsets");
+  return {name, code->get<std::string>(), numbers("shape"), offsets[0], offsets[1]};
+}
+
+// Refuses an entry that cannot be read as a tensor.
+DType readable_dtype(const Entry& entry, const Source& source) {
+  const auto* found = std::ranges::find(kDTypeNames, entry.dtype);
   if (found == kDTypeNames.end()) {
-    source.refuse("the tensor ", quoted(name), " has the dtype ", quoted(code->get<std::string>()),
-                  ", which is not supported");
+    source.refuse("the tensor ", in_quotes(entry.name), " has the dtype ", in_quotes(entry.dtype),
+                  ", which is not supported; load_some can read the other tensors");
   }
-  const Shape offsets = numbers("data_offsets");
-  if (offsets.size() != 2) malformed("data_offsets");
-  Entry entry{name, static_cast<DType>(found - kDTypeNames.begin()), numbers("shape"), offsets[0],
-              offsets[1]};
-  if (entry.end - entry.begin != source.bytes_of(entry.dtype, entry.shape)) {
-    source.refuse("the offsets of the tensor ", quoted(name), " do not match its type, ",
-                  describe(entry.dtype), describe(entry.shape));
+  const auto dtype = static_cast<DType>(found - kDTypeNames.begin());
+  const Shape shape = make_shape(entry.shape);
+  if (entry.end - entry.begin != source.bytes_of(dtype, shape)) {
+    source.refuse("the offsets of the tensor ", in_quotes(entry.name), " do not match its type, ",
+                  describe(dtype), describe(shape));
   }
-  return entry;
+  return dtype;
 }
 
 // Sorts the entries, which must cover the rest of the file exactly.
@@ -85,7 +79,7 @@ void check_layout(std::vector<Entry>& entries, const Source& source) {
   int64_t covered = 0;
   for (const Entry& entry : entries) {
     if (entry.begin != covered) {
-      source.refuse("the tensor ", quoted(entry.name), " overlaps another, or follows a gap");
+      source.refuse("the tensor ", in_quotes(entry.name), " overlaps another, or follows a gap");
     }
     covered = entry.end;
   }
@@ -95,31 +89,66 @@ void check_layout(std::vector<Entry>& entries, const Source& source) {
   }
 }
 
-}  // namespace
-
-Safetensors read_safetensors(Source& source, Device device) {
+Listing read_listing(Source& source) {
   const uint64_t length = source.read_little_endian(kLengthBytes);
   if (length > kMaxJsonBytes) {
     source.refuse("not a .safetensors file, or its header is above the limit of 100 MB");
   }
   const std::string text = source.read_text(length);
-  check_nesting(text, source);
+  check_nesting(text, "the header", source);
   const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) source.refuse("the .safetensors header is not a JSON object");
-  Safetensors contents;
-  std::vector<Entry> entries;
+  Listing listing;
   for (const auto& [name, fields] : header.items()) {
     if (name != kMetadata) {
-      entries.push_back(parse_entry(name, fields, source));
+      listing.entries.push_back(parse_entry(name, fields, source));
       continue;
     }
     for (const auto& [key, value] : fields.items()) {
-      if (value.is_string()) contents.metadata[key] = value.get<std::string>();
+      if (value.is_string()) listing.metadata[key] = value.get<std::string>();
     }
   }
-  check_layout(entries, source);
-  for (const Entry& entry : entries) {
-    contents.tensors[entry.name] = source.read_tensor(entry.dtype, entry.shape, device);
+  check_layout(listing.entries, source);
+  return listing;
+}
+
+Names names_among(const std::vector<Entry>& entries) {
+  Names names;
+  for (const Entry& entry : entries) names.insert(entry.name);
+  return names;
+}
+
+}  // namespace
+
+void check_nesting(const std::string& json, const char* what, const Source& source) {
+  int64_t depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < json.size(); ++i) {
+    const char c = json[i];
+    if (c == '\\') ++i;
+    if (c == '"') in_string = !in_string;
+    if (!in_string) depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+    if (depth > kMaxNesting) source.refuse(what, " is nested more than ", kMaxNesting, " deep");
+  }
+}
+
+Names names_in_safetensors(Source& source) { return names_among(read_listing(source).entries); }
+
+Safetensors read_safetensors(Source& source, Device device, const Selection& wanted) {
+  Listing listing = read_listing(source);
+  if (wanted) {
+    check_selection(wanted, names_among(listing.entries), source);
+    std::erase_if(listing.entries,
+                  [&](const Entry& entry) { return !wanted->contains(entry.name); });
+  }
+  // A refusal comes before any tensor takes time and memory.
+  for (const Entry& entry : listing.entries) readable_dtype(entry, source);
+  Safetensors contents{.metadata = std::move(listing.metadata)};
+  int64_t offset = 0;
+  for (const Entry& entry : listing.entries) {
+    source.skip(entry.begin - std::exchange(offset, entry.end));
+    contents.tensors[entry.name] =
+        source.read_tensor(readable_dtype(entry, source), make_shape(entry.shape), device);
   }
   return contents;
 }

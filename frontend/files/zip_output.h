@@ -3,8 +3,7 @@
 
 #include <zip.h>
 
-#include <filesystem>
-#include <fstream>
+#include <cstdint>
 
 namespace braze::frontend {
 
@@ -12,16 +11,17 @@ namespace braze::frontend {
 // once OpenSSL has shut down, as it has when the destructor of a global saves a checkpoint.
 class ZipOutput {
  public:
-  explicit ZipOutput(const std::filesystem::path& file) : file_(file, std::ios::binary) {}
+  explicit ZipOutput(int descriptor) : descriptor_(descriptor) {}
 
   // An archive without entries, which must not outlive this. Null if there is no memory for it.
   zip_t* open();
 
  private:
   int64_t answer(zip_source_cmd_t command, void* data, uint64_t bytes);
+  int64_t write_all(const char* data, int64_t bytes);
   int64_t checked(int64_t result);
 
-  std::ofstream file_;
+  int descriptor_;
   int error_number_ = 0;
 };
 

@@ -8,6 +8,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "frontend/files/formats.h"
 #include "frontend/files/safetensors.h"
 #include "frontend/program/saved_graph.h"
 #include "ir/attributes.h"
@@ -193,6 +194,12 @@ void write_recording(const Recording& recording, Sink sink) {
   write_safetensors(file, sink);
 }
 
-Recording read_recording(Source& source) { return Reader(source).read(); }
+Recording read_recording(Source& source) {
+  if (const Format format = identify(source);
+      format != Format::kSafetensors && format != Format::kUnknown) {
+    source.refuse("this is not a saved program");
+  }
+  return Reader(source).read();
+}
 
 }  // namespace braze::frontend

@@ -10,7 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "braze/braze.h"
 #include "frontend/device/transfer.h"
-#include "frontend/files/npy.h"
+#include "frontend/files/formats.h"
 #include "frontend/program/replay.h"
 #include "support/readable.h"
 #include "tools/commands/command.h"
@@ -33,7 +33,7 @@ constexpr std::string_view kRunUsage = R"(Usage: braze run [FLAG...] FILE [INPUT
 Runs a saved program, a dump or text IR, and prints or saves its outputs. They are saved as
 output_0, output_1 and so on. The inputs are taken in order, and each INPUT is one of:
   x.npy         one tensor
-  data.npz:x    the tensor of that name in a .npz or .safetensors file
+  data.npz:x    the tensor of that name in a .npz or .safetensors file, or an index of shards
   data.npz      all of its tensors, if their names are numbered from 0, like arr_0 and arr_1
 
 Examples:
@@ -41,13 +41,9 @@ Examples:
   braze run dump/001-model-41-5f0c2a9e.ir --random --profile
 )";
 
-std::string names_in(const NamedTensors& tensors) {
-  return absl::StrJoin(tensors, ", ",
-                       [](std::string* out, const auto& entry) { out->append(entry.first); });
-}
-
 // Nothing else in a file says which tensor is which input.
-Tensors in_numbered_order(const std::string& path, const NamedTensors& named) {
+Tensors in_numbered_order(const std::string& path) {
+  const NamedTensors named = load_all(path, default_device(), Location());
   if (named.empty()) throw std::invalid_argument(path + " holds no tensor");
   if (named.size() == 1) return {named.begin()->second};
   const std::string& first = named.begin()->first;
@@ -56,57 +52,42 @@ Tensors in_numbered_order(const std::string& path, const NamedTensors& named) {
   while (tensors.size() < named.size()) {
     const auto found = named.find(absl::StrCat(stem, tensors.size()));
     if (found == named.end()) {
-      throw std::invalid_argument(absl::StrCat(path, " holds ", names_in(named),
-                                               ", in no order; name each input, as in ", path, ":",
-                                               first));
+      throw std::invalid_argument(
+          absl::StrCat(path, " holds ", absl::StrJoin(names_in(path, Location()), ", "),
+                       ", in no order; name each input, as in ", path, ":", first));
     }
     tensors.push_back(found->second);
   }
   return tensors;
 }
 
-bool is_npy(const std::string& path) {
-  frontend::Source source = frontend::Source::file(path);
-  return source.read_text(std::min(source.left(), std::ssize(frontend::kNpyMagic))) ==
-         frontend::kNpyMagic;
+Tensors read_input(const std::string& word) {
+  // Both a path and a name may hold colons, so the path is the longest part that exists.
+  std::error_code absent;
+  size_t end = word.size();
+  while (end != std::string::npos && end > 0 && !fs::exists(word.substr(0, end), absent)) {
+    end = word.rfind(':', end - 1);
+  }
+  if (end == 0 || end >= word.size()) {
+    if (frontend::identify(frontend::Source::file(word)) != frontend::Format::kNpy) {
+      return in_numbered_order(word);
+    }
+    return {load(word, default_device(), Location())};
+  }
+  const std::string path = word.substr(0, end);
+  const std::string name = word.substr(end + 1);
+  const std::vector<std::string> names = names_in(path, Location());
+  if (std::ranges::count(names, name) == 0) {
+    throw std::invalid_argument(path + " has no tensor '" + name + "', but " +
+                                absl::StrJoin(names, ", "));
+  }
+  return {load_some(path, {name}, default_device(), Location()).at(name)};
 }
-
-class InputReader {
- public:
-  Tensors read(const std::string& word) {
-    // Both a path and a name may hold colons, so the path is the longest part that exists.
-    std::error_code absent;
-    size_t end = word.size();
-    while (end != std::string::npos && end > 0 && !fs::exists(word.substr(0, end), absent)) {
-      end = word.rfind(':', end - 1);
-    }
-    if (end == 0 || end >= word.size()) {
-      if (is_npy(word)) return {load(word, default_device(), Location())};
-      return in_numbered_order(word, archive(word));
-    }
-    const std::string path = word.substr(0, end);
-    const std::string name = word.substr(end + 1);
-    const NamedTensors& tensors = archive(path);
-    if (!tensors.contains(name)) {
-      throw std::invalid_argument(path + " has no tensor '" + name + "', but " + names_in(tensors));
-    }
-    return {tensors.at(name)};
-  }
-
- private:
-  const NamedTensors& archive(const std::string& path) {
-    if (!archives_.contains(path)) archives_[path] = load_all(path, default_device(), Location());
-    return archives_[path];
-  }
-
-  std::map<std::string, NamedTensors> archives_;
-};
 
 Tensors read_inputs(const frontend::Recording& recording, std::span<const std::string> words) {
   Tensors inputs;
-  InputReader reader;
   for (const std::string& word : words) {
-    std::ranges::move(reader.read(word), std::back_inserter(inputs));
+    std::ranges::move(read_input(word), std::back_inserter(inputs));
   }
   Generator random(0);
   std::vector<std::string> types;

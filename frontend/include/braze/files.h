@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "braze/tensor.h"
 
@@ -16,9 +17,18 @@ void save(const std::filesystem::path& npy, const Tensor& tensor,
           Location location = Location::current());
 
 using NamedTensors = std::map<std::string, Tensor>;
+// This and the next two also take a model.safetensors.index.json, which stands for its shards.
 [[nodiscard]] NamedTensors load_all(const std::filesystem::path& npz_or_safetensors,
                                     Device device = default_device(),
                                     Location location = Location::current());
+// The names, sorted. No tensor is read, so they may be of any type.
+[[nodiscard]] std::vector<std::string> names_in(const std::filesystem::path& file,
+                                                Location location = Location::current());
+// Throws if a name is missing. The other entries are not read, so they may be of any type.
+[[nodiscard]] NamedTensors load_some(const std::filesystem::path& file,
+                                     const std::vector<std::string>& names,
+                                     Device device = default_device(),
+                                     Location location = Location::current());
 // The extension, .npz or .safetensors, chooses the format.
 void save_all(const std::filesystem::path& npz_or_safetensors, const NamedTensors& tensors,
               Location location = Location::current());

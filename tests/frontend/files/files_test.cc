@@ -4,9 +4,7 @@
 #include <fstream>
 #include <iterator>
 
-#include "frontend/files/io.h"
-#include "tests/support/errors.h"
-#include "tests/support/scratch_folder.h"
+#include "tests/frontend/files/file_test.h"
 
 namespace braze::test {
 namespace {
@@ -14,68 +12,13 @@ namespace {
 namespace fs = std::filesystem;
 using namespace dtypes;
 using namespace std::string_literals;
-using frontend::little_endian;
-
-std::string npy(const std::string& header, const std::string& data, int version = 1) {
-  return "\x93NUMPY" + little_endian(version, 2) +
-         little_endian(header.size(), version == 1 ? 2 : 4) + header + data;
-}
-
-std::string header(const std::string& descr, const std::string& shape, bool fortran = false) {
-  return "{'descr': " + descr + ", 'fortran_order': " + (fortran ? "True" : "False") +
-         ", 'shape': " + shape + ", }\n";
-}
-
-std::string safetensors(const std::string& json, const std::string& data) {
-  return little_endian(json.size(), 8) + json + data;
-}
 
 std::string contents(const fs::path& path) {
   std::ifstream in(path, std::ios::binary);
   return {std::istreambuf_iterator<char>(in), {}};
 }
 
-// An archive of one deflated entry, with its sizes in a zip64 field. Deflate's "stored" block needs
-// no compressor.
-std::string zip64(const std::string& name, const std::string& data, uint64_t claimed_size) {
-  uint32_t crc = ~0U;
-  for (const unsigned char byte : data) {
-    crc ^= byte;
-    for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (crc % 2 * 0xedb88320);
-  }
-  const auto number = little_endian;
-  const std::string packed = "\1" + number(data.size(), 2) + number(~data.size(), 2) + data;
-  const std::string extra =
-      number(1, 2) + number(16, 2) + number(claimed_size, 8) + number(packed.size(), 8);
-  const std::string fields = number(45, 4) + number(8, 6) + number(~crc, 4) + number(~0ULL, 8) +
-                             number(name.size(), 2) + number(extra.size(), 2);
-  const std::string entry = "PK\3\4" + fields + name + extra + packed;
-  const std::string directory =
-      "PK\1\2" + number(45, 2) + fields + std::string(14, '\0') + name + extra;
-  return entry + directory + "PK\5\6" + number(0, 4) + number(1, 2) + number(1, 2) +
-         number(directory.size(), 4) + number(entry.size(), 6);
-}
-
-class Files : public DeviceTest {
- protected:
-  [[nodiscard]] fs::path path(const std::string& name) const {
-    return fs::path(folder_.path()) / name;
-  }
-  [[nodiscard]] fs::path file(const std::string& bytes, const std::string& name = "data") const {
-    std::ofstream(path(name), std::ios::binary) << bytes;
-    return path(name);
-  }
-  [[nodiscard]] Tensor loaded(const std::string& bytes) const {
-    return load(file(bytes), device());
-  }
-  [[nodiscard]] NamedTensors all_loaded(const std::string& bytes) const {
-    return load_all(file(bytes), device());
-  }
-  [[nodiscard]] int64_t file_count() const { return std::ssize(folder_.files()); }
-
- private:
-  ScratchFolder folder_;
-};
+class Files : public FileTest {};
 BRAZE_ON_EVERY_DEVICE(Files);
 
 TEST_P(Files, EveryDTypeAndShapeComesBack) {
@@ -219,8 +162,6 @@ TEST_P(Files, LoadingTakesOneBuffer) {
   load_all(path("big.npz"), device()).at("x").eval();
   EXPECT_EQ(stats(device()).peak_bytes - before, 400'000);
 }
-
-// Files that other libraries wrote. They are no part of this project.
 
 }  // namespace
 }  // namespace braze::test
