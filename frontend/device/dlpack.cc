@@ -1,6 +1,4 @@
 // Sharing tensors with other libraries through DLPack.
-#include <dlpack/dlpack.h>
-
 #include <algorithm>
 #include <numeric>
 
@@ -9,6 +7,8 @@
 #include "braze/operators.h"
 #include "frontend/device/borrow.h"
 #include "frontend/device/devices.h"
+#include "frontend/device/dlpack_versioned.h"
+#include "frontend/trace/auto_eval.h"
 #include "frontend/trace/evaluate.h"
 #include "frontend/trace/node.h"
 #include "ir/library/layout.h"
@@ -109,21 +109,36 @@ Tensor strided_view(const runtime::Buffer& memory, DType dtype, const Shape& sha
   return stored_tensor({memory}, dtype, {high - low + 1}, device)[positions];
 }
 
+runtime::Buffer own_copy(const runtime::Buffer& source, Device device) {
+  runtime::Device& home = open(device);
+  runtime::Buffer copy =
+      allocate_for_program(device, [&] { return home.allocate(source.bytes()); });
+  if (source.bytes() == 0) return copy;
+  check(home.submit([&](runtime::Queue& queue) {
+    return queue.copy(copy.data(), source.data(), source.bytes());
+  }));
+  // The source's owner may release it as soon as this returns.
+  check(home.synchronize());
+  return copy;
+}
+
+// `Managed` is either of DLPack's two structures.
+template <class Managed>
 struct Exported {
   runtime::Buffer buffer;
   DType dtype;
   ir::Dims shape;
   ir::Dims strides;
-  DLManagedTensor managed;
+  Managed managed;
 };
 
-void delete_exported(DLManagedTensor* self) { delete static_cast<Exported*>(self->manager_ctx); }
+template <class Managed>
+void delete_exported(Managed* self) {
+  delete static_cast<Exported<Managed>*>(self->manager_ctx);
+}
 
-}  // namespace
-
-Tensor from_dlpack(DLManagedTensor* managed, Location location) {
-  const Call call("from_dlpack", location);
-  if (managed == nullptr) fail("the pointer is null");
+template <class Managed>
+Tensor import_tensor(Managed* managed, bool is_read_only) {
   const DLTensor& source = managed->dl_tensor;
   if (source.ndim < 0 || source.ndim > ir::kMaxRank ||
       (source.ndim > 0 && source.shape == nullptr)) {
@@ -145,10 +160,10 @@ Tensor from_dlpack(DLManagedTensor* managed, Location location) {
   const int64_t bytes = borrowed_bytes(data, dtype, {high - low + 1}, device);
 
   // Our own export is unwrapped, so that round trips build no chain of deleters.
-  if (managed->deleter == delete_exported) {
-    const Exported& own = *static_cast<Exported*>(managed->manager_ctx);
+  if (managed->deleter == delete_exported<Managed>) {
+    const auto& own = *static_cast<Exported<Managed>*>(managed->manager_ctx);
     if (data == own.buffer.data() && dims(shape) == own.shape && strides == own.strides &&
-        dtype == own.dtype) {
+        dtype == own.dtype && (!is_read_only || own.buffer.is_read_only())) {
       Tensor tensor = stored_tensor({own.buffer}, dtype, shape, device);
       delete_exported(managed);
       return tensor;
@@ -156,22 +171,23 @@ Tensor from_dlpack(DLManagedTensor* managed, Location location) {
   }
 
   // The producer may reuse the memory at once, so queued work has to finish first.
-  const auto owned = std::make_shared<DLManagedTensor*>(nullptr);
-  const runtime::Buffer memory =
+  const auto owned = std::make_shared<Managed*>(nullptr);
+  const runtime::Buffer shared =
       runtime::Buffer::borrow(data, bytes, [owned, &home = open(device)] {
         if (*owned == nullptr || (*owned)->deleter == nullptr) return;
         home.synchronize().IgnoreError();
         (*owned)->deleter(*owned);
       });
+  // A read-only buffer cannot call a deleter, and eval_into would accept a writable one.
+  const runtime::Buffer memory = is_read_only ? own_copy(shared, device) : shared;
   Tensor tensor = is_empty ? stored_tensor({memory}, dtype, shape, device)
                            : strided_view(memory, dtype, shape, strides, device);
   *owned = managed;
   return tensor;
 }
 
-DLManagedTensor* to_dlpack(const Tensor& tensor, Location location) {
-  const Call call("to_dlpack", location);
-  runtime::Value value = stored(tensor);
+template <class Managed>
+Managed* export_tensor(const Tensor& tensor, runtime::Value value) {
   runtime::Device& device = open(tensor.device());
   const DLDevice home = to_dl(device.id());
   const bool in_order =
@@ -179,19 +195,56 @@ DLManagedTensor* to_dlpack(const Tensor& tensor, Location location) {
   check(in_order && value.checks == nullptr ? device.join_stream() : device.synchronize());
   throw_if_failed(value.checks);
 
-  auto* exported = new Exported{.buffer = std::move(value.buffer),
-                                .dtype = tensor.dtype(),
-                                .shape = dims(tensor.shape()),
-                                .strides = ir::dense_strides(extents(tensor.shape()))};
-  exported->managed = {.dl_tensor = {.data = exported->buffer.data(),
-                                     .device = home,
-                                     .ndim = tensor.ndim(),
-                                     .dtype = to_dl(tensor.dtype()),
-                                     .shape = exported->shape.data(),
-                                     .strides = exported->strides.data()},
-                       .manager_ctx = exported,
-                       .deleter = delete_exported};
+  auto* exported = new Exported<Managed>{.buffer = std::move(value.buffer),
+                                         .dtype = tensor.dtype(),
+                                         .shape = dims(tensor.shape()),
+                                         .strides = ir::dense_strides(extents(tensor.shape()))};
+  exported->managed.dl_tensor = {.data = exported->buffer.data(),
+                                 .device = home,
+                                 .ndim = tensor.ndim(),
+                                 .dtype = to_dl(tensor.dtype()),
+                                 .shape = exported->shape.data(),
+                                 .strides = exported->strides.data()};
+  exported->managed.manager_ctx = exported;
+  exported->managed.deleter = delete_exported<Managed>;
   return &exported->managed;
+}
+
+}  // namespace
+
+Tensor from_dlpack(DLManagedTensor* managed, Location location) {
+  const Call call("from_dlpack", location);
+  if (managed == nullptr) fail("the pointer is null");
+  return import_tensor(managed, /*is_read_only=*/false);
+}
+
+Tensor detail::from_versioned_dlpack(DLManagedTensorVersioned* managed, Location location) {
+  const Call call("from_dlpack", location);
+  if (managed == nullptr) fail("the pointer is null");
+  // Another major version may have another layout, so nothing else is read.
+  if (managed->version.major != kDlVersion.major) {
+    fail("the tensor has DLPack version ", managed->version.major, ".", managed->version.minor,
+         ", and Braze reads only version ", kDlVersion.major, ".x");
+  }
+  return import_tensor(managed, (managed->flags & kDlReadOnly) != 0);
+}
+
+DLManagedTensor* to_dlpack(const Tensor& tensor, Location location) {
+  const Call call("to_dlpack", location);
+  runtime::Value value = stored(tensor);
+  // This structure cannot tell the consumer not to write.
+  if (value.buffer.is_read_only()) value.buffer = own_copy(value.buffer, tensor.device());
+  return export_tensor<DLManagedTensor>(tensor, std::move(value));
+}
+
+DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& tensor, Location location) {
+  const Call call("to_dlpack_versioned", location);
+  runtime::Value value = stored(tensor);
+  const uint64_t flags = value.buffer.is_read_only() ? kDlReadOnly : 0;
+  auto* managed = export_tensor<DLManagedTensorVersioned>(tensor, std::move(value));
+  managed->version = kDlVersion;
+  managed->flags = flags;
+  return managed;
 }
 
 }  // namespace braze

@@ -5,6 +5,7 @@
 
 struct CUstream_st;  // NOLINT(readability-identifier-naming): what cudaStream_t points to.
 struct DLManagedTensor;
+struct DLManagedTensorVersioned;
 
 namespace braze {
 
@@ -45,11 +46,26 @@ class ScopedStream {
   uint64_t outer_scope_;
 };
 
+namespace detail {
+Tensor from_versioned_dlpack(DLManagedTensorVersioned* managed, Location location);
+}  // namespace detail
+
 // Takes ownership, unless it throws, and copies nothing. The producer's work must have finished,
 // or be on the stream of the ScopedStream in which the tensor is used.
 [[nodiscard]] Tensor from_dlpack(DLManagedTensor* managed, Location location = Location::current());
+// The same for DLPack 1. Memory that is flagged read-only is copied, and never written. Being a
+// template keeps from_dlpack(nullptr) from being ambiguous.
+template <class = void>
+[[nodiscard]] Tensor from_dlpack(DLManagedTensorVersioned* managed,
+                                 Location location = Location::current()) {
+  return detail::from_versioned_dlpack(managed, location);
+}
+
 // Evaluates, and shares the memory until the consumer calls the deleter. Waits, except within a
-// ScopedStream, where the elements are ready in that stream's order.
+// ScopedStream, where the elements are ready in that stream's order. Read-only memory is flagged.
+[[nodiscard]] DLManagedTensorVersioned* to_dlpack_versioned(
+    const Tensor& tensor, Location location = Location::current());
+// The same in the older structure, which has no flags, so read-only memory is copied.
 [[nodiscard]] DLManagedTensor* to_dlpack(const Tensor& tensor,
                                          Location location = Location::current());
 
