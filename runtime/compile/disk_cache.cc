@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -108,6 +110,14 @@ void shrink(const fs::path& shard, int64_t room) {
   }
 }
 
+// The cache holds code that Braze runs, and the XDG specification asks for mode 0700. A folder that
+// exists keeps its mode.
+void make_private_folders(const fs::path& folder) {
+  if (mkdir(folder.c_str(), S_IRWXU) == 0 || errno != ENOENT || !folder.has_relative_path()) return;
+  make_private_folders(folder.parent_path());
+  mkdir(folder.c_str(), S_IRWXU);
+}
+
 // Writing past `ulimit -f` kills the process.
 bool may_write(size_t bytes) {
   rlimit limit{};
@@ -150,8 +160,7 @@ std::optional<std::string> DiskCache::keep_source(std::string_view source) const
 bool DiskCache::store(const std::string& path, std::string_view bytes) const {
   if (folder_.empty() || std::ssize(bytes) > shard_bytes_ || !may_write(bytes.size())) return false;
   const fs::path shard = fs::path(path).parent_path();
-  std::error_code error;
-  fs::create_directories(shard, error);
+  make_private_folders(shard);
   shrink(shard, shard_bytes_ - std::ssize(bytes));
 
   std::string draft = path + std::string(kDraftSuffix);
@@ -159,7 +168,7 @@ bool DiskCache::store(const std::string& path, std::string_view bytes) const {
   if (file < 0) return false;
   const bool written = ::write(file, bytes.data(), bytes.size()) == std::ssize(bytes);
   if (close(file) == 0 && written && rename(draft.c_str(), path.c_str()) == 0) return true;
-  fs::remove(draft, error);
+  unlink(draft.c_str());
   return false;
 }
 
