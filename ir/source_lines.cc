@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "support/utf8.h"
 
 namespace braze::ir {
 namespace {
@@ -38,7 +39,7 @@ std::vector<SourceLine> sorted_lines(std::vector<SourceLine> lines) {
 std::string to_string(const SourceLine& line) {
   if (line.line <= 0) return "";
   std::string text;
-  for (const char c : line.file) {
+  for (const char c : support::valid_utf8(line.file)) {
     text += absl::ascii_iscntrl(c) ? absl::StrFormat("\\x%02x", c) : std::string(1, c);
   }
   return absl::StrCat(text, ":", line.line);

@@ -17,7 +17,8 @@ std::vector<SourceLine> lines_of(const Graph& graph, absl::Span<const NodeId> no
                                  const Graph& traced);
 std::vector<SourceLine> sorted_lines(std::vector<SourceLine> lines);
 
-// "model.cc:41", on one line whatever the file is called. Empty if the line is unknown.
+// "model.cc:41", on one line and in UTF-8 whatever the file is called. Empty if the line is
+// unknown.
 std::string to_string(const SourceLine& line);
 // "model.cc:41-43, 50; layers.h:7". A long list is cut short.
 std::string to_string(absl::Span<const SourceLine> lines);

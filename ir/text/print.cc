@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "ir/text/syntax.h"
+#include "support/utf8.h"
 
 namespace braze::ir {
 namespace {
@@ -48,7 +49,9 @@ std::string to_string(const NodeSyntax& node, NodeId id) {
   } else if (!node.attributes.empty()) {
     absl::StrAppend(&text, " {", absl::StrJoin(node.attributes, ", "), "}");
   }
-  if (!node.comment.empty()) absl::StrAppend(&text, "  #", node.comment);
+  if (!node.comment.empty()) {
+    absl::StrAppend(&text, "  #", support::valid_utf8(node.comment, support::Escapes::kOctal));
+  }
   return text;
 }
 

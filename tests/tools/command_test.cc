@@ -1,4 +1,5 @@
 // `braze inspect`, `run`, `info` and `cache`, and the walk-through in the manual.
+#include <nlohmann/json.hpp>
 #include <regex>
 
 #include "absl/strings/ascii.h"
@@ -43,6 +44,36 @@ TEST_F(Inspect, TextIrIsExplainedInItsOwnLines) {
   const std::string clean = view("");
   shell_.write("g.ir", "\xEF\xBB\xBF" + std::regex_replace(kGraph, std::regex("\n"), "\r\n"));
   EXPECT_EQ(view(""), clean);
+}
+
+TEST_F(Inspect, OnlyTheNameOfATargetMakesACommentATarget) {
+  const auto start_with = [&](const std::string& line) {
+    shell_.write("g.ir", line + "\n" + kGraph);
+  };
+  for (const char* comment :
+       {"# target is the loss", "# target loss", "# target sm_90 is faster", "# target"}) {
+    start_with(comment);
+    EXPECT_THAT(view(""), StartsWith("Plan for cpu")) << comment;
+  }
+  for (const char* comment : {"# target sm_90", "\xEF\xBB\xBF# target  sm_90 \r"}) {
+    start_with(comment);
+    EXPECT_THAT(view(""), StartsWith("Plan for sm_90")) << comment;
+  }
+  start_with("# target sm_9");
+  EXPECT_THAT(error("g.ir"), HasSubstr("no target \"sm_9\""));
+}
+
+TEST_F(Inspect, EveryViewIsUtf8WhateverTheFileIsCalled) {
+  const std::string name = "caf\351a.ir";
+  shell_.write(name, std::regex_replace(kGraph, std::regex("\n"), "  # d\351j\340 vu\n"));
+  std::vector<std::string> views = {"", "--show json", "--show dot", "--show graph"};
+  if (shell_.has("dot")) views.emplace_back("--html page.html && cat page.html");
+  for (const std::string& flags : views) {
+    const nlohmann::json text = shell_.output_of(absl::StrCat("braze inspect ", name, " ", flags));
+    EXPECT_NO_THROW((void)text.dump()) << flags;  // which takes only UTF-8
+  }
+  EXPECT_EQ(shell_.output_of("braze inspect " + name + " --show graph >g.ir && braze inspect g.ir"),
+            shell_.output_of("braze inspect " + name));
 }
 
 TEST_F(Inspect, ShowsTheGraphAfterAnyPassAsAFileThatItReads) {
@@ -124,6 +155,39 @@ TEST_P(RunCommand, TakesInputsFromEachKindOfFile) {
     EXPECT_EQ(outputs.at("output_1").item<float>(), 19);
   }
   EXPECT_THAT(shell_.output_of("braze run p numbered.npz"), ContainsRegex("output_1:\n.*19"));
+}
+
+TEST_P(RunCommand, ReadsOnlyTheNamedTensors) {
+  const std::string header = R"({"q":{"dtype":"F8_E8M0","shape":[1],"data_offsets":[0,1]},)"
+                             R"("w":{"dtype":"F32","shape":[2],"data_offsets":[1,9]}})";
+  shell_.write(
+      "s", static_cast<char>(header.size()) + std::string(7, '\0') + header + std::string(9, '\0'));
+  shell_.write("index.json", R"({"weight_map": {"w": "s", "v": "absent"}})");
+  for (const std::string input : {"s:w", "index.json:w"}) {
+    shell_.output_of("rm -f y.npz; braze run p a.npy " + input + " --output y.npz");
+    EXPECT_THAT(load_all(shell_.path("y.npz"), Device::cpu()).at("output_0").to_vector<float>(),
+                ElementsAre(5, 7));
+  }
+}
+
+TEST_P(RunCommand, NamesAFileOfAnotherKind) {
+  shell_.write("lfs", "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n");
+  shell_.write("gguf", "GGUF\3");
+  shell_.write("pt", "\x80\2\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.");
+  for (const auto& [file, kind] :
+       {std::pair("lfs", "a Git LFS pointer"), {"gguf", "a GGUF file"}, {"pt", "a PyTorch file"}}) {
+    for (const std::string command : {"inspect @", "run @", "run p @", "run p @:w"}) {
+      EXPECT_THAT(shell_.error_of("braze " + std::regex_replace(command, std::regex("@"), file)),
+                  HasSubstr(absl::StrCat(file, ": this is ", kind)));
+    }
+  }
+}
+
+TEST_P(RunCommand, MakesTheFoldersOfTheCachePrivate) {
+  shell_.output_of(
+      "mkdir -m 755 home; umask 022; BRAZE_CACHE_DIR=$PWD/home/a/b/ braze run p numbered.npz");
+  EXPECT_EQ(shell_.output_of("find home/a -type d -printf '%m\\n' | sort -u"), "700\n");
+  EXPECT_EQ(shell_.output_of("stat -c %a home"), "755\n");
 }
 
 TEST_P(RunCommand, NumbersTheInputsOfTextIrByTheirAttribute) {

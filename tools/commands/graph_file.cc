@@ -3,10 +3,13 @@
 #include <algorithm>
 
 #include "absl/container/btree_map.h"
+#include "absl/strings/ascii.h"
+#include "frontend/files/formats.h"
 #include "frontend/program/program_file.h"
 #include "frontend/program/replay.h"
 #include "ir/attributes.h"
 #include "ir/function.h"
+#include "ir/target.h"
 #include "ir/text/graph_text.h"
 #include "runtime/debug/dump.h"
 
@@ -16,19 +19,18 @@ namespace {
 using frontend::Source;
 using ir::NodeId;
 
-// A safetensors file starts with a small 64-bit length and a brace. No text does.
-bool is_safetensors(const std::string& path) {
-  constexpr int kTellingBytes = 9;
-  Source source = Source::file(path);
-  return source.left() >= kTellingBytes &&
-         source.read_text(kTellingBytes).ends_with(std::string_view("\0\0{", 3));
+// "# target is the loss" is an ordinary comment. The name of an unknown GPU still counts, so that a
+// dump is not planned for another device in silence.
+bool names_a_target(std::string_view text) {
+  return ir::parse_target(text).has_value() ||
+         (text.starts_with("sm_") && text.find_first_of(" \t") == std::string_view::npos);
 }
 
 }  // namespace
 
 GraphFile read_graph_file(const std::string& path) {
   Source source = Source::file(path);
-  if (is_safetensors(path)) {
+  if (frontend::identify(source) == frontend::Format::kSafetensors) {
     const Program program = frontend::make_program(frontend::read_recording(source));
     return {.graph = frontend::recording_of(program).graph, .saved = program};
   }
@@ -36,14 +38,14 @@ GraphFile read_graph_file(const std::string& path) {
     source.refuse("it is no saved program, and text IR is at most 64 MiB long");
   }
   std::string text = source.read_text(source.left());
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  if (text.starts_with(frontend::kByteOrderMark)) text.erase(0, frontend::kByteOrderMark.size());
   if (text.find('\0') != std::string::npos) {
     source.refuse("it is neither a saved program nor text IR in UTF-8");
   }
   absl::StatusOr<runtime::Dump> dump = runtime::parse_dump(text, path);
   if (!dump.ok()) source.refuse(dump.status().message());
-  return {.graph = std::move(dump->graph), .target = std::move(dump->target)};
+  const std::string target(absl::StripAsciiWhitespace(dump->target));
+  return {.graph = std::move(dump->graph), .target = names_a_target(target) ? target : ""};
 }
 
 Program program_of(const GraphFile& file) {

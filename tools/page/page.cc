@@ -15,6 +15,7 @@
 #include "page_parts.h"
 #include "runtime/compile/compiler.h"
 #include "support/readable.h"
+#include "support/utf8.h"
 #include "tools/commands/status.h"
 #include "tools/page/drawing.h"
 
@@ -34,8 +35,9 @@ constexpr std::array kSourceExtensions = {".cc", ".cpp", ".cxx", ".c++", ".C",  
 // All text enters the page through this.
 std::string element(const char* tag, const std::string& text, const char* style = nullptr) {
   return StrCat("<", tag, style == nullptr ? "" : StrCat(" class=\"", style, "\""), ">",
-                absl::StrReplaceAll(text, {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}}), "</",
-                tag, ">");
+                absl::StrReplaceAll(support::valid_utf8(text),
+                                    {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}}),
+                "</", tag, ">");
 }
 
 class Sources {

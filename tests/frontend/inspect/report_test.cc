@@ -125,6 +125,26 @@ TEST_P(Explain, WritesJsonDotAndSource) {
   EXPECT_THAT(explain({y}, "cpu").source(), HasSubstr("define "));
 }
 
+TEST_P(Explain, StaysUtf8WhateverAFileIsCalled) {
+  const std::vector<std::pair<std::string, std::string>> shown_as = {
+      {"caf\xe9", R"(caf\xe9)"},                    // Latin-1
+      {"\xe2\x82", R"(\xe2\x82)"},                  // cut short
+      {"\xc0\xaf", R"(\xc0\xaf)"},                  // overlong
+      {"\xed\xa0\x80", R"(\xed\xa0\x80)"},          // a surrogate
+      {"\xf4\x90\x80\x80", R"(\xf4\x90\x80\x80)"},  // above U+10FFFF
+      {"é\xff模型😀", R"(é\xff模型😀)"}};
+  for (const auto& [name, shown] : shown_as) {
+    const Tensor x = input({3});
+    const Tensor y = x.astype(DType::f64, Location(name, 7));
+    const Report report = explain({y});
+    EXPECT_THAT(report.text(), HasSubstr(shown + ":7"));
+    for (const std::string& text :
+         {report.text(), report.dot(), report.json(), profile([&] { y.eval(); }).text()}) {
+      EXPECT_NO_THROW((void)nlohmann::json(text).dump()) << shown;  // which takes only UTF-8
+    }
+  }
+}
+
 TEST_P(Explain, OfNothingPendingHasNoSteps) {
   EXPECT_EQ(explain({}).kernel_count(), 0);
   EXPECT_EQ(explain({input({3})}).bytes_moved(), 0);
