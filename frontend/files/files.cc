@@ -12,10 +12,17 @@ using namespace frontend;
 
 namespace {
 
-// An unknown file goes to the .safetensors reader, which says what is wrong with it.
+// An unknown file that is not text goes to the .safetensors reader, which says what is wrong with
+// it.
 Format format_with_names(const Source& source) {
   const Format format = identify(source);
   if (format == Format::kNpy) source.refuse("this is a .npy file, which load reads");
+  if (format == Format::kUnknown && source.left() > 8 &&
+      source.start().find('\0') == std::string_view::npos) {
+    source.refuse(
+        "not a .safetensors file or an .npz, and not an index of shards, which is JSON that starts "
+        "with \"{\"");
+  }
   return format;
 }
 

@@ -44,6 +44,8 @@ TEST_F(Inspect, TextIrIsExplainedInItsOwnLines) {
   const std::string clean = view("");
   shell_.write("g.ir", "\xEF\xBB\xBF" + std::regex_replace(kGraph, std::regex("\n"), "\r\n"));
   EXPECT_EQ(view(""), clean);
+  shell_.write("g.ir", std::regex_replace(kGraph, std::regex("\n"), "  # a comment\r"));
+  EXPECT_EQ(view(""), clean);
 }
 
 TEST_F(Inspect, OnlyTheNameOfATargetMakesACommentATarget) {

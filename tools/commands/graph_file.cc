@@ -4,6 +4,7 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "frontend/files/formats.h"
 #include "frontend/program/program_file.h"
 #include "frontend/program/replay.h"
@@ -42,6 +43,7 @@ GraphFile read_graph_file(const std::string& path) {
   if (text.find('\0') != std::string::npos) {
     source.refuse("it is neither a saved program nor text IR in UTF-8");
   }
+  absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
   absl::StatusOr<runtime::Dump> dump = runtime::parse_dump(text, path);
   if (!dump.ok()) source.refuse(dump.status().message());
   const std::string target(absl::StripAsciiWhitespace(dump->target));

@@ -166,6 +166,7 @@ TEST_P(Checkpoints, AFaultyIndexIsRefusedWithTheCause) {
   EXPECT_REFUSED(all_loaded(R"({"hidden_size": 8})"), "no \"weight_map\" object");
   EXPECT_REFUSED(all_loaded("{\n\"weight_map\": {,"), "not valid JSON: parse error at line 2");
   EXPECT_REFUSED(all_loaded("{\"a\":" + std::string(100'000, '[')), "the index is nested");
+  EXPECT_REFUSED(all_loaded("// a comment\n{}"), "which is JSON that starts with");
   EXPECT_REFUSED(all_loaded("\xFF\xFE{\0}\0"s), "save it as UTF-8");
   fs::resize_file(file("{" + std::string(1000, ' ')), 100'000'001);
   EXPECT_REFUSED(names_in(path("data")), "the index is above the limit of 100 MB");
