@@ -187,7 +187,7 @@ Tensor import_tensor(Managed* managed, bool is_read_only) {
 }
 
 template <class Managed>
-Managed* export_tensor(const Tensor& tensor, runtime::Value value) {
+Managed* export_tensor(const Tensor& tensor, const runtime::Value& value) {
   runtime::Device& device = open(tensor.device());
   const DLDevice home = to_dl(device.id());
   const bool in_order =
@@ -195,7 +195,7 @@ Managed* export_tensor(const Tensor& tensor, runtime::Value value) {
   check(in_order && value.checks == nullptr ? device.join_stream() : device.synchronize());
   throw_if_failed(value.checks);
 
-  auto* exported = new Exported<Managed>{.buffer = std::move(value.buffer),
+  auto* exported = new Exported<Managed>{.buffer = value.buffer,
                                          .dtype = tensor.dtype(),
                                          .shape = dims(tensor.shape()),
                                          .strides = ir::dense_strides(extents(tensor.shape()))};
@@ -234,14 +234,14 @@ DLManagedTensor* to_dlpack(const Tensor& tensor, Location location) {
   runtime::Value value = stored(tensor);
   // This structure cannot tell the consumer not to write.
   if (value.buffer.is_read_only()) value.buffer = own_copy(value.buffer, tensor.device());
-  return export_tensor<DLManagedTensor>(tensor, std::move(value));
+  return export_tensor<DLManagedTensor>(tensor, value);
 }
 
 DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& tensor, Location location) {
   const Call call("to_dlpack_versioned", location);
-  runtime::Value value = stored(tensor);
+  const runtime::Value value = stored(tensor);
   const uint64_t flags = value.buffer.is_read_only() ? kDlReadOnly : 0;
-  auto* managed = export_tensor<DLManagedTensorVersioned>(tensor, std::move(value));
+  auto* managed = export_tensor<DLManagedTensorVersioned>(tensor, value);
   managed->version = kDlVersion;
   managed->flags = flags;
   return managed;

@@ -60,7 +60,8 @@ Source open_shard(const fs::path& name, const Source& index) {
   std::error_code error;
   fs::path folder = index.path().parent_path();
   for (const fs::path& part : name.parent_path()) {
-    if (fs::is_symlink(folder /= part, error)) {
+    folder /= part;
+    if (fs::is_symlink(folder, error)) {
       index.refuse("the shard ", in_quotes(name), " is not a file in the index's folder; ",
                    in_quotes(part), " is a link to another folder");
     }

@@ -111,7 +111,8 @@ absl::StatusOr<Graph> graph_of(const BodySyntax& body, const std::vector<SourceH
       if (function.call_depth > kMaxCallDepth) {
         return error("calls nest more than ", kMaxCallDepth, " deep");
       }
-      if ((inlined += function.inlined_size) > kMaxInlinedNodes) {
+      inlined += function.inlined_size;
+      if (inlined > kMaxInlinedNodes) {
         return error("the calls stand for more than ", kMaxInlinedNodes, " nodes");
       }
     }
