@@ -55,7 +55,12 @@ target_link_options(braze PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
   LINKER:--exclude-libs,ALL
   LINKER:-Bsymbolic-functions
-  LINKER:--wrap=__cxa_atexit)  # see support/static_destructors.cc
+  LINKER:-z,nodelete  # its threads outlive a dlclose
+  LINKER:--wrap=__cxa_atexit  # see support/static_destructors.cc
+  # See support/fork_gate.cc.
+  LINKER:--wrap=__cxa_guard_acquire,--wrap=__cxa_guard_release,--wrap=__cxa_guard_abort
+  # See frontend/device/host_memory.cc.
+  LINKER:--wrap=_Znwm,--wrap=_Znam,--wrap=_ZnwmSt11align_val_t)
 set_target_properties(braze PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION 1  # raised whenever programs have to be compiled again
@@ -120,7 +125,7 @@ braze_add_layer(support PkgConfig::xxhash ${CMAKE_DL_LIBS})
 braze_add_layer(ir)
 braze_add_layer(passes)
 braze_add_layer(codegen braze_llvm PkgConfig::sleef)
-braze_add_layer(runtime braze_llvm braze_cuda_headers PkgConfig::sleef PkgConfig::xxhash TBB::tbb
+braze_add_layer(runtime braze_llvm braze_cuda_headers PkgConfig::sleef PkgConfig::xxhash
   BLAS::BLAS LAPACK::LAPACK ${CMAKE_DL_LIBS})
 braze_add_layer(frontend PkgConfig::xxhash PkgConfig::zip nlohmann_json::nlohmann_json)
 

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <string>
 
+#include "support/fork_gate.h"
+
 namespace braze::support {
 
 const InternedLine& intern(std::string_view text, uint32_t line) {
@@ -14,7 +16,7 @@ const InternedLine& intern(std::string_view text, uint32_t line) {
   static auto* const texts =
       new std::map<std::string, std::map<uint32_t, InternedLine>, std::less<>>;
 
-  const std::lock_guard lock(mutex);
+  const Lock lock(mutex);
   auto entry = texts->find(text);
   const bool is_new = entry == texts->end();
   if (is_new || !entry->second.contains(line)) {

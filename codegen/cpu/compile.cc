@@ -17,6 +17,8 @@
 #include "codegen/llvm/machine.h"
 #include "ir/kernel_structure.h"
 #include "ir/text/kernel_text.h"
+#include "support/address_space.h"
+#include "support/fork_gate.h"
 #include "support/status.h"
 
 namespace braze::codegen {
@@ -28,6 +30,10 @@ constexpr int kRevision = 5;
 // The kernel arrives vectorised and unrolled. What is left is to tidy up after the emitter.
 constexpr std::string_view kPasses =
     "function(mem2reg,early-cse,adce,simplifycfg,loop-mssa(licm),early-cse)";
+
+// Several times what LLVM takes for a kernel.
+constexpr int64_t kLeastCompileBytes = int64_t{8} << 20;
+constexpr int64_t kCompileBytesPerInstruction = int64_t{16} << 10;
 
 struct Host {
   std::string processor;
@@ -85,10 +91,16 @@ absl::Status check_suits_cpu(const ir::Kernel& kernel) {
 template <class Finish>
 absl::StatusOr<std::string> with_module(const ir::Kernel& kernel, CpuLevel limit, Finish finish) {
   BRAZE_RETURN_IF_ERROR(check_suits_cpu(kernel));
+  const support::ForkGuard guard;
+  const support::Room room;
+  BRAZE_RETURN_IF_ERROR(
+      room.for_heap(kLeastCompileBytes + kCompileBytesPerInstruction * std::ssize(kernel.body),
+                    "compile a kernel"));
   const CpuLevel level = std::min(limit, host().level);
   Machine machine = machine_for(level);
-  llvm::LLVMContext context;
-  llvm::Module module(kernel.name, context);
+  const LeakedOnThrow<llvm::LLVMContext> context;
+  const LeakedOnThrow<llvm::Module> owned(kernel.name, *context);
+  llvm::Module& module = *owned;
   machine.adopt(module);
   emit_for_cpu(kernel, level, module);
   BRAZE_RETURN_IF_ERROR(machine.optimise(module, kPasses));

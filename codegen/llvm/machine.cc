@@ -6,11 +6,16 @@
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Pass.h>
 #include <llvm/Passes/PassBuilder.h>
+#include <llvm/Support/ErrorHandling.h>
 #include <llvm/Target/TargetMachine.h>
 
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <new>
+#include <tuple>
+
+#include "support/fork_gate.h"
 
 namespace braze::codegen {
 namespace {
@@ -19,6 +24,11 @@ struct Pool {
   std::mutex mutex;
   std::multimap<std::string, std::unique_ptr<llvm::TargetMachine>> idle;
 };
+
+// LLVM would abort where malloc fails. This copy of it is Braze's own, and so is the handler.
+[[gnu::constructor]] void throw_when_llvm_lacks_memory() {
+  llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
+}
 
 Pool& pool() {
   static Pool* const kPool = new Pool;
@@ -48,7 +58,7 @@ Machine::Machine(const std::string& triple, const std::string& processor,
                  const std::string& features)
     : key_(processor + features) {
   {
-    const std::lock_guard lock(pool().mutex);
+    const support::Lock lock(pool().mutex);
     if (auto found = pool().idle.extract(key_)) {
       machine_ = std::move(found.mapped());
       return;
@@ -63,8 +73,15 @@ Machine::Machine(const std::string& triple, const std::string& processor,
 }
 
 Machine::~Machine() {
-  const std::lock_guard lock(pool().mutex);
-  pool().idle.emplace(std::move(key_), std::move(machine_));
+  if (std::uncaught_exceptions() > exceptions_) {
+    std::ignore = machine_.release();  // see LeakedOnThrow
+    return;
+  }
+  const support::Lock lock(pool().mutex);
+  try {
+    pool().idle.emplace(std::move(key_), std::move(machine_));
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the pool only saves time.
+  }
 }
 
 void Machine::adopt(llvm::Module& module) const {
@@ -78,17 +95,21 @@ absl::Status Machine::optimise(llvm::Module& module, std::string_view passes) {
   if (llvm::raw_string_ostream stream(faults); llvm::verifyModule(module, &stream)) {
     return absl::InternalError("malformed LLVM IR: " + faults);
   }
-  llvm::LoopAnalysisManager loops;
-  llvm::FunctionAnalysisManager functions;
-  llvm::CGSCCAnalysisManager call_graphs;
-  llvm::ModuleAnalysisManager modules;
+  struct Managers {
+    llvm::LoopAnalysisManager loops;
+    llvm::FunctionAnalysisManager functions;
+    llvm::CGSCCAnalysisManager call_graphs;
+    llvm::ModuleAnalysisManager modules;
+    llvm::ModulePassManager passes;
+  };
+  const LeakedOnThrow<Managers> managers;
+  auto& [loops, functions, call_graphs, modules, manager] = *managers;
   llvm::PassBuilder builder(machine_.get());
   builder.registerLoopAnalyses(loops);
   builder.registerFunctionAnalyses(functions);
   builder.registerCGSCCAnalyses(call_graphs);
   builder.registerModuleAnalyses(modules);
   builder.crossRegisterProxies(loops, functions, call_graphs, modules);
-  llvm::ModulePassManager manager;
   if (llvm::Error error = builder.parsePassPipeline(manager, passes)) {
     return absl::InternalError(llvm::toString(std::move(error)));
   }
@@ -100,14 +121,14 @@ absl::StatusOr<std::string> Machine::generate(llvm::Module& module, Format forma
                                               std::span<const std::string_view> skipped) {
   llvm::SmallString<0> output;
   llvm::raw_svector_ostream stream(output);
-  SelectivePassManager manager(skipped);
-  if (machine_->addPassesToEmitFile(manager, stream, nullptr,
+  const LeakedOnThrow<SelectivePassManager> manager(skipped);
+  if (machine_->addPassesToEmitFile(*manager, stream, nullptr,
                                     format == Format::kObject
                                         ? llvm::CodeGenFileType::ObjectFile
                                         : llvm::CodeGenFileType::AssemblyFile)) {
     return absl::InternalError("LLVM cannot generate code for " + module.getTargetTriple());
   }
-  manager.run(module);
+  manager->run(module);
   return std::string(output);
 }
 

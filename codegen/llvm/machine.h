@@ -1,10 +1,12 @@
 // Runs LLVM's optimiser and code generator.
 #pragma once
 
+#include <exception>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/statusor.h"
 
@@ -14,6 +16,28 @@ class TargetMachine;
 }  // namespace llvm
 
 namespace braze::codegen {
+
+// LLVM does not clean up when an allocation throws through it, so its objects may then be half
+// changed. This holds one, and leaks it rather than destroy it while an exception is passing.
+template <class T>
+class LeakedOnThrow {
+ public:
+  template <class... Arguments>
+  explicit LeakedOnThrow(Arguments&&... arguments)
+      : object_(new T(std::forward<Arguments>(arguments)...)) {}
+  LeakedOnThrow(const LeakedOnThrow&) = delete;
+  LeakedOnThrow& operator=(const LeakedOnThrow&) = delete;
+  ~LeakedOnThrow() {
+    if (std::uncaught_exceptions() == exceptions_) delete object_;
+  }
+
+  T& operator*() const { return *object_; }
+  T* operator->() const { return object_; }
+
+ private:
+  T* object_;
+  int exceptions_ = std::uncaught_exceptions();
+};
 
 // One processor of a registered target. It never contracts or reorders floating-point arithmetic.
 // LLVM takes milliseconds to set one up and cannot share it between threads, so an object borrows
@@ -37,6 +61,7 @@ class Machine {
 
  private:
   std::string key_;
+  int exceptions_ = std::uncaught_exceptions();
   std::unique_ptr<llvm::TargetMachine> machine_;
 };
 

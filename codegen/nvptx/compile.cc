@@ -15,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "codegen/llvm/machine.h"
 #include "codegen/nvptx/emitter.h"
+#include "support/fork_gate.h"
 #include "support/status.h"
 
 namespace braze::codegen {
@@ -101,12 +102,14 @@ absl::Status link_maths(llvm::Module& module, std::string_view libdevice, int ar
 
 absl::StatusOr<std::string> compile_to_ptx(const ir::Kernel& kernel, int compute_capability,
                                            std::string_view libdevice) {
+  const support::ForkGuard guard;
   initialize_llvm_for_nvptx();
   const int architecture = *std::prev(
       std::upper_bound(kArchitectures.begin() + 1, kArchitectures.end(), compute_capability));
   Machine machine("nvptx64-nvidia-cuda", absl::StrCat("sm_", architecture), "+ptx81");
-  llvm::LLVMContext context;
-  llvm::Module module(kernel.name, context);
+  const LeakedOnThrow<llvm::LLVMContext> context;
+  const LeakedOnThrow<llvm::Module> owned(kernel.name, *context);
+  llvm::Module& module = *owned;
   machine.adopt(module);
   emit_for_nvptx(kernel, module);
   BRAZE_RETURN_IF_ERROR(link_maths(module, libdevice, architecture));

@@ -8,6 +8,7 @@
 #include "frontend/device/devices.h"
 #include "frontend/trace/operands.h"
 #include "ir/custom.h"
+#include "support/fork_gate.h"
 #include "support/intern.h"
 
 namespace braze {
@@ -37,6 +38,7 @@ struct CustomFunction::Contents {
     cuda_type(dtype);
     const auto number = static_cast<size_t>(dtype);
     std::call_once(made[number], [&] {
+      const support::ForkGuard guard;
       const std::string entry = absl::Substitute(
           "__device__ __forceinline__ T $0(T $1) {\n$2  return ($3\n  );\n}\n", ir::kCustomEntry,
           absl::StrJoin(parameters, ", T "),

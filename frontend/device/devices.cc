@@ -2,8 +2,10 @@
 
 #include <ostream>
 
+#include "frontend/device/host_memory.h"
 #include "frontend/trace/node.h"
 #include "runtime/device/registry.h"
+#include "support/fork_gate.h"
 
 namespace braze {
 
@@ -11,6 +13,8 @@ using frontend::Call;
 
 runtime::Device& frontend::open(Device device) {
   if (runtime::Device* opened = runtime::find_open_device(id_of(device))) return *opened;
+  check_host_memory();
+  const support::ForkGuard guard;
   return *checked(runtime::get_device(id_of(device)));
 }
 

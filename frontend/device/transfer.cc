@@ -8,6 +8,7 @@
 #include "frontend/trace/auto_eval.h"
 #include "frontend/trace/evaluate.h"
 #include "frontend/trace/node.h"
+#include "support/address_space.h"
 
 namespace braze {
 
@@ -64,6 +65,12 @@ size_t Tensor::prepare_read(Location location) const {
   const Call call("to_vector", location);
   evaluate({this, 1});
   return size();
+}
+
+void Tensor::make_room_to_read(int failures, Location location) {
+  const Call call("to_vector", location);
+  if (failures > 1) check(support::no_room_to("hold the elements"));
+  support::release_caches();
 }
 
 void Tensor::read_all(void* elements, DType as, Location location) const {

@@ -8,6 +8,7 @@
 #include "ir/attributes.h"
 #include "ir/rewriter.h"
 #include "runtime/execute/bound_run.h"
+#include "support/fork_gate.h"
 
 namespace braze {
 
@@ -88,14 +89,14 @@ BoundProgram Program::bind(const Tensors& inputs, const Tensors& outputs, Locati
 void BoundProgram::run(Location location) const {
   const Call call("run", location);
   Contents& contents = contents_of(*this);
-  const std::lock_guard lock(contents.mutex);
+  const support::Lock lock(contents.mutex);
   frontend::check(contents.run->run());
 }
 
 void BoundProgram::check(Location location) const {
   const Call call("check", location);
   Contents& contents = contents_of(*this);
-  const std::lock_guard lock(contents.mutex);
+  const support::Lock lock(contents.mutex);
   if (const std::optional<runtime::Check> failure = checked(contents.run->take_failure()))
     throw_failure(*failure);
 }

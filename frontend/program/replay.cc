@@ -4,11 +4,13 @@
 
 #include "absl/container/fixed_array.h"
 #include "frontend/device/devices.h"
+#include "frontend/device/host_memory.h"
 #include "frontend/trace/evaluate.h"
 #include "frontend/trace/node.h"
 #include "frontend/trace/reuse.h"
 #include "frontend/trace/walk.h"
 #include "runtime/execute/run.h"
+#include "support/fork_gate.h"
 
 namespace braze::frontend {
 namespace {
@@ -53,15 +55,19 @@ Replayer::Replayer(Recording recording)
 Replayer::Resident::Resident(Device home) : device(home), plans(kPlanCapacity) {}
 
 Replayer::Resident& Replayer::resident_on(Device device) {
-  const std::lock_guard lock(mutex_);
+  Resident* latest = latest_.load(std::memory_order_acquire);
+  if (latest != nullptr && latest->device == device) return *latest;
+  const support::Lock lock(mutex_);
   const auto found = std::ranges::find(residents_, device, &Resident::device);
-  return found == residents_.end() ? residents_.emplace_back(device) : *found;
+  latest = found == residents_.end() ? &residents_.emplace_back(device) : &*found;
+  latest_.store(latest, std::memory_order_release);
+  return *latest;
 }
 
 const Tensors& Replayer::captures_of(Resident& resident) const {
   if (resident.placed.load(std::memory_order_acquire)) return resident.captures;
   evaluate(recording_.captures);
-  const std::lock_guard lock(resident.placing);
+  const support::Lock lock(resident.placing);
   if (resident.placed) return resident.captures;
   Tensors captures;
   for (const Tensor& capture : recording_.captures) {
@@ -109,9 +115,11 @@ void Replayer::prepare() {
   if (captures_tracers_) return;
   const runtime::Value aligned;
   const std::vector<runtime::Argument> arguments(recording_.parameter_count(), {.value = &aligned});
-  checked(runtime::find_executable(
-      open(recording_.device),
-      {computation_, arguments, recording_.graph.scalars, &plans(recording_.device)}));
+  checked(or_exhausted([&] {
+    return runtime::find_executable(
+        open(recording_.device),
+        {computation_, arguments, recording_.graph.scalars, &plans(recording_.device)});
+  }));
 }
 
 // An evaluation can release what pending work keeps alive, and can take several plans.
@@ -155,8 +163,9 @@ Tensors Replayer::run(const Tensors& inputs, Inputs ownership) {
   runtime::Device& home = open(device);
   runtime::Values values;
   values.reserve(graph.outputs.size());
-  const absl::Status status =
-      runtime::run(home, {computation_, arguments, scalars, &resident.plans}, values);
+  const absl::Status status = or_exhausted([&] {
+    return runtime::run(home, {computation_, arguments, scalars, &resident.plans}, values);
+  });
   if (!status.ok()) [[unlikely]] {
     if (!absl::IsResourceExhausted(status)) check(status);
     values.clear();

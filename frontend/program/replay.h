@@ -62,6 +62,7 @@ class Replayer {
   std::vector<Form> output_forms_;
   std::mutex mutex_;
   std::list<Resident> residents_;
+  std::atomic<Resident*> latest_ = nullptr;  // which spares most replays the lock
 };
 
 Program make_program(Recording recording);

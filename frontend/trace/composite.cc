@@ -6,6 +6,7 @@
 #include "frontend/device/options.h"
 #include "frontend/trace/node.h"
 #include "frontend/trace/recording.h"
+#include "support/fork_gate.h"
 #include "support/lru_cache.h"
 
 namespace braze::frontend {
@@ -63,11 +64,10 @@ BodyHandle find_body(std::string_view name, absl::Span<const Tensor> arguments,
   static constinit std::mutex mutex;
   static auto* const kBodies = new support::LruCache<BodyHandle>(kRememberedBodies);
   const support::Digest key = body_key(name, arguments, settings);
-  if (const std::lock_guard lock(mutex); const BodyHandle* known = kBodies->find(key))
-    return *known;
+  if (const support::Lock lock(mutex); const BodyHandle* known = kBodies->find(key)) return *known;
   BodyHandle traced = trace_body(name, arguments, body, captures);
   if (!captures.empty()) return traced;
-  const std::lock_guard lock(mutex);
+  const support::Lock lock(mutex);
   kBodies->put(key, traced, 1);
   return traced;
 }

@@ -5,6 +5,7 @@
 
 #include <optional>
 #include "frontend/device/devices.h"
+#include "frontend/device/host_memory.h"
 #include "frontend/trace/auto_eval.h"
 #include "frontend/trace/cuts.h"
 #include "frontend/trace/linear_trace.h"
@@ -22,6 +23,7 @@ class Evaluation {
   // One that `may_yield` does not start if other pending work should run first.
   Evaluation(absl::Span<const Tensor> tensors, Outputs choice, bool may_yield = false)
       : work_(spare.exchange(nullptr)) {
+    check_host_memory();
     if (work_ == nullptr) work_ = std::make_unique<Workspace>();
     LinearTrace& linear = work_->linear;
     TraceLock lock;
@@ -33,6 +35,7 @@ class Evaluation {
       return;
     }
     if (choice == Outputs::kPendingAndReused) linear.reuse.commit(linear.walk);
+    if (!linear.claims.empty()) claiming_.emplace();
     for (Node* node : linear.claims) node->claimed = true;
     for (Node* node : linear.outliving) note_outliving(*node);
   }
@@ -57,7 +60,8 @@ class Evaluation {
 
   absl::Status run(runtime::Device& device) {
     if (work_->linear.outputs.empty()) return absl::OkStatus();
-    absl::Status status = runtime::run(device, work_->linear.request(), work_->values);
+    absl::Status status =
+        or_exhausted([&] { return runtime::run(device, work_->linear.request(), work_->values); });
     if (status.ok()) store_outputs(device.memory_limit());
     return status;
   }
@@ -97,9 +101,11 @@ class Evaluation {
     for (Node* node : claims) node->claimed = false;
     claims.clear();
     TraceLock::announce_ended_claims();
+    claiming_.reset();
   }
 
   std::unique_ptr<Workspace> work_;
+  std::optional<support::ForkGuard> claiming_;  // nobody would end the claims in a child
   bool yields_ = false;
 };
 

@@ -3,6 +3,7 @@
 #include <new>
 
 #include "absl/base/config.h"
+#include "frontend/device/host_memory.h"
 #include "frontend/trace/pending.h"
 #include "frontend/trace/reuse.h"
 
@@ -44,6 +45,12 @@ void open_pool() {
   pool.room = kPoolCapacity;
 }
 
+[[gnu::noinline]] void* allocate_node(size_t bytes) {
+  frontend::check_host_memory();
+  if (!pool.opened) open_pool();  // which allocates, and a deletion may come when nothing fits
+  return ::operator new(bytes);
+}
+
 // Another thread may be taking a handle on it, under the lock.
 bool drop_exposed_reference(Node& node, int64_t reference) {
   int64_t references = node.references.load(std::memory_order_relaxed);
@@ -76,7 +83,7 @@ inline bool drop_reference(Node& node, int64_t reference) {
 
 void* Node::operator new(size_t bytes) {
   Pool& spares = pool;
-  if (spares.first == nullptr) return ::operator new(bytes);
+  if (spares.first == nullptr) return allocate_node(bytes);
   ++spares.room;
   return std::exchange(spares.first, spares.first->next);
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "frontend/trace/node.h"
+#include "support/fork_gate.h"
 
 namespace braze::frontend {
 
@@ -19,6 +20,7 @@ class TraceLock {
   static void announce_ended_claims();
 
  private:
+  support::ForkGuard guard_;
   std::unique_lock<std::mutex> lock_;
 };
 

@@ -5,6 +5,7 @@
 #include "ir/custom.h"
 #include "runtime/compile/disk_cache.h"
 #include "runtime/device/registry.h"
+#include "support/fork_gate.h"
 #include "support/lru_cache.h"
 #include "support/status.h"
 
@@ -31,13 +32,13 @@ absl::Status check_compiles(ir::Op op, const ir::SourceHandle& source, const ir:
   static auto* const compiled = new support::LruCache<bool>(kRemembered);
   const support::Digest key = support::Digest::of_words(
       {source->digest.high, source->digest.low, static_cast<uint64_t>(target.architecture)});
-  if (const std::lock_guard lock(mutex); compiled->find(key) != nullptr) return absl::OkStatus();
+  if (const support::Lock lock(mutex); compiled->find(key) != nullptr) return absl::OkStatus();
   const ir::Kernel whole{
       .sources = {op == ir::Op::kCustom
                       ? ir::make_source(source->name, ir::custom_declaration(*source, "custom"))
                       : source}};
   BRAZE_RETURN_IF_ERROR(kernel_binary(whole, target).status());
-  const std::lock_guard lock(mutex);
+  const support::Lock lock(mutex);
   compiled->put(key, true, 1);
   return absl::OkStatus();
 }

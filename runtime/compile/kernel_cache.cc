@@ -1,6 +1,7 @@
 #include "runtime/compile/kernel_cache.h"
 
 #include "runtime/debug/log.h"
+#include "support/fork_gate.h"
 #include "support/readable.h"
 #include "support/status.h"
 #include "support/stopwatch.h"
@@ -8,17 +9,17 @@
 namespace braze::runtime {
 
 KernelHandle KernelCache::find(const support::Digest& key) {
-  const std::lock_guard lock(mutex_);
+  const support::Lock lock(mutex_);
   const std::shared_ptr<Slot>* slot = slots_.find(key);
   return slot == nullptr ? nullptr : (*slot)->kernel;
 }
 
 absl::StatusOr<KernelHandle> KernelCache::get(const CompileJob& job, Loader load) {
   const std::shared_ptr<Slot> slot = slot_for(job.key);
-  const std::lock_guard filling(slot->filling);
+  const support::Lock filling(slot->filling);
   if (slot->kernel == nullptr) {
     BRAZE_ASSIGN_OR_RETURN(KernelHandle kernel, read_or_compile(job, load));
-    const std::lock_guard lock(mutex_);
+    const support::Lock lock(mutex_);
     slot->kernel = std::move(kernel);
   }
   return slot->kernel;
@@ -26,7 +27,7 @@ absl::StatusOr<KernelHandle> KernelCache::get(const CompileJob& job, Loader load
 
 std::shared_ptr<KernelCache::Slot> KernelCache::slot_for(const support::Digest& key) {
   std::vector<std::shared_ptr<Slot>> displaced;  // unloading may wait, so it follows the unlock
-  const std::lock_guard lock(mutex_);
+  const support::Lock lock(mutex_);
   if (const std::shared_ptr<Slot>* slot = slots_.find(key)) return *slot;
   auto slot = std::make_shared<Slot>();
   displaced = slots_.put(key, slot, 1);
@@ -37,7 +38,9 @@ absl::StatusOr<KernelHandle> KernelCache::read_or_compile(const CompileJob& job,
   const support::Stopwatch stopwatch;
   const auto taken = [&] { return support::readable_seconds(stopwatch.seconds()); };
   if (const std::optional<std::string> binary = disk_.read(job.key)) {
-    if (absl::StatusOr<KernelHandle> kernel = load(*binary); kernel.ok()) {
+    absl::StatusOr<KernelHandle> kernel = load(*binary);
+    if (absl::IsResourceExhausted(kernel.status())) return kernel;
+    if (kernel.ok()) {
       ++disk_hits_;
       if (is_logging()) log_line("  read " + job.name + " from the disk cache in " + taken());
       return kernel;

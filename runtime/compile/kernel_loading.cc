@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <future>
+#include <system_error>
 
 #include "absl/container/flat_hash_map.h"
 #include "runtime/debug/log.h"
 #include "runtime/device/thread_pool.h"
+#include "support/address_space.h"
+#include "support/fork_gate.h"
 #include "support/status.h"
 
 namespace braze::runtime {
@@ -28,9 +31,23 @@ absl::Status load_missing(Device& device, std::vector<Missing>& missing,
     }
   };
   BRAZE_ASSIGN_OR_RETURN(const int threads, host_threads());
-  std::vector<std::future<void>> workers(std::min<size_t>(missing.size(), threads));
-  for (std::future<void>& worker : workers) worker = std::async(work);
+  // A thread's stack and heap would take more of a capped address space than compiling does.
+  const bool is_capped = support::address_space_cap() != support::kNoCap;
+  const size_t wanted = is_capped ? 0 : std::min<size_t>(missing.size(), threads);
+  const support::ForkGuard guard;
+  std::vector<std::future<void>> workers;
+  workers.reserve(wanted);
+  try {
+    while (workers.size() < wanted) {
+      workers.push_back(std::async(std::launch::async, [&] {
+        support::ForkGuard::exempt_this_thread();
+        work();
+      }));
+    }
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do.
+  }
   absl::Status status = meanwhile();
+  if (workers.empty() && status.ok()) work();
   for (std::future<void>& worker : workers) worker.get();
   return status;
 }

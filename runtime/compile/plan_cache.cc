@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/execute/executable.h"
+#include "support/fork_gate.h"
 
 namespace braze::runtime {
 namespace {
@@ -14,7 +15,7 @@ constexpr size_t kMaxVariants = 16;
 
 std::shared_ptr<const Executable> PlanCache::find(const support::Digest& key,
                                                   absl::Span<const ir::Bits> scalars) {
-  const std::lock_guard lock(mutex_);
+  const support::Lock lock(mutex_);
   Variants* variants = entries_.find(key);
   if (variants == nullptr) return nullptr;
   const auto found = std::ranges::find_if(
@@ -26,7 +27,7 @@ std::shared_ptr<const Executable> PlanCache::find(const support::Digest& key,
 
 void PlanCache::add(const support::Digest& key, std::shared_ptr<const Executable> executable) {
   std::vector<Variants> displaced;  // unloading their kernels may wait, so it follows the unlock
-  const std::lock_guard lock(mutex_);
+  const support::Lock lock(mutex_);
   Variants variants = {std::move(executable)};
   if (const Variants* older = entries_.find(key)) {
     std::copy_n(older->begin(), std::min(older->size(), kMaxVariants - 1),

@@ -14,7 +14,9 @@
 #include "runtime/cpu/calls.h"
 #include "runtime/cpu/linker.h"
 #include "runtime/device/device.h"
+#include "runtime/device/registry.h"
 #include "runtime/device/thread_pool.h"
+#include "support/address_space.h"
 #include "support/status.h"
 
 namespace braze::runtime {
@@ -156,14 +158,20 @@ class CpuDevice final : public Device {
 
  private:
   absl::StatusOr<std::byte*> obtain(int64_t bytes) override {
+    constexpr std::string_view kPurpose = "store a tensor";
     void* data = nullptr;
     if (bytes < kMappedBytes) {
-      if (posix_memalign(&data, kBlockAlignment, bytes) != 0) {
-        return absl::ResourceExhaustedError("posix_memalign failed");
+      // Asking takes a system call, so small blocks ask together.
+      if (unchecked_bytes_.fetch_add(bytes) + bytes >= kMappedBytes) {
+        BRAZE_RETURN_IF_ERROR(support::Room().for_heap(kMappedBytes, kPurpose));
+        unchecked_bytes_ = 0;
       }
+      if (posix_memalign(&data, kBlockAlignment, bytes) != 0) return support::no_room_to(kPurpose);
     } else {
+      const support::Room room;
+      BRAZE_RETURN_IF_ERROR(room.for_mapping(bytes, kPurpose));
       data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-      if (data == MAP_FAILED) return absl::ResourceExhaustedError("mmap failed");
+      if (data == MAP_FAILED) return support::no_room_to(kPurpose);
       madvise(data, bytes, MADV_HUGEPAGE);  // only advice
     }
     return static_cast<std::byte*>(data);
@@ -176,12 +184,17 @@ class CpuDevice final : public Device {
       munmap(data, bytes);
     }
   }
+
+  std::atomic<int64_t> unchecked_bytes_ = 0;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Device>> open_cpu() {
   BRAZE_RETURN_IF_ERROR(host_threads().status());
+  support::set_cache_releaser([] {
+    if (Device* cpu = find_open_device(kHost)) cpu->allocator().try_to_release_cached();
+  });
   return std::make_unique<CpuDevice>();
 }
 

@@ -4,8 +4,8 @@
 #include <array>
 #include <numeric>
 #include <utility>
-#include <vector>
 
+#include "absl/container/fixed_array.h"
 #include "ir/library/sorting.h"
 #include "runtime/calls/workspace.h"
 #include "runtime/cpu/calls.h"
@@ -146,7 +146,8 @@ class CpuSort final : public LibraryCall {
     const auto* input =
         reinterpret_cast<const Key*>(frame.address(frame.plan.graph[id_].operands[0]));
     const Order<Key> order(problem_);
-    std::vector<Counts> pieces(ir::ceil_div(length, kPieceLength));
+    // A row of several pieces is on the caller's thread, which may allocate.
+    absl::FixedArray<Counts, 1> pieces(ir::ceil_div(length, kPieceLength));
     Row<Key> row{};
     Row<Key> spare{WorkspaceLayout::at<Key>(frame, spare_elements_) + first * length};
     if (problem_.gives_positions) {

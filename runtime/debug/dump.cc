@@ -19,6 +19,7 @@
 #include "runtime/debug/log.h"
 #include "runtime/debug/single_op.h"
 #include "support/digest.h"
+#include "support/fork_gate.h"
 #include "support/intern.h"
 #include "support/readable.h"
 #include "support/status.h"
@@ -117,7 +118,7 @@ absl::Status dump_once(const ir::Graph& graph, const ir::Target& target) {
   static auto* const kWritten = new absl::flat_hash_set<support::Digest>;
   const support::Digest digest = identity_of(graph, target);
 
-  const std::lock_guard lock(mutex);
+  const support::Lock lock(mutex);
   if (kWritten->contains(digest)) return absl::OkStatus();
   if (std::ssize(*kWritten) == environment()->dump_limit) {
     if (!std::exchange(is_full, true)) {

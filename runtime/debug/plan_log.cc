@@ -9,6 +9,7 @@
 #include "ir/function.h"
 #include "ir/source_lines.h"
 #include "runtime/debug/log.h"
+#include "support/fork_gate.h"
 #include "support/lru_cache.h"
 #include "support/readable.h"
 
@@ -109,7 +110,7 @@ void log_new_plan(const Device& device, const ir::Graph& graph, const ir::Plan& 
   ir::Graph remembered = graph;
   remembered.guards = plan.graph.guards;
 
-  const std::lock_guard lock(mutex);
+  const support::Lock lock(mutex);
   if (const ir::Graph* old = kEarlier->find(support::Digest::of(start))) {
     absl::StrAppend(&text, ", again because ", change(*old, graph));
   }

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <bit>
+#include <memory>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "ir/graph.h"
+#include "support/fork_gate.h"
 #include "support/status.h"
 
 namespace braze::runtime {
@@ -65,15 +68,16 @@ absl::StatusOr<Buffer> Allocator::allocate(int64_t bytes) {
 }
 
 absl::Status Allocator::allocate(absl::Span<const int64_t> sizes, Buffer* buffers) {
+  const support::ForkGuard guard;
   std::unique_lock lock(mutex_, std::defer_lock);
   for (const int64_t bytes : sizes) {
     Buffer& buffer = *buffers++;
     if (bytes == 0) continue;
     if (!lock) lock.lock();
     if (padded(bytes) > limit() - usage_.in_use) return out_of_memory(bytes, usage_);
-    usage_.in_use += padded(bytes);
     const int64_t capacity = capacity_for(bytes);
     std::vector<Block*>& cached = bin_of(capacity).blocks;
+    usage_.in_use += padded(bytes);
     if (cached.empty()) {
       lock.unlock();
       BRAZE_ASSIGN_OR_RETURN(buffer, allocate_new(bytes, capacity));
@@ -100,7 +104,7 @@ inline Allocator::Bin& Allocator::bin_of(int64_t capacity) {
 }
 
 void Allocator::order_cached(absl::Span<const int64_t> sizes) {
-  const std::lock_guard lock(mutex_);
+  const support::Lock lock(mutex_);
   for (const int64_t bytes : sizes) {
     const auto bin = bytes == 0 ? bins_.end() : bins_.find(capacity_for(bytes));
     if (bin == bins_.end() || bin->second.is_ordered) continue;
@@ -113,6 +117,11 @@ void Allocator::order_cached(absl::Span<const int64_t> sizes) {
 
 // The bytes already count as in use, so that other threads cannot take their part of the budget.
 absl::StatusOr<Buffer> Allocator::allocate_new(int64_t bytes, int64_t capacity) {
+  absl::Cleanup uncount = [&] {
+    const support::Lock lock(mutex_);
+    usage_.in_use -= padded(bytes);
+  };
+  auto block = std::make_unique<Block>();
   const Usage before = usage();
   const int64_t peak = std::max(before.peak, before.in_use);
   const int64_t room =
@@ -126,30 +135,54 @@ absl::StatusOr<Buffer> Allocator::allocate_new(int64_t bytes, int64_t capacity) 
     data = source_.obtain(capacity);
   }
 
-  const std::lock_guard lock(mutex_);
   if (!data.ok()) {
-    usage_.in_use -= padded(bytes);
-    return absl::IsResourceExhausted(data.status()) ? out_of_memory(bytes, usage_) : data.status();
+    std::move(uncount).Invoke();
+    return absl::IsResourceExhausted(data.status()) ? out_of_memory(bytes, usage()) : data.status();
   }
+  std::move(uncount).Cancel();
+  block->data = *data;
+  block->bytes = bytes;
+  block->capacity = capacity;
+  block->allocator = this;
+  const support::Lock lock(mutex_);
   usage_.peak = std::max(usage_.peak, usage_.in_use);
-  return Buffer(new Block{.data = *data, .bytes = bytes, .capacity = capacity, .allocator = this});
+  return Buffer(block.release());
 }
 
-void Allocator::recycle(Block* block) {
-  const std::lock_guard lock(mutex_);
-  usage_.in_use -= padded(block->bytes);
-  usage_.cached += block->capacity;
-  Bin& bin = bin_of(block->capacity);
-  bin.blocks.push_back(block);
-  bin.last_use = ++clock_;
-  bin.is_ordered = false;
+void Allocator::recycle(Block* block) noexcept {
+  try {
+    const support::Lock lock(mutex_);
+    usage_.in_use -= padded(block->bytes);
+    Bin& bin = bin_of(block->capacity);
+    bin.blocks.push_back(block);
+    usage_.cached += block->capacity;
+    bin.last_use = ++clock_;
+    bin.is_ordered = false;
+  } catch (const std::exception&) {  // the host has no room to list it
+    source_.give_back(block->data, block->capacity);
+    delete block;
+  }
+}
+
+void Allocator::try_to_release_cached() {
+  const support::ForkGuard guard;
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return;
+  for (auto& [capacity, bin] : bins_) {
+    for (Block* block : bin.blocks) {
+      source_.give_back(block->data, capacity);
+      delete block;
+    }
+    bin.blocks.clear();
+  }
+  usage_.cached = 0;
 }
 
 // The sizes that were used longest ago go first.
 void Allocator::shrink_cache(int64_t bytes) {
-  std::vector<Block*> unwanted;
+  Block* unwanted = nullptr;  // a list that needs no memory, which may have run out
   {
-    const std::lock_guard lock(mutex_);
+    const support::Lock lock(mutex_);
     std::vector<std::pair<uint64_t, int64_t>> by_age;
     by_age.reserve(bins_.size());
     for (const auto& [capacity, bin] : bins_) by_age.emplace_back(bin.last_use, capacity);
@@ -158,13 +191,14 @@ void Allocator::shrink_cache(int64_t bytes) {
     for (const auto& [last_use, capacity] : by_age) {
       std::vector<Block*>& blocks = bins_[capacity].blocks;
       for (; usage_.cached > bytes && !blocks.empty(); blocks.pop_back()) {
-        unwanted.push_back(blocks.back());
+        blocks.back()->next = std::exchange(unwanted, blocks.back());
         usage_.cached -= capacity;
       }
       if (blocks.empty()) bins_.erase(capacity);
     }
   }
-  for (Block* block : unwanted) {
+  while (unwanted != nullptr) {
+    Block* block = std::exchange(unwanted, unwanted->next);
     source_.give_back(block->data, block->capacity);
     delete block;
   }
@@ -177,19 +211,19 @@ void Allocator::release_cached() {
 
 void Allocator::set_limit(int64_t bytes) {
   {
-    const std::lock_guard lock(mutex_);
+    const support::Lock lock(mutex_);
     limit_ = bytes;
   }
   if (bytes != kNoLimit) release_cached();
 }
 
 void Allocator::reset_peak() {
-  const std::lock_guard lock(mutex_);
+  const support::Lock lock(mutex_);
   usage_.peak = usage_.in_use;
 }
 
 Allocator::Usage Allocator::usage() const {
-  const std::lock_guard lock(mutex_);
+  const support::Lock lock(mutex_);
   return usage_;
 }
 

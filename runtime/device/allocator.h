@@ -17,7 +17,7 @@
 
 namespace braze::runtime {
 
-// Where blocks come from. The allocator holds no lock while it calls these.
+// Where blocks come from. Only try_to_release_cached() holds the allocator's lock in these.
 class MemorySource {
  public:
   virtual ~MemorySource() = default;
@@ -52,6 +52,8 @@ class Allocator {
   [[nodiscard]] int64_t limit() const { return limit_.load(std::memory_order_relaxed); }
   void reset_peak();
   [[nodiscard]] Usage usage() const;
+  // Frees the cached blocks without allocating, unless the allocator is busy.
+  void try_to_release_cached();
 
  private:
   friend class Buffer;
@@ -65,7 +67,7 @@ class Allocator {
   [[nodiscard]] int64_t capacity_for(int64_t bytes) const;
   Bin& bin_of(int64_t capacity);
   absl::StatusOr<Buffer> allocate_new(int64_t bytes, int64_t capacity);
-  void recycle(Block* block);
+  void recycle(Block* block) noexcept;
   void shrink_cache(int64_t bytes);
   void release_cached();
   [[nodiscard]] absl::Status out_of_memory(int64_t bytes, const Usage& usage) const;

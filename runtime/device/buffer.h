@@ -65,6 +65,7 @@ class Buffer {
     bool read_only = false;
     Allocator* allocator = nullptr;  // null for borrowed memory
     std::function<void()> on_release;
+    Block* next = nullptr;  // among those that the allocator is giving back
   };
 
   explicit Buffer(Block* block) : block_(block) {}

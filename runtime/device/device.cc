@@ -1,6 +1,7 @@
 #include "runtime/device/device.h"
 
 #include "runtime/device/registry.h"
+#include "support/fork_gate.h"
 #include "support/status.h"
 #include "support/stopwatch.h"
 
@@ -51,6 +52,7 @@ absl::StatusOr<Buffer> transfer(const Buffer& source, Device& from, Device& to) 
   const int64_t bytes = source.bytes();
   if (from.id() == kHost) return to.upload(source.data(), bytes);
   if (to.id() != kHost) {
+    const support::ForkGuard guard;  // this may open the CPU
     BRAZE_ASSIGN_OR_RETURN(Device* const cpu, get_device(kHost));
     BRAZE_ASSIGN_OR_RETURN(const Buffer staged, transfer(source, from, *cpu));
     return to.upload(staged.data(), bytes);

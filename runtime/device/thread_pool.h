@@ -1,4 +1,5 @@
-// The host's threads. This is the only user of oneTBB.
+// The host's threads. They are Braze's own, because oneTBB's do not come back in a child of fork,
+// and end the process if one of them cannot start.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +13,8 @@ namespace braze::runtime {
 const absl::StatusOr<int>& host_threads();
 
 // Calls body(begin, end) on pieces of [0, count), on several threads if that pays. `cost` is about
-// how many scalar instructions all of it takes. The CPU device must be open.
+// how many scalar instructions all of it takes. The CPU device must be open. `body` neither throws
+// nor allocates: a thread's first allocation takes 64 MiB of address space.
 void parallel_for(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t)> body);
 
 }  // namespace braze::runtime

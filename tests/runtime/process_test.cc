@@ -1,16 +1,12 @@
 // What shows only between processes: the disk cache, the environment and the way out.
-#include <fcntl.h>
-#include <spawn.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <fstream>
 #include <iostream>
 #include <list>
-#include <sstream>
 #include <thread>
 
+#include "tests/runtime/child_process.h"
 #include "tests/support/device_test.h"
 #include "tests/support/scratch_folder.h"
 
@@ -20,7 +16,6 @@ namespace {
 namespace fs = std::filesystem;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-using Variables = std::vector<std::string>;
 
 // The tests of the suite Child are also the programs that the others start.
 TEST(Child, Computes) {
@@ -99,51 +94,6 @@ TEST(Child, LeavesOutputBuffered) {
   EXPECT_TRUE(std::cout << "buffered " << sum(asarray({1, 2, 3})).item<int>() << "\n");
 }
 
-// One test of this binary, run with the given variables and none of ours or GoogleTest's.
-class Process {
- public:
-  Process(const std::string& test, Variables variables) {
-    for (char** variable = environ; *variable != nullptr; ++variable) {
-      const std::string_view text = *variable;
-      const auto starts = [text](std::string_view prefix) { return text.starts_with(prefix); };
-      if (std::ranges::none_of(std::array{"BRAZE_", "GTEST_", "HOME=", "XDG_"}, starts)) {
-        variables.emplace_back(text);
-      }
-    }
-    Variables arguments = {fs::read_symlink("/proc/self/exe"), "--gtest_filter=Child." + test};
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log().c_str(), O_WRONLY | O_CREAT,
-                                     S_IRWXU);
-    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-    EXPECT_EQ(posix_spawn(&id_, arguments[0].c_str(), &actions, nullptr, pointers(arguments).data(),
-                          pointers(variables).data()),
-              0);
-    posix_spawn_file_actions_destroy(&actions);
-  }
-
-  // Waits, and gives what it printed.
-  std::string finish(int expected_exit = 0) {
-    int status = -1;
-    waitpid(id_, &status, 0);
-    std::ostringstream text;
-    text << std::ifstream(log()).rdbuf();
-    EXPECT_EQ(status, W_EXITCODE(expected_exit, 0)) << text.str();
-    return text.str();
-  }
-
- private:
-  static std::vector<char*> pointers(Variables& texts) {
-    std::vector<char*> result(texts.size() + 1);
-    std::ranges::transform(texts, result.begin(), [](std::string& text) { return text.data(); });
-    return result;
-  }
-  [[nodiscard]] std::string log() const { return folder_.path() + "/log"; }
-
-  ScratchFolder folder_;
-  pid_t id_ = 0;
-};
-
 class Processes : public DeviceTest {
  protected:
   [[nodiscard]] Variables variables() const {
@@ -214,7 +164,6 @@ TEST(Environment, AMissingOrUnusableHomeFailsNothing) {
               HasSubstr("compiled 1"));
 }
 
-// Not named for threads: those tests also run under ThreadSanitizer, which cannot see into oneTBB.
 TEST(Environment, TheNumberOfWorkersChangesNoBit) {
   const auto bits_with = [](const std::string& threads) {
     const std::string text =

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <iosfwd>
+#include <new>
 #include <optional>
 #include <vector>
 
@@ -65,7 +66,15 @@ class Tensor {
   // The elements in row-major order, converted as astype does. Waits.
   template <Number V>
   [[nodiscard]] std::vector<V> to_vector(Location location = Location::current()) const {
-    std::vector<detail::Element<V>> elements(prepare_read(location));
+    const size_t count = prepare_read(location);
+    std::vector<detail::Element<V>> elements;
+    for (int failures = 0; elements.size() < count;) {
+      try {
+        elements.resize(count);
+      } catch (const std::bad_alloc&) {
+        make_room_to_read(++failures, location);
+      }
+    }
     read_all(elements.data(), detail::dtype_of<V>(), location);
     if constexpr (std::same_as<V, detail::Element<V>>) {
       return elements;
@@ -79,6 +88,7 @@ class Tensor {
   void release() noexcept;
   void read_item(void* element, DType as, Location location) const;
   [[nodiscard]] size_t prepare_read(Location location) const;
+  static void make_room_to_read(int failures, Location location);  // or throws OutOfMemory
   void read_all(void* elements, DType as, Location location) const;
 
   detail::Node* node_ = nullptr;
