@@ -184,12 +184,12 @@ enum class LibraryOp : uint8_t { kMatmul, kGemm, kAttention, kSolver, kSort, kCu
 
 struct OpClass {
   constexpr OpClass(OpKind of) : kind(of) {}
-  constexpr OpClass(SourceOp op) : OpClass(OpKind::kSource, op) {}
-  constexpr OpClass(ElementwiseOp op) : OpClass(OpKind::kElementwise, op) {}
-  constexpr OpClass(ViewOp op) : OpClass(OpKind::kView, op) {}
-  constexpr OpClass(ReductionOp op) : OpClass(OpKind::kReduction, op) {}
-  constexpr OpClass(LibraryOp op) : OpClass(OpKind::kLibrary, op) {}
-  constexpr OpClass(OpKind of, auto op) : kind(of), member(static_cast<uint8_t>(op)) {}
+  constexpr OpClass(SourceOp op) : kind(OpKind::kSource), member(static_cast<uint8_t>(op)) {}
+  constexpr OpClass(ElementwiseOp op)
+      : kind(OpKind::kElementwise), member(static_cast<uint8_t>(op)) {}
+  constexpr OpClass(ViewOp op) : kind(OpKind::kView), member(static_cast<uint8_t>(op)) {}
+  constexpr OpClass(ReductionOp op) : kind(OpKind::kReduction), member(static_cast<uint8_t>(op)) {}
+  constexpr OpClass(LibraryOp op) : kind(OpKind::kLibrary), member(static_cast<uint8_t>(op)) {}
 
   OpKind kind;
   uint8_t member = 0;

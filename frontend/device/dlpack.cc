@@ -172,14 +172,14 @@ Tensor import_tensor(Managed* managed, bool is_read_only) {
 
   // The producer may reuse the memory at once, so queued work has to finish first.
   const auto owned = std::make_shared<Managed*>(nullptr);
-  const runtime::Buffer shared =
-      runtime::Buffer::borrow(data, bytes, [owned, &home = open(device)] {
-        if (*owned == nullptr || (*owned)->deleter == nullptr) return;
-        home.synchronize().IgnoreError();
-        (*owned)->deleter(*owned);
-      });
-  // A read-only buffer cannot call a deleter, and eval_into would accept a writable one.
-  const runtime::Buffer memory = is_read_only ? own_copy(shared, device) : shared;
+  const auto release = [owned, &home = open(device)] {
+    if (*owned == nullptr || (*owned)->deleter == nullptr) return;
+    home.synchronize().IgnoreError();
+    (*owned)->deleter(*owned);
+  };
+  const runtime::Buffer memory = is_read_only
+                                     ? runtime::Buffer::borrow_read_only(data, bytes, release)
+                                     : runtime::Buffer::borrow(data, bytes, release);
   Tensor tensor = is_empty ? stored_tensor({memory}, dtype, shape, device)
                            : strided_view(memory, dtype, shape, strides, device);
   *owned = managed;

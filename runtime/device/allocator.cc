@@ -46,8 +46,8 @@ Buffer Buffer::borrow(void* data, int64_t bytes, std::function<void()> on_releas
                           .on_release = std::move(on_release)});
 }
 
-Buffer Buffer::borrow_read_only(const void* data, int64_t bytes) {
-  Buffer buffer = borrow(const_cast<void*>(data), bytes);
+Buffer Buffer::borrow_read_only(const void* data, int64_t bytes, std::function<void()> on_release) {
+  Buffer buffer = borrow(const_cast<void*>(data), bytes, std::move(on_release));
   buffer.block_->read_only = true;
   return buffer;
 }

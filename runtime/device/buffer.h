@@ -34,7 +34,8 @@ class Buffer {
 
   // Memory that belongs to someone else. `on_release`, if set, runs when the last handle goes.
   static Buffer borrow(void* data, int64_t bytes, std::function<void()> on_release = {});
-  static Buffer borrow_read_only(const void* data, int64_t bytes);
+  static Buffer borrow_read_only(const void* data, int64_t bytes,
+                                 std::function<void()> on_release = {});
 
   // An address on the device, which on the CPU can be read directly.
   [[nodiscard]] std::byte* data() const { return block_ == nullptr ? nullptr : block_->data; }

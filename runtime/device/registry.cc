@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "runtime/cpu/backend.h"
 #include "runtime/cuda/backend.h"
+#include "support/fork_gate.h"
 #include "support/status.h"
 
 namespace braze::runtime {
@@ -91,7 +92,7 @@ absl::StatusOr<Device*> get_device(DeviceId id) {
   if (id.ordinal < 0 || id.ordinal >= kMaxDevices) return check_present(id);
   OpenDevice& entry = open_devices[static_cast<size_t>(id.kind)][id.ordinal];
 
-  const std::lock_guard lock(entry.opening);
+  const support::Lock lock(entry.opening);
   if (entry.device == nullptr) {
     BRAZE_RETURN_IF_ERROR(check_present(id));
     absl::StatusOr<std::unique_ptr<Device>> device = backend_of(id.kind).open(id.ordinal);

@@ -79,7 +79,7 @@ int info_main(const std::vector<std::string>& arguments) {
   std::cout << "\nLibraries:\n";
   print_row("LLVM", BRAZE_LLVM_VERSION);
   print_row("SLEEF", BRAZE_SLEEF_VERSION);
-  print_row("oneTBB", BRAZE_TBB_VERSION);
+
   print_row("BLAS", library_with("sgemm_") + blas_kernels());
   for (const runtime::Backend* backend : runtime::backends()) {
     for (const auto& [name, version] : backend->libraries()) print_row(name, version);

@@ -53,7 +53,7 @@ Tensor from_versioned_dlpack(DLManagedTensorVersioned* managed, Location locatio
 // Takes ownership, unless it throws, and copies nothing. The producer's work must have finished,
 // or be on the stream of the ScopedStream in which the tensor is used.
 [[nodiscard]] Tensor from_dlpack(DLManagedTensor* managed, Location location = Location::current());
-// The same for DLPack 1. Memory that is flagged read-only is copied, and never written. Being a
+// The same for DLPack 1. Memory that is flagged read-only is never written. Being a
 // template keeps from_dlpack(nullptr) from being ambiguous.
 template <class = void>
 [[nodiscard]] Tensor from_dlpack(DLManagedTensorVersioned* managed,

@@ -93,7 +93,8 @@ TEST_P(Dlpack, AFlagThatIsAddedToAnExportCounts) {
 
 TEST_P(Dlpack, ReadOnlyMemoryIsExportedWithTheFlagOrAsACopy) {
   foreign(0);
-  for (const Tensor& x : {in_memory(), from_dlpack(to_dlpack_versioned(in_memory()))}) {
+  for (const Tensor& x : {in_memory(), from_dlpack(to_dlpack_versioned(in_memory())),
+                          from_dlpack(foreign(kDlReadOnly))}) {
     DLManagedTensorVersioned* flagged = to_dlpack_versioned(x);
     EXPECT_EQ(flagged->flags, kDlReadOnly);
     EXPECT_EQ(flagged->dl_tensor.data, address());
