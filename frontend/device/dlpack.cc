@@ -112,7 +112,7 @@ Tensor strided_view(const runtime::Buffer& memory, DType dtype, const Shape& sha
 runtime::Buffer own_copy(const runtime::Buffer& source, Device device) {
   runtime::Device& home = open(device);
   runtime::Buffer copy =
-      allocate_for_program(device, [&] { return home.allocate(source.bytes()); });
+      allocate_for_program(device, source.bytes(), [&] { return home.allocate(source.bytes()); });
   if (source.bytes() == 0) return copy;
   check(home.submit([&](runtime::Queue& queue) {
     return queue.copy(copy.data(), source.data(), source.bytes());

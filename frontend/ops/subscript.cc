@@ -97,9 +97,9 @@ class Subscript {
     const bool covers_axis = length == x_.shape()[axis()];
     const bool states_alignment = axis() == x_.ndim() - 1 && length >= kMinAlignedLength;
     const int64_t capped = lowest | ir::kMaxAlignment;
-    attributes_.insert(attributes_.end(),
-                       {covers_axis ? ir::kNoSlot : lowest, states_alignment ? capped & -capped : 1,
-                        length > 1 ? step : 1});
+    attributes_.push_back(covers_axis ? ir::kNoSlot : lowest);
+    attributes_.push_back(states_alignment ? capped & -capped : 1);
+    attributes_.push_back(length > 1 ? step : 1);
     is_whole_ &= covers_axis && attributes_.back() == 1;
     window_.push_back(length);
   }
@@ -196,7 +196,7 @@ class Subscript {
 
   const Tensor& x_;
   ir::Dims window_;
-  ir::Dims attributes_;
+  absl::InlinedVector<int64_t, 12> attributes_;
   bool is_whole_ = true;
   ir::Dims view_;
   OptionalTensors indices_;  // by axis of the view, up to the last that has one

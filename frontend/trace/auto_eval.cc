@@ -1,5 +1,6 @@
 #include "frontend/trace/auto_eval.h"
 
+#include <functional>
 #include "absl/functional/function_ref.h"
 #include "frontend/device/devices.h"
 #include "frontend/trace/cuts.h"
@@ -32,40 +33,47 @@ class Survey {
       if (node->device == device) roots.push_back(node);
     }
     walk_.survey(roots);
-    chosen_.resize(visits().size());
   }
 
   absl::Span<Visit> visits() { return walk_.visits(); }
   int last() { return static_cast<int>(visits().size()) - 1; }
-  [[nodiscard]] bool is_chosen(int id) const { return chosen_[id]; }
-
-  void choose(absl::FunctionRef<bool(const Visit&)> is_wanted) {
-    for (int id = 0; id <= last(); ++id) chosen_[id] = chosen_[id] || is_wanted(visits()[id]);
+  template <class Predicate>
+  void choose(Predicate is_wanted) {
+    for (Visit& visit : visits()) visit.is_chosen |= std::invoke(is_wanted, visit);
   }
-  // A tensor that the program holds does not connect its readers.
-  void choose_upstream() {
+  // A tensor that the program holds does not connect its readers. Says whether some operation is
+  // left out.
+  bool choose_upstream() {
+    bool leaves_some = false;
     for (int id = last(); id >= 0; --id) {
-      if (!chosen_[id]) continue;
-      for (const Node* operand : visits()[id].node->operands) {
-        if (!operand->operands.empty() || walk_.visit(operand).is_pinned())
-          chosen_[operand->position] = true;
+      const Visit& visit = visits()[id];
+      leaves_some |= !visit.is_chosen && !visit.node->operands.empty();
+      if (!visit.is_chosen) continue;
+      for (const Node* operand : absl::MakeConstSpan(visit.node->operands)) {
+        Visit& source = walk_.visit(operand);
+        source.is_chosen |= !operand->operands.empty() || source.is_pinned();
       }
     }
+    return leaves_some;
   }
-  void choose_downstream() { spread(chosen_); }
+  void choose_downstream() {
+    for (Visit& visit : visits()) {
+      for (const Node* operand : absl::MakeConstSpan(visit.node->operands))
+        visit.is_chosen |= walk_.visit(operand).is_chosen;
+    }
+  }
   // The application may have changed or freed that memory, and never mean to evaluate these.
   void spare_readers_of_borrowed_memory() {
-    std::vector<bool> reads(chosen_.size());
-    for (int id = 0; id <= last(); ++id) reads[id] = visits()[id].node->value.buffer.is_borrowed();
-    spread(reads);
-    for (int id = 0; id <= last(); ++id) chosen_[id] = chosen_[id] && !reads[id];
+    const std::vector<bool> reads = walk_.readers_of_borrowed_memory();
+    for (int id = 0; id <= last(); ++id) visits()[id].is_chosen &= !reads[id];
   }
 
-  Cuts cuts(Cuts::Goal goal) { return {walk_, chosen_, goal}; }
+  Cuts cuts(Cuts::Goal goal) { return {walk_, goal}; }
 
   // Sets each Node::depth to what it will be once the outputs are stored.
   void measure_depths() {
     for (const Visit& visit : visits()) {
+      if (visit.node->operands.empty()) continue;
       int32_t depth = 0;
       for (const Node* operand : visit.node->operands) {
         depth =
@@ -76,17 +84,8 @@ class Survey {
   }
 
  private:
-  void spread(std::vector<bool>& marks) {
-    for (int id = 0; id <= last(); ++id) {
-      for (const Node* operand : visits()[id].node->operands) {
-        if (marks[operand->position]) marks[id] = true;
-      }
-    }
-  }
-
   TraceLock lock_;
   Walk walk_;
-  std::vector<bool> chosen_;
 };
 
 // The best cut of the later half, which starts at `half`. A step may be longer than that half, so
@@ -106,12 +105,13 @@ Tensors cut_deep_work(Node& deepest) {
   Survey survey(deepest.device, &deepest);
   survey.measure_depths();
   if (deepest.depth.load(std::memory_order_relaxed) <= kFlushDepth) return {};
-  survey.choose([&](const Visit& visit) { return visit.node == &deepest; });
-  survey.choose_upstream();
-  survey.choose_downstream();
-  survey.choose_upstream();
+  survey.visits()[deepest.position].is_chosen = true;
+  if (survey.choose_upstream()) {
+    survey.choose_downstream();
+    survey.choose_upstream();
+  }
   int half = 0;
-  while (!survey.is_chosen(half) ||
+  while (!survey.visits()[half].is_chosen ||
          survey.visits()[half].node->depth.load(std::memory_order_relaxed) < kFlushDepth / 2) {
     ++half;
   }
@@ -128,7 +128,7 @@ Tensors cut_many_operations(Device device) {
   size_t operations = 0;
   int half = 0;
   int last = 0;
-  const size_t enough = kMaxPendingOperations + pending_work.left_pending;
+  const size_t enough = kMaxPendingOperations + this_thread().work.left_pending;
   for (; last < survey.last() && operations < enough; ++last) {
     operations += survey.visits()[last].node->operands.empty() ? 0 : 1;
     if (operations <= enough - kMaxPendingOperations / 2) half = last;
@@ -177,7 +177,7 @@ bool try_to_store(const Tensors& values) {
 }
 
 void limit_pinned_memory(absl::Span<const Device> devices) {
-  PendingWork& work = pending_work;
+  PendingWork& work = this_thread().work;
   work.pinned = work.dropped = 0;
   for (const Device device : devices) {
     const int64_t limit = open(device).memory_limit();
@@ -221,7 +221,7 @@ void flush_after(Node& newest) {
     const Tensors state = cut_deep_work(newest);
     if (!state.empty()) check(evaluate_in_parts(state));
   }
-  PendingWork& work = pending_work;
+  PendingWork& work = this_thread().work;
   // What a traced function has captured so far should stay as it was written.
   if (!work.needs_survey || TraceScope::is_any_open()) return;
   const Census census = take_census();
@@ -240,7 +240,7 @@ void flush_after(Node& newest) {
 }
 
 void flush_before_allocating(Device device) {
-  PendingWork& work = pending_work;
+  PendingWork& work = this_thread().work;
   if (!should_flush_before_allocating() || TraceScope::is_any_open()) return;
   if (work.outlived >= kMaxOutlivedBytes) {
     work.outlived = 0;
@@ -258,12 +258,12 @@ void run_while_there_is_room(Device device, int64_t bytes) {
   runtime::Device& home = open(device);
   if (home.memory_limit() == runtime::Allocator::kNoLimit || TraceScope::is_any_open()) return;
   const int64_t room = home.memory_limit() - home.stats().bytes_in_use;
-  if (pending_work.largest <= (room - bytes) / kMostBytesPerElement) return;
+  if (this_thread().work.largest <= (room - bytes) / kMostBytesPerElement) return;
   const auto squeezed = [&] {
     Survey survey(device);
-    pending_work.largest = 0;
+    this_thread().work.largest = 0;
     for (const Node* node : pending_operations())
-      pending_work.largest = std::max(pending_work.largest, node->size);
+      this_thread().work.largest = std::max(this_thread().work.largest, node->size);
     survey.choose([&](const Visit& visit) {
       const auto bytes_of = [](const Node* node) {
         return ir::is_read_in_place(node->op) ? 0 : node->bytes();

@@ -30,8 +30,7 @@ float share_of(const Node& node, int64_t memory_limit);
 void flush_after(Node& newest);
 
 // Called on each new operation that has operands.
-inline void limit_pending_work(Node& node) {
-  PendingWork& work = pending_work;
+inline void limit_pending_work(Node& node, PendingWork& work) {
   int32_t depth = 0;
   uint64_t order = work.clock;
   for (const Node* operand : absl::MakeConstSpan(node.operands)) {
@@ -44,7 +43,7 @@ inline void limit_pending_work(Node& node) {
   depth += node.length();
   node.depth.store(depth, std::memory_order_relaxed);
   work.largest = std::max(work.largest, node.size);
-  list_as_pending(node);
+  list_as_pending(node, work);
   if (depth > kFlushDepth || work.needs_survey) flush_after(node);
 }
 
@@ -52,7 +51,7 @@ inline void limit_pending_work(Node& node) {
 // have had in program order.
 void flush_before_allocating(Device device);
 inline bool should_flush_before_allocating() {
-  const PendingWork& work = pending_work;
+  const PendingWork& work = this_thread().work;
   return work.outlived >= kMaxOutlivedBytes ||
          (work.has_dropped_more && work.pinned + work.dropped >= 1);
 }

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "braze/tensor.h"
+#include "frontend/trace/thread_state.h"
 #include "ir/graph.h"
 
 namespace braze::frontend {
@@ -24,30 +25,33 @@ struct Site {
 // the public operators still speaks of the user's line.
 class Call {
  public:
-  Call(const char* name, Location location) : site_{name, location} {
-    if (outermost == nullptr) outermost = this;
+  Call(const char* name, Location location) : site_{name, location}, thread_(this_thread()) {
+    if (thread_.outermost == nullptr) thread_.outermost = this;
   }
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call() {
-    if (outermost == this) outermost = nullptr;
+    if (thread_.outermost == this) thread_.outermost = nullptr;
   }
 
-  static Site site() { return outermost == nullptr ? Site() : outermost->site_; }
+  static Site site(const ThreadState& thread = this_thread()) {
+    return thread.outermost == nullptr ? Site() : thread.outermost->site_;
+  }
   static const char* name() { return site().name; }
   static Location location() { return site().location; }
 
   // Runs the user's own code, whose calls speak of their own lines.
   template <class Work>
   static auto outside(Work work) {
-    const absl::Cleanup resume = [call = std::exchange(outermost, nullptr)] { outermost = call; };
+    const absl::Cleanup resume = [call = std::exchange(this_thread().outermost, nullptr)] {
+      this_thread().outermost = call;
+    };
     return work();
   }
 
  private:
-  [[gnu::visibility("hidden")]] static inline constinit thread_local const Call* outermost =
-      nullptr;
   Site site_;
+  ThreadState& thread_;
 };
 
 // For code outside the shared library, which cannot see the thread's Call. Within `work`, errors

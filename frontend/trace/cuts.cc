@@ -39,9 +39,8 @@ bool stays_pending(const Node& node, const Backing& backing, Cuts::Goal goal) {
 
 }  // namespace
 
-Cuts::Cuts(Walk& walk, const std::vector<bool>& chosen, Goal goal)
-    : visits_(walk.visits()), cuts_(visits_.size() + 1) {
-  find_storable(chosen, goal);
+Cuts::Cuts(Walk& walk, Goal goal) : visits_(walk.visits()), cuts_(visits_.size() + 1) {
+  find_storable(goal);
   const int never = static_cast<int>(visits_.size());
   for (int id = never; id-- > 0;) {
     const Walk::Visit& visit = visits_[id];
@@ -67,7 +66,7 @@ Cuts::Cuts(Walk& walk, const std::vector<bool>& chosen, Goal goal)
   }
 }
 
-void Cuts::find_storable(const std::vector<bool>& chosen, Goal goal) {
+void Cuts::find_storable(Goal goal) {
   std::vector<Backing> backings(visits_.size());
   for (size_t id = 0; id < visits_.size(); ++id) {
     const Node& node = *visits_[id].node;
@@ -81,7 +80,7 @@ void Cuts::find_storable(const std::vector<bool>& chosen, Goal goal) {
       backing.pinned_bytes += source.pinned_bytes;
       backing.chain = std::max(backing.chain, source.chain + 1);
     }
-    cuts_[id].is_storable = chosen[id] && !stays_pending(node, backing, goal);
+    cuts_[id].is_storable = visits_[id].is_chosen && !stays_pending(node, backing, goal);
     if (cuts_[id].is_storable) backing = {bytes, bytes};
   }
 }

@@ -24,8 +24,8 @@ class Cuts {
     kSmallerPlan,  // large elementwise values that are made from little
   };
 
-  // Only the visits that are `chosen` may be stored. Valid while the walk is.
-  Cuts(Walk& walk, const std::vector<bool>& chosen, Goal goal);
+  // Only the visits that are chosen may be stored. Valid while the walk is.
+  Cuts(Walk& walk, Goal goal);
 
   // In bytes, as doubles: sums of sizes that are not yet allocated can pass the range of an
   // integer.
@@ -48,7 +48,7 @@ class Cuts {
     int last_use = 0;          // of the visit itself
   };
 
-  void find_storable(const std::vector<bool>& chosen, Goal goal);
+  void find_storable(Goal goal);
 
   absl::Span<Walk::Visit> visits_;
   std::vector<Cut> cuts_;  // by visit

@@ -79,8 +79,8 @@ class Evaluation {
 
   static void note_outliving(Node& node) {
     if (std::exchange(node.outlived, true)) return;
-    pending_work.outlived += static_cast<double>(node.bytes());
-    pending_work.outlived_at = pending_work.clock;
+    this_thread().work.outlived += static_cast<double>(node.bytes());
+    this_thread().work.outlived_at = this_thread().work.clock;
   }
 
   void store_outputs(int64_t memory_limit) {
@@ -125,7 +125,8 @@ Tensors first_part(runtime::Device& device, absl::Span<const Tensor> tensors) {
   }
   const size_t count = operations.size();
   if (room < 0 || count < 2) return {};
-  Cuts cuts(walk, std::vector<bool>(walk.visits().size(), true), Cuts::Goal::kSmallerPlan);
+  for (Walk::Visit& visit : walk.visits()) visit.is_chosen = true;
+  Cuts cuts(walk, Cuts::Goal::kSmallerPlan);
   int cut = cuts.best(operations[(count - 2) / 4], operations[(count - 2) * 3 / 4]);
   if (cut < 0) cut = cuts.best(0, operations[count - 2]);
   return cut < 0 ? Tensors() : cuts.take(cut);
@@ -214,7 +215,7 @@ Tensor stored_tensor(runtime::Value value, DType dtype, const Shape& shape, Devi
 
 Tensor stored_tensor(runtime::Value value, DType dtype, const Shape& shape, Device device,
                      int64_t memory_limit) {
-  Tensor tensor = Access::adopt(new Node(ir::Op::kParameter, dtype, shape, device));
+  Tensor tensor = new_node(ir::Op::kParameter, dtype, shape, device);
   Node& node = node_of(tensor);
   node.value = std::move(value);
   node.share.store(share_of(node, memory_limit), std::memory_order_relaxed);

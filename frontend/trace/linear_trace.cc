@@ -6,6 +6,29 @@
 
 namespace braze::frontend {
 
+[[gnu::always_inline]] inline void LinearTrace::encode_operation(const Node& node) {
+  const absl::Span<Node* const> operands = node.operands;
+  const Extents attributes = node.attributes;
+  const Callee* callee = node.callee.get();
+  uint64_t* next = key_.add_node(
+      node.op, to_ir(node.dtype), extents(node.shape), operands.size(), attributes.size(),
+      callee == nullptr ? absl::Span<const ir::Type>() : callee->results);
+  for (const Node* operand : operands) *next++ = operand->position;
+  if (attributes.empty()) return;
+  size_t i = 0;
+  if (callee != nullptr && (callee->function != nullptr || callee->source != nullptr)) {
+    static_assert(ir::kTableAttribute == 0);
+    next[i++] = callee->function != nullptr ? key_.number_of(callee->function)
+                                            : key_.number_of(callee->source);
+  }
+  // A node holds the values of its slots where the graph holds their numbers.
+  for (; i < attributes.size(); ++i) {
+    const bool is_slot = ir::names_slot(node.op, attributes, i);
+    next[i] = is_slot ? scalars_.size() : attributes[i];
+    if (is_slot) scalars_.push_back(attributes[i]);
+  }
+}
+
 void LinearTrace::linearize(absl::Span<const Tensor> tensors, Outputs choice, TraceLock& lock) {
   const bool stores = choice != Outputs::kAsGiven;
   walk.start(tensors, lock, stores ? Walk::Siblings::kIncluded : Walk::Siblings::kLeftOut);
@@ -92,28 +115,6 @@ void LinearTrace::encode_parameter(Node& node, bool donated) {
   parameters.push_back(handle_on(node));
   arguments_.push_back({&node.value, donated});
   if (donated) claims.push_back(&node);
-}
-
-void LinearTrace::encode_operation(const Node& node) {
-  const absl::Span<Node* const> operands = node.operands;
-  const Extents attributes = node.attributes;
-  const Callee* callee = node.callee.get();
-  uint64_t* next = key_.add_node(
-      node.op, to_ir(node.dtype), extents(node.shape), operands.size(), attributes.size(),
-      callee == nullptr ? absl::Span<const ir::Type>() : callee->results);
-  for (const Node* operand : operands) *next++ = operand->position;
-  size_t i = 0;
-  if (callee != nullptr && (callee->function != nullptr || callee->source != nullptr)) {
-    static_assert(ir::kTableAttribute == 0);
-    next[i++] = callee->function != nullptr ? key_.number_of(callee->function)
-                                            : key_.number_of(callee->source);
-  }
-  // A node holds the values of its slots where the graph holds their numbers.
-  for (; i < attributes.size(); ++i) {
-    const bool is_slot = ir::names_slot(node.op, attributes, i);
-    next[i] = is_slot ? scalars_.size() : attributes[i];
-    if (is_slot) scalars_.push_back(attributes[i]);
-  }
 }
 
 const ir::Graph& LinearTrace::graph() const {

@@ -12,7 +12,10 @@ namespace {
 
 using frontend::Node;
 using frontend::node_of;
+using frontend::NodePool;
 using frontend::PendingList;
+using frontend::PendingWork;
+using frontend::this_thread;
 
 #ifdef ABSL_HAVE_ADDRESS_SANITIZER
 constexpr int kPoolCapacity = 0;  // a pool would hide a use after free
@@ -20,41 +23,33 @@ constexpr int kPoolCapacity = 0;  // a pool would hide a use after free
 constexpr int kPoolCapacity = 4096;
 #endif
 
-// A thread's spare node memory. It has no destructor, because global and thread-local tensors may
-// be dropped after the thread's destructors have run.
-struct Pool {
-  struct Spare {
-    Spare* next;
-  };
-  Spare* first = nullptr;
-  int room = 0;
-  bool opened = false;
-};
-constinit thread_local Pool pool;
-
 struct PoolCloser {
   ~PoolCloser() {
+    NodePool& pool = this_thread().pool;
     while (pool.first != nullptr) ::operator delete(std::exchange(pool.first, pool.first->next));
     pool.room = 0;
   }
 };
 
-void open_pool() {
+void open_pool(NodePool& pool) {
   static thread_local const PoolCloser closer;
   pool.opened = true;
   pool.room = kPoolCapacity;
 }
 
-[[gnu::noinline]] void* allocate_node(size_t bytes) {
-  frontend::check_host_memory();
-  if (!pool.opened) open_pool();  // which allocates, and a deletion may come when nothing fits
-  return ::operator new(bytes);
+inline void delete_node(Node* node, NodePool& pool) noexcept {
+  node->~Node();
+  if (!pool.opened) open_pool(pool);
+  if (pool.room == 0) return ::operator delete(node);
+  --pool.room;
+  pool.first = new (node) NodePool::Spare{pool.first};
 }
 
 // Another thread may be taking a handle on it, under the lock.
-bool drop_exposed_reference(Node& node, int64_t reference) {
+bool drop_exposed_reference(Node& node, int64_t reference, PendingWork& work) {
   int64_t references = node.references.load(std::memory_order_relaxed);
-  if (references != reference && references % Node::kUse == reference) frontend::note_dropped(node);
+  if (references != reference && references % Node::kUse == reference)
+    frontend::note_dropped(node, work);
   while (references != reference) {
     if (node.references.compare_exchange_weak(references, references - reference,
                                               std::memory_order_acq_rel))
@@ -67,12 +62,13 @@ bool drop_exposed_reference(Node& node, int64_t reference) {
 }
 
 // Whether that was the last reference. Nobody can copy the only one, so it needs no atomic write.
-inline bool drop_reference(Node& node, int64_t reference) {
-  if (frontend::is_exposed(node)) [[unlikely]]
-    return drop_exposed_reference(node, reference);
+[[gnu::always_inline]] inline bool drop_reference(Node& node, int64_t reference,
+                                                  PendingWork& work) {
+  if (frontend::is_exposed(node, work)) [[unlikely]]
+    return drop_exposed_reference(node, reference, work);
   const int64_t references = node.references.load(std::memory_order_acquire);
   if (references != reference) {
-    if (references % Node::kUse == reference) frontend::note_dropped(node);
+    if (references % Node::kUse == reference) frontend::note_dropped(node, work);
     if (node.references.fetch_sub(reference, std::memory_order_acq_rel) != reference) return false;
   }
   PendingList::remove(node);
@@ -81,19 +77,10 @@ inline bool drop_reference(Node& node, int64_t reference) {
 
 }  // namespace
 
-void* Node::operator new(size_t bytes) {
-  Pool& spares = pool;
-  if (spares.first == nullptr) return allocate_node(bytes);
-  ++spares.room;
-  return std::exchange(spares.first, spares.first->next);
-}
-
-void Node::operator delete(void* memory) noexcept {
-  Pool& spares = pool;
-  if (!spares.opened) open_pool();
-  if (spares.room == 0) return ::operator delete(memory);
-  --spares.room;
-  spares.first = new (memory) Pool::Spare{spares.first};
+void* frontend::allocate_node(NodePool& pool) {
+  check_host_memory();
+  if (!pool.opened) open_pool(pool);  // which allocates, and a deletion may come when nothing fits
+  return ::operator new(sizeof(Node));
 }
 
 Tensor::Tensor(const Tensor& other) noexcept : node_(other.node_) {
@@ -112,15 +99,16 @@ Tensor& Tensor::operator=(const Tensor& other) & {
 }
 
 void frontend::release(Node& node, int64_t reference) noexcept {
-  Node* doomed = drop_reference(node, reference) ? &node : nullptr;
+  ThreadState& thread = this_thread();
+  Node* doomed = drop_reference(node, reference, thread.work) ? &node : nullptr;
   while (doomed != nullptr) {
     Node* dead = std::exchange(doomed, doomed->next_to_delete);
     for (Node* operand : absl::MakeSpan(dead->operands)) {
-      if (drop_reference(*operand, Node::kUse))
+      if (drop_reference(*operand, Node::kUse, thread.work))
         operand->next_to_delete = std::exchange(doomed, operand);
     }
     if (dead->predicted) note_wrong_prediction(*dead);
-    delete dead;
+    delete_node(dead, thread.pool);
   }
 }
 

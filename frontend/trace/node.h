@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <new>
 #include "absl/container/inlined_vector.h"
 #include "braze/tensor.h"
 #include "frontend/trace/access.h"
@@ -24,8 +25,6 @@ struct Callee {
 };
 using CalleeHandle = std::shared_ptr<const Callee>;
 
-class PendingList;
-
 }  // namespace braze::frontend
 
 namespace braze::detail {
@@ -35,17 +34,15 @@ namespace braze::detail {
 // An operation with several results is a node too, but no user holds it: only its kResult nodes do.
 // An evaluation of one of them stores the others too, so that all come from one run.
 struct Node {
-  Node(ir::Op operation, DType element_type, const Shape& extents, Device home)
+  Node(ir::Op operation, DType element_type, const Shape& extents, Device home,
+       const frontend::ThreadState& thread)
       : dtype(element_type),
         device(home),
         shape(extents),
         size(ir::product(frontend::extents(extents))),
-        site(frontend::Call::site()),
+        site(frontend::Call::site(thread)),
         is_result(operation == ir::Op::kResult),
         op(operation) {}
-
-  static void* operator new(size_t bytes);
-  static void operator delete(void* memory) noexcept;
 
   [[nodiscard]] int64_t bytes() const { return size * ir::byte_size(frontend::to_ir(dtype)); }
   [[nodiscard]] bool is_stored() const { return op == ir::Op::kParameter; }
@@ -96,8 +93,9 @@ struct Node {
   float computed = 0;    // how many times over, without storing it
   int32_t position = 0;  // in the walk numbered `walk`
   uint64_t walk = 0;
-  absl::InlinedVector<Node*, 3> operands;  // each holds a kUse
-  ir::Dims attributes;
+  static constexpr size_t kInlineOperands = 3;
+  absl::InlinedVector<Node*, kInlineOperands> operands;  // each holds a kUse
+  absl::InlinedVector<int64_t, 9> attributes;            // enough for a window of three axes
   runtime::Value value;
   std::unique_ptr<std::vector<Node*>> results;  // its pending kResult nodes; no references
 
@@ -120,6 +118,21 @@ inline Node& node_of(const Tensor& tensor) {
 inline Tensor handle_on(Node& node) {
   node.references.fetch_add(Node::kHandle, std::memory_order_relaxed);
   return Access::adopt(&node);
+}
+
+[[gnu::noinline]] void* allocate_node(NodePool& pool);  // which is empty
+
+inline Tensor new_node(ir::Op op, DType dtype, const Shape& shape, Device device,
+                       ThreadState& thread = this_thread()) {
+  NodePool& pool = thread.pool;
+  void* memory = pool.first;
+  if (memory == nullptr) {
+    memory = allocate_node(pool);
+  } else {
+    pool.first = pool.first->next;
+    ++pool.room;
+  }
+  return Access::adopt(new (memory) Node(op, dtype, shape, device, thread));
 }
 
 // Gives up a Node::kHandle or a Node::kUse, and deletes what nothing refers to any more.

@@ -18,20 +18,20 @@ PendingList& orphans() {
 struct ListCloser {
   ~ListCloser() {
     const TraceLock lock;
-    orphans().take_all(*pending_work.list);
-    delete std::exchange(pending_work.list, nullptr);
-    pending_work.has_ended = true;
+    orphans().take_all(*this_thread().work.list);
+    delete std::exchange(this_thread().work.list, nullptr);
+    this_thread().work.has_ended = true;
   }
 };
 
 // Null once the thread has ended. It is not itself thread-local, since a child of fork keeps the
 // other threads' nodes and loses their storage.
 PendingList* own_list() {
-  if (pending_work.list == nullptr && !pending_work.has_ended) {
-    pending_work.list = new PendingList;
+  if (this_thread().work.list == nullptr && !this_thread().work.has_ended) {
+    this_thread().work.list = new PendingList;
     static thread_local const ListCloser closer;
   }
-  return pending_work.list;
+  return this_thread().work.list;
 }
 
 }  // namespace
@@ -65,7 +65,7 @@ absl::Span<Node* const> pending_operations() {
 void list_in_full_list(Node& node) {
   const TraceLock lock;
   const size_t count = pending_operations().size();
-  PendingWork& work = pending_work;
+  PendingWork& work = this_thread().work;
   if (work.list == nullptr) return;
   work.list->add(node);
   work.left_pending = std::min(work.left_pending, count);

@@ -36,35 +36,12 @@ class PendingList {
   uint32_t size_ = 0;
 };
 
-// What a thread knows of its pending work. See auto_eval.h for how it is used.
-struct PendingWork {
-  PendingList* list = nullptr;
-  bool has_ended = false;  // the thread's destructors have run
-  uint64_t clock = 0;      // the last Node::order
-
-  // Dropped tensors that pending work may be keeping alive, as sums of Node::share: those that
-  // were found by the last survey, and those dropped since. A new thread looks once, for what
-  // threads that have ended left behind.
-  float pinned = 1;
-  float dropped = 0;
-  bool has_dropped_more = true;  // since the last allocation
-  // The bytes of those that have outlived an evaluation, and the clock at that evaluation.
-  double outlived = 0;
-  uint64_t outlived_at = 0;
-
-  int64_t largest = 0;      // no pending operation has more elements
-  size_t left_pending = 0;  // operations that the last attempt to store them has left
-  bool needs_survey = false;
-};
-// Hidden, so that a function finds all its thread-local variables with one call.
-[[gnu::visibility("hidden")]] inline constinit thread_local PendingWork pending_work;
-
 // More pending operations than this take long to plan at once.
 inline constexpr size_t kMaxPendingOperations = 4096;
 
 void list_in_full_list(Node& node);
-inline void list_as_pending(Node& node) {
-  PendingList* list = pending_work.list;
+inline void list_as_pending(Node& node, PendingWork& work) {
+  PendingList* list = work.list;
   list != nullptr && list->has_room() ? list->add(node) : list_in_full_list(node);
 }
 
@@ -72,11 +49,11 @@ inline void list_as_pending(Node& node) {
 absl::Span<Node* const> pending_operations();
 
 // The program is about to give up its last handle on a node that operations still use.
-inline void note_dropped(Node& node) {
+inline void note_dropped(Node& node, PendingWork& work) {
   const float share = node.share.load(std::memory_order_relaxed);
   if (share == 0) return;
   node.share.store(0, std::memory_order_relaxed);
-  PendingWork& work = pending_work;
+
   work.dropped += share;
   work.has_dropped_more = true;
   // Pinned memory that cannot be released must not cause a survey for each small tensor.
@@ -86,9 +63,9 @@ inline void note_dropped(Node& node) {
 
 // Whether another thread can find the node without holding a reference to it: in its own list, or
 // among the results of an operation.
-inline bool is_exposed(const Node& node) {
+inline bool is_exposed(const Node& node, const PendingWork& work) {
   const PendingList* list = node.list.load(std::memory_order_acquire);
-  return node.is_result || (list != nullptr && list != pending_work.list);
+  return node.is_result || (list != nullptr && list != work.list);
 }
 
 // Removes it from both. Needs the lock.
@@ -98,11 +75,11 @@ inline void unlist(Node& node) {
 }
 
 // Turns a handle into a use by an operation.
-inline Node* to_operand(Tensor& tensor) {
+inline Node* to_operand(Tensor& tensor, PendingWork& work) {
   Node* node = Access::release(tensor);
-  const bool is_private = !is_exposed(*node);
-  const int64_t references = node->references.load(std::memory_order_acquire);
-  if (references % Node::kUse == Node::kHandle) note_dropped(*node);
+  const bool is_private = !is_exposed(*node, work);
+  const uint64_t references = node->references.load(std::memory_order_acquire);
+  if (references % Node::kUse == Node::kHandle) note_dropped(*node, work);
   if (references == Node::kHandle && is_private) {
     node->references.store(Node::kUse, std::memory_order_relaxed);
   } else {

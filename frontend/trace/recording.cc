@@ -26,14 +26,7 @@ Traced trace_to_leaves(const Tensors& outputs, const TraceScope& scope) {
   const absl::Span<Walk::Visit> visits = linear.walk.visits();
   traced.leaves.resize(visits.size());
   // What the function itself computes from borrowed memory is computed in each replay.
-  std::vector<bool> reads_borrowed(visits.size());
-  for (size_t id = 0; id < visits.size(); ++id) {
-    const Node& node = *visits[id].node;
-    reads_borrowed[id] = node.value.buffer.is_borrowed() ||
-                         std::ranges::any_of(node.operands, [&](const Node* operand) {
-                           return reads_borrowed[operand->position];
-                         });
-  }
+  const std::vector<bool> reads_borrowed = linear.walk.readers_of_borrowed_memory();
   for (size_t id = visits.size(); id-- > 0;) {
     Node& node = *visits[id].node;
     if (node.has_several_results()) continue;

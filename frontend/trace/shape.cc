@@ -45,7 +45,8 @@ namespace frontend {
 
 Shape make_shape(Extents extents) {
   Shape shape;
-  std::ranges::copy(extents, Access::allocate(shape, extents.size()));
+  int64_t* next = Access::allocate(shape, extents.size());
+  for (const int64_t extent : extents) *next++ = extent;
   return shape;
 }
 

@@ -27,8 +27,9 @@ Tensor view(ir::Op op, Tensor x, const Shape& shape, Extents attributes = {}) {
 
 Tensor record(ir::Op op, DType dtype, const Shape& shape, Device device,
               absl::Span<Tensor> operands, Extents attributes, const CalleeHandle& callee) {
-  Node* node = new Node(op, dtype, shape, device);
-  Tensor result = Access::adopt(node);
+  ThreadState& thread = this_thread();
+  Tensor result = new_node(op, dtype, shape, device, thread);
+  Node* node = Access::pointer(result);
   if (node->size == 0) {
     node->op = ir::Op::kConstant;
     node->attributes.push_back(0);
@@ -37,14 +38,14 @@ Tensor record(ir::Op op, DType dtype, const Shape& shape, Device device,
   if (callee != nullptr) node->callee = callee;
   for (const int64_t attribute : attributes) node->attributes.push_back(attribute);
   if (operands.empty()) return result;
-  if (operands.size() > node->operands.capacity()) node->operands.reserve(operands.size());
-  for (Tensor& operand : operands) node->operands.push_back(to_operand(operand));
+  if (operands.size() > Node::kInlineOperands) node->operands.reserve(operands.size());
+  for (Tensor& operand : operands) node->operands.push_back(to_operand(operand, thread.work));
   if (op == ir::Op::kResult) {
     std::unique_ptr<std::vector<Node*>>& results = node->operands[0]->results;
     if (results == nullptr) results = std::make_unique<std::vector<Node*>>();
     results->push_back(node);
   }
-  limit_pending_work(*node);
+  limit_pending_work(*node, thread.work);
   return result;
 }
 

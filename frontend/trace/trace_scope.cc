@@ -16,7 +16,7 @@ constinit std::atomic<uint64_t> scopes_opened = 0;
 TraceScope::TraceScope()
     : outer_(std::exchange(innermost, this)),
       number_(++scopes_opened),
-      opened_at_(pending_work.clock) {}
+      opened_at_(this_thread().work.clock) {}
 
 TraceScope::~TraceScope() { innermost = outer_; }
 
@@ -34,7 +34,7 @@ bool TraceScope::is_within(uint64_t outer_number) const {
 }
 
 Tensor TraceScope::placeholder(DType dtype, const Shape& shape, Device device) const {
-  Tensor tensor = Access::adopt(new Node(ir::Op::kParameter, dtype, shape, device));
+  Tensor tensor = new_node(ir::Op::kParameter, dtype, shape, device);
   node_of(tensor).trace = number_;
   return tensor;
 }

@@ -111,6 +111,17 @@ bool Walk::finish(Siblings siblings) {
   return !is_claimed;
 }
 
+std::vector<bool> Walk::readers_of_borrowed_memory() const {
+  std::vector<bool> reads(visits_.size());
+  const auto is_reader = [&reads](const Node* node) -> bool { return reads[node->position]; };
+  for (const Visit& visit : visits_) {
+    const Node& node = *visit.node;
+    reads[node.position] =
+        node.value.buffer.is_borrowed() || std::ranges::any_of(node.operands, is_reader);
+  }
+  return reads;
+}
+
 void store(Node& node, runtime::Value&& value, float share, std::vector<Node*>& operands) {
   for (Node* operand : node.operands) operands.push_back(operand);
   unlist(node);

@@ -32,6 +32,7 @@ class Walk {
     int32_t uses = 0;  // as an operand, within the walk
     bool has_handle = false;
     bool is_used_outside = false;  // by an operation that is not in the walk
+    bool is_chosen = false;        // by a survey, for a cut
     bool output = false;           // to be stored
 
     [[nodiscard]] bool is_held() const { return has_handle || is_used_outside; }
@@ -53,6 +54,9 @@ class Walk {
   [[nodiscard]] absl::Span<Visit> visits() { return absl::MakeSpan(visits_); }
   Visit& visit(const Node* node) { return visits_[node->position]; }
   Visit& visit(const Tensor& tensor) { return visit(Access::pointer(tensor)); }
+
+  // By visit: whether it is, or depends on, the application's memory.
+  [[nodiscard]] std::vector<bool> readers_of_borrowed_memory() const;
 
  private:
   void reach(Node& node);

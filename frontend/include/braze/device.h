@@ -28,9 +28,9 @@ class Device {
 
 std::ostream& operator<<(std::ostream& out, Device device);  // "cpu", "cuda:0"
 
-// BRAZE_DEVICE=cpu|cuda|cuda:N, else the first GPU, else the CPU.
+// BRAZE_DEVICE=cpu|cuda|cuda:N, else the first GPU that opens and has a compiler, else the CPU.
 [[nodiscard]] Device default_device();
-[[nodiscard]] std::vector<Device> available_devices();
+[[nodiscard]] std::vector<Device> available_devices();  // without the GPUs that Braze cannot use
 
 // Waits for the work that eval has queued.
 void synchronize(Device device = default_device());
