@@ -105,6 +105,7 @@ class Application {
 
   [[nodiscard]] Tensors traced(ir::SourceHandle whole) const {
     std::vector<ir::Type> results;
+    results.reserve(launch_.outputs.size());
     for (const auto& [shape, dtype] : launch_.outputs)
       results.push_back({to_ir(*dtype), dims(shape)});
     return record_results(ir::Op::kCustomKernel, std::move(results), device(), operands(),

@@ -30,6 +30,7 @@ namespace {
 ir::Graph without_calls(ir::Graph graph) {
   graph = ir::inline_calls(std::move(graph));
   std::vector<ir::SourceLine> lines;
+  lines.reserve(graph.size());
   for (ir::NodeId id = 0; id < graph.size(); ++id)
     lines.push_back(ir::line_of(graph, std::exchange(graph.nodes[id].origin, id)));
   graph.lines = std::move(lines);

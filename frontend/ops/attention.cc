@@ -68,8 +68,9 @@ class Attention {
     Tensor result;
     if (is_added || !may_spoil()) {
       result = weigh(masked, values_);
-    } else if (mask.ndim() == 1 || mask.shape()[-2] == 1) {
-      result = weigh(masked, cleared(mask.ndim() == 1 ? expand_dims(mask, 1) : mask.T()));
+    } else if (const Tensor by_key = mask.ndim() == 1 ? expand_dims(mask, 1) : mask.T();
+               is_one_flag_for_each_value(by_key)) {
+      result = weigh(masked, cleared(by_key));
     } else {
       const Tensor is_sound = isfinite(values_);
       result = weigh(masked, cleared(is_sound));
@@ -88,6 +89,12 @@ class Attention {
  private:
   [[nodiscard]] bool may_spoil() const {
     return frontend::is_float(values_.dtype()) && values_.size() > 0;
+  }
+  // Not if the queries differ, or the batches or heads that share the values do.
+  [[nodiscard]] bool is_one_flag_for_each_value(const Tensor& by_key) const {
+    const std::optional<Shape> shape = frontend::broadcast_shapes(by_key.shape(), values_.shape());
+    return by_key.shape()[-1] == 1 && shape &&
+           ir::product(frontend::extents(*shape)) == values_.size();
   }
   [[nodiscard]] Tensor cleared(const Tensor& is_kept) const {
     return where(is_kept, values_, constant_like(0, values_));

@@ -54,6 +54,7 @@ Tensor compare_integers(Op op, const Tensor& given, const Operand& number, bool 
 DType compared_dtype(DType floats, const Operand& scalar) {
   const double value = scalar_value(scalar);
   const double rounded = ir::to_double(scalar_bits(scalar, floats), to_ir(floats));
+  if (is_integer(dtype_of(scalar)) && rounded != value) return DType::f64;
   const bool is_lost = (rounded == 0) != (value == 0) || std::isinf(rounded) != std::isinf(value);
   return is_lost ? holding_scalars(floats, scalar, scalar) : floats;
 }

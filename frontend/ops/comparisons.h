@@ -9,8 +9,8 @@ namespace braze::frontend {
 // tensor in a float that holds both.
 Tensor compare(ir::Op op, Operand a, Operand b);
 
-// The dtype in which a float tensor meets a scalar: its own, unless that would turn the scalar into
-// zero or infinity. So x == 0.1 finds the f32 nearest to 0.1.
+// The dtype in which a float tensor meets a scalar: its own, unless that would round an integer, or
+// turn the scalar into zero or infinity. So x == 0.1 finds the f32 nearest to 0.1.
 DType compared_dtype(DType floats, const Operand& scalar);
 
 }  // namespace braze::frontend

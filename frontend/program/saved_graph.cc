@@ -63,6 +63,7 @@ absl::StatusOr<std::string> saved_text(const ir::Graph& graph) {
 absl::StatusOr<ir::Graph> load_graph(std::string_view text, int version) {
   BRAZE_ASSIGN_OR_RETURN(ir::GraphSyntax syntax, ir::parse_syntax(text));
   std::vector<int> text_lines;
+  text_lines.reserve(syntax.main.nodes.size());
   for (const ir::NodeSyntax& node : syntax.main.nodes) text_lines.push_back(node.line);
   for (; version < kFormatVersion; ++version) BRAZE_RETURN_IF_ERROR(upgrade(syntax, version));
   BRAZE_RETURN_IF_ERROR(convert_to_ir(syntax));

@@ -63,8 +63,8 @@ class Survey {
     }
   }
   // The application may have changed or freed that memory, and never mean to evaluate these.
-  void spare_readers_of_borrowed_memory() {
-    const std::vector<bool> reads = walk_.readers_of_borrowed_memory();
+  void spare_readers_of_borrowed_memory(Walk::Borrowed which = Walk::Borrowed::kAny) {
+    const std::vector<bool> reads = walk_.readers_of_borrowed_memory(which);
     for (int id = 0; id <= last(); ++id) visits()[id].is_chosen &= !reads[id];
   }
 
@@ -108,6 +108,8 @@ Tensors cut_deep_work(Node& deepest) {
   survey.visits()[deepest.position].is_chosen = true;
   if (survey.choose_upstream()) {
     survey.choose_downstream();
+    survey.spare_readers_of_borrowed_memory(Walk::Borrowed::kAbandoned);
+    survey.visits()[deepest.position].is_chosen = true;
     survey.choose_upstream();
   }
   int half = 0;
@@ -115,7 +117,7 @@ Tensors cut_deep_work(Node& deepest) {
          survey.visits()[half].node->depth.load(std::memory_order_relaxed) < kFlushDepth / 2) {
     ++half;
   }
-  Cuts cuts = survey.cuts(Cuts::Goal::kLessWork);
+  Cuts cuts = survey.cuts(Cuts::Goal::kLessDepth);
   Tensors state = cuts.take(cut_between_steps(cuts, half, deepest.position));
   survey.measure_depths();
   return state;
@@ -134,20 +136,27 @@ Tensors cut_many_operations(Device device) {
     if (operations <= enough - kMaxPendingOperations / 2) half = last;
   }
   if (operations < kMaxPendingOperations / 2) return {};
-  Cuts cuts = survey.cuts(Cuts::Goal::kLessWork);
+  Cuts cuts = survey.cuts(Cuts::Goal::kFewerOperations);
   return cuts.take(cut_between_steps(cuts, half, last));
 }
 
 // `is_enough` is given the bytes that the best cut frees, and those that it stores.
 Tensors cut_pinning_work(Device device, absl::FunctionRef<bool(double, double)> is_enough,
-                         double& pinned) {
-  Survey survey(device);
+                         double& pinned, Node* newest = nullptr) {
+  if (newest != nullptr && newest->device != device) newest = nullptr;
+  Survey survey(device, newest);
   for (const Visit& visit : survey.visits()) {
     if (visit.is_pinned()) pinned += static_cast<double>(visit.node->bytes());
   }
   if (!is_enough(pinned, 0)) return {};
   survey.choose(&Visit::is_pinned);
   survey.choose_downstream();
+  survey.spare_readers_of_borrowed_memory(Walk::Borrowed::kAbandoned);
+  // What the program is still building on is meant to be evaluated.
+  if (newest != nullptr) {
+    survey.visits()[newest->position].is_chosen = true;
+    survey.choose_upstream();
+  }
   Cuts cuts = survey.cuts(Cuts::Goal::kLessPinned);
   const int cut = cuts.best(0, survey.last());
   if (cut < 0 || !is_enough(cuts.freed(cut), cuts.stored(cut))) return {};
@@ -176,7 +185,7 @@ bool try_to_store(const Tensors& values) {
   return !values.empty() && evaluate_in_parts(values).ok();
 }
 
-void limit_pinned_memory(absl::Span<const Device> devices) {
+void limit_pinned_memory(absl::Span<const Device> devices, Node* newest = nullptr) {
   PendingWork& work = this_thread().work;
   work.pinned = work.dropped = 0;
   for (const Device device : devices) {
@@ -188,7 +197,7 @@ void limit_pinned_memory(absl::Span<const Device> devices) {
                  : freed - stored >= allowance;
     };
     double pinned = 0;
-    try_to_store(cut_pinning_work(device, is_enough, pinned));
+    try_to_store(cut_pinning_work(device, is_enough, pinned, newest));
     work.pinned += static_cast<float>(pinned / allowance);
   }
 }
@@ -235,7 +244,7 @@ void flush_after(Node& newest) {
     }
     if (left >= kMaxPendingOperations + work.left_pending) work.left_pending = left;
   }
-  if (work.pinned + work.dropped >= 1) limit_pinned_memory(census.devices);
+  if (work.pinned + work.dropped >= 1) limit_pinned_memory(census.devices, &newest);
   work.needs_survey = false;
 }
 
@@ -278,6 +287,7 @@ void run_while_there_is_room(Device device, int64_t bytes) {
              bytes_of(visit.node) <= room;
     });
     survey.choose_downstream();
+    survey.spare_readers_of_borrowed_memory();
     return survey.cuts(Cuts::Goal::kSmallerPlan).take(survey.last());
   };
   try_to_store(squeezed());
@@ -293,6 +303,7 @@ void release_readers(Device device, absl::Span<const Node* const> stored) {
     Survey survey(device);
     survey.choose([&](const Visit& visit) { return std::ranges::count(stored, visit.node) > 0; });
     survey.choose_downstream();
+    survey.spare_readers_of_borrowed_memory();
     return survey.cuts(Cuts::Goal::kLessPinned).take(survey.last());
   };
   try_to_store(readers());

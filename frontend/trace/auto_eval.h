@@ -52,7 +52,7 @@ inline void limit_pending_work(Node& node, PendingWork& work) {
 void flush_before_allocating(Device device);
 inline bool should_flush_before_allocating() {
   const PendingWork& work = this_thread().work;
-  return work.outlived >= kMaxOutlivedBytes ||
+  return (work.outlived >= kMaxOutlivedBytes && work.outlived >= survey_cost(work)) ||
          (work.has_dropped_more && work.pinned + work.dropped >= 1);
 }
 

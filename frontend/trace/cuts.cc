@@ -23,11 +23,12 @@ bool stays_pending(const Node& node, const Backing& backing, Cuts::Goal goal) {
   constexpr int kLongestChain = 32;
   const auto bytes = static_cast<double>(node.bytes());
   if (node.has_several_results()) return true;
-  if (goal == Cuts::Goal::kLessWork && backing.chain >= kLongestChain) return false;
+  if (goal == Cuts::Goal::kLessDepth && backing.chain >= kLongestChain) return false;
   if (ir::is_read_in_place(node.op))
     return node.op != ir::Op::kSlice || bytes * kExcerpt > backing.pinned_bytes;
   switch (goal) {
-    case Cuts::Goal::kLessWork:
+    case Cuts::Goal::kLessDepth:
+    case Cuts::Goal::kFewerOperations:
       return bytes > kLargeValue && bytes > kExpansion * backing.pinned_bytes;
     case Cuts::Goal::kLessPinned:
       return bytes > 2 * backing.pinned_bytes;

@@ -19,9 +19,10 @@ class Cuts {
   // It decides which of the values that cross a cut stay pending, and keep their operands instead.
   // Views always do.
   enum class Goal : uint8_t {
-    kLessWork,     // large values that are made from little, or only from what the program holds
-    kLessPinned,   // values that are much larger than what they keep alive
-    kSmallerPlan,  // large elementwise values that are made from little
+    kLessDepth,  // large values that are made from little, or only from what the program holds
+    kFewerOperations,  // the same, however long their chains
+    kLessPinned,       // values that are much larger than what they keep alive
+    kSmallerPlan,      // large elementwise values that are made from little
   };
 
   // Only the visits that are chosen may be stored. Valid while the walk is.

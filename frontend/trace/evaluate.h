@@ -1,6 +1,7 @@
 // Between tensors and memory.
 #pragma once
 
+#include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "braze/tensor.h"
 #include "runtime/device/faults.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "frontend/trace/pending.h"
 #include "ir/attributes.h"
 
 namespace braze::frontend {
@@ -97,13 +98,16 @@ void LinearTrace::find_survivors() {
 
 void LinearTrace::find_copied_parameters() {
   // A smaller copy costs less than evaluating its readers apart.
-  constexpr int64_t kLargeCopy = 256 << 10;
+  constexpr double kLargeCopy = 256 << 10;
+  // The gaps in a short list cost next to nothing.
+  constexpr double kShortList = 2 << 20;
+  const double least = std::max(kLargeCopy, survey_cost(this_thread().work) - kShortList);
   for (const Walk::Visit& visit : walk.visits()) {
     const Node& node = *visit.node;
     const bool changes_part =
         ir::kind(node.op) == ir::OpKind::kScatter ||
         (node.op == ir::Op::kUpdate && node.operands[1]->size * 2 < node.size);
-    if (!changes_part || node.bytes() < kLargeCopy) continue;
+    if (!changes_part || static_cast<double>(node.bytes()) < least) continue;
     const Node* base = node.operands[0];
     while (base->op == ir::Op::kReshape) base = base->operands[0];
     if (walk.visit(base).is_pinned() && survives_[base->position] != 0) copied.push_back(base);

@@ -41,7 +41,7 @@ absl::Span<Node* const> PendingList::nodes() {
   for (uint32_t place = 0; place < before; ++place) {
     if (places_[place] != nullptr) add(*places_[place]);
   }
-  const size_t wanted = std::max(kLeastPlaces, size_t{2} * size_);
+  const size_t wanted = size_ + std::max<size_t>(kLeastPlaces, size_ / 4);
   places_.resize(wanted);
   return {places_.data(), size_};
 }

@@ -15,6 +15,7 @@ namespace braze::frontend {
 class PendingList {
  public:
   [[nodiscard]] bool has_room() const { return size_ < places_.size(); }
+  [[nodiscard]] size_t size() const { return size_; }  // with the gaps
   void add(Node& node) {
     node.list.store(this, std::memory_order_relaxed);
     node.place = size_;
@@ -27,7 +28,7 @@ class PendingList {
     node.list.store(nullptr, std::memory_order_release);
   }
 
-  // These need the lock. Both close the gaps, and leave room for at least as many nodes again.
+  // These need the lock. Both close the gaps, and leave room for more.
   absl::Span<Node* const> nodes();
   void take_all(PendingList& other);
 
@@ -48,9 +49,18 @@ inline void list_as_pending(Node& node, PendingWork& work) {
 // This thread's, and those of threads that have ended. Needs the lock.
 absl::Span<Node* const> pending_operations();
 
+// A survey takes about as long as copying this many bytes.
+inline double survey_cost(const PendingWork& work) {
+  constexpr double kBytesPerOperation = 1024;
+  return work.list == nullptr ? 0 : static_cast<double>(work.list->size()) * kBytesPerOperation;
+}
+
 // The program is about to give up its last handle on a node that operations still use.
 inline void note_dropped(Node& node, PendingWork& work) {
-  const float share = node.share.load(std::memory_order_relaxed);
+  // Pending work that another thread has handed over may keep any amount alive.
+  const PendingList* list = node.list.load(std::memory_order_relaxed);
+  const float share =
+      list != nullptr && list != work.list ? 1 : node.share.load(std::memory_order_relaxed);
   if (share == 0) return;
   node.share.store(0, std::memory_order_relaxed);
 

@@ -111,13 +111,15 @@ bool Walk::finish(Siblings siblings) {
   return !is_claimed;
 }
 
-std::vector<bool> Walk::readers_of_borrowed_memory() const {
+std::vector<bool> Walk::readers_of_borrowed_memory(Borrowed which) const {
   std::vector<bool> reads(visits_.size());
   const auto is_reader = [&reads](const Node* node) -> bool { return reads[node->position]; };
   for (const Visit& visit : visits_) {
     const Node& node = *visit.node;
-    reads[node.position] =
-        node.value.buffer.is_borrowed() || std::ranges::any_of(node.operands, is_reader);
+    const runtime::Buffer& buffer = node.value.buffer;
+    const bool counts =
+        which == Borrowed::kAny ? buffer.is_borrowed() : buffer.may_dangle() && !visit.has_handle;
+    reads[node.position] = counts || std::ranges::any_of(node.operands, is_reader);
   }
   return reads;
 }

@@ -55,8 +55,10 @@ class Walk {
   Visit& visit(const Node* node) { return visits_[node->position]; }
   Visit& visit(const Tensor& tensor) { return visit(Access::pointer(tensor)); }
 
-  // By visit: whether it is, or depends on, the application's memory.
-  [[nodiscard]] std::vector<bool> readers_of_borrowed_memory() const;
+  // By visit: whether it is, or depends on, the application's memory. kAbandoned counts only memory
+  // that the program has no handle on, and may have freed.
+  enum class Borrowed : uint8_t { kAny, kAbandoned };
+  [[nodiscard]] std::vector<bool> readers_of_borrowed_memory(Borrowed which = Borrowed::kAny) const;
 
  private:
   void reach(Node& node);

@@ -337,7 +337,14 @@ class RootChoice {
                         accesses_[demand.root] >= limits_.accesses;
       const bool only_loads = estimate.cost == 0 && node.operands.size() == 1 &&
                               roots_[demand.root].work < 2 * limits_.work;
-      if (full && !only_loads) return "the kernel that reads it is as large as a kernel may be";
+      // Storing all of a large value for a few of its elements is worse than a kernel that is too
+      // large.
+      const bool is_barely_read = full && node.type.size() > tuning_.small_tensor &&
+                                  repeats(id) * tuning_.max_expanded_repeats < 1 &&
+                                  roots_[demand.root].work < 2 * limits_.work &&
+                                  accesses_[demand.root] < 4 * limits_.accesses;
+      if (full && !only_loads && !is_barely_read)
+        return "the kernel that reads it is as large as a kernel may be";
     }
 
     // Each step of a stencil loop would otherwise multiply the code of the one before.

@@ -22,8 +22,8 @@ absl::flat_hash_map<NodeId, double> temporary_bytes(const ir::Plan& plan) {
     for (const NodeId output : step.outputs) {
       const ir::Node& node = graph[output];
       if (is_output[output] || node.op == Op::kPiece) continue;
-      bytes[node.origin] +=
-          static_cast<double>(node.type.bytes() + step.scratch_bytes / std::ssize(step.outputs));
+      const int64_t scratch = step.scratch_bytes / std::ssize(step.outputs);
+      bytes[node.origin] += static_cast<double>(node.type.bytes() + scratch);
     }
   }
   return bytes;

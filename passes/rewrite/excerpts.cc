@@ -40,22 +40,15 @@ struct Taken {
 };
 using Excerpt = std::vector<Taken>;
 
-Dims long_axes(const Dims& shape) {
-  Dims extents = shape;
-  extents.erase(std::remove(extents.begin(), extents.end(), 1), extents.end());
-  return extents;
-}
-
 bool is_stored_whole(Op op) {
   return op == Op::kMatmul || ir::is_sort(op) || kind(op) == OpKind::kReduction ||
          kind(op) == OpKind::kScan;
 }
 
-bool lets_excerpts_through(const Graph& graph, const Node& node) {
-  return is_stored_whole(node.op) || kind(node.op) == OpKind::kElementwise ||
-         node.op == Op::kBroadcast || node.op == Op::kPermute ||
-         (node.op == Op::kReshape &&
-          long_axes(node.type.shape) == long_axes(graph[node.operands[0]].type.shape));
+bool lets_excerpts_through(const Node& node) {
+  const bool is_plain_view =
+      kind(node.op) == OpKind::kView && node.op != Op::kUpdate && node.op != Op::kGather;
+  return is_stored_whole(node.op) || kind(node.op) == OpKind::kElementwise || is_plain_view;
 }
 
 // For each node, the length of the chain from it to a large value that would be stored for the sake
@@ -67,7 +60,7 @@ std::vector<int> find_wasteful(const Graph& graph, const ir::Target& target) {
     const Node& node = graph[id];
     for (const NodeId operand : node.operands) {
       // An operand that turns out to be needed whole is left as it is.
-      const Op like = lets_excerpts_through(graph, node) ? Op::kAdd : node.op;
+      const Op like = lets_excerpts_through(node) && node.op != Op::kSlice ? Op::kAdd : node.op;
       needed[operand] = ir::needed_of_operand(needed[operand], like, needed[id], node.type.size(),
                                               graph[operand].type.size());
     }
@@ -75,7 +68,7 @@ std::vector<int> find_wasteful(const Graph& graph, const ir::Target& target) {
   std::vector<int> chains(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    if (needed[id] > kSmallFraction || !lets_excerpts_through(graph, node)) continue;
+    if (needed[id] > kSmallFraction || !lets_excerpts_through(node)) continue;
     int64_t bytes = node.type.bytes();
     for (const NodeId operand : node.operands) {
       if (chains[operand] > 0) chains[id] = std::max(chains[id], chains[operand] + 1);
@@ -99,8 +92,7 @@ class Narrowing {
     const Node& node = graph_[id_];
     Excerpt excerpt = whole(node.operands[0]);
     if (node.op == Op::kSlice) {
-      for (int axis = 0; axis < node.type.rank(); ++axis)
-        excerpt[axis] = {node.type.shape[axis], ir::window_axis(node, axis)};
+      for (int axis = 0; axis < node.type.rank(); ++axis) excerpt[axis] = window_of(node, axis);
     } else if (!read_gather(node, excerpt)) {
       return ir::kNoNode;
     }
@@ -172,13 +164,27 @@ class Narrowing {
     if (node.op == Op::kMatmul) return axis == (side == 0 ? rank - 1 : rank - 2) ? -1 : axis;
     if (node.op == Op::kBroadcast) return shape[axis] == 1 ? -1 : axis + node.type.rank() - rank;
     if (node.op == Op::kReshape) {
-      if (shape[axis] == 1) return -1;
-      int64_t before = axis - std::count(shape.begin(), shape.begin() + axis, 1);
-      int64_t own = 0;
-      while (node.type.shape[own] == 1 || before-- > 0) ++own;
-      return own;
+      // The axis that keeps its extent, with as many elements before it.
+      int64_t before = ir::product(absl::MakeConstSpan(shape).first(axis));
+      for (int64_t own = 0; own < node.type.rank() && shape[axis] > 1 && before > 0;
+           before /= node.type.shape[own++]) {
+        if (before == 1 && node.type.shape[own] == shape[axis]) return own;
+        if (before % node.type.shape[own] != 0) break;
+      }
+      return -1;
     }
+    if (node.op == Op::kSlice) return window_of(node, axis).is_all_of(shape[axis]) ? axis : -1;
+    if (node.op == Op::kPad) return shape[axis] == node.type.shape[axis] ? axis : -1;
+    if (node.op == Op::kConcat || node.op == Op::kRoll)
+      return axis == ir::axis_of(node) ? -1 : axis;
     return is_worked_along(node, axis) ? -1 : axis;
+  }
+
+  // An axis that is taken whole may still state its alignment.
+  static Taken window_of(const Node& slice, int64_t axis) {
+    Taken taken = {slice.type.shape[axis], ir::window_axis(slice, static_cast<int>(axis))};
+    if (taken.window.slot == ir::kNoSlot) taken.window.multiple = 1;
+    return taken;
   }
 
   static bool is_worked_along(const Node& node, int64_t axis) {
@@ -199,6 +205,7 @@ class Narrowing {
       Excerpt part = whole(operand);
       for (int64_t axis = 0; axis < std::ssize(part); ++axis) {
         const int64_t own = followed_axis(graph_[old], side, axis);
+        if (own < 0 && node.op == Op::kSlice) part[axis] = window_of(node, axis);
         if (own < 0) continue;
         part[axis] = inner[own] = excerpt[own];
         outer[own] = {excerpt[own].extent};
@@ -206,6 +213,7 @@ class Narrowing {
       node.operands[side] = narrow(operand, part);
     }
     for (size_t axis = 0; axis < inner.size(); ++axis) node.type.shape[axis] = inner[axis].extent;
+    if (node.op == Op::kSlice) node.attributes = ir::leading_window(node.type.rank());
     const NodeId value = wasteful_[old] > 0 ? out_.add(std::move(node)) : rewriter_[old];
     return narrowed_[{old, excerpt}] = take(value, outer);
   }

@@ -106,8 +106,8 @@ absl::StatusOr<Dump> parse_dump(std::string_view text, const std::string& file) 
     const std::string_view own_name = support::intern(file);
     for (size_t id = 0; id < lines.size(); ++id) lines[id] = {own_name, syntax.main.nodes[id].line};
   }
-  absl::string_view first_row = absl::StripAsciiWhitespace(
-      absl::string_view(text.data(), std::min(text.find('\n'), text.size())));
+  const std::string first_line(text.substr(0, text.find('\n')));
+  absl::string_view first_row = absl::StripAsciiWhitespace(first_line);
   if (absl::ConsumePrefix(&first_row, kTargetComment)) dump.target = std::string(first_row);
   return dump;
 }

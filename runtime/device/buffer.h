@@ -45,6 +45,8 @@ class Buffer {
   [[nodiscard]] bool is_borrowed() const {
     return block_ != nullptr && block_->allocator == nullptr;
   }
+  // Whether it is borrowed, and the application may free it at any time.
+  [[nodiscard]] bool may_dangle() const { return is_borrowed() && !block_->on_release; }
   [[nodiscard]] bool is_read_only() const { return block_ != nullptr && block_->read_only; }
   [[nodiscard]] bool overlaps(const Buffer& other) const {
     return data() < other.data() + other.bytes() && other.data() < data() + bytes();

@@ -183,6 +183,7 @@ class SolverCall : public LibraryCall, private SolverProblem {
   }
 
   static uint64_t word(const void* address) { return word_of(address); }
+  static uint64_t word(T* const* table) { return word_of(static_cast<const void*>(table)); }
   static uint64_t word(int64_t number) { return number; }
 
   template <class... Arguments>

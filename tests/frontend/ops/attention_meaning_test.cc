@@ -158,6 +158,12 @@ TEST_P(AttentionMeaning, TakesVectorsAndMasksOfEveryRank) {
   EXPECT_THAT(nn::attention(k, k, v, eye(5, boolean, device())), HasBitsOf(v));
 }
 
+TEST_P(AttentionMeaning, ValuesThatBatchesShareAreNotCopiedForEachMask) {
+  const Tensor shared = input({4096, 64});
+  const Tensor y = nn::attention(input({64, 8, 64}), shared, shared, input({64, 1, 4096}) < 1);
+  EXPECT_LT(explain({y}).peak_bytes(), 24 << 20);
+}
+
 TEST_P(AttentionMeaning, AHugeBiasIsNotGivenToTheLibrary) {
   const Tensor x = zeros({1, 8, 16384, 64}, bf16, device());
   const Tensor bias = Generator(1).normal({1, 8, 16384, 16384}, bf16, device());

@@ -63,6 +63,7 @@ TEST_P(Conversions, IntegersAreNotRoundedToMeetAFloatTensor) {
   EXPECT_THAT(tensor<int16_t>({2048, 2049}) > tensor<float>({2048}).astype(f16),
               HasValues<bool>({false, true}));
   EXPECT_THAT(isin(times, limit), HasValues<bool>({true, false, false}));
+  EXPECT_THAT(searchsorted(limit, 16777217), HasValues<int64_t>({1}));
   EXPECT_THAT(isin(16777217.0, times), HasValues<bool>({true}));
   EXPECT_THAT(searchsorted(times, limit, Side::right), HasValues<int64_t>({1}));
   EXPECT_THAT(searchsorted(times, 16777217.5), HasValues<int64_t>({2}));

@@ -2,6 +2,7 @@
 #include <functional>
 #include <thread>
 
+#include <future>
 #include "absl/cleanup/cleanup.h"
 #include "frontend/device/devices.h"
 #include "tests/support/product_checks.h"
@@ -159,12 +160,18 @@ TEST_P(LoopMemory, AStepsTemporariesAreNotStored) {
 }
 
 TEST_P(LoopMemory, AFewRowsOfALargeLazyTensorAreAllThatIsComputed) {
-  const Tensor points = input({4000, 8}, f32, 0, 1);
+  // Their products are exact, so differences of those do not depend on the order of the sums.
+  const Tensor points = (floor(input({4000, 8}, f32, 0, 16)) / 16).eval();
   const Tensor rows = tensor<int>({7, -1, 7});
   const std::vector<std::function<Tensor(const Tensor&)>> matrices = {
       [&](const Tensor& p) { return abs(p[{slice(), slice(0, 1)}] - points[{slice(), 0}]); },
       [&](const Tensor& p) { return sqrt(sum(square(p[{slice(), newaxis}] - points), -1)); },
       [&](const Tensor& p) { return nn::softmax(matmul(p, points.T())); },
+      [&](const Tensor& p) { return diff(flip(roll(matmul(p, points.T()), 3, 1), 1)); },
+      [&](const Tensor& p) {
+        return reshape(pad(matmul(p, points.T()), {{0, 0}, {1, 3}}), {-1, 4, 1001});
+      },
+      [&](const Tensor& p) { return concat({matmul(stack({p, p * 2}), points.T())[1], p}, 1); },
       [&](const Tensor& p) { return sort(cumulative_sum(matmul(points, p.T()).T(), 1)); }};
   for (const auto& matrix_of : matrices) {
     const Tensor expected = matrix_of(points[tensor<int>({0, 1, 2, 7, -1, 7})].eval()).eval();
@@ -177,6 +184,35 @@ TEST_P(LoopMemory, AFewRowsOfALargeLazyTensorAreAllThatIsComputed) {
   }
   const Tensor sums = cumulative_sum(matmul(points[slice(0, 300)], points.T()), 1);
   EXPECT_THAT((sums[{slice(5, 1, -2), slice(10, 20)}]), IsWithin(1e-5));
+}
+
+TEST_P(LoopMemory, OneElementOfEachOfManyLazyTensorsStoresNone) {
+  const Tensor x = input({kMiB / 4});
+  Tensors lazy(150);
+  for (int i = 0; i < 150; ++i) lazy[i] = x * i;
+  Tensor total = zeros({}, f32, device());
+  for (const Tensor& each : lazy) total += each[7];
+  EXPECT_LT(explain({total}).peak_bytes(), kMiB);
+}
+
+TEST_P(LoopMemory, BatchesThatAnotherThreadPreparesAreBoundedToo) {
+  EXPECT_LE(peak_of([] {
+              Tensor total = zeros({}, f32, device());
+              for (int i = 0; i < 80; ++i)
+                total += sum(std::async([] { return batch(kMiB, 1) * 2; }).get());
+              return total;
+            }),
+            140 * kMiB);
+}
+
+TEST_P(LoopMemory, AChangeInPlaceLeavesAReaderOfBorrowedMemoryPending) {
+  if (on_gpu()) GTEST_SKIP() << "the memory is the host's";
+  float memory = 0;
+  Tensor table = ones({kMiB}, f32, device()).eval();
+  const Tensor reader = sum(borrow(&memory, {1}, device()) * table);
+  table.set(0, 5).eval();
+  memory = 1;
+  EXPECT_EQ(reader.item<float>(), kMiB);
 }
 
 TEST_P(LoopMemory, SetsAndReadsWorkInPlace) {
