@@ -1,12 +1,12 @@
 // A stand-in for NVIDIA's driver, which describes GPUs and runs nothing. STAND_IN_GPUS lists their
 // architectures, such as "61 90". No context can be made on a negative one.
-#include <cuda.h>
-
 #include <cstdlib>
 #include <cstring>
 #include <iterator>
 #include <sstream>
 #include <vector>
+
+#include "runtime/cuda/driver.h"
 
 namespace {
 
