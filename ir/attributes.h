@@ -95,7 +95,8 @@ inline CallAttributes call_attributes(const Node& call) {
   return {.function = call.attributes[0], .slots = absl::MakeConstSpan(call.attributes).subspan(1)};
 }
 
-// The attribute of a kCall, a kCustom or a kCustomKernel that numbers its function or its source.
+// The attribute of a call, a loop, a kCustom or a kCustomKernel that numbers its function or its
+// source.
 inline constexpr size_t kTableAttribute = 0;
 
 // Whether attribute `i` is a slot's number in a graph, and so the slot's value in the trace.

@@ -8,7 +8,8 @@ namespace {
 
 // Nodes share the sets of their operands, so the usual graph has few.
 struct SourceSet {
-  int source = -1;
+  int source = 0;
+  int source_end = 0;
   absl::InlinedVector<int, 2> subsets;
   int last_visitor = -1;
 };
@@ -29,7 +30,9 @@ std::vector<std::vector<int>> sources_of_outputs(const Graph& graph,
       }
     }
     if (next_source < std::ssize(sources) && sources[next_source] == id) {
-      set.source = next_source++;
+      set.source = next_source;
+      while (next_source < std::ssize(sources) && sources[next_source] == id) ++next_source;
+      set.source_end = next_source;
     } else if (set.subsets.size() <= 1) {
       set_of[id] = set.subsets.empty() ? 0 : set.subsets[0];
       continue;
@@ -46,7 +49,9 @@ std::vector<std::vector<int>> sources_of_outputs(const Graph& graph,
       SourceSet& set = sets[pending.back()];
       pending.pop_back();
       if (std::exchange(set.last_visitor, output) == output) continue;
-      if (set.source >= 0) by_output[output].push_back(set.source);
+      for (int source = set.source; source < set.source_end; ++source) {
+        by_output[output].push_back(source);
+      }
       pending.insert(pending.end(), set.subsets.begin(), set.subsets.end());
     }
     std::ranges::sort(by_output[output]);

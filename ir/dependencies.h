@@ -9,7 +9,7 @@
 namespace braze::ir {
 
 // For each output, the ascending positions in `sources` of the nodes that it is or reads, however
-// indirectly. `sources` ascends.
+// indirectly. `sources` ascends, and may repeat a node.
 std::vector<std::vector<int>> sources_of_outputs(const Graph& graph,
                                                  absl::Span<const NodeId> sources);
 

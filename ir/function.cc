@@ -51,10 +51,30 @@ std::vector<NodeId> append_inlined(const Graph& graph, const CallSite* site, Gra
   return outputs;
 }
 
+// A plan takes the lines of a body's faults from the body, so bodies on other lines differ.
+support::Digest digest_of(const Function& function) {
+  std::string text = function.name + ' ' + key_of(function.body).hex();
+  const auto add = [&text](const auto& value) {
+    text.append(reinterpret_cast<const char*>(&value), sizeof(value));
+  };
+  SourceLine last;
+  for (const SourceLine& line : function.body.lines) {
+    add(line.line);
+    if (line.file != last.file) text.append(line.file);
+    if (line.function != last.function) text.append(line.function);
+    last = line;
+  }
+  for (const int64_t stride : function.strides) add(stride);
+  if (function.is_rolled) {
+    for (const Node& node : function.body.nodes) add(node.origin);
+  }
+  return support::Digest::of(text);
+}
+
 }  // namespace
 
 void adopt_callee(Node& node, const Graph& from, Graph& to) {
-  if (node.op == Op::kCall) {
+  if (has_function(node.op)) {
     node.attributes[kTableAttribute] =
         number_in(to.functions, from.functions[call_attributes(node).function]);
   } else if (is_custom(node.op)) {
@@ -62,12 +82,12 @@ void adopt_callee(Node& node, const Graph& from, Graph& to) {
   }
 }
 
-FunctionHandle make_function(std::string name, Graph body) {
-  std::ranges::fill(body.scalars, 0);
-  body.lines.clear();
-  Function function{.name = std::move(name), .body = std::move(body)};
+FunctionHandle make_function(Function function) {
+  std::ranges::fill(function.body.scalars, 0);
   const Graph& graph = function.body;
-  function.digest = support::Digest::of(function.name + ' ' + key_of(graph).hex());
+  function.digest = digest_of(function);
+  function.call_depth = 1;
+  function.longest_path = 0;
   function.inlined_size = inlined_size(graph);
 
   std::vector<int32_t> paths(graph.size());
@@ -75,10 +95,10 @@ FunctionHandle make_function(std::string name, Graph body) {
     const Node& node = graph[id];
     int64_t path = 0;
     for (const NodeId operand : node.operands) path = std::max<int64_t>(path, paths[operand] + 1);
-    if (node.op == Op::kCall) {
+    if (has_function(node.op)) {
       function.call_depth = std::max(function.call_depth, callee(graph, node).call_depth + 1);
-      path += callee(graph, node).longest_path - 1;
     }
+    if (node.op == Op::kCall) path += callee(graph, node).longest_path - 1;
     paths[id] = static_cast<int32_t>(std::min<int64_t>(path, 1 << 24));
     function.longest_path = std::max(function.longest_path, paths[id]);
   }
@@ -89,7 +109,7 @@ int64_t inlined_size(const Graph& graph) {
   constexpr int64_t kLargest = int64_t{1} << 40;
   int64_t size = graph.size();
   for (const Node& node : graph.nodes) {
-    if (node.op == Op::kCall) size = std::min(size + callee(graph, node).inlined_size, kLargest);
+    if (has_function(node.op)) size = std::min(size + callee(graph, node).inlined_size, kLargest);
   }
   return size;
 }

@@ -1,5 +1,5 @@
 // Sub-graphs. A kCall keeps a composite such as softmax whole, so that it can be recognised by
-// name.
+// name. A loop has one for its body.
 #pragma once
 
 #include <string>
@@ -16,9 +16,15 @@ inline constexpr int kMaxCallDepth = 32;
 // So one function serves calls that differ in their data and their numbers.
 struct Function {
   std::string name;  // an identifier
-  // Parameter i is the call's operand i. `scalars` only says how many slots there are.
+  // Parameter i is the call's operand i. `scalars` only says how many slots there are. Only the
+  // body of a loop has lines.
   Graph body;
-  support::Digest digest;    // of the name and the body
+  // A pass has made it from the steps of a plain loop. Its origins are then the caller's, and a
+  // slot that moves a window grows by its stride in each step. It is never saved.
+  bool is_rolled = false;
+  std::vector<int64_t> strides;  // by slot
+
+  support::Digest digest;    // of all the above
   int call_depth = 1;        // 1 if it calls nothing
   int64_t inlined_size = 0;  // see inlined_size()
   int32_t longest_path = 0;  // in operations, with those of the functions that it calls
@@ -32,8 +38,12 @@ inline const Function& callee(const Graph& graph, const Node& call) {
 // node names, if any, and renumbers it.
 void adopt_callee(Node& node, const Graph& from, Graph& to);
 
-// Every kCall in `body` names one of its functions.
-FunctionHandle make_function(std::string name, Graph body);
+// Every call and loop in the body names one of the body's functions. What follows the digest in
+// `function` is filled in.
+FunctionHandle make_function(Function function);
+inline FunctionHandle make_function(std::string name, Graph body) {
+  return make_function({.name = std::move(name), .body = std::move(body)});
+}
 
 // The number of nodes with every call inlined. It stops growing at 2^40.
 int64_t inlined_size(const Graph& graph);

@@ -47,13 +47,13 @@ struct Node {
 // serves only runs in which the comparison comes out the same.
 struct Guard {
   int slot = 0;
-  int other_slot = -1;  // negative: compare with `bits`
+  int other_slot = -1;  // compare with its value plus `bits`; if negative, with `bits` alone
   Bits bits = 0;
   bool equal = true;
   Bits mask = ~Bits{0};  // the bits of scalars[slot] that count, such as a float's exponent
 
   [[nodiscard]] bool holds(absl::Span<const Bits> scalars) const {
-    return ((scalars[slot] & mask) == (other_slot < 0 ? bits : scalars[other_slot])) == equal;
+    return ((scalars[slot] & mask) == (other_slot < 0 ? 0 : scalars[other_slot]) + bits) == equal;
   }
 };
 

@@ -76,7 +76,7 @@ support::Digest key_of(const Graph& graph) {
     Dims attributes = node.attributes;
     if (node.op == Op::kParameter) {
       attributes = {parameter_info(node).number};
-    } else if (node.op == Op::kCall) {
+    } else if (has_function(node.op)) {
       attributes[kTableAttribute] = key.number_of(graph.functions[call_attributes(node).function]);
     } else if (is_custom(node.op)) {
       attributes[kTableAttribute] = key.number_of(graph.sources[source_number(node)]);

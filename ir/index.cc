@@ -81,6 +81,12 @@ bool IndexPool::join_digits(Sum& sum) {
 
 Index IndexPool::of(const Atom& atom) {
   if (atom.high == 0) return kZero;
+  if (const auto known = atom.kind == Atom::Kind::kSlot ? slots_.find(atom.key) : slots_.end();
+      known != slots_.end()) {
+    const auto [number, is_constant] = known->second;
+    return is_constant ? offset(number)
+                       : of({.key = number, .high = atom.high, .multiple = atom.multiple});
+  }
   const auto [entry, added] = atom_ids_.try_emplace(atom, static_cast<int>(atoms_.size()));
   if (added) atoms_.push_back(atom);
   return make({.terms = {{entry->second, 1}}});

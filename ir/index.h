@@ -91,6 +91,10 @@ class IndexPool {
   Index divide(Index index, int64_t divisor);
   Index modulo(Index index, int64_t modulus);
 
+  // From here on a slot's atom is this constant, or the variable with this key.
+  void fix_slot(int64_t slot, int64_t value) { slots_[slot] = {value, true}; }
+  void move_slot(int64_t slot, int64_t key) { slots_[slot] = {key, false}; }
+
   // References last until the pool next grows.
   const Sum& operator[](Index index) const { return sums_[index]; }
   [[nodiscard]] const Atom& atom(int id) const { return atoms_[id]; }
@@ -122,6 +126,11 @@ class IndexPool {
   std::vector<Atom> atoms_;
   absl::flat_hash_map<Sum, Index> sum_ids_;
   absl::flat_hash_map<Atom, int> atom_ids_;
+  struct KnownSlot {
+    int64_t number;
+    bool is_constant;
+  };
+  absl::flat_hash_map<int64_t, KnownSlot> slots_;
 };
 
 }  // namespace braze::ir

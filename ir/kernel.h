@@ -62,7 +62,7 @@ enum class Code : uint8_t {
   kFor,      // (begin, end, step > 0) opens a region; its value is the counter
   kIf,       // (condition) opens a region
   kLoop,     // opens a region that repeats until a kBreakIf
-  kBreakIf,  // (condition), directly inside a kLoop
+  kBreakIf,  // (condition), directly inside a kLoop. `immediate` is 0 if that only waits.
   kEnd,      // closes the innermost region
 
   kBarrier,      // every thread of the block reaches it

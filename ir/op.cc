@@ -19,6 +19,7 @@ constexpr auto kTable = std::to_array<OpInfo>({
     {Op::kScalar, "scalar", S::kScalar, 0, kAny, 0, kSaved | kReadInPlace, "", {}, Slots::kFirst},
     {Op::kConstant, "constant", S::kConstant, 0, kAny, 0, kSaved | kReadInPlace},
     {Op::kIota, "iota", S::kIota, 0, kAny, 1, kSaved | kReadInPlace},
+    {Op::kUndefined, "undefined", S::kUndefined, 0, kAny, 0, kSaved | kReadInPlace},
     {Op::kRandomBits, "random_bits", S::kRandomBits, 2, kIntegers, 20, kSaved},
     {Op::kCast, "cast", E::kCast, 1, kAny, 1, kSaved},
     {Op::kBitcast, "bitcast", E::kBitcast, 1, kNumbers, 0, kSaved},
@@ -119,6 +120,8 @@ constexpr auto kTable = std::to_array<OpInfo>({
     {Op::kSort, "sort", L::kSort, 1, kAny, 2, kSaved},
     {Op::kArgSort, "argsort", L::kSort, 1, kAny, 2, kSaved},
     {Op::kCustomKernel, "custom_kernel", L::kCustomKernel, kVariadic, kAny, 2, kSaved},
+    {Op::kRepeat, "repeat", L::kLoop, kVariadic, kAny, 2, kSaved, "", {}, Slots::kAllButFirst},
+    {Op::kWhile, "while", L::kLoop, kVariadic, kAny, 2, kSaved, "", {}, Slots::kAllButFirst},
     {Op::kCall, "call", OpKind::kCall, kVariadic, kAny, 0, kSaved, "", {}, Slots::kAllButFirst},
     {Op::kResult, "result", OpKind::kResult, 1, kAny, 0, kSaved},
 });

@@ -18,6 +18,7 @@ enum class Op : uint8_t {
   kScalar,      // {slot}: every element is Graph::scalars[slot], which may change between runs
   kConstant,    // {bits}: every element is this value, which is written into the kernel
   kIota,        // i64: each element's row-major position
+  kUndefined,   // any values: the state of a loop that writes all of it before anything reads it
   kRandomBits,  // (seed, stream), both u64[], gives u32. Element e is word e % 4 of Philox4x32-10
                 // with the key `seed` and the counter (e / 4, stream), low halves first.
 
@@ -143,6 +144,10 @@ enum class Op : uint8_t {
 
   kCustomKernel,  // (inputs..., 0-d scalars...) {a CustomLaunch}: a user's CUDA kernel
 
+  // Loops {a CallAttributes}, which give their last state. See ir/library/loop.h.
+  kRepeat,  // (state..., captures..., count). The count is an i64[], or a bool[] for a branch.
+  kWhile,   // (state..., captures...), for as long as the first of the state, a bool[], is true
+
   kCall,    // (arguments...) {a CallAttributes}: the outputs of one of Graph::functions
   kResult,  // (node with several results) {which}. Nothing else may read such a node.
 };
@@ -166,7 +171,7 @@ enum class OpKind : uint8_t {
 // its member, so a new op needs a new member, and the compiler then finds each switch that lacks
 // it.
 // clang-format off
-enum class SourceOp : uint8_t { kParameter, kScalar, kConstant, kIota, kRandomBits };
+enum class SourceOp : uint8_t { kParameter, kScalar, kConstant, kIota, kUndefined, kRandomBits };
 enum class ElementwiseOp : uint8_t {
   kCast, kBitcast, kNegate, kAbs, kSign, kNot, kFloor, kCeil, kTrunc, kRound, kSqrt,
   kMaths,  // every function that need not round correctly on floats: see OpInfo::maths_function
@@ -179,7 +184,7 @@ enum class ViewOp : uint8_t {
 enum class ReductionOp : uint8_t {
   kSum, kMean, kProd, kMax, kMin, kArgMax, kArgMin, kSumExp, kSumDeviation, kMeanDeviation,
 };
-enum class LibraryOp : uint8_t { kMatmul, kGemm, kAttention, kSolver, kSort, kCustomKernel };
+enum class LibraryOp : uint8_t { kMatmul, kGemm, kAttention, kSolver, kSort, kCustomKernel, kLoop };
 // clang-format on
 
 struct OpClass {
@@ -255,6 +260,9 @@ inline bool is_read_in_place(Op op) { return has_flag(op, kReadInPlace); }
 inline bool is_approximate(Op op) {
   return kind(op) == OpKind::kElementwise && as_elementwise(op) == ElementwiseOp::kMaths;
 }
+inline bool is_loop(Op op) { return op == Op::kRepeat || op == Op::kWhile; }
+// Whether its first attribute is the number of one of Graph::functions.
+inline bool has_function(Op op) { return op == Op::kCall || is_loop(op); }
 inline bool is_sort(Op op) {
   return kind(op) == OpKind::kLibrary && as_library(op) == LibraryOp::kSort;
 }

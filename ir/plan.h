@@ -15,6 +15,9 @@
 
 namespace braze::ir {
 
+struct Loop;        // see ir/loop_plan.h
+struct LoopKernel;  // see ir/loop_kernel.h
+
 // The most 32-bit counters that a kernel bound to kArrivalCounters uses.
 inline constexpr int64_t kArrivalCounterCount = 4096;
 
@@ -65,16 +68,19 @@ struct Part {
   Schedule schedule;
 };
 
+inline constexpr int64_t kPlaceAlignment = 256;
+
 struct Place {
   int buffer = -1;     // in Plan::buffers; negative for a value that is not stored, or is empty
-  int64_t offset = 0;  // in bytes, a multiple of 256
+  int64_t offset = 0;  // in bytes, a multiple of kPlaceAlignment
 };
 
 struct Step {
   enum class Kind : uint8_t {
     kKernel,   // `launches`, in order
     kLibrary,  // computes `nodes`, which are independent and alike if there are several
-    kCopy,     // copies inputs[0] to outputs[0], which a later step then changes in part
+    kCopy,     // copies inputs[0] to outputs[0], which a later step then changes
+    kLoop,     // runs the body of the loop nodes[0] again and again
   };
   Kind kind = Kind::kKernel;
   std::vector<NodeId> nodes;  // everything computed here, operands first
@@ -85,7 +91,8 @@ struct Step {
   // products and a user's kernel have none.
   std::vector<Part> parts;
   std::vector<Launch> launches;
-  bool clears_outputs = false;  // before the first launch
+  std::shared_ptr<const LoopKernel> loop_kernel;  // of a kernel that runs many steps of a loop
+  bool clears_outputs = false;                    // before the first launch
 
   int64_t scratch_bytes = 0;
   // Blocks wait for flags that earlier ones set in the scratch. So it is cleared before the launch,
@@ -126,6 +133,7 @@ struct Plan {
   std::vector<NodeId> checks;                   // nodes that can raise a fault
   std::vector<std::vector<int>> output_checks;  // for each output, the checks it depends on
   std::vector<StoreReason> reasons;
+  std::vector<std::shared_ptr<const Loop>> loops;  // one for each loop node, in their order
 };
 
 }  // namespace braze::ir

@@ -4,6 +4,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "ir/function.h"
 
 namespace braze::ir {
 namespace {
@@ -27,6 +28,7 @@ bool changes_part_in_place(const Plan& plan, NodeId id) {
 
 std::string step_name(const Plan& plan, const Step& step) {
   if (step.kind == Step::Kind::kCopy) return "copy";
+  if (step.kind == Step::Kind::kLoop) return callee(plan.graph, plan.graph[step.nodes[0]]).name;
   const Op op = plan.graph[step.nodes.back()].op;
   return step.launches.empty() || is_sort(op) ? std::string(name(op))
                                               : step.launches[0].kernel->name;
@@ -55,7 +57,8 @@ int64_t peak_bytes(const Plan& plan) {
 
 int64_t bytes_touched(const Plan& plan, const Step& step) {
   const Graph& graph = plan.graph;
-  if (step.kind == Step::Kind::kCopy || kind(graph[step.nodes.back()].op) == OpKind::kLibrary) {
+  if (step.kind == Step::Kind::kCopy || step.loop_kernel != nullptr ||
+      kind(graph[step.nodes.back()].op) == OpKind::kLibrary) {
     return bytes_of(graph, step.inputs) + bytes_of(graph, step.outputs);
   }
   absl::flat_hash_map<NodeId, int64_t> elements;  // of each value, at most this many are needed

@@ -236,6 +236,50 @@ struct LaneTuning {
   int64_t short_pair_row_vectors = 16;
 };
 
+// Kernels that run many steps of a loop. Work is in instructions for one thread and one step.
+struct LoopTuning {
+  // As for any kernel, compile time and registers grow with it.
+  int64_t max_work = 2048;
+  // With less than a warp of rows, longer steps take more time than their launches would.
+  int64_t max_serial_work = 768;
+  // Registers for a thread's share of the state, and of what a step writes.
+  int64_t max_state_words = 96;
+  // Above this, copying a branch's results costs more than skipping its kernels.
+  int64_t max_branch_bytes = 1 << 20;
+  int block_threads = 128;
+  // With fewer rows, other warps cannot hide a load's latency, so a thread loads far ahead.
+  int64_t few_rows_per_sm = 512;
+  int64_t bytes_in_flight = 64;
+  int64_t max_unrolled_steps = 8;
+  // Four f32 fill a wide access, and four words a block of random bits.
+  int vector_width = 4;
+  // A plan serves any count, so the CPU shares out the rows as if there were this many at least.
+  int64_t assumed_steps = 64;
+
+  // Steps this close in memory are staged through shared memory...
+  int64_t max_staged_step_bytes = 16;
+  // ...in runs of a cache line, while that leaves room for several blocks on an SM.
+  int staged_run_bytes = 128;
+  int64_t max_staged_bytes = 32 << 10;
+
+  // The cost model of time tiles.
+  double launch_seconds = 1.5e-6;
+  double bytes_per_second_per_sm = 2e10;
+  double instructions_per_second_per_sm = 2e11;
+  double tile_step_seconds = 8e-8;  // the latency of a step's loads and two barriers
+  // It leaves out enough that tiles have to promise this fraction of the time.
+  double least_tile_gain = 0.6;
+  int max_tile_rank = 3;
+  int max_tile_points = 8;
+  int64_t max_tile_steps = 1024;
+  int64_t max_tile_bytes = 24 << 10;  // the padding may double it
+  int64_t max_tile_work = 1 << 17;    // of a block, whose threads share the SM's registers
+
+  // Shorter plain loops gain nothing from being rolled.
+  int least_rolled_steps = 8;
+  int least_rolled_operations = 192;
+};
+
 struct Tuning {
   FusionTuning fusion;
   ProductTuning products;
@@ -243,6 +287,7 @@ struct Tuning {
   LoweringTuning lowering;
   SimtTuning simt;
   LaneTuning lanes;
+  LoopTuning loops;
 };
 
 inline constexpr Tuning kHopperTuning = {};

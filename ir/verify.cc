@@ -12,6 +12,7 @@
 #include "ir/custom.h"
 #include "ir/function.h"
 #include "ir/library/descriptor.h"
+#include "ir/library/loop.h"
 #include "ir/library/sorting.h"
 #include "support/status.h"
 
@@ -141,6 +142,8 @@ class NodeRules {
       case SourceOp::kIota:
         if (!has_attributes(0)) return kAttributeCount;
         return type_.dtype == DType::kI64 ? nullptr : "the result is not i64";
+      case SourceOp::kUndefined:
+        return has_attributes(0) ? nullptr : kAttributeCount;
       case SourceOp::kRandomBits:
         if (!has_attributes(0)) return kAttributeCount;
         if (operand(0) != Type{DType::kU64} || operand(1) != Type{DType::kU64}) {
@@ -421,7 +424,7 @@ absl::Status verify_call(const Graph& graph, const Node& call) {
   for (const Node& node : body.nodes) {
     if (node.op != Op::kParameter) continue;
     const int operand = parameter_info(node).number;
-    if (operand >= std::ssize(call.operands) || graph[call.operands[operand]].type != node.type) {
+    if (operand >= parameter_count(call) || graph[call.operands[operand]].type != node.type) {
       return broken("the operands are not those of the function");
     }
   }
@@ -433,8 +436,9 @@ absl::Status verify_call(const Graph& graph, const Node& call) {
 absl::Status verify_node(const Graph& graph, NodeId id) {
   if (const Broken rule = NodeRules(graph, id).check()) return absl::InvalidArgumentError(rule);
   const Node& node = graph[id];
-  if (kind(node.op) == OpKind::kLibrary) return descriptor(node.op).verify(graph, node);
-  return node.op == Op::kCall ? verify_call(graph, node) : absl::OkStatus();
+  if (has_function(node.op)) BRAZE_RETURN_IF_ERROR(verify_call(graph, node));
+  return kind(node.op) == OpKind::kLibrary ? descriptor(node.op).verify(graph, node)
+                                           : absl::OkStatus();
 }
 
 absl::Status verify_nodes(const Graph& graph) {

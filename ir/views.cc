@@ -187,6 +187,11 @@ NodeId behind_reshapes(const Graph& graph, NodeId id) {
   return id;
 }
 
+int alignment_of(const Graph& graph, NodeId id) {
+  const Node& node = graph[behind_reshapes(graph, id)];
+  return node.op == Op::kParameter ? parameter_info(node).alignment : kMaxAlignment;
+}
+
 int64_t reduced_length(const Graph& graph, const Node& node) {
   return graph[node.operands[0]].type.size() / node.type.size();
 }

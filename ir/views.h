@@ -21,6 +21,8 @@ Coordinates any_element(IndexPool& pool, const Dims& shape);
 
 // The node that holds the memory of `id`.
 NodeId behind_reshapes(const Graph& graph, NodeId id);
+// Of that memory: see ParameterInfo::alignment.
+int alignment_of(const Graph& graph, NodeId id);
 // The number of elements that a reduction combines.
 int64_t reduced_length(const Graph& graph, const Node& node);
 

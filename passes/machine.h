@@ -14,6 +14,7 @@ using AttentionObstacle = std::function<std::string_view()>;
 struct Machine {
   ir::Target target;
   AttentionObstacle attention_obstacle;  // empty for a target that is only described
+  bool rolls_loops = true;
 };
 
 }  // namespace braze::passes

@@ -7,13 +7,15 @@
 #include "absl/hash/hash.h"
 #include "absl/strings/str_cat.h"
 #include "ir/custom.h"
-#include "ir/dependencies.h"
 #include "ir/function.h"
-#include "ir/library/descriptor.h"
 #include "ir/steps.h"
 #include "ir/verify.h"
+#include "passes/checks.h"
 #include "passes/fuse/fusion.h"
 #include "passes/fuse/horizontal_fusion.h"
+#include "passes/loops/plan_loops.h"
+#include "passes/loops/roll.h"
+#include "passes/loops/trim.h"
 #include "passes/memory/buffers.h"
 #include "passes/memory/step_order.h"
 #include "passes/memory/stretches.h"
@@ -41,10 +43,15 @@ Graph route(Graph graph, const Machine& machine) {
 
 constexpr auto kRewrites = std::to_array<Rewrite>({
     {"inline", [](Graph&& graph, const Machine&) { return ir::inline_calls(std::move(graph)); }},
+    {"roll",
+     [](Graph&& graph, const Machine& machine) {
+       return machine.rolls_loops ? roll_loops(std::move(graph), machine.target) : std::move(graph);
+     }},
     {"solvers", [](Graph&& graph, const Machine&) { return guard_solvers(std::move(graph)); }},
     {"simplify", [](Graph&& graph, const Machine&) { return simplify(graph); }},
     {"cse", [](Graph&& graph, const Machine&) { return merge_common_nodes(graph); }},
     {"dead-code", [](Graph&& graph, const Machine&) { return remove_dead_nodes(graph); }},
+    {"loop-state", [](Graph&& graph, const Machine&) { return trim_loops(std::move(graph)); }},
     {"excerpts",
      [](Graph&& graph, const Machine& machine) {
        return narrow_to_excerpts(std::move(graph), machine.target);
@@ -71,24 +78,6 @@ absl::Status verify_after([[maybe_unused]] const Rewrite& rewrite,
   }
 #endif
   return absl::OkStatus();
-}
-
-void collect_checks(ir::Plan& plan) {
-  for (ir::NodeId id = 0; id < plan.graph.size(); ++id) {
-    if (!ir::fault_text(plan.graph[id]).empty()) plan.checks.push_back(id);
-  }
-  plan.output_checks = ir::sources_of_outputs(plan.graph, plan.checks);
-}
-
-std::vector<bool> nodes_with_one_use(const ir::Graph& graph) {
-  std::vector<int> uses(graph.size());
-  for (const ir::NodeId output : graph.outputs) ++uses[output];
-  for (const ir::Node& node : graph.nodes) {
-    for (const ir::NodeId operand : node.operands) ++uses[operand];
-  }
-  std::vector<bool> result(uses.size());
-  for (size_t id = 0; id < uses.size(); ++id) result[id] = uses[id] == 1;
-  return result;
 }
 
 // Lets steps with equal kernels share one, which is how later passes recognise them.
@@ -144,8 +133,8 @@ absl::StatusOr<ir::Plan> run_passes(Graph graph, const Machine& machine, const L
   }
   BRAZE_RETURN_IF_ERROR(ir::check_custom_nodes(graph, machine.target));
   ir::Plan plan{.target = machine.target, .graph = std::move(graph)};
-  plan.has_one_use = nodes_with_one_use(plan.graph);
-  collect_checks(plan);
+  BRAZE_RETURN_IF_ERROR(plan_loops(plan, machine, lower));
+  find_uses_and_checks(plan);
 
   // Only a lowered kernel knows its exact arguments and shared memory. If one is too large, which
   // the limits make rare, fusion starts again with smaller ones.
@@ -157,8 +146,10 @@ absl::StatusOr<ir::Plan> run_passes(Graph graph, const Machine& machine, const L
   }
   BRAZE_RETURN_IF_ERROR(status);
 
+  drop_unread_operands(plan);
   fuse_horizontally(plan);
   order_steps(plan);
+  make_loop_steps(plan);
   BRAZE_RETURN_IF_ERROR(generate_library_steps(plan, lower));
   plan_buffers(plan);
   return plan;
@@ -170,7 +161,13 @@ absl::Span<const Rewrite> rewrites() { return kRewrites; }
 
 absl::StatusOr<ir::Plan> make_plan(Graph graph, const Machine& machine, const Lowering& lower) {
   BRAZE_RETURN_IF_ERROR(ir::verify(graph));
-  BRAZE_ASSIGN_OR_RETURN(ir::Plan plan, run_passes(graph, machine, lower));
+  absl::StatusOr<ir::Plan> first = run_passes(graph, machine, lower);
+  if (absl::IsAborted(first.status()) && machine.rolls_loops) {
+    Machine unrolling = machine;
+    unrolling.rolls_loops = false;
+    return make_plan(std::move(graph), unrolling, lower);
+  }
+  BRAZE_ASSIGN_OR_RETURN(ir::Plan plan, std::move(first));
   const auto allowance = static_cast<double>(machine.target.tuning->fusion.memory_allowance);
   if (static_cast<double>(ir::peak_bytes(plan)) <= allowance) return plan;
 

@@ -101,7 +101,7 @@ class CpuEmitter final : CpuMemory {
                         variables_[variable]);
   }
 
-  // A loop without a counter waits for another block.
+  // For a loop that waits for another block.
   void wait_a_turn() {
     llvm::Type* i32 = builder.getInt32Ty();
     builder.CreateStore(builder.CreateCall(module.getOrInsertFunction(kWait, i32, i32),
@@ -133,7 +133,7 @@ class CpuEmitter final : CpuMemory {
         return open_loop();
       case Code::kBreakIf:
         break_if(first_lane(operands[0]));
-        return wait_a_turn();
+        return instruction.immediate == 0 ? wait_a_turn() : void();
       case Code::kEnd:
         return close_region();
       case Code::kFence:

@@ -37,7 +37,7 @@ Expr Array::access(Code code, Expr index, Expr mask, Expr value) const {
 
 ir::Kernel KernelWriter::finish(std::string name, int64_t threads, int64_t min_blocks_per_sm) && {
   Builder::Draft draft = std::move(b_).finish();
-  clean_up(draft, /*loads_first=*/true);
+  clean_up(draft, kMaxEarlyBytes);
   draft.kernel.name = std::move(name);
   draft.kernel.threads = static_cast<int>(threads);
   draft.kernel.min_blocks_per_sm = static_cast<int>(min_blocks_per_sm);

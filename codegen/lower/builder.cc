@@ -215,6 +215,13 @@ void Builder::repeat_until(absl::FunctionRef<Value()> body) {
   close();
 }
 
+void Builder::repeat_while(absl::FunctionRef<Value()> condition, absl::FunctionRef<void()> body) {
+  open({.code = Code::kLoop});
+  effect({.code = Code::kBreakIf, .immediate = 1, .operands = {compute(Op::kNot, condition())}});
+  body();
+  close();
+}
+
 Builder::Draft Builder::finish() && {
   draft_.kernel.body = std::move(body_);
   draft_.order = std::move(regions_[0].order);

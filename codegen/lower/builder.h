@@ -84,6 +84,8 @@ class Builder {
   void if_then(Value condition, absl::FunctionRef<void()> body);
   // Repeats the body until the condition that it returns holds.
   void repeat_until(absl::FunctionRef<Value()> body);
+  // A loop that computes, where the one above waits for another block.
+  void repeat_while(absl::FunctionRef<Value()> condition, absl::FunctionRef<void()> body);
 
   // The instructions in the order they were made, and the order in which they run.
   struct Draft {

@@ -12,9 +12,6 @@ namespace {
 
 using ir::Instruction;
 
-// More early loads than this would not fit in a thread's registers.
-constexpr int kMaxEarlyBytes = 256;
-
 void drop_unused(Builder::Draft& draft) {
   const std::vector<Instruction>& body = draft.kernel.body;
   std::vector<bool> used(body.size());
@@ -57,7 +54,7 @@ void narrow_loads(Builder::Draft& draft) {
   std::erase_if(draft.order, [&](Value value) { return replacement[value] != kNoValue; });
 }
 
-void move_loads_first(Builder::Draft& draft) {
+void move_loads_first(Builder::Draft& draft, int max_bytes) {
   const std::vector<Instruction>& body = draft.kernel.body;
   std::vector<bool> early(body.size());
   for (auto begin = draft.order.begin(); begin != draft.order.end();) {
@@ -65,7 +62,7 @@ void move_loads_first(Builder::Draft& draft) {
       return has_effect(body[value].code) || is_exchange(body[value].code);
     });
     int bytes = 0;
-    for (auto value = begin; value != end && bytes < kMaxEarlyBytes; ++value) {
+    for (auto value = begin; value != end && bytes < max_bytes; ++value) {
       if (body[*value].code != Code::kLoad) continue;
       early[*value] = true;
       bytes += std::max(4, body[*value].width * byte_size(body[*value].dtype));
@@ -138,10 +135,10 @@ void arrange_arguments(Builder::Draft& draft) {
   distinguish(kernel.arguments);
 }
 
-void clean_up(Builder::Draft& draft, bool loads_first) {
+void clean_up(Builder::Draft& draft, int early_bytes) {
   drop_unused(draft);
   narrow_loads(draft);
-  if (loads_first) move_loads_first(draft);
+  if (early_bytes > 0) move_loads_first(draft, early_bytes);
   renumber(draft);
 
   distinguish(draft.kernel.shared);

@@ -41,8 +41,7 @@ Context::Context(const ir::Plan& whole, const ir::Part& part, DType index_type)
 
 Memory Context::input(NodeId id) {
   const ir::Node& node = graph[id];
-  const int alignment =
-      node.op == Op::kParameter ? ir::parameter_info(node).alignment : ir::kMaxAlignment;
+  const int alignment = ir::alignment_of(graph, id);
   return {.target = b.argument("in", Role::kInput, node.type.dtype, {Bound::kBuffer, id}),
           .dtype = node.type.dtype,
           .width = widest_access(*this, node.type.dtype, alignment),

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "codegen/kernels/steps.h"
+#include "codegen/loops/kernels.h"
 #include "codegen/lower/cleanup.h"
 #include "codegen/lower/schedules.h"
 
@@ -14,7 +15,7 @@ namespace {
 constexpr size_t kOpsInName = 3;
 
 // The reductions and scans, then the costliest operations.
-std::string kernel_name(const ir::Graph& graph, const ir::Step& step) {
+std::string kernel_name(std::string_view family, const ir::Graph& graph, const ir::Step& step) {
   std::vector<Op> ops;
   for (const NodeId id : step.nodes) {
     const Op op = graph[id].op;
@@ -24,7 +25,7 @@ std::string kernel_name(const ir::Graph& graph, const ir::Step& step) {
     return std::pair(info(op).combiner.has_value() || kind(op) == ir::OpKind::kScatter,
                      info(op).cost);
   });
-  std::string name(family(step.parts[0].schedule));
+  std::string name(family);
   if (ops.empty()) return name + "_copy";
   ops.resize(std::min(ops.size(), kOpsInName));
   for (const Op op : ops) absl::StrAppend(&name, "_", std::string(ir::name(op)));
@@ -56,11 +57,18 @@ absl::Status check_limits(const ir::Launch& launch, const ir::Target& target) {
   return absl::OkStatus();
 }
 
-absl::Status lower_fused(const ir::Plan& plan, ir::Step& step) {
-  const ir::Part& part = step.parts[0];
+struct Form {
+  std::string_view family;
+  int threads;
+  int64_t blocks;
+  int early_bytes = kMaxEarlyBytes;
+};
+
+absl::Status lower_kernel(const ir::Plan& plan, const ir::Part& part, const Form& form,
+                          absl::FunctionRef<void(Context&)> body, ir::Step& step) {
   std::optional<Context> context;
   for (const DType index_type : {DType::kI32, DType::kI64}) {
-    lower_body(context.emplace(plan, part, index_type));
+    body(context.emplace(plan, part, index_type));
     if (!context->addressing.overflowed()) break;
   }
 
@@ -68,20 +76,44 @@ absl::Status lower_fused(const ir::Plan& plan, ir::Step& step) {
   step.blocks_wait = context->blocks_wait;
 
   Builder::Draft draft = std::move(context->b).finish();
-  clean_up(draft, plan.target.is_simt());
+  clean_up(draft, plan.target.is_simt() ? form.early_bytes : 0);
   arrange_arguments(draft);
-  draft.kernel.name = kernel_name(plan.graph, step);
-  draft.kernel.threads = part.schedule.threads();
+  draft.kernel.name = kernel_name(form.family, plan.graph, step);
+  draft.kernel.threads = form.threads;
   draft.kernel.min_blocks_per_sm = part.schedule.min_blocks_per_sm;
   step.launches = {{.kernel = std::make_shared<const ir::Kernel>(std::move(draft.kernel)),
-                    .parts = {{part.schedule.blocks(), std::move(draft.bindings)}},
+                    .parts = {{form.blocks, std::move(draft.bindings)}},
                     .dynamic_shared_bytes = context->dynamic_shared_bytes}};
   return check_limits(step.launches[0], plan.target);
+}
+
+absl::Status lower_fused(const ir::Plan& plan, ir::Step& step) {
+  const ir::Schedule& schedule = step.parts[0].schedule;
+  return lower_kernel(plan, step.parts[0],
+                      {family(schedule), schedule.threads(), schedule.blocks()}, lower_body, step);
+}
+
+absl::Status lower_loop(const ir::Plan& plan, ir::Step& step) {
+  const ir::LoopKernel& kernel = *step.loop_kernel;
+  ir::Part part;
+  for (NodeId id = 0; id < plan.graph.size(); ++id) {
+    if (plan.graph[id].op == Op::kParameter) part.group.inputs.push_back(id);
+  }
+  const bool is_tiled = !kernel.tile.empty();
+  const auto body = [&](Context& context) {
+    kernel.fix_slots(plan.graph, context.pool);
+    (is_tiled ? lower_time_tiles : lower_recurrence)(context, kernel);
+  };
+  return lower_kernel(plan, part,
+                      {is_tiled ? "time_tiles" : "recurrence", kernel.threads, kernel.blocks,
+                       ir::kMaxPrefetchedBytes},
+                      body, step);
 }
 
 }  // namespace
 
 absl::Status lower(const ir::Plan& plan, ir::Step& step) {
+  if (step.loop_kernel != nullptr) return lower_loop(plan, step);
   if (!step.parts.empty()) return lower_fused(plan, step);
   switch (ir::as_library(plan.graph[step.nodes.front()].op)) {
     case ir::LibraryOp::kGemm:
@@ -96,6 +128,7 @@ absl::Status lower(const ir::Plan& plan, ir::Step& step) {
     case ir::LibraryOp::kMatmul:
     case ir::LibraryOp::kAttention:
     case ir::LibraryOp::kSolver:
+    case ir::LibraryOp::kLoop:
       break;
   }
   return absl::InternalError("this library call has no kernel");

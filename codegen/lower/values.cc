@@ -107,6 +107,12 @@ Value Values::of(NodeId id, const Site& site) {
   return resolve(site, [&] { return need(own); });
 }
 
+Value Values::at(NodeId id, Coordinates at, Value mask) {
+  const Element wanted = element(id, std::move(at), mask);
+  const Site nowhere;
+  return resolve(nowhere, [&] { return need(wanted); });
+}
+
 void Values::provide(NodeId id, const Site& site, Value value) {
   const Element own = own_element(id, site);
   known_[{id, own.index, own.mask}] = value;
@@ -138,12 +144,17 @@ Term Values::need_term(NodeId reduction, const Coordinates& at, Value mask, Inde
 
 Value Values::attempt(const Element& element) {
   const Node& node = graph_[element.node];
+  if (const Value given = source_ ? source_(element.node, element.at) : kNoValue;
+      given != kNoValue) {
+    return given;
+  }
   if (is_input(element.node)) {
     return addressing_.load(context_.input(element.node), element.index, element.mask);
   }
   switch (kind(node.op)) {
     case OpKind::kSource:
       if (node.op == Op::kRandomBits) return random_bits(element);
+      if (node.op == Op::kUndefined) return b_.bits(node.type.dtype, 0);
       if (node.op == Op::kIota) return b_.cast(addressing_.emit(element.index), DType::kI64);
       break;
     case OpKind::kView:

@@ -1,6 +1,7 @@
 // Computes elements of a group's nodes. Each element is computed once, however often it is used.
 #pragma once
 
+#include <functional>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -31,6 +32,12 @@ class Values {
   void provide(NodeId id, const Site& site, Value value);
   // Where that element lies in the node's buffer.
   Index index_of(NodeId id, const Site& site) { return own_element(id, site).index; }
+
+  // Any element of any node, for a kernel that has no members.
+  Value at(NodeId id, ir::Coordinates at, Value mask);
+  // Asked for each element before it is computed or loaded. It gives kNoValue if it has none.
+  using Source = std::function<Value(NodeId, const ir::Coordinates&)>;
+  void take_from(Source source) { source_ = std::move(source); }
 
   // An operand of `member` at the point that the member iterates over.
   Value operand(const ir::Member& member, int number, const Site& site);
@@ -80,6 +87,7 @@ class Values {
   absl::flat_hash_map<NodeId, const ir::Member*> members_;
   absl::flat_hash_map<std::tuple<NodeId, Index, Value>, Value> known_;
   const Site* site_ = nullptr;
+  Source source_;
   std::vector<Element> missing_;
   std::vector<std::pair<NodeId, Value>> faults_;
 };

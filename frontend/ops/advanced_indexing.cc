@@ -66,14 +66,17 @@ Tensor AdvancedIndex::apply(Op op, const Shape& result, Tensors operands) const 
 
 Tensor AdvancedIndex::read() const { return apply(Op::kGather, shape_, {table_}); }
 
+Tensor AdvancedIndex::write_distinct(const Tensor& value) const {
+  if (ir::product(extents(shape_)) == 0) return table_;
+  return apply(Op::kScatterSet, table_.shape(), {table_, broadcast(value, shape_)});
+}
+
 Tensor AdvancedIndex::write(const Tensor& value) const {
   if (ir::product(extents(shape_)) == 0) return table_;
   ir::Dims aligned = dims(value.shape());
   aligned.insert(aligned.begin(), shape_.size() - aligned.size(), 1);
   const bool varies = ir::product(Extents(aligned).subspan(position_, points_.size())) > 1;
-  const Tensor updates = broadcast(value, shape_);
-  return apply(Op::kScatterSet, table_.shape(),
-               {table_, varies ? agree_on_duplicates(updates) : updates});
+  return write_distinct(varies ? agree_on_duplicates(broadcast(value, shape_)) : value);
 }
 
 // Gives each point the update of the last point that has the same place.
@@ -100,7 +103,8 @@ Tensor AdvancedIndex::agree_on_duplicates(const Tensor& updates) const {
 void check_decides_shape(const Tensor& data) {
   if (!node_of(data).is_tracer()) return;
   fail(
-      "the shape of the result depends on the data, which is unknown inside compile(); use "
+      "the shape of the result depends on the data, which is unknown inside compile() and in the "
+      "body of a loop; use "
       "operations of a fixed shape, such as where, sort or scatter");
 }
 

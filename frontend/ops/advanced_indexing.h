@@ -21,6 +21,8 @@ class AdvancedIndex {
   [[nodiscard]] Tensor read() const;
   // The table with `value`, which has its dtype and broadcasts to shape(), in the picked places.
   [[nodiscard]] Tensor write(const Tensor& value) const;
+  // The same, where no place is picked twice.
+  [[nodiscard]] Tensor write_distinct(const Tensor& value) const;
 
  private:
   [[nodiscard]] Tensor apply(ir::Op op, const Shape& result, Tensors operands) const;

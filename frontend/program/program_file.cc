@@ -44,20 +44,26 @@ std::string checksum_of(const Safetensors& file) {
   return absl::StrFormat("%016x%016x", hash.high64, hash.low64);
 }
 
-// {"texts": [...], "nodes": [[file, line, function], ...]}, where names are positions in "texts".
-std::string lines_text(const Recording& recording) {
+// {"texts": [...], "nodes": [[file, line, function], ...], "functions": [[[file, ...], ...], ...]},
+// where names are positions in "texts".
+std::string lines_text(const Recording& recording, const FunctionLines& functions) {
   std::map<std::string_view, size_t> positions;
-  Json lines = {{"texts", Json::array()}, {"nodes", Json::array()}};
+  Json lines = {{"texts", Json::array()}, {"functions", Json::array()}};
   const auto position_of = [&](std::string_view text) {
     const auto [entry, is_new] = positions.try_emplace(text, positions.size());
     if (is_new) lines["texts"].push_back(std::string(text));
     return entry->second;
   };
-  for (ir::NodeId id = 0; id < recording.graph.size(); ++id) {
-    const ir::SourceLine& line = recording.graph.lines[id];
-    lines["nodes"].push_back(
-        Json::array({position_of(line.file), line.line, position_of(line.function)}));
-  }
+  const auto list_of = [&](const std::vector<ir::SourceLine>& nodes) {
+    Json list = Json::array();
+    for (const ir::SourceLine& line : nodes) {
+      list.push_back(Json::array({position_of(line.file), line.line, position_of(line.function)}));
+    }
+    return list;
+  };
+  lines["nodes"] = list_of(recording.graph.lines);
+  for (const std::vector<ir::SourceLine>& function : functions)
+    lines["functions"].push_back(list_of(function));
   return lines.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
 
@@ -68,10 +74,9 @@ class Reader {
 
   Recording read() && {
     check_envelope();
-    read_graph();
-    read_parameters();
     try {
-      read_lines(Json::parse(file_.metadata["lines"]));
+      read_graph(Json::parse(file_.metadata["lines"]));
+      read_parameters();
       read_generators(Json::parse(file_.metadata["generators"]));
     } catch (const Json::exception&) {
       source_.refuse("the program's source lines or generators are malformed");
@@ -102,12 +107,23 @@ class Reader {
     }
   }
 
-  void read_graph() {
-    absl::StatusOr<ir::Graph> graph = load_graph(file_.metadata["graph"], version_);
+  void read_graph(const Json& lines) {
+    for (const Json& text : lines.at("texts"))
+      texts_.emplace_back(support::intern(text.get<std::string>()));
+    FunctionLines functions;
+    const Json none = Json::array();
+    for (const Json& function : lines.contains("functions") ? lines.at("functions") : none) {
+      functions.emplace_back();
+      for (const Json& site : function) functions.back().push_back(line_at(site));
+    }
+    absl::StatusOr<ir::Graph> graph = load_graph(file_.metadata["graph"], version_, functions);
     if (!graph.ok()) source_.refuse("the program's graph is invalid: ", graph.status().message());
+    if (graph->outputs.empty()) source_.refuse("the program has no outputs");
+    for (ir::NodeId id = 0; id < graph->size(); ++id) {
+      graph->lines.push_back(
+          line_at(lines.at("nodes").at(std::exchange(graph->nodes[id].origin, id))));
+    }
     recording_.graph = *std::move(graph);
-
-    if (recording_.graph.outputs.empty()) source_.refuse("the program has no outputs");
   }
 
   void read_parameters() {
@@ -131,19 +147,12 @@ class Reader {
     }
   }
 
-  void read_lines(const Json& lines) {
-    std::vector<std::string_view> texts;
-    for (const Json& text : lines.at("texts"))
-      texts.push_back(support::intern(text.get<std::string>()));
+  ir::SourceLine line_at(const Json& site) {
     const auto text_at = [&](const Json& position) {
-      if (position.get<size_t>() >= texts.size()) source_.refuse("a source line names no text");
-      return texts[position.get<size_t>()];
+      if (position.get<size_t>() >= texts_.size()) source_.refuse("a source line names no text");
+      return texts_[position.get<size_t>()];
     };
-    for (ir::NodeId id = 0; id < recording_.graph.size(); ++id) {
-      const Json& site = lines.at("nodes").at(std::exchange(recording_.graph.nodes[id].origin, id));
-      recording_.graph.lines.push_back(
-          {text_at(site.at(0)), site.at(1).get<int>(), text_at(site.at(2))});
-    }
+    return {text_at(site.at(0)), site.at(1).get<int>(), text_at(site.at(2))};
   }
 
   // The verifier has seen one value of each slot, so one that varies must not be an offset.
@@ -168,6 +177,7 @@ class Reader {
   Source& source_;
   Safetensors file_;
   int version_ = 0;
+  std::vector<std::string_view> texts_;
   Recording recording_;
 };
 
@@ -179,11 +189,13 @@ void write_recording(const Recording& recording, Sink sink) {
     generators.push_back(
         {{"slot", draws.slot}, {"count", draws.count}, {"next", draws.counter->load()}});
   }
+  FunctionLines function_lines;
+  const std::string graph = checked(saved_text(recording.graph, &function_lines));
   Safetensors file{.metadata = {{"format", kFormat},
                                 {"version", absl::StrCat(kFormatVersion)},
                                 {"inputs", absl::StrCat(recording.input_count)},
-                                {"graph", checked(saved_text(recording.graph))},
-                                {"lines", lines_text(recording)},
+                                {"graph", graph},
+                                {"lines", lines_text(recording, function_lines)},
                                 {"generators", generators.dump()}}};
 
   eval(recording.captures);

@@ -41,7 +41,7 @@ absl::Status convert_to_ir(ir::GraphSyntax& syntax) {
 
 }  // namespace
 
-absl::StatusOr<std::string> saved_text(const ir::Graph& graph) {
+absl::StatusOr<std::string> saved_text(const ir::Graph& graph, FunctionLines* lines) {
   if (ir::inlined_size(graph) > ir::kMaxInlinedNodes) {
     return absl::InvalidArgumentError(
         absl::StrCat("the program is above the limit of ", ir::kMaxInlinedNodes, " operations"));
@@ -53,6 +53,9 @@ absl::StatusOr<std::string> saved_text(const ir::Graph& graph) {
       return absl::InvalidArgumentError("a saved program cannot hold " + node->op);
     if (op == ir::Op::kParameter) node->attributes.resize(1);
   }
+  for (ir::BodySyntax& function : syntax.functions) {
+    if (lines != nullptr) lines->push_back(std::move(function.lines));
+  }
   std::string text = ir::to_string(syntax);
   if (text.size() > ir::kMaxGraphTextBytes) {
     return absl::InvalidArgumentError("the program's graph is above the limit of 64 MiB of text");
@@ -60,8 +63,11 @@ absl::StatusOr<std::string> saved_text(const ir::Graph& graph) {
   return text;
 }
 
-absl::StatusOr<ir::Graph> load_graph(std::string_view text, int version) {
+absl::StatusOr<ir::Graph> load_graph(std::string_view text, int version,
+                                     const FunctionLines& lines) {
   BRAZE_ASSIGN_OR_RETURN(ir::GraphSyntax syntax, ir::parse_syntax(text));
+  for (size_t i = 0; i < std::min(lines.size(), syntax.functions.size()); ++i)
+    syntax.functions[i].lines = lines[i];
   std::vector<int> text_lines;
   text_lines.reserve(syntax.main.nodes.size());
   for (const ir::NodeSyntax& node : syntax.main.nodes) text_lines.push_back(node.line);

@@ -15,11 +15,15 @@ namespace braze::frontend {
 
 inline constexpr int kFormatVersion = 2;
 
+// For each function of the text, a line for each node or none at all.
+using FunctionLines = std::vector<std::vector<ir::SourceLine>>;
+
 // Fails if the graph is too large to be loaded again.
-absl::StatusOr<std::string> saved_text(const ir::Graph& graph);
+absl::StatusOr<std::string> saved_text(const ir::Graph& graph, FunctionLines* lines = nullptr);
 
 // Upgrades and verifies a graph of any version up to kFormatVersion. Each node's origin is the
 // position in the text of the node that it comes from.
-absl::StatusOr<ir::Graph> load_graph(std::string_view text, int version);
+absl::StatusOr<ir::Graph> load_graph(std::string_view text, int version,
+                                     const FunctionLines& lines = {});
 
 }  // namespace braze::frontend

@@ -33,6 +33,7 @@ void flush_after(Node& newest);
 inline void limit_pending_work(Node& node, PendingWork& work) {
   int32_t depth = 0;
   uint64_t order = work.clock;
+  node.trace = work.body;
   for (const Node* operand : absl::MakeConstSpan(node.operands)) {
     node.trace = std::max(node.trace, operand->trace);
     order = std::max(order, operand->order);

@@ -44,6 +44,7 @@ BodyHandle trace_body(std::string_view name, absl::Span<const Tensor> arguments,
   Recording recording =
       record_function([&](const Tensors& inputs) { return Tensors{body(inputs)}; }, arguments);
   captures = std::move(recording.captures);
+  recording.graph.lines.clear();  // it serves calls on any line
   const ir::Type type = recording.graph[recording.graph.outputs[0]].type;
   // The first attribute stands for the function's number, and the others are the values of its
   // slots.

@@ -177,7 +177,7 @@ void evaluate(absl::Span<const Tensor> tensors) {
     if (node.is_tracer()) {
       fail("the values of ", describe(tensor),
            " are unknown: it depends on an input or a random draw of a function "
-           "that compile() traces");
+           "that compile() traces, or is computed in the body of a loop or a branch");
     }
     if (std::ranges::count(devices, node.device) == 0) devices.push_back(node.device);
   }

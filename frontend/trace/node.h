@@ -19,7 +19,7 @@ namespace braze::frontend {
 
 // What some operations have besides their operands and attributes. Nodes share one.
 struct Callee {
-  ir::FunctionHandle function;    // of a kCall
+  ir::FunctionHandle function;    // of a call or a loop
   ir::SourceHandle source;        // of a kCustom or a kCustomKernel
   std::vector<ir::Type> results;  // if there are several
 };

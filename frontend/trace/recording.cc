@@ -32,8 +32,9 @@ Traced trace_to_leaves(const Tensors& outputs, const TraceScope& scope) {
     if (node.has_several_results()) continue;
     const bool is_held = visits[id].is_held() || (node.op == ir::Op::kResult &&
                                                   linear.walk.visit(node.operands[0]).is_held());
-    const bool is_captured = is_held && node.trace < scope.number() &&
-                             !(reads_borrowed[id] && node.order > scope.opened_at());
+    const bool is_captured = node.trace < scope.number() &&
+                             (scope.kind() == TraceScope::Kind::kLoopBody ||
+                              (is_held && !(reads_borrowed[id] && node.order > scope.opened_at())));
     // A small slice should not keep, or save, all that it was taken from.
     const bool is_excerpt = node.op == ir::Op::kSlice && node.size * 2 < node.operands[0]->size;
     if (node.is_stored() || (is_captured && (is_excerpt || !ir::is_read_in_place(node.op)))) {
@@ -70,12 +71,15 @@ class Recorder {
       const Node* leaf = Access::pointer(traced.leaves[id]);
       if (!needed[id] || leaf == nullptr || leaf->trace == scope.number()) continue;
       if (leaf->is_tracer() && !scope.is_within(leaf->trace))
-        fail("the function uses an input of another compile()");
+        fail(
+            "the function uses an input of another compile(), or a value from within another loop");
       recording_.captures.push_back(traced.leaves[id]);
       add_parameter(traced.leaves[id]);
     }
     recording_.graph.scalars = traced.graph.scalars;
-    for (const TraceScope::Draws& draws : scope.draws()) add_draws(draws);
+    for (const TraceScope::Draws& draws : scope.draws()) {
+      if (!leaf_ids_.contains(&node_of(draws.first))) add_draws(draws);
+    }
 
     std::vector<ir::NodeId> ids(needed.size(), ir::kNoNode);
     for (ir::NodeId id = 0; id < traced.graph.size(); ++id) {
@@ -128,10 +132,10 @@ class Recorder {
 };
 
 CalleeHandle callee_of(const ir::Graph& graph, const ir::Node& node) {
-  if (node.op != ir::Op::kCall && !ir::is_custom(node.op) && !node.has_several_results())
+  if (!ir::has_function(node.op) && !ir::is_custom(node.op) && !node.has_several_results())
     return nullptr;
   Callee callee{.results = node.results};
-  if (node.op == ir::Op::kCall)
+  if (ir::has_function(node.op))
     callee.function = graph.functions[ir::call_attributes(node).function];
   if (ir::is_custom(node.op)) callee.source = graph.sources[ir::source_number(node)];
   return std::make_shared<const Callee>(std::move(callee));
@@ -140,8 +144,8 @@ CalleeHandle callee_of(const ir::Graph& graph, const ir::Node& node) {
 }  // namespace
 
 Recording record_function(absl::FunctionRef<Tensors(const Tensors&)> f,
-                          absl::Span<const Tensor> examples) {
-  const TraceScope scope;
+                          absl::Span<const Tensor> examples, TraceScope::Kind kind) {
+  const TraceScope scope(kind);
   Tensors inputs;
   for (const Tensor& example : examples) {
     check_same_device(examples[0], example);
@@ -149,6 +153,10 @@ Recording record_function(absl::FunctionRef<Tensors(const Tensors&)> f,
   }
   const Tensors outputs = f(inputs);
   if (outputs.empty()) fail("the function returns no tensor");
+  return record_body(scope, inputs, outputs);
+}
+
+Recording record_body(const TraceScope& scope, const Tensors& inputs, const Tensors& outputs) {
   if (!inputs.empty()) check_same_device(inputs[0], outputs[0]);
   return Recorder(inputs, outputs[0].device()).finish(trace_to_leaves(outputs, scope), scope);
 }

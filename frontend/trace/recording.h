@@ -31,11 +31,16 @@ struct Recording {
   }
 };
 
-// Both throw at the current call.
+// These throw at the current call.
 
 // Calls `f` once, on placeholders like the examples.
 Recording record_function(absl::FunctionRef<Tensors(const Tensors&)> f,
-                          absl::Span<const Tensor> examples);
+                          absl::Span<const Tensor> examples,
+                          TraceScope::Kind kind = TraceScope::Kind::kFunction);
+
+// What leads from placeholders of the scope, which is still open, to the outputs. The first streams
+// of its draws are among the inputs.
+Recording record_body(const TraceScope& scope, const Tensors& inputs, const Tensors& outputs);
 
 // Adds the recorded operations to the trace, each with its own line, rather than running them.
 Tensors retrace(const Recording& recording, const Tensors& parameters, Device device);

@@ -24,6 +24,7 @@ struct NodePool {
 struct PendingWork {
   PendingList* list = nullptr;
   bool has_ended = false;  // the thread's destructors have run
+  uint64_t body = 0;       // the innermost TraceScope of a loop's body, which takes every operation
   uint64_t clock = 0;      // the last Node::order
 
   // Dropped tensors that pending work may be keeping alive, as sums of Node::share: those that

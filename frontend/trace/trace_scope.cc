@@ -13,12 +13,19 @@ constinit std::atomic<uint64_t> scopes_opened = 0;
 
 }  // namespace
 
-TraceScope::TraceScope()
+TraceScope::TraceScope(Kind kind)
     : outer_(std::exchange(innermost, this)),
+      kind_(kind),
       number_(++scopes_opened),
-      opened_at_(this_thread().work.clock) {}
+      outer_body_(this_thread().work.body),
+      opened_at_(this_thread().work.clock) {
+  if (kind == Kind::kLoopBody) this_thread().work.body = number_;
+}
 
-TraceScope::~TraceScope() { innermost = outer_; }
+TraceScope::~TraceScope() {
+  innermost = outer_;
+  this_thread().work.body = outer_body_;
+}
 
 bool TraceScope::is_any_open() { return innermost != nullptr; }
 

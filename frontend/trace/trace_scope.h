@@ -27,12 +27,17 @@ class TraceScope {
     uint64_t count = 0;
   };
 
-  TraceScope();
+  // A function's operations belong to it if they depend on its placeholders. In a loop's body they
+  // all do, since they must not run unless the body does.
+  enum class Kind : uint8_t { kFunction, kLoopBody };
+
+  explicit TraceScope(Kind kind = Kind::kFunction);
   TraceScope(const TraceScope&) = delete;
   TraceScope& operator=(const TraceScope&) = delete;
   ~TraceScope();
 
   static bool is_any_open();
+  [[nodiscard]] Kind kind() const { return kind_; }
   // See Node::trace. An inner scope's is the higher.
   [[nodiscard]] uint64_t number() const { return number_; }
   [[nodiscard]] bool is_within(uint64_t outer_number) const;
@@ -49,7 +54,9 @@ class TraceScope {
   friend Tensor take_streams(const StreamCounter& counter, uint64_t count, Device device);
 
   TraceScope* outer_;
+  Kind kind_;
   uint64_t number_;
+  uint64_t outer_body_;
   uint64_t opened_at_;
   std::vector<Draws> draws_;
 };

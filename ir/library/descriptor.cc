@@ -4,6 +4,7 @@
 #include "ir/custom.h"
 #include "ir/library/attention.h"
 #include "ir/library/gemm.h"
+#include "ir/library/loop.h"
 #include "support/status.h"
 
 namespace braze::ir {
@@ -100,6 +101,14 @@ constexpr auto kDescriptors = std::to_array<LibraryDescriptor>({
     {.op = Op::kCustomKernel,
      .verify = verify_custom_kernel,
      .describe = describe_custom_kernel,
+     .may_have_several_results = true},
+    {.op = Op::kRepeat,
+     .verify = verify_loop,
+     .describe = describe_loop,
+     .may_have_several_results = true},
+    {.op = Op::kWhile,
+     .verify = verify_loop,
+     .describe = describe_loop,
      .may_have_several_results = true},
 });
 

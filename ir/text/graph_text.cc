@@ -7,6 +7,7 @@
 #include "ir/attributes.h"
 #include "ir/custom.h"
 #include "ir/function.h"
+#include "ir/source_lines.h"
 #include "ir/verify.h"
 #include "support/status.h"
 
@@ -36,7 +37,7 @@ class SyntaxWriter {
       Dims& attributes = body.nodes.emplace_back(syntax_of(node)).attributes;
       if (attributes.empty()) continue;
       int64_t& number = attributes[kTableAttribute];
-      if (node.op == Op::kCall && number >= 0 && number < std::ssize(graph.functions)) {
+      if (has_function(node.op) && number >= 0 && number < std::ssize(graph.functions)) {
         number = number_of(*graph.functions[number]);
       } else if (is_custom(node.op) && number >= 0 && number < std::ssize(graph.sources)) {
         number = number_in(syntax_.sources, graph.sources[number]);
@@ -51,6 +52,10 @@ class SyntaxWriter {
     }
     syntax_.functions.push_back(body_of(function.body));
     syntax_.functions.back().name = function.name;
+    for (const Node& node : function.body.nodes) {
+      if (function.body.lines.empty()) break;
+      syntax_.functions.back().lines.push_back(line_of(function.body, node.origin));
+    }
     return numbers_[function.digest] = std::ssize(syntax_.functions) - 1;
   }
 
@@ -84,7 +89,8 @@ class Renumbering {
 // Checks only what make_function() relies on.
 absl::StatusOr<Graph> graph_of(const BodySyntax& body, const std::vector<SourceHandle>& all_sources,
                                const std::vector<FunctionHandle>& all_functions) {
-  Graph graph{.outputs = body.outputs, .scalars = body.scalars, .guards = body.guards};
+  Graph graph{
+      .outputs = body.outputs, .scalars = body.scalars, .guards = body.guards, .lines = body.lines};
   Renumbering sources(all_sources, graph.sources);
   Renumbering functions(all_functions, graph.functions);
   int64_t inlined = 0;
@@ -105,8 +111,8 @@ absl::StatusOr<Graph> graph_of(const BodySyntax& body, const std::vector<SourceH
     }
     if (is_custom(*op) && !sources.renumber(node))
       return error(text.op, ": there is no such source");
-    if (*op == Op::kCall) {
-      if (!functions.renumber(node)) return error("call: no earlier function has this number");
+    if (has_function(*op)) {
+      if (!functions.renumber(node)) return error(text.op, ": no earlier function has this number");
       const Function& function = *graph.functions[call_attributes(node).function];
       if (function.call_depth > kMaxCallDepth) {
         return error("calls nest more than ", kMaxCallDepth, " deep");

@@ -169,7 +169,8 @@ class Parser {
     BRAZE_RETURN_IF_ERROR(tokens.expect("="));
     if (tokens.peek() == "$") {
       BRAZE_ASSIGN_OR_RETURN(guard.other_slot, slot(tokens));
-    } else {
+    }
+    if (guard.other_slot < 0 || tokens.accept("+")) {
       BRAZE_ASSIGN_OR_RETURN(guard.bits, tokens.number());
     }
     body_->guards.push_back(guard);

@@ -29,9 +29,11 @@ void append_body(std::string& text, const BodySyntax& body, const char* indent) 
   for (const Guard& guard : body.guards) {
     absl::StrAppend(&text, "guard $", guard.slot);
     if (guard.mask != Guard().mask) absl::StrAppend(&text, " & ", bits_text(guard.mask));
-    absl::StrAppend(
-        &text, guard.equal ? " == " : " != ",
-        guard.other_slot < 0 ? bits_text(guard.bits) : absl::StrCat("$", guard.other_slot), "\n");
+    text += guard.equal ? " == " : " != ";
+    if (guard.other_slot >= 0)
+      absl::StrAppend(&text, "$", guard.other_slot, guard.bits != 0 ? " + " : "");
+    absl::StrAppend(&text, guard.other_slot < 0 || guard.bits != 0 ? bits_text(guard.bits) : "",
+                    "\n");
   }
   for (NodeId id = 0; id < std::ssize(body.nodes); ++id) {
     absl::StrAppend(&text, indent, to_string(body.nodes[id], id), "\n");

@@ -8,7 +8,7 @@
 //     return %1
 //   }
 //   scalars 0x3f000000, 2            # the bits of each slot
-//   guard $0 == 0x3f000000           # or !=, or against another slot, or "$0 & mask"
+//   guard $0 == 0x3f000000           # or !=, or against "$1" or "$1 + 2", or "$0 & mask"
 //   %0 = f32[4,8] parameter {0, 16, 0}
 //   %1 = f32[4,8] scalar {0}
 //   %2 = f32[4,8] call %1 {0}
@@ -46,6 +46,7 @@ struct BodySyntax {
   std::vector<Guard> guards;
   std::vector<NodeSyntax> nodes;
   std::vector<NodeId> outputs;
+  std::vector<SourceLine> lines;  // by node, of a loop's body. They are no part of the text.
 };
 
 struct GraphSyntax {

@@ -210,8 +210,13 @@ class RootChoice {
       case OpKind::kLibrary:
         store(id, "a step of its own computes it");
         for (const NodeId operand : node.operands) {
-          if (graph_[operand].op == Op::kScalar && graph_[operand].type.rank() == 0) continue;
-          take_buffer(id, operand, "a library call reads it");
+          const bool is_number =
+              graph_[operand].op == Op::kScalar && graph_[operand].type.rank() == 0;
+          if (ir::is_loop(node.op)) {
+            take_buffer(id, operand, "a loop reads it");
+          } else if (!is_number) {
+            take_buffer(id, operand, "a library call reads it");
+          }
         }
         break;
       case OpKind::kAssembly:

@@ -8,6 +8,7 @@
 #include "ir/accesses.h"
 #include "ir/attributes.h"
 #include "ir/library/descriptor.h"
+#include "ir/loop_plan.h"
 #include "ir/views.h"
 
 namespace braze::passes {
@@ -17,7 +18,6 @@ using ir::NodeId;
 using ir::Op;
 using ir::Step;
 
-constexpr int64_t kPlaceAlignment = 256;
 // A temporary that waits for its next value keeps its range from values of other sizes.
 constexpr int kLongestWait = 16;
 
@@ -99,9 +99,8 @@ class BufferPlanner {
     std::vector<int> scratch;  // by new step
     for (step_ = 0; step_ < std::ssize(plan_.steps); ++step_) {
       Step& step = plan_.steps[step_];
-      for (const NodeId copied : assign_outputs(step)) {
-        steps.push_back(
-            {.kind = Step::Kind::kCopy, .inputs = {base_of(copied)}, .outputs = {copied}});
+      for (const auto [from, to] : assign_outputs(step)) {
+        steps.push_back({.kind = Step::Kind::kCopy, .inputs = {from}, .outputs = {to}});
         scratch.push_back(-1);
       }
       collect_spares();
@@ -197,10 +196,15 @@ class BufferPlanner {
     return true;
   }
 
-  // Returns the outputs that have to start as a copy of their base.
-  std::vector<NodeId> assign_outputs(const Step& step) {
+  struct Copy {
+    NodeId from;
+    NodeId to;
+  };
+
+  // Returns the outputs that have to start as a copy of an input.
+  std::vector<Copy> assign_outputs(const Step& step) {
     readers_.clear();
-    std::vector<NodeId> copied;
+    std::vector<Copy> copied;
     // A spare thread may read an element that is being overwritten, and take it for a bad index.
     const bool can_fault = std::ranges::any_of(
         step.nodes, [&](NodeId id) { return std::ranges::binary_search(plan_.checks, id); });
@@ -211,11 +215,12 @@ class BufferPlanner {
     for (const ir::Part& part : step.parts) {
       const ir::Member& first = part.group.members[0];
       if (first.writes_in_place && !overwrite(first.node, base_of(first.node))) {
-        copied.push_back(first.node);
+        copied.push_back({base_of(first.node), first.node});
       }
       if (!can_fault) overwrite_pointwise_inputs(part.group);
     }
     if (kind(graph_[step.nodes[0]].op) == ir::OpKind::kLibrary) overwrite_library_operands(step);
+    if (ir::is_loop(graph_[step.nodes[0]].op)) copied = start_state(step.nodes[0]);
 
     for (const NodeId output : step.outputs) {
       const NodeId owner = whole_[output] == ir::kNoNode ? output : whole_[output];
@@ -253,6 +258,16 @@ class BufferPlanner {
     }
   }
 
+  std::vector<Copy> start_state(NodeId loop) {
+    std::vector<Copy> copied;
+    for (const auto [state, may_overwrite] : ir::loop_of(plan_, loop).starts) {
+      const Copy copy{ir::behind_reshapes(graph_, graph_[loop].operands[state]),
+                      ir::result_node(graph_, loop, state)};
+      if (!may_overwrite || !overwrite(copy.to, copy.from)) copied.push_back(copy);
+    }
+    return copied;
+  }
+
   void place_storage() {
     std::vector<Storage*> temporaries;  // by first step
     for (Storage& storage : storage_) {
@@ -272,7 +287,7 @@ class BufferPlanner {
         arena.give_back(live.begin()->second->place.offset, live.begin()->second->bytes);
         live.erase(live.begin());
       }
-      storage->bytes = ir::round_up(storage->bytes, kPlaceAlignment);
+      storage->bytes = ir::round_up(storage->bytes, ir::kPlaceAlignment);
       storage->place = {static_cast<int>(plan_.buffers.size()), arena.take(storage->bytes)};
       live.emplace(storage->last_step, storage);
     }

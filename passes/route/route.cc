@@ -43,6 +43,7 @@ bool runs_as_kernels(const ir::Plan& plan, const ir::Step& step) {
     case ir::LibraryOp::kMatmul:
     case ir::LibraryOp::kAttention:
     case ir::LibraryOp::kSolver:
+    case ir::LibraryOp::kLoop:
       return false;
   }
   support::unreachable();

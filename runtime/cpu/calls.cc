@@ -46,6 +46,7 @@ PreparedCall prepare_cpu_call(const CallSetup& setup) {
     case ir::LibraryOp::kMatmul:
     case ir::LibraryOp::kAttention:
     case ir::LibraryOp::kCustomKernel:
+    case ir::LibraryOp::kLoop:
       break;
   }
   return absl::InvalidArgumentError("the CPU has no library for " +

@@ -97,6 +97,11 @@ class CpuQueue final : public Queue {
     return absl::OkStatus();
   }
 
+  absl::Status read(void* host, const std::byte* from, int64_t bytes) override {
+    std::memcpy(host, from, bytes);
+    return absl::OkStatus();
+  }
+
   absl::StatusOr<std::shared_ptr<FaultFlag>> new_fault_flag() override {
     return std::make_shared<CpuFaultFlag>();
   }

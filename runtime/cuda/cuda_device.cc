@@ -5,7 +5,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "codegen/cuda/printer.h"
+#include "runtime/compile/kernel_loading.h"
 #include "runtime/cuda/cuda_queue.h"
+#include "runtime/cuda/graph_recorder.h"
 #include "runtime/cuda/libraries/calls.h"
 #include "runtime/cuda/timing.h"
 #include "runtime/cuda/toolkit.h"
@@ -119,6 +121,19 @@ class CudaDevice final : public Device {
 
   [[nodiscard]] bool is_being_captured() const override { return queue_.is_being_captured(); }
   [[nodiscard]] bool records_launches() const override { return true; }
+  absl::StatusOr<bool> records_conditions() override {
+    if (queue_.condition_test != nullptr) return true;
+    if (!has_conditional_nodes()) return false;
+    const ir::Kernel kernel = condition_kernel();
+    BRAZE_ASSIGN_OR_RETURN(const std::vector<KernelHandle> loaded,
+                           load_kernels(*this, {&kernel}, {}, [] { return absl::OkStatus(); }));
+    const CudaKernel* none = nullptr;
+    if (queue_.condition_test.compare_exchange_strong(
+            none, static_cast<const CudaKernel*>(loaded[0].get()))) {
+      condition_test_ = loaded[0];
+    }
+    return true;
+  }
   absl::StatusOr<double> time(QueueWork work) override { return time_on_gpu(*this, work); }
   [[nodiscard]] std::string_view attention_obstacle() const override {
     return cudnn_obstacle(target());
@@ -259,6 +274,7 @@ class CudaDevice final : public Device {
   const Context context_;
   const Properties properties_;
   CudaQueue queue_;
+  KernelHandle condition_test_;
   std::atomic<unsigned> started_libraries_ = 0;  // a bit for each ir::LibraryOp
   CUmemoryPool pool_ = nullptr;                  // some virtual GPUs have none
 };

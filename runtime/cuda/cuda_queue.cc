@@ -1,5 +1,6 @@
 #include "runtime/cuda/cuda_queue.h"
 
+#include "runtime/cuda/graph_recorder.h"
 #include "runtime/device/caller_stream.h"
 #include "support/status.h"
 
@@ -80,12 +81,17 @@ absl::Status CudaQueue::launch(const Launch& launch, absl::Span<uint64_t> words)
                   launch.dynamic_shared_bytes, stream_, parameters_.of(launch, words), nullptr);
 }
 
-absl::Status CudaQueue::repeat(absl::Span<const uint64_t> identity,
-                               absl::FunctionRef<absl::Status(Launcher&)> launches) {
-  if (captured_) return launches(*this);
+absl::Status CudaQueue::repeat(absl::Span<const uint64_t> identity, Record when, LaunchWork work) {
+  if (captured_) return work(*this);
+  const auto build = [&] { return record_graph(context_.handle, condition_test, work); };
   BRAZE_ASSIGN_OR_RETURN(CUgraphExec graph,
-                         graphs_.find(support::Digest::of_words(identity), launches));
-  return graph == nullptr ? launches(*this) : BRAZE_CU(cuGraphLaunch, graph, stream_);
+                         graphs_.find(support::Digest::of_words(identity), when, build));
+  return graph == nullptr ? work(*this) : BRAZE_CU(cuGraphLaunch, graph, stream_);
+}
+
+absl::Status CudaQueue::read(void* host, const std::byte* from, int64_t bytes) {
+  BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuMemcpyAsync, word_of(host), word_of(from), bytes, stream_));
+  return BRAZE_CU(cuStreamSynchronize, stream_);
 }
 
 absl::Status CudaQueue::copy(std::byte* to, const std::byte* from, int64_t bytes) {

@@ -32,8 +32,11 @@ class CudaQueue final : public Queue {
   absl::StatusOr<std::shared_ptr<FaultFlag>> new_fault_flag() override { return faults_.take(); }
   uint32_t* arrival_counters() override { return reinterpret_cast<uint32_t*>(counters_); }
   [[nodiscard]] void* stream() const override { return stream_; }
-  absl::Status repeat(absl::Span<const uint64_t> identity,
-                      absl::FunctionRef<absl::Status(Launcher&)> launches) override;
+  absl::Status read(void* host, const std::byte* from, int64_t bytes) override;
+  absl::Status repeat(absl::Span<const uint64_t> identity, Record when, LaunchWork work) override;
+
+  // See condition_kernel(). It is set once, before any work has conditions, and stays loaded.
+  std::atomic<const CudaKernel*> condition_test = nullptr;
 
  private:
   const Context context_;

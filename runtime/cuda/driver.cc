@@ -24,9 +24,14 @@ absl::StatusOr<Driver> load_and_initialize() {
         absl::StrCat("no NVIDIA driver was found (", library.status().message(), ")"));
   }
 #define BRAZE_LOAD(function) .function = BRAZE_SYMBOL(library, function),
-  const Driver api = {BRAZE_DRIVER_FUNCTIONS(BRAZE_LOAD).memory_info =
-                          library.find_optional<decltype(cuMemGetInfo)>("cuMemGetInfo_v2")};
+  Driver api = {BRAZE_DRIVER_FUNCTIONS(BRAZE_LOAD).memory_info =
+                    library.find_optional<decltype(cuMemGetInfo)>("cuMemGetInfo_v2")};
 #undef BRAZE_LOAD
+#if BRAZE_HAS_CONDITIONAL_NODES
+  api.create_condition = library.find_optional<decltype(cuGraphConditionalHandleCreate)>(
+      "cuGraphConditionalHandleCreate");
+  api.add_graph_node = library.find_optional<decltype(cuGraphAddNode_v2)>("cuGraphAddNode_v2");
+#endif
   BRAZE_RETURN_IF_ERROR(library.status());
 
   int version = 0;

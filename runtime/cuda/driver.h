@@ -33,6 +33,8 @@ namespace braze::runtime::cuda {
   X(cuGetErrorName)               \
   X(cuGetErrorString)             \
   X(cuGraphAddKernelNode)         \
+  X(cuGraphAddMemcpyNode)         \
+  X(cuGraphAddMemsetNode)         \
   X(cuGraphCreate)                \
   X(cuGraphDestroy)               \
   X(cuGraphExecDestroy)           \
@@ -62,12 +64,21 @@ namespace braze::runtime::cuda {
   X(cuStreamSynchronize)          \
   X(cuStreamWaitEvent)
 
+// The first CUDA whose graphs have an if with an else.
+#define BRAZE_CONDITIONAL_NODES_VERSION 12080
+#define BRAZE_HAS_CONDITIONAL_NODES (CUDA_VERSION >= BRAZE_CONDITIONAL_NODES_VERSION)
+
 struct Driver {
 // NOLINTNEXTLINE(bugprone-macro-parentheses, readability-identifier-naming): NVIDIA names them.
 #define BRAZE_DECLARE(function) decltype(&::function) function;
   BRAZE_DRIVER_FUNCTIONS(BRAZE_DECLARE)
 #undef BRAZE_DECLARE
   decltype(&::cuMemGetInfo) memory_info;  // null where a stand-in for the driver lacks it
+#if BRAZE_HAS_CONDITIONAL_NODES
+  // Null in an older driver.
+  decltype(&::cuGraphConditionalHandleCreate) create_condition;
+  decltype(&::cuGraphAddNode_v2) add_graph_node;
+#endif
 };
 
 // Loads and initialises the driver, once.

@@ -1,8 +1,5 @@
 // CUDA graphs of the sequences of launches that keep coming back. A loop gets the same few blocks
 // from the allocator again and again, so its launches repeat exactly.
-//
-// The graphs are built node by node. A capture would make another thread's cudaDeviceSynchronize
-// fail while it lasts.
 #pragma once
 
 #include <memory>
@@ -17,8 +14,8 @@ class LaunchGraphs {
  public:
   // Counts one more sighting. Null until the sequence has been seen often enough to pay for a
   // graph.
-  absl::StatusOr<CUgraphExec> find(const support::Digest& identity,
-                                   absl::FunctionRef<absl::Status(Launcher&)> launches);
+  absl::StatusOr<CUgraphExec> find(const support::Digest& identity, Record when,
+                                   absl::FunctionRef<absl::StatusOr<CUgraphExec>()> build);
   void clear() { sequences_ = support::LruCache<Sequence>(kCapacity); }
 
  private:

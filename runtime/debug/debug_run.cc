@@ -28,18 +28,21 @@ absl::StatusOr<ExecutableHandle> find_logged(Device& device, const Request& requ
 
 // Waits for each step, and names the one that fails.
 struct WaitingRunner {
-  const Executable& executable;
+  const Executable& whole;
   const Request& request;
 
-  [[nodiscard]] std::optional<Executable::StepRunner> if_asked() const {
+  [[nodiscard]] std::optional<StepRunner> if_asked() const {
     if (!is_on(kWaitEachStep | kProfile)) return std::nullopt;
-    return Executable::StepRunner(*this);
+    return StepRunner(*this);
   }
 
-  absl::Status operator()(size_t step, QueueWork work) const {
+  absl::Status operator()(const Executable* running, size_t step, QueueWork work) const {
+    const Executable& executable = *running;
     const ir::Plan& plan = executable.plan();
-    const std::string lines = ir::to_string(
-        ir::lines_of(plan.graph, ir::step_nodes(plan.steps[step]), request.computation.graph()));
+    // The body of a loop has lines of its own.
+    const ir::Graph& traced = running == &whole ? request.computation.graph() : plan.graph;
+    const std::string lines =
+        ir::to_string(ir::lines_of(plan.graph, ir::step_nodes(plan.steps[step]), traced));
     absl::Status status;
     if (is_on(kProfile)) {
       status = profile_step(executable, step, lines, work);

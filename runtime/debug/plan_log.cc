@@ -29,15 +29,15 @@ std::string subject(const Device& device, const ir::Graph& graph) {
 
 std::string the(const ir::Graph& graph, NodeId id) {
   const ir::Node& node = graph[id];
-  const std::string name = node.op == Op::kParameter ? "input"
-                           : node.op == Op::kCall    ? ir::callee(graph, node).name
-                                                     : std::string(ir::name(node.op));
+  const std::string name = node.op == Op::kParameter   ? "input"
+                           : ir::has_function(node.op) ? ir::callee(graph, node).name
+                                                       : std::string(ir::name(node.op));
   return StrCat("the ", name, at_line(graph, node.origin));
 }
 
 // Of the function or the source that the node names, if any.
 support::Digest named_digest(const ir::Graph& graph, const ir::Node& node) {
-  if (node.op == Op::kCall) return ir::callee(graph, node).digest;
+  if (ir::has_function(node.op)) return ir::callee(graph, node).digest;
   return ir::is_custom(node.op) ? graph.sources[ir::source_number(node)]->digest
                                 : support::Digest();
 }

@@ -29,7 +29,8 @@ std::vector<NodeId> nodes_read_by(const ir::Graph& whole, NodeId root) {
 }  // namespace
 
 SingleOp single_op(const ir::Graph& whole, NodeId id) {
-  SingleOp op{.graph = {.sources = whole.sources}, .nodes = nodes_read_by(whole, id)};
+  SingleOp op{.graph = {.functions = whole.functions, .sources = whole.sources},
+              .nodes = nodes_read_by(whole, id)};
   for (const NodeId old : op.nodes) {
     ir::Node node = whole[old];
     op.graph.lines.push_back(line_of(whole, std::exchange(node.origin, ir::kNoNode)));

@@ -9,6 +9,7 @@
 #include "runtime/debug/debug_run.h"
 #include "runtime/debug/nan_check.h"
 #include "runtime/debug/single_op.h"
+#include "runtime/debug/unfused_loop.h"
 #include "support/status.h"
 
 namespace braze::runtime {
@@ -140,11 +141,17 @@ class UnfusedRun {
     }
     const SingleOp op = single_op(graph_, id);
     const std::vector<Argument> arguments = arguments_of(op);
-    BRAZE_ASSIGN_OR_RETURN(Values values, run_graph(device_, with_outputs(op.graph), arguments));
+    const bool is_loop = ir::is_loop(graph_[id].op);
+    BRAZE_ASSIGN_OR_RETURN(Values values,
+                           is_loop ? run_loop_unfused(device_, op.graph, arguments)
+                                   : run_graph(device_, with_outputs(op.graph), arguments));
     for (size_t i = 0; i < values.size(); ++i) {
       Result& result = states_[id].results.emplace_back(Result{std::move(values[i])});
-      if (check_nans_)
+      if (is_loop) {
+        result.nan_maker = first_nan_maker(op.inputs);  // its steps have reported their own
+      } else if (check_nans_) {
         BRAZE_RETURN_IF_ERROR(follow_nans(op, arguments, graph_[id].result_types()[i], result));
+      }
     }
     for (const NodeId input : op.inputs) {
       if (dies_at(input, id)) states_[input].results.clear();

@@ -63,6 +63,8 @@ class Device : protected MemorySource {
   [[nodiscard]] virtual bool is_being_captured() const { return false; }
   // Whether Queue::repeat() is quicker than the launches themselves.
   [[nodiscard]] virtual bool records_launches() const { return false; }
+  // Whether a recording can hold branches and loops. Asking may compile a kernel.
+  virtual absl::StatusOr<bool> records_conditions() { return false; }
   // Submits `work`, waits for it, and gives the seconds that the device spent on it.
   virtual absl::StatusOr<double> time(QueueWork work);
 

@@ -13,26 +13,60 @@ class FaultFlag : public Fault {
   [[nodiscard]] virtual int32_t* address() = 0;  // for the host and the device; starts as zero
 };
 
+// It holds if the bool is true, and none of the fault flags is raised.
+struct Condition {
+  static constexpr size_t kMaxRecordedFaults = 16;
+
+  const std::byte* flag;
+  absl::Span<const uint64_t> faults;  // addresses
+};
+
+class Launcher;
+using LaunchWork = absl::FunctionRef<absl::Status(Launcher&)>;
+
+// The work that a device can record.
 class Launcher {
  public:
   virtual ~Launcher() = default;
   virtual absl::Status launch(const Launch& launch, absl::Span<uint64_t> words) = 0;
+  virtual absl::Status copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;
+  virtual absl::Status zero(std::byte* data, int64_t bytes) = 0;
+
+  // A recording calls each piece of work once, and the device then tests the condition. That needs
+  // Device::records_conditions().
+  virtual absl::Status branch(const Condition& condition, LaunchWork then,
+                              const LaunchWork* otherwise) = 0;
+  virtual absl::Status loop(const Condition& condition, LaunchWork body) = 0;
+};
+
+// A recording with conditions saves waiting for the device, so it pays at once.
+enum class Record : uint8_t { kOnceFrequent, kAtOnce };
+
+// Does the work as it comes, and so reads a condition each time.
+class EagerLauncher : public Launcher {
+ public:
+  // Waits for the work so far.
+  virtual absl::Status read(void* host, const std::byte* from, int64_t bytes) = 0;
+
+  absl::Status branch(const Condition& condition, LaunchWork then,
+                      const LaunchWork* otherwise) final;
+  absl::Status loop(const Condition& condition, LaunchWork body) final;
+
+ private:
+  absl::StatusOr<bool> holds(const Condition& condition);
 };
 
 // One thread's turn at giving a device work.
-class Queue : public Launcher {
+class Queue : public EagerLauncher {
  public:
-  virtual absl::Status copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;
-  virtual absl::Status zero(std::byte* data, int64_t bytes) = 0;
   virtual absl::StatusOr<std::shared_ptr<FaultFlag>> new_fault_flag() = 0;
   virtual uint32_t* arrival_counters() = 0;  // see ir::Binding::Kind::kArrivalCounters
   [[nodiscard]] virtual void* stream() const = 0;
 
-  // Does `launches`, which only launches kernels, and always the same ones with the same arguments
-  // for one `identity`. A device may record a sequence that keeps coming back.
-  virtual absl::Status repeat(absl::Span<const uint64_t> /*identity*/,
-                              absl::FunctionRef<absl::Status(Launcher&)> launches) {
-    return launches(*this);
+  // Does `work`, which is always the same for one `identity`. A device may record it.
+  virtual absl::Status repeat(absl::Span<const uint64_t> /*identity*/, Record /*when*/,
+                              LaunchWork work) {
+    return work(*this);
   }
 };
 

@@ -5,10 +5,13 @@
 #include "absl/container/fixed_array.h"
 #include "absl/strings/str_cat.h"
 #include "ir/library/descriptor.h"
+#include "ir/library/loop.h"
 #include "ir/source_lines.h"
 #include "ir/steps.h"
 #include "runtime/compile/kernel_loading.h"
 #include "runtime/debug/debug_run.h"
+#include "runtime/execute/prepared_loop.h"
+#include "runtime/execute/submitting_launcher.h"
 #include "support/status.h"
 #include "support/unreachable.h"
 
@@ -22,6 +25,7 @@ constexpr int64_t kLeastRepeatedLaunches = 3;
 constexpr size_t kInlineArguments = 1024;
 
 int64_t estimate_cost(const ir::Plan& plan, const ir::Step& step) {
+  if (step.loop_kernel != nullptr) return step.loop_kernel->cost;
   if (step.parts.empty()) return 0;
   int64_t per_point = 0;
   for (const ir::NodeId node : step.nodes) per_point += ir::info(plan.graph[node].op).cost;
@@ -32,26 +36,17 @@ int64_t estimate_cost(const ir::Plan& plan, const ir::Step& step) {
   return std::min(points, int64_t{1} << 40) * std::clamp<int64_t>(per_point, 1, 1 << 20);
 }
 
-FrameWord word_at(const ir::Place& place, int64_t offset = 0) {
-  if (place.buffer < 0) return {};
-  return {.addend = static_cast<uint64_t>(place.offset + offset),
-          .entry = FrameLayout::kFirstBufferEntry + static_cast<size_t>(place.buffer)};
-}
-
-bool only_launches(const ir::Step& step) {
-  return step.kind == ir::Step::Kind::kKernel && !step.blocks_wait && !step.clears_outputs;
-}
-
-absl::Status clear_for_launches(Queue& queue, const ir::Plan& plan, const ir::Step& step,
-                                const Frame& frame) {
+absl::Status clear_for_launches(Launcher& launcher, const ir::Plan& plan, const ir::Step& step,
+                                Table table) {
   if (step.blocks_wait && step.scratch_bytes > 0) {
-    BRAZE_RETURN_IF_ERROR(queue.zero(frame.address(word_at(step.scratch)), step.scratch_bytes));
+    BRAZE_RETURN_IF_ERROR(
+        launcher.zero(address_in(table, word_at(step.scratch)), step.scratch_bytes));
   }
   if (!step.clears_outputs) return absl::OkStatus();
   for (const ir::NodeId output : step.outputs) {
     const int64_t bytes = plan.graph[output].type.bytes();
     if (bytes > 0)
-      BRAZE_RETURN_IF_ERROR(queue.zero(frame.address(word_at(plan.places[output])), bytes));
+      BRAZE_RETURN_IF_ERROR(launcher.zero(address_in(table, word_at(plan.places[output])), bytes));
   }
   return absl::OkStatus();
 }
@@ -79,6 +74,8 @@ Executable::Executable(Device& device, ir::Plan plan, CompileOptions options)
     output->takes_handle = output->buffer >= 0 && std::exchange(untaken[output->buffer], 0) > 0;
   }
 }
+
+Executable::~Executable() = default;
 
 absl::StatusOr<ExecutableHandle> Executable::prepare(Device& device, ir::Plan plan,
                                                      CompileOptions options) {
@@ -108,6 +105,24 @@ void Executable::name_steps() {
   }
 }
 
+absl::Status Executable::prepare_loop(size_t step) {
+  Action& action = actions_[step];
+  const ir::NodeId node = plan_.steps[step].nodes[0];
+  BRAZE_ASSIGN_OR_RETURN(const ExecutableHandle body,
+                         prepare(device_, ir::loop_of(plan_, node).body, options_));
+  const bool has_condition =
+      plan_.graph[node].op == ir::Op::kWhile || ir::is_branch(plan_.graph, plan_.graph[node]);
+  BRAZE_ASSIGN_OR_RETURN(const bool records, has_condition ? device_.records_conditions() : false);
+  action.loop = std::make_unique<PreparedLoop>(plan_, plan_.steps[step], body, records);
+  layout_.workspace_bytes = std::max(layout_.workspace_bytes, body->layout_.workspace_bytes);
+  layout_.uses_counters |= body->layout_.uses_counters;
+  calls_libraries_ |= body->calls_libraries_;
+  if (body->uncapturable_ != nullptr) uncapturable_ = body->uncapturable_;
+  if (action.loop->asks_device()) uncapturable_ = &action.name;
+  if (action.loop->can_be_recorded()) recording_ = Record::kAtOnce;
+  return absl::OkStatus();
+}
+
 absl::Status Executable::prepare_calls() {
   for (size_t i = 0; i < actions_.size(); ++i) {
     if (plan_.steps[i].kind != ir::Step::Kind::kLibrary) continue;
@@ -116,7 +131,8 @@ absl::Status Executable::prepare_calls() {
     layout_.workspace_bytes =
         std::max(layout_.workspace_bytes, actions_[i].call->workspace_bytes());
     ++library_calls_;
-    if (!actions_[i].call->can_be_captured()) uncapturable_ = &actions_[i];
+    calls_libraries_ = true;
+    if (!actions_[i].call->can_be_captured()) uncapturable_ = &actions_[i].name;
   }
   return absl::OkStatus();
 }
@@ -134,9 +150,14 @@ absl::Status Executable::prepare_steps() {
     for (const ir::Launch& planned : plan_.steps[step].launches) {
       BRAZE_RETURN_IF_ERROR(add_launch(step, planned, std::move(*next++)));
     }
+    if (plan_.steps[step].kind == ir::Step::Kind::kLoop) BRAZE_RETURN_IF_ERROR(prepare_loop(step));
   }
-  repeats_as_one_ = device_.records_launches() && launches_ >= kLeastRepeatedLaunches &&
-                    std::ranges::all_of(plan_.steps, only_launches);
+  can_be_recorded_ =
+      device_.records_launches() && std::ranges::all_of(actions_, [](const Action& action) {
+        return action.call == nullptr && (action.loop == nullptr || action.loop->can_be_recorded());
+      });
+  repeats_as_one_ =
+      can_be_recorded_ && (launches_ >= kLeastRepeatedLaunches || recording_ == Record::kAtOnce);
   return absl::OkStatus();
 }
 
@@ -197,19 +218,24 @@ bool Executable::serves(absl::Span<const ir::Bits> scalars) const {
 int64_t Executable::weight() const {
   constexpr int64_t kLeast = 64;
   constexpr int64_t kPerStep = 8;
-  return kLeast + plan_.graph.size() + kPerStep * std::ssize(plan_.steps);
+  int64_t weight = kLeast + plan_.graph.size() + kPerStep * std::ssize(plan_.steps) +
+                   std::ssize(plan_.graph.guards);
+  for (const Action& action : actions_)
+    weight += action.loop == nullptr ? 0 : 2 * action.loop->body().weight();
+  return weight;
 }
 
 Check Executable::check(int check, const Computation& computation,
                         std::shared_ptr<const Fault> fault) const {
-  const ir::Node& node = plan_.graph[plan_.checks[check]];
+  const auto [node, lines] = ir::checked_node(plan_, check);
   return {.fault = std::move(fault),
-          .meaning = ir::fault_text(node),
-          .line = computation.line(node.origin)};
+          .meaning = ir::fault_text(*node),
+          .line = lines == nullptr ? computation.line(node->origin)
+                                   : ir::line_of(*lines, node->origin)};
 }
 
 absl::Status Executable::allocate(Frame& frame, Values& outputs) const {
-  if (repeats_as_one_) device_.allocator().order_cached(layout_.new_bytes);
+  if (repeats_as_one_ || !plan_.loops.empty()) device_.allocator().order_cached(layout_.new_bytes);
   BRAZE_RETURN_IF_ERROR(frame.allocate(device_));
   for (const auto [number, takes_handle] : outputs_) {
     Buffer& buffer = outputs.emplace_back().buffer;
@@ -230,71 +256,83 @@ absl::Status Executable::run(Frame& frame, std::optional<StepRunner> one_at_a_ti
   if (actions_.empty() && frame.copies().empty()) return absl::OkStatus();
   if (uncapturable_ != nullptr && device_.is_being_captured()) {
     return absl::FailedPreconditionError(
-        absl::StrCat("this ", uncapturable_->name,
+        absl::StrCat("this ", *uncapturable_,
                      " waits for the device, so it cannot be captured into a CUDA graph"));
   }
   const Range range(range_tool_, label_);
   device_.count_run(launches_, library_calls_);
-  for (size_t i = 0; one_at_a_time && i < actions_.size(); ++i) {
-    BRAZE_RETURN_IF_ERROR((*one_at_a_time)(i, [&](Queue& queue) {
-      BRAZE_RETURN_IF_ERROR(frame.enter(queue));
-      return run_step(queue, i, frame);
-    }));
+  if (one_at_a_time) {
+    SubmittingLauncher launcher(device_);
+    BRAZE_RETURN_IF_ERROR(device_.submit([&](Queue& queue) { return frame.enter(queue); }));
+    BRAZE_RETURN_IF_ERROR(run_steps({launcher, nullptr, one_at_a_time}, frame.table()));
   }
   const auto the_rest = [&](Queue& queue) {
     BRAZE_RETURN_IF_ERROR(frame.enter(queue));
-    if (!one_at_a_time) BRAZE_RETURN_IF_ERROR(run_steps(queue, frame));
+    if (!one_at_a_time) BRAZE_RETURN_IF_ERROR(run_steps({queue, &queue}, frame.table()));
     return make_copies(queue, frame);
   };
   return frame.is_kept() ? device_.submit_capturable(the_rest) : device_.submit(the_rest);
 }
 
-absl::Status Executable::run_steps(Queue& queue, const Frame& frame) const {
-  if (repeats_as_one_) {
-    return queue.repeat(frame.table(), [&](Launcher& launcher) {
-      for (const Action& action : actions_) {
-        const Range range(range_tool_, action.label);
-        BRAZE_RETURN_IF_ERROR(launch(launcher, action, frame));
-      }
-      return absl::OkStatus();
-    });
+absl::Status Executable::run_steps(const Turn& turn, Table table) const {
+  if (repeats_as_one_ && turn.may_record()) {
+    return turn.queue->repeat(table, recording_,
+                              [&](Launcher& launcher) { return run_steps({launcher}, table); });
   }
-  for (size_t i = 0; i < actions_.size(); ++i) BRAZE_RETURN_IF_ERROR(run_step(queue, i, frame));
+  for (size_t i = 0; i < actions_.size(); ++i) {
+    const bool is_alone = turn.one_at_a_time && actions_[i].loop == nullptr;
+    BRAZE_RETURN_IF_ERROR(is_alone ? run_alone(*turn.one_at_a_time, i, table)
+                                   : run_step(turn, i, table));
+  }
   return absl::OkStatus();
 }
 
-absl::Status Executable::run_step(Queue& queue, size_t number, const Frame& frame) const {
+// Each turn at the queue may have counters of its own.
+absl::Status Executable::run_alone(StepRunner runner, size_t number, Table table) const {
+  std::vector<uint64_t> own(table.begin(), table.end());
+  return runner(this, number, [&](Queue& queue) {
+    if (layout_.uses_counters) own[FrameLayout::kCountersEntry] = word_of(queue.arrival_counters());
+    return run_step({queue, &queue}, number, own);
+  });
+}
+
+absl::Status Executable::run_step(const Turn& turn, size_t number, Table table) const {
   const Action& action = actions_[number];
   const Range range(range_tool_, action.label);
   const ir::Step& step = plan_.steps[number];
   switch (step.kind) {
     case ir::Step::Kind::kKernel:
-      if (!only_launches(step))
-        BRAZE_RETURN_IF_ERROR(clear_for_launches(queue, plan_, step, frame));
-      return launch(queue, action, frame);
+      if (step.blocks_wait || step.clears_outputs)
+        BRAZE_RETURN_IF_ERROR(clear_for_launches(turn.launcher, plan_, step, table));
+      return launch(turn.launcher, action, table);
     case ir::Step::Kind::kLibrary:
-      return action.call->run(
-          {.plan = plan_,
-           .buffers = frame.table().subspan(FrameLayout::kFirstBufferEntry, plan_.buffers.size()),
-           .scalars = frame.table().subspan(layout_.first_scalar_entry, plan_.graph.scalars.size()),
-           .faults = frame.table().subspan(layout_.first_fault_entry),
-           .workspace = frame.address({.entry = FrameLayout::kWorkspaceEntry}),
-           .queue = queue});
+      return call_library(*turn.queue, *action.call, table);
     case ir::Step::Kind::kCopy: {
-      const std::byte* from = frame.address(word_at(plan_.places[step.inputs[0]]));
-      std::byte* to = frame.address(word_at(plan_.places[step.outputs[0]]));
+      const std::byte* from = address_in(table, word_at(plan_.places[step.inputs[0]]));
+      std::byte* to = address_in(table, word_at(plan_.places[step.outputs[0]]));
       return from == to ? absl::OkStatus()
-                        : queue.copy(to, from, plan_.graph[step.inputs[0]].type.bytes());
+                        : turn.launcher.copy(to, from, plan_.graph[step.inputs[0]].type.bytes());
     }
+    case ir::Step::Kind::kLoop:
+      return action.loop->run(turn, layout_, table);
   }
   support::unreachable();
 }
 
-absl::Status Executable::launch(Launcher& launcher, const Action& action, const Frame& frame) {
+absl::Status Executable::call_library(Queue& queue, const LibraryCall& call, Table table) const {
+  return call.run({.plan = plan_,
+                   .buffers = table.subspan(FrameLayout::kFirstBufferEntry, plan_.buffers.size()),
+                   .scalars = table.subspan(layout_.first_scalar_entry, plan_.graph.scalars.size()),
+                   .faults = table.subspan(layout_.first_fault_entry),
+                   .workspace = address_in(table, {.entry = FrameLayout::kWorkspaceEntry}),
+                   .queue = queue});
+}
+
+absl::Status Executable::launch(Launcher& launcher, const Action& action, Table table) {
   for (const auto& [launch, arguments] : action.launches) {
     absl::FixedArray<uint64_t, kInlineArguments> words(arguments.size());
     uint64_t* next = words.data();
-    const uint64_t* table = frame.table().data();
+
     for (const auto [addend, entry] : arguments) *next++ = table[entry] + addend;
     BRAZE_RETURN_IF_ERROR(launcher.launch(launch, absl::MakeSpan(words)));
   }

@@ -14,13 +14,30 @@ namespace braze::runtime {
 
 class Executable;
 class RangeTool;
+class PreparedLoop;
 using ExecutableHandle = std::shared_ptr<const Executable>;
+
+// Submits the work of one step of a plan, or of a loop's body, and waits for it.
+using StepRunner = absl::FunctionRef<absl::Status(const Executable*, size_t step, QueueWork work)>;
+
+// Where the work of a run goes.
+struct Turn {
+  Launcher& launcher;
+  Queue* queue = nullptr;  // the same, unless the work is being recorded or goes one step at a time
+  std::optional<StepRunner> one_at_a_time;
+
+  [[nodiscard]] bool may_record() const { return queue != nullptr; }
+  // For the work within a branch or a loop of the launcher's.
+  [[nodiscard]] Turn with(Launcher& inner) const { return {inner, queue, one_at_a_time}; }
+};
 
 // Any number of threads may run it at once, each with a frame of its own.
 class Executable {
  public:
   static absl::StatusOr<ExecutableHandle> prepare(Device& device, ir::Plan plan,
                                                   CompileOptions options);
+
+  ~Executable();
 
   // Whether the plan's guards hold.
   [[nodiscard]] bool serves(absl::Span<const ir::Bits> scalars) const;
@@ -32,7 +49,13 @@ class Executable {
   [[nodiscard]] const ir::Plan& plan() const { return plan_; }
   [[nodiscard]] CompileOptions options() const { return options_; }
   [[nodiscard]] const FrameLayout& layout() const { return layout_; }
-  [[nodiscard]] bool calls_libraries() const { return library_calls_ > 0; }
+  [[nodiscard]] bool calls_libraries() const { return calls_libraries_; }
+  // Of one run, without those of its loops' bodies.
+  [[nodiscard]] int64_t launches() const { return launches_; }
+  [[nodiscard]] int64_t library_calls() const { return library_calls_; }
+  // Whether the device can record all of its steps, and when that pays.
+  [[nodiscard]] bool can_be_recorded() const { return can_be_recorded_; }
+  [[nodiscard]] Record recording() const { return recording_; }
   [[nodiscard]] const std::string& step_name(size_t step) const { return actions_[step].name; }
   // Plan::checks[check], as made by a run of `computation`.
   [[nodiscard]] Check check(int check, const Computation& computation,
@@ -41,11 +64,10 @@ class Executable {
   // Allocates all that the frame lacks, and gives the outputs their buffers.
   absl::Status allocate(Frame& frame, Values& outputs) const;
 
-  // Submits the work of one step to the device, and waits for it.
-  using StepRunner = absl::FunctionRef<absl::Status(size_t step, QueueWork work)>;
-
   // Queues the steps, and then the frame's copies.
   absl::Status run(Frame& frame, std::optional<StepRunner> one_at_a_time = {}) const;
+  // The steps alone, for a loop that has this plan as its body.
+  absl::Status run_steps(const Turn& turn, Table table) const;
 
  private:
   struct PreparedLaunch {
@@ -56,6 +78,7 @@ class Executable {
   struct Action {
     absl::InlinedVector<PreparedLaunch, 1> launches;
     std::unique_ptr<LibraryCall> call;
+    std::unique_ptr<PreparedLoop> loop;
     std::string name;
     std::string label;  // of its range; empty without a range tool
   };
@@ -68,13 +91,15 @@ class Executable {
 
   void name_steps();
   absl::Status prepare_calls();
+  absl::Status prepare_loop(size_t step);
   absl::Status prepare_steps();
   absl::Status add_launch(size_t step, const ir::Launch& planned, KernelHandle kernel);
   [[nodiscard]] FrameWord word_for(const ir::Binding& binding, const ir::Step& step) const;
 
-  absl::Status run_steps(Queue& queue, const Frame& frame) const;
-  absl::Status run_step(Queue& queue, size_t number, const Frame& frame) const;
-  static absl::Status launch(Launcher& launcher, const Action& action, const Frame& frame);
+  absl::Status run_step(const Turn& turn, size_t number, Table table) const;
+  absl::Status run_alone(StepRunner runner, size_t number, Table table) const;
+  absl::Status call_library(Queue& queue, const LibraryCall& call, Table table) const;
+  static absl::Status launch(Launcher& launcher, const Action& action, Table table);
 
   Device& device_;
   ir::Plan plan_;
@@ -83,11 +108,14 @@ class Executable {
   std::vector<Action> actions_;
   std::vector<Output> outputs_;
   const RangeTool* range_tool_;
-  std::string label_;            // as Action::label
-  bool repeats_as_one_ = false;  // through Queue::repeat()
+  std::string label_;  // as Action::label
+  bool can_be_recorded_ = false;
+  Record recording_ = Record::kOnceFrequent;
+  bool calls_libraries_ = false;  // also within a loop
+  bool repeats_as_one_ = false;   // through Queue::repeat()
   int64_t launches_ = 0;
   int64_t library_calls_ = 0;
-  const Action* uncapturable_ = nullptr;
+  const std::string* uncapturable_ = nullptr;  // the name of a step that waits for the device
 };
 
 }  // namespace braze::runtime

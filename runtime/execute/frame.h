@@ -41,6 +41,18 @@ struct FrameWord {
   size_t entry = FrameLayout::kZeroEntry;
 };
 
+using Table = absl::Span<const uint64_t>;
+
+inline FrameWord word_at(const ir::Place& place, int64_t offset = 0) {
+  if (place.buffer < 0) return {};
+  return {.addend = static_cast<uint64_t>(place.offset + offset),
+          .entry = FrameLayout::kFirstBufferEntry + static_cast<size_t>(place.buffer)};
+}
+
+inline std::byte* address_in(Table table, FrameWord word) {
+  return reinterpret_cast<std::byte*>(table[word.entry] + word.addend);
+}
+
 // One thread at a time may use it.
 class Frame {
  public:
@@ -73,11 +85,7 @@ class Frame {
   Buffer take(size_t number) { return std::move(buffers_[number]); }
 
   [[nodiscard]] bool is_kept() const { return is_kept_; }
-  [[nodiscard]] absl::Span<const uint64_t> table() const { return table_; }
-  [[nodiscard]] uint64_t value(FrameWord word) const { return table_[word.entry] + word.addend; }
-  [[nodiscard]] std::byte* address(FrameWord word) const {
-    return reinterpret_cast<std::byte*>(value(word));
-  }
+  [[nodiscard]] Table table() const { return table_; }
   [[nodiscard]] absl::Span<const Copy> copies() const { return copies_; }
   // One for each of Plan::checks.
   [[nodiscard]] absl::Span<const std::shared_ptr<FaultFlag>> faults() const { return faults_; }

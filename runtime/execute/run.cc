@@ -5,6 +5,7 @@
 #include <algorithm>
 #include "absl/container/fixed_array.h"
 #include "absl/strings/str_cat.h"
+#include "ir/loop_plan.h"
 #include "runtime/compile/planning.h"
 #include "runtime/debug/debug_run.h"
 #include "runtime/execute/output_checks.h"
@@ -35,7 +36,9 @@ PlanCache& plans_for(Device& device, const Request& request) {
 }
 
 bool has_fused_attention(const ir::Plan& plan) {
-  return std::ranges::count(plan.graph.nodes, ir::Op::kAttention, &ir::Node::op) > 0;
+  return std::ranges::count(plan.graph.nodes, ir::Op::kAttention, &ir::Node::op) > 0 ||
+         std::ranges::any_of(plan.loops,
+                             [](const auto& loop) { return has_fused_attention(loop->body); });
 }
 
 Machine without_fused_attention(Device& device, const absl::Status& failure) {
@@ -73,6 +76,7 @@ bool may_have_overwritten(const ir::Plan& plan) {
     overwrites |= std::ranges::any_of(step.outputs, [&](ir::NodeId id) {
       return plan.places[id].buffer >= 0 && plan.buffers[plan.places[id].buffer].parameter >= 0;
     });
+    if (overwrites && step.kind == ir::Step::Kind::kLoop) return true;
   }
   return false;
 }
@@ -123,7 +127,7 @@ absl::StatusOr<ExecutableHandle> find_executable(Device& device, const Request& 
 }
 
 absl::Status run(const Executable& executable, const Request& request, Values& outputs,
-                 std::optional<Executable::StepRunner> one_at_a_time) {
+                 std::optional<StepRunner> one_at_a_time) {
   Frame frame(executable.layout(), request.arguments, request.scalars);
   BRAZE_RETURN_IF_ERROR(executable.allocate(frame, outputs));
   if (const absl::Status status = executable.run(frame, one_at_a_time); !status.ok()) [[unlikely]] {

@@ -25,6 +25,6 @@ struct FoundPlan {
 absl::StatusOr<FoundPlan> find_or_plan(Device& device, const Request& request,
                                        CompileOptions options);
 absl::Status run(const Executable& executable, const Request& request, Values& outputs,
-                 std::optional<Executable::StepRunner> one_at_a_time = {});
+                 std::optional<StepRunner> one_at_a_time = {});
 
 }  // namespace braze::runtime

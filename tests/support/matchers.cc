@@ -11,6 +11,7 @@
 #include "frontend/trace/trace.h"
 #include "ir/attributes.h"
 #include "ir/graph_key.h"
+#include "ir/loop_plan.h"
 #include "ir/text/graph_text.h"
 #include "ir/verify.h"
 #include "runtime/compile/compiler.h"
@@ -53,6 +54,9 @@ std::string compile_kernels(const ir::Plan& plan) {
       if (!status.ok()) return status.ToString();
     }
   }
+  for (const auto& loop : plan.loops) {
+    if (std::string complaint = compile_kernels(loop->body); !complaint.empty()) return complaint;
+  }
   return "";
 }
 
@@ -82,7 +86,11 @@ bool run_alike(const ir::Plan& a, const ir::Plan& b) {
            x.dynamic_shared_bytes == y.dynamic_shared_bytes &&
            codegen::legalize(*x.kernel, a.target) == codegen::legalize(*y.kernel, b.target);
   };
+  const auto loops_alike = [](const auto& x, const auto& y) {
+    return run_alike(x->body, y->body) && x->steps_per_run == y->steps_per_run;
+  };
   return ir::key_of(a.graph) == ir::key_of(b.graph) &&
+         std::ranges::equal(a.loops, b.loops, loops_alike) &&
          std::ranges::equal(a.steps, b.steps, [&](const ir::Step& x, const ir::Step& y) {
            return std::ranges::equal(x.launches, y.launches, launches_alike);
          });

@@ -18,6 +18,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "braze/control.h"
 #include "braze/creation.h"
 #include "braze/custom.h"
 #include "braze/device.h"

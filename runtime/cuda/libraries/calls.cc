@@ -13,6 +13,7 @@ PreparedCall prepare_cuda_call(const CallSetup& setup) {
     case ir::LibraryOp::kMatmul:
     case ir::LibraryOp::kSort:
     case ir::LibraryOp::kCustomKernel:
+    case ir::LibraryOp::kLoop:
       break;  // planning has made kernels of these
   }
   support::unreachable();

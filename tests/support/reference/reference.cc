@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <numeric>
 #include <stdexcept>
 #include <utility>
@@ -10,7 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "ir/attributes.h"
-#include "ir/function.h"
+#include "ir/library/loop.h"
 #include "tests/support/reference/arithmetic.h"
 
 namespace braze::test {
@@ -57,9 +58,9 @@ class Evaluation {
         dtype_(node_.type.dtype),
         result_{.type = node_.type, .elements = Elements(node_.type.size())} {}
 
-  Expected run(absl::Span<const Array> parameters) && {
+  Expected run() && {
     for (const ir::NodeId id : node_.operands) result_.may_fault |= values_[id].may_fault;
-    if (!result_.elements.empty()) compute(parameters);
+    if (!result_.elements.empty()) compute();
     return std::move(result_);
   }
 
@@ -73,11 +74,11 @@ class Evaluation {
     return graph_[node_.operands[0]].op == Op::kMultiply;
   }
 
-  void compute(absl::Span<const Array> parameters) {
+  void compute() {
     switch (ir::kind(node_.op)) {
       case ir::OpKind::kSource:
         for (size_t i = 0; i < result_.elements.size(); ++i) {
-          result_.elements[i].bits = source(parameters, i);
+          result_.elements[i].bits = source(i);
         }
         return;
       case ir::OpKind::kElementwise:
@@ -100,16 +101,16 @@ class Evaluation {
     }
   }
 
-  [[nodiscard]] Bits source(absl::Span<const Array> parameters, uint64_t position) const {
+  [[nodiscard]] Bits source(uint64_t position) const {
     switch (node_.op) {
-      case Op::kParameter:
-        return parameters.at(attribute(0)).elements.at(position);
       case Op::kScalar:
         return graph_.scalars[attribute(0)];
       case Op::kConstant:
         return attribute(0);
       case Op::kIota:
         return position;
+      case Op::kUndefined:
+        return 0;
       default: {
         const auto low = [](uint64_t x) { return static_cast<uint32_t>(x); };
         const auto high = [](uint64_t x) { return static_cast<uint32_t>(x >> 32); };
@@ -382,6 +383,67 @@ std::string element_text(Bits bits, DType dtype) {
   return absl::StrFormat("%.*g", dtype == DType::kF64 ? 17 : 9, ir::to_double(bits, dtype));
 }
 
+std::vector<Expected> interpret_on(const ir::Graph& traced, absl::Span<const Expected> parameters);
+
+// Step by step. Where the number of steps is in doubt, any result is right.
+std::vector<Expected> interpret_loop(const ir::Graph& graph, const ir::Node& loop,
+                                     const std::vector<Expected>& values) {
+  std::vector<Expected> operands;
+  for (const ir::NodeId operand : loop.operands) operands.push_back(values[operand]);
+  const ir::Graph body = ir::body_of(graph, loop);
+  const bool is_while = loop.op == Op::kWhile;
+  Element control;
+  bool may_fault = false;
+  for (int64_t step = 0;; ++step) {
+    control = (is_while ? operands.front() : operands.back()).elements[0];
+    may_fault |= std::ranges::any_of(operands, &Expected::may_fault);
+    if (control.error > 0 || control.faulty ||
+        static_cast<int64_t>(control.bits) <= (is_while ? 0 : step))
+      break;
+    std::ranges::move(interpret_on(body, operands), operands.begin());
+  }
+  operands.resize(ir::state_count(loop));
+  for (Expected& result : operands) {
+    result.may_fault = may_fault;
+    for (Element& element : result.elements) {
+      element.faulty |= control.faulty;
+      if (control.error > 0) element.error = kAnything;
+    }
+  }
+  return operands;
+}
+
+std::vector<Expected> interpret_on(const ir::Graph& traced, absl::Span<const Expected> parameters) {
+  const ir::Graph graph = ir::inline_calls(traced);
+  std::vector<ir::NodeId> last_reader(graph.nodes.size(), ir::kNoNode);
+  for (ir::NodeId id = 0; id < graph.size(); ++id) {
+    for (const ir::NodeId operand : graph[id].operands) last_reader[operand] = id;
+  }
+  for (const ir::NodeId output : graph.outputs) last_reader[output] = ir::kNoNode;
+
+  std::vector<Expected> values(graph.nodes.size());
+  std::map<ir::NodeId, std::vector<Expected>> loop_results;
+  for (ir::NodeId id = 0; id < graph.size(); ++id) {
+    const ir::Node& node = graph[id];
+    if (node.op == Op::kParameter) {
+      values[id] = parameters.at(node.attributes[0]);
+    } else if (ir::is_loop(node.op)) {
+      values[id] = (loop_results[id] = interpret_loop(graph, node, values))[0];
+    } else if (node.op == Op::kResult && loop_results.contains(node.operands[0])) {
+      values[id] = loop_results[node.operands[0]][node.attributes[0]];
+    } else {
+      values[id] = Evaluation(graph, id, values).run();
+    }
+    for (const ir::NodeId operand : node.operands) {
+      if (last_reader[operand] == id) values[operand].elements = Elements();
+    }
+  }
+  std::vector<Expected> outputs;
+  outputs.reserve(graph.outputs.size());
+  for (const ir::NodeId output : graph.outputs) outputs.push_back(values[output]);
+  return outputs;
+}
+
 }  // namespace
 
 Array Array::from_bytes(const ir::Type& type, const void* data) {
@@ -413,24 +475,12 @@ Array Expected::array() const {
 }
 
 std::vector<Expected> interpret(const ir::Graph& traced, absl::Span<const Array> parameters) {
-  const ir::Graph graph = ir::inline_calls(traced);
-  std::vector<ir::NodeId> last_reader(graph.nodes.size(), ir::kNoNode);
-  for (ir::NodeId id = 0; id < graph.size(); ++id) {
-    for (const ir::NodeId operand : graph[id].operands) last_reader[operand] = id;
+  std::vector<Expected> exact;
+  for (const Array& parameter : parameters) {
+    Expected& value = exact.emplace_back(Expected{parameter.type});
+    for (const Bits bits : parameter.elements) value.elements.push_back({bits});
   }
-  for (const ir::NodeId output : graph.outputs) last_reader[output] = ir::kNoNode;
-
-  std::vector<Expected> values(graph.nodes.size());
-  for (ir::NodeId id = 0; id < graph.size(); ++id) {
-    values[id] = Evaluation(graph, id, values).run(parameters);
-    for (const ir::NodeId operand : graph[id].operands) {
-      if (last_reader[operand] == id) values[operand].elements = Elements();
-    }
-  }
-  std::vector<Expected> outputs;
-  outputs.reserve(graph.outputs.size());
-  for (const ir::NodeId output : graph.outputs) outputs.push_back(values[output]);
-  return outputs;
+  return interpret_on(traced, exact);
 }
 
 std::string differences(const Array& actual, const Expected& expected) {

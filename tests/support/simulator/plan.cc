@@ -7,6 +7,8 @@
 #include "codegen/legalize.h"
 #include "ir/attributes.h"
 #include "ir/library/gemm.h"
+#include "ir/library/loop.h"
+#include "ir/loop_plan.h"
 #include "support/status.h"
 #include "support/unreachable.h"
 #include "tests/support/reference/reference.h"
@@ -91,6 +93,7 @@ class Run {
     }
     if (step.kind == ir::Step::Kind::kCopy) return copy(step.inputs[0], step.outputs[0]);
     if (step.kind == ir::Step::Kind::kKernel) return run_kernels(step);
+    if (step.kind == ir::Step::Kind::kLoop) return run_loop(ir::loop_of(plan_, step.nodes[0]));
     for (const NodeId node : step.nodes) BRAZE_RETURN_IF_ERROR(call(node));
     return absl::OkStatus();
   }
@@ -103,6 +106,8 @@ class Run {
       }
     }
     Simulation simulation;
+    for (int check = 0; check < std::ssize(plan_.checks); ++check)
+      simulation.raised.push_back(is_raised(check));
     for (size_t i = 0; i < graph_.outputs.size(); ++i) {
       BRAZE_RETURN_IF_ERROR(check_place(graph_.outputs[i]));
       BRAZE_RETURN_IF_ERROR(check_written(graph_.outputs[i]));
@@ -183,6 +188,48 @@ class Run {
     return absl::OkStatus();
   }
 
+  Bytes contents(NodeId node) {
+    const Window place = window(node);
+    return {data(place), data(place) + place.length};
+  }
+
+  // The body's runs are simulations of their own, so the rotation of its buffers plays no part.
+  absl::Status run_loop(const ir::Loop& loop) {
+    const ir::Node& node = graph_[loop.node];
+    const int states = ir::state_count(node);
+    std::vector<Bytes> values;
+    for (int i = 0; i < std::ssize(node.operands); ++i) {
+      values.push_back(
+          contents(i < states ? ir::result_node(graph_, loop.node, i) : node.operands[i]));
+    }
+    int64_t left = 0;
+    if (ir::has_known_count(graph_, node)) {
+      left = ir::known_count(graph_, node, graph_.scalars);
+    } else if (node.op == Op::kRepeat) {
+      std::memcpy(&left, values.back().data(), values.back().size());
+    }
+    ir::Plan body = loop.body;
+    bool has_failed = false;
+    while (node.op == Op::kWhile ? values[0][0] != std::byte{0} && !has_failed : left > 0) {
+      if (loop.steps_slot >= 0)
+        body.graph.scalars[loop.steps_slot] = std::min(left, loop.steps_per_run);
+      left -= loop.steps_per_run;
+      BRAZE_ASSIGN_OR_RETURN(Simulation run, simulate(body, values));
+      std::ranges::move(run.outputs, values.begin());
+      for (size_t check = 0; check < run.raised.size(); ++check) {
+        if (run.raised[check])
+          flags_.bytes[(ir::first_check(plan_, loop.node) + check) * kFlagBytes] = std::byte{1};
+        has_failed |= run.raised[check];
+      }
+    }
+    for (int i = 0; i < states; ++i) {
+      const Window result = window(ir::result_node(graph_, loop.node, i));
+      std::ranges::copy(values[i], data(result));
+      mark(result, true);
+    }
+    return absl::OkStatus();
+  }
+
   SimulatedArgument resolve(const ir::Binding& binding, const ir::Step& step) {
     switch (binding.kind) {
       case ir::Binding::Kind::kScalar:
@@ -211,6 +258,15 @@ class Run {
     support::unreachable();
   }
 
+  // Whether it is a result of a loop that begins with its operand's values.
+  [[nodiscard]] bool is_started(const ir::Step& step, NodeId output) const {
+    const NodeId node = step.nodes[0];
+    return ir::is_loop(graph_[node].op) &&
+           std::ranges::any_of(ir::loop_of(plan_, node).starts, [&](const ir::Loop::Start& start) {
+             return ir::result_node(graph_, node, start.state) == output;
+           });
+  }
+
   // What an earlier value left in a place does not count as written.
   absl::Status clear_places(const ir::Step& step) {
     const Window scratch = window(step.scratch, step.scratch_bytes);
@@ -219,7 +275,8 @@ class Run {
     if (step.blocks_wait) std::fill_n(data(scratch), scratch.length, std::byte{0});
     for (const NodeId output : step.outputs) {
       const auto is_shared = [&](NodeId input) { return overlap(window(input), window(output)); };
-      if (!is_written_in_part(graph_[output].op) && std::ranges::none_of(step.inputs, is_shared)) {
+      if (!is_started(step, output) && !is_written_in_part(graph_[output].op) &&
+          std::ranges::none_of(step.inputs, is_shared)) {
         mark(window(output), false);
       }
     }

@@ -46,6 +46,7 @@ absl::Status simulate(const ir::Kernel& kernel, absl::Span<const SimulatedPart> 
 
 struct Simulation {
   std::vector<Bytes> outputs;  // by Graph::outputs
+  std::vector<bool> raised;    // by check
   std::vector<bool> faults;    // for each output, whether it depends on an index out of range
 };
 

@@ -1,0 +1,51 @@
+#include "ir/loop_kernel.h"
+
+namespace braze::ir {
+
+Coordinates Share::element(IndexPool& pool, const Dims& shape, Index row, int64_t number) const {
+  const Coordinates at = {pool.literal(number / inner), rows == 1 ? IndexPool::kZero : row,
+                          pool.literal(number % inner)};
+  return reshape(pool, at, {outer, rows, inner}, shape);
+}
+
+std::optional<int64_t> Share::number_of(IndexPool& pool, const Dims& shape, Index row,
+                                        const Coordinates& at) const {
+  const Index position = flatten(pool, at, shape);
+  const Sum rest = pool[rows == 1 ? position : pool.add(position, row, -inner)];
+  if (rest.terms.empty()) {
+    const int64_t within = rest.constant() % (rows * inner);
+    const int64_t before = rest.constant() / (rows * inner);
+    if (rest.constant() < 0 || within >= inner || before >= outer) return std::nullopt;
+    return before * inner + within;
+  }
+  // The digits of a position do not always join again.
+  for (int64_t number = 0; number < count(); ++number) {
+    if (flatten(pool, element(pool, shape, row, number), shape) == position) return number;
+  }
+  return std::nullopt;
+}
+
+void LoopKernel::fix_slots(const Graph& graph, IndexPool& pool) const {
+  for (int64_t slot = 0; slot < std::ssize(slots); ++slot) {
+    if (slots[slot].is_fixed) pool.fix_slot(slot, static_cast<int64_t>(graph.scalars[slot]));
+  }
+}
+
+// Rolls nest as deeply as indices may, which is a few levels.
+std::optional<Shift> shift_between(IndexPool& pool, Index origin, Index position, int64_t extent) {
+  if (const Sum rest = pool[pool.add(position, origin, -1)]; rest.terms.empty()) {
+    return Shift{rest.constant()};
+  }
+  const Sum sum = pool[position];
+  if (sum.terms.size() != 1 || sum.terms[0].coefficient != 1) return std::nullopt;
+  const Atom atom = pool.atom(sum.terms[0].atom);
+  if (atom.kind != Atom::Kind::kDigit || atom.divisor != 1 || atom.modulus != extent) {
+    return std::nullopt;
+  }
+  const std::optional<Shift> inner = shift_between(pool, origin, atom.inner, extent);
+  if (!inner) return std::nullopt;
+  const int64_t forward = floor_mod(inner->distance + sum.constant(), extent);
+  return Shift{2 * forward > extent ? forward - extent : forward, true};
+}
+
+}  // namespace braze::ir

@@ -1,0 +1,104 @@
+// A kernel that runs many steps of a loop. Its nodes are those of the body's plan.
+//
+// A recurrence deals the state to threads by rows, and each thread runs all the steps of its row
+// with its part in registers. Time tiles deal a stencil's grid to blocks, and each block runs
+// several steps in shared memory, on a tile whose halo shrinks with each.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/graph.h"
+#include "ir/views.h"
+
+namespace braze::ir {
+
+// A tensor seen as [outer, rows, inner]. With one row, every thread has all of it.
+struct Share {
+  int64_t outer = 1;
+  int64_t rows = 1;
+  int64_t inner = 1;
+
+  [[nodiscard]] int64_t count() const { return outer * inner; }
+  // The element `number` of those that belong to `row`.
+  [[nodiscard]] Coordinates element(IndexPool& pool, const Dims& shape, Index row,
+                                    int64_t number) const;
+  // The inverse. Nothing unless the element is known, and belongs to `row`.
+  [[nodiscard]] std::optional<int64_t> number_of(IndexPool& pool, const Dims& shape, Index row,
+                                                 const Coordinates& at) const;
+};
+
+// How far `position` is from `origin` on an axis of this extent, if that is a constant.
+struct Shift {
+  int64_t distance = 0;
+  bool wraps = false;  // around the axis's ends, as a roll does
+};
+std::optional<Shift> shift_between(IndexPool& pool, Index origin, Index position, int64_t extent);
+
+// The most that a thread loads before it uses any of it, if it has all the registers.
+inline constexpr int kMaxPrefetchedBytes = 576;
+
+struct LoopKernel {
+  // A value that one step leaves to the next.
+  struct Carried {
+    NodeId value = kNoNode;    // a parameter, which stands for it in each step
+    NodeId initial = kNoNode;  // computed before the first step, from what is in memory then
+    NodeId next = kNoNode;
+    int result = -1;  // of the loop; negative if only the kernel has it
+    // A counter grows by this in each step, so any step can work it out.
+    NodeId increment = kNoNode;
+    Share share;
+    bool is_tiled = false;  // it has the shape of the grid, and lives in shared memory
+  };
+  // A window that each step writes into a result, at a place of its own.
+  struct Stream {
+    NodeId update = kNoNode;
+    int result = 0;
+    Share share;  // of the window
+    bool is_staged = false;
+  };
+  // What a slot holds in step t is its value plus t times `stride`.
+  struct Slot {
+    int64_t stride = 0;
+    bool is_fixed = false;  // a guard holds it to its value in the graph
+  };
+  // A value that depends on the step's number but on nothing carried. All the block's threads work
+  // it out for `steps_at_once` steps, with coalesced loads, and leave it in shared memory.
+  struct Staged {
+    NodeId node = kNoNode;
+    Share share;
+  };
+  struct TileAxis {
+    int threads = 1;
+    int points = 1;  // neighbours in one thread
+    int64_t radius = 0;
+    int64_t halo = 0;
+
+    [[nodiscard]] int64_t extent() const { return int64_t{threads} * points; }
+    [[nodiscard]] int64_t interior() const { return extent() - 2 * halo; }
+  };
+
+  NodeId count = kNoNode;  // of steps. Without one, it runs while carried[0] is true.
+  std::vector<Carried> carried;
+  std::vector<Stream> streams;
+  std::vector<Slot> slots;
+  int threads = 1;
+  int64_t blocks = 1;
+  int64_t cost = 0;  // about how many instructions all of it takes
+
+  // Of a recurrence.
+  int64_t rows = 1;
+  int rows_per_block = 1;
+  int steps_at_once = 1;  // whose loads are made together
+  bool is_staged = false;
+  std::vector<Staged> staged;
+
+  // Of time tiles.
+  Dims grid;
+  std::vector<TileAxis> tile;
+
+  // Makes the fixed slots constants of the pool.
+  void fix_slots(const Graph& graph, IndexPool& pool) const;
+};
+
+}  // namespace braze::ir

@@ -1,0 +1,271 @@
+// A loop is a recurrence if its state falls into rows that never read one another. The rows are
+// some axes of the state, as many as possible: for h[2,1536,16], whose last axis is summed in each
+// step, they are the first two, and a thread keeps 16 elements.
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <optional>
+#include <set>
+
+#include "ir/attributes.h"
+#include "passes/loops/schedules.h"
+#include "passes/loops/step_walk.h"
+
+namespace braze::passes {
+namespace {
+
+using ir::LoopKernel;
+using ir::NodeId;
+using ir::Share;
+
+// The first run of axes that has this many elements makes the rows.
+Share share_of(const ir::Type& type, int64_t rows, int vector_width) {
+  int64_t outer = 1;
+  for (size_t first = 0; first < type.shape.size(); outer *= type.shape[first++]) {
+    int64_t run = 1;
+    for (size_t axis = first; axis < type.shape.size() && run < rows; ++axis)
+      run *= type.shape[axis];
+    if (run == rows) return {outer, rows / vector_width, type.size() / outer / rows * vector_width};
+  }
+  return {.inner = type.size()};
+}
+
+// One way to deal out the state. `vector_width` neighbouring rows make one.
+class Dealing {
+ public:
+  Dealing(const StepGraph& step, const ir::Target& target, int64_t rows, int vector_width)
+      : step_(step),
+        graph_(step.graph),
+        target_(target),
+        tuning_(target.tuning->loops),
+        kernel_(step.kernel),
+        whole_rows_(rows),
+        vector_width_(vector_width),
+        walk_(step, rows < target.warp_size ? tuning_.max_serial_work : tuning_.max_work),
+        row_(walk_.pool.variable(0, rows / vector_width)) {
+    kernel_.rows = rows / vector_width;
+  }
+
+  // Whether the rows are independent, and each fits a thread.
+  bool is_possible() {
+    int64_t words = 0;
+    for (LoopKernel::Carried& carried : kernel_.carried) {
+      carried.share = share(carried.value);
+      words += words_of(carried.value, carried.share);
+    }
+    for (LoopKernel::Stream& stream : kernel_.streams) {
+      stream.share = share(window(stream));
+      words += words_of(window(stream), stream.share);
+    }
+    if (words > tuning_.max_state_words) return false;
+    for (const LoopKernel::Carried& carried : kernel_.carried) {
+      if (!walk_.add(carried.next, carried.share, row_)) return false;
+    }
+    for (const LoopKernel::Stream& stream : kernel_.streams) {
+      if (!walk_.add(window(stream), stream.share, row_)) return false;
+    }
+    return std::ranges::all_of(kernel_.carried, [&](const LoopKernel::Carried& carried) {
+      return walk_.reaches_only(carried.value, carried.share, row_);
+    });
+  }
+
+  [[nodiscard]] bool is_staged() const { return kernel_.is_staged; }
+
+  void choose_threads() {
+    if (!target_.is_simt()) {
+      const int lanes = target_.warp_size;
+      kernel_.threads = kernel_.rows == 1 ? 1 : kernel_.rows < 8 * lanes ? lanes : 2 * lanes;
+      kernel_.rows_per_block = kernel_.threads;
+      return;
+    }
+    const int64_t loaded = measure_loads();
+    if (kernel_.rows >= target_.warp_size && stage()) return;
+    const int64_t share_of_sm = kernel_.rows / target_.sm_count;
+    kernel_.threads = kernel_.rows_per_block = static_cast<int>(std::bit_floor<uint64_t>(
+        std::clamp<int64_t>(share_of_sm / 4, target_.warp_size, tuning_.block_threads)));
+    if (loaded == 0 || kernel_.count == ir::kNoNode) return;
+    const int64_t bytes =
+        share_of_sm < tuning_.few_rows_per_sm ? ir::kMaxPrefetchedBytes : tuning_.bytes_in_flight;
+    kernel_.steps_at_once = static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(
+        std::min(bytes / loaded, tuning_.max_work / walk_.work), 1, tuning_.max_unrolled_steps)));
+  }
+
+  void finish(LoopSchedule& schedule) && {
+    for (const auto [node, number] : step_.reads_ahead) {
+      const LoopKernel::Stream& stream = kernel_.streams[number];
+      const bool is_own =
+          stream.share.rows == kernel_.rows && walk_.reaches_only(node, stream.share, row_);
+      if (!is_own) schedule.unshared_results.push_back(stream.result);
+    }
+    kernel_.blocks = ir::ceil_div(kernel_.rows, kernel_.rows_per_block);
+    const int64_t steps = std::clamp<int64_t>(step_.known_count, tuning_.assumed_steps, 1 << 20);
+    kernel_.cost =
+        std::min<int64_t>(kernel_.rows, 1 << 30) * steps * std::max<int64_t>(walk_.work, 1);
+    schedule.work = walk_.work / vector_width_;
+    schedule.step.kernel = std::move(kernel_);
+  }
+
+ private:
+  [[nodiscard]] Share share(NodeId id) const {
+    return share_of(graph_[id].type, whole_rows_, vector_width_);
+  }
+  [[nodiscard]] NodeId window(const LoopKernel::Stream& stream) const {
+    return graph_[stream.update].operands[1];
+  }
+  [[nodiscard]] int bytes_of(NodeId id) const { return ir::byte_size(graph_[id].type.dtype); }
+  [[nodiscard]] int64_t words_of(NodeId id, const Share& part) const {
+    return part.count() * ir::ceil_div(bytes_of(id), 4);
+  }
+
+  // How many bytes the element moves in memory from one step to the next.
+  int64_t bytes_per_step(NodeId id, const ir::Coordinates& at) {
+    const ir::Index index = ir::flatten(walk_.pool, at, graph_[id].type.shape);
+    int64_t elements = 0;
+    for (const ir::Term& term : walk_.pool[index].terms) {
+      const ir::Atom& atom = walk_.pool.atom(term.atom);
+      if (atom.kind == ir::Atom::Kind::kSlot)
+        elements += term.coefficient * kernel_.slots[atom.key].stride;
+    }
+    return std::abs(elements) * bytes_of(id);
+  }
+
+  // If the steps are neighbours in memory, the rows are not.
+  [[nodiscard]] bool is_strided(int64_t bytes) const {
+    return bytes > 0 && bytes <= tuning_.max_staged_step_bytes;
+  }
+
+  // Gives the bytes that a step loads anew.
+  int64_t measure_loads() {
+    is_strided_.assign(graph_.size(), false);
+    int64_t loaded = 0;
+    for (const StepWalk::Element& element : walk_.elements) {
+      if (graph_[element.node].op != ir::Op::kParameter) continue;
+      const int64_t moved = bytes_per_step(element.node, element.at);
+      if (moved > 0) loaded += std::max(bytes_of(element.node), 4);
+      if (is_strided(moved)) is_strided_[element.node] = true;
+    }
+    return loaded;
+  }
+
+  // The values that come from strided loads, and that the steps need in turn.
+  [[nodiscard]] std::set<NodeId> frontier() {
+    std::vector<bool> is_serial(graph_.size());
+    std::vector<bool> advances(graph_.size());
+    for (const LoopKernel::Carried& carried : kernel_.carried) {
+      is_serial[carried.value] = carried.increment == ir::kNoNode;
+    }
+    std::set<NodeId> nodes;
+    const auto offer = [&](NodeId id) {
+      while (graph_[id].op == ir::Op::kBroadcast || graph_[id].op == ir::Op::kReshape)
+        id = graph_[id].operands[0];
+      if (!is_serial[id] && advances[id] && is_strided_[id]) nodes.insert(id);
+    };
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      advances[id] = step_.advances(graph_[id]);
+      for (const NodeId operand : graph_[id].operands) {
+        is_serial[id] = is_serial[id] || is_serial[operand];
+        advances[id] = advances[id] || advances[operand];
+        is_strided_[id] = is_strided_[id] || is_strided_[operand];
+      }
+      if (is_serial[id]) std::ranges::for_each(graph_[id].operands, offer);
+    }
+    for (const LoopKernel::Carried& carried : kernel_.carried) offer(carried.next);
+    for (const LoopKernel::Stream& stream : kernel_.streams) offer(window(stream));
+    return nodes;
+  }
+
+  bool stage() {
+    LoopKernel kernel = kernel_;
+    int64_t bytes =
+        0;  // for one row and one step; values that go in and out may share, but need not
+    int widest = 0;
+    const auto count = [&](NodeId id, const Share& part) {
+      bytes += part.count() * bytes_of(id);
+      widest = std::max(widest, bytes_of(id));
+    };
+    for (const NodeId id : frontier()) {
+      const Share part = share(id);
+      if (part.rows != kernel.rows || part.count() > tuning_.max_state_words ||
+          !walk_.reaches_only(id, part, row_)) {
+        continue;
+      }
+      kernel.staged.push_back({id, part});
+      count(id, part);
+    }
+    for (LoopKernel::Stream& stream : kernel.streams) {
+      const ir::Node& update = graph_[stream.update];
+      const ir::Dims& shape = graph_[window(stream)].type.shape;
+      const ir::Coordinates at =
+          ir::window_position(walk_.pool, update, stream.share.element(walk_.pool, shape, row_, 0),
+                              shape, update.type.shape);
+      stream.is_staged =
+          stream.share.rows == kernel.rows && is_strided(bytes_per_step(stream.update, at));
+      if (stream.is_staged) count(window(stream), stream.share);
+    }
+    if (bytes == 0) return false;
+    kernel.is_staged = true;
+    kernel.threads = tuning_.block_threads;
+    kernel.rows_per_block = target_.warp_size;
+    int& steps = kernel.steps_at_once;
+    steps = std::min(tuning_.staged_run_bytes / widest, target_.warp_size);
+    while (kernel.rows_per_block * (steps + 1) * bytes > tuning_.max_staged_bytes && steps > 1)
+      steps /= 2;
+    if (steps * kernel.rows_per_block < kernel.threads) return false;
+    kernel_ = std::move(kernel);
+    return true;
+  }
+
+  const StepGraph& step_;
+  const ir::Graph& graph_;
+  const ir::Target& target_;
+  const ir::LoopTuning& tuning_;
+  LoopKernel kernel_;
+  int64_t whole_rows_;
+  int vector_width_;
+  StepWalk walk_;
+  ir::Index row_;
+  std::vector<bool> is_strided_;  // by node
+};
+
+// The sizes of the runs of axes of the largest value that a step leaves.
+std::set<int64_t, std::greater<>> possible_rows(const StepGraph& step) {
+  const ir::Type* largest = nullptr;
+  const auto consider = [&](NodeId id) {
+    const ir::Type& type = step.graph[id].type;
+    if (largest == nullptr || type.size() > largest->size()) largest = &type;
+  };
+  for (const LoopKernel::Carried& carried : step.kernel.carried) consider(carried.value);
+  for (const LoopKernel::Stream& stream : step.kernel.streams)
+    consider(step.graph[stream.update].operands[1]);
+  std::set<int64_t, std::greater<>> rows = {1};
+  for (int first = 0; largest != nullptr && first < largest->rank(); ++first) {
+    int64_t run = 1;
+    for (int axis = first; axis < largest->rank(); ++axis) rows.insert(run *= largest->shape[axis]);
+  }
+  return rows;
+}
+
+}  // namespace
+
+Obstacle schedule_recurrence(LoopSchedule& schedule, const ir::Target& target) {
+  const ir::LoopTuning& tuning = target.tuning->loops;
+  for (const int64_t rows : possible_rows(schedule.step)) {
+    Dealing dealing(schedule.step, target, rows, 1);
+    if (!dealing.is_possible()) continue;
+    dealing.choose_threads();
+    // With rows to spare, neighbours share wide accesses and blocks of random bits.
+    if (target.is_simt() && !dealing.is_staged() && rows % tuning.vector_width == 0 &&
+        rows / tuning.vector_width >= tuning.few_rows_per_sm * target.sm_count) {
+      if (Dealing wide(schedule.step, target, rows, tuning.vector_width); wide.is_possible()) {
+        wide.choose_threads();
+        std::move(wide).finish(schedule);
+        return {};
+      }
+    }
+    std::move(dealing).finish(schedule);
+    return {};
+  }
+  return "each element of its state depends on too many others";
+}
+
+}  // namespace braze::passes

@@ -1,0 +1,60 @@
+#include "passes/loops/step_walk.h"
+
+#include <algorithm>
+
+namespace braze::passes {
+
+bool StepWalk::can_count(const ir::Read& read) const {
+  return graph_[read.operand].type.size() > 0 &&
+         std::ranges::all_of(read.bounds, [&](const ir::Bound& bound) {
+           const ir::Range range = pool.range(pool[bound.index]);
+           return range.high >= 0 && range.low < bound.extent;
+         });
+}
+
+bool StepWalk::add(ir::NodeId node, ir::Coordinates at) {
+  // Views cost no work, so they have a limit of their own.
+  constexpr int64_t kElementsPerWork = 8;
+  constexpr int kMaxIndexDepth = 12;
+  for (std::vector<Element> pending = {{node, std::move(at)}}; !pending.empty();) {
+    const Element element = std::move(pending.back());
+    pending.pop_back();
+    const ir::Node& computed = graph_[element.node];
+    const ir::Index index = ir::flatten(pool, element.at, computed.type.shape);
+    if (!seen_.emplace(element.node, index).second) continue;
+    elements.push_back(element);
+    const bool reduces = ir::kind(computed.op) == ir::OpKind::kReduction;
+    const int64_t terms = reduces ? ir::reduced_length(graph_, computed) : 1;
+    work += terms * (computed.op == ir::Op::kParameter ? 1 : ir::info(computed.op).cost);
+    if (work > max_work_ || std::ssize(elements) > kElementsPerWork * max_work_ ||
+        pool.depth(index) > kMaxIndexDepth) {
+      return false;
+    }
+    for (int64_t term = 0; reduces && term < terms; ++term) {
+      pending.push_back(
+          {computed.operands[0],
+           ir::reduced_position(pool, graph_, computed, element.at, pool.literal(term))});
+    }
+    if (reduces) continue;
+    for (ir::Read& read : ir::reads(pool, graph_, element.node, element.at)) {
+      if (can_count(read)) pending.push_back({read.operand, std::move(read.at)});
+    }
+  }
+  return true;
+}
+
+bool StepWalk::add(ir::NodeId node, const ir::Share& share, ir::Index row) {
+  for (int64_t number = 0; number < share.count(); ++number) {
+    if (!add(node, share.element(pool, graph_[node].type.shape, row, number))) return false;
+  }
+  return true;
+}
+
+bool StepWalk::reaches_only(ir::NodeId node, const ir::Share& share, ir::Index row) {
+  return std::ranges::all_of(elements, [&](const Element& element) {
+    return element.node != node ||
+           share.number_of(pool, graph_[node].type.shape, row, element.at).has_value();
+  });
+}
+
+}  // namespace braze::passes

@@ -1,0 +1,219 @@
+// Temporal blocking with overlapped halos. If each element of the state reads only neighbours
+// within a radius r, a block that loads a tile can run s steps before the error from the tile's
+// edge has travelled s r elements inwards. More steps save launches and memory traffic, and waste
+// more of the tile, so a cost model chooses both.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdlib>
+
+#include "ir/attributes.h"
+#include "passes/loops/schedules.h"
+#include "passes/loops/step_walk.h"
+
+namespace braze::passes {
+namespace {
+
+using ir::LoopKernel;
+using ir::NodeId;
+
+constexpr Obstacle kNoStencil = "it is no stencil on one grid";
+
+class TileSearch {
+ public:
+  TileSearch(const StepGraph& step, const ir::Target& target)
+      : step_(step),
+        graph_(step.graph),
+        target_(target),
+        tuning_(target.tuning->loops),
+        kernel_(step.kernel),
+        walk_(step, tuning_.max_work) {}
+
+  Obstacle run(LoopSchedule& schedule) && {
+    if (!find_grid() || !find_radii()) return kNoStencil;
+    measure_work();
+    // What it takes step by step, at the least.
+    best_seconds_ = tuning_.least_tile_gain * (tuning_.launch_seconds + memory_seconds(1));
+    deal_threads(0, 1);
+    if (steps_ == 0) return "tiles with halos would be no faster";
+    kernel_.tile = best_;
+    for (size_t axis = 0; axis < best_.size(); ++axis) {
+      kernel_.threads *= best_[axis].threads;
+      kernel_.blocks *= ir::ceil_div(kernel_.grid[axis], best_[axis].interior());
+    }
+    schedule.work = walk_.work;
+    schedule.steps_per_run = steps_;
+    schedule.step.kernel = std::move(kernel_);
+    return {};
+  }
+
+ private:
+  bool find_grid() {
+    ir::Dims& grid = kernel_.grid;
+    for (const LoopKernel::Carried& carried : kernel_.carried) {
+      const ir::Type& type = graph_[carried.value].type;
+      if (type.size() > ir::product(grid)) grid = type.shape;
+    }
+    int64_t uniform = 0;
+    for (LoopKernel::Carried& carried : kernel_.carried) {
+      const ir::Type& type = graph_[carried.value].type;
+      carried.is_tiled = type.shape == grid;
+      if (carried.is_tiled) {
+        state_bytes_ += ir::byte_size(type.dtype);
+      } else {
+        carried.share = {.inner = type.size()};
+        uniform += type.size();
+      }
+    }
+    return !grid.empty() && std::ssize(grid) <= tuning_.max_tile_rank &&
+           uniform <= tuning_.max_state_words / 2;
+  }
+
+  bool find_radii() {
+    const ir::Dims& grid = kernel_.grid;
+    const ir::Coordinates point = ir::any_element(walk_.pool, grid);
+    // What every thread works out for itself comes first, and may not read the grid.
+    for (const bool tiled : {false, true}) {
+      for (const LoopKernel::Carried& carried : kernel_.carried) {
+        if (carried.is_tiled != tiled) continue;
+        if (!(tiled ? walk_.add(carried.next, point) : walk_.add(carried.next, carried.share, 0))) {
+          return false;
+        }
+      }
+    }
+    tile_.resize(grid.size());
+    wraps_.resize(grid.size());
+    for (const LoopKernel::Carried& carried : kernel_.carried) {
+      if (!carried.is_tiled && !walk_.reaches_only(carried.value, carried.share, 0)) return false;
+      for (const StepWalk::Element& element : walk_.elements) {
+        if (!carried.is_tiled || element.node != carried.value) continue;
+        shared_bytes_ += std::max(4, ir::byte_size(graph_[element.node].type.dtype));
+        for (size_t axis = 0; axis < grid.size(); ++axis) {
+          const auto shift =
+              ir::shift_between(walk_.pool, point[axis], element.at[axis], grid[axis]);
+          if (!shift) return false;
+          tile_[axis].radius = std::max(tile_[axis].radius, std::abs(shift->distance));
+          wraps_[axis] = wraps_[axis] || shift->wraps;
+        }
+      }
+    }
+    return true;
+  }
+
+  void measure_work() {
+    shared_bytes_ += state_bytes_;
+    absl::flat_hash_set<NodeId> counted;
+    for (const LoopKernel::Carried& carried : kernel_.carried) counted.insert(carried.value);
+    for (const StepWalk::Element& element : walk_.elements) {
+      const ir::Node& node = graph_[element.node];
+      // Tests of bounds leave the loop, and a selection remains.
+      const int cost = ir::kind(node.op) == ir::OpKind::kView ? std::min(ir::info(node.op).cost, 1)
+                                                              : ir::info(node.op).cost;
+      instructions_ += cost * (ir::byte_size(node.type.dtype) == 8 ? 2 : 1);
+      if (node.op == ir::Op::kParameter && counted.insert(element.node).second) {
+        captured_bytes_ += std::min<double>(1, static_cast<double>(node.type.size()) / points()) *
+                           ir::byte_size(node.type.dtype);
+      }
+    }
+  }
+
+  [[nodiscard]] double points() const { return static_cast<double>(ir::product(kernel_.grid)); }
+
+  // To read `overlap` times the grid, and write it once.
+  [[nodiscard]] double memory_seconds(double overlap) const {
+    const double bytes = points() * (2 * state_bytes_ + captured_bytes_);
+    const bool is_cached = bytes <= static_cast<double>(target_.cache_bytes);
+    return (bytes + (overlap - 1) * points() * (state_bytes_ + captured_bytes_) / 2) /
+           (tuning_.bytes_per_second_per_sm * target_.sm_count * (is_cached ? 2 : 1));
+  }
+
+  void deal_threads(size_t axis, int threads) {
+    if (axis == tile_.size()) return try_points(threads);
+    const auto whole = static_cast<int64_t>(std::bit_ceil<uint64_t>(kernel_.grid[axis]));
+    // Rows of a warp keep the loads coalesced.
+    const int least =
+        axis + 1 < tile_.size() ? 1 : static_cast<int>(std::min<int64_t>(whole, target_.warp_size));
+    for (int count = least; count <= whole && count * threads <= target_.max_threads_per_block;
+         count *= 2) {
+      tile_[axis].threads = count;
+      deal_threads(axis + 1, count * threads);
+    }
+  }
+
+  void try_points(int threads) {
+    if (threads < target_.warp_size) return;
+    const auto axis =
+        std::ranges::find_if(kernel_.grid, [](int64_t extent) { return extent > 1; }) -
+        kernel_.grid.begin();
+    // An odd number of neighbours along the last axis keeps the threads in different banks.
+    const bool is_last = axis + 1 == std::ssize(tile_);
+    for (int points = 1; points <= tuning_.max_tile_points; points += is_last ? 2 : points) {
+      const int64_t size = int64_t{threads} * points;
+      if (size * state_bytes_ > tuning_.max_tile_bytes ||
+          (points > 1 && size * walk_.work > tuning_.max_tile_work)) {
+        break;
+      }
+      tile_[axis].points = points;
+      for (int64_t steps = 2; steps <= tuning_.max_tile_steps; steps *= 2)
+        try_steps(threads, size, steps);
+    }
+    tile_[axis].points = 1;
+  }
+
+  void try_steps(int threads, int64_t size, int64_t steps) {
+    double blocks = 1;
+    for (size_t axis = 0; axis < tile_.size(); ++axis) {
+      LoopKernel::TileAxis& tile = tile_[axis];
+      const bool is_whole = !wraps_[axis] && tile.extent() >= kernel_.grid[axis];
+      tile.halo = is_whole ? 0 : tile.radius * steps;
+      if (tile.interior() <= 0 || tile.radius >= tile.extent()) return;
+      blocks *= static_cast<double>(ir::ceil_div(kernel_.grid[axis], tile.interior()));
+    }
+    const double blocks_per_sm = std::ceil(blocks / target_.sm_count);
+    const double point_seconds =
+        std::max(instructions_, shared_bytes_) / tuning_.instructions_per_second_per_sm;
+    const double waves =
+        std::ceil(blocks_per_sm / std::max(1, target_.max_threads_per_block / threads));
+    const double step_seconds = blocks_per_sm * static_cast<double>(size) * point_seconds +
+                                waves * tuning_.tile_step_seconds;
+    const auto taken =
+        static_cast<double>(step_.known_count > 0 ? std::min(steps, step_.known_count) : steps);
+    const double seconds = (2 * tuning_.launch_seconds +
+                            memory_seconds(blocks * static_cast<double>(size) / points())) /
+                               taken +
+                           step_seconds;
+    if (seconds >= best_seconds_) return;
+    best_seconds_ = seconds;
+    best_ = tile_;
+    steps_ = steps;
+  }
+
+  const StepGraph& step_;
+  const ir::Graph& graph_;
+  const ir::Target& target_;
+  const ir::LoopTuning& tuning_;
+  LoopKernel kernel_;
+  StepWalk walk_;
+  std::vector<bool> wraps_;  // by axis
+  // For one point.
+  int state_bytes_ = 0;
+  double captured_bytes_ = 0;
+  double shared_bytes_ = 0;  // an SM moves about one for each instruction that it could issue
+  double instructions_ = 0;
+
+  std::vector<LoopKernel::TileAxis> tile_;
+  std::vector<LoopKernel::TileAxis> best_;
+  double best_seconds_ = 0;  // for each step
+  int64_t steps_ = 0;
+};
+
+}  // namespace
+
+Obstacle schedule_time_tiles(LoopSchedule& schedule, const ir::Target& target) {
+  const StepGraph& step = schedule.step;
+  const auto advances = [&](const ir::Node& node) { return step.advances(node); };
+  if (!target.is_simt() || std::ranges::any_of(step.graph.nodes, advances)) return kNoStencil;
+  return TileSearch(step, target).run(schedule);
+}
+
+}  // namespace braze::passes

@@ -1,0 +1,226 @@
+// Which kernel a loop gets, whether it is explicit or plain, and that the kernel is right.
+#include "tests/passes/loops/loop_forms.h"
+#include "tests/support/errors.h"
+#include "tests/support/simulator/targets.h"
+
+namespace braze::test {
+namespace {
+
+using enum DType;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+const Slice kAll = slice();
+const Slice kInner = slice(1, -1);
+
+// Both take a step as a function of its number, which is a tensor or a C++ integer.
+template <class Step>
+Tensors explicit_loop(int begin, int end, Step step, const Tensors& state) {
+  return fori_loop(
+      begin, end, [&](const Tensor& i, const Tensors& s) { return step(i, s); }, state);
+}
+template <class Step>
+Tensors plain_loop(int begin, int end, Step step, Tensors state) {
+  for (int64_t i = begin; i < end; ++i) state = step(i, state);
+  return state;
+}
+
+class LoopSchedules : public DeviceTest {
+ protected:
+  // Either loop gets this form, and gives the bits of evaluating each step by itself.
+  template <class Step>
+  static void expect_form(const std::string& form, int begin, int end, Step step,
+                          const Tensors& first) {
+    Tensors expected = first;
+    for (int64_t i = begin; i < end; ++i) eval(expected = step(i, expected));
+    for (const Tensors& last :
+         {explicit_loop(begin, end, step, first), plain_loop(begin, end, step, first)}) {
+      EXPECT_THAT(loop_forms(last), ElementsAre(form));
+      EXPECT_THAT(last, MatchesReferenceInPlace());
+      EXPECT_THAT(last, HasBitsOf(expected));
+    }
+  }
+};
+BRAZE_ON_EVERY_DEVICE(LoopSchedules);
+
+TEST_P(LoopSchedules, ElementwiseStepsAreOneKernel) {
+  const Tensor c = input({7, 11}, f32, -0.5, 0.2);
+  const auto step = [&](const auto& i, const Tensors& s) {
+    const Tensor z = s[0] / (2 + c) * s[0] / (3 + c) + c / (4 + s[0] * s[0]);
+    return Tensors{z, where(z > c / 5, i, s[1])};
+  };
+  expect_form("77 rows", 0, 70, step,
+              {input({7, 11}, f32, -0.5, 0.5), zeros({7, 11}, i64, device())});
+}
+
+TEST_P(LoopSchedules, ColumnsThatAreContiguousGoThroughSharedMemory) {
+  for (const DType dtype : {f64, f16}) {
+    const Tensor a = input({5, 9, 45}, dtype, -0.9, 0.9);
+    const auto step = [&](const auto& k, const Tensors& s) {
+      Tensor x = s[0];
+      x.set({kAll, kAll, k}, x[{kAll, kAll, k}] + a[{kAll, kAll, k + 1}]);
+      x.set({kAll, kAll, k}, x[{kAll, kAll, k}] - x[{kAll, kAll, k - 1}] * a[{kAll, kAll, k}]);
+      return Tensors{x};
+    };
+    expect_form("staged 45 rows", 1, 44, step, {input({5, 9, 45}, dtype)});
+  }
+}
+
+TEST_P(LoopSchedules, AStepReadsTwoEarlierRowsAndALaterOne) {
+  const auto step = [](const auto& i, const Tensors& s) {
+    Tensor x = s[0];
+    return Tensors{x.set(-i, x[1 - i] + x[2 - i] * 3 - x[-1 - i])};
+  };
+  expect_form("50 rows", 3, 42, step, {input({43, 50}, i32)});
+}
+
+TEST_P(LoopSchedules, AThreadKeepsAShortAxisThatItSums) {
+  const Tensor decay = input({40, 4}, i32);
+  const Tensor x = input({2, 45, 40}, i32);
+  const auto step = [&](const auto& t, const Tensors& s) {
+    const Tensor h = s[0] * decay + x[{kAll, t}][{ellipsis, newaxis}];
+    Tensor y = s[1];
+    return Tensors{h, y.set({kAll, t}, max(h, -1))};
+  };
+  expect_form("80 rows", 0, 45, step, {input({2, 40, 4}, i32), input({2, 45, 40}, i32)});
+}
+
+TEST_P(LoopSchedules, ComponentsOfASmallSystemStayInOneThread) {
+  const auto step = [](const auto& /*i*/, const Tensors& s) {
+    const Tensor& u = s[0];
+    const Tensor time = s[1] + 0.01;
+    return Tensors{u + stack({u[1] - u[0], u[0] * u[2], time - u[2]}) / 100, time};
+  };
+  expect_form("33 rows", 0, 50, step, {input({3, 33}), zeros({}, f32, device())});
+}
+
+TEST_P(LoopSchedules, ManyRowsAreTakenFourAtATime) {
+  Generator random(3);
+  const Tensor offsets = input({9, 4100});
+  const auto step = [&](const Tensor& i, const Tensors& s) {
+    return Tensors{s[0] * 0.5 + random.uniform({4100}, f32, device()) + offsets[i]};
+  };
+  const Tensors last = explicit_loop(0, 9, step, {input({4100})});
+  EXPECT_THAT(loop_forms(last, two_sm_target()), ElementsAre("1025 rows"));
+  EXPECT_THAT(last, MatchesReference());
+}
+
+TEST_P(LoopSchedules, StencilsRunSeveralStepsInEachTile) {
+  const auto jacobi = [](const auto& /*t*/, const Tensors& s) {
+    const auto smooth = [](const Tensor& u) {
+      return 0.33 * (u[slice(none, -2)] + u[kInner] + u[slice(2, none)]);
+    };
+    Tensor a = s[0];
+    Tensor b = s[1];
+    b.set(kInner, smooth(a));
+    a.set(kInner, smooth(b));
+    return Tensors{a, b};
+  };
+  expect_form("tiles", 0, 37, jacobi, {input({1501}, f64), input({1501}, f64)});
+
+  const Tensor source = input({45, 70}, i32);
+  const auto periodic = [&](const auto& t, const Tensors& s) {
+    const Tensor padded = pad(s[0], {{0, 0}, {0, 1}});
+    const Tensor wave =
+        roll(s[0], 1, 0) - roll(s[0], -1, 0) + padded[{kAll, slice(1, none)}] - s[1];
+    return Tensors{(wave ^ source) + (source * t).astype(i32), s[0]};
+  };
+  expect_form("tiles", 0, 21, periodic, {input({45, 70}, i32), input({45, 70}, i32)});
+}
+
+TEST_P(LoopSchedules, AThreadThatReadsAnothersLaterElementsKeepsTheOldTensor) {
+  const auto step = [](const Tensor& i, const Tensors& s) {
+    Tensor x = s[0];
+    return Tensors{x.set(i, flip(x[i + 1], 0) + 1)};
+  };
+  const Tensors last = explicit_loop(0, 9, step, {input({10, 300})});
+  EXPECT_THAT(loop_forms(last), ElementsAre("300 rows"));
+  EXPECT_THAT(last, MatchesReferenceInPlace());
+}
+
+TEST_P(LoopSchedules, OtherLoopsRunStepByStepAndSayWhy) {
+  const Tensor order = tensor<int>({2, 0, 1});
+  const auto expect_steps = [&](const std::string& why,
+                                const std::function<Tensor(const Tensor&, Tensor)>& step) {
+    const auto body = [&](const Tensor& i, const Tensors& s) { return Tensors{step(i, s[0])}; };
+    const Tensors last = explicit_loop(0, 3, body, {input({4, 3000}, i64)});
+    EXPECT_THAT(loop_forms(last), ElementsAre(HasSubstr(why)));
+    EXPECT_THAT(last, MatchesReferenceInPlace());
+  };
+  expect_steps("depends on too many others",
+               [](const Tensor&, const Tensor& x) { return x - max(x); });
+  expect_steps("cumulative sum",
+               [](const Tensor&, const Tensor& x) { return cumulative_sum(x, 1); });
+  expect_steps("not known in advance",
+               [&](const Tensor& i, Tensor x) { return x.set(order[i], x[3] + i); });
+  expect_steps("other than at whole steps",
+               [&](const Tensor& i, Tensor x) { return x.set(i, x[0] + x[1]); });
+}
+
+TEST_P(LoopSchedules, APlainLoopThatIsNotRolledSaysWhy) {
+  const auto notes = [&](const std::function<Tensor(int, const Tensor&)>& step) {
+    Tensor x = input({100, 100});
+    for (int i = 0; i < 60; ++i) x = step(i, x);
+    return loop_forms({x});
+  };
+  const auto churn = [](const Tensor& x) { return sin(x) * cos(x) + exp(x); };
+  EXPECT_THAT(notes([&](int i, const Tensor& x) { return churn(x) * std::sqrt(i); }),
+              ElementsAre(HasSubstr("a number changes from step to step")));
+  EXPECT_THAT(notes([&](int, const Tensor& x) { return churn(x) * input({100}); }),
+              ElementsAre(HasSubstr("they read different tensors")));
+  EXPECT_THAT(notes([&](int, const Tensor& x) { return matmul(churn(x), x); }),
+              ElementsAre(HasSubstr("holds a product")));
+  EXPECT_THAT(notes([&](int, const Tensor& x) { return x * x + x * 2 - 1; }), ElementsAre())
+      << "it fuses whole";
+}
+
+// The plan of a rolled loop serves only runs whose numbers follow the same pattern.
+TEST_P(LoopSchedules, ARolledPlanIsNotReusedForOtherNumbersOrOffsets) {
+  const Tensor table = input({200, 40}, i32);
+  const auto run = [&](int first, int stride, int odd_step, bool each_step) {
+    Tensor x = table;
+    for (int i = 0; i < 40; ++i) {
+      const int row = first + i * stride;
+      x.set(row + 1, x[row] * (i == odd_step ? 5 : 3) + table[row]);
+      if (each_step) x.eval();
+    }
+    return x;
+  };
+  EXPECT_THAT(loop_forms({run(0, 1, -1, false)}), ElementsAre("40 rows"));
+  for (const auto [first, stride, odd_step] :
+       {std::array{0, 1, -1}, {7, 1, -1}, {7, 2, -1}, {150, -1, -1}, {7, 1, 20}, {7, 0, -1}}) {
+    EXPECT_THAT(run(first, stride, odd_step, false), HasBitsOf(run(first, stride, odd_step, true)));
+  }
+}
+
+TEST_P(LoopSchedules, AnExplicitLoopsPlanIsNotReusedPastTheEndOfItsData) {
+  const Tensor table = input({10, 40}, i32);
+  const auto total = [&](int begin, int end, int shift) {
+    return explicit_loop(
+        begin, end,
+        [&](const Tensor& i, const Tensors& s) { return Tensors{s[0] + table[i + shift]}; },
+        {zeros({40}, i32, device())})[0];
+  };
+  EXPECT_THAT(total(0, 9, 1), HasBitsOf(sum(table[slice(1, none)], 0).astype(i32)));
+  EXPECT_THAT(total(0, 9, -1), HasBitsOf((sum(table[slice(0, 8)], 0) + table[9]).astype(i32)));
+  EXPECT_REFUSED(total(0, 10, 1).to_vector<int>(), "out of range");
+  EXPECT_REFUSED(total(1, 10, 1).to_vector<int>(), "out of range");
+  EXPECT_REFUSED(total(0, 9, 2).to_vector<int>(), "out of range");
+}
+
+TEST_P(LoopSchedules, AFaultInARolledLoopNamesTheLineOfThisRun) {
+  const Tensor table = input({8, 5}, i32, 0, 8);
+  const auto chase = [&](Location location) {
+    Tensor at = tensor<int>({9, 0, 1, 2, 3});
+    for (int i = 0; i < 70; ++i) at = max(table[Index(at, location)] % 8, 1);
+    return at;
+  };
+  EXPECT_THAT(loop_forms({chase({})}), ElementsAre("5 rows"));
+  for (const int line : {41, 42}) {
+    EXPECT_THAT(error_of([&] { (void)chase(Location("model.cc", line)).to_vector<int>(); }),
+                HasSubstr(absl::StrCat("model.cc:", line, ":")));
+  }
+}
+
+}  // namespace
+}  // namespace braze::test
