@@ -46,6 +46,15 @@ Tensor triangle(const char* name, bool lower, const Input& input, int64_t diagon
 
 }  // namespace
 
+void detail::add_extent(std::vector<int64_t>& extents, size_t depth, size_t length,
+                        Location location) {
+  const Call call("asarray", location);
+  if (depth == extents.size()) extents.push_back(static_cast<int64_t>(length));
+  if (extents[depth] == static_cast<int64_t>(length)) return;
+  fail("the lists are ragged: along axis ", depth, ", one has the length ", extents[depth],
+       " and another ", length);
+}
+
 Tensor zeros(const Shape& shape, DType dtype, Device device, Location location) {
   const Call call("zeros", location);
   return constant(0, dtype, shape, device);

@@ -1,7 +1,8 @@
-// x[...] and x.set(...).
+// x[...], x.set(...) and x.at(...).
 #include <algorithm>
 
 #include "braze/elementwise.h"
+#include "braze/operators.h"
 #include "frontend/ops/advanced_indexing.h"
 #include "frontend/ops/subscript.h"
 #include "frontend/trace/operands.h"
@@ -213,6 +214,14 @@ Tensor& write(Tensor& x, absl::Span<const Index> entries, Operand&& value) {
   return x = Subscript(x, entries).write(std::move(value));
 }
 
+Tensor& change_part(const char* name, Tensor (*combine)(Operand, Operand), Tensor& x,
+                    absl::Span<const Index> entries, Operand&& y) {
+  const Call call(name, entries.empty() ? Access::location(y) : Access::location(entries[0]));
+  const Subscript part(x, entries);
+  Operand changed = combine(part.read(), std::move(y));
+  return x = part.write(std::move(changed));
+}
+
 }  // namespace
 
 Tensor frontend::along_axis(const Tensor& x, int axis, Index entry) {
@@ -233,6 +242,26 @@ Tensor& Tensor::set(Index index, Operand value) & {
 
 Tensor& Tensor::set(std::initializer_list<Index> indices, Operand value) & {
   return write(*this, indices, std::move(value));
+}
+
+detail::IndexedPart Tensor::at(std::initializer_list<Index> indices) & { return {*this, indices}; }
+
+detail::IndexedPart Tensor::at(Index index) & { return {*this, {std::move(index)}}; }
+
+Tensor& detail::IndexedPart::operator+=(Operand y) && {
+  return change_part("+=", add, whole_, indices_, std::move(y));
+}
+
+Tensor& detail::IndexedPart::operator-=(Operand y) && {
+  return change_part("-=", subtract, whole_, indices_, std::move(y));
+}
+
+Tensor& detail::IndexedPart::operator*=(Operand y) && {
+  return change_part("*=", multiply, whole_, indices_, std::move(y));
+}
+
+Tensor& detail::IndexedPart::operator/=(Operand y) && {
+  return change_part("/=", divide, whole_, indices_, std::move(y));
 }
 
 }  // namespace braze

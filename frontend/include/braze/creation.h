@@ -28,6 +28,30 @@ struct WideInt {
 Tensor arange_of_integers(WideInt start, WideInt stop, WideInt step, DType dtype, Device device,
                           Location location);
 
+template <class T>
+using Braces = std::initializer_list<T>;
+// The first list at each depth gives that axis its extent, and any other must have the same.
+void add_extent(std::vector<int64_t>& extents, size_t depth, size_t length, Location location);
+template <Number V, class T>
+void flatten_braces(Braces<T> list, size_t depth, std::vector<int64_t>& extents,
+                    std::vector<V>& values, Location location) {
+  add_extent(extents, depth, list.size(), location);
+  for (const T& item : list) {
+    if constexpr (Number<T>) {
+      values.push_back(item);
+    } else {
+      flatten_braces(item, depth + 1, extents, values, location);
+    }
+  }
+}
+template <Number V, class T>
+Tensor upload_braces(Braces<T> lists, Device device, Location location) {
+  std::vector<int64_t> extents;
+  std::vector<Element<V>> values;
+  flatten_braces(lists, 0, extents, values, location);
+  return upload(values.data(), values.size(), dtype_of<V>(), extents, device, location);
+}
+
 }  // namespace detail
 
 // These copy their data. The dtype is V's.
@@ -70,6 +94,26 @@ template <Number V>
 [[nodiscard]] Tensor asarray(std::initializer_list<V> values, Device device = default_device(),
                              Location location = Location::current()) {
   return asarray(std::vector<V>(values), device, location);
+}
+// Each level of braces is an axis: asarray({{1, 2}, {3, 4}}). V can only be deduced, so that
+// asarray<float>({}) is a vector.
+template <int&..., Number V>
+[[nodiscard]] Tensor asarray(detail::Braces<detail::Braces<V>> lists,
+                             Device device = default_device(),
+                             Location location = Location::current()) {
+  return detail::upload_braces<V>(lists, device, location);
+}
+template <int&..., Number V>
+[[nodiscard]] Tensor asarray(detail::Braces<detail::Braces<detail::Braces<V>>> lists,
+                             Device device = default_device(),
+                             Location location = Location::current()) {
+  return detail::upload_braces<V>(lists, device, location);
+}
+template <int&..., Number V>
+[[nodiscard]] Tensor asarray(
+    detail::Braces<detail::Braces<detail::Braces<detail::Braces<V>>>> lists,
+    Device device = default_device(), Location location = Location::current()) {
+  return detail::upload_braces<V>(lists, device, location);
 }
 
 // These take no memory until they are evaluated.
@@ -129,6 +173,13 @@ template <Number Start, Number Stop, Number Step>
                             Location location = Location::current()) {
   return detail::arange(static_cast<double>(start), static_cast<double>(stop),
                         static_cast<double>(step), dtype, device, location);
+}
+template <Number Start, Number Stop>
+  requires std::floating_point<std::common_type_t<Start, Stop>>
+[[nodiscard]] Tensor arange(Start start, Stop stop, DType dtype = DType::f32,
+                            Device device = default_device(),
+                            Location location = Location::current()) {
+  return arange(start, stop, 1, dtype, device, location);
 }
 
 // `count` evenly spaced values. The last is `stop`, unless Endpoint::no is given.

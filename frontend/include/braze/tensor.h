@@ -19,7 +19,8 @@ class Index;
 class Operand;
 namespace detail {
 struct Node;
-}
+class IndexedPart;
+}  // namespace detail
 
 // A cheap handle on an immutable, possibly not yet computed, value. It has no operator bool, on
 // purpose: with one, std::max(x, y) and std::find would compile and mislead.
@@ -47,6 +48,9 @@ class Tensor {
   // NumPy's x[indices] = value. Rebinds this handle only. The last duplicate index wins.
   Tensor& set(std::initializer_list<Index> indices, Operand value) &;
   Tensor& set(Index index, Operand value) &;
+  // x.at({...}) += y is x.set({...}, x[{...}] + y), so a duplicate index counts once.
+  [[nodiscard]] detail::IndexedPart at(std::initializer_list<Index> indices) &;
+  [[nodiscard]] detail::IndexedPart at(Index index) &;
 
   [[nodiscard]] Tensor astype(DType dtype, Location location = Location::current()) const;
   [[nodiscard]] Tensor to(Device device, Location location = Location::current()) const;
@@ -193,6 +197,27 @@ class Index {
   Slice slice_;  // a position is its start
   Tensor tensor_;
   Location location_;
+};
+
+// What x.at(...) gives. It refers to the handle `x`, so it serves only the statement that makes it.
+class detail::IndexedPart {
+ public:
+  IndexedPart(const IndexedPart&) = delete;
+  IndexedPart& operator=(const IndexedPart&) = delete;
+
+  // Each rebinds `x`, and returns it.
+  Tensor& operator+=(Operand y) &&;
+  Tensor& operator-=(Operand y) &&;
+  Tensor& operator*=(Operand y) &&;
+  Tensor& operator/=(Operand y) &&;
+
+ private:
+  friend class braze::Tensor;
+  IndexedPart(Tensor& whole, std::initializer_list<Index> indices)
+      : whole_(whole), indices_(indices) {}
+
+  Tensor& whole_;
+  std::vector<Index> indices_;
 };
 
 }  // namespace braze
