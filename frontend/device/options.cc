@@ -33,6 +33,10 @@ void set_mode(runtime::Mode mode, bool on) {
 
 const frontend::Settings& frontend::settings() { return current; }
 
+DType default_float() {
+  return current.default_float == DefaultFloat::f64 ? DType::f64 : DType::f32;
+}
+
 void frontend::check_precision(Precision precision) {
   switch (precision) {
     case Precision::full:
@@ -62,6 +66,12 @@ ScopedOption::ScopedOption(CheckNans check) : outer_(save()) {
 ScopedOption::ScopedOption(Precision precision) : outer_(save()) {
   frontend::check_precision(precision);
   current.precision = precision;
+}
+
+ScopedOption::ScopedOption(DefaultFloat default_float) : outer_(save()) {
+  if (default_float != DefaultFloat::f32 && default_float != DefaultFloat::f64)
+    frontend::fail("there is no default float numbered ", static_cast<int>(default_float));
+  current.default_float = default_float;
 }
 
 ScopedOption::~ScopedOption() {

@@ -8,6 +8,7 @@ namespace braze::frontend {
 // A ScopedOption saves these and the modes in eight bytes.
 struct Settings {
   Precision precision = Precision::full;
+  DefaultFloat default_float = DefaultFloat::f32;
 };
 
 const Settings& settings();  // this thread's

@@ -26,7 +26,7 @@ Tensor of_floats(Op op, Input& x) {
   const DType dtype = as_float(given);
   // These depend on an integer's last digits.
   if (is_integer(given) && (op == Op::kSin || op == Op::kCos || op == Op::kTan)) {
-    return cast(unary(op, exact_float(given), std::move(Access::tensor(x))), dtype);
+    return cast(unary(op, working_float(given), std::move(Access::tensor(x))), dtype);
   }
   return unary(op, dtype, std::move(Access::tensor(x)));
 }

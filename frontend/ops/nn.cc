@@ -20,7 +20,7 @@ using frontend::composite;
 template <class F>
 Tensor in_wide_floats(const Tensor& x, F f) {
   const DType dtype = x.dtype();
-  return f(x.astype(frontend::exact_float(dtype))).astype(frontend::as_float(dtype));
+  return f(x.astype(frontend::working_float(dtype))).astype(frontend::as_float(dtype));
 }
 
 // An activation multiplies x by a factor that vanishes, which for minus infinity would give NaN.
@@ -49,7 +49,7 @@ ir::Dims axes_settings(const Axes& axes, bool keeps_axes = false) {
 template <class F>
 Tensor norm(const char* name, const Input& x, std::initializer_list<Operand> others, F f) {
   const Call call(name, x.location());
-  const DType wide = frontend::exact_float(x.tensor().dtype());
+  const DType wide = frontend::working_float(x.tensor().dtype());
   absl::InlinedVector<Tensor, 4> arguments = {x.tensor()};
   for (const Operand& other : others) {
     arguments.push_back(frontend::is_scalar(other)

@@ -62,7 +62,7 @@ class Reduction {
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 DType same_dtype(DType dtype) { return dtype; }
-DType averaged_dtype(DType dtype) { return is_float(dtype) ? dtype : exact_float(dtype); }
+DType averaged_dtype(DType dtype) { return is_float(dtype) ? dtype : working_float(dtype); }
 DType truth_dtype(DType /*unused*/) { return DType::boolean; }
 
 Tensor reduce(const char* name, Op op, DType (*computed_in)(DType), const Input& x,
@@ -79,7 +79,7 @@ Axes one_or_all(std::optional<Int> axis) { return axis ? Axes(axis->value) : Axe
 // they count from the first of each row.
 Tensor shifted_floats(const Tensor& x, const Reduction& reduction) {
   if (x.size() == 0 || (x.dtype() != DType::i64 && x.dtype() != DType::u64))
-    return cast(x, exact_float(x.dtype()));
+    return cast(x, working_float(x.dtype()));
   const Tensor first = reduction.first(x);
   const auto distance = [](const Tensor& high, const Tensor& low) {
     return cast(cast(high - low, DType::u64), DType::f64);

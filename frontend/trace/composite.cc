@@ -1,5 +1,6 @@
 #include "frontend/trace/composite.h"
 
+#include <bit>
 #include <cstring>
 #include <mutex>
 
@@ -28,7 +29,7 @@ support::Digest body_key(std::string_view name, absl::Span<const Tensor> argumen
                          absl::Span<const int64_t> given) {
   absl::InlinedVector<uint64_t, 48> words(1 + name.size() / sizeof(uint64_t));
   std::memcpy(words.data(), name.data(), name.size());
-  words.push_back(arguments.size() << 8 | static_cast<uint64_t>(settings().precision));
+  words.push_back(arguments.size() << 16 | std::bit_cast<uint16_t>(settings()));
   for (const Tensor& argument : arguments) {
     const Node& node = node_of(argument);
     check_same_device(arguments[0], argument);

@@ -65,8 +65,8 @@ DType promote(absl::Span<const Tensor> tensors) {
 
 DType dtype_of(const Operand& operand) {
   if (!is_scalar(operand)) return node_of(Access::tensor(operand)).dtype;
-  constexpr std::array kDefaults = {DType::boolean, DType::i64, DType::f32};
-  return kDefaults[category(*Access::scalar_dtype(operand))];
+  const DType own = *Access::scalar_dtype(operand);
+  return is_float(own) ? default_float() : is_integer(own) ? DType::i64 : own;
 }
 
 std::string describe(const Operand& operand) {
@@ -84,9 +84,10 @@ DType promote_with_scalar(DType tensor, DType scalar) {
 }
 
 DType common_dtype(const Operand& a, const Operand& b) {
-  if (is_scalar(b)) return promote_with_scalar(dtype_of(a), dtype_of(b));
-  if (is_scalar(a)) return promote_with_scalar(dtype_of(b), dtype_of(a));
-  return promote(dtype_of(a), dtype_of(b));
+  if (!is_scalar(a) && !is_scalar(b)) return promote(dtype_of(a), dtype_of(b));
+  const DType dtype = dtype_of(is_scalar(b) ? a : b);
+  // Nearly always it is a float, and the thread's default need not be looked up.
+  return is_float(dtype) ? dtype : promote_with_scalar(dtype, dtype_of(is_scalar(b) ? b : a));
 }
 
 DType exact_float(DType dtype) {

@@ -9,7 +9,7 @@
 namespace braze::frontend {
 
 inline bool is_scalar(const Operand& operand) { return Access::scalar_dtype(operand).has_value(); }
-// A tensor's dtype, or a scalar's default: bool, i64 or f32.
+// A tensor's dtype, or a scalar's default: bool, i64 or the default float.
 DType dtype_of(const Operand& operand);
 std::string describe(const Operand& operand);  // "f32[2,3]", "the scalar 1.5"
 
@@ -17,10 +17,12 @@ DType promote(DType a, DType b);  // of an operation on two tensors
 DType promote(absl::Span<const Tensor> tensors);
 DType promote_with_scalar(DType tensor, DType scalar);
 DType common_dtype(const Operand& a, const Operand& b);
-inline DType as_float(DType dtype) { return is_float(dtype) ? dtype : DType::f32; }
+inline DType as_float(DType dtype) { return is_float(dtype) ? dtype : default_float(); }
 inline DType arithmetic_dtype(DType dtype) { return from_ir(ir::arithmetic_type(to_ir(dtype))); }
 // The narrowest of f32 and f64 that holds every value of a dtype, or else f64.
 DType exact_float(DType dtype);
+// What to compute in, for a result that is rounded once to as_float(dtype).
+inline DType working_float(DType dtype) { return promote(exact_float(dtype), as_float(dtype)); }
 double scalar_value(const Operand& scalar);
 // `dtype`, unless it is a float whose normal range lacks the value of one of the scalars. Then the
 // next wider float that has it.

@@ -117,25 +117,25 @@ template <int&..., Number V>
 }
 
 // These take no memory until they are evaluated.
-[[nodiscard]] Tensor zeros(const Shape& shape, DType dtype = DType::f32,
+[[nodiscard]] Tensor zeros(const Shape& shape, DType dtype = default_float(),
                            Device device = default_device(),
                            Location location = Location::current());
-[[nodiscard]] Tensor ones(const Shape& shape, DType dtype = DType::f32,
+[[nodiscard]] Tensor ones(const Shape& shape, DType dtype = default_float(),
                           Device device = default_device(),
                           Location location = Location::current());
-// With no dtype, a scalar gives bool, i64 or f32, and a tensor its own. A tensor is broadcast, and
-// stays on its device.
+// With no dtype, a scalar gives bool, i64 or the default float, and a tensor its own. A tensor is
+// broadcast, and stays on its device.
 [[nodiscard]] Tensor full(const Shape& shape, Operand value, std::optional<DType> dtype = {},
                           Device device = default_device());
-[[nodiscard]] Tensor eye(int64_t n, DType dtype = DType::f32, Device device = default_device(),
+[[nodiscard]] Tensor eye(int64_t n, DType dtype = default_float(), Device device = default_device(),
                          Location location = Location::current());
 // Ones where the column less the row is `diagonal`.
-[[nodiscard]] Tensor eye(Int rows, Int columns, DType dtype = DType::f32,
+[[nodiscard]] Tensor eye(Int rows, Int columns, DType dtype = default_float(),
                          Device device = default_device(), Location location = Location::current());
-[[nodiscard]] Tensor eye(Int rows, Int columns, Int diagonal, DType dtype = DType::f32,
+[[nodiscard]] Tensor eye(Int rows, Int columns, Int diagonal, DType dtype = default_float(),
                          Device device = default_device(), Location location = Location::current());
 // No tensor is ever uninitialised: this is zeros.
-[[nodiscard]] Tensor empty(const Shape& shape, DType dtype = DType::f32,
+[[nodiscard]] Tensor empty(const Shape& shape, DType dtype = default_float(),
                            Device device = default_device(),
                            Location location = Location::current());
 
@@ -168,7 +168,7 @@ template <Integer Start, Integer Stop, Integer Step>
 }
 template <Number Start, Number Stop, Number Step>
   requires std::floating_point<std::common_type_t<Start, Stop, Step>>
-[[nodiscard]] Tensor arange(Start start, Stop stop, Step step, DType dtype = DType::f32,
+[[nodiscard]] Tensor arange(Start start, Stop stop, Step step, DType dtype = default_float(),
                             Device device = default_device(),
                             Location location = Location::current()) {
   return detail::arange(static_cast<double>(start), static_cast<double>(stop),
@@ -176,7 +176,7 @@ template <Number Start, Number Stop, Number Step>
 }
 template <Number Start, Number Stop>
   requires std::floating_point<std::common_type_t<Start, Stop>>
-[[nodiscard]] Tensor arange(Start start, Stop stop, DType dtype = DType::f32,
+[[nodiscard]] Tensor arange(Start start, Stop stop, DType dtype = default_float(),
                             Device device = default_device(),
                             Location location = Location::current()) {
   return arange(start, stop, 1, dtype, device, location);
@@ -184,11 +184,11 @@ template <Number Start, Number Stop>
 
 // `count` evenly spaced values. The last is `stop`, unless Endpoint::no is given.
 enum class Endpoint { no, yes };
-[[nodiscard]] Tensor linspace(double start, double stop, Int count, DType dtype = DType::f32,
+[[nodiscard]] Tensor linspace(double start, double stop, Int count, DType dtype = default_float(),
                               Device device = default_device(),
                               Location location = Location::current());
 [[nodiscard]] Tensor linspace(double start, double stop, Int count, Endpoint endpoint,
-                              DType dtype = DType::f32, Device device = default_device(),
+                              DType dtype = default_float(), Device device = default_device(),
                               Location location = Location::current());
 
 // Each vector, broadcast along its own axis of a grid. GridOrder::xy swaps the first two axes.

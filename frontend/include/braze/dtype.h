@@ -21,6 +21,9 @@ using enum DType;
 
 std::ostream& operator<<(std::ostream& out, DType dtype);
 
+// f32, unless this thread is within a ScopedOption(DefaultFloat::f64).
+[[nodiscard]] DType default_float();
+
 namespace detail {
 
 // The library's way into the private parts of the public types.

@@ -16,7 +16,7 @@ namespace braze {
 [[nodiscard]] Tensor real(Input x);  // x, as is conj: there are no complex dtypes
 [[nodiscard]] Tensor conj(Input x);
 
-// These give f32 for integers and bools.
+// These give the default float for integers and bools.
 [[nodiscard]] Tensor sqrt(Input x);
 [[nodiscard]] Tensor rsqrt(Input x);
 [[nodiscard]] Tensor exp(Input x);

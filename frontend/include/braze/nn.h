@@ -1,5 +1,5 @@
 // Neural-network layers, composed of the public operations, so they fuse as those do. Half types
-// are computed in f32 and rounded once. Integers give f32, except in relu.
+// are computed in f32 and rounded once. Integers give the default float, except in relu.
 #pragma once
 
 #include <optional>

@@ -5,7 +5,7 @@
 
 namespace braze {
 
-// `/` of integers gives f32. `%` has the divisor's sign.
+// `/` of integers gives the default float. `%` has the divisor's sign.
 [[nodiscard]] Tensor operator+(Operand a, Operand b);
 [[nodiscard]] Tensor operator-(Operand a, Operand b);
 [[nodiscard]] Tensor operator*(Operand a, Operand b);

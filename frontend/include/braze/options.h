@@ -31,6 +31,10 @@ enum class Precision : uint8_t {
   split_bf16,  // each operand is the sum of two bf16, which keeps about 17
 };
 
+// The float of whatever names none: creation, random draws, a C++ float that meets no float tensor,
+// and the division and the maths of integers. The setting counts when an operation is called.
+enum class DefaultFloat : uint8_t { f32, f64 };
+
 // Changes one setting on this thread until the end of the scope. Scopes nest.
 //
 //   ScopedOption unfused(Fuse::no);
@@ -42,6 +46,7 @@ class ScopedOption {
   [[nodiscard]] explicit ScopedOption(WaitEachStep wait);
   [[nodiscard]] explicit ScopedOption(LineInfo line_info);
   [[nodiscard]] explicit ScopedOption(CheckNans check);
+  [[nodiscard]] explicit ScopedOption(DefaultFloat default_float);
   ScopedOption(const ScopedOption&) = delete;
   ScopedOption& operator=(const ScopedOption&) = delete;
   ~ScopedOption();

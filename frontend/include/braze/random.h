@@ -15,11 +15,11 @@ class Generator {
   explicit Generator(uint64_t seed);
 
   // In [0, 1). The same on every device.
-  [[nodiscard]] Tensor uniform(const Shape& shape, DType dtype = DType::f32,
+  [[nodiscard]] Tensor uniform(const Shape& shape, DType dtype = default_float(),
                                Device device = default_device(),
                                Location location = Location::current());
   // Mean 0 and variance 1.
-  [[nodiscard]] Tensor normal(const Shape& shape, DType dtype = DType::f32,
+  [[nodiscard]] Tensor normal(const Shape& shape, DType dtype = default_float(),
                               Device device = default_device(),
                               Location location = Location::current());
   // In [low, high). The same on every device.

@@ -27,7 +27,7 @@ Tensor min(Input, T) = delete;
 [[nodiscard]] Tensor all(Input x, const Axes& axes = {}, KeepDims keep = {});
 [[nodiscard]] Tensor any(Input x, const Axes& axes = {}, KeepDims keep = {});
 
-// Integers and bools give f32. The variance divides by the count less `correction`.
+// Integers and bools give the default float. The variance divides by the count less `correction`.
 [[nodiscard]] Tensor mean(Input x, const Axes& axes = {}, KeepDims keep = {});
 [[nodiscard]] Tensor var(Input x, const Axes& axes = {}, KeepDims keep = {}, double correction = 0);
 [[nodiscard]] Tensor stddev(Input x, const Axes& axes = {}, KeepDims keep = {},
