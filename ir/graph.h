@@ -23,6 +23,7 @@ struct SourceLine {
   std::string_view file;
   int line = 0;
   std::string_view function;  // the public function that was called there, if it is known
+  std::string_view scope;     // the ScopedNames around it, such as "layer.3/attention", or nothing
 };
 
 struct Node {

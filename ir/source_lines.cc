@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "support/utf8.h"
 
 namespace braze::ir {
 namespace {
 
 constexpr int kMaxListedRanges = 8;
+constexpr size_t kMaxListedScopes = 4;
 
 std::pair<std::string_view, int> order_of(const SourceLine& line) { return {line.file, line.line}; }
 
@@ -38,11 +38,7 @@ std::vector<SourceLine> sorted_lines(std::vector<SourceLine> lines) {
 
 std::string to_string(const SourceLine& line) {
   if (line.line <= 0) return "";
-  std::string text;
-  for (const char c : support::valid_utf8(line.file)) {
-    text += absl::ascii_iscntrl(c) ? absl::StrFormat("\\x%02x", c) : std::string(1, c);
-  }
-  return absl::StrCat(text, ":", line.line);
+  return absl::StrCat(support::printable(line.file), ":", line.line);
 }
 
 std::string to_string(absl::Span<const SourceLine> lines) {
@@ -64,9 +60,42 @@ std::string to_string(absl::Span<const SourceLine> lines) {
   return text;
 }
 
+std::vector<std::string_view> scopes_of(const Graph& graph, absl::Span<const NodeId> nodes,
+                                        const Graph& traced) {
+  // Layers share their equal constants and views, which then have the scope of the first.
+  const auto does_work = [&](NodeId id) { return !is_read_in_place(graph[id].op); };
+  const bool some_do_work = std::ranges::any_of(nodes, does_work);
+  std::vector<std::string_view> scopes;
+  absl::flat_hash_set<std::string_view> seen = {""};
+  for (const NodeId id : nodes) {
+    if (graph[id].op == Op::kParameter || (some_do_work && !does_work(id))) continue;
+    const std::string_view scope = line_of(traced, graph[id].origin).scope;
+    if (seen.insert(scope).second) scopes.push_back(scope);
+  }
+  return scopes;
+}
+
+std::string in_scopes(const std::string& place, absl::Span<const std::string_view> scopes) {
+  std::string text = place;
+  for (size_t i = 0; i < scopes.size(); ++i) {
+    if (i == kMaxListedScopes) return text + ", ...";
+    absl::StrAppend(&text,
+                    i > 0           ? ", "
+                    : place.empty() ? "in "
+                                    : " in ",
+                    support::printable(scopes[i]));
+  }
+  return text;
+}
+
+std::string in_scope(const std::string& place, const SourceLine& line) {
+  return line.scope.empty() ? place : in_scopes(place, {line.scope});
+}
+
 std::string at_line(const Graph& graph, NodeId origin) {
-  const std::string line = to_string(line_of(graph, origin));
-  return line.empty() ? "" : " at " + line;
+  const SourceLine line = line_of(graph, origin);
+  const std::string place = in_scope(line.line > 0 ? "at " + to_string(line) : "", line);
+  return place.empty() ? "" : " " + place;
 }
 
 }  // namespace braze::ir

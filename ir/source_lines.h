@@ -1,4 +1,4 @@
-// The lines of the user's program that nodes come from.
+// The lines and the scopes of the user's program that nodes come from.
 #pragma once
 
 #include <string>
@@ -22,7 +22,14 @@ std::vector<SourceLine> sorted_lines(std::vector<SourceLine> lines);
 std::string to_string(const SourceLine& line);
 // "model.cc:41-43, 50; layers.h:7". A long list is cut short.
 std::string to_string(absl::Span<const SourceLine> lines);
-// " at model.cc:41", or nothing.
+
+// The scopes of the nodes, each once and in the nodes' order. The arguments are as for lines_of.
+std::vector<std::string_view> scopes_of(const Graph& graph, absl::Span<const NodeId> nodes,
+                                        const Graph& traced);
+// "`place` in layer.3/norm, layer.3/attention", on one line and in UTF-8. A long list is cut short.
+std::string in_scopes(const std::string& place, absl::Span<const std::string_view> scopes);
+std::string in_scope(const std::string& place, const SourceLine& line);
+// " at model.cc:41 in layer.3", less the parts that are unknown.
 std::string at_line(const Graph& graph, NodeId origin);
 
 }  // namespace braze::ir

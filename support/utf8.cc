@@ -2,6 +2,7 @@
 
 #include <locale>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 
 namespace braze::support {
@@ -38,6 +39,14 @@ std::string valid_utf8(std::string_view text, Escapes escapes) {
     text.remove_prefix(bytes > 0 ? bytes : 1);
   }
   return valid;
+}
+
+std::string printable(std::string_view text) {
+  std::string shown;
+  for (const char c : valid_utf8(text)) {
+    shown += absl::ascii_iscntrl(c) ? absl::StrFormat("\\x%02x", c) : std::string(1, c);
+  }
+  return shown;
 }
 
 }  // namespace braze::support

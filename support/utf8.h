@@ -1,4 +1,4 @@
-// File names are bytes, and reports are UTF-8.
+// Names are bytes, and reports are UTF-8.
 #pragma once
 
 #include <cstdint>
@@ -12,5 +12,7 @@ enum class Escapes : uint8_t { kHexadecimal, kOctal };
 
 // The text, with an escape such as \xe9 or \351 for each byte that is no part of a character.
 std::string valid_utf8(std::string_view text, Escapes escapes = Escapes::kHexadecimal);
+// The same, with escapes for control characters too, so that it stays on one line.
+std::string printable(std::string_view text);
 
 }  // namespace braze::support

@@ -25,7 +25,8 @@ ProfiledStep summarize(const runtime::StepTimes& times) {
                        .device = device_named(times.device),
                        .calls = std::ssize(times.seconds),
                        .seconds = runtime::median(times.seconds),
-                       .bytes = times.bytes};
+                       .bytes = times.bytes,
+                       .scopes = {times.scopes.begin(), times.scopes.end()}};
   // A device too full for the copy is no reason to lose the times.
   const absl::StatusOr<double> copy_rate = runtime::copy_rate(open(step.device));
   if (absl::IsResourceExhausted(copy_rate.status()) || step.seconds == 0) return step;

@@ -184,6 +184,7 @@ class Reporter {
     StepReport report = {.kind = "copy",
                          .name = ir::step_name(plan_, step),
                          .lines = ir::lines_of(graph_, ir::step_nodes(step), traced_),
+                         .scopes = ir::scopes_of(graph_, ir::step_nodes(step), traced_),
                          .bytes_read = bytes_of(graph_, step.inputs),
                          .bytes_written = bytes_of(graph_, step.outputs)};
     if (step.kind == Step::Kind::kKernel) {

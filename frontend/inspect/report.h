@@ -49,6 +49,7 @@ struct StepReport {
   std::string kind;  // "kernel", "library call" or "copy"
   std::string name;
   std::vector<ir::SourceLine> lines;
+  std::vector<std::string_view> scopes;
   std::string schedule;
   std::string rule;  // the name of the rule that chose a fused kernel's schedule
   int64_t blocks = 0;

@@ -28,9 +28,10 @@ class DotReport {
  private:
   [[nodiscard]] std::string declaration(const std::string& name, NodeId id, bool stored) const {
     const ir::Node& node = graph_[id];
+    const ir::SourceLine line = ir::line_of(graph_, node.origin);
     const std::string label = absl::StrCat("%", id, " ", std::string(ir::name(node.op)), " ",
                                            ir::to_string(node.result_types()), "\n",
-                                           ir::to_string(ir::line_of(graph_, node.origin)));
+                                           ir::in_scope(ir::to_string(line), line));
     return absl::StrCat(name, " [label=", dot_string(label), stored ? ", style=filled" : "",
                         "];\n");
   }
@@ -61,8 +62,8 @@ class DotReport {
     const Step& step = explained_.plan.steps[number];
     const auto local_name = [number](NodeId id) { return absl::StrCat("s", number + 1, "_", id); };
     const absl::flat_hash_set<NodeId> outputs(step.outputs.begin(), step.outputs.end());
-    absl::StrAppend(&clusters_, "  subgraph cluster_", number + 1,
-                    " {\n    label=", dot_string(heading(report, number)), ";\n");
+    absl::StrAppend(&clusters_, "  subgraph cluster_", number + 1, " {\n    label=",
+                    dot_string(ir::in_scopes(heading(report, number), report.scopes)), ";\n");
     if (step.kind == Step::Kind::kCopy) {
       absl::StrAppend(&clusters_, "    ",
                       declaration(local_name(step.inputs[0]), step.inputs[0], true));

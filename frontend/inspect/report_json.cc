@@ -18,40 +18,51 @@ OrderedJson json_of(const ir::SourceLine& line) {
 OrderedJson value_json(const ir::Graph& graph, ir::NodeId id) {
   const ir::Node& node = graph[id];
   const ir::Type& type = node.result_types().front();
+  const ir::SourceLine line = ir::line_of(graph, node.origin);
   return {{"id", id},
           {"op", std::string(ir::name(node.op))},
           {"dtype", std::string(ir::name(type.dtype))},
           {"shape", std::vector(type.shape.begin(), type.shape.end())},
           {"operands", std::vector(node.operands.begin(), node.operands.end())},
-          {"source", json_of(ir::line_of(graph, node.origin))}};
+          {"source", json_of(line)},
+          {"scope", std::string(line.scope)}};
 }
 
 OrderedJson store_json(const StoredValue& value) {
   OrderedJson readers = OrderedJson::array();
   for (const int step : value.readers) readers.push_back(step + 1);
-  return {{"id", value.node},     {"bytes", value.bytes}, {"is_result", value.is_result},
-          {"because", value.why}, {"read_by", readers},   {"source", json_of(value.line)}};
+  return {{"id", value.node},
+          {"bytes", value.bytes},
+          {"is_result", value.is_result},
+          {"because", value.why},
+          {"read_by", readers},
+          {"source", json_of(value.line)},
+          {"scope", std::string(value.line.scope)}};
 }
 
 OrderedJson step_json(const ir::Plan& plan, size_t number, const StepReport& report) {
   const ir::Step& step = plan.steps[number];
-  OrderedJson json = {{"step", number + 1},
-                      {"kind", report.kind},
-                      {"name", report.name},
-                      {"schedule", report.schedule},
-                      {"rule", report.rule},
-                      {"launches", step.launches.size()},
-                      {"blocks", report.blocks},
-                      {"threads", step.launches.empty() ? 0 : step.launches[0].kernel->threads},
-                      {"bytes_read", report.bytes_read},
-                      {"bytes_written", report.bytes_written},
-                      {"unfused_bytes_moved", report.unfused_bytes}};
+  OrderedJson json = {
+      {"step", number + 1},
+      {"kind", report.kind},
+      {"name", report.name},
+      {"scopes", std::vector<std::string>(report.scopes.begin(), report.scopes.end())},
+      {"schedule", report.schedule},
+      {"rule", report.rule},
+      {"launches", step.launches.size()},
+      {"blocks", report.blocks},
+      {"threads", step.launches.empty() ? 0 : step.launches[0].kernel->threads},
+      {"bytes_read", report.bytes_read},
+      {"bytes_written", report.bytes_written},
+      {"unfused_bytes_moved", report.unfused_bytes}};
   for (const char* list : {"inputs", "operations", "merged", "stores"})
     json[list] = OrderedJson::array();
   for (const ir::NodeId id : step.inputs) json["inputs"].push_back(value_json(plan.graph, id));
   for (const ir::NodeId id : step.nodes) json["operations"].push_back(value_json(plan.graph, id));
   for (const Operation& operation : report.absorbed) {
-    json["merged"].push_back({{"op", operation.text}, {"source", json_of(operation.line)}});
+    json["merged"].push_back({{"op", operation.text},
+                              {"source", json_of(operation.line)},
+                              {"scope", std::string(operation.line.scope)}});
   }
   for (const StoredValue& value : report.stores) json["stores"].push_back(store_json(value));
   return json;

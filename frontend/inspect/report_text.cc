@@ -25,13 +25,16 @@ std::string after_line(const ir::SourceLine& line, const std::string& text) {
 }
 
 void add_row(const std::string& left, const ir::SourceLine& line, std::string& text) {
-  absl::StrAppendFormat(&text, "    %-50s  %s", left, ir::to_string(line));
+  absl::StrAppendFormat(&text, "    %-50s  %s", left, ir::in_scope(ir::to_string(line), line));
   text.erase(text.find_last_not_of(' ') + 1).append("\n");
 }
 
 void add_step(const ir::Plan& plan, size_t number, const StepReport& step, std::string& text) {
   const std::string lines = ir::to_string(step.lines);
-  StrAppend(&text, "\n", heading(step, number), lines.empty() ? "" : " at ", lines, "\n");
+  StrAppend(
+      &text, "\n",
+      ir::in_scopes(StrCat(heading(step, number), lines.empty() ? "" : " at ", lines), step.scopes),
+      "\n");
   for (const std::string& row :
        {step.schedule, step.rule.empty() ? "" : "chosen by the rule " + step.rule, step.launch,
         traffic(step)}) {
@@ -90,7 +93,8 @@ std::vector<Operation> merged_rows(const StepReport& step) {
   std::vector<std::string> named;  // in the last row
   for (const Operation& operation : step.absorbed) {
     if (rows.empty() || rows.back().line.line != operation.line.line ||
-        rows.back().line.file != operation.line.file) {
+        rows.back().line.file != operation.line.file ||
+        rows.back().line.scope != operation.line.scope) {
       rows.push_back(operation);
       named.clear();
     }

@@ -45,6 +45,7 @@ std::string checksum_of(const Safetensors& file) {
 }
 
 // {"texts": [...], "nodes": [[file, line, function], ...]}, where names are positions in "texts".
+// A node that has a scope lists it fourth.
 std::string lines_text(const Recording& recording) {
   std::map<std::string_view, size_t> positions;
   Json lines = {{"texts", Json::array()}, {"nodes", Json::array()}};
@@ -57,6 +58,7 @@ std::string lines_text(const Recording& recording) {
     const ir::SourceLine& line = recording.graph.lines[id];
     lines["nodes"].push_back(
         Json::array({position_of(line.file), line.line, position_of(line.function)}));
+    if (!line.scope.empty()) lines["nodes"].back().push_back(position_of(line.scope));
   }
   return lines.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
@@ -141,8 +143,9 @@ class Reader {
     };
     for (ir::NodeId id = 0; id < recording_.graph.size(); ++id) {
       const Json& site = lines.at("nodes").at(std::exchange(recording_.graph.nodes[id].origin, id));
-      recording_.graph.lines.push_back(
-          {text_at(site.at(0)), site.at(1).get<int>(), text_at(site.at(2))});
+      recording_.graph.lines.push_back({text_at(site.at(0)), site.at(1).get<int>(),
+                                        text_at(site.at(2)),
+                                        site.size() > 3 ? text_at(site.at(3)) : ""});
     }
   }
 

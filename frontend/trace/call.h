@@ -15,17 +15,19 @@
 
 namespace braze::frontend {
 
-// A call of a public function. The name lives as long as the process.
+// A call of a public function. The texts live as long as the process.
 struct Site {
   const char* name = "";
   Location location;
+  const char* scope = "";
 };
 
 // Every public function starts with one. The outermost counts, so a composite that is written with
 // the public operators still speaks of the user's line.
 class Call {
  public:
-  Call(const char* name, Location location) : site_{name, location}, thread_(this_thread()) {
+  Call(const char* name, Location location)
+      : name_(name), location_(location), thread_(this_thread()) {
     if (thread_.outermost == nullptr) thread_.outermost = this;
   }
   Call(const Call&) = delete;
@@ -35,7 +37,8 @@ class Call {
   }
 
   static Site site(const ThreadState& thread = this_thread()) {
-    return thread.outermost == nullptr ? Site() : thread.outermost->site_;
+    if (thread.outermost == nullptr) return {.scope = thread.scope};
+    return {thread.outermost->name_, thread.outermost->location_, thread.scope};
   }
   static const char* name() { return site().name; }
   static Location location() { return site().location; }
@@ -50,8 +53,23 @@ class Call {
   }
 
  private:
-  Site site_;
+  const char* name_;
+  Location location_;
   ThreadState& thread_;
+};
+
+// Goes on with an earlier call, whatever call the thread is in now.
+class ResumedCall {
+ public:
+  explicit ResumedCall(const Site& site);
+  ResumedCall(const ResumedCall&) = delete;
+  ResumedCall& operator=(const ResumedCall&) = delete;
+  ~ResumedCall();
+
+ private:
+  const Call* outer_call_;
+  const char* outer_scope_;
+  Call call_;
 };
 
 // For code outside the shared library, which cannot see the thread's Call. Within `work`, errors
@@ -61,12 +79,14 @@ int without_caller(absl::FunctionRef<int()> work);
 inline ir::SourceLine line_of(const Site& site) {
   return {.file = site.location.file_name(),
           .line = static_cast<int>(site.location.line()),
-          .function = site.name};
+          .function = site.name,
+          .scope = site.scope};
 }
-// The inverse, for a line of a traced or a loaded graph, whose texts all end in a zero byte.
+// The inverse, for a line of a traced or a loaded graph, whose texts all end in a zero byte. Its
+// scope goes inside the thread's.
 Site site_of(const ir::SourceLine& line);
 
-// "file:line: function: message", less the parts that are unknown.
+// "file:line: in scope: function: message", less the parts that are unknown.
 std::string error_text(const ir::SourceLine& line, std::string_view message);
 
 // Throws an Error at the current call.

@@ -181,12 +181,9 @@ Tensors retrace(const Recording& recording, const Tensors& parameters, Device de
     for (const ir::NodeId operand : node.operands) {
       if (last_uses[operand] == id) values[operand] = {};
     }
-    values.push_back(Call::outside([&] {
-      const auto [name, location] = site_of(graph.lines[id]);
-      const Call call(name, location);
-      return record(node.op, from_ir(node.type.dtype), shape, device, absl::MakeSpan(operands),
-                    attributes, callee_of(graph, node));
-    }));
+    const ResumedCall call(site_of(graph.lines[id]));
+    values.push_back(record(node.op, from_ir(node.type.dtype), shape, device,
+                            absl::MakeSpan(operands), attributes, callee_of(graph, node)));
   }
   Tensors outputs;
   for (const ir::NodeId output : graph.outputs) outputs.push_back(values[output]);

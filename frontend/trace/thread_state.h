@@ -45,6 +45,7 @@ struct PendingWork {
 // destructors have run.
 struct ThreadState {
   const Call* outermost = nullptr;
+  const char* scope = "";  // see scoped_name.h
   NodePool pool;
   PendingWork work;
 };

@@ -38,19 +38,22 @@ struct WaitingRunner {
 
   absl::Status operator()(size_t step, QueueWork work) const {
     const ir::Plan& plan = executable.plan();
-    const std::string lines = ir::to_string(
-        ir::lines_of(plan.graph, ir::step_nodes(plan.steps[step]), request.computation.graph()));
+    const absl::Span<const ir::NodeId> nodes = ir::step_nodes(plan.steps[step]);
+    const ir::Graph& traced = request.computation.graph();
+    const std::string lines = ir::to_string(ir::lines_of(plan.graph, nodes, traced));
+    const std::vector<std::string_view> scopes = ir::scopes_of(plan.graph, nodes, traced);
     absl::Status status;
     if (is_on(kProfile)) {
-      status = profile_step(executable, step, lines, work);
+      status = profile_step(executable, step, lines, scopes, work);
     } else {
       status = executable.device().submit(work);
       status.Update(executable.device().synchronize());
     }
     if (status.ok()) return status;
-    return {status.code(),
-            absl::StrCat("step ", step + 1, " (", executable.step_name(step),
-                         lines.empty() ? "" : " at ", lines, ") failed: ", status.message())};
+    const std::string place =
+        absl::StrCat(executable.step_name(step), lines.empty() ? "" : " at ", lines);
+    return {status.code(), absl::StrCat("step ", step + 1, " (", ir::in_scopes(place, scopes),
+                                        ") failed: ", status.message())};
   }
 };
 

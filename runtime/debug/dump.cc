@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <fstream>
 #include <mutex>
+#include <optional>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
@@ -32,18 +33,34 @@ namespace fs = std::filesystem;
 constexpr absl::string_view kTargetComment = "# target ";
 constexpr size_t kLongestStem = 40;
 
-// Any other comment gives an unknown line.
+std::string quoted_text(std::string_view text) {
+  return absl::StrFormat("\"%s\"", absl::Utf8SafeCEscape(std::string(text)));
+}
+
+// Takes the text up to and including the next quoted one, and gives what was in the quotes.
+std::optional<std::string> take_quoted(absl::string_view& text) {
+  const size_t open = text.find('"');
+  if (open == text.npos) return std::nullopt;
+  size_t close = open + 1;
+  while (close < text.size() && text[close] != '"') close += text[close] == '\\' ? 2 : 1;
+  std::string content;
+  if (close >= text.size() || !absl::CUnescape(text.substr(open + 1, close - open - 1), &content))
+    return std::nullopt;
+  text.remove_prefix(close + 1);
+  return content;
+}
+
+// "model.cc":41, which may go on with: in "layer.3". Any other comment gives an unknown line.
 ir::SourceLine parse_line_comment(absl::string_view text) {
-  const size_t open = text.find(" \"");
-  const size_t close = text.rfind("\":");
-  std::string file;
+  const std::optional<std::string> file = take_quoted(text);
   int line = 0;
-  if (open == text.npos || close == text.npos || close < open + 2 ||
-      !absl::CUnescape(text.substr(open + 2, close - open - 2), &file) ||
-      !absl::SimpleAtoi(text.substr(close + 2), &line) || line <= 0) {
+  if (!file || !absl::ConsumePrefix(&text, ":") ||
+      !absl::SimpleAtoi(text.substr(0, text.find(" in \"")), &line) || line <= 0) {
     return {};
   }
-  return {support::intern(file), line};
+  const std::optional<std::string> scope = take_quoted(text);
+  return {
+      .file = support::intern(*file), .line = line, .scope = scope ? support::intern(*scope) : ""};
 }
 
 // "003-model-41-5f0c2a9e.ir": the order, the line of the last result, and a digest that keeps the
@@ -90,7 +107,8 @@ std::string dump_text(const ir::Graph& graph, const ir::Target& target) {
     const ir::SourceLine line = line_of(graph, graph[id].origin);
     if (line.line <= 0) continue;
     syntax.main.nodes[id].comment =
-        absl::StrFormat(" \"%s\":%d", absl::Utf8SafeCEscape(std::string(line.file)), line.line);
+        absl::StrFormat(" %s:%d%s", quoted_text(line.file), line.line,
+                        line.scope.empty() ? "" : " in " + quoted_text(line.scope));
   }
   return absl::StrFormat("%s%s\n%s", kTargetComment, target.name, ir::to_string(syntax));
 }

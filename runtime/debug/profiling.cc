@@ -41,16 +41,17 @@ StepRecorder::~StepRecorder() {
 }
 
 absl::Status profile_step(const Executable& executable, size_t step, const std::string& lines,
-                          QueueWork work) {
+                          const std::vector<std::string_view>& scopes, QueueWork work) {
   Device& device = executable.device();
   BRAZE_ASSIGN_OR_RETURN(const double seconds, device.time(work));
   StepTimes times = {.device = device.id(),
                      .name = executable.step_name(step),
                      .lines = lines,
+                     .scopes = scopes,
                      .bytes = ir::bytes_touched(executable.plan(), executable.plan().steps[step])};
   // Plans that differ only in what they may overwrite share their rows.
   const auto [row, is_new] = recorder->rows_.try_emplace(
-      std::tuple(&device, times.name, lines, times.bytes, step), recorder->steps_.size());
+      std::tuple(&device, times.name, lines, scopes, times.bytes, step), recorder->steps_.size());
   if (is_new) recorder->steps_.push_back(std::move(times));
   recorder->steps_[row->second].seconds.push_back(seconds);
   return absl::OkStatus();

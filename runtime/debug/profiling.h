@@ -10,11 +10,12 @@
 
 namespace braze::runtime {
 
-// One step of one plan, run from the same source lines.
+// One step of one plan, run from the same source lines and scopes.
 struct StepTimes {
   DeviceId device;
   std::string name;
   std::string lines;
+  std::vector<std::string_view> scopes;
   int64_t bytes = 0;            // see bytes_touched()
   std::vector<double> seconds;  // of each call
 };
@@ -31,16 +32,18 @@ class StepRecorder {
 
  private:
   friend absl::Status profile_step(const Executable& executable, size_t step,
-                                   const std::string& lines, QueueWork work);
+                                   const std::string& lines,
+                                   const std::vector<std::string_view>& scopes, QueueWork work);
   StepRecorder* outer_;
   std::vector<StepTimes> steps_;
-  absl::flat_hash_map<std::tuple<const Device*, std::string, std::string, int64_t, size_t>, size_t>
-      rows_;
+  using Key = std::tuple<const Device*, std::string, std::string, std::vector<std::string_view>,
+                         int64_t, size_t>;
+  absl::flat_hash_map<Key, size_t> rows_;
 };
 
 // Does `work`, waits for it, and gives its time to this thread's recorder.
 absl::Status profile_step(const Executable& executable, size_t step, const std::string& lines,
-                          QueueWork work);
+                          const std::vector<std::string_view>& scopes, QueueWork work);
 
 // The bytes that a large plain copy reads and writes in a second. It is measured once for a device.
 absl::StatusOr<double> copy_rate(Device& device);

@@ -107,7 +107,7 @@ TEST_F(Page, NamesAndSourceLinesStayText) {
   shell_.write("notes.txt", "private\n");
   shell_.write("<u>.ir", R"(%x = f32[4] parameter {0, 16, 0}
                             %y = f32[4] exp %x  # "<b>a&lt;\"\\N{{script}}é.cc":1
-                            %z = f32[4] sin %y  # "notes.txt":1
+                            %z = f32[4] sin %y  # "notes.txt":1 in "<i>&lt;\":2\n"
                             %w = f32[4] cos %z  # "two\nlines\377":1
                             return %w)");
   const std::string inspect = "braze inspect '<u>.ir' --target sm_90 ";
@@ -119,6 +119,8 @@ TEST_F(Page, NamesAndSourceLinesStayText) {
     expect("the title", document.title === "<u>.ir");
     expect("the box", all(".step")[0].textContent.includes(name + "é.cc"));
     expect("the panel", side().includes(name + "é.cc:1"));
+    const scope = 'in <i>&lt;":2\\x0a';
+    expect("the scope", all(".step")[0].textContent.includes(scope) && side().includes(scope));
     expect("the source", side().includes("// </pre><i>vector<int> &amp;</i>"));
     expect("only C++ files are quoted", !side().includes("private"));
   )js"),

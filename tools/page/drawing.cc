@@ -128,7 +128,7 @@ edge [fontname=Courier, fontsize=11, arrowsize=0.7]
   void add_step(int step) {
     ++drawn_;
     const StepReport& report = steps_[step];
-    const std::string lines = short_lines(report.lines);
+    const std::string lines = ir::in_scopes(short_lines(report.lines), report.scopes);
     const std::string label =
         StrCat(step + 1, ". ", report.name, "\n", lines, lines.empty() ? "" : "\n", "moves ",
                support::readable_bytes(report.bytes_read + report.bytes_written));

@@ -179,7 +179,9 @@ class Panels {
               element("p", "reads " + frontend::value_list(plan_.graph, step.inputs)), "<table>");
     const auto add_row = [this](const std::string& text, const ir::SourceLine& line) {
       StrAppend(&html_, "<tr>", element("td", text),
-                element("td", line.line > 0 ? StrCat("line ", line.line) : "", "place"), "</tr>");
+                element("td", ir::in_scope(line.line > 0 ? StrCat("line ", line.line) : "", line),
+                        "place"),
+                "</tr>");
     };
     for (const auto& operation : report.operations) add_row(operation.text, operation.line);
     for (const auto& row : frontend::merged_rows(report)) add_row(row.text, row.line);
@@ -191,7 +193,8 @@ class Panels {
     absl::StrAppendFormat(&html_, R"(<section id="panel-%d" data-like="%d" data-code="%d" hidden>)",
                           number + 1, first_like(number) + 1, code_of_[number]);
     html_ += element("h2", frontend::heading(step, number));
-    for (const std::string& row : {step.schedule, step.launch, frontend::traffic(step)}) {
+    for (const std::string& row :
+         {ir::in_scopes("", step.scopes), step.schedule, step.launch, frontend::traffic(step)}) {
       if (!row.empty()) html_ += element("p", row);
     }
     if (const Fold* fold = fold_of_[number]) {

@@ -1,4 +1,4 @@
-// What an evaluation would do.
+// What an evaluation would do, and the names that it is told in.
 #pragma once
 
 #include <concepts>
@@ -11,6 +11,20 @@
 #include "braze/tensor.h"
 
 namespace braze {
+
+// Names the operations that this thread traces until the end of the scope, in reports, profiles and
+// errors. Scopes nest: "layer.3/attention". An empty name adds nothing. A copy of each distinct
+// name is kept until the process ends.
+class ScopedName {
+ public:
+  [[nodiscard]] explicit ScopedName(std::string_view name);
+  ScopedName(const ScopedName&) = delete;
+  ScopedName& operator=(const ScopedName&) = delete;
+  ~ScopedName();
+
+ private:
+  const char* outer_;
+};
 
 class Report {
  public:

@@ -22,6 +22,7 @@ struct ProfiledStep {
   // Its bytes per second over those of a large plain copy on that device. Near 1, memory is what
   // limits the step. Data that stays in a cache can give more.
   double share_of_copy_rate = 0;
+  std::vector<std::string> scopes = {};  // the ScopedNames of its operations
 };
 
 class Profile {
