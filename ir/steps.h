@@ -1,4 +1,4 @@
-// What reports and profiles say of a plan's steps: their names, and the bytes that they move.
+// What reports and profiles say of a plan's steps: their names, and the bytes that they hold.
 #pragma once
 
 #include <string>
@@ -16,9 +16,6 @@ absl::Span<const NodeId> step_nodes(const Step& step);
 
 // Of the distinct values, as they are stored.
 int64_t bytes_of(const Graph& graph, absl::Span<const NodeId> values);
-// Like the bytes of the step's inputs and outputs, but only the part of each that a slice, a gather
-// or a write in place can reach.
-int64_t bytes_touched(const Plan& plan, const Step& step);
 
 // What a run allocates, apart from the workspaces of libraries.
 int64_t peak_bytes(const Plan& plan);

@@ -11,6 +11,7 @@
 #include "ir/source_lines.h"
 #include "ir/steps.h"
 #include "ir/text/graph_text.h"
+#include "ir/traffic.h"
 #include "ir/views.h"
 #include "runtime/debug/single_op.h"
 #include "support/readable.h"
@@ -38,8 +39,7 @@ std::vector<int64_t> unfused_bytes_by_node(const ir::Graph& traced) {
         ir::behind_reshapes(traced, id) != id || traced[id].op == Op::kParameter;
     if (traced[id].op == Op::kResult) continue;
     if (ir::is_read_in_place(traced[id].op) && (is_in_memory || !outputs.contains(id))) continue;
-    bytes[id] = bytes_of(traced, runtime::single_op(traced, id).inputs);
-    for (const ir::Type& type : traced[id].result_types()) bytes[id] += type.bytes();
+    bytes[id] = ir::traffic_of_last_node(runtime::single_op(traced, id).graph).total();
   }
   return bytes;
 }
@@ -91,6 +91,7 @@ class Reporter {
     for (int step = 0; step < std::ssize(plan_.steps); ++step) {
       for (const NodeId input : plan_.steps[step].inputs) readers_[input].push_back(step);
     }
+    for (const NodeId id : donated_inputs(graph_)) donors_[plan_.places[id].buffer] = id;
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (graph_[id].op != Op::kAssemble) continue;
       for (const NodeId piece : graph_[id].operands) wholes_[piece] = id;
@@ -135,6 +136,9 @@ class Reporter {
                          .line = line_of(graph_, graph_[id].origin),
                          .bytes = bytes_of(graph_, {id}),
                          .is_result = results_.contains(whole)};
+    if (const auto donor = donors_.find(plan_.places[whole].buffer); donor != donors_.end()) {
+      value.overwrites = donor->second;
+    }
     if (step.kind == Step::Kind::kCopy) {
       value.is_result = false;
       value.why = StrCat(mention(id, id), " changes a part of %", step.inputs[0],
@@ -181,12 +185,13 @@ class Reporter {
   }
 
   [[nodiscard]] StepReport report(const Step& step) const {
+    const ir::Traffic moved = ir::traffic_of(plan_, step);
     StepReport report = {.kind = "copy",
                          .name = ir::step_name(plan_, step),
                          .lines = ir::lines_of(graph_, ir::step_nodes(step), traced_),
                          .scopes = ir::scopes_of(graph_, ir::step_nodes(step), traced_),
-                         .bytes_read = bytes_of(graph_, step.inputs),
-                         .bytes_written = bytes_of(graph_, step.outputs)};
+                         .bytes_read = moved.read,
+                         .bytes_written = moved.written};
     if (step.kind == Step::Kind::kKernel) {
       report.kind = "kernel";
       describe_launches(step, report);
@@ -247,6 +252,7 @@ class Reporter {
   absl::flat_hash_map<NodeId, std::string> reasons_;
   absl::flat_hash_map<NodeId, std::vector<int>> readers_;
   absl::flat_hash_map<NodeId, NodeId> wholes_;  // the kAssemble of each piece
+  absl::flat_hash_map<int, NodeId> donors_;     // the donated inputs, by buffer
   absl::flat_hash_set<NodeId> results_;
   absl::flat_hash_set<NodeId> launched_;  // library ops that run as kernels
 };
@@ -265,9 +271,7 @@ int count_steps(const ir::Plan& plan, Step::Kind kind) {
 
 int64_t bytes_moved(const ir::Plan& plan) {
   int64_t bytes = 0;
-  for (const Step& step : plan.steps) {
-    bytes += bytes_of(plan.graph, step.inputs) + bytes_of(plan.graph, step.outputs);
-  }
+  for (const Step& step : plan.steps) bytes += ir::traffic_of(plan, step).total();
   return bytes;
 }
 
@@ -275,6 +279,18 @@ int64_t unfused_bytes_moved(const ir::Graph& traced) {
   int64_t total = 0;
   for (const int64_t bytes : unfused_bytes_by_node(traced)) total += bytes;
   return total;
+}
+
+bool is_donated(const ir::Node& node) {
+  return node.op == Op::kParameter && node.type.size() > 0 && ir::parameter_info(node).donated;
+}
+
+std::vector<NodeId> donated_inputs(const ir::Graph& graph) {
+  std::vector<NodeId> inputs;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (is_donated(graph[id])) inputs.push_back(id);
+  }
+  return inputs;
 }
 
 std::vector<StepReport> report_steps(const Explained& explained) {

@@ -28,6 +28,8 @@ int count_launches(const ir::Plan& plan);
 int count_steps(const ir::Plan& plan, ir::Step::Kind kind);
 int64_t bytes_moved(const ir::Plan& plan);
 int64_t unfused_bytes_moved(const ir::Graph& traced);
+bool is_donated(const ir::Node& node);
+std::vector<ir::NodeId> donated_inputs(const ir::Graph& graph);
 
 struct Operation {
   ir::NodeId node;   // of the plan's graph, or of the traced one for StepReport::absorbed
@@ -41,8 +43,9 @@ struct StoredValue {
   ir::SourceLine line;
   int64_t bytes = 0;
   bool is_result = false;
-  std::string why;           // completes "stored because"
-  std::vector<int> readers;  // steps, counted from 0
+  std::string why;                      // completes "stored because"
+  std::vector<int> readers;             // steps, counted from 0
+  ir::NodeId overwrites = ir::kNoNode;  // the donated input whose memory it takes
 };
 
 struct StepReport {
@@ -71,8 +74,10 @@ std::string traffic(const StepReport& step);                 // "moves 8.0 MiB; 
 // A row for each source line: "merged in: add, multiply, tanh".
 std::vector<Operation> merged_rows(const StepReport& step);
 std::string sentence(const StoredValue& value);  // "model.cc:41: %5 is stored ..."
-// "8.0 MiB: %0 f32[1024,1024], %1 f32[1024,1024]"
-std::string value_list(const ir::Graph& graph, const std::vector<ir::NodeId>& values);
+// "8.0 MiB: %0 f32[1024,1024], %1 f32[1024,1024] (donated)". If `bytes` are only a part of the
+// values, it starts "4.0 KiB of 8.0 MiB".
+std::string value_list(const ir::Graph& graph, const std::vector<ir::NodeId>& values,
+                       int64_t bytes);
 
 std::string report_text(const Explained& explained);
 std::string report_json(const Explained& explained);

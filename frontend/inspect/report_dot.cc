@@ -29,9 +29,9 @@ class DotReport {
   [[nodiscard]] std::string declaration(const std::string& name, NodeId id, bool stored) const {
     const ir::Node& node = graph_[id];
     const ir::SourceLine line = ir::line_of(graph_, node.origin);
-    const std::string label = absl::StrCat("%", id, " ", std::string(ir::name(node.op)), " ",
-                                           ir::to_string(node.result_types()), "\n",
-                                           ir::in_scope(ir::to_string(line), line));
+    const std::string label = absl::StrCat(
+        "%", id, " ", std::string(ir::name(node.op)), " ", ir::to_string(node.result_types()),
+        is_donated(node) ? " (donated)" : "", "\n", ir::in_scope(ir::to_string(line), line));
     return absl::StrCat(name, " [label=", dot_string(label), stored ? ", style=filled" : "",
                         "];\n");
   }

@@ -25,7 +25,8 @@ OrderedJson value_json(const ir::Graph& graph, ir::NodeId id) {
           {"shape", std::vector(type.shape.begin(), type.shape.end())},
           {"operands", std::vector(node.operands.begin(), node.operands.end())},
           {"source", json_of(line)},
-          {"scope", std::string(line.scope)}};
+          {"scope", std::string(line.scope)},
+          {"donated", is_donated(node)}};
 }
 
 OrderedJson store_json(const StoredValue& value) {
@@ -37,7 +38,9 @@ OrderedJson store_json(const StoredValue& value) {
           {"because", value.why},
           {"read_by", readers},
           {"source", json_of(value.line)},
-          {"scope", std::string(value.line.scope)}};
+          {"scope", std::string(value.line.scope)},
+          {"overwrites",
+           value.overwrites == ir::kNoNode ? OrderedJson() : OrderedJson(value.overwrites)}};
 }
 
 OrderedJson step_json(const ir::Plan& plan, size_t number, const StepReport& report) {
@@ -78,6 +81,7 @@ std::string report_json(const Explained& explained) {
                       {"bytes_moved", bytes_moved(plan)},
                       {"unfused_bytes_moved", unfused_bytes_moved(explained.traced)},
                       {"peak_bytes", peak_bytes(plan)},
+                      {"donated_bytes", ir::bytes_of(plan.graph, donated_inputs(plan.graph))},
                       {"steps", OrderedJson::array()},
                       {"notes", note_lines(explained)}};
   const std::vector<StepReport> steps = report_steps(explained);

@@ -40,10 +40,12 @@ void add_step(const ir::Plan& plan, size_t number, const StepReport& step, std::
         traffic(step)}) {
     if (!row.empty()) StrAppend(&text, "  ", row, "\n");
   }
-  StrAppend(&text, "  reads ", value_list(plan.graph, plan.steps[number].inputs), "\n");
+  StrAppend(&text, "  reads ", value_list(plan.graph, plan.steps[number].inputs, step.bytes_read),
+            "\n");
   for (const Operation& operation : step.operations) add_row(operation.text, operation.line, text);
   for (const Operation& row : merged_rows(step)) add_row(row.text, row.line, text);
-  StrAppend(&text, "  writes ", value_list(plan.graph, plan.steps[number].outputs), "\n");
+  StrAppend(&text, "  writes ",
+            value_list(plan.graph, plan.steps[number].outputs, step.bytes_written), "\n");
   for (const StoredValue& value : step.stores) StrAppend(&text, "  ", sentence(value), "\n");
 }
 
@@ -56,6 +58,7 @@ std::vector<std::string> summary_lines(const Explained& explained) {
   for (NodeId id = 0; id < plan.graph.size(); ++id) {
     if (plan.graph[id].op == ir::Op::kParameter) inputs.push_back(id);
   }
+  const int64_t donated = ir::bytes_of(plan.graph, donated_inputs(plan.graph));
   return {StrCat("Plan for ", plan.target.name, ": ",
                  counted(count_launches(plan), "kernel", "kernels"), ", ",
                  counted(count_steps(plan, Step::Kind::kLibrary), "library call", "library calls"),
@@ -63,7 +66,8 @@ std::vector<std::string> summary_lines(const Explained& explained) {
           StrCat("Moves ", readable_bytes(bytes_moved(plan)), "; without fusion, ",
                  readable_bytes(unfused_bytes_moved(explained.traced))),
           StrCat("Peak memory is ", readable_bytes(peak_bytes(plan)), ", besides ",
-                 readable_bytes(ir::bytes_of(plan.graph, inputs)), " of inputs")};
+                 readable_bytes(ir::bytes_of(plan.graph, inputs)), " of inputs",
+                 donated == 0 ? "" : StrCat(" (", readable_bytes(donated), " donated)"))};
 }
 
 std::vector<std::string> note_lines(const Explained& explained) {
@@ -113,16 +117,20 @@ std::string sentence(const StoredValue& value) {
     StrAppend(&cost, ", read back by ", value.readers.size() == 1 ? "step " : "steps ",
               absl::StrJoin(value.readers, ", ", number));
   }
+  if (value.overwrites != ir::kNoNode) StrAppend(&cost, ", over the donated %", value.overwrites);
   return after_line(value.line,
                     StrCat("%", value.node, " is stored (", cost, ") because ", value.why));
 }
 
-std::string value_list(const ir::Graph& graph, const std::vector<NodeId>& values) {
+std::string value_list(const ir::Graph& graph, const std::vector<NodeId>& values, int64_t bytes) {
   if (values.empty()) return "nothing";
   const std::string list = absl::StrJoin(values, ", ", [&graph](std::string* out, NodeId id) {
-    StrAppend(out, "%", id, " ", ir::to_string(graph[id].type));
+    StrAppend(out, "%", id, " ", ir::to_string(graph[id].type),
+              is_donated(graph[id]) ? " (donated)" : "");
   });
-  return StrCat(readable_bytes(ir::bytes_of(graph, values)), ": ", list);
+  const int64_t whole = ir::bytes_of(graph, values);
+  return StrCat(readable_bytes(bytes), bytes < whole ? " of " + readable_bytes(whole) : "", ": ",
+                list);
 }
 
 std::string report_text(const Explained& explained) {

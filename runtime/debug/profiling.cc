@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/steps.h"
+#include "ir/traffic.h"
 #include "runtime/debug/modes.h"
 #include "support/status.h"
 
@@ -44,11 +44,12 @@ absl::Status profile_step(const Executable& executable, size_t step, const std::
                           const std::vector<std::string_view>& scopes, QueueWork work) {
   Device& device = executable.device();
   BRAZE_ASSIGN_OR_RETURN(const double seconds, device.time(work));
-  StepTimes times = {.device = device.id(),
-                     .name = executable.step_name(step),
-                     .lines = lines,
-                     .scopes = scopes,
-                     .bytes = ir::bytes_touched(executable.plan(), executable.plan().steps[step])};
+  StepTimes times = {
+      .device = device.id(),
+      .name = executable.step_name(step),
+      .lines = lines,
+      .scopes = scopes,
+      .bytes = ir::traffic_of(executable.plan(), executable.plan().steps[step]).total()};
   // Plans that differ only in what they may overwrite share their rows.
   const auto [row, is_new] = recorder->rows_.try_emplace(
       std::tuple(&device, times.name, lines, scopes, times.bytes, step), recorder->steps_.size());

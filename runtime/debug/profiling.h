@@ -16,7 +16,7 @@ struct StepTimes {
   std::string name;
   std::string lines;
   std::vector<std::string_view> scopes;
-  int64_t bytes = 0;            // see bytes_touched()
+  int64_t bytes = 0;            // see ir/traffic.h
   std::vector<double> seconds;  // of each call
 };
 

@@ -175,8 +175,10 @@ class Panels {
   }
 
   void add_operations(const ir::Step& step, const StepReport& report) {
-    StrAppend(&html_, element("h3", "Operations"),
-              element("p", "reads " + frontend::value_list(plan_.graph, step.inputs)), "<table>");
+    StrAppend(
+        &html_, element("h3", "Operations"),
+        element("p", "reads " + frontend::value_list(plan_.graph, step.inputs, report.bytes_read)),
+        "<table>");
     const auto add_row = [this](const std::string& text, const ir::SourceLine& line) {
       StrAppend(&html_, "<tr>", element("td", text),
                 element("td", ir::in_scope(line.line > 0 ? StrCat("line ", line.line) : "", line),
@@ -186,7 +188,8 @@ class Panels {
     for (const auto& operation : report.operations) add_row(operation.text, operation.line);
     for (const auto& row : frontend::merged_rows(report)) add_row(row.text, row.line);
     StrAppend(&html_, "</table>",
-              element("p", "writes " + frontend::value_list(plan_.graph, step.outputs)));
+              element("p", "writes " + frontend::value_list(plan_.graph, step.outputs,
+                                                            report.bytes_written)));
   }
 
   void add_step(int number, const StepReport& step) {

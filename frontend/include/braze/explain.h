@@ -30,7 +30,7 @@ class Report {
  public:
   [[nodiscard]] int kernel_count() const;        // launches of kernels
   [[nodiscard]] int library_call_count() const;  // cuBLAS, cuSOLVER, cuDNN, BLAS
-  // Each step's distinct inputs and outputs, summed over the steps.
+  // What each step reads of its distinct inputs, and writes, summed over the steps.
   [[nodiscard]] int64_t bytes_moved() const;
   // The same under Fuse::no.
   [[nodiscard]] int64_t unfused_bytes_moved() const;

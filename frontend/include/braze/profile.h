@@ -25,10 +25,23 @@ struct ProfiledStep {
   std::vector<std::string> scopes = {};  // the ScopedNames of its operations
 };
 
+// The steps that have the same lines, or a name in common.
+struct ProfiledGroup {
+  std::string label;  // the lines or the name; empty for the steps that have none
+  int64_t calls = 0;
+  double seconds = 0;  // of all the calls
+  int64_t bytes = 0;   // of all the calls
+};
+
 class Profile {
  public:
   [[nodiscard]] const std::vector<ProfiledStep>& steps() const { return steps_; }  // as first run
-  [[nodiscard]] std::string text() const;                                          // a table
+  // Both are in the order of their first steps. A step counts for each ScopedName around any of its
+  // operations, so "layer.3" includes "layer.3/attention".
+  [[nodiscard]] std::vector<ProfiledGroup> by_line() const;
+  [[nodiscard]] std::vector<ProfiledGroup> by_name() const;
+  // Tables of the three, in which steps that repeat share a row.
+  [[nodiscard]] std::string text() const;
 
  private:
   friend Profile profile(const std::function<void()>& work, Location location);
