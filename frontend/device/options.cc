@@ -33,6 +33,10 @@ void set_mode(runtime::Mode mode, bool on) {
 
 const frontend::Settings& frontend::settings() { return current; }
 
+bool frontend::checks_nans() {
+  return runtime::read_modes().ok() && runtime::is_on(runtime::kCheckNans);
+}
+
 DType default_float() {
   return current.default_float == DefaultFloat::f64 ? DType::f64 : DType::f32;
 }

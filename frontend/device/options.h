@@ -12,6 +12,7 @@ struct Settings {
 };
 
 const Settings& settings();  // this thread's
+bool checks_nans();
 
 // Throws at the current call unless it is one of the named values.
 void check_precision(Precision precision);

@@ -6,6 +6,7 @@
 #include "braze/operators.h"
 #include "braze/reductions.h"
 #include "frontend/ops/comparisons.h"
+#include "frontend/ops/selection.h"
 #include "frontend/trace/operands.h"
 
 namespace braze {
@@ -22,6 +23,7 @@ const char* name_of(Op op) { return ir::name(op).data(); }
 
 Tensor of_floats(Op op, Input& x) {
   const Call call(name_of(op), x.location());
+  if (const Selector select = unselect(x)) return select(of_floats(op, x));
   const DType given = x.tensor().dtype();
   const DType dtype = as_float(given);
   // These depend on an integer's last digits.
@@ -33,12 +35,14 @@ Tensor of_floats(Op op, Input& x) {
 
 Tensor of_floats(Op op, Operand& a, Operand& b) {
   const Call call(name_of(op), Access::location(a));
+  if (const Selector select = unselect(a, b)) return select(of_floats(op, a, b));
   const DType dtype = as_float(common_dtype(a, b));
   return binary(op, dtype, std::move(a), std::move(b));
 }
 
 Tensor to_whole_number(Op op, Input& x) {
   const Call call(name_of(op), x.location());
+  if (const Selector select = unselect(x)) return select(to_whole_number(op, x));
   return is_float(x.tensor().dtype()) ? of_floats(op, x) : x.tensor();
 }
 
@@ -62,7 +66,8 @@ std::pair<Tensor, Tensor> as_floats(Operand& a, Operand& b) {
 }
 
 // A scalar bound beyond the far end of an integer dtype changes nothing.
-Tensor bounded(Op op, const Tensor& x, Operand bound) {
+Tensor bounded(Op op, Tensor x, Operand bound) {
+  if (const Selector select = unselect(x, bound)) return select(bounded(op, x, bound));
   if (is_integer(x.dtype()) && is_scalar(bound) && is_integer(dtype_of(bound))) {
     const ir::DType dtype = to_ir(x.dtype());
     const double value = scalar_value(bound);
@@ -87,13 +92,16 @@ Tensor unchanged(const char* name, const Input& x) {
 
 Tensor Tensor::astype(DType dtype, Location location) const {
   const Call call("astype", location);
-  return cast(*this, dtype);
+  Tensor x = *this;
+  if (const Selector select = unselect(x)) return select(x.astype(dtype));
+  return cast(std::move(x), dtype);
 }
 
 Tensor astype(Input x, DType dtype) { return x.tensor().astype(dtype, x.location()); }
 
 Tensor bitcast(Input x, DType dtype) {
   const Call call("bitcast", x.location());
+  if (const Selector select = unselect(x)) return select(bitcast(x, dtype));
   const Tensor& tensor = x.tensor();
   if (tensor.dtype() == dtype) return tensor;
   if (dtype == DType::boolean ||
@@ -106,6 +114,7 @@ Tensor bitcast(Input x, DType dtype) {
 
 Tensor abs(Input x) {
   const Call call("abs", x.location());
+  if (const Selector select = unselect(x)) return select(abs(x));
   const DType dtype = x.tensor().dtype();
   if (dtype == DType::boolean) return x.tensor();
   return unary(Op::kAbs, dtype, std::move(Access::tensor(x)));
@@ -113,6 +122,7 @@ Tensor abs(Input x) {
 
 Tensor sign(Input x) {
   const Call call("sign", x.location());
+  if (const Selector select = unselect(x)) return select(sign(x));
   const DType dtype = x.tensor().dtype();
   return unary(Op::kSign, dtype, std::move(Access::tensor(x)));
 }
@@ -156,18 +166,21 @@ Tensor isnan(Input x) {
 
 Tensor isinf(Input x) {
   const Call call("isinf", x.location());
+  if (const Selector select = unselect(x)) return select(isinf(x));
   const Tensor magnitude = abs(cast(x.tensor(), as_float(x.tensor().dtype())));
   return magnitude == constant_like(kInfinity, magnitude);
 }
 
 Tensor isfinite(Input x) {
   const Call call("isfinite", x.location());
+  if (const Selector select = unselect(x)) return select(isfinite(x));
   const Tensor magnitude = abs(cast(x.tensor(), as_float(x.tensor().dtype())));
   return magnitude < constant_like(kInfinity, magnitude);
 }
 
 Tensor pow(Operand base, Operand exponent) {
   const Call call("pow", Access::location(base));
+  if (const Selector select = unselect(base, exponent)) return select(pow(base, exponent));
   DType dtype = common_dtype(base, exponent);
   if (dtype == DType::boolean) dtype = DType::i8;
   if (is_integer(dtype) && Access::scalar_dtype(exponent) == DType::i64 &&
@@ -181,6 +194,7 @@ Tensor pow(Operand base, Operand exponent) {
 
 Tensor clip(Input x, Operand low, Operand high) {
   const Call call("clip", x.location());
+  if (const Selector select = unselect(x, low, high)) return select(clip(x, low, high));
   Operand value = x;
   const Layout layout = common_layout({&value, &low, &high});
   // All three decide the dtype, so that a scalar bound is not first made to fit a narrower one.
@@ -208,6 +222,8 @@ Tensor clip(Input x, std::nullopt_t /*no_low*/, Operand high) {
 
 Tensor where(Operand condition, Operand if_true, Operand if_false) {
   const Call call("where", Access::location(condition));
+  if (const Selector select = unselect(condition, if_true, if_false))
+    return select(where(condition, if_true, if_false));
   const Layout layout = common_layout({&condition, &if_true, &if_false});
   const DType dtype = common_dtype(if_true, if_false);
   std::array operands = {conform(std::move(condition), DType::boolean, layout),
@@ -226,17 +242,20 @@ Tensor square(Input x) {
 
 Tensor reciprocal(Input x) {
   const Call call("reciprocal", x.location());
+  if (const Selector select = unselect(x)) return select(reciprocal(x));
   return constant(1, as_float(x.tensor().dtype()), x.tensor().shape(), x.tensor().device()) / x;
 }
 
 Tensor signbit(Input x) {
   const Call call("signbit", x.location());
+  if (const Selector select = unselect(x)) return select(signbit(x));
   const Tensor bits = is_float(x.tensor().dtype()) ? signed_bits(x.tensor()) : x.tensor();
   return bits < constant_like(0, bits);
 }
 
 Tensor logaddexp(Operand a, Operand b) {
   const Call call("logaddexp", Access::location(a));
+  if (const Selector select = unselect(a, b)) return select(logaddexp(a, b));
   const auto [first, second] = as_floats(a, b);
   const Tensor x = cast(first, arithmetic_dtype(first.dtype()));
   const Tensor y = cast(second, x.dtype());
@@ -247,6 +266,7 @@ Tensor logaddexp(Operand a, Operand b) {
 
 Tensor nextafter(Operand from, Operand towards) {
   const Call call("nextafter", Access::location(from));
+  if (const Selector select = unselect(from, towards)) return select(nextafter(from, towards));
   const auto [x, y] = as_floats(from, towards);
   // Floats of one sign are in the order of their bits. A zero first takes the sign of its goal.
   const Tensor start = where(x == constant_like(0, x), copysign(x, y), x);
@@ -258,6 +278,7 @@ Tensor nextafter(Operand from, Operand towards) {
 
 Tensor isclose(Operand a, Operand b, double relative, double absolute) {
   const Call call("isclose", Access::location(a));
+  if (const Selector select = unselect(a, b)) return select(isclose(a, b, relative, absolute));
   const Layout layout = common_layout({&a, &b});
   DType common = common_dtype(a, b);
   for (const Operand* operand : {&a, &b}) {

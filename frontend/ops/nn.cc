@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "braze/braze.h"
+#include "frontend/ops/selection.h"
 #include "frontend/trace/composite.h"
 #include "frontend/trace/operands.h"
 
@@ -15,6 +16,8 @@ namespace {
 using frontend::Access;
 using frontend::Call;
 using frontend::composite;
+using frontend::Selector;
+using frontend::unselect;
 
 // Applies `f` in f32 or f64, and rounds once.
 template <class F>
@@ -35,6 +38,13 @@ Tensor widened(const char* name, const Input& x, absl::Span<const int64_t> setti
   const Call call(name, x.location());
   return composite(name, {&x.tensor(), 1}, settings,
                    [&](const Tensors& in) { return in_wide_floats(in[0], f); });
+}
+
+template <class F>
+Tensor activation(const char* name, Input& x, F f) {
+  const Call call(name, x.location());
+  if (const Selector select = unselect(x)) return select(activation(name, x, f));
+  return widened(name, x, {}, f);
 }
 
 ir::Dims axes_settings(const Axes& axes, bool keeps_axes = false) {
@@ -67,30 +77,31 @@ Tensor centred_on_maximum(const Tensor& x, const Axes& axes) { return x - max(x,
 
 Tensor relu(Input x) {
   const Call call("relu", x.location());
+  if (const Selector select = unselect(x)) return select(relu(x));
   return composite("relu", {&x.tensor(), 1}, {},
                    [](const Tensors& in) { return maximum(in[0], 0); });
 }
 
 Tensor sigmoid(Input x) {
-  return widened("sigmoid", x, {}, [](const Tensor& wide) { return 1 / (1 + exp(-wide)); });
+  return activation("sigmoid", x, [](const Tensor& wide) { return 1 / (1 + exp(-wide)); });
 }
 
 Tensor silu(Input x) {
-  return widened("silu", x, {}, [](const Tensor& wide) {
+  return activation("silu", x, [](const Tensor& wide) {
     const Tensor z = finite_below(wide);
     return z / (1 + exp(-z));
   });
 }
 
 Tensor gelu(Input x) {
-  return widened("gelu", x, {}, [](const Tensor& wide) {
+  return activation("gelu", x, [](const Tensor& wide) {
     const Tensor z = finite_below(wide);
     return 0.5 * z * (1 + erf(z * (1 / std::numbers::sqrt2)));
   });
 }
 
 Tensor gelu_tanh(Input x) {
-  return widened("gelu_tanh", x, {}, [](const Tensor& wide) {
+  return activation("gelu_tanh", x, [](const Tensor& wide) {
     const double scale = std::sqrt(2 / std::numbers::pi);
     const Tensor z = finite_below(wide);
     return 0.5 * z * (1 + tanh(scale * (z + 0.044715 * z * z * z)));

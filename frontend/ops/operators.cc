@@ -2,6 +2,7 @@
 
 #include "braze/elementwise.h"
 #include "frontend/ops/comparisons.h"
+#include "frontend/ops/selection.h"
 #include "frontend/trace/operands.h"
 
 namespace braze {
@@ -27,6 +28,7 @@ DType holding_integers(DType dtype, Op op, const Operand& a, const Operand& b) {
 // Bools add as `or` and multiply as `and`, and are shifted and divided as i8.
 Tensor arithmetic(const char* name, Op op, Operand& a, Operand& b) {
   const Call call(name, Access::location(a));
+  if (const Selector select = unselect(a, b)) return select(arithmetic(name, op, a, b));
   DType dtype = common_dtype(a, b);
   if (op == Op::kDivide) dtype = as_float(dtype);
   if (dtype == DType::boolean) {
@@ -41,18 +43,21 @@ Tensor arithmetic(const char* name, Op op, Operand& a, Operand& b) {
 
 Tensor comparison(const char* name, Op op, Operand& a, Operand& b) {
   const Call call(name, Access::location(a));
+  if (const Selector select = unselect(a, b)) return select(comparison(name, op, a, b));
   return compare(op, std::move(a), std::move(b));
 }
 
 // a > b is b < a, but a mistake still names the operands in the caller's order.
 Tensor compare_reversed(const char* name, Op op, Operand& a, Operand& b) {
   const Call call(name, Access::location(a));
+  if (const Selector select = unselect(a, b)) return select(compare_reversed(name, op, a, b));
   common_layout({&a, &b});
   return compare(op, std::move(b), std::move(a));
 }
 
 Tensor logical(const char* name, Op op, Operand& a, Operand& b) {
   const Call call(name, Access::location(a));
+  if (const Selector select = unselect(a, b)) return select(logical(name, op, a, b));
   return binary(op, DType::boolean, std::move(a), std::move(b));
 }
 
@@ -63,6 +68,7 @@ Tensor& only_tensor(Operand& x) {
 
 Tensor prefix(const char* name, Op op, Operand& x) {
   const Call call(name, Access::location(x));
+  if (const Selector select = unselect(x)) return select(prefix(name, op, x));
   const DType dtype = dtype_of(x);
   return unary(op, dtype, std::move(only_tensor(x)));
 }
@@ -71,6 +77,8 @@ Tensor& assign(const char* name, Op op, Tensor& x, const Operand& y) {
   const Call call(name, Access::location(y));
   Operand left = x;
   Operand right = y;
+  if (const Selector select = is_deferred(x) ? unselect(left, right) : Selector())
+    return x = select(assign(name, op, Access::tensor(left), right));
   Tensor result = arithmetic(name, op, left, right);
   if (result.shape() != x.shape()) {
     fail("cannot grow ", describe(x), " by broadcasting it with ", describe(y));
@@ -119,6 +127,7 @@ Tensor operator&&(Operand a, Operand b) { return logical("logical_and", Op::kAnd
 Tensor operator||(Operand a, Operand b) { return logical("logical_or", Op::kOr, a, b); }
 Tensor operator!(Operand x) {
   const Call call("logical_not", Access::location(x));
+  if (const Selector select = unselect(x)) return select(!x);
   return unary(Op::kNot, DType::boolean, std::move(only_tensor(x)));
 }
 
@@ -126,6 +135,7 @@ Tensor operator-(Operand x) { return prefix("negative", Op::kNegate, x); }
 Tensor operator~(Operand x) { return prefix("bitwise_invert", Op::kNot, x); }
 Tensor operator+(Operand x) {
   const Call call("positive", Access::location(x));
+  if (is_deferred(Access::tensor(x))) return Access::tensor(x);
   return std::move(only_tensor(x));
 }
 

@@ -4,6 +4,7 @@
 #include "braze/elementwise.h"
 #include "braze/operators.h"
 #include "frontend/ops/advanced_indexing.h"
+#include "frontend/ops/selection.h"
 #include "frontend/ops/subscript.h"
 #include "frontend/trace/operands.h"
 #include "ir/graph.h"
@@ -66,7 +67,10 @@ class Subscript {
     while (axis() < x.ndim()) add_range(Slice());
   }
 
-  [[nodiscard]] Tensor read() const { return indices_.empty() ? view() : picking().read(); }
+  [[nodiscard]] Tensor read() const {
+    if (indices_.empty()) return view();
+    return selects() ? select_along(view(), mask_axis(), *indices_.back()) : picking().read();
+  }
 
   [[nodiscard]] Tensor write(Operand&& value) const {
     Tensor part = reshaped(new_view(std::move(value)), make_shape(window_));
@@ -164,18 +168,35 @@ class Subscript {
     return {view(), indices, points_position_};
   }
 
-  // Whether one mask is the only index tensor, and `value` is the same wherever it is true. How
-  // often that is then need not be known.
-  [[nodiscard]] bool fills_under_mask(const Operand& value) const {
-    const int mask_axis = static_cast<int>(indices_.size()) - 1;
-    if (!is_mask(*indices_.back()) ||
-        std::ranges::count_if(indices_, &std::optional<Tensor>::has_value) > 1) {
-      return false;
+  [[nodiscard]] bool has_only_a_mask() const {
+    return is_mask(*indices_.back()) &&
+           std::ranges::count_if(indices_, &std::optional<Tensor>::has_value) == 1;
+  }
+  [[nodiscard]] int mask_axis() const { return static_cast<int>(indices_.size()) - 1; }
+  // Whether the picking only leaves some elements out along the mask's axis.
+  [[nodiscard]] bool selects() const {
+    return has_only_a_mask() && points_position_ == mask_axis();
+  }
+
+  // What to write wherever the only mask is true, if how often that is need not be known: `value`
+  // is the same in each place, or is a selection by the same mask.
+  [[nodiscard]] std::optional<Tensor> fill_under_mask(Operand& value) const {
+    if (!has_only_a_mask()) return std::nullopt;
+    const int from_end = static_cast<int>(view_.size()) - mask_axis();
+    ir::Dims shape = view_;
+    if (const std::optional<Selected> from = selected(Access::tensor(value));
+        from && selects() && Access::pointer(from->mask) == Access::pointer(*indices_.back()) &&
+        from->dense.ndim() - from->axis == from_end &&
+        broadcast_shapes(from->dense.shape(), make_shape(shape)) == make_shape(shape)) {
+      return assignable(from->dense, x_, make_shape(shape));
     }
-    if (is_scalar(value) || Access::tensor(value).size() == 1) return true;
-    const Shape& shape = Access::tensor(value).shape();
-    const int64_t from_end = std::ssize(view_) - mask_axis;
-    return points_position_ == mask_axis && (std::ssize(shape) < from_end || shape[-from_end] == 1);
+    if (!is_scalar(value) && Access::tensor(value).size() != 1) {
+      const Shape& given = Access::tensor(value).shape();
+      if (!selects() || (std::ssize(given) >= from_end && given[-from_end] != 1))
+        return std::nullopt;
+    }
+    shape[mask_axis()] = 1;
+    return assignable(std::move(value), x_, make_shape(shape));
   }
 
   [[nodiscard]] Tensor new_view(Operand&& value) const {
@@ -183,13 +204,9 @@ class Subscript {
       const Shape shape = make_shape(view_);
       return broadcast(assignable(std::move(value), x_, shape), shape);
     }
-    if (fills_under_mask(value)) {
-      const size_t mask_axis = indices_.size() - 1;
-      ir::Dims along_mask(view_.size(), 1);
-      ir::Dims across_mask = view_;
-      std::swap(along_mask[mask_axis], across_mask[mask_axis]);
-      const Tensor fill = assignable(std::move(value), x_, make_shape(across_mask));
-      return where(reshaped(*indices_.back(), make_shape(along_mask)), fill, view());
+    if (const std::optional<Tensor> fill = fill_under_mask(value)) {
+      return where(mask_along(*indices_.back(), mask_axis(), static_cast<int>(view_.size())), *fill,
+                   view());
     }
     const AdvancedIndex places = picking();
     return places.write(assignable(std::move(value), x_, places.shape()));

@@ -4,6 +4,7 @@
 #include "absl/functional/function_ref.h"
 #include "frontend/device/devices.h"
 #include "frontend/trace/cuts.h"
+#include "frontend/trace/deferred.h"
 #include "frontend/trace/evaluate.h"
 #include "frontend/trace/trace_scope.h"
 
@@ -294,6 +295,7 @@ void run_while_there_is_room(Device device, int64_t bytes) {
 }
 
 bool release_pinned_memory(Device device) {
+  make_deferred_values();
   double pinned = 0;
   return try_to_store(cut_pinning_work(device, std::greater<>(), pinned));
 }

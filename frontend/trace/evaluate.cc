@@ -202,7 +202,13 @@ runtime::Value stored(const Tensor& tensor) {
 }
 
 void throw_failure(const runtime::Check& check) {
-  throw Error(error_text(check.line, check.meaning));
+  // The only check of these four is the index by which a masked reduction finds that it is empty.
+  const std::string_view function = check.line.function;
+  const bool is_extreme =
+      function == "max" || function == "min" || function == "argmax" || function == "argmin";
+  throw Error(error_text(check.line, is_extreme
+                                         ? "there are no elements to reduce: the mask selects none"
+                                         : check.meaning));
 }
 
 void throw_if_failed(const runtime::Checks& checks) {

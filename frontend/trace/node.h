@@ -17,11 +17,14 @@
 
 namespace braze::frontend {
 
+struct Deferral;  // see deferred.h
+
 // What some operations have besides their operands and attributes. Nodes share one.
 struct Callee {
-  ir::FunctionHandle function;    // of a kCall
-  ir::SourceHandle source;        // of a kCustom or a kCustomKernel
-  std::vector<ir::Type> results;  // if there are several
+  ir::FunctionHandle function;         // of a kCall
+  ir::SourceHandle source;             // of a kCustom or a kCustomKernel
+  std::vector<ir::Type> results;       // if there are several
+  std::shared_ptr<Deferral> deferral;  // while the node is deferred
 };
 using CalleeHandle = std::shared_ptr<const Callee>;
 
@@ -73,6 +76,8 @@ struct Node {
   // Program order: above that of its operands, and of its thread's earlier operations.
   uint64_t order = 0;
   bool is_result;  // it was recorded as a kResult
+  // While it is set, the fields above are not yet fixed. node_of() settles them.
+  std::atomic<bool> is_deferred = false;
 
   // Where a pending operation is listed. See pending.h.
   std::atomic<frontend::PendingList*> list = nullptr;
@@ -108,9 +113,12 @@ namespace braze::frontend {
 
 using detail::Node;
 
+[[gnu::cold]] void settle(Node& deferred);
+
 inline Node& node_of(const Tensor& tensor) {
   Node* node = Access::pointer(tensor);
   if (node == nullptr) fail("the tensor is empty: it was default-constructed or moved from");
+  if (node->is_deferred.load(std::memory_order_acquire)) settle(*node);
   return *node;
 }
 

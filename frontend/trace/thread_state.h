@@ -48,6 +48,7 @@ struct ThreadState {
   const char* scope = "";  // see scoped_name.h
   NodePool pool;
   PendingWork work;
+  uint64_t generation = 0;  // see deferred.h
 };
 
 [[gnu::visibility("hidden")]] inline constinit thread_local ThreadState thread_state;

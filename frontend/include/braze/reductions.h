@@ -1,4 +1,4 @@
-// Reductions and scans.
+// Reductions and scans. A reduction of x[mask] leaves the other elements out without waiting.
 #pragma once
 
 #include <optional>
@@ -15,7 +15,7 @@ inline constexpr KeepDims keepdims = KeepDims::yes;  // NOLINT(readability-ident
 [[nodiscard]] Tensor sum(Input x, const Axes& axes = {}, KeepDims keep = {});
 [[nodiscard]] Tensor prod(Input x, const Axes& axes = {}, KeepDims keep = {});
 
-// NaN propagates. Reducing no elements throws.
+// NaN propagates. Reducing no elements throws; for x[mask], when the result is read.
 [[nodiscard]] Tensor max(Input x, const Axes& axes = {}, KeepDims keep = {});
 [[nodiscard]] Tensor min(Input x, const Axes& axes = {}, KeepDims keep = {});
 // max(x, 0) reads as maximum(x, 0). For an axis write max(x, {0}) or max(x, 0, keepdims).

@@ -42,7 +42,8 @@ class Tensor {
   [[nodiscard]] DType dtype() const;
   [[nodiscard]] Device device() const;
 
-  // NumPy's indexing: x[{slice(1, -1), newaxis, 0}]. A mask is evaluated at once.
+  // NumPy's indexing: x[{slice(1, -1), newaxis, 0}]. A mask is evaluated once the result's shape is
+  // needed, which for a reduction it is not.
   [[nodiscard]] Tensor operator[](Index index) const;
   [[nodiscard]] Tensor operator[](std::initializer_list<Index> indices) const;
   // NumPy's x[indices] = value. Rebinds this handle only. The last duplicate index wins.
