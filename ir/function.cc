@@ -62,6 +62,7 @@ support::Digest digest_of(const Function& function) {
     add(line.line);
     if (line.file != last.file) text.append(line.file);
     if (line.function != last.function) text.append(line.function);
+    if (line.scope != last.scope) text.append(line.scope).push_back(0);
     last = line;
   }
   for (const int64_t stride : function.strides) add(stride);

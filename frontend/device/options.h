@@ -8,9 +8,11 @@ namespace braze::frontend {
 // A ScopedOption saves these and the modes in eight bytes.
 struct Settings {
   Precision precision = Precision::full;
+  DefaultFloat default_float = DefaultFloat::f32;
 };
 
 const Settings& settings();  // this thread's
+bool checks_nans();
 
 // Throws at the current call unless it is one of the named values.
 void check_precision(Precision precision);

@@ -45,7 +45,7 @@ std::string checksum_of(const Safetensors& file) {
 }
 
 // {"texts": [...], "nodes": [[file, line, function], ...], "functions": [[[file, ...], ...], ...]},
-// where names are positions in "texts".
+// where names are positions in "texts". A node that has a scope lists it fourth.
 std::string lines_text(const Recording& recording, const FunctionLines& functions) {
   std::map<std::string_view, size_t> positions;
   Json lines = {{"texts", Json::array()}, {"functions", Json::array()}};
@@ -58,6 +58,7 @@ std::string lines_text(const Recording& recording, const FunctionLines& function
     Json list = Json::array();
     for (const ir::SourceLine& line : nodes) {
       list.push_back(Json::array({position_of(line.file), line.line, position_of(line.function)}));
+      if (!line.scope.empty()) list.back().push_back(position_of(line.scope));
     }
     return list;
   };
@@ -152,7 +153,8 @@ class Reader {
       if (position.get<size_t>() >= texts_.size()) source_.refuse("a source line names no text");
       return texts_[position.get<size_t>()];
     };
-    return {text_at(site.at(0)), site.at(1).get<int>(), text_at(site.at(2))};
+    return {text_at(site.at(0)), site.at(1).get<int>(), text_at(site.at(2)),
+            site.size() > 3 ? text_at(site.at(3)) : ""};
   }
 
   // The verifier has seen one value of each slot, so one that varies must not be an offset.

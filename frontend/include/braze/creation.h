@@ -28,6 +28,30 @@ struct WideInt {
 Tensor arange_of_integers(WideInt start, WideInt stop, WideInt step, DType dtype, Device device,
                           Location location);
 
+template <class T>
+using Braces = std::initializer_list<T>;
+// The first list at each depth gives that axis its extent, and any other must have the same.
+void add_extent(std::vector<int64_t>& extents, size_t depth, size_t length, Location location);
+template <Number V, class T>
+void flatten_braces(Braces<T> list, size_t depth, std::vector<int64_t>& extents,
+                    std::vector<V>& values, Location location) {
+  add_extent(extents, depth, list.size(), location);
+  for (const T& item : list) {
+    if constexpr (Number<T>) {
+      values.push_back(item);
+    } else {
+      flatten_braces(item, depth + 1, extents, values, location);
+    }
+  }
+}
+template <Number V, class T>
+Tensor upload_braces(Braces<T> lists, Device device, Location location) {
+  std::vector<int64_t> extents;
+  std::vector<Element<V>> values;
+  flatten_braces(lists, 0, extents, values, location);
+  return upload(values.data(), values.size(), dtype_of<V>(), extents, device, location);
+}
+
 }  // namespace detail
 
 // These copy their data. The dtype is V's.
@@ -71,27 +95,47 @@ template <Number V>
                              Location location = Location::current()) {
   return asarray(std::vector<V>(values), device, location);
 }
+// Each level of braces is an axis: asarray({{1, 2}, {3, 4}}). V can only be deduced, so that
+// asarray<float>({}) is a vector.
+template <int&..., Number V>
+[[nodiscard]] Tensor asarray(detail::Braces<detail::Braces<V>> lists,
+                             Device device = default_device(),
+                             Location location = Location::current()) {
+  return detail::upload_braces<V>(lists, device, location);
+}
+template <int&..., Number V>
+[[nodiscard]] Tensor asarray(detail::Braces<detail::Braces<detail::Braces<V>>> lists,
+                             Device device = default_device(),
+                             Location location = Location::current()) {
+  return detail::upload_braces<V>(lists, device, location);
+}
+template <int&..., Number V>
+[[nodiscard]] Tensor asarray(
+    detail::Braces<detail::Braces<detail::Braces<detail::Braces<V>>>> lists,
+    Device device = default_device(), Location location = Location::current()) {
+  return detail::upload_braces<V>(lists, device, location);
+}
 
 // These take no memory until they are evaluated.
-[[nodiscard]] Tensor zeros(const Shape& shape, DType dtype = DType::f32,
+[[nodiscard]] Tensor zeros(const Shape& shape, DType dtype = default_float(),
                            Device device = default_device(),
                            Location location = Location::current());
-[[nodiscard]] Tensor ones(const Shape& shape, DType dtype = DType::f32,
+[[nodiscard]] Tensor ones(const Shape& shape, DType dtype = default_float(),
                           Device device = default_device(),
                           Location location = Location::current());
-// With no dtype, a scalar gives bool, i64 or f32, and a tensor its own. A tensor is broadcast, and
-// stays on its device.
+// With no dtype, a scalar gives bool, i64 or the default float, and a tensor its own. A tensor is
+// broadcast, and stays on its device.
 [[nodiscard]] Tensor full(const Shape& shape, Operand value, std::optional<DType> dtype = {},
                           Device device = default_device());
-[[nodiscard]] Tensor eye(int64_t n, DType dtype = DType::f32, Device device = default_device(),
+[[nodiscard]] Tensor eye(int64_t n, DType dtype = default_float(), Device device = default_device(),
                          Location location = Location::current());
 // Ones where the column less the row is `diagonal`.
-[[nodiscard]] Tensor eye(Int rows, Int columns, DType dtype = DType::f32,
+[[nodiscard]] Tensor eye(Int rows, Int columns, DType dtype = default_float(),
                          Device device = default_device(), Location location = Location::current());
-[[nodiscard]] Tensor eye(Int rows, Int columns, Int diagonal, DType dtype = DType::f32,
+[[nodiscard]] Tensor eye(Int rows, Int columns, Int diagonal, DType dtype = default_float(),
                          Device device = default_device(), Location location = Location::current());
 // No tensor is ever uninitialised: this is zeros.
-[[nodiscard]] Tensor empty(const Shape& shape, DType dtype = DType::f32,
+[[nodiscard]] Tensor empty(const Shape& shape, DType dtype = default_float(),
                            Device device = default_device(),
                            Location location = Location::current());
 
@@ -124,20 +168,27 @@ template <Integer Start, Integer Stop, Integer Step>
 }
 template <Number Start, Number Stop, Number Step>
   requires std::floating_point<std::common_type_t<Start, Stop, Step>>
-[[nodiscard]] Tensor arange(Start start, Stop stop, Step step, DType dtype = DType::f32,
+[[nodiscard]] Tensor arange(Start start, Stop stop, Step step, DType dtype = default_float(),
                             Device device = default_device(),
                             Location location = Location::current()) {
   return detail::arange(static_cast<double>(start), static_cast<double>(stop),
                         static_cast<double>(step), dtype, device, location);
 }
+template <Number Start, Number Stop>
+  requires std::floating_point<std::common_type_t<Start, Stop>>
+[[nodiscard]] Tensor arange(Start start, Stop stop, DType dtype = default_float(),
+                            Device device = default_device(),
+                            Location location = Location::current()) {
+  return arange(start, stop, 1, dtype, device, location);
+}
 
 // `count` evenly spaced values. The last is `stop`, unless Endpoint::no is given.
 enum class Endpoint { no, yes };
-[[nodiscard]] Tensor linspace(double start, double stop, Int count, DType dtype = DType::f32,
+[[nodiscard]] Tensor linspace(double start, double stop, Int count, DType dtype = default_float(),
                               Device device = default_device(),
                               Location location = Location::current());
 [[nodiscard]] Tensor linspace(double start, double stop, Int count, Endpoint endpoint,
-                              DType dtype = DType::f32, Device device = default_device(),
+                              DType dtype = default_float(), Device device = default_device(),
                               Location location = Location::current());
 
 // Each vector, broadcast along its own axis of a grid. GridOrder::xy swaps the first two axes.

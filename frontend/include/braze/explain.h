@@ -1,4 +1,4 @@
-// What an evaluation would do.
+// What an evaluation would do, and the names that it is told in.
 #pragma once
 
 #include <concepts>
@@ -12,11 +12,25 @@
 
 namespace braze {
 
+// Names the operations that this thread traces until the end of the scope, in reports, profiles and
+// errors. Scopes nest: "layer.3/attention". An empty name adds nothing. A copy of each distinct
+// name is kept until the process ends.
+class ScopedName {
+ public:
+  [[nodiscard]] explicit ScopedName(std::string_view name);
+  ScopedName(const ScopedName&) = delete;
+  ScopedName& operator=(const ScopedName&) = delete;
+  ~ScopedName();
+
+ private:
+  const char* outer_;
+};
+
 class Report {
  public:
   [[nodiscard]] int kernel_count() const;        // launches of kernels
   [[nodiscard]] int library_call_count() const;  // cuBLAS, cuSOLVER, cuDNN, BLAS
-  // Each step's distinct inputs and outputs, summed over the steps.
+  // What each step reads of its distinct inputs, and writes, summed over the steps.
   [[nodiscard]] int64_t bytes_moved() const;
   // The same under Fuse::no.
   [[nodiscard]] int64_t unfused_bytes_moved() const;
