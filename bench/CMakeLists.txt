@@ -1,4 +1,4 @@
-file(GLOB files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} *.cc)
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} *.cc programs/*.cc)
 braze_sources(sources ${files})
 add_library(braze_bench STATIC ${sources})
 target_include_directories(braze_bench PUBLIC ${PROJECT_SOURCE_DIR})

@@ -34,10 +34,12 @@ int64_t element_count(const Shape& shape) {
 }
 
 int64_t byte_count(const Shape& shape, DType dtype) {
-  return element_count(shape) * (dtype == DType::bf16 ? 2 : dtype == DType::i64 ? 8 : 4);
+  return element_count(shape) *
+         (isdtype(dtype, "integral") ? iinfo(dtype).bits : finfo(dtype).bits) / 8;
 }
 
 uint32_t scramble(uint32_t bits) { return mix(bits); }
+Tensor scramble(const Tensor& bits) { return mix(bits); }
 
 HostInput::HostInput(const InputSpec& spec, size_t ordinal)
     : dtype_(spec.dtype), low_(spec.low), width_(spec.high - spec.low), seed_(seed_of(ordinal)) {}
@@ -46,7 +48,13 @@ double HostInput::operator[](int64_t position) const {
   const uint32_t bits = mix(static_cast<uint32_t>(position) + seed_);
   const float value = static_cast<float>(bits >> kDroppedBits) * kFractionScale * width_ + low_;
   if (dtype_ == DType::bf16) return round_to_bf16(value);
-  return dtype_ == DType::f32 ? value : std::trunc(value);
+  return dtype_ == DType::f32 || dtype_ == DType::f64 ? value : std::trunc(value);
+}
+
+std::vector<double> HostInput::first(int64_t count) const {
+  std::vector<double> values(count);
+  for (int64_t i = 0; i < count; ++i) values[i] = (*this)[i];
+  return values;
 }
 
 HostInputs host_inputs(const std::vector<InputSpec>& specs) {

@@ -9,7 +9,7 @@
 
 namespace braze::bench {
 
-// Uniform in [low, high). The dtype is f32, bf16, i32 or i64.
+// Uniform in [low, high). The dtype is f64, f32, bf16 or an integer's.
 struct InputSpec {
   Shape shape;
   DType dtype = DType::f32;
@@ -17,16 +17,20 @@ struct InputSpec {
   float high = 1;
 };
 
+inline InputSpec unit_f64(const Shape& shape) { return {shape, DType::f64, 0, 1}; }
+
 int64_t element_count(const Shape& shape);
 int64_t byte_count(const Shape& shape, DType dtype);
 
 // Scrambles 32 bits, one to one.
 uint32_t scramble(uint32_t bits);
+Tensor scramble(const Tensor& bits);
 
 class HostInput {
  public:
   HostInput(const InputSpec& spec, size_t ordinal);
   double operator[](int64_t position) const;  // in row-major order
+  [[nodiscard]] std::vector<double> first(int64_t count) const;
 
  private:
   DType dtype_;

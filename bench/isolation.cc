@@ -23,6 +23,11 @@ void send(const Measurement& measurement, FILE* pipe) {
   for (const std::string* text : {&measurement.hardware, &measurement.failure}) {
     std::fwrite(text->c_str(), 1, std::strlen(text->c_str()) + 1, pipe);
   }
+  for (const Checksum& checksum : measurement.checksums) {
+    std::fputc(1, pipe);
+    std::fwrite(&checksum, sizeof(Checksum), 1, pipe);
+  }
+  std::fputc(0, pipe);
   std::fflush(pipe);
 }
 
@@ -31,6 +36,10 @@ std::optional<Measurement> receive(FILE* pipe) {
   if (std::fread(static_cast<Figures*>(&measurement), sizeof(Figures), 1, pipe) != 1) return {};
   for (std::string* text : {&measurement.hardware, &measurement.failure}) {
     for (int c = std::fgetc(pipe); c > 0; c = std::fgetc(pipe)) *text += static_cast<char>(c);
+  }
+  while (std::fgetc(pipe) == 1) {
+    if (std::fread(&measurement.checksums.emplace_back(), sizeof(Checksum), 1, pipe) != 1)
+      return {};
   }
   return measurement;
 }

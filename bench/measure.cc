@@ -4,12 +4,15 @@
 #include <array>
 #include <chrono>
 #include <cmath>
+#include <iterator>
 #include <stdexcept>
 
 namespace braze::bench {
 namespace {
 
 constexpr size_t kInputSets = 4;
+constexpr int kSettlingCalls = 12;
+constexpr double kSettlingBatches = 25;  // the time that those calls may take
 
 int64_t launches(const Stats& counts) { return counts.kernels_launched + counts.library_calls; }
 
@@ -17,6 +20,13 @@ int64_t total_bytes(const Tensors& tensors) {
   int64_t bytes = 0;
   for (const Tensor& tensor : tensors) bytes += byte_count(tensor.shape(), tensor.dtype());
   return bytes;
+}
+
+Tensors inputs_of(const Workload& workload, Device device) {
+  Tensors inputs = device_inputs(workload.inputs, device);
+  if (workload.prepare) inputs = workload.prepare(inputs);
+  eval(inputs);
+  return inputs;
 }
 
 double check_all(const Tensors& outputs, const std::vector<Expected>& expected, double tolerance) {
@@ -48,21 +58,76 @@ double time_replays(const Workload& workload, const Tensors& inputs,
   const Program program = compile(workload.compute, inputs);
   std::vector<Tensors> sets = {inputs};
   while (workload.host_bound && sets.size() < kInputSets) {
-    sets.push_back(device_inputs(workload.inputs, method.device));
+    sets.push_back(inputs_of(workload, method.device));
   }
   for (const Tensors& set : sets) check_all(program(set), expected, workload.tolerance);
   size_t next = 0;
   return seconds_per_call([&] { program(sets[next++ % sets.size()]); }, method);
 }
 
+// Loads the compiler, so that no workload's first call pays for that.
+void compile_something_unrelated(Device device) {
+  eval({sum(arange(99, DType::i32, device) * 3 - 1)});
+  synchronize(device);
+}
+
+// Runs a workload in its form, and hands its state from each call to the next.
+class Caller {
+ public:
+  Caller(const Workload& workload, Device device)
+      : workload_(workload), inputs_(inputs_of(workload, device)) {}
+
+  [[nodiscard]] const Tensors& inputs() const { return inputs_; }
+
+  Tensors operator()() {
+    if (workload_.form != Form::plain && !program_) program_ = compile(workload_.compute, inputs_);
+    Tensors outputs = workload_.state == 0 ? apply(inputs_) : apply(give_up_state());
+    eval(outputs);
+    std::copy_n(outputs.begin(), workload_.state, inputs_.begin());
+    return outputs;
+  }
+
+ private:
+  [[nodiscard]] Tensors apply(const Tensors& inputs) const {
+    return program_ ? (*program_)(inputs) : workload_.compute(inputs);
+  }
+  // The handles are gone before a plain form is evaluated, so it may work in place too.
+  [[nodiscard]] Tensors apply(Tensors&& inputs) const {
+    return program_ ? (*program_)(std::move(inputs)) : workload_.compute(inputs);
+  }
+
+  Tensors give_up_state() {
+    Tensors inputs = inputs_;
+    std::fill_n(inputs_.begin(), workload_.state, Tensor());
+    return inputs;
+  }
+
+  const Workload& workload_;
+  Tensors inputs_;
+  std::optional<Program> program_;
+};
+
+// A loop's plans settle over its first calls, and its launches become CUDA graphs later still. So
+// its launches are counted, and its result is checked again, as it runs when it is timed.
+void settle(Measurement& result, Caller& call, const Workload& workload,
+            const std::vector<Expected>& expected, const Method& method) {
+  double seconds = 0;
+  for (int i = 0; i < kSettlingCalls && seconds < kSettlingBatches * method.batch_seconds; ++i) {
+    seconds += seconds_taken([&] {
+      call();
+      synchronize(method.device);
+    });
+  }
+  const int64_t before = launches(stats(method.device));
+  const Tensors outputs = call();
+  result.launches = launches(stats(method.device)) - before;
+  if (workload.state == 0) check_all(outputs, expected, workload.tolerance);
+}
+
 void measure_into(Measurement& result, const Workload& workload, const Method& method) {
   const std::vector<Expected> expected = workload.reference(host_inputs(workload.inputs));
-  const Tensors inputs = device_inputs(workload.inputs, method.device);
-  const auto call = [&] {
-    Tensors outputs = workload.compute(inputs);
-    eval(outputs);
-    return outputs;
-  };
+  Caller call(workload, method.device);
+  if (workload.inputs.empty()) compile_something_unrelated(method.device);
 
   synchronize(method.device);
   reset_peak_bytes(method.device);
@@ -76,24 +141,36 @@ void measure_into(Measurement& result, const Workload& workload, const Method& m
   if (!method.time_only) result.first_call_seconds = first_call;
   result.launches = launches(after) - launches(before);
   result.peak_bytes = after.peak_bytes - before.bytes_in_use;
-  result.bytes =
-      (workload.bytes_read != 0 ? workload.bytes_read : total_bytes(inputs)) + total_bytes(outputs);
+  result.bytes = (workload.bytes_read != 0 ? workload.bytes_read : total_bytes(call.inputs())) +
+                 total_bytes(outputs);
   result.bytes *= workload.steps;
   result.error = check_all(outputs, expected, workload.tolerance);
   if (!method.arrays_folder.empty()) {
-    save_arrays(method.arrays_folder + "/" + workload.name + ".npz", inputs, outputs);
+    save_arrays(method.arrays_folder + "/" + workload.name + ".npz",
+                inputs_of(workload, method.device), outputs);
+  }
+  if (method.whole_programs) {
+    std::ranges::transform(outputs, std::back_inserter(result.checksums), checksum_of);
   }
   outputs.clear();
-  result.traced_seconds = seconds_per_call(call, method);
+
+  if (method.whole_programs) {
+    settle(result, call, workload, expected, method);
+    result.seconds = seconds_per_call(std::ref(call), method);
+    (workload.form == Form::plain ? result.traced_seconds : result.replayed_seconds) =
+        result.seconds;
+    return;
+  }
+  result.traced_seconds = seconds_per_call(std::ref(call), method);
   if (workload.host_bound || !method.time_only) {
-    result.replayed_seconds = time_replays(workload, inputs, expected, method);
+    result.replayed_seconds = time_replays(workload, call.inputs(), expected, method);
   }
   result.seconds = workload.host_bound ? result.replayed_seconds : result.traced_seconds;
 
   if (method.time_only) return;
   const ScopedOption unfused(Fuse::no);
   check_all(call(), expected, workload.tolerance);
-  result.unfused_seconds = seconds_per_call(call, method);
+  result.unfused_seconds = seconds_per_call(std::ref(call), method);
 }
 
 }  // namespace
@@ -142,9 +219,8 @@ Measurement measure(const Workload& workload, const Method& method) {
 Measurement measure_readiness(const Workload& workload, Device device) {
   return catching([&](Measurement& result) {
     const std::vector<Expected> expected = workload.reference(host_inputs(workload.inputs));
-    const Tensors inputs = device_inputs(workload.inputs, device);
-    eval({sum(arange(99, DType::i32, device) * 3 - 1)});
-    synchronize(device);
+    const Tensors inputs = inputs_of(workload, device);
+    compile_something_unrelated(device);
 
     const Stats before = stats(device);
     Program program;

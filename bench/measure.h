@@ -5,7 +5,9 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "bench/checksum.h"
 #include "bench/workload.h"
 
 namespace braze::bench {
@@ -14,7 +16,8 @@ struct Method {
   Device device;
   double batch_seconds = 0.02;  // long enough that the wait at its end is lost in it
   bool time_only = false;  // no first-call time, which needs an empty kernel cache; nothing unfused
-  std::string arrays_folder;  // if not empty, gets NAME.npz with the inputs and the outputs
+  bool whole_programs = false;  // only the workload's own form, and with checksums for the peers
+  std::string arrays_folder;    // if not empty, gets NAME.npz with the inputs and the outputs
 };
 
 struct Figures {
@@ -35,8 +38,9 @@ struct Figures {
 };
 
 struct Measurement : Figures {
-  std::string hardware;  // set by the measurement of the copy rate
-  std::string failure;   // empty if all went well
+  std::string hardware;             // set by the measurement of the copy rate
+  std::string failure;              // empty if all went well
+  std::vector<Checksum> checksums;  // of a whole program's outputs
 };
 
 // What `fill` had measured when it returned or threw.

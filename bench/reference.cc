@@ -61,6 +61,10 @@ Expected sample_elements(int64_t size, const std::function<double(int64_t)>& com
                       [&](int64_t position) { return Values{compute(position)}; });
 }
 
+Expected sample_values(const Values& whole_output) {
+  return sample_elements(std::ssize(whole_output), [&](int64_t i) { return whole_output[i]; });
+}
+
 double parallel_sum(int64_t count, const std::function<double(int64_t)>& term) {
   constexpr int64_t kParts = 256;
   Values sums(kParts);

@@ -37,6 +37,8 @@ Expected sample_elements(int64_t size, const std::function<double(int64_t positi
                          int64_t cost_per_element = 1);
 double parallel_sum(int64_t count, const std::function<double(int64_t)>& term);
 
+Expected sample_values(const Values& whole_output);
+
 // f(0), f(1), ... f(count - 1)
 Values tabulate(int64_t count, const std::function<double(int64_t)>& f);
 double sum_of(int64_t count, const std::function<double(int64_t)>& term);

@@ -54,12 +54,16 @@ Json to_json(const Row& row, double copy_bytes_per_second) {
     if (measured.replayed_seconds) json["replayed_microseconds"] = *measured.replayed_seconds * 1e6;
     if (measured.first_call_seconds) json["first_call_ms"] = *measured.first_call_seconds * 1e3;
     if (measured.unfused_seconds) json["unfused_microseconds"] = *measured.unfused_seconds * 1e6;
+    for (const Checksum& checksum : measured.checksums) {
+      json["checksums"].push_back({{"signed_sum", checksum.signed_sum}, {"norm", checksum.norm}});
+    }
   }
   if (measured.ready_seconds) {
     json["ready_ms"] = *measured.ready_seconds * 1e3;
     json["kernels_read"] = measured.kernels_read;
     json["kernels_compiled"] = measured.kernels_compiled;
   }
+  json["tolerance"] = row.workload.tolerance;
   json["arguments"] = row.workload.arguments;
   json["inputs"] = Json::array();
   for (const InputSpec& input : row.workload.inputs) json["inputs"].push_back(to_json(input));

@@ -12,14 +12,12 @@ namespace {
 class Grid {
  public:
   Grid(const HostInput& input, int64_t rows, int64_t columns)
-      : columns_(columns), values_(tabulate(rows * columns, [&](int64_t i) { return input[i]; })) {}
+      : columns_(columns), values_(input.first(rows * columns)) {}
 
   double* operator[](int64_t row) { return &values_[row * columns_]; }
   const double* operator[](int64_t row) const { return &values_[row * columns_]; }
 
-  [[nodiscard]] Expected sample() const {
-    return sample_elements(std::ssize(values_), [&](int64_t i) { return values_[i]; });
-  }
+  [[nodiscard]] Expected sample() const { return sample_values(values_); }
 
  private:
   int64_t columns_;

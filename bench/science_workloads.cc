@@ -1,15 +1,10 @@
 // Time-stepping codes, written from their equations as plain loops that never evaluate.
 #include "bench/science.h"
+#include "bench/slices.h"
 #include "bench/workload.h"
 
 namespace braze::bench {
 namespace {
-
-// The interior of an axis, and the neighbours on either side of it.
-const Slice kIn(1, -1);
-const Slice kBefore(none, -2);
-const Slice kAfter(2, none);
-const Slice kAll;
 
 struct Neighbours {
   explicit Neighbours(const Tensor& f)
@@ -30,14 +25,13 @@ Tensors jacobi(Tensor a, int64_t steps) {
 }
 
 Tensors fdtd(Tensor ex, Tensor ey, Tensor hz, const Tensor& source) {
-  const Slice head(none, -1);
-  const Slice tail(1, none);
   for (int64_t step = 0; step < source.size(); ++step) {
     ey.set(0, source[step]);
-    ey.set(tail, ey[tail] - 0.5 * (hz[tail] - hz[head]));
-    ex.set({kAll, tail}, ex[{kAll, tail}] - 0.5 * (hz[{kAll, tail}] - hz[{kAll, head}]));
-    hz.set({head, head}, hz[{head, head}] - 0.7 * (ex[{head, tail}] - ex[{head, head}] +
-                                                   ey[{tail, head}] - ey[{head, head}]));
+    ey.set(kSecond, ey[kSecond] - 0.5 * (hz[kSecond] - hz[kFirst]));
+    ex.set({kAll, kSecond}, ex[{kAll, kSecond}] - 0.5 * (hz[{kAll, kSecond}] - hz[{kAll, kFirst}]));
+    hz.set({kFirst, kFirst},
+           hz[{kFirst, kFirst}] - 0.7 * (ex[{kFirst, kSecond}] - ex[{kFirst, kFirst}] +
+                                         ey[{kSecond, kFirst}] - ey[{kFirst, kFirst}]));
   }
   return {ex, ey, hz};
 }
@@ -87,7 +81,7 @@ Tensors floyd_warshall(Tensor distance) {
 
 }  // namespace
 
-std::vector<Workload> science_workloads(Size size) {
+std::vector<Workload> time_stepping_workloads(Size size) {
   const int64_t side = pick(size, 2800, 400, 19);
   const int64_t jacobi_steps = pick(size, 1000, 500, 6);
   const Shape grid{pick(size, 1000, 300, 11), pick(size, 1200, 360, 14)};

@@ -17,11 +17,17 @@ namespace braze::bench {
 inline constexpr double kF32Tolerance = 1e-5;
 inline constexpr double kF32SumTolerance = 1e-4;
 inline constexpr double kBf16Tolerance = 0x1p-8;
+inline constexpr double kF64Tolerance = 1e-12;  // after many roundings
+
+using Compute = std::function<Tensors(const Tensors& inputs)>;
+
+// A plain form is traced in each call. The others are replayed as a Program.
+enum class Form { plain, compiled, explicit_control };
 
 struct Workload {
   std::string name;
   std::vector<InputSpec> inputs;
-  std::function<Tensors(const Tensors& inputs)> compute;
+  Compute compute;
   std::function<std::vector<Expected>(const HostInputs& inputs)> reference;  // one for each output
   double tolerance = kF32Tolerance;
   int64_t flops = 0;        // set where arithmetic, not memory, is the limit
@@ -29,6 +35,10 @@ struct Workload {
   int64_t steps = 1;        // of a loop, each of which reads and writes its state
   bool host_bound = false;  // its time is that of a replay, which is how such work is meant to run
   std::map<std::string, int64_t> arguments;  // what a peer has to know besides the inputs
+  size_t state =
+      0;  // so many first inputs are given up to each call, whose first outputs replace them
+  Form form = Form::plain;
+  Compute prepare;  // if set, makes the inputs of `compute` from the random ones, before the timing
 };
 
 // Full sizes fill a data-centre GPU, small ones suit a CPU, and tiny ones only show that it works.
@@ -50,8 +60,11 @@ std::vector<Workload> sweep_workloads(Size size);
 // One f32 product at each precision, named like "tf32".
 std::vector<Workload> precision_workloads(Size size);
 
+// The loops below, and each form of each program in bench/programs/, named like "vadv/compiled".
+std::vector<Workload> science_workloads(Size size, Device device);
+
 // Loops of many steps that never evaluate, named like "jacobi".
-std::vector<Workload> science_workloads(Size size);
+std::vector<Workload> time_stepping_workloads(Size size);
 
 // Computed in f32, and returned in the dtype of `x`.
 Tensor written_softmax(const Tensor& x, int axis);

@@ -22,6 +22,7 @@ import results as saved
 import table
 from pool import Pool, Task
 from results import Results, Workload
+from worker import Worker
 
 # Elsewhere max-autotune spends minutes to arrive at no better a time than the default mode.
 AUTOTUNED = (
@@ -135,7 +136,7 @@ def save(results: Results, folder: Path) -> None:
 
 
 def run_peers(results: Results, args: argparse.Namespace, scratch: Path) -> None:
-    pool = Pool(results["device"], args.jobs, scratch / "gpu.lock", args.timeout)
+    pool = Pool(Worker, results["device"], args.jobs, scratch / "gpu.lock", args.timeout)
     with contextlib.closing(pool):
         # In two rounds, so that the main rows are saved before the sweep starts to compile.
         for sweep in (False, True):

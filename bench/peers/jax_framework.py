@@ -8,12 +8,14 @@ import jax.numpy as jnp
 from expressions import Array
 from gpu_lock import GpuLock
 from results import Input
+from science_library import State
 
 DTYPES = {"f32": jnp.float32, "bf16": jnp.bfloat16}
 
 
 class Jax:
     np = jnp
+    jax = jax
 
     def __init__(self, device: str, lock: GpuLock) -> None:
         platform, _, index = device.partition(":")
@@ -25,6 +27,23 @@ class Jax:
 
     def astype(self, x: Array, dtype: object) -> Array:
         return x.astype(dtype)
+
+    def arange(self, count: int) -> Array:
+        return jnp.arange(count)
+
+    def set(self, x: Array, index: object, value: Array) -> Array:
+        return x.at[index].set(value)
+
+    def minimum_into(self, x: Array, y: Array) -> Array:
+        return jnp.minimum(x, y)
+
+    def loop(self, steps: range, body: Callable[[Array, State], State], state: State) -> State:
+        return tuple(jax.lax.fori_loop(steps.start, steps.stop, body, state))
+
+    def loop_while(
+        self, keep_going: Callable[[State], Array], body: Callable[[State], State], state: State
+    ) -> State:
+        return tuple(jax.lax.while_loop(keep_going, body, state))
 
     def erf(self, x: Array) -> Array:
         return jax.lax.erf(x)
@@ -52,10 +71,14 @@ class Jax:
             return jax.random.randint(key, shape, int(spec["low"]), int(spec["high"]))
         return jax.random.uniform(key, shape, DTYPES[spec["dtype"]], spec["low"], spec["high"])
 
+    def jit(self, function: Callable[..., Array]) -> Callable[..., Array]:
+        compiled: Callable[..., Array] = jax.jit(function)
+        return compiled
+
     def compile(
         self, peer: str, function: Callable[..., Array], inputs: list[Array]
     ) -> Callable[..., Array]:
-        compiled: Callable[..., Array] = jax.jit(function)
+        compiled = self.jit(function)
         with self._lock.held():  # XLA times its candidates as it compiles
             self.wait(compiled(*inputs))
         return compiled

@@ -5,6 +5,7 @@ import queue
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
+from typing import cast
 
 import worker
 from results import Timing, Workload
@@ -12,12 +13,16 @@ from results import Timing, Workload
 Task = tuple[str, Workload]  # a peer, and what it runs
 
 
+def framework_of(peer: str) -> str:
+    return peer if peer in ("jax", "cupy", "numpy") else "torch"
+
+
 class Process:
     """One worker. It starts on its first call."""
 
-    def __init__(self, framework: str, device: str, lock_file: Path, timeout: int) -> None:
-        self.framework = framework
-        self._setup = (framework, device, lock_file)
+    def __init__(self, setup: worker.Setup, timeout: int) -> None:
+        self.framework = setup[1]
+        self._setup = setup
         self._timeout = timeout
         self._executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
@@ -30,10 +35,10 @@ class Process:
 
 
 class Pool:
-    def __init__(self, device: str, jobs: int, lock_file: Path, timeout: int) -> None:
+    def __init__(self, kind: worker.WorkerClass, device: str, jobs: int, lock_file: Path, timeout: int) -> None:
         # JAX holds the GPU while it compiles, so a second process would only wait.
-        frameworks = ["jax"] + ["torch"] * jobs
-        self._processes = [Process(name, device, lock_file, timeout) for name in frameworks]
+        frameworks = ["jax"] + ["torch", "cupy", "numpy"] * jobs
+        self._processes = [Process((kind, name, device, lock_file), timeout) for name in frameworks]
         self.versions: set[str] = set()
 
     def close(self) -> None:
@@ -47,9 +52,7 @@ class Pool:
             try:
                 if isinstance(outcome, RuntimeError):
                     raise outcome
-                seconds = outcome.call("measure", peer, workload, batch_seconds)
-                assert isinstance(seconds, float)
-                timing = Timing(microseconds=seconds * 1e6)
+                timing = cast(Timing, outcome.call("measure", peer, workload, batch_seconds))
             except RuntimeError as error:
                 timing = Timing(failure=str(error)[:500])
             yield (peer, workload), timing
@@ -57,12 +60,12 @@ class Pool:
     def _compile(self, tasks: list[Task]) -> dict[tuple[str, str], Process | RuntimeError]:
         """For each task, the process that holds its function, or why there is none."""
         outcomes: dict[tuple[str, str], Process | RuntimeError] = {}
-        waiting = {name: queue.SimpleQueue[Task]() for name in ("jax", "torch")}
+        waiting = {process.framework: queue.SimpleQueue[Task]() for process in self._processes}
         # The slowest start first: autotuned rows, then those with the most inputs.
         for task in sorted(
             tasks, key=lambda task: (task[0] != "autotune", -len(task[1]["inputs"]))
         ):
-            waiting["jax" if task[0] == "jax" else "torch"].put(task)
+            waiting[framework_of(task[0])].put(task)
 
         def keep_busy(process: Process) -> None:
             while True:

@@ -36,8 +36,14 @@ class Input(TypedDict):
     high: float
 
 
+class Checksum(TypedDict):
+    signed_sum: float
+    norm: float
+
+
 class Timing(TypedDict):
     microseconds: NotRequired[float]
+    first_call_ms: NotRequired[float]
     failure: NotRequired[str]
 
 
@@ -47,6 +53,9 @@ class Workload(Timing):
     name: str
     inputs: list[Input]
     arguments: dict[str, int]
+    tolerance: float
+    launches: NotRequired[int]
+    checksums: NotRequired[list[Checksum]]
     peers: dict[str, Timing]
     speed_up: NotRequired[float]
     target: NotRequired[float]

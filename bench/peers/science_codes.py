@@ -1,90 +1,55 @@
-"""The loops of bench/science_workloads.cc, for any library with NumPy's operators."""
+"""For each program of `braze bench --science`: its peers, and what each of them runs."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any
 
-Array = Any
-State = tuple[Array, ...]
+import science_programs as programs
+import science_stepping as stepping
+from expressions import Array
+from science_library import State
 
-IN, BEFORE, AFTER = slice(1, -1), slice(None, -2), slice(2, None)
-HEAD, TAIL, ALL = slice(None, -1), slice(1, None), slice(None)
-VISCOSITY = 0.1
-
-
-class Library(Protocol):
-    def set(self, x: Array, index: object, value: Array) -> Array:
-        """x[index] = value, in place where the library can."""
-
-    def minimum_into(self, x: Array, y: Array) -> Array: ...
-
-    def loop(self, count: int, body: Callable[[Array, State], State], state: State) -> State: ...
+# It takes the peer's library, the inputs, and the row's arguments by name.
+Function = Callable[..., State]
 
 
-def jacobi(xp: Library, a: Array, *, steps: int) -> State:
-    def step(_: Array, state: State) -> State:
-        (a,) = state
-        total = a[IN, IN] + a[IN, BEFORE] + a[IN, AFTER] + a[BEFORE, IN] + a[AFTER, IN]
-        return (xp.set(a, (IN, IN), 0.2 * total),)
-
-    return xp.loop(steps, step, (a,))
-
-
-def fdtd(xp: Library, ex: Array, ey: Array, hz: Array, source: Array) -> State:
-    def step(t: Array, state: State) -> State:
-        ex, ey, hz = state
-        ey = xp.set(ey, 0, source[t])
-        ey = xp.set(ey, TAIL, ey[TAIL] - 0.5 * (hz[TAIL] - hz[HEAD]))
-        ex = xp.set(ex, (ALL, TAIL), ex[ALL, TAIL] - 0.5 * (hz[ALL, TAIL] - hz[ALL, HEAD]))
-        curl = ex[HEAD, TAIL] - ex[HEAD, HEAD] + ey[TAIL, HEAD] - ey[HEAD, HEAD]
-        return ex, ey, xp.set(hz, (HEAD, HEAD), hz[HEAD, HEAD] - 0.7 * curl)
-
-    return xp.loop(len(source), step, (ex, ey, hz))
+@dataclass(frozen=True)
+class Code:
+    by_peer: dict[str, Function]
+    # Makes the function's inputs from the row's, before the timing.
+    prepare: Callable[[Any, list[Array]], list[Array]] = lambda _, inputs: inputs
+    # From the row's arguments, for a program whose result rightly differs between libraries.
+    tolerance: Callable[[dict[str, int]], float] | None = None
 
 
-def around(f: Array) -> Array:
-    return f[IN, AFTER] + f[IN, BEFORE] + f[AFTER, IN] + f[BEFORE, IN]
+def array_peers(function: Function, jax: Function | None = None) -> dict[str, Function]:
+    return {"numpy": function, "cupy": function, "jax": jax or function}
 
 
-def cavity_flow(xp: Library, u: Array, v: Array, p: Array, *, steps: int, iterations: int) -> State:
-    h = 2 / (len(u) - 1)
-    dt = h * h / (8 * VISCOSITY)
-
-    def step(_: Array, state: State) -> State:
-        u, v, p = state
-        ux, vx = ((f[IN, AFTER] - f[IN, BEFORE]) / (2 * h) for f in (u, v))
-        uy, vy = ((f[AFTER, IN] - f[BEFORE, IN]) / (2 * h) for f in (u, v))
-        source = h * h / 4 * ((ux + vy) / dt - ux * ux - 2 * uy * vx - vy * vy)
-
-        def relax(_: Array, state: State) -> State:
-            (p,) = state
-            p = xp.set(p, (IN, IN), 0.25 * around(p) - source)
-            p = xp.set(p, (ALL, -1), p[ALL, -2])
-            p = xp.set(p, 0, p[1])
-            p = xp.set(p, (ALL, 0), p[ALL, 1])
-            return (xp.set(p, -1, 0),)
-
-        def advanced(f: Array, pressure_difference: Array) -> Array:
-            centre = f[IN, IN]
-            carried = u[IN, IN] * (centre - f[IN, BEFORE]) + v[IN, IN] * (centre - f[BEFORE, IN])
-            moved = centre - dt / h * carried - dt / (2 * h) * pressure_difference
-            return moved + VISCOSITY * dt / (h * h) * (around(f) - 4 * centre)
-
-        (p,) = xp.loop(iterations, relax, (p,))
-        new_u = advanced(u, p[IN, AFTER] - p[IN, BEFORE])
-        new_v = advanced(v, p[AFTER, IN] - p[BEFORE, IN])
-        return xp.set(xp.set(u, (IN, IN), new_u), -1, 1), xp.set(v, (IN, IN), new_v), p
-
-    return xp.loop(steps, step, (u, v, p))
+def sampling_error(arguments: dict[str, int]) -> float:
+    """Five deviations of the difference of two estimates. A path's vega deviates by twice its mean."""
+    return float(5 * 2 * (2 / arguments["paths"]) ** 0.5)
 
 
-def floyd_warshall(xp: Library, distance: Array) -> State:
-    def step(k: Array, state: State) -> State:
-        (distance,) = state
-        return (xp.minimum_into(distance, distance[:, k][:, None] + distance[k]),)
-
-    return xp.loop(len(distance), step, (distance,))
-
-
-CODES: dict[str, Callable[..., State]] = {
-    code.__name__: code for code in (jacobi, fdtd, cavity_flow, floyd_warshall)
+CODES = {
+    "jacobi": Code(array_peers(stepping.jacobi)),
+    "fdtd": Code(array_peers(stepping.fdtd)),
+    "cavity_flow": Code(array_peers(stepping.cavity_flow)),
+    "floyd_warshall": Code(array_peers(stepping.floyd_warshall)),
+    "jacobi_1d": Code(array_peers(programs.jacobi_1d)),
+    "cg": Code(array_peers(programs.cg)),
+    "vadv": Code(array_peers(programs.vadv)),
+    "selective_scan": Code(dict.fromkeys(("eager", "compile"), programs.selective_scan)),
+    "mc_asian": Code(
+        array_peers(programs.mc_asian_by_differences, jax=programs.mc_asian_by_gradient),
+        prepare=lambda xp, _: [xp.random_state()],
+        tolerance=sampling_error,
+    ),
+    "hdiff": Code(array_peers(programs.hdiff)),
+    "blur_sobel": Code(array_peers(programs.blur_sobel_by_scipy, jax=programs.blur_sobel_by_slices)),
+    "mandelbrot1": Code(array_peers(programs.mandelbrot1)),
+    # It is foreach kernels already, and trainers call it outside the compiled model.
+    "grad_clip": Code({"eager": programs.grad_clip}, prepare=programs.parameters_with),
+    "arc_distance": Code(array_peers(programs.arc_distance)),
+    "compute": Code(array_peers(programs.compute)),
 }

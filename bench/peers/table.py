@@ -23,7 +23,10 @@ def cells(row: Workload, peers: list[str]) -> list[str]:
 def grid(rows: list[Workload]) -> str:
     peers = [peer for peer in saved.PEERS if any(peer in row["peers"] for row in rows)]
     header = ["workload", "Braze", *peers, "speed-up", "target", "met"]
-    body = [cells(row, peers) for row in rows]
+    return aligned(header, [cells(row, peers) for row in rows])
+
+
+def aligned(header: list[str], body: list[list[str]]) -> str:
     first, *rest = [max(map(len, column)) for column in zip(header, *body, strict=True)]
     rule = ["-" * first, *("-" * (width - 1) + ":" for width in rest)]
     lines = (

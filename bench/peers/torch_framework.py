@@ -30,6 +30,9 @@ class Torch:
     def astype(self, x: Array, dtype: object) -> Array:
         return x.to(dtype)
 
+    def arange(self, count: int) -> Array:
+        return torch.arange(count, device=self._device)
+
     def erf(self, x: Array) -> Array:
         return torch.erf(x)
 
@@ -54,6 +57,9 @@ class Torch:
             return torch.randint(int(low), int(high), shape, device=self._device)
         empty = torch.empty(shape, dtype=DTYPES[spec["dtype"]], device=self._device)
         return empty.uniform_(low, high)
+
+    def jit(self, function: Callable[..., Array]) -> Callable[..., Array]:
+        return function
 
     def compile(
         self, peer: str, function: Callable[..., Array], inputs: list[Array]

@@ -9,11 +9,11 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from expressions import Array, expression_of
 from gpu_lock import GpuLock
-from results import Workload
+from results import Timing, Workload
 
 if TYPE_CHECKING:
     from jax_framework import Jax
@@ -45,22 +45,30 @@ def seconds_per_call(
     return statistics.median(batch(calls) for _ in range(BATCHES))
 
 
+def collect_garbage() -> None:
+    # Frozen objects are not scanned again, by this collection or by one inside a timed batch.
+    gc.collect()
+    gc.freeze()
+
+
+def load_framework(name: str, device: str, lock: GpuLock) -> "Jax | Torch":
+    """A process loads one framework only: each brings its own CUDA libraries."""
+    if name == "jax":
+        # Otherwise JAX takes three quarters of the memory, which the other workers need.
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        import jax_framework
+
+        return jax_framework.Jax(device, lock)
+    import torch_framework
+
+    return torch_framework.Torch(device, lock)
+
+
 class Worker:
     def __init__(self, framework: str, device: str, lock_file: Path) -> None:
         self._lock = GpuLock(lock_file)
         self._compiled: dict[tuple[str, str], Callable[..., Array]] = {}
-        self.framework: Jax | Torch
-        # A process loads one framework only: each brings its own CUDA libraries.
-        if framework == "jax":
-            # Otherwise JAX takes three quarters of the memory, which the other workers need.
-            os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-            import jax_framework
-
-            self.framework = jax_framework.Jax(device, self._lock)
-        else:
-            import torch_framework
-
-            self.framework = torch_framework.Torch(device, self._lock)
+        self.framework = load_framework(framework, device, self._lock)
 
     def function(self, workload: Workload) -> Callable[..., Array]:
         ops, arguments = self.framework, workload["arguments"]
@@ -77,15 +85,13 @@ class Worker:
         self._compiled[peer, workload["name"]] = compiled
         return self.framework.version
 
-    def measure(self, peer: str, workload: Workload, batch_seconds: float) -> float:
+    def measure(self, peer: str, workload: Workload, batch_seconds: float) -> Timing:
         compiled = self._compiled[peer, workload["name"]]
         call = functools.partial(compiled, *self.inputs(workload))
-        return seconds_per_call(call, self.framework.wait, batch_seconds)
+        return Timing(microseconds=seconds_per_call(call, self.framework.wait, batch_seconds) * 1e6)
 
     def free_memory(self) -> None:
-        # Frozen objects are not scanned again, by this collection or by one inside a timed batch.
-        gc.collect()
-        gc.freeze()
+        collect_garbage()
         self.framework.free_memory()
 
     def inputs(self, workload: Workload) -> list[Array]:
@@ -97,10 +103,22 @@ class Worker:
         return inputs
 
 
-the_worker = functools.cache(Worker)
+class AnyWorker(Protocol):
+    def compile(self, peer: str, workload: Workload, /) -> str: ...
+    def measure(self, peer: str, workload: Workload, batch_seconds: float, /) -> Timing: ...
+    def free_memory(self) -> None: ...
 
 
-def serve(setup: tuple[str, str, Path], timeout: int, method: str, *arguments: object) -> object:
+WorkerClass = Callable[[str, str, Path], AnyWorker]
+Setup = tuple[WorkerClass, str, str, Path]  # with the framework, the device and the lock file
+
+
+@functools.cache
+def the_worker(setup: Setup) -> AnyWorker:
+    return setup[0](*setup[1:])
+
+
+def serve(setup: Setup, timeout: int, method: str, *arguments: object) -> object:
     """Calls a method of this process's Worker. Errors return as text, since not all can pickle."""
 
     def give_up(*_: object) -> None:
@@ -109,7 +127,7 @@ def serve(setup: tuple[str, str, Path], timeout: int, method: str, *arguments: o
     signal.signal(signal.SIGALRM, give_up)
     signal.alarm(timeout)
     try:
-        worker = the_worker(*setup)
+        worker = the_worker(setup)
         result = getattr(worker, method)(*arguments)
         worker.free_memory()
         return result

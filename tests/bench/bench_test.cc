@@ -5,6 +5,7 @@
 #include <cmath>
 #include <csignal>
 #include <set>
+#include <utility>
 
 #include "bench/isolation.h"
 #include "bench/measure.h"
@@ -24,6 +25,10 @@ bench::Method hasty(Device device, bool time_only = true) {
   return {.device = device, .batch_seconds = 1e-6, .time_only = time_only};
 }
 
+bench::Method as_whole_program(Device device) {
+  return {.device = device, .batch_seconds = 1e-6, .whole_programs = true};
+}
+
 // Claims to double `count` numbers, and computes `compute` instead.
 Workload doubling(int64_t count, const std::function<Tensor(const Tensor&)>& compute) {
   const auto reference = [=](const bench::HostInputs& in) {
@@ -38,8 +43,10 @@ Workload doubling(int64_t count, const std::function<Tensor(const Tensor&)>& com
 BRAZE_DEVICE_SUITE(Bench);
 
 TEST_P(Bench, TheDeviceAndTheHostHaveTheSameInputs) {
-  const std::vector<bench::InputSpec> specs = {
-      {{7, 143}, DType::f32, 0.25, 10}, {{1001}, DType::bf16, -4, 4}, {{1001}, DType::i64, 0, 500}};
+  const std::vector<bench::InputSpec> specs = {{{7, 143}, DType::f32, 0.25, 10},
+                                               {{1001}, DType::bf16, -4, 4},
+                                               {{1001}, DType::i64, 0, 500},
+                                               bench::unit_f64({1001})};
   const Tensors tensors = bench::device_inputs(specs, device());
   const bench::HostInputs host = bench::host_inputs(specs);
   for (size_t i = 0; i < specs.size(); ++i) {
@@ -58,11 +65,66 @@ TEST_P(Bench, EveryWorkloadMatchesItsReference) {
 }
 
 TEST_P(Bench, EachScientificCodeMatchesItsReference) {
-  const std::vector<Workload> workloads = bench::science_workloads(Size::tiny);
-  EXPECT_EQ(workloads.size(), 4U);
+  const std::vector<Workload> workloads = bench::science_workloads(Size::tiny, device());
+  EXPECT_EQ(workloads.size(), 25U);
   for (const Workload& workload : workloads) {
-    EXPECT_EQ(bench::measure(workload, hasty(device())).failure, "") << workload.name;
+    const Measurement measured = bench::measure(workload, as_whole_program(device()));
+    EXPECT_EQ(measured.failure, "") << workload.name;
+    // A compiled form with no inputs must not have done its work while it was traced.
+    EXPECT_GT(measured.launches, 0) << workload.name;
   }
+}
+
+TEST_P(Bench, OnlyAPlainFormIsTracedInEachCall) {
+  int traces = 0;
+  Workload workload = doubling(100, [&](const Tensor& x) {
+    ++traces;
+    return x * 2;
+  });
+  EXPECT_TRUE(bench::measure(workload, as_whole_program(device())).traced_seconds);
+  EXPECT_GT(std::exchange(traces, 0), 5);
+  workload.form = bench::Form::compiled;
+  EXPECT_TRUE(bench::measure(workload, as_whole_program(device())).replayed_seconds);
+  EXPECT_EQ(traces, 1);
+}
+
+TEST_P(Bench, InputsArePreparedBeforeTheCalls) {
+  Workload workload = doubling(100, [](const Tensor& prepared) { return prepared / 2; });
+  workload.prepare = [](const Tensors& in) { return Tensors{in[0] * 4}; };
+  EXPECT_EQ(bench::measure(workload, as_whole_program(device())).failure, "");
+}
+
+TEST_P(Bench, AProgramsStateIsUpdatedInPlace) {
+  Workload workload = doubling(1024, [](const Tensor& x) { return x * 2; });
+  workload.state = 1;
+  for (const bench::Form form : {bench::Form::plain, bench::Form::compiled}) {
+    workload.form = form;
+    const Measurement measured = bench::measure(workload, as_whole_program(device()));
+    EXPECT_EQ(measured.failure, "");
+    EXPECT_EQ(measured.peak_bytes, 0);
+  }
+}
+
+TEST_P(Bench, AProgramThatGoesWrongOnceWarmIsNotTimed) {
+  int calls = 0;
+  const Workload workload =
+      doubling(100, [&](const Tensor& x) { return x * (++calls == 1 ? 2 : 3); });
+  const Measurement measured = bench::measure(workload, as_whole_program(device()));
+  EXPECT_THAT(measured.failure, HasSubstr("wrong result"));
+  EXPECT_FALSE(measured.seconds);
+}
+
+TEST_P(Bench, AChecksumSeesOneWrongElementAndAShift) {
+  const Tensor x = bench::device_inputs({bench::unit_f64({100, 100})}, device())[0];
+  const bench::Checksum right = bench::checksum_of(x);
+  const auto difference = [&](const Tensor& wrong) {
+    return std::abs(bench::checksum_of(wrong).signed_sum - right.signed_sum);
+  };
+  EXPECT_NEAR(right.norm, 100 / std::sqrt(3.0), 1);
+  Tensor changed = x;
+  changed.set({7, 7}, x[{7, 7}] + 0.5);
+  EXPECT_NEAR(difference(changed), 0.5, 1e-10);
+  EXPECT_GT(difference(roll(x, 1)), 1);
 }
 
 TEST_P(Bench, EachSeriesOfTheSweepMatchesItsReference) {

@@ -58,6 +58,13 @@ TEST(Command, BenchWritesJson) {
               AllOf(HasSubstr(R"("name": "sum/f32/rows/16")"), HasSubstr(R"("launches": 1)")));
 }
 
+TEST(Command, BenchRunsEachFormOfAProgramOrTheNamedOne) {
+  EXPECT_THAT(output_of("bench --size tiny --science compute hdiff/compiled --json /dev/stdout"),
+              AllOf(HasSubstr("1/3 compute/plain"), HasSubstr("2/3 compute/compiled"),
+                    HasSubstr("3/3 hdiff/compiled"), HasSubstr(R"("first_call_ms": )"),
+                    HasSubstr(R"("signed_sum": )")));
+}
+
 TEST(Command, BenchTimesASecondProcessThatCompilesNothing) {
   const std::string json =
       output_of("bench --size tiny --cached softmax softmax --json /dev/stdout");

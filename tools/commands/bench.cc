@@ -24,7 +24,7 @@ ABSL_FLAG(bool, list, false, "name the workloads and their inputs, and run nothi
 ABSL_FLAG(bool, quick, false, "use shorter batches, and skip the first-call and unfused times");
 ABSL_FLAG(bool, sweep, false, "run softmax and sum over lengths from 4 to 2^20 instead");
 ABSL_FLAG(bool, precision, false, "run one f32 product at each precision instead");
-ABSL_FLAG(bool, science, false, "run the scientific codes instead, which are loops of many steps");
+ABSL_FLAG(bool, science, false, "run whole programs instead, each in all of its forms");
 ABSL_FLAG(bool, planning, false, "time the planning of large graphs instead");
 ABSL_FLAG(bool, cached, false,
           "time how soon each workload is ready from a warm disk cache instead");
@@ -47,6 +47,7 @@ Examples:
   braze bench
   braze bench --device cpu --json results.json softmax layer_norm
   braze bench --sweep sum/bf16/columns
+  braze bench --science cg vadv/compiled
 )";
 
 Size parse_size(const std::string& name, Device device) {
@@ -60,14 +61,20 @@ Size parse_size(const std::string& name, Device device) {
 std::vector<Workload> chosen_suite(Size size, Device device) {
   if (absl::GetFlag(FLAGS_sweep)) return bench::sweep_workloads(size);
   if (absl::GetFlag(FLAGS_precision)) return bench::precision_workloads(size);
-  if (absl::GetFlag(FLAGS_science)) return bench::science_workloads(size);
+  if (absl::GetFlag(FLAGS_science)) return bench::science_workloads(size, device);
   return bench::workloads(size, device);
 }
 
 // "sum/f32" names every workload that starts with "sum/f32/".
 std::vector<Workload> choose(const std::vector<std::string>& names, Size size, Device device) {
   std::vector<Workload> all = chosen_suite(size, device);
-  if (names.empty()) return all;
+  if (names.empty()) {
+    // --cached times `compile`, so a program's plain form would only repeat its compiled one.
+    if (absl::GetFlag(FLAGS_cached)) {
+      std::erase_if(all, [](const Workload& each) { return each.name.ends_with("/plain"); });
+    }
+    return all;
+  }
   std::vector<Workload> chosen;
   for (const std::string& name : names) {
     const size_t before = chosen.size();
@@ -140,37 +147,44 @@ void run_cached(bench::Results& results, const std::vector<Workload>& workloads,
   }
 }
 
-void run_workloads(bench::Results& results, const std::vector<Workload>& workloads, Device device) {
+void run_workloads(bench::Results& results, std::vector<Workload> workloads, Device device) {
   const bool quick = absl::GetFlag(FLAGS_quick);
-  bench::Method method{
-      .device = device,
-      .time_only = quick || absl::GetFlag(FLAGS_sweep) || absl::GetFlag(FLAGS_science),
-      .arrays_folder = absl::GetFlag(FLAGS_arrays)};
+  bench::Method method{.device = device,
+                       .time_only = quick || absl::GetFlag(FLAGS_sweep),
+                       .whole_programs = absl::GetFlag(FLAGS_science),
+                       .arrays_folder = absl::GetFlag(FLAGS_arrays)};
   if (quick) method.batch_seconds /= 4;
   results.batch_seconds = method.batch_seconds;
-  std::optional<EmptyKernelCache> cache;
-  if (!method.time_only) cache.emplace();
 
   std::cout << absl::StreamFormat(
                    "%s (%s) copies %.1f GB/s, and launches an empty kernel in %.1f us\n\n",
                    results.device, results.hardware, results.copy_bytes_per_second / 1e9,
                    results.launch_seconds * 1e6)
             << bench::table_header();
-  const auto measure = [&](size_t i) { return bench::measure(workloads[i], method); };
   const auto announce = [&](size_t i) {
     if (i < workloads.size()) std::cout << bench::line_start(workloads[i], i, workloads.size());
     std::cout << std::flush;
   };
-  const auto report = [&](size_t i, const Measurement& measurement) {
-    results.rows.push_back({workloads[i], measurement});
+  const auto report = [&](size_t /*in_its_form*/, const Measurement& measurement) {
+    results.rows.push_back({workloads[results.rows.size()], measurement});
     std::cout << bench::line_end(results.rows.back(), results.copy_bytes_per_second);
-    announce(i + 1);
+    announce(results.rows.size());
     save(results);
   };
+
+  // The forms of a program share kernels, so each form has a process and a cache of its own.
+  std::ranges::stable_sort(workloads, {}, &Workload::form);
   announce(0);
-  // A single workload stays in this process, where a debugger or a profiler finds it.
-  if (workloads.size() == 1) return report(0, measure(0));
-  bench::measure_isolated(workloads.size(), absl::GetFlag(FLAGS_timeout), measure, report);
+  while (results.rows.size() < workloads.size()) {
+    const size_t first = results.rows.size();
+    const size_t count = std::ranges::count(workloads, workloads[first].form, &Workload::form);
+    std::optional<EmptyKernelCache> cache;
+    if (!method.time_only) cache.emplace();
+    const auto measure = [&](size_t i) { return bench::measure(workloads[first + i], method); };
+    // A single workload stays in this process, where a debugger or a profiler finds it.
+    if (workloads.size() == 1) return report(0, measure(0));
+    bench::measure_isolated(count, absl::GetFlag(FLAGS_timeout), measure, report);
+  }
 }
 
 int bench_main(const std::vector<std::string>& names) {

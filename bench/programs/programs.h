@@ -1,0 +1,29 @@
+// Whole programs, written as a user would write them, with no thought for what Braze does well.
+//
+// To add one, write a function that returns its WholeProgram, declare it here, list it in suite.cc,
+// and give its twin a line in bench/peers/science_codes.py.
+#pragma once
+
+#include "bench/workload.h"
+
+namespace braze::bench {
+
+struct WholeProgram {
+  Workload plain;
+  bool reads_values = false;  // so it has no compiled form
+  Compute explicit_form;      // with braze/control.h, where that is natural
+};
+
+WholeProgram jacobi_1d_program(Size size);
+WholeProgram cg_program(Size size);
+WholeProgram vadv_program(Size size);
+WholeProgram hdiff_program(Size size);
+WholeProgram selective_scan_program(Size size);
+WholeProgram grad_clip_program(Size size);
+WholeProgram mc_asian_program(Size size, Device device);
+WholeProgram blur_sobel_program(Size size);
+WholeProgram mandelbrot1_program(Size size, Device device);
+WholeProgram arc_distance_program(Size size);
+WholeProgram compute_program(Size size);
+
+}  // namespace braze::bench

@@ -1,0 +1,39 @@
+#include "bench/programs/programs.h"
+
+namespace braze::bench {
+namespace {
+
+void add_forms(const WholeProgram& program, std::vector<Workload>& workloads) {
+  const auto add = [&](Form form, const char* suffix, const Compute& compute) {
+    Workload& workload = workloads.emplace_back(program.plain);
+    workload.name += suffix;
+    workload.form = form;
+    workload.compute = compute;
+  };
+  add(Form::plain, "/plain", program.plain.compute);
+  if (!program.reads_values) add(Form::compiled, "/compiled", program.plain.compute);
+  if (program.explicit_form) add(Form::explicit_control, "/explicit", program.explicit_form);
+}
+
+}  // namespace
+
+std::vector<Workload> science_workloads(Size size, Device device) {
+  const std::vector<WholeProgram> programs = {
+      jacobi_1d_program(size),
+      cg_program(size),
+      vadv_program(size),
+      selective_scan_program(size),
+      mc_asian_program(size, device),
+      hdiff_program(size),
+      blur_sobel_program(size),
+      mandelbrot1_program(size, device),
+      grad_clip_program(size),
+      arc_distance_program(size),
+      compute_program(size),
+  };
+  std::vector<Workload> workloads = time_stepping_workloads(size);
+  for (const WholeProgram& program : programs) add_forms(program, workloads);
+  return workloads;
+}
+
+}  // namespace braze::bench
