@@ -190,7 +190,8 @@ struct SimtTuning {
   int64_t min_split_column_steps = 4;
 
   // ---- Scans ----
-  // Elements that a thread scans at once. More of them hide the wait for earlier tiles.
+  // Elements that a thread scans at once, in all of a kernel's scans. More of them hide the wait
+  // for earlier tiles.
   int scan_items = 32;
   // Each repeat costs a round of shuffles, so a warp or a block takes at most this many.
   int max_scan_repeats = 16;
@@ -198,6 +199,9 @@ struct SimtTuning {
   int least_scan_columns = 32;
   // With this many rows for each SM, one warp for each row does.
   int64_t scan_warps_per_sm = 16;
+  // With this many rows for each SM, a thread takes a row that it computes rather than loads, and
+  // so needs no shuffles.
+  int64_t computed_scan_rows = 512;
   // Resident threads of a scan with decoupled look-back. Scattered accesses need more registers.
   int split_scan_threads = 1024;
   int split_column_scan_threads = 512;

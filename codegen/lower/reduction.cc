@@ -1,8 +1,8 @@
 // A kernel walks along its rows once for each stage of reductions. Results that have an element
 // for each point are written in the last pass, when nothing reads the inputs any more.
-#include <deque>
+#include <optional>
 
-#include "codegen/lower/combine.h"
+#include "codegen/lower/row_reductions.h"
 #include "codegen/lower/schedules.h"
 #include "codegen/lower/stores.h"
 
@@ -13,7 +13,6 @@ class ReductionKernel {
  public:
   explicit ReductionKernel(Context& context)
       : context_(context),
-        b_(context.b),
         tiling_(context),
         values_(context),
         stores_(context, tiling_, values_),
@@ -30,17 +29,14 @@ class ReductionKernel {
   void lower() {
     const int passes = context_.group.passes();
     for (int pass = 0; pass < passes; ++pass) {
-      start_reductions(pass);
+      running_.emplace(context_, tiling_, values_, pass);
       tiling_.for_each_vector(
           [&](absl::Span<const Vector> vectors) { visit(vectors, pass == 0, pass == passes - 1); },
           goes_backward(pass));
-      std::vector<Partial> partials;
-      partials.reserve(running_.size());
-      for (const Running& running : running_)
-        partials.push_back({running.reducer, running.state.read()});
+      std::vector<Partial> partials = running_->partials();
 
       const auto finish = [&] {
-        provide_results(partials);
+        running_->provide_results(partials);
         if (pass < passes - 1) return;
         stores_.add_rows();
         stores_.flush();
@@ -55,14 +51,6 @@ class ReductionKernel {
   }
 
  private:
-  // One reduction of one of the thread's rows.
-  struct Running {
-    const ir::Member* member;
-    const Row* row;
-    const Reducer* reducer;
-    StateVariable state;
-  };
-
   // An input's row in shared memory. A thread reads back only what it wrote, so needs no barrier.
   struct Cache {
     NodeId input;
@@ -70,25 +58,12 @@ class ReductionKernel {
     Index start;
   };
 
-  void start_reductions(int pass) {
-    running_.clear();
-    for (const ir::Member& member : context_.group.members) {
-      const bool reduces = kind(context_.graph[member.node].op) == ir::OpKind::kReduction;
-      if (!reduces || member.stage != pass) continue;
-      const Reducer& reducer = reducers_.emplace_back(context_, member.node);
-      for (const Row& row : tiling_.rows()) {
-        running_.push_back({&member, &row, &reducer, StateVariable(b_, reducer.identity())});
-      }
-    }
-  }
-
   // Memory that was walked forward last, by the pass or the kernel before, ends in the L2 cache.
   // Starting there also leaves the beginning in it for whatever walks forward next.
   [[nodiscard]] bool goes_backward(int pass) const {
-    const auto is_search = [](const Running& running) { return running.reducer->is_search(); };
     return !context_.group.inputs.empty() &&
            (context_.schedule.splits > 1 || (pass % 2 == 1 && caches_.empty())) &&
-           std::ranges::none_of(running_, is_search);
+           !running_->has_search();
   }
 
   // In the first pass, gives the writes that fill the cache. In later ones, reads from it.
@@ -111,58 +86,27 @@ class ReductionKernel {
     return writes;
   }
 
-  State accumulate(const Running& running, absl::Span<const Vector> vectors) {
-    const Reducer& reducer = *running.reducer;
-    State state = running.state.read();
-    std::vector<Term> terms;
-    for (size_t i = 0; i < vectors.size(); ++i) {
-      const Vector& vector = vectors[i];
-      for (int lane = 0; lane < vector.length; ++lane) {
-        terms.push_back(values_.term(*running.member, tiling_.site(*running.row, vector, lane)));
-      }
-      if (i + 1 < vectors.size() && vectors[i + 1].valid == vector.valid) continue;
-      const State grown = vector.offset == ir::kNoIndex ? reducer.merge(state, reducer.of(terms))
-                                                        : reducer.add(state, terms);
-      state = select(b_, vector.valid, grown, state);
-      terms.clear();
-    }
-    return state;
-  }
-
   void visit(absl::Span<const Vector> vectors, bool is_first_pass, bool is_last_pass) {
     std::vector<std::vector<Write>> cache_writes;
     cache_writes.reserve(caches_.size());
     for (const Cache& cache : caches_)
       cache_writes.push_back(use_cache(cache, vectors, is_first_pass));
-    std::vector<State> states;
-    states.reserve(running_.size());
-    for (const Running& running : running_) states.push_back(accumulate(running, vectors));
+    const std::vector<State> states = running_->accumulate(vectors);
     if (is_last_pass) stores_.add_points(vectors);
 
     for (size_t i = 0; i < caches_.size(); ++i)
       context_.addressing.store(caches_[i].memory, cache_writes[i]);
-    for (size_t i = 0; i < running_.size(); ++i) running_[i].state.write(states[i]);
+    running_->keep(states);
     stores_.flush();
   }
 
-  void provide_results(const std::vector<Partial>& partials) {
-    for (size_t i = 0; i < running_.size(); ++i) {
-      const NodeId id = running_[i].member->node;
-      const Value result = running_[i].reducer->finish(partials[i].state);
-      values_.provide(id, tiling_.site(*running_[i].row),
-                      b_.named(result, "row_" + std::string(ir::name(context_.graph[id].op))));
-    }
-  }
-
   Context& context_;
-  Builder& b_;
   Tiling tiling_;
   Values values_;
   Stores stores_;
   Combiner combiner_;
   std::vector<Cache> caches_;
-  std::deque<Reducer> reducers_;
-  std::vector<Running> running_;  // in the current pass
+  std::optional<RowReductions> running_;  // in the current pass
 };
 
 }  // namespace

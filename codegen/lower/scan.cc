@@ -1,54 +1,113 @@
 // A tile of a row is scanned within each vector, then across a warp's lanes, its repeats and the
 // block's warps. Positions beyond the row's end come last, so whatever they hold does no harm.
+//
+// A kernel whose blocks take whole rows may hold several scans, and reductions along the same axis.
+// For mean(exp(cumulative_sum(x, 1)), 1), each tile is scanned and then added to the mean, so the
+// scan never reaches memory.
 #include <algorithm>
 
 #include "codegen/lower/look_back.h"
+#include "codegen/lower/row_reductions.h"
 #include "codegen/lower/schedules.h"
 #include "codegen/lower/stores.h"
 
 namespace braze::codegen {
 namespace {
 
-const ir::Member& scan_of(const Context& context) {
-  return *std::ranges::find_if(context.group.members, [&](const ir::Member& member) {
-    return kind(context.graph[member.node].op) == ir::OpKind::kScan;
-  });
+// Those of one warp that share a row.
+int scanning_lanes(const Context& context) {
+  return std::min(context.schedule.inner.threads, context.warp_size);
 }
 
-class ScanKernel {
+// Each warp takes one stretch, so that it meets the others only once.
+std::vector<Vector> runs_of_tile(Context& context, Tiling& tiling, Value start) {
+  Builder& b = context.b;
+  const ir::Tile& inner = context.schedule.inner;
+  const int lanes = scanning_lanes(context);
+  const int warps = inner.threads / lanes;
+  const int64_t gap = int64_t{lanes} * inner.vector_width;
+  const Value first =
+      b.offset(start, b.offset(b.scale_by(tiling.thread_digit(lanes, warps), gap * inner.repeats),
+                               b.scale_by(tiling.thread_digit(1, lanes), inner.vector_width)));
+  std::vector<Vector> vectors;
+  vectors.reserve(inner.repeats);
+  for (int repeat = 0; repeat < inner.repeats; ++repeat) {
+    vectors.push_back(tiling.masked_vector(first, repeat * gap));
+  }
+  return vectors;
+}
+
+// One scan of all of a thread's rows.
+class RowScan {
  public:
-  explicit ScanKernel(Context& context)
+  RowScan(Context& context, Tiling& tiling, Values& values, const ir::Member& scan)
       : context_(context),
         b_(context.b),
         addressing_(context.addressing),
-        inner_(context.schedule.inner),
-        tiling_(context),
-        values_(context),
-        stores_(context, tiling_, values_),
-        scan_(scan_of(context)),
+        tiling_(tiling),
+        values_(values),
+        scan_(scan),
         result_type_(context.graph[scan_.node].type.dtype),
         op_(context.graph[scan_.node].op == Op::kCumulativeSum ? Op::kAdd : Op::kMultiply),
         // Adding -0 changes nothing, not even -0.
         identity_(b_.number(arithmetic_type(result_type_), op_ == Op::kAdd ? -0.0 : 1.0)),
-        lanes_(std::min(inner_.threads, context.warp_size)),
-        warps_(inner_.threads / lanes_) {}
-
-  void lower() {
-    if (!context_.schedule.looped)
-      return scan_tile(runs_of_tile(b_.scale_by(tiling_.split(), inner_.span())));
-    for (size_t i = 0; i < tiling_.rows().size(); ++i) {
+        lanes_(scanning_lanes(context)),
+        warps_(context.schedule.inner.threads / lanes_) {
+    for (size_t i = 0; context.schedule.looped && i < tiling.rows().size(); ++i) {
       carries_.push_back(b_.named(b_.variable(identity_), "carry"));
     }
-    if (!context_.simt || lanes_ == 1) {
-      tiling_.for_each_vector([&](absl::Span<const Vector> vectors) { scan_tile(vectors); });
-      if (context_.schedule.splits > 1) add_earlier_stretches();
-      return;
+  }
+
+  // Provides the scan's values on these vectors.
+  void scan_tile(absl::Span<const Vector> vectors) {
+    std::vector<Scanned> rows;
+    for (const Row& row : tiling_.rows())
+      rows.push_back({scan_runs(row, vectors), identity_, identity_});
+    const size_t length = vectors[0].length;
+    for (Scanned& row : rows) {
+      for (size_t vector = 0; vector < vectors.size(); ++vector) {
+        const auto [before, total] = scan_lanes(row.sums[(vector + 1) * length - 1]);
+        // Added now, so that it holds no register while the block waits for the others.
+        const Value before_run = join(row.total, before);
+        for (size_t i = vector * length; i < (vector + 1) * length; ++i) {
+          row.sums[i] = join(before_run, row.sums[i]);
+        }
+        row.total = join(row.total, total);
+      }
     }
-    b_.for_range(addressing_.literal(0), addressing_.size("length", inner_.extent),
-                 addressing_.literal(inner_.span()), [&](Value start) {
-                   scan_tile(runs_of_tile(start));
-                   if (warps_ > 1) b_.barrier();
-                 });
+    if (warps_ > 1) scan_warps(rows);
+
+    const std::vector<Value> carries = carry_in(rows);
+    for (size_t row = 0; row < rows.size(); ++row) {
+      const Value before_warp = join(carries[row], rows[row].before_warp);
+      for (size_t i = 0; i < vectors.size() * length; ++i) {
+        const Value sum = join(before_warp, rows[row].sums[i]);
+        values_.provide(
+            scan_.node,
+            tiling_.site(tiling_.rows()[row], vectors[i / length], static_cast<int>(i % length)),
+            b_.cast(sum, result_type_));
+      }
+    }
+  }
+
+  // A CPU block has stored the scan of its own stretch, which is still in the cache.
+  void add_earlier_stretches() {
+    std::vector<Value> totals;
+    totals.reserve(carries_.size());
+    for (const Value carry : carries_) totals.push_back(b_.read(carry));
+    const std::vector<Value> prefixes = relay(context_, tiling_, op_, identity_, totals);
+    const Memory result = context_.output(scan_.node);
+    tiling_.for_each_vector([&](absl::Span<const Vector> vectors) {
+      std::vector<Write> writes;
+      const auto [sites, valid] = tiling_.points(vectors);
+      const size_t in_row = sites.size() / prefixes.size();
+      for (size_t i = 0; i < sites.size(); ++i) {
+        const Index index = values_.index_of(scan_.node, sites[i]);
+        const Value own = addressing_.load_now(result, addressing_.emit(index), 0, sites[i].mask);
+        writes.push_back({index, valid[i], join(prefixes[i / in_row], own)});
+      }
+      addressing_.store(result, writes);
+    });
   }
 
  private:
@@ -62,20 +121,6 @@ class ScanKernel {
   Value join(Value a, Value b) {
     if (a == identity_) return b;
     return b == identity_ ? a : b_.compute(op_, a, b);
-  }
-
-  // Each warp takes one stretch, so that it meets the others only once.
-  std::vector<Vector> runs_of_tile(Value start) {
-    const int64_t gap = int64_t{lanes_} * inner_.vector_width;
-    const Value first = b_.offset(
-        start, b_.offset(b_.scale_by(tiling_.thread_digit(lanes_, warps_), gap * inner_.repeats),
-                         b_.scale_by(tiling_.thread_digit(1, lanes_), inner_.vector_width)));
-    std::vector<Vector> vectors;
-    vectors.reserve(inner_.repeats);
-    for (int repeat = 0; repeat < inner_.repeats; ++repeat) {
-      vectors.push_back(tiling_.masked_vector(first, repeat * gap));
-    }
-    return vectors;
   }
 
   std::vector<Value> scan_runs(const Row& row, absl::Span<const Vector> vectors) {
@@ -139,66 +184,11 @@ class ScanKernel {
     return values;
   }
 
-  // A CPU block has stored the scan of its own stretch, which is still in the cache.
-  void add_earlier_stretches() {
-    std::vector<Value> totals;
-    totals.reserve(carries_.size());
-    for (const Value carry : carries_) totals.push_back(b_.read(carry));
-    const std::vector<Value> prefixes = relay(context_, tiling_, op_, identity_, totals);
-    const Memory result = context_.output(scan_.node);
-    tiling_.for_each_vector([&](absl::Span<const Vector> vectors) {
-      std::vector<Write> writes;
-      const auto [sites, valid] = tiling_.points(vectors);
-      const size_t in_row = sites.size() / prefixes.size();
-      for (size_t i = 0; i < sites.size(); ++i) {
-        const Index index = values_.index_of(scan_.node, sites[i]);
-        const Value own = addressing_.load_now(result, addressing_.emit(index), 0, sites[i].mask);
-        writes.push_back({index, valid[i], join(prefixes[i / in_row], own)});
-      }
-      addressing_.store(result, writes);
-    });
-  }
-
-  void scan_tile(absl::Span<const Vector> vectors) {
-    std::vector<Scanned> rows;
-    for (const Row& row : tiling_.rows())
-      rows.push_back({scan_runs(row, vectors), identity_, identity_});
-    const size_t length = vectors[0].length;
-    for (Scanned& row : rows) {
-      for (size_t vector = 0; vector < vectors.size(); ++vector) {
-        const auto [before, total] = scan_lanes(row.sums[(vector + 1) * length - 1]);
-        // Added now, so that it holds no register while the block waits for the others.
-        const Value before_run = join(row.total, before);
-        for (size_t i = vector * length; i < (vector + 1) * length; ++i) {
-          row.sums[i] = join(before_run, row.sums[i]);
-        }
-        row.total = join(row.total, total);
-      }
-    }
-    if (warps_ > 1) scan_warps(rows);
-
-    const std::vector<Value> carries = carry_in(rows);
-    for (size_t row = 0; row < rows.size(); ++row) {
-      const Value before_warp = join(carries[row], rows[row].before_warp);
-      for (size_t i = 0; i < vectors.size() * length; ++i) {
-        const Value sum = join(before_warp, rows[row].sums[i]);
-        values_.provide(
-            scan_.node,
-            tiling_.site(tiling_.rows()[row], vectors[i / length], static_cast<int>(i % length)),
-            b_.cast(sum, result_type_));
-      }
-    }
-    stores_.add_points(vectors);
-    stores_.flush();
-  }
-
   Context& context_;
   Builder& b_;
   Addressing& addressing_;
-  const ir::Tile& inner_;
-  Tiling tiling_;
-  Values values_;
-  Stores stores_;
+  Tiling& tiling_;
+  Values& values_;
   const ir::Member& scan_;
   DType result_type_;
   Op op_;
@@ -210,6 +200,44 @@ class ScanKernel {
 
 }  // namespace
 
-void lower_scan(Context& context) { ScanKernel(context).lower(); }
+void lower_scan(Context& context) {
+  Builder& b = context.b;
+  Addressing& addressing = context.addressing;
+  const ir::Tile& inner = context.schedule.inner;
+  Tiling tiling(context);
+  Values values(context);
+  Stores stores(context, tiling, values);
+  std::vector<RowScan> scans;
+  for (const ir::Member& member : context.group.members) {
+    if (kind(context.graph[member.node].op) == ir::OpKind::kScan)
+      scans.emplace_back(context, tiling, values, member);
+  }
+  RowReductions reductions(context, tiling, values, 0);
+
+  const auto visit = [&](absl::Span<const Vector> vectors) {
+    for (RowScan& scan : scans) scan.scan_tile(vectors);
+    reductions.keep(reductions.accumulate(vectors));
+    stores.add_points(vectors);
+    stores.flush();
+  };
+  if (!context.schedule.looped) {
+    visit(runs_of_tile(context, tiling, b.scale_by(tiling.split(), inner.span())));
+  } else if (!context.simt || inner.threads == 1) {
+    tiling.for_each_vector(visit);
+    if (context.schedule.splits > 1) scans[0].add_earlier_stretches();
+  } else {
+    b.for_range(addressing.literal(0), addressing.size("length", inner.extent),
+                addressing.literal(inner.span()), [&](Value start) {
+                  visit(runs_of_tile(context, tiling, start));
+                  if (inner.threads > context.warp_size) b.barrier();
+                });
+  }
+
+  std::vector<Partial> partials = reductions.partials();
+  Combiner(context, tiling).across_threads(partials);
+  reductions.provide_results(partials);
+  stores.add_rows();
+  stores.flush();
+}
 
 }  // namespace braze::codegen

@@ -129,17 +129,29 @@ class Fusion {
     }
   }
 
-  void join_siblings(NodeId id) {
+  // Tries the latest roots that also need `shared`.
+  void join_others_that_need(NodeId shared, NodeId id, bool scans_only) {
     const int64_t points = ir::product(iteration_shape(id));
-    for (const Use& use : roots_[id].uses) {
-      if (use.index == ir::kNoIndex || graph_[use.source].type.size() * 2 < points) continue;
-      auto& readers = sibling_readers_[use.source];
-      for (auto reader = readers.rbegin(); reader != readers.rend(); ++reader) {
-        if (ir::product(iteration_shape(*reader)) == points) join(*reader, id);
-      }
-      if (readers.size() == kSiblingCandidates) readers.erase(readers.begin());
-      if (readers.empty() || readers.back() != id) readers.push_back(id);
+    if (graph_[shared].type.size() * 2 < points) return;
+    const auto scans = [&](NodeId root) {
+      return clusters_[order_.find(root)].kind == Cluster::Kind::kScan;
+    };
+    auto& readers = sibling_readers_[shared];
+    for (auto reader = readers.rbegin(); reader != readers.rend(); ++reader) {
+      if (scans_only && !scans(*reader) && !scans(id)) continue;
+      if (ir::product(iteration_shape(*reader)) == points) join(*reader, id);
     }
+    if (readers.size() == kSiblingCandidates) readers.erase(readers.begin());
+    if (readers.empty() || readers.back() != id) readers.push_back(id);
+  }
+
+  void join_siblings(NodeId id) {
+    for (const Use& use : roots_[id].uses) {
+      if (use.index != ir::kNoIndex) join_others_that_need(use.source, id, false);
+    }
+    // Other kernels would give up the registers with which they reuse their small operands.
+    for (const NodeId value : roots_[id].recomputed_by_others)
+      join_others_that_need(value, id, true);
   }
 
   // Whether `user` reads `source` at the very point that it computes.
@@ -189,11 +201,9 @@ class Fusion {
     }
     std::vector<Member> guests = guest.members;
     if (guest.kind != Cluster::Kind::kElementwise) {
-      if (host.kind == Cluster::Kind::kScan)
-        return "a scan shares no kernel with a reduction or a scan";
       if (host.domain != guest.domain) return "its reader reduces over other axes";
     } else if (guest.domain.size() != host.domain.size()) {
-      if (host.kind != Cluster::Kind::kReduce || guest.domain.size() != host.domain.rows()) {
+      if (host.kind == Cluster::Kind::kElementwise || guest.domain.size() != host.domain.rows()) {
         return "its reader has another number of elements";
       }
       for (Member& member : guests) member.per_row = true;
@@ -205,6 +215,13 @@ class Fusion {
 
     const bool several_passes = std::ranges::any_of(
         joined.members, [](const Member& member) { return !member.per_row && member.stage > 0; });
+    if (joined.kind == Cluster::Kind::kScan) {
+      if (several_passes) return "a kernel with a scan passes along each row only once";
+      if (scan_needs_whole_rows(graph_, joined.members) &&
+          !one_block_scans_a_row(joined.domain, plan_.target)) {
+        return "its rows are few and long, so several blocks share the scan of each";
+      }
+    }
     if (several_passes && !one_block_takes_a_row(joined.domain, plan_.target)) {
       return "its rows are few or long, so several blocks share each, and none has the result";
     }

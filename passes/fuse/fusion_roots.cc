@@ -386,12 +386,22 @@ class RootChoice {
     }
   }
 
+  void note_shared_work(NodeId id) {
+    const std::vector<Demand>& demands = demands_[id];
+    const auto is_apart = [&](const Demand& demand) {
+      return demand.root != demands[0].root && demand.reader != demands[0].reader;
+    };
+    if (estimates_[id].cost <= tuning_.free_cost || std::ranges::none_of(demands, is_apart)) return;
+    for (const Demand& demand : demands) roots_[demand.root].recomputed_by_others.push_back(id);
+  }
+
   void place(NodeId id) {
     const Node& node = graph_[id];
     FusionRoot& root = roots_[id];
     if (!in_memory(id) && !demands_[id].empty()) {
       root.why = reason_to_materialise(id);
       root.is_root = !root.why.empty();
+      if (!root.is_root) note_shared_work(id);
     }
     const int own_work =
         kind(node.op) == OpKind::kView ? info(node.op).cost : std::max(info(node.op).cost, 1);

@@ -30,6 +30,9 @@ struct FusionRoot {
   bool overwrites_base = false;  // and need not copy it first, if its other readers have run
   std::string_view why;          // it is not recomputed, for ir::StoreReason
   std::vector<Use> uses;
+  // Costly values that it recomputes, as other roots do. Roots that share a kernel compute them
+  // once.
+  std::vector<ir::NodeId> recomputed_by_others;
   int64_t work = 0;
 };
 

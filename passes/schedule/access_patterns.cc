@@ -194,6 +194,15 @@ const AccessPatterns::Access* AccessPatterns::densest_access(int axis) const {
   return best;
 }
 
+bool AccessPatterns::streams_rows() const {
+  return std::ranges::any_of(accesses, [&](const Access& pattern) {
+    std::array<bool, 2> moves = {};
+    for (int axis = 0; axis < rank(); ++axis)
+      moves[axes[axis].reduced] |= pattern.strides[axis] != 0;
+    return moves[0] && moves[1];
+  });
+}
+
 bool AccessPatterns::reuses_operands() const {
   double points = 1;
   for (const Axis& axis : axes) points *= static_cast<double>(axis.extent);

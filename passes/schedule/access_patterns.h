@@ -48,6 +48,9 @@ struct AccessPatterns {
   [[nodiscard]] bool is_mostly_wide(int axis, int vector_width) const;
   // The heaviest access with a stride of 1 on `axis`, and a regular one elsewhere.
   [[nodiscard]] const Access* densest_access(int axis) const;
+  // Whether some access moves both along a row and from row to row. If none does, a thread can take
+  // a whole row, and its warp's accesses are still coalesced.
+  [[nodiscard]] bool streams_rows() const;
   // Whether every operand is much smaller than the domain, so that arithmetic is the limit.
   [[nodiscard]] bool reuses_operands() const;
 };

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "passes/schedule/problem.h"
+#include "passes/schedule/schedule.h"
 
 namespace braze::passes {
 namespace {
@@ -65,6 +66,13 @@ bool only_rows_avoid_gathers(const Problem& problem, size_t tile) {
   return gathers;
 }
 
+// Such rows need no shuffles if each lane takes one, and no gathers either.
+bool scans_computed_rows(const Problem& problem) {
+  return problem.start.kind == Schedule::Kind::kScan && !problem.patterns.streams_rows() &&
+         problem.group.domain.rows() >=
+             problem.lanes().least_scan_splits * problem.target.warp_size;
+}
+
 // The tile whose rows become the lanes, or null if the lanes go along the row.
 Tile* lane_tile(const Problem& problem, Schedule& schedule) {
   const int lanes = problem.target.warp_size;
@@ -75,7 +83,7 @@ Tile* lane_tile(const Problem& problem, Schedule& schedule) {
   }
   Tile* major = major_tile(schedule);
   if (major == nullptr || major->extent < lanes / 2) return nullptr;
-  if (schedule.inner.extent < lanes) return major;
+  if (schedule.inner.extent < lanes || scans_computed_rows(problem)) return major;
   const bool across = problem.patterns.reuses_operands() &&
                       (schedule.inner.extent <= problem.lanes().short_pair_row_vectors * lanes ||
                        only_rows_avoid_gathers(problem, major - schedule.rows.data()));
@@ -85,6 +93,7 @@ Tile* lane_tile(const Problem& problem, Schedule& schedule) {
 // Each block stores the scan of its stretch, and then adds to it. So the kernel can store nothing
 // else, and no rounded sums. A stretch's product could overflow where the running product does not.
 bool can_split_scan(const Problem& problem) {
+  if (scan_needs_whole_rows(problem.graph, problem.group.members)) return false;
   return std::ranges::all_of(problem.group.members, [&](const ir::Member& member) {
     const ir::Node& node = problem.graph[member.node];
     return !member.stored || (node.op == ir::Op::kCumulativeSum && !ir::is_half(node.type.dtype));
@@ -106,8 +115,10 @@ Schedule schedule_cpu(const Problem& problem) {
     schedule.rule = Rule::kLanesAcrossRows;
     schedule.inner_fastest = false;
     tile->threads = lanes;
-    if (tile->extent % (lanes * repeats) == 0 &&
-        schedule.inner.extent > problem.patterns.tuning.short_row) {
+    if (scans_computed_rows(problem)) {
+      schedule.inner = problem.computed_row();
+    } else if (tile->extent % (lanes * repeats) == 0 &&
+               schedule.inner.extent > problem.patterns.tuning.short_row) {
       tile->repeats = repeats;
     }
   } else {

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "passes/schedule/problem.h"
+#include "passes/schedule/schedule.h"
 
 namespace braze::passes {
 
@@ -17,7 +18,8 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
   const bool columns = !patterns.axes[densest].reduced;
   const int wide = std::min(patterns.widest_vector(), problem.max_items());
   ir::Tile& inner = schedule.inner;
-  const auto items = [&](int wanted) {
+  const int wanted = tuning.scan_items / count_scans(problem.graph, problem.group.members);
+  const auto repeats = [&] {
     return std::max(
         1, std::min(wanted, problem.max_items()) / (row_items(schedule) * inner.vector_width));
   };
@@ -31,10 +33,14 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
                                          : major - schedule.rows.data();
   const bool has_many_columns =
       columns && rows >= int64_t{tuning.least_scan_columns} * problem.target.sm_count;
-  if (major != nullptr && (inner.extent <= warp || has_many_columns)) {
+  const bool has_many_computed_rows =
+      !patterns.streams_rows() && rows >= tuning.computed_scan_rows * problem.target.sm_count;
+  if (major != nullptr && (inner.extent <= warp || has_many_columns || has_many_computed_rows)) {
     schedule.rule = kThreadScan;
     schedule.inner_fastest = false;
-    inner.repeats = static_cast<int>(std::min<int64_t>(items(tuning.scan_items), inner.count()));
+    inner.repeats = static_cast<int>(std::min<int64_t>(repeats(), inner.count()));
+    // There are no loads to overlap, and other warps cover the latency of the arithmetic.
+    if (has_many_computed_rows) inner = problem.computed_row();
     spread_threads(schedule, tile, warp * 2);
     return schedule;
   }
@@ -44,7 +50,7 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
     schedule.rows[tile].vector_width =
         static_cast<int>(std::gcd<int64_t>(schedule.rows[tile].extent, wide));
   }
-  inner.repeats = std::min(items(tuning.scan_items), tuning.max_scan_repeats);
+  inner.repeats = std::min(repeats(), tuning.max_scan_repeats);
   const int64_t row_groups = rows / row_items(schedule);
   if (major != nullptr && (row_groups >= enough_warps || inner.extent <= warp * inner.span())) {
     schedule.rule = kWarpScan;
@@ -56,7 +62,8 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
   }
   schedule.rule = kBlockScan;
   inner.threads = tuning.block_threads;
-  if (inner.count() > 1 && row_groups * (inner.threads / warp) < 2 * enough_warps) {
+  if (inner.count() > 1 && row_groups * (inner.threads / warp) < 2 * enough_warps &&
+      !scan_needs_whole_rows(problem.graph, problem.group.members)) {
     schedule.rule = kLookBackScan;
     schedule.looped = false;
     schedule.splits = inner.count();

@@ -39,6 +39,9 @@ struct Problem {
   }
   // The most points that one thread should unroll.
   [[nodiscard]] int max_items() const;
+  // For a thread that takes a whole row without loading it. A step uses all the words of a Philox
+  // block.
+  [[nodiscard]] ir::Tile computed_row() const;
 };
 
 // The power of two in [low, high] that is nearest above `value`.
@@ -52,6 +55,8 @@ inline int power_of_two(int64_t value, int low, int high) {
 inline void set_min_threads_per_sm(ir::Schedule& schedule, int threads, const ir::Target& target) {
   schedule.min_blocks_per_sm = std::min(threads, target.max_threads_per_sm) / schedule.threads();
 }
+
+int count_scans(const ir::Graph& graph, absl::Span<const ir::Member> members);
 
 // The innermost row tile that is not unrolled, or null.
 ir::Tile* major_tile(ir::Schedule& schedule);

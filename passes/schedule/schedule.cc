@@ -1,7 +1,9 @@
 #include "passes/schedule/schedule.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "ir/accesses.h"
 #include "passes/schedule/problem.h"
 
 namespace braze::passes {
@@ -19,10 +21,10 @@ Schedule starting_point(const ir::Graph& graph, const ir::Group& group,
                         const AccessPatterns& patterns) {
   Schedule schedule;
   for (const ir::Member& member : group.members) {
-    const ir::OpKind sort = kind(graph[member.node].op);
-    if (sort == ir::OpKind::kReduction) schedule.kind = Schedule::Kind::kReduce;
-    if (sort == ir::OpKind::kScan) schedule.kind = Schedule::Kind::kScan;
+    if (kind(graph[member.node].op) == ir::OpKind::kReduction)
+      schedule.kind = Schedule::Kind::kReduce;
   }
+  if (count_scans(graph, group.members) > 0) schedule.kind = Schedule::Kind::kScan;
   for (const AccessPatterns::Axis& axis : patterns.axes) {
     if (!axis.reduced) schedule.rows.push_back({.extent = axis.extent});
   }
@@ -43,6 +45,18 @@ Schedule starting_point(const ir::Graph& graph, const ir::Group& group,
 int Problem::max_items() const {
   return static_cast<int>(std::bit_floor<uint64_t>(
       std::max<int64_t>(1, patterns.tuning.max_unrolled_work / group.work)));
+}
+
+Tile Problem::computed_row() const {
+  const int64_t length = start.inner.extent;
+  const int most = std::min(ir::kPhiloxWords, 2 * max_items());
+  return {.extent = length, .vector_width = static_cast<int>(std::gcd<int64_t>(length, most))};
+}
+
+int count_scans(const ir::Graph& graph, absl::Span<const ir::Member> members) {
+  return static_cast<int>(std::ranges::count_if(members, [&](const ir::Member& member) {
+    return kind(graph[member.node].op) == ir::OpKind::kScan;
+  }));
 }
 
 Tile* major_tile(Schedule& schedule) {
@@ -87,6 +101,26 @@ bool row_stays_close(const ir::Domain& domain, const ir::Target& target) {
   return domain.row_length() <= (rows_are_contiguous(domain, target)
                                      ? target.tuning->simt.max_plain_row
                                      : target.tuning->schedule.max_register_column);
+}
+
+bool one_block_scans_a_row(const ir::Domain& domain, const ir::Target& target) {
+  const bool contiguous = rows_are_contiguous(domain, target);
+  if (!target.is_simt()) {
+    const ir::LaneTuning& tuning = target.tuning->lanes;
+    return domain.size() <= tuning.least_scan_splits * tuning.chunk ||
+           domain.rows() >= tuning.least_scan_splits * (contiguous ? 1 : target.warp_size);
+  }
+  const ir::SimtTuning& tuning = target.tuning->simt;
+  const int64_t blocks = domain.rows() / (contiguous ? 1 : tuning.wide_vector);
+  return domain.row_length() <= tuning.min_split_row ||
+         blocks * (tuning.block_threads / target.warp_size) >=
+             2 * tuning.scan_warps_per_sm * target.sm_count;
+}
+
+bool scan_needs_whole_rows(const ir::Graph& graph, absl::Span<const ir::Member> members) {
+  return count_scans(graph, members) > 1 ||
+         std::ranges::any_of(
+             members, [&](const ir::Member& member) { return is_row_valued(graph, member); });
 }
 
 bool one_block_takes_a_row(const ir::Domain& domain, const ir::Target& target) {

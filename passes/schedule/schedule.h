@@ -12,6 +12,12 @@ ir::Schedule choose_schedule(const ir::Graph& graph, const ir::Group& group,
 // Whether a second pass along a row finds it in registers, or in a CPU's cache.
 bool row_stays_close(const ir::Domain& domain, const ir::Target& target);
 
+// Whether a scan is as fast when blocks take whole rows.
+bool one_block_scans_a_row(const ir::Domain& domain, const ir::Target& target);
+// Whether these members, among which is a scan, need that: a row that is split between blocks can
+// carry only one scan, and nothing that has a value for each row.
+bool scan_needs_whole_rows(const ir::Graph& graph, absl::Span<const ir::Member> members);
+
 // Whether the device is well used with every row in one block, as several passes need.
 bool one_block_takes_a_row(const ir::Domain& domain, const ir::Target& target);
 
