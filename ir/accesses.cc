@@ -70,6 +70,11 @@ std::vector<Access> accesses(IndexPool& pool, const Graph& graph, const Group& g
   return result;
 }
 
+void sort_unique(std::vector<NodeId>& nodes) {
+  std::ranges::sort(nodes);
+  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
+}
+
 std::vector<NodeId> computed_nodes(const Graph& graph, const Group& group) {
   absl::flat_hash_set<NodeId> seen(group.inputs.begin(), group.inputs.end());
   std::vector<NodeId> nodes;

@@ -37,6 +37,8 @@ inline bool is_row_valued(const Graph& graph, const Member& member) {
   return member.per_row || kind(graph[member.node].op) == OpKind::kReduction;
 }
 
+void sort_unique(std::vector<NodeId>& nodes);
+
 // The members, and the nodes between them and the inputs, in ascending order.
 std::vector<NodeId> computed_nodes(const Graph& graph, const Group& group);
 

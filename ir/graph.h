@@ -92,6 +92,8 @@ struct Graph {
   // records a guard. Offsets of slices, updates and rolls are i64 slots.
   std::vector<Bits> scalars;
   std::vector<Guard> guards;
+  // By slot, or empty: the offsets that fusion takes as known. Each has a guard.
+  std::vector<bool> fixed_slots;
   std::vector<Note> notes;
   std::vector<SourceLine> lines;  // by Node::origin; may be empty
   // What nodes name by number. Neither changes, so graphs share them.
@@ -103,6 +105,9 @@ struct Graph {
 
   const Node& operator[](NodeId id) const { return nodes[id]; }
   [[nodiscard]] NodeId size() const { return static_cast<NodeId>(nodes.size()); }
+  [[nodiscard]] bool is_fixed(int64_t slot) const {
+    return slot >= 0 && slot < std::ssize(fixed_slots) && fixed_slots[slot];
+  }
 
   // A node that names no origin is its own.
   NodeId add(Node node) {

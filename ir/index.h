@@ -2,6 +2,7 @@
 // equal numbers mean equal expressions. Fusion, schedule choice and lowering all reason with them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <utility>
@@ -71,6 +72,11 @@ struct Sum {
 struct Range {
   int64_t low = 0;
   int64_t high = 0;
+
+  [[nodiscard]] Range joined(const Range& other) const {
+    return {std::min(low, other.low), std::max(high, other.high)};
+  }
+  auto operator<=>(const Range&) const = default;
 };
 
 class IndexPool {

@@ -4,8 +4,8 @@
 //
 // On a GPU a thread is a CUDA thread. On the CPU a block is one call on one core, and its
 // threads are the lanes of its vectors. So in a CPU kernel every loop bound and branch condition is
-// the same for all threads, masks do the rest, and there is no shared memory, barrier or wide
-// access. A loop counter is then uniform and a variable is a vector.
+// the same for all threads, masks do the rest, and there is no barrier or wide access.
+// Shared arrays are on the stack. A loop counter is then uniform and a variable is a vector.
 //
 // A kernel holds no extents, strides or user scalars: those are arguments. Buffers may alias, when
 // a result overwrites an input, so memory accesses keep their order.

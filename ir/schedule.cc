@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 
 namespace braze::ir {
 
@@ -42,6 +43,12 @@ int Group::passes() const {
   return last + 1;
 }
 
+int64_t StencilStage::size() const {
+  int64_t result = 1;
+  for (const Axis& axis : axes) result *= axis.length;
+  return result;
+}
+
 int Schedule::row_threads() const {
   int result = 1;
   for (const Tile& tile : rows) result *= tile.threads;
@@ -56,12 +63,26 @@ int64_t Schedule::row_tiles() const {
 
 std::string_view family(const Schedule& schedule) {
   if (schedule.kind == Schedule::Kind::kScan) return "scan";
+  if (schedule.kind == Schedule::Kind::kStencil) return "stencil";
   if (schedule.kind == Schedule::Kind::kReduce) return schedule.inner_fastest ? "rows" : "columns";
   return schedule.rows.empty() ? "elementwise" : "tiled";
 }
 
 std::string describe(const Schedule& schedule) {
   std::string text(family(schedule));
+  if (schedule.kind == Schedule::Kind::kStencil) {
+    const auto list = [](const StencilStage& stage, auto field) {
+      return absl::StrJoin(stage.axes, "x", [&](std::string* out, const StencilStage::Axis& axis) {
+        absl::StrAppend(out, axis.*field);
+      });
+    };
+    for (const StencilStage& stage : schedule.stages) {
+      absl::StrAppend(&text, &stage == schedule.stages.data() ? ", tiles of " : ", then ",
+                      list(stage, &StencilStage::Axis::length), " in patches of ",
+                      list(stage, &StencilStage::Axis::patch));
+    }
+    return text;
+  }
   const Tile& inner = schedule.inner;
   if (schedule.kind == Schedule::Kind::kElementwise) {
     absl::StrAppend(&text, ", blocks of ");

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "ir/index.h"
 #include "ir/target.h"
 
 namespace braze::ir {
@@ -40,11 +41,15 @@ struct Member {
   bool writes_in_place = false;  // an update or scatter that changes part of its base's buffer
 };
 
-// Every node between the members and the inputs is recomputed wherever it is used.
+// Every other node between the members and the inputs is recomputed wherever it is used.
 struct Group {
   Domain domain;
   std::vector<Member> members;  // operands first
-  std::vector<NodeId> inputs;   // read from memory; ascending
+  // Values that the kernel computes tile by tile before its members, and keeps in shared memory for
+  // later stages and the members to read at neighbouring positions. Those of a stage have one
+  // shape.
+  std::vector<std::vector<NodeId>> stencil_stages;
+  std::vector<NodeId> inputs;  // read from memory; ascending
   // The inputs that are read only at the point of the domain that is being computed.
   std::vector<NodeId> pointwise_inputs;
   int64_t work = 0;  // about how many instructions one point takes
@@ -67,6 +72,26 @@ struct Tile {
   [[nodiscard]] bool unrolled() const { return threads == 1 && vector_width == extent; }
 };
 
+inline constexpr int kNoAxis = -1;
+
+// The box of one stage of a stencil kernel that a block computes. It may reach past the stage's
+// shape, and elements there are skipped.
+struct StencilStage {
+  struct Axis {
+    int64_t extent = 1;     // of the whole stage
+    int follows = kNoAxis;  // the axis of the block's tile that the box moves with, if any
+    int64_t start = 0;      // relative to that tile's first position
+    int64_t length = 1;     // a whole number of patches
+    int patch = 1;          // neighbours that one thread computes together
+    Range interior;         // the positions that need no border
+  };
+  std::vector<NodeId> nodes;
+  std::vector<NodeId> shared;  // those of `nodes` that later stages read
+  std::vector<Axis> axes;
+
+  [[nodiscard]] int64_t size() const;  // of the box
+};
+
 // A CPU transposes at least this many rows in registers. It gathers fewer just as quickly.
 inline constexpr size_t kLeastCpuTransposedWidth = 4;
 
@@ -76,6 +101,8 @@ enum class ScheduleRule : uint8_t {
   kSquares,
   kFourSquares,
   kStencil,
+  kPatches,
+  kHaloTiles,
   kAllPairs,
   kShortRows,
   kOneBlock,
@@ -93,6 +120,8 @@ enum class ScheduleRule : uint8_t {
   kLookBackScan,
   kContiguousLanes,
   kTransposedLanes,
+  kLanePatches,
+  kLaneHaloTiles,
   kLanesAlongRows,
   kLanesAcrossRows,
   kSplitLanes,
@@ -110,6 +139,8 @@ inline constexpr auto kScheduleRules = std::to_array<ScheduleRuleInfo>({
     {ScheduleRule::kSquares, "transposed squares", Execution::kSimt},
     {ScheduleRule::kFourSquares, "four transposed squares", Execution::kSimt},
     {ScheduleRule::kStencil, "stencil rows", Execution::kSimt},
+    {ScheduleRule::kPatches, "stencil patches", Execution::kSimt},
+    {ScheduleRule::kHaloTiles, "tiles with halos", Execution::kSimt},
     {ScheduleRule::kAllPairs, "all pairs", Execution::kSimt},
     {ScheduleRule::kShortRows, "a thread for each row", Execution::kSimt},
     {ScheduleRule::kOneBlock, "one block for all", Execution::kSimt},
@@ -127,6 +158,8 @@ inline constexpr auto kScheduleRules = std::to_array<ScheduleRuleInfo>({
     {ScheduleRule::kLookBackScan, "decoupled look-back", Execution::kSimt},
     {ScheduleRule::kContiguousLanes, "contiguous lanes", Execution::kVectorLanes},
     {ScheduleRule::kTransposedLanes, "transposed lanes", Execution::kVectorLanes},
+    {ScheduleRule::kLanePatches, "stencil patches of lanes", Execution::kVectorLanes},
+    {ScheduleRule::kLaneHaloTiles, "tiles with halos in the cache", Execution::kVectorLanes},
     {ScheduleRule::kLanesAlongRows, "lanes along a row", Execution::kVectorLanes},
     {ScheduleRule::kLanesAcrossRows, "a lane for each row", Execution::kVectorLanes},
     {ScheduleRule::kSplitLanes, "rows split between cores", Execution::kVectorLanes},
@@ -141,7 +174,7 @@ constexpr std::string_view name(ScheduleRule rule) {
 // A block takes one tile of each of `rows`, and walks along them. Without reduced axes, the
 // extents of `rows` and `inner` are any factors of the domain's size.
 struct Schedule {
-  enum class Kind : uint8_t { kElementwise, kReduce, kScan };
+  enum class Kind : uint8_t { kElementwise, kReduce, kScan, kStencil };
 
   Kind kind = Kind::kElementwise;
   ScheduleRule rule = ScheduleRule::kFlat;
@@ -155,6 +188,9 @@ struct Schedule {
   // The input or member whose addresses decide where the whole vectors of a ragged row start.
   NodeId aligned_to = kNoNode;
   std::vector<NodeId> cached;  // the inputs that wait in shared memory between passes
+  // Of a stencil kernel, whose last stage is its members. Each of `rows` is then an axis of that
+  // stage, and `inner` only holds the block's threads.
+  std::vector<StencilStage> stages;
   int min_blocks_per_sm = 0;
 
   [[nodiscard]] int row_threads() const;

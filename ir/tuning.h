@@ -52,6 +52,61 @@ struct FusionTuning {
   int64_t large_value = int64_t{4} << 20;
 };
 
+// Chains of stencils. Costs are in instructions, as for fusion.
+struct StencilTuning {
+  // ---- What counts as a chain ----
+  // A slice that leaves out more than this of an axis is a window, not a shift.
+  int64_t max_halo = 64;
+  // A smaller tensor gains too little from a kernel that is compiled for its offsets.
+  int64_t least_size = 1 << 12;
+  // Two reads of a value that is no stencil itself are cheap anyway, and may be a lag that varies.
+  int least_taps = 3;
+
+  // ---- Recomputing a value for each neighbour ----
+  // A load of what a neighbouring thread has just brought into the L1 cache.
+  double cached_load_cost = 2;
+  // About this share of a point's neighbours is not already computed for the rest of its patch.
+  double unshared_neighbours = 0.5;
+  // The code for one point makes at most this many reads through a value that is recomputed.
+  double max_reads = 64;
+
+  // ---- Patches ----
+  // Finding a patch and testing whether it is in the interior.
+  double patch_cost = 20;
+  // An access to global memory computes a 64-bit address, where one to shared memory has a
+  // constant.
+  double global_access_cost = 3;
+  // An element at a border tests each of its reads, which makes it this many times dearer.
+  double border_cost = 2;
+  // Larger patches would gain a few percent, and take longer to compile.
+  double max_patch_cost = 640;
+  int max_patch_rows = 12;
+  // A patch loads at most this many 32-bit words, which fits the registers of a thread when an SM
+  // holds this many blocks.
+  int64_t max_patch_words = 64;
+  int blocks_per_sm = 3;
+
+  // ---- Tiles ----
+  // A tile's rows are at least a cache line long. A CPU's prefetcher needs far longer ones.
+  int64_t least_row_bytes = 128;
+  // Shorter rows of a stage are not padded to whole vectors, which would add too much to them.
+  int64_t least_padded_row = 16;
+  // The halo of a tile this large is already small, and larger ones would balance worse.
+  int64_t max_tile = 1 << 12;
+  // So a tile doubles only if that saves this share of the cost.
+  double least_gain = 0.02;
+  // Several blocks then fit an SM, and load while others wait at a barrier.
+  int64_t max_shared_bytes = 46 << 10;
+  // With fewer blocks than this for each SM, the device is partly idle.
+  int least_blocks_per_sm = 2;
+  // Neighbouring tiles each fetch their common halo from the L2 cache.
+  double cached_byte_cost = 3;
+  // This share of the shorter of a kernel's arithmetic and its memory traffic is not hidden.
+  double exposed_share = 0.25;
+  // Each stage adds to the code, and saves less than the one before.
+  size_t max_stages = 4;
+};
+
 // Which matrix products go to a library.
 struct ProductTuning {
   // Up to this many multiplications, a library's smallest tile is mostly padding.
@@ -242,6 +297,7 @@ struct LaneTuning {
 
 struct Tuning {
   FusionTuning fusion;
+  StencilTuning stencils;
   ProductTuning products;
   ScheduleTuning schedule;
   LoweringTuning lowering;
@@ -250,7 +306,16 @@ struct Tuning {
 };
 
 inline constexpr Tuning kHopperTuning = {};
-// A core moves more bytes for each instruction, and a launch is only a call.
-inline constexpr Tuning kX86Tuning = {.fusion = {.byte_cost = 6, .launch_cost = 5e4}};
+// A core moves more bytes for each instruction, and a launch is only a call. Its tiles lie on the
+// stack, and have the L2 cache to themselves.
+inline constexpr Tuning kX86Tuning = {.fusion = {.byte_cost = 6, .launch_cost = 5e4},
+                                      .stencils = {.global_access_cost = 1,
+                                                   .max_patch_cost = 320,
+                                                   .max_patch_words = 32,
+                                                   .least_row_bytes = 1024,
+                                                   .max_tile = 1 << 14,
+                                                   .max_shared_bytes = 96 << 10,
+                                                   .least_blocks_per_sm = 1,
+                                                   .cached_byte_cost = 2}};
 
 }  // namespace braze::ir

@@ -10,8 +10,13 @@ namespace {
 int64_t window_span(int64_t extent, int64_t step) { return (extent - 1) * std::abs(step) + 1; }
 
 // The position of the window's first element on one axis.
-Index window_start(IndexPool& pool, const WindowAxis& axis, int64_t extent, int64_t whole) {
+Index window_start(IndexPool& pool, const Graph& graph, const WindowAxis& axis, int64_t extent,
+                   int64_t whole) {
   const int64_t span = window_span(extent, axis.step);
+  if (graph.is_fixed(axis.slot)) {
+    return pool.offset(static_cast<int64_t>(graph.scalars[axis.slot]) +
+                       (axis.step < 0 ? span - 1 : 0));
+  }
   const Index lowest = axis.slot == kNoSlot
                            ? IndexPool::kZero
                            : pool.of({.kind = Atom::Kind::kSlot,
@@ -28,7 +33,7 @@ Read read_in_window(IndexPool& pool, const Graph& graph, const Node& node, const
   for (int axis = 0; axis < node.type.rank(); ++axis) {
     const WindowAxis place = window_axis(node, axis);
     const int64_t step = window[axis] == 1 ? 1 : std::abs(place.step);
-    const Index start = window_start(pool, place, window[axis], node.type.shape[axis]);
+    const Index start = window_start(pool, graph, place, window[axis], node.type.shape[axis]);
     const Index distance =
         place.step < 0 ? pool.add(start, at[axis], -1) : pool.add(at[axis], start, -1);
     read.bounds.push_back({distance, window_span(window[axis], step)});
@@ -46,14 +51,15 @@ void shift(IndexPool& pool, const Graph& graph, Read& read, int64_t axis, int64_
   read.at[axis] = extent == 1 ? IndexPool::kZero : position;
 }
 
-Coordinates view_position(IndexPool& pool, const Node& node, const Dims& source,
+Coordinates view_position(IndexPool& pool, const Graph& graph, const Node& node,
                           const Coordinates& at) {
+  const Dims& source = graph[node.operands[0]].type.shape;
   Coordinates result(source.size());
   switch (as_view(node.op)) {
     case ViewOp::kReshape:
       return reshape(pool, at, node.type.shape, source);
     case ViewOp::kSlice:
-      return window_position(pool, node, at, node.type.shape, source);
+      return window_position(pool, graph, node, at, node.type.shape, source);
     case ViewOp::kBroadcast:
       for (size_t axis = 0; axis < source.size(); ++axis) {
         result[axis] = source[axis] == 1 ? IndexPool::kZero : at[axis + at.size() - source.size()];
@@ -92,7 +98,7 @@ Reads gather_reads(IndexPool& pool, const Graph& graph, const Node& node, const 
     while (graph[indices].op == Op::kBroadcast) {
       const Node& view = graph[indices];
       indices = view.operands[0];
-      own = view_position(pool, view, graph[indices].type.shape, own);
+      own = view_position(pool, graph, view, own);
     }
     loaded.push_back(pool.of({.kind = Atom::Kind::kLoaded,
                               .key = indices,
@@ -132,7 +138,7 @@ Reads view_reads(IndexPool& pool, const Graph& graph, const Node& node, const Co
     case ViewOp::kPermute:
     case ViewOp::kSlice:
     case ViewOp::kRoll:
-      return {{first, view_position(pool, node, graph[first].type.shape, at)}};
+      return {{first, view_position(pool, graph, node, at)}};
   }
   support::unreachable();
 }
@@ -191,12 +197,12 @@ int64_t reduced_length(const Graph& graph, const Node& node) {
   return graph[node.operands[0]].type.size() / node.type.size();
 }
 
-Coordinates window_position(IndexPool& pool, const Node& node, const Coordinates& at,
-                            const Dims& window, const Dims& whole) {
+Coordinates window_position(IndexPool& pool, const Graph& graph, const Node& node,
+                            const Coordinates& at, const Dims& window, const Dims& whole) {
   Coordinates result;
   for (int axis = 0; axis < std::ssize(whole); ++axis) {
     const WindowAxis place = window_axis(node, axis);
-    const Index start = window_start(pool, place, window[axis], whole[axis]);
+    const Index start = window_start(pool, graph, place, window[axis], whole[axis]);
     result.push_back(window[axis] == 1 ? start : pool.add(start, at[axis], place.step));
   }
   return result;

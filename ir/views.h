@@ -25,8 +25,8 @@ NodeId behind_reshapes(const Graph& graph, NodeId id);
 int64_t reduced_length(const Graph& graph, const Node& node);
 
 // Where element `at` of the window of a slice or an update lies in the whole.
-Coordinates window_position(IndexPool& pool, const Node& node, const Coordinates& at,
-                            const Dims& window, const Dims& whole);
+Coordinates window_position(IndexPool& pool, const Graph& graph, const Node& node,
+                            const Coordinates& at, const Dims& window, const Dims& whole);
 // Where a gather reads or a scatter writes. `loaded` has one entry for each index operand.
 Coordinates indexed_position(const Node& node, const Coordinates& at,
                              absl::Span<const Index> loaded);

@@ -25,7 +25,7 @@ namespace braze::codegen {
 namespace {
 
 // Goes up whenever the same kernel compiles to different code, so that cached objects expire.
-constexpr int kRevision = 6;
+constexpr int kRevision = 7;
 
 // The kernel arrives vectorised and unrolled. What is left is to tidy up after the emitter.
 constexpr std::string_view kPasses =
@@ -78,7 +78,8 @@ absl::Status check_suits_cpu(const ir::Kernel& kernel) {
   for (ir::Value value = 0; value < std::ssize(kernel.body); ++value) {
     const ir::Instruction& instruction = kernel.body[value];
     if (instruction.code == ir::Code::kBarrier || instruction.width > 1 ||
-        instruction.space == ir::Space::kShared ||
+        (instruction.space == ir::Space::kShared &&
+         kernel.shared[instruction.target].elements == 0) ||
         (ir::is_exchange(instruction.code) && instruction.immediate >= kernel.threads)) {
       return absl::InternalError(absl::StrFormat("kernel %s: a CPU cannot run `%s`", kernel.name,
                                                  ir::to_string(kernel, value)));

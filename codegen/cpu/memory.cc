@@ -20,6 +20,13 @@ void CpuMemory::load_arguments(Value* words) {
                           argument.dtype)
             : builder.CreateLoad(builder.getPtrTy(), word, argument.name));
   }
+  for (const ir::SharedArray& array : kernel.shared) {
+    constexpr int kCacheLine = 64;
+    llvm::AllocaInst* slot =
+        stack_slot(llvm::ArrayType::get(element_type(array.dtype), array.elements));
+    slot->setAlignment(llvm::Align(kCacheLine));
+    shared_arrays_.push_back(slot);
+  }
 }
 
 llvm::Type* CpuMemory::vector_of(llvm::Type* element) {
@@ -80,7 +87,7 @@ Value* CpuMemory::divert(const Instruction& access, Value* address, Value* mask)
 
 Value* CpuMemory::address(const Instruction& access, Value* index, int64_t offset) {
   llvm::Type* element = element_type(access.dtype);
-  Value* base = arguments[access.target];
+  Value* base = (access.space == ir::Space::kShared ? shared_arrays_ : arguments)[access.target];
   offset += access.immediate;
   if (index->getType()->isVectorTy()) {
     return builder.CreateGEP(element, builder.CreateConstGEP1_64(element, base, offset), index);

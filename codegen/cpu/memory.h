@@ -72,6 +72,7 @@ class CpuMemory : protected Emitter {
 
   absl::flat_hash_map<ir::Value, Bundle> bundles_;
   std::vector<Forms> values_;
+  std::vector<llvm::Value*> shared_arrays_;
   llvm::Value* spare_ = nullptr;
   llvm::Value* zeros_ = nullptr;
 };

@@ -39,6 +39,8 @@ void lower_body(Context& context) {
       return lower_reduction(context);
     case ir::Schedule::Kind::kScan:
       return lower_scan(context);
+    case ir::Schedule::Kind::kStencil:
+      return lower_stencil(context);
   }
 }
 

@@ -8,5 +8,6 @@ namespace braze::codegen {
 void lower_elementwise(Context& context);
 void lower_reduction(Context& context);
 void lower_scan(Context& context);
+void lower_stencil(Context& context);
 
 }  // namespace braze::codegen

@@ -42,7 +42,8 @@ Write Stores::scattered(const Member& member, const Site& site, Value valid) {
   if (node.op == Op::kPiece) {
     at[ir::axis_of(node)] = pool.add(at[ir::axis_of(node)], pool.offset(ir::piece_start(node)));
   } else if (node.op == Op::kUpdate) {
-    at = ir::window_position(pool, node, at, context_.graph[node.operands[1]].type.shape, whole);
+    at = ir::window_position(pool, context_.graph, node, at,
+                             context_.graph[node.operands[1]].type.shape, whole);
   } else {
     ir::Coordinates loaded;
     for (size_t axis = 0; axis < whole.size(); ++axis) {

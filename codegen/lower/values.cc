@@ -1,6 +1,7 @@
 #include "codegen/lower/values.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "codegen/lower/arithmetic.h"
 #include "ir/attributes.h"
@@ -36,6 +37,17 @@ Values::Values(Context& context)
 }
 
 Values::Element Values::element(NodeId id, Coordinates at, Value mask) {
+  // A stencil's small shifts are part of its code, so that all paths to a neighbour share one load.
+  if (context_.schedule.kind == ir::Schedule::Kind::kStencil) {
+    for (Index& coordinate : at) {
+      ir::Sum sum = pool_[coordinate];
+      const int64_t constant = sum.constant();
+      sum.literal =
+          std::abs(constant) <= 2 * context_.target.tuning->stencils.max_halo ? constant : 0;
+      sum.offset = constant - sum.literal;
+      coordinate = pool_.make(std::move(sum));
+    }
+  }
   const Index index = ir::flatten(pool_, at, graph_[id].type.shape);
   return {id, std::move(at), index, mask};
 }
@@ -107,6 +119,12 @@ Value Values::of(NodeId id, const Site& site) {
   return resolve(site, [&] { return need(own); });
 }
 
+Value Values::at(NodeId id, const Coordinates& coordinates, Value mask) {
+  const Element wanted = element(id, coordinates, mask);
+  const Site site{.mask = mask};
+  return resolve(site, [&] { return need(wanted); });
+}
+
 void Values::provide(NodeId id, const Site& site, Value value) {
   const Element own = own_element(id, site);
   known_[{id, own.index, own.mask}] = value;
@@ -140,6 +158,9 @@ Value Values::attempt(const Element& element) {
   const Node& node = graph_[element.node];
   if (is_input(element.node)) {
     return addressing_.load(context_.input(element.node), element.index, element.mask);
+  }
+  if (const auto loader = loaders_.find(element.node); loader != loaders_.end()) {
+    return loader->second(element.at, element.mask);
   }
   switch (kind(node.op)) {
     case OpKind::kSource:

@@ -1,6 +1,7 @@
 // Computes elements of a group's nodes. Each element is computed once, however often it is used.
 #pragma once
 
+#include <functional>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -31,6 +32,12 @@ class Values {
   void provide(NodeId id, const Site& site, Value value);
   // Where that element lies in the node's buffer.
   Index index_of(NodeId id, const Site& site) { return own_element(id, site).index; }
+
+  // Any element of a node that depends on no member.
+  Value at(NodeId id, const ir::Coordinates& coordinates, Value mask);
+  // From now on `load` gives the node's elements, which the kernel has put in shared memory.
+  using Loader = std::function<Value(const ir::Coordinates& at, Value mask)>;
+  void load_with(NodeId id, Loader load) { loaders_[id] = std::move(load); }
 
   // An operand of `member` at the point that the member iterates over.
   Value operand(const ir::Member& member, int number, const Site& site);
@@ -79,6 +86,7 @@ class Values {
   ir::IndexPool& pool_;
   absl::flat_hash_map<NodeId, const ir::Member*> members_;
   absl::flat_hash_map<std::tuple<NodeId, Index, Value>, Value> known_;
+  absl::flat_hash_map<NodeId, Loader> loaders_;
   const Site* site_ = nullptr;
   std::vector<Element> missing_;
   std::vector<std::pair<NodeId, Value>> faults_;

@@ -10,6 +10,7 @@
 #include "passes/fuse/fusion_roots.h"
 #include "passes/memory/stretches.h"
 #include "passes/schedule/schedule.h"
+#include "passes/schedule/stencil.h"
 
 namespace braze::passes {
 namespace {
@@ -33,6 +34,13 @@ struct Cluster {
   std::vector<Member> members;
   int64_t work = 0;
   size_t accesses = 0;
+  std::vector<std::vector<NodeId>> stencil_stages;
+
+  [[nodiscard]] std::vector<NodeId> member_nodes() const {
+    std::vector<NodeId> nodes(members.size());
+    std::ranges::transform(members, nodes.begin(), &Member::node);
+    return nodes;
+  }
 
   // Of two clusters that join, the one of higher rank gives the kernel its domain.
   [[nodiscard]] int rank() const {
@@ -56,7 +64,9 @@ class Fusion {
       : plan_(plan),
         graph_(plan.graph),
         limits_(limits),
-        roots_(choose_fusion_roots(graph_, plan.target, limits, pool_)),
+        roots_(choose_fusion_roots(graph_, plan.target, limits,
+                                   fix_stencil_offsets(plan.graph, plan.target.tuning->stencils),
+                                   pool_)),
         order_(graph_.size()),
         clusters_(graph_.size()),
         stretches_(stretches_of(graph_)),
@@ -72,6 +82,11 @@ class Fusion {
       start_cluster(id);
       join_producers(id);
       join_siblings(id);
+    }
+    if (!graph_.fixed_slots.empty()) {
+      const std::vector<int> in_order = leaders();
+      for (auto leader = in_order.rbegin(); leader != in_order.rend(); ++leader)
+        take_in_stages(*leader);
     }
     make_steps();
   }
@@ -99,7 +114,7 @@ class Fusion {
     }
     cluster.members = {{.node = id, .writes_in_place = root.writes_in_place}};
     cluster.work = root.work;
-    cluster.accesses = root.uses.size();
+    cluster.accesses = std::ranges::count(root.uses, false, &Use::at_border);
     for (const Use& use : root.uses) {
       if (roots_[use.source].is_root) order_.add_edge(use.source, id);
     }
@@ -248,6 +263,89 @@ class Fusion {
     return {};
   }
 
+  // Its members are not yet marked as stored.
+  ir::Group group_of(const Cluster& cluster) {
+    ir::Group group{.domain = cluster.domain,
+                    .members = cluster.members,
+                    .stencil_stages = cluster.stencil_stages,
+                    .work = cluster.work};
+    std::vector<NodeId> own = cluster.member_nodes();
+    for (const std::vector<NodeId>& stage : cluster.stencil_stages)
+      own.insert(own.end(), stage.begin(), stage.end());
+    std::vector<NodeId> read_elsewhere;
+    for (size_t i = 0; i < own.size(); ++i) {
+      const bool is_at_points = i < cluster.members.size() && !cluster.members[i].per_row;
+      for (const Use& use : roots_[own[i]].uses) {
+        if (use.index == ir::kNoIndex || std::ranges::count(own, use.source) > 0) continue;
+        group.inputs.push_back(use.source);
+        if (!is_at_points || !is_pointwise(own[i], use)) read_elsewhere.push_back(use.source);
+      }
+    }
+    ir::sort_unique(group.inputs);
+    ir::sort_unique(read_elsewhere);
+    std::ranges::set_difference(group.inputs, read_elsewhere,
+                                std::back_inserter(group.pointwise_inputs));
+    return group;
+  }
+
+  // Whether the guest's values are all of one shape, and of use to none but the host.
+  bool could_be_stage(int host, int guest) {
+    const Cluster& cluster = clusters_[guest];
+    if (cluster.kind != Cluster::Kind::kElementwise || stretches_[host] != stretches_[guest])
+      return false;
+    return std::ranges::all_of(cluster.members, [&](const Member& member) {
+      const auto is_inside = [&](NodeId reader) {
+        return order_.find(reader) == host || order_.find(reader) == guest;
+      };
+      return !roots_[member.node].is_output &&
+             std::ranges::all_of(readers_[member.node], is_inside) &&
+             graph_[member.node].type.shape == graph_[cluster.members[0].node].type.shape;
+    });
+  }
+
+  // `cost` is the host's, and stays so.
+  Refusal add_stage(int host, int guest, double& cost) {
+    Cluster joined = clusters_[host];
+    const Cluster& stage = clusters_[guest];
+    joined.work += stage.work;
+    auto& stages = joined.stencil_stages;
+    stages.insert(stages.begin(), stage.member_nodes());
+    stages.insert(stages.begin(), stage.stencil_stages.begin(), stage.stencil_stages.end());
+    if (joined.work > limits_.work || stages.size() > plan_.target.tuning->stencils.max_stages) {
+      return "the joined kernel would be too large";
+    }
+    if (!order_.can_merge(host, guest)) return "another step has to run before its reader";
+    const auto apart = plan_stencil(graph_, group_of(stage), plan_.target);
+    const auto together = plan_stencil(graph_, group_of(joined), plan_.target);
+    if (!apart || !together) return "a tile of its reader would need too much of it";
+    if (together->cost > cost + apart->cost)
+      return "computing it again for each halo would cost more";
+    cost = together->cost;
+    order_.merge(host, guest);
+    clusters_[host] = std::move(joined);
+    clusters_[guest] = {};
+    return {};
+  }
+
+  void take_in_stages(int host) {
+    if (clusters_[host].members.empty()) return;
+    ir::Group group = group_of(clusters_[host]);
+    if (!is_stencil(graph_, group)) return;
+    std::optional<StencilPlan> plan = plan_stencil(graph_, group, plan_.target);
+    // The latest input comes first, since it may read the others.
+    for (NodeId before = graph_.size();
+         plan && !group.inputs.empty() && group.inputs[0] < before;) {
+      const NodeId input = before = *std::prev(std::ranges::lower_bound(group.inputs, before));
+      if (!roots_[input].is_root || !could_be_stage(host, order_.find(input))) continue;
+      const Refusal refusal = add_stage(host, order_.find(input), plan->cost);
+      if (refusal.empty()) {
+        group = group_of(clusters_[host]);
+      } else if (const auto known = refusals_.find(input); known != refusals_.end()) {
+        known->second.why = refusal;
+      }
+    }
+  }
+
   // For each root, an operation in another step that reads it.
   std::vector<NodeId> outside_readers() {
     std::vector<NodeId> readers(graph_.size(), ir::kNoNode);
@@ -260,11 +358,11 @@ class Fusion {
   }
 
   ir::Step make_step(int leader, const std::vector<NodeId>& readers) {
-    Cluster& cluster = clusters_[leader];
+    const Cluster& cluster = clusters_[leader];
     ir::Step step;
-    ir::Group group{.domain = cluster.domain, .work = cluster.work};
-    std::vector<NodeId> read_elsewhere;
-    for (Member& member : cluster.members) {
+    ir::Group group = group_of(cluster);
+    step.inputs = group.inputs;
+    for (Member& member : group.members) {
       const FusionRoot& root = roots_[member.node];
       const bool is_read = readers[member.node] != ir::kNoNode;
       member.stored = root.is_output || is_read || graph_[member.node].op == Op::kResult;
@@ -276,40 +374,35 @@ class Fusion {
                                     : ir::StoreReason{member.node, readers[member.node], root.why});
       }
       for (const Use& use : root.uses) {
-        if (order_.find(use.source) == leader) continue;
-        step.inputs.push_back(use.source);
-        if (use.index == ir::kNoIndex) continue;
-        group.inputs.push_back(use.source);
-        if (member.per_row || !is_pointwise(member.node, use)) read_elsewhere.push_back(use.source);
+        if (order_.find(use.source) != leader) step.inputs.push_back(use.source);
       }
     }
-    for (std::vector<NodeId>* nodes : {&step.inputs, &group.inputs, &read_elsewhere}) {
-      std::ranges::sort(*nodes);
-      nodes->erase(std::unique(nodes->begin(), nodes->end()), nodes->end());
-    }
-    std::ranges::set_difference(group.inputs, read_elsewhere,
-                                std::back_inserter(group.pointwise_inputs));
+    ir::sort_unique(step.inputs);
 
     const Op first = graph_[cluster.members[0].node].op;
     if (kind(first) == OpKind::kLibrary) step.kind = ir::Step::Kind::kLibrary;
     if (kind(first) == OpKind::kLibrary || first == Op::kAssemble) {
       step.nodes = {cluster.members[0].node};
     } else {
-      group.members = std::move(cluster.members);
       step.nodes = ir::computed_nodes(graph_, group);
       step.parts.push_back({.group = std::move(group)});
     }
     return step;
   }
 
-  void make_steps() {
-    std::vector<int> leaders;
+  // In an order that can run.
+  std::vector<int> leaders() {
+    std::vector<int> result;
     for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (!clusters_[id].members.empty()) leaders.push_back(id);
+      if (!clusters_[id].members.empty()) result.push_back(id);
     }
-    std::ranges::stable_sort(leaders, {}, [&](int leader) { return order_.level(leader); });
+    std::ranges::stable_sort(result, {}, [&](int leader) { return order_.level(leader); });
+    return result;
+  }
+
+  void make_steps() {
     const std::vector<NodeId> readers = outside_readers();
-    for (const int leader : leaders) plan_.steps.push_back(make_step(leader, readers));
+    for (const int leader : leaders()) plan_.steps.push_back(make_step(leader, readers));
   }
 
   ir::Plan& plan_;

@@ -1,5 +1,6 @@
 // The second half of fusion: roots join into kernels. A reader joins its producer if it reads
-// only its own point or its own row, and siblings join if they stream the same input.
+// only its own point or its own row, and siblings join if they stream the same input. Last, a
+// stencil takes in the kernels that only it reads, as stages that it computes tile by tile.
 #pragma once
 
 #include "ir/plan.h"

@@ -10,6 +10,9 @@
 // other node costs. A backward walk then carries each root's demands, the positions at which it
 // needs a value, down through its operands. A node whose demands cost more than materialising it
 // becomes a root, with demands of its own.
+//
+// In a chain of stencils, the forward walk already makes a root of each value that is too costly to
+// recompute for its neighbours. The estimates of the next stencil then start from that root.
 
 #include "passes/fuse/fusion_roots.h"
 
@@ -37,6 +40,7 @@ constexpr size_t kMaxSearchedNodes = 64;
 struct Estimate {
   double cost = 0;
   double bytes = 0;
+  double loads = 0;  // in the code, with those for borders
   int selected_updates = 0;
   double kept_bytes = 0;  // of the temporaries that it needs, whole
 };
@@ -55,14 +59,17 @@ struct Demand {
   ir::Coordinates at;
   ir::Index index;
   int64_t copies;  // in the code, from unrolled reductions
+  bool at_border;
 };
 
 class RootChoice {
  public:
   RootChoice(const Graph& graph, const ir::Target& target, const ir::KernelLimits& limits,
-             ir::IndexPool& pool)
+             const std::vector<StencilRole>& stencils, ir::IndexPool& pool)
       : graph_(graph),
         tuning_(target.tuning->fusion),
+        stencil_tuning_(target.tuning->stencils),
+        stencils_(stencils),
         limits_(limits),
         pool_(pool),
         roots_(graph.size()),
@@ -86,6 +93,10 @@ class RootChoice {
         store(id, "leaving it to its readers would keep more in memory");
       }
       estimates_[id] = estimate(id);
+      if (is_too_costly_for_its_taps(id)) {
+        store(id, "computing it again for each neighbour would cost more");
+        estimates_[id] = estimate(id);
+      }
       estimates_[id].kept_bytes = kept;
     }
     find_expiries();
@@ -253,40 +264,86 @@ class RootChoice {
     }
     if (in_memory(id)) {
       result.bytes = element_bytes;
+      result.loads = 1;
       return result;
     }
     result.cost = info(node.op).cost;
+    if (stencils_[id].in_chain && (node.op == Op::kSlice || stencils_[id].bordered != ir::kNoNode))
+      return estimate_of_tap(id);
     for (size_t i = 0; i < node.operands.size(); ++i) {
       if (i > 0 && node.operands[i] == node.operands[i - 1]) continue;
       const Estimate& operand = estimates_[node.operands[i]];
       const double share = static_cast<double>(graph_[node.operands[i]].type.size()) /
                            static_cast<double>(node.type.size());
       if (kind(node.op) == OpKind::kReduction) {
-        result = {(result.cost + operand.cost) * share, operand.bytes * share};
+        result = {(result.cost + operand.cost) * share, operand.bytes * share,
+                  operand.loads * share};
       } else if (share * tuning_.max_expanded_repeats < 1) {
         // An operand that is read this often becomes a fusion root unless it is nearly free.
         result.cost += std::min(operand.cost, tuning_.free_cost);
         result.bytes += std::min(operand.bytes, element_bytes) * share;
       } else {
         result.cost += operand.cost;
+        result.loads += operand.loads;
         result.bytes += operand.bytes * std::min(share, 1.0);
       }
     }
     result.cost = std::min(result.cost, kLargestCost);
     result.bytes = std::min(result.bytes, kLargestCost);
+    result.loads = std::min(result.loads, kLargestCost);
     return result;
   }
 
+  // The taps of a stencil share the bytes of their source, and few elements compute a border.
+  [[nodiscard]] Estimate estimate_of_tap(NodeId id) const {
+    const Node& node = graph_[id];
+    const NodeId source = node.op == Op::kSlice ? node.operands[0] : stencils_[id].bordered;
+    const Estimate& whole = estimates_[source];
+    const double share =
+        static_cast<double>(std::max(stencils_[id].taps, 1)) / std::max(stencils_[source].taps, 1);
+    return {.cost = whole.cost + info(node.op).cost,
+            .bytes = whole.bytes * share,
+            .loads = whole.loads * (node.op == Op::kConcat ? 2 : 1)};
+  }
+
+  // Of one more element, beside one that the thread computes anyway.
+  [[nodiscard]] double neighbour_cost(NodeId id) const {
+    const Estimate& estimate = estimates_[id];
+    return stencil_tuning_.unshared_neighbours *
+           (estimate.cost + stencil_tuning_.cached_load_cost * std::max(estimate.loads - 1, 0.0));
+  }
+
+  [[nodiscard]] double round_trip_cost(NodeId id) const {
+    return 2 * static_cast<double>(graph_[id].type.bytes()) * tuning_.byte_cost;
+  }
+
+  [[nodiscard]] bool is_too_costly_for_its_taps(NodeId id) const {
+    const StencilRole& role = stencils_[id];
+    const Node& node = graph_[id];
+    if (!role.in_chain || role.taps < 2 || kind(node.op) != OpKind::kElementwise || in_memory(id))
+      return false;
+    const double others = role.taps - 1;
+    return others * neighbour_cost(id) * static_cast<double>(node.type.size()) >
+               round_trip_cost(id) + tuning_.launch_cost ||
+           others * estimates_[id].cost > tuning_.max_duplicated_cost ||
+           (estimates_[id].loads > 1 &&
+            role.taps_with_borders * estimates_[id].loads > stencil_tuning_.max_reads);
+  }
+
   [[nodiscard]] bool expands(NodeId id) const {
+    if (stencils_[id].in_chain && estimates_[id].loads > 0) return false;
     const ir::Type& type = graph_[id].type;
     return estimates_[id].bytes * tuning_.expansion < byte_size(type.dtype) &&
            type.size() > tuning_.small_tensor;
   }
 
-  // How often each element is computed if `id` is no root.
-  [[nodiscard]] double repeats(NodeId id) const {
+  // How often each element is computed if `id` is no root. A root's further demands are its
+  // neighbours, which may be left out.
+  [[nodiscard]] double repeats(NodeId id, bool with_neighbours = true) const {
     double evaluations = 0;
+    absl::flat_hash_set<NodeId> counted;
     for (const Demand& demand : demands_[id]) {
+      if (demand.at_border || (!with_neighbours && !counted.insert(demand.root).second)) continue;
       const ir::Dims& shape =
           ir::iteration_shape(graph_, demand.root, roots_[demand.root].writes_in_place);
       evaluations += static_cast<double>(ir::product(shape)) * static_cast<double>(demand.copies);
@@ -356,23 +413,31 @@ class RootChoice {
       return "it is updated, and then read at several positions";
     }
 
+    // A stencil's shifts and borders leave the choice to the value that they show.
+    const bool in_chain = stencils_[id].in_chain;
+    if (in_chain && (node.op == Op::kSlice || stencils_[id].bordered != ir::kNoNode)) return {};
     const double times = repeats(id);
     if (is_free || (expands(id) && times <= tuning_.max_expanded_repeats)) return {};
-    const auto size = static_cast<double>(node.type.size());
-    const double to_store = 2 * size * element_bytes * tuning_.byte_cost +
-                            (joins_first_reader(id) ? 0 : tuning_.launch_cost);
-    const double duplicated = static_cast<double>(demands_[id].size() - 1) * estimate.cost;
-    if ((times - 1) * size * again > to_store || duplicated > tuning_.max_duplicated_cost) {
+    const double apart = in_chain ? repeats(id, false) : times;
+    const double to_recompute = (apart - 1) * again + (times - apart) * neighbour_cost(id);
+    const double to_store =
+        round_trip_cost(id) + (joins_first_reader(id) ? 0 : tuning_.launch_cost);
+    const auto places = std::ranges::count(demands_[id], false, &Demand::at_border);
+    const double duplicated = static_cast<double>(places - 1) * estimate.cost;
+    if (to_recompute * static_cast<double>(node.type.size()) > to_store ||
+        duplicated > tuning_.max_duplicated_cost) {
       return "computing it again for each use would cost more";
     }
     return {};
   }
 
-  void need(NodeId root, NodeId reader, ir::Reads reads) {
+  void need(NodeId root, NodeId reader, ir::Reads reads, bool at_border = false) {
+    const NodeId bordered = stencils_[reader].bordered;
     for (ir::Read& read : reads) {
       const Node& operand = graph_[read.operand];
       const ir::Index index = ir::flatten(pool_, read.at, operand.type.shape);
-      if (!known_.emplace(read.operand, root, index).second) continue;
+      const bool is_rare = at_border || (bordered != ir::kNoNode && read.operand != bordered);
+      if (!known_.emplace(read.operand, root, index, is_rare).second) continue;
       int64_t copies = 1;
       absl::InlinedVector<int64_t, 2> unrolled;
       pool_.visit(index, [&](const ir::Atom& atom) {
@@ -381,8 +446,8 @@ class RootChoice {
         unrolled.push_back(atom.key);
         copies *= atom.high + 1;
       });
-      demands_[read.operand].push_back({root, reader, std::move(read.at), index, copies});
-      if (in_memory(read.operand) || !operand.operands.empty()) ++accesses_[root];
+      demands_[read.operand].push_back({root, reader, std::move(read.at), index, copies, is_rare});
+      if (!is_rare && (in_memory(read.operand) || !operand.operands.empty())) ++accesses_[root];
     }
   }
 
@@ -408,13 +473,13 @@ class RootChoice {
     for (const Demand& demand : std::exchange(demands_[id], {})) {
       FusionRoot& user = roots_[demand.root];
       if (in_memory(id)) {
-        user.uses.push_back({id, demand.index, demand.reader});
+        user.uses.push_back({id, demand.index, demand.reader, demand.at_border});
         user.work += demand.copies;
         continue;
       }
       user.work += demand.copies * own_work;
-      if (!node.operands.empty()) --accesses_[demand.root];
-      need(demand.root, id, ir::reads(pool_, graph_, id, demand.at));
+      if (!demand.at_border && !node.operands.empty()) --accesses_[demand.root];
+      need(demand.root, id, ir::reads(pool_, graph_, id, demand.at), demand.at_border);
     }
 
     const bool has_kernel = kind(node.op) != OpKind::kLibrary && node.op != Op::kResult &&
@@ -429,6 +494,8 @@ class RootChoice {
 
   const Graph& graph_;
   const ir::FusionTuning& tuning_;
+  const ir::StencilTuning& stencil_tuning_;
+  const std::vector<StencilRole>& stencils_;
   const ir::KernelLimits& limits_;
   ir::IndexPool& pool_;
   std::vector<FusionRoot> roots_;
@@ -437,14 +504,16 @@ class RootChoice {
   std::vector<std::vector<Demand>> demands_;
   std::vector<int> accesses_;     // by root: those it makes, and the demands that may become one
   std::vector<NodeId> expiries_;  // the change in place after which a value cannot be read
-  absl::flat_hash_set<std::tuple<NodeId, NodeId, ir::Index>> known_;
+  absl::flat_hash_set<std::tuple<NodeId, NodeId, ir::Index, bool>> known_;
 };
 
 }  // namespace
 
 std::vector<FusionRoot> choose_fusion_roots(const Graph& graph, const ir::Target& target,
-                                            const ir::KernelLimits& limits, ir::IndexPool& pool) {
-  return RootChoice(graph, target, limits, pool).run();
+                                            const ir::KernelLimits& limits,
+                                            const std::vector<StencilRole>& stencils,
+                                            ir::IndexPool& pool) {
+  return RootChoice(graph, target, limits, stencils, pool).run();
 }
 
 }  // namespace braze::passes

@@ -9,6 +9,7 @@
 #include "ir/index.h"
 #include "ir/target.h"
 #include "ir/tuning.h"
+#include "passes/fuse/stencil_chains.h"
 
 namespace braze::passes {
 
@@ -18,7 +19,8 @@ struct Use {
   // In terms of any_element() of the reader's iteration shape; kNoIndex if it takes the whole
   // buffer.
   ir::Index index;
-  ir::NodeId reader;  // the operation that makes the read
+  ir::NodeId reader;       // the operation that makes the read
+  bool at_border = false;  // only the few elements at the border of a stencil make it
 };
 
 // A node that is computed once for each of its elements. It goes to memory unless all of its
@@ -38,6 +40,8 @@ struct FusionRoot {
 
 // One entry for each node.
 std::vector<FusionRoot> choose_fusion_roots(const ir::Graph& graph, const ir::Target& target,
-                                            const ir::KernelLimits& limits, ir::IndexPool& pool);
+                                            const ir::KernelLimits& limits,
+                                            const std::vector<StencilRole>& stencils,
+                                            ir::IndexPool& pool);
 
 }  // namespace braze::passes

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
+#include "ir/accesses.h"
 #include "ir/views.h"
 #include "passes/memory/stretches.h"
 #include "passes/route/shared_calls.h"
@@ -23,11 +24,6 @@ int batch_capacity(const ir::Kernel& kernel, const ir::Target& target) {
   const size_t part_bytes = kernel.arguments.size() * sizeof(ir::Bits) + sizeof(int32_t);
   return std::min<int>(target.tuning->fusion.max_batch,
                        std::bit_floor(target.max_argument_bytes / part_bytes));
-}
-
-void sort_unique(std::vector<NodeId>& nodes) {
-  std::ranges::sort(nodes);
-  nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
 }
 
 const ir::Kernel* kernel_of(const Step& step) {
@@ -107,9 +103,9 @@ class Merger {
     absl::flat_hash_map<std::pair<const ir::Kernel*, int>, std::shared_ptr<const ir::Kernel>>
         batched;
     for (Step& step : steps_) {
-      sort_unique(step.inputs);
+      ir::sort_unique(step.inputs);
       if (step.parts.size() < 2) continue;
-      sort_unique(step.nodes);
+      ir::sort_unique(step.nodes);
       const auto batch = static_cast<int>(std::bit_ceil(step.parts.size()));
       auto& kernel = batched[{kernel_of(step), batch}];
       if (kernel == nullptr) {

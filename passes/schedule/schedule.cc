@@ -5,6 +5,7 @@
 
 #include "ir/accesses.h"
 #include "passes/schedule/problem.h"
+#include "passes/schedule/stencil.h"
 
 namespace braze::passes {
 namespace {
@@ -82,6 +83,11 @@ void spread_threads(Schedule& schedule, size_t first, int threads) {
 }
 
 Schedule choose_schedule(const ir::Graph& graph, const ir::Group& group, const ir::Target& target) {
+  if (!group.stencil_stages.empty() || is_stencil(graph, group)) {
+    // Fusion has made sure of a plan for a group with stages.
+    if (std::optional<StencilPlan> plan = plan_stencil(graph, group, target))
+      return std::move(plan->schedule);
+  }
   Problem problem{graph, group, target, AccessPatterns::of(graph, group, target.tuning->schedule)};
   problem.start = starting_point(graph, group, problem.patterns);
   if (!target.is_simt()) return schedule_cpu(problem);
@@ -92,6 +98,8 @@ Schedule choose_schedule(const ir::Graph& graph, const ir::Group& group, const i
       return schedule_gpu_scan(problem);
     case Schedule::Kind::kElementwise:
       return schedule_gpu_elementwise(problem);
+    case Schedule::Kind::kStencil:
+      break;
   }
   support::unreachable();
 }

@@ -19,11 +19,17 @@ TEST_P(ScheduleRules, EachIsReachedAndGivesTheRightValues) {
 
   const Tensor grid = input({20, 1031});
   const Tensor offsets = input({300, 1, 16}) - input({64, 16});
+  const auto differences = [](const Tensor& x) { return x[slice(1, none)] - x[slice(0, -1)]; };
+  const Tensor costly = pad(pow(abs(sin(input({70, 131}))), 1.5), {{4, 4}});
+  Tensor smoothed = zeros({70, 139}, DType::f32, device());
+  for (int tap = 0; tap < 9; ++tap) smoothed += costly[slice(tap, tap + 70)];
   for (const Tensor& result :
        {input({1000}) + 1,
         input({96, 80}) + input({80, 96}).T(),
         input({512, 512}) + input({512, 512}).T(),
         grid[{slice(1, none), slice(1, none)}] + grid[{slice(0, -1), slice(0, -1)}],
+        differences(differences(grid)),
+        smoothed,
         sum(offsets * offsets, -1),
         sum(input({5000, 3}), 1),
         sum(input({1000})),
