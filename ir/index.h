@@ -2,6 +2,7 @@
 // equal numbers mean equal expressions. Fusion, schedule choice and lowering all reason with them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <utility>
@@ -71,6 +72,11 @@ struct Sum {
 struct Range {
   int64_t low = 0;
   int64_t high = 0;
+
+  [[nodiscard]] Range joined(const Range& other) const {
+    return {std::min(low, other.low), std::max(high, other.high)};
+  }
+  auto operator<=>(const Range&) const = default;
 };
 
 class IndexPool {
@@ -91,9 +97,8 @@ class IndexPool {
   Index divide(Index index, int64_t divisor);
   Index modulo(Index index, int64_t modulus);
 
-  // From here on a slot's atom is this constant, or the variable with this key.
-  void fix_slot(int64_t slot, int64_t value) { slots_[slot] = {value, true}; }
-  void move_slot(int64_t slot, int64_t key) { slots_[slot] = {key, false}; }
+  // From here on a slot's atom is the variable with this key.
+  void move_slot(int64_t slot, int64_t key) { moved_slots_[slot] = key; }
 
   // References last until the pool next grows.
   const Sum& operator[](Index index) const { return sums_[index]; }
@@ -126,11 +131,7 @@ class IndexPool {
   std::vector<Atom> atoms_;
   absl::flat_hash_map<Sum, Index> sum_ids_;
   absl::flat_hash_map<Atom, int> atom_ids_;
-  struct KnownSlot {
-    int64_t number;
-    bool is_constant;
-  };
-  absl::flat_hash_map<int64_t, KnownSlot> slots_;
+  absl::flat_hash_map<int64_t, int64_t> moved_slots_;
 };
 
 }  // namespace braze::ir

@@ -25,12 +25,6 @@ std::optional<int64_t> Share::number_of(IndexPool& pool, const Dims& shape, Inde
   return std::nullopt;
 }
 
-void LoopKernel::fix_slots(const Graph& graph, IndexPool& pool) const {
-  for (int64_t slot = 0; slot < std::ssize(slots); ++slot) {
-    if (slots[slot].is_fixed) pool.fix_slot(slot, static_cast<int64_t>(graph.scalars[slot]));
-  }
-}
-
 // Rolls nest as deeply as indices may, which is a few levels.
 std::optional<Shift> shift_between(IndexPool& pool, Index origin, Index position, int64_t extent) {
   if (const Sum rest = pool[pool.add(position, origin, -1)]; rest.terms.empty()) {

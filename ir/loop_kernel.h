@@ -57,11 +57,7 @@ struct LoopKernel {
     Share share;  // of the window
     bool is_staged = false;
   };
-  // What a slot holds in step t is its value plus t times `stride`.
-  struct Slot {
-    int64_t stride = 0;
-    bool is_fixed = false;  // a guard holds it to its value in the graph
-  };
+
   // A value that depends on the step's number but on nothing carried. All the block's threads work
   // it out for `steps_at_once` steps, with coalesced loads, and leave it in shared memory.
   struct Staged {
@@ -81,7 +77,7 @@ struct LoopKernel {
   NodeId count = kNoNode;  // of steps. Without one, it runs while carried[0] is true.
   std::vector<Carried> carried;
   std::vector<Stream> streams;
-  std::vector<Slot> slots;
+  std::vector<int64_t> strides;  // by slot: what it grows by in each step
   int threads = 1;
   int64_t blocks = 1;
   int64_t cost = 0;  // about how many instructions all of it takes
@@ -96,9 +92,6 @@ struct LoopKernel {
   // Of time tiles.
   Dims grid;
   std::vector<TileAxis> tile;
-
-  // Makes the fixed slots constants of the pool.
-  void fix_slots(const Graph& graph, IndexPool& pool) const;
 };
 
 }  // namespace braze::ir

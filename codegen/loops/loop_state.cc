@@ -41,8 +41,8 @@ std::vector<Value> LoopState::elements(Values& values, NodeId id, const ir::Shar
 
 void LoopState::move_slots(Value step) {
   Addressing& addressing = context_.addressing;
-  for (int64_t slot = 0; slot < std::ssize(kernel_.slots); ++slot) {
-    const int64_t stride = kernel_.slots[slot].stride;
+  for (int64_t slot = 0; slot < std::ssize(kernel_.strides); ++slot) {
+    const int64_t stride = kernel_.strides[slot];
     if (stride == 0) continue;
     const Value first = b_.scalar("start", DType::kI64, {ir::Binding::Kind::kScalar, slot});
     const Value steps = b_.cast(step, addressing.index_type());
@@ -73,18 +73,19 @@ void LoopState::write(const Registers& registers) {
 void LoopState::enter(Values& values, Value step, const Registers& registers,
                       Values::Source others) {
   move_slots(step);
-  values.take_from(
-      [this, step, &registers, others = std::move(others)](NodeId id, const ir::Coordinates& at) {
-        if (const Value value = others ? others(id, at) : kNoValue; value != kNoValue) return value;
-        if (context_.graph[id].op != Op::kParameter) return kNoValue;
-        const auto carried = std::ranges::find(kernel_.carried, id, &Carried::value);
-        if (carried == kernel_.carried.end()) return kNoValue;
-        const auto number = carried - kernel_.carried.begin();
-        if (carried->increment != ir::kNoNode) return counter_at(counters_[number], step);
-        // The schedule has found that a thread reads only its own elements.
-        return registers[number]
-                        [carried->share.number_of(context_.pool, shape_of(id), row_, at).value()];
-      });
+  values.take_from([this, step, &registers, others = std::move(others)](
+                       NodeId id, const ir::Coordinates& at, Value mask) {
+    if (const Value value = others ? others(id, at, mask) : kNoValue; value != kNoValue)
+      return value;
+    if (context_.graph[id].op != Op::kParameter) return kNoValue;
+    const auto carried = std::ranges::find(kernel_.carried, id, &Carried::value);
+    if (carried == kernel_.carried.end()) return kNoValue;
+    const auto number = carried - kernel_.carried.begin();
+    if (carried->increment != ir::kNoNode) return counter_at(counters_[number], step);
+    // The schedule has found that a thread reads only its own elements.
+    return registers[number]
+                    [carried->share.number_of(context_.pool, shape_of(id), row_, at).value()];
+  });
 }
 
 LoopState::Registers LoopState::next(Values& values, Value mask) {

@@ -74,8 +74,8 @@ class RecurrenceKernel {
     const ir::Node& update = graph_[stream.update];
     const ir::Coordinates at = element(window(stream), stream.share, row, which);
     return ir::flatten(pool_,
-                       ir::window_position(pool_, update, at, graph_[window(stream)].type.shape,
-                                           update.type.shape),
+                       ir::window_position(pool_, graph_, update, at,
+                                           graph_[window(stream)].type.shape, update.type.shape),
                        update.type.shape);
   }
   Memory result(const Stream& stream) { return context_.output(graph_.outputs[stream.result]); }
@@ -119,7 +119,9 @@ class RecurrenceKernel {
     for (int i = 0; i < count; ++i) {
       Values& values = steps.emplace_back(context_);
       state.enter(values, b_.offset_by(first, i), registers,
-                  [&](NodeId id, const ir::Coordinates& at) { return staged_value(id, at, slot); });
+                  [&](NodeId id, const ir::Coordinates& at, Value /*mask*/) {
+                    return staged_value(id, at, slot);
+                  });
       for (size_t s = 0; s < writes.size(); ++s) {
         const Stream& stream = kernel_.streams[s];
         const bool is_shared = stream.share.rows == 1;

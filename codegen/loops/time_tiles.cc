@@ -37,18 +37,20 @@ class TimeTileKernel {
     clear_padding();
     Values first(context_);
     write_tiles(compute(first, &ir::LoopKernel::Carried::initial));
-    b_.for_range(
-        b_.integer(DType::kI64, 0), state.count(), b_.integer(DType::kI64, 1), [&](Value step) {
-          const LoopState::Registers registers = state.read();
-          Values values(context_);
-          loaded_.clear();
-          state.enter(values, b_.named(step, "step"), registers,
-                      [this](NodeId id, const ir::Coordinates& at) { return neighbour(id, at); });
-          const std::vector<Value> next = compute(values, &ir::LoopKernel::Carried::next);
-          state.write(state.next(values, kNoValue));
-          b_.barrier();
-          write_tiles(next);
-        });
+    b_.for_range(b_.integer(DType::kI64, 0), state.count(), b_.integer(DType::kI64, 1),
+                 [&](Value step) {
+                   const LoopState::Registers registers = state.read();
+                   Values values(context_);
+                   loaded_.clear();
+                   state.enter(values, b_.named(step, "step"), registers,
+                               [this](NodeId id, const ir::Coordinates& at, Value /*mask*/) {
+                                 return neighbour(id, at);
+                               });
+                   const std::vector<Value> next = compute(values, &ir::LoopKernel::Carried::next);
+                   state.write(state.next(values, kNoValue));
+                   b_.barrier();
+                   write_tiles(next);
+                 });
     store_interior();
     const Value zero = b_.integer(DType::kI32, 0);
     state.store_results(state.count(),

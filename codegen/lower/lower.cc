@@ -40,6 +40,8 @@ void lower_body(Context& context) {
       return lower_reduction(context);
     case ir::Schedule::Kind::kScan:
       return lower_scan(context);
+    case ir::Schedule::Kind::kStencil:
+      return lower_stencil(context);
   }
 }
 
@@ -101,7 +103,6 @@ absl::Status lower_loop(const ir::Plan& plan, ir::Step& step) {
   }
   const bool is_tiled = !kernel.tile.empty();
   const auto body = [&](Context& context) {
-    kernel.fix_slots(plan.graph, context.pool);
     (is_tiled ? lower_time_tiles : lower_recurrence)(context, kernel);
   };
   return lower_kernel(plan, part,

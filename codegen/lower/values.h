@@ -33,10 +33,11 @@ class Values {
   // Where that element lies in the node's buffer.
   Index index_of(NodeId id, const Site& site) { return own_element(id, site).index; }
 
-  // Any element of any node, for a kernel that has no members.
-  Value at(NodeId id, ir::Coordinates at, Value mask);
-  // Asked for each element before it is computed or loaded. It gives kNoValue if it has none.
-  using Source = std::function<Value(NodeId, const ir::Coordinates&)>;
+  // Any element of a node that depends on no member.
+  Value at(NodeId id, const ir::Coordinates& coordinates, Value mask);
+  // Asked for each element before it is computed or loaded, so that a kernel can keep values in
+  // registers or shared memory. It gives kNoValue if it has none.
+  using Source = std::function<Value(NodeId, const ir::Coordinates&, Value mask)>;
   void take_from(Source source) { source_ = std::move(source); }
 
   // An operand of `member` at the point that the member iterates over.
@@ -86,6 +87,7 @@ class Values {
   ir::IndexPool& pool_;
   absl::flat_hash_map<NodeId, const ir::Member*> members_;
   absl::flat_hash_map<std::tuple<NodeId, Index, Value>, Value> known_;
+
   const Site* site_ = nullptr;
   Source source_;
   std::vector<Element> missing_;

@@ -93,7 +93,8 @@ class Advancing {
  private:
   int64_t add_slot(int64_t outer, ir::Bits value, int64_t stride = 0) {
     step_.slots.push_back(outer);
-    step_.kernel.slots.push_back({.stride = stride});
+    step_.kernel.strides.push_back(stride);
+    graph_.fixed_slots.push_back(false);
     graph_.scalars.push_back(value);
     return std::ssize(graph_.scalars) - 1;
   }
@@ -129,12 +130,12 @@ class Advancing {
   // The analyses compare the places at which the state is read and written, so those are held to
   // what they are now. Where a capture is read may differ from run to run.
   int64_t shared_slot(int64_t slot, bool moves_state) {
-    const int64_t stride = step_.kernel.slots[slot].stride;
+    const int64_t stride = step_.kernel.strides[slot];
     if (stride == 0 && !moves_state) return slot;
     const int64_t same = by_value_.try_emplace({graph_.scalars[slot], stride}, slot).first->second;
     if (stride == 0) {
       pin(slot);
-      step_.kernel.slots[same].is_fixed = true;
+      graph_.fixed_slots[same] = true;
       return same;
     }
     tie(slot, same);
@@ -283,14 +284,8 @@ Obstacle obstacle_in(const Node& node) {
 bool StepGraph::advances(const Node& node) const {
   bool result = false;
   ir::for_each_slot(node.op, node.attributes,
-                    [&](int64_t slot) { result |= kernel.slots[slot].stride != 0; });
+                    [&](int64_t slot) { result |= kernel.strides[slot] != 0; });
   return result;
-}
-
-ir::IndexPool StepGraph::index_pool() const {
-  ir::IndexPool pool;
-  kernel.fix_slots(graph, pool);
-  return pool;
 }
 
 NodeId increment_of(const Graph& body, NodeId next, int state) {
@@ -323,8 +318,10 @@ Obstacle find_advancing_windows(const Graph& outer, const Node& loop, int64_t ma
   std::vector<ir::Bits> values(step.graph.scalars.size());
   std::iota(values.begin(), values.end(), 0);
   std::swap(values, step.graph.scalars);
+  std::vector<bool> fixed = std::exchange(step.graph.fixed_slots, {});
   step.graph = remove_dead_nodes(merge_common_nodes(simplify(step.graph)));
   step.graph.scalars = std::move(values);
+  step.graph.fixed_slots = std::move(fixed);
   for (const Node& node : step.graph.nodes) {
     if (!obstacle_in(node).empty()) return obstacle_in(node);
   }

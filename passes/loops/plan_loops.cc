@@ -97,7 +97,7 @@ void take_state_from_memory(StepGraph& step, ir::Loop& loop) {
   }
   loop.steps_slot = std::ssize(step.slots);
   step.slots.push_back(ir::kNoSlot);
-  step.kernel.slots.emplace_back();
+  step.kernel.strides.push_back(0);
   step.graph.scalars.push_back(loop.steps_per_run);
   step.kernel.count = step.graph.add({Op::kScalar, {ir::DType::kI64}, {}, {loop.steps_slot}});
 }

@@ -124,7 +124,7 @@ class Dealing {
     for (const ir::Term& term : walk_.pool[index].terms) {
       const ir::Atom& atom = walk_.pool.atom(term.atom);
       if (atom.kind == ir::Atom::Kind::kSlot)
-        elements += term.coefficient * kernel_.slots[atom.key].stride;
+        elements += term.coefficient * kernel_.strides[atom.key];
     }
     return std::abs(elements) * bytes_of(id);
   }
@@ -195,9 +195,9 @@ class Dealing {
     for (LoopKernel::Stream& stream : kernel.streams) {
       const ir::Node& update = graph_[stream.update];
       const ir::Dims& shape = graph_[window(stream)].type.shape;
-      const ir::Coordinates at =
-          ir::window_position(walk_.pool, update, stream.share.element(walk_.pool, shape, row_, 0),
-                              shape, update.type.shape);
+      const ir::Coordinates at = ir::window_position(
+          walk_.pool, graph_, update, stream.share.element(walk_.pool, shape, row_, 0), shape,
+          update.type.shape);
       stream.is_staged =
           stream.share.rows == kernel.rows && is_strided(bytes_per_step(stream.update, at));
       if (stream.is_staged) count(window(stream), stream.share);

@@ -33,8 +33,6 @@ struct StepGraph {
   std::vector<ReadAhead> reads_ahead;
 
   [[nodiscard]] bool advances(const ir::Node& node) const;
-  // A pool in which the fixed slots are constants.
-  [[nodiscard]] ir::IndexPool index_pool() const;
 };
 
 // Afterwards the outputs of the graph are each state's next value, then each one's first value,

@@ -15,8 +15,7 @@ class StepWalk {
     ir::Coordinates at;
   };
 
-  StepWalk(const StepGraph& step, int64_t max_work)
-      : pool(step.index_pool()), graph_(step.graph), max_work_(max_work) {}
+  StepWalk(const StepGraph& step, int64_t max_work) : graph_(step.graph), max_work_(max_work) {}
 
   // Adds the element and all that it reads. False once that is more work than allowed.
   bool add(ir::NodeId node, ir::Coordinates at);

@@ -110,7 +110,7 @@ class Forwarding {
       const auto [slot, multiple, step] = ir::window_axis(node, axis);
       const bool moves = slot != ir::kNoSlot;
       box.push_back({.first = moves ? static_cast<int64_t>(old_.scalars[slot]) : 0,
-                     .stride = moves ? step_.kernel.slots[slot].stride : 0,
+                     .stride = moves ? step_.kernel.strides[slot] : 0,
                      .length = shape[axis],
                      .step = shape[axis] > 1 ? step : 1});
     }
@@ -218,6 +218,7 @@ class Forwarding {
     std::erase_if(names, [](const NodeId* id) { return *id == kNoNode; });
     for (const NodeId* id : names) graph_.outputs.push_back(*id);
     graph_ = remove_dead_nodes(graph_);
+    graph_.fixed_slots = old_.fixed_slots;
     for (size_t i = 0; i < names.size(); ++i) *names[i] = graph_.outputs[i];
   }
 
