@@ -10,6 +10,11 @@ const Loop& loop_of(const Plan& plan, NodeId node) {
   return **std::ranges::lower_bound(plan.loops, node, {}, &Loop::node);
 }
 
+const Loop* loop_of(const Plan& plan, const Step& step) {
+  const bool has_loop = !step.nodes.empty() && is_loop(plan.graph[step.nodes[0]].op);
+  return has_loop ? &loop_of(plan, step.nodes[0]) : nullptr;
+}
+
 int first_check(const Plan& plan, NodeId node) {
   return static_cast<int>(std::ranges::lower_bound(plan.checks, node) - plan.checks.begin());
 }

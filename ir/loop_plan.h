@@ -52,6 +52,8 @@ struct Loop {
 
 // Of a loop node of the plan.
 const Loop& loop_of(const Plan& plan, NodeId node);
+// Null unless the step runs a loop, in one kernel or not.
+const Loop* loop_of(const Plan& plan, const Step& step);
 
 // The position in Plan::checks of the node's first. A loop has one for each of its body's.
 int first_check(const Plan& plan, NodeId node);

@@ -36,9 +36,18 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {121, 48, 1536, 99, 100, 128, &kHopperTuning},    // GB10
 });
 
+// A CPU kernel keeps its shared arrays on the stack of the thread that runs it.
+constexpr int64_t kStackArrayBytes = 64 << 10;
+
 }  // namespace
 
-Target cpu_target() { return {.name = "cpu", .libraries = {.sort = true}, .tuning = &kX86Tuning}; }
+Target cpu_target() {
+  return {.name = "cpu",
+          .static_shared_bytes = kStackArrayBytes,
+          .shared_bytes_per_block = kStackArrayBytes,
+          .libraries = {.sort = true},
+          .tuning = &kX86Tuning};
+}
 
 Target cuda_target(int compute_capability) {
   Architecture nearest = kArchitectures.front();

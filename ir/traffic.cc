@@ -7,6 +7,8 @@
 #include "absl/container/flat_hash_set.h"
 #include "ir/library/attention.h"
 #include "ir/library/gemm.h"
+#include "ir/library/loop.h"
+#include "ir/loop_plan.h"
 #include "ir/steps.h"
 
 namespace braze::ir {
@@ -147,6 +149,21 @@ class TrafficCounter {
 Traffic traffic_of(const Plan& plan, const Step& step) {
   if (step.kind == Step::Kind::kCopy)
     return {bytes_of(plan.graph, step.inputs), bytes_of(plan.graph, step.outputs)};
+  if (step.kind == Step::Kind::kLoop) {
+    const Loop& loop = *loop_of(plan, step);
+    const int64_t runs =
+        ceil_div(counted_steps(plan.graph, plan.graph[loop.node]), loop.steps_per_run);
+    Traffic total;
+    for (const Step& inner : loop.body.steps) {
+      const Traffic once = traffic_of(loop.body, inner);
+      total.read += runs * once.read;
+      total.written += runs * once.written;
+    }
+    return total;
+  }
+  if (step.loop_kernel != nullptr) {
+    return {bytes_of(plan.graph, step.inputs), bytes_of(plan.graph, step.outputs)};
+  }
   TrafficCounter counter(plan.graph, step.nodes, step.inputs);
   for (const NodeId id : step.outputs) counter.write(id, changes_part_in_place(plan, id));
   return counter.finish();

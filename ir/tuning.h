@@ -359,7 +359,7 @@ inline constexpr Tuning kX86Tuning = {.fusion = {.byte_cost = 6, .launch_cost = 
                                                    .max_patch_words = 32,
                                                    .least_row_bytes = 1024,
                                                    .max_tile = 1 << 14,
-                                                   .max_shared_bytes = 96 << 10,
+                                                   .max_shared_bytes = 62 << 10,
                                                    .least_blocks_per_sm = 1,
                                                    .cached_byte_cost = 2}};
 

@@ -138,7 +138,8 @@ WholeProgram mandelbrot1_program(Size size, Device device) {
                     .compute = [=](const Tensors&) { return mandelbrot1(fractal); },
                     .reference = [=](const HostInputs&) { return host_mandelbrot1(fractal); },
                     .tolerance = 0,
-                    .arguments = {{"side", fractal.side}, {"iterations", fractal.iterations}}}};
+                    .arguments = {{"side", fractal.side}, {"iterations", fractal.iterations}}},
+          .has_compiled_form = false};
 }
 
 }  // namespace braze::bench

@@ -32,6 +32,18 @@ Tensors selective_scan(const StateSpace& model) {
   return {sum(h * model.c[{kAll, kAll, newaxis}], -1)};
 }
 
+Tensors explicit_selective_scan(const StateSpace& model) {
+  const auto body = [&](const Tensors& state, const Tensors& now) -> Scanned {
+    const Tensor x = now[0][{ellipsis, newaxis}];
+    const Tensor dt = now[1][{ellipsis, newaxis}];
+    const Tensor h = exp(dt * model.a) * state[0] + dt * x * now[2][{kAll, newaxis}];
+    return {{h}, {sum(h * now[3][{kAll, newaxis}], -1)}};
+  };
+  const Shape& shape = model.x.shape();
+  const Tensor start = zeros({shape[0], shape[2], kStates}, DType::f32, model.x.device());
+  return scan(body, {start}, {model.x, model.dt, model.b, model.c}, 1).outputs;
+}
+
 std::vector<Expected> host_selective_scan(const HostInputs& in, const Shape& shape) {
   const int64_t length = shape[1];
   const int64_t channels = shape[2];
@@ -106,7 +118,8 @@ WholeProgram selective_scan_program(Size size) {
                            {{shape[2], kStates}, DType::f32, -4, -0.5}},
                 .compute = [](const Tensors& in) { return selective_scan(StateSpace(in)); },
                 .reference = [=](const HostInputs& in) { return host_selective_scan(in, shape); },
-                .tolerance = kF32SumTolerance}};
+                .tolerance = kF32SumTolerance},
+      .explicit_form = [](const Tensors& in) { return explicit_selective_scan(StateSpace(in)); }};
 }
 
 WholeProgram grad_clip_program(Size size) {

@@ -10,8 +10,9 @@ namespace braze::bench {
 
 struct WholeProgram {
   Workload plain;
-  bool reads_values = false;  // so it has no compiled form
-  Compute explicit_form;      // with braze/control.h, where that is natural
+  // Not if it reads a value, or if it has no input and so would be computed while it is traced.
+  bool has_compiled_form = true;
+  Compute explicit_form;  // with braze/control.h, where that is natural
 };
 
 WholeProgram jacobi_1d_program(Size size);

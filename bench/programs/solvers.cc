@@ -7,12 +7,22 @@ namespace {
 
 constexpr double kThird = 0.33333;
 
+void relax(Tensor& a, Tensor& b) {
+  b.set(kIn, kThird * (a[kBefore] + a[kIn] + a[kAfter]));
+  a.set(kIn, kThird * (b[kBefore] + b[kIn] + b[kAfter]));
+}
+
 Tensors jacobi_1d(Tensor a, Tensor b, int64_t steps) {
-  for (int64_t step = 1; step < steps; ++step) {
-    b.set(kIn, kThird * (a[kBefore] + a[kIn] + a[kAfter]));
-    a.set(kIn, kThird * (b[kBefore] + b[kIn] + b[kAfter]));
-  }
+  for (int64_t step = 1; step < steps; ++step) relax(a, b);
   return {a, b};
+}
+
+Tensors explicit_jacobi_1d(const Tensors& grids, int64_t steps) {
+  const auto body = [](const Tensor& /*step*/, Tensors state) {
+    relax(state[0], state[1]);
+    return state;
+  };
+  return fori_loop(1, steps, body, grids);
 }
 
 std::vector<Expected> host_jacobi_1d(const HostInputs& in, int64_t n, int64_t steps) {
@@ -53,6 +63,23 @@ Tensors cg(const Tensor& b) {
     squares = next;
   }
   return {x};
+}
+
+Tensors explicit_cg(const Tensor& b) {
+  const Tensor first = sum(b * b);
+  const auto body = [](const Tensors& state) -> Tensors {
+    const Tensor& p = state[2];
+    const Tensor& squares = state[3];
+    const Tensor ap = shifted_poisson(p);
+    const Tensor alpha = squares / sum(p * ap);
+    const Tensor r = state[1] - alpha * ap;
+    const Tensor next = sum(r * r);
+    return {state[0] + alpha * p, r, r + next / squares * p, next};
+  };
+  const auto keep_going = [&](const Tensors& state) {
+    return state[3] > kSquaresReduction * first;
+  };
+  return {while_loop(keep_going, body, {zeros_like(b), b, b, first})[0]};
 }
 
 std::vector<Expected> host_cg(const HostInput& b, int64_t side) {
@@ -97,7 +124,8 @@ WholeProgram jacobi_1d_program(Size size) {
                     .reference = [=](const HostInputs& in) { return host_jacobi_1d(in, n, steps); },
                     .tolerance = kF64Tolerance,
                     .steps = steps - 1,
-                    .arguments = {{"steps", steps}}}};
+                    .arguments = {{"steps", steps}}},
+          .explicit_form = [=](const Tensors& in) { return explicit_jacobi_1d(in, steps); }};
 }
 
 WholeProgram cg_program(Size size) {
@@ -108,7 +136,8 @@ WholeProgram cg_program(Size size) {
                     .reference = [=](const HostInputs& in) { return host_cg(in[0], side); },
                     // Sums in another order may end the loop an iteration sooner or later.
                     .tolerance = kResidualReduction},
-          .reads_values = true};
+          .has_compiled_form = false,
+          .explicit_form = [](const Tensors& in) { return explicit_cg(in[0]); }};
 }
 
 }  // namespace braze::bench

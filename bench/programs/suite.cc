@@ -11,7 +11,7 @@ void add_forms(const WholeProgram& program, std::vector<Workload>& workloads) {
     workload.compute = compute;
   };
   add(Form::plain, "/plain", program.plain.compute);
-  if (!program.reads_values) add(Form::compiled, "/compiled", program.plain.compute);
+  if (program.has_compiled_form) add(Form::compiled, "/compiled", program.plain.compute);
   if (program.explicit_form) add(Form::explicit_control, "/explicit", program.explicit_form);
 }
 

@@ -50,17 +50,33 @@ struct Wind {
   Tensor stage_tendency, u_stage, w, u, tendency;
 };
 
-Tensor level(const Tensor& field, int64_t k) { return field[{kAll, kAll, k}]; }
+Tensor level(const Tensor& field, const auto& k) { return field[{kAll, kAll, k}]; }
+
+// Two ways to run `step(k, a, b)` for each k from `begin` up to `end`. It changes `a` and `b`.
+constexpr auto kPlainLoop = [](int64_t begin, int64_t end, auto step, Tensor& a, Tensor& b) {
+  for (int64_t k = begin; k < end; ++k) step(k, a, b);
+};
+constexpr auto kExplicitLoop = [](int64_t begin, int64_t end, auto step, Tensor& a, Tensor& b) {
+  const auto body = [&](const Tensor& k, Tensors state) {
+    step(k, state[0], state[1]);
+    return state;
+  };
+  const Tensors last = fori_loop(begin, end, body, {a, b});
+  a = last[0];
+  b = last[1];
+};
 
 // Vertical advection: the Thomas algorithm solves a tridiagonal system in each column.
-Tensors vadv(const Wind& wind) {
+Tensors vadv(const Wind& wind, auto loop) {
   const int64_t top = wind.u.shape()[2] - 1;
-  const auto w = [&](int64_t k) { return wind.w[{kSecond, kAll, k}] + wind.w[{kFirst, kAll, k}]; };
-  const auto forcing = [&](int64_t k) {
+  const auto w = [&](const auto& k) {
+    return wind.w[{kSecond, kAll, k}] + wind.w[{kFirst, kAll, k}];
+  };
+  const auto forcing = [&](const auto& k) {
     return kInverseTimeStep * level(wind.u, k) + level(wind.tendency, k) +
            level(wind.stage_tendency, k);
   };
-  const auto change = [&](int64_t from, int64_t to) {
+  const auto change = [&](const auto& from, const auto& to) {
     return level(wind.u_stage, to) - level(wind.u_stage, from);
   };
   Tensor c = zeros_like(wind.u);
@@ -71,16 +87,17 @@ Tensors vadv(const Wind& wind) {
     c.set({kAll, kAll, 0}, above * scale);
     d.set({kAll, kAll, 0}, (forcing(0) + -above * change(0, 1)) * scale);
   }
-  for (int64_t k = 1; k < top; ++k) {
+  const auto eliminate = [&](const auto& k, Tensor& upper, Tensor& right) {
     const Tensor below = -0.25 * w(k) * 0.5;
     const Tensor above = 0.25 * w(k + 1) * 0.5;
-    c.set({kAll, kAll, k}, above);
-    const Tensor diagonal = kInverseTimeStep - below - level(c, k);
-    d.set({kAll, kAll, k}, forcing(k) + (-below * change(k, k - 1) - above * change(k, k + 1)));
-    const Tensor scale = 1.0 / (diagonal - level(c, k - 1) * below);
-    c.set({kAll, kAll, k}, level(c, k) * scale);
-    d.set({kAll, kAll, k}, (level(d, k) - level(d, k - 1) * below) * scale);
-  }
+    upper.set({kAll, kAll, k}, above);
+    const Tensor diagonal = kInverseTimeStep - below - level(upper, k);
+    right.set({kAll, kAll, k}, forcing(k) + (-below * change(k, k - 1) - above * change(k, k + 1)));
+    const Tensor scale = 1.0 / (diagonal - level(upper, k - 1) * below);
+    upper.set({kAll, kAll, k}, level(upper, k) * scale);
+    right.set({kAll, kAll, k}, (level(right, k) - level(right, k - 1) * below) * scale);
+  };
+  loop(1, top, eliminate, c, d);
   {
     const Tensor below = -0.25 * w(top) * 0.5;
     const Tensor scale = 1.0 / (kInverseTimeStep - below - level(c, top - 1) * below);
@@ -91,10 +108,12 @@ Tensors vadv(const Wind& wind) {
   Tensor result = wind.stage_tendency;
   Tensor solution = level(d, top);
   result.set({kAll, kAll, top}, kInverseTimeStep * (solution - level(wind.u, top)));
-  for (int64_t k = top - 1; k >= 0; --k) {
-    solution = level(d, k) - level(c, k) * solution;
-    result.set({kAll, kAll, k}, kInverseTimeStep * (solution - level(wind.u, k)));
-  }
+  const auto substitute = [&](const auto& depth, Tensor& x, Tensor& tendency) {
+    const auto k = top - depth;
+    x = level(d, k) - level(c, k) * x;
+    tendency.set({kAll, kAll, k}, kInverseTimeStep * (x - level(wind.u, k)));
+  };
+  loop(1, top + 1, substitute, solution, result);
   return {result};
 }
 
@@ -151,9 +170,10 @@ WholeProgram vadv_program(Size size) {
   };
   return {.plain = {.name = "vadv",
                     .inputs = {field, field, staggered, field, field},
-                    .compute = [](const Tensors& in) { return vadv(Wind(in)); },
+                    .compute = [](const Tensors& in) { return vadv(Wind(in), kPlainLoop); },
                     .reference = reference,
-                    .tolerance = kF64Tolerance}};
+                    .tolerance = kF64Tolerance},
+          .explicit_form = [](const Tensors& in) { return vadv(Wind(in), kExplicitLoop); }};
 }
 
 }  // namespace braze::bench

@@ -132,6 +132,29 @@ ir::Kernel pack_svd_kernel(DType real) {
   });
 }
 
+ir::Kernel copy_bytes_kernel() {
+  return for_each_index("copy_bytes", [](KernelWriter& w, Expr index) {
+    const Expr byte = w.input("from", kU8).load(index);
+    w.output("to", kU8).store(index, byte);
+  });
+}
+
+ir::Kernel relay_faults_kernel() {
+  constexpr int kFlagsInLaunch = 64;
+  KernelWriter w;
+  const Array flag = w.output("flag", kI32, ir::Space::kCoherent);
+  const Array stand_ins = w.output("stand_ins", kI32, ir::Space::kCoherent);
+  const Expr raised = stand_ins.load(w.part());
+  w.if_then(raised != 0, [&] {
+    flag.store(raised.like(0), raised);
+    stand_ins.store(w.part(), raised.like(0));
+  });
+  ir::Kernel kernel = std::move(w).finish("relay_faults", 1);
+  kernel.batch = kFlagsInLaunch;
+  kernel.common_arguments = 1;
+  return kernel;
+}
+
 ir::Kernel delay_kernel() {
   KernelWriter w;
   const Expr steps = w.scalar("steps", kI32);

@@ -1,4 +1,4 @@
-// The small kernels that a GPU's solvers and its profiler launch. Each but the last takes a count
+// The small kernels that a GPU's runtime launches itself. Each but the last two takes a count
 // and then the arguments listed here, and has a thread for each of that count.
 #pragma once
 
@@ -20,6 +20,12 @@ ir::Kernel form_q_kernel(ir::DType real);
 // thread for each element of the us that it writes.
 ir::Kernel pack_svd_kernel(ir::DType real);
 
+// (from, to): a thread for each byte.
+ir::Kernel copy_bytes_kernel();
+
+// A part for each flag, with (its flag) and the common (stand-ins): if the stand-in of the part's
+// number is raised, raises the flag and clears the stand-in.
+ir::Kernel relay_faults_kernel();
 // (steps, a buffer that is not touched, false): keeps one thread busy for about 25 cycles a step.
 ir::Kernel delay_kernel();
 

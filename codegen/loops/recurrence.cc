@@ -26,8 +26,7 @@ class RecurrenceKernel {
         addressing_(context.addressing),
         pool_(context.pool),
         kernel_(kernel),
-        thread_(kernel.threads == 1 ? addressing_.literal(0)
-                                    : b_.cast(b_.thread(), addressing_.index_type())),
+        thread_(b_.cast(b_.thread(), addressing_.index_type())),
         first_row_(
             b_.scale_by(b_.cast(b_.block(), addressing_.index_type()), kernel.rows_per_block)),
         own_(row_at(thread_)) {

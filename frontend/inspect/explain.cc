@@ -106,11 +106,11 @@ std::string Report::source() const {
   absl::flat_hash_set<const ir::Kernel*> printed;
   std::string text;
   for (const ir::Step& step : plan.steps) {
-    for (const ir::Launch& launch : step.launches) {
-      if (!printed.insert(launch.kernel.get()).second) continue;
+    for (const ir::Launch* launch : launches_of(plan, step)) {
+      if (!printed.insert(launch->kernel.get()).second) continue;
       absl::StrAppend(
           &text, text.empty() ? "" : "\n",
-          checked(runtime::compiler_for(plan.target).source(*launch.kernel, plan.target)));
+          checked(runtime::compiler_for(plan.target).source(*launch->kernel, plan.target)));
     }
   }
   return text;

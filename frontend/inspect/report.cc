@@ -5,9 +5,12 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "frontend/inspect/report_loops.h"
 #include "ir/attributes.h"
 #include "ir/library/descriptor.h"
 #include "ir/library/gemm.h"
+#include "ir/library/loop.h"
+#include "ir/loop_plan.h"
 #include "ir/source_lines.h"
 #include "ir/steps.h"
 #include "ir/text/graph_text.h"
@@ -38,6 +41,11 @@ std::vector<int64_t> unfused_bytes_by_node(const ir::Graph& traced) {
     const bool is_in_memory =
         ir::behind_reshapes(traced, id) != id || traced[id].op == Op::kParameter;
     if (traced[id].op == Op::kResult) continue;
+    if (ir::is_loop(traced[id].op)) {
+      bytes[id] = ir::counted_steps(traced, traced[id]) *
+                  unfused_bytes_moved(ir::inline_calls(ir::body_of(traced, traced[id])));
+      continue;
+    }
     if (ir::is_read_in_place(traced[id].op) && (is_in_memory || !outputs.contains(id))) continue;
     bytes[id] = ir::traffic_of_last_node(runtime::single_op(traced, id).graph).total();
   }
@@ -67,10 +75,23 @@ std::string operation_text(const ir::Graph& graph, NodeId id) {
   return kind(node.op) == OpKind::kLibrary ? bare : text;
 }
 
+std::vector<Operation> operations_of(const ir::Graph& graph, const Step& step) {
+  std::vector<Operation> operations;
+  operations.reserve(step.nodes.size());
+  for (const NodeId id : step.nodes) {
+    operations.push_back({id, operation_text(graph, id), line_of(graph, graph[id].origin)});
+  }
+  return operations;
+}
+
 class Reporter {
  public:
-  explicit Reporter(const Explained& explained)
-      : traced_(explained.traced), plan_(explained.plan), graph_(plan_.graph) {
+  // The body of a loop has no `explained`.
+  Reporter(const ir::Plan& plan, const Explained* explained)
+      : explained_(explained),
+        traced_(explained == nullptr ? plan.graph : explained->traced),
+        plan_(plan),
+        graph_(plan.graph) {
     for (const Step& step : plan_.steps) {
       if (step.kind == Step::Kind::kKernel && step.parts.empty())
         launched_.insert(step.nodes.begin(), step.nodes.end());
@@ -82,9 +103,10 @@ class Reporter {
       const NodeId id = ir::behind_reshapes(graph_, graph_.outputs[i]);
       results_.insert(id);
       const size_t later = graph_.outputs.size() - 1 - i;
-      reasons_[id] = later < explained.shared
+      reasons_[id] = explained == nullptr ? "the next step of the loop gets it"
+                     : later < explained->shared
                          ? "the program still needs a result of the same operation"
-                     : later < explained.shared + explained.reused
+                     : later < explained->shared + explained->reused
                          ? "the program holds it, and a later evaluation is likely to need it"
                          : "it was asked for";
     }
@@ -102,7 +124,7 @@ class Reporter {
     std::vector<StepReport> reports;
     reports.reserve(plan_.steps.size());
     for (const Step& step : plan_.steps) reports.push_back(report(step));
-    add_traced_operations(reports);
+    if (explained_ != nullptr) add_traced_operations(reports);
     for (StepReport& step : reports) step.lines = ir::sorted_lines(std::move(step.lines));
     return reports;
   }
@@ -113,7 +135,7 @@ class Reporter {
     const NodeId origin = graph_[id].origin;
     const ir::SourceLine line = line_of(graph_, origin);
     const bool is_near = line.line > 0 && line.file == line_of(graph_, graph_[subject].origin).file;
-    return StrCat("the ", std::string(ir::name(traced_[origin].op)),
+    return StrCat("the ", std::string(ir::name(traced_[explained_ == nullptr ? id : origin].op)),
                   is_near ? StrCat(" on line ", line.line) : ir::at_line(graph_, origin));
   }
 
@@ -122,8 +144,9 @@ class Reporter {
     const std::string reads = mention(reason.reader, reason.node) + " reads it";
     if (kind(graph_[reason.reader].op) == OpKind::kLibrary) {
       return reads +
-             (launched_.contains(reason.reader) ? ", and its kernels read"
-                                                : ", and a library call reads") +
+             (launched_.contains(reason.reader) || ir::is_loop(graph_[reason.reader].op)
+                  ? ", and its kernels read"
+                  : ", and a library call reads") +
              " only from memory";
     }
     return StrCat(std::string(reason.why), "; ", reads);
@@ -162,8 +185,9 @@ class Reporter {
   }
 
   void describe_launches(const Step& step, StepReport& report) const {
-    report.schedule =
-        step.parts.empty() ? describe_call(step) : ir::describe(step.parts[0].schedule);
+    report.schedule = step.loop_kernel != nullptr ? describe_loop_kernel(*step.loop_kernel)
+                      : step.parts.empty()        ? describe_call(step)
+                                                  : ir::describe(step.parts[0].schedule);
     if (!step.parts.empty()) report.rule = ir::name(step.parts[0].schedule.rule);
     for (const ir::Launch& launch : step.launches) report.blocks += launch.blocks();
     if (step.launches.size() != 1) {
@@ -184,9 +208,26 @@ class Reporter {
     }
   }
 
+  static void add_loop(const ir::Plan& plan, const ir::Loop& loop, StepReport& report) {
+    const ir::Graph& body = loop.body.graph;
+    report.loop = describe_loop_step(plan, loop);
+    if (loop.is_one_kernel) {
+      report.each_step = operations_of(body, loop.body.steps[0]);
+    } else {
+      report.kind = "loop";
+      report.body = Reporter(loop.body, nullptr).steps();
+    }
+    for (const Operation& operation : report.each_step) report.lines.push_back(operation.line);
+    for (const StepReport& inner : report.body) {
+      report.lines.insert(report.lines.end(), inner.lines.begin(), inner.lines.end());
+    }
+  }
+
   [[nodiscard]] StepReport report(const Step& step) const {
     const ir::Traffic moved = ir::traffic_of(plan_, step);
-    StepReport report = {.kind = "copy",
+    StepReport report = {.plan = &plan_,
+                         .step = &step,
+                         .kind = "copy",
                          .name = ir::step_name(plan_, step),
                          .lines = ir::lines_of(graph_, ir::step_nodes(step), traced_),
                          .scopes = ir::scopes_of(graph_, ir::step_nodes(step), traced_),
@@ -199,10 +240,8 @@ class Reporter {
       report.kind = "library call";
       report.schedule = describe_call(step);
     }
-    for (const NodeId id : step.nodes) {
-      report.operations.push_back(
-          {id, operation_text(graph_, id), line_of(graph_, graph_[id].origin)});
-    }
+    report.operations = operations_of(graph_, step);
+    if (const ir::Loop* loop = ir::loop_of(plan_, step)) add_loop(plan_, *loop, report);
     for (const NodeId id : step.outputs) report.stores.push_back(stored(step, id));
     return report;
   }
@@ -240,12 +279,14 @@ class Reporter {
       if (step_of[id] == kNoStep) continue;
       StepReport& report = reports[step_of[id]];
       report.unfused_bytes += bytes[id];
-      if (surviving[id] != kNoStep || ir::is_read_in_place(traced_[id].op)) continue;
+      if (surviving[id] != kNoStep || ir::is_read_in_place(traced_[id].op) || !report.loop.empty())
+        continue;
       report.absorbed.push_back({id, std::string(ir::name(traced_[id].op)), line_of(traced_, id)});
       report.lines.push_back(line_of(traced_, id));
     }
   }
 
+  const Explained* explained_;
   const ir::Graph& traced_;
   const ir::Plan& plan_;
   const ir::Graph& graph_;
@@ -259,14 +300,29 @@ class Reporter {
 
 }  // namespace
 
+std::vector<const ir::Launch*> launches_of(const ir::Plan& plan, const Step& step) {
+  std::vector<const ir::Launch*> launches;
+  launches.reserve(step.launches.size());
+  for (const ir::Launch& launch : step.launches) launches.push_back(&launch);
+  if (step.kind != Step::Kind::kLoop) return launches;
+  const ir::Plan& body = ir::loop_of(plan, step)->body;
+  for (const Step& inner : body.steps) {
+    std::ranges::copy(launches_of(body, inner), std::back_inserter(launches));
+  }
+  return launches;
+}
+
 int count_launches(const ir::Plan& plan) {
   size_t count = 0;
-  for (const Step& step : plan.steps) count += step.launches.size();
+  for (const Step& step : plan.steps) count += launches_of(plan, step).size();
   return static_cast<int>(count);
 }
 
 int count_steps(const ir::Plan& plan, Step::Kind kind) {
-  return static_cast<int>(std::ranges::count(plan.steps, kind, &Step::kind));
+  auto count = static_cast<int>(std::ranges::count(plan.steps, kind, &Step::kind));
+  for (const auto& loop : plan.loops)
+    count += loop->is_one_kernel ? 0 : count_steps(loop->body, kind);
+  return count;
 }
 
 int64_t bytes_moved(const ir::Plan& plan) {
@@ -294,7 +350,7 @@ std::vector<NodeId> donated_inputs(const ir::Graph& graph) {
 }
 
 std::vector<StepReport> report_steps(const Explained& explained) {
-  return Reporter(explained).steps();
+  return Reporter(explained.plan, &explained).steps();
 }
 
 }  // namespace braze::frontend

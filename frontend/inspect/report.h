@@ -24,6 +24,8 @@ struct Explained {
 runtime::Machine machine_named(std::string_view target);
 Explained explain_graph(ir::Graph traced, const runtime::Machine& machine);
 
+// Here and in the counts, the body of a loop stands once.
+std::vector<const ir::Launch*> launches_of(const ir::Plan& plan, const ir::Step& step);
 int count_launches(const ir::Plan& plan);
 int count_steps(const ir::Plan& plan, ir::Step::Kind kind);
 int64_t bytes_moved(const ir::Plan& plan);
@@ -49,7 +51,9 @@ struct StoredValue {
 };
 
 struct StepReport {
-  std::string kind;  // "kernel", "library call" or "copy"
+  const ir::Plan* plan = nullptr;  // the whole one, or that of a loop's body
+  const ir::Step* step = nullptr;
+  std::string kind;  // "kernel", "library call", "copy" or "loop"
   std::string name;
   std::vector<ir::SourceLine> lines;
   std::vector<std::string_view> scopes;
@@ -63,6 +67,11 @@ struct StepReport {
   int64_t bytes_read = 0;
   int64_t bytes_written = 0;
   int64_t unfused_bytes = 0;
+
+  // Of a loop, whose body numbers its values and its steps by itself.
+  std::string loop;                  // "loop of 99 steps, rolled from the steps of a plain loop"
+  std::vector<Operation> each_step;  // if it is one kernel
+  std::vector<StepReport> body;      // if not
 };
 std::vector<StepReport> report_steps(const Explained& explained);
 
@@ -78,6 +87,8 @@ std::string sentence(const StoredValue& value);  // "model.cc:41: %5 is stored .
 // values, it starts "4.0 KiB of 8.0 MiB".
 std::string value_list(const ir::Graph& graph, const std::vector<ir::NodeId>& values,
                        int64_t bytes);
+
+std::string loop_text(const StepReport& step);  // the rows of `each_step` or of `body`
 
 std::string report_text(const Explained& explained);
 std::string report_json(const Explained& explained);

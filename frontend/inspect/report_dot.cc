@@ -14,16 +14,13 @@ using ir::Step;
 // A node that several steps compute is drawn in each of them.
 class DotReport {
  public:
-  explicit DotReport(const Explained& explained)
-      : explained_(explained), graph_(explained.plan.graph) {
-    const std::vector<StepReport> steps = report_steps(explained);
+  // The prefix keeps the names in a loop's body apart from the others.
+  DotReport(const ir::Graph& graph, const std::vector<StepReport>& steps, std::string prefix)
+      : graph_(graph), prefix_(std::move(prefix)) {
     for (size_t number = 0; number < steps.size(); ++number) add_step(number, steps[number]);
   }
 
-  [[nodiscard]] std::string text() const {
-    return absl::StrCat("digraph plan {\n  node [shape=box, style=rounded];\n", clusters_, rest_,
-                        "}\n");
-  }
+  [[nodiscard]] std::string text() const { return clusters_ + rest_; }
 
  private:
   [[nodiscard]] std::string declaration(const std::string& name, NodeId id, bool stored) const {
@@ -40,7 +37,7 @@ class DotReport {
   std::string stored_name(NodeId wanted) {
     std::vector<NodeId> undrawn;
     const auto name_of = [&](NodeId id) {
-      const auto [entry, is_new] = stored_.try_emplace(id, absl::StrCat("v", id));
+      const auto [entry, is_new] = stored_.try_emplace(id, absl::StrCat(prefix_, "v", id));
       if (is_new) undrawn.push_back(id);
       return entry->second;
     };
@@ -59,10 +56,12 @@ class DotReport {
   }
 
   void add_step(size_t number, const StepReport& report) {
-    const Step& step = explained_.plan.steps[number];
-    const auto local_name = [number](NodeId id) { return absl::StrCat("s", number + 1, "_", id); };
+    const Step& step = *report.step;
+    const auto local_name = [&](NodeId id) {
+      return absl::StrCat(prefix_, "s", number + 1, "_", id);
+    };
     const absl::flat_hash_set<NodeId> outputs(step.outputs.begin(), step.outputs.end());
-    absl::StrAppend(&clusters_, "  subgraph cluster_", number + 1, " {\n    label=",
+    absl::StrAppend(&clusters_, "  subgraph cluster_", prefix_, number + 1, " {\n    label=",
                     dot_string(ir::in_scopes(heading(report, number), report.scopes)), ";\n");
     if (step.kind == Step::Kind::kCopy) {
       absl::StrAppend(&clusters_, "    ",
@@ -80,11 +79,16 @@ class DotReport {
       }
       for (const NodeId id : step.outputs) stored_[id] = local_name(id);
     }
+    if (!report.body.empty()) {
+      clusters_ += DotReport(report.body[0].plan->graph, report.body,
+                             absl::StrCat(prefix_, "l", number + 1, "_"))
+                       .text();
+    }
     clusters_ += "  }\n";
   }
 
-  const Explained& explained_;
   const ir::Graph& graph_;
+  std::string prefix_;
   absl::flat_hash_map<NodeId, std::string> stored_;
   std::string clusters_;
   std::string rest_;
@@ -100,6 +104,9 @@ std::string dot_string(const std::string& text) {
       "\"");
 }
 
-std::string report_dot(const Explained& explained) { return DotReport(explained).text(); }
+std::string report_dot(const Explained& explained) {
+  return absl::StrCat("digraph plan {\n  node [shape=box, style=rounded];\n",
+                      DotReport(explained.plan.graph, report_steps(explained), "").text(), "}\n");
+}
 
 }  // namespace braze::frontend

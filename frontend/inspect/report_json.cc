@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "frontend/inspect/report.h"
+#include "ir/loop_plan.h"
 #include "ir/source_lines.h"
 #include "ir/steps.h"
 
@@ -43,8 +44,20 @@ OrderedJson store_json(const StoredValue& value) {
            value.overwrites == ir::kNoNode ? OrderedJson() : OrderedJson(value.overwrites)}};
 }
 
-OrderedJson step_json(const ir::Plan& plan, size_t number, const StepReport& report) {
-  const ir::Step& step = plan.steps[number];
+OrderedJson steps_json(const std::vector<StepReport>& steps);
+
+OrderedJson loop_json(const StepReport& report) {
+  if (report.loop.empty()) return nullptr;
+  const ir::Graph& body = ir::loop_of(*report.plan, *report.step)->body.graph;
+  OrderedJson operations = OrderedJson::array();
+  for (const Operation& operation : report.each_step)
+    operations.push_back(value_json(body, operation.node));
+  return {{"text", report.loop}, {"operations", operations}, {"steps", steps_json(report.body)}};
+}
+
+OrderedJson step_json(size_t number, const StepReport& report) {
+  const ir::Plan& plan = *report.plan;
+  const ir::Step& step = *report.step;
   OrderedJson json = {
       {"step", number + 1},
       {"kind", report.kind},
@@ -68,6 +81,14 @@ OrderedJson step_json(const ir::Plan& plan, size_t number, const StepReport& rep
                               {"scope", std::string(operation.line.scope)}});
   }
   for (const StoredValue& value : report.stores) json["stores"].push_back(store_json(value));
+  json["loop"] = loop_json(report);
+  return json;
+}
+
+OrderedJson steps_json(const std::vector<StepReport>& steps) {
+  OrderedJson json = OrderedJson::array();
+  for (size_t number = 0; number < steps.size(); ++number)
+    json.push_back(step_json(number, steps[number]));
   return json;
 }
 
@@ -75,19 +96,15 @@ OrderedJson step_json(const ir::Plan& plan, size_t number, const StepReport& rep
 
 std::string report_json(const Explained& explained) {
   const ir::Plan& plan = explained.plan;
-  OrderedJson json = {{"target", plan.target.name},
-                      {"kernel_count", count_launches(plan)},
-                      {"library_call_count", count_steps(plan, ir::Step::Kind::kLibrary)},
-                      {"bytes_moved", bytes_moved(plan)},
-                      {"unfused_bytes_moved", unfused_bytes_moved(explained.traced)},
-                      {"peak_bytes", peak_bytes(plan)},
-                      {"donated_bytes", ir::bytes_of(plan.graph, donated_inputs(plan.graph))},
-                      {"steps", OrderedJson::array()},
-                      {"notes", note_lines(explained)}};
-  const std::vector<StepReport> steps = report_steps(explained);
-  for (size_t number = 0; number < steps.size(); ++number) {
-    json["steps"].push_back(step_json(plan, number, steps[number]));
-  }
+  const OrderedJson json = {{"target", plan.target.name},
+                            {"kernel_count", count_launches(plan)},
+                            {"library_call_count", count_steps(plan, ir::Step::Kind::kLibrary)},
+                            {"bytes_moved", bytes_moved(plan)},
+                            {"unfused_bytes_moved", unfused_bytes_moved(explained.traced)},
+                            {"peak_bytes", peak_bytes(plan)},
+                            {"donated_bytes", ir::bytes_of(plan.graph, donated_inputs(plan.graph))},
+                            {"steps", steps_json(report_steps(explained))},
+                            {"notes", note_lines(explained)}};
   return json.dump(2, ' ', /*ensure_ascii=*/false, OrderedJson::error_handler_t::replace) + "\n";
 }
 

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "frontend/inspect/report.h"
 #include "ir/source_lines.h"
 #include "ir/steps.h"
@@ -29,24 +30,28 @@ void add_row(const std::string& left, const ir::SourceLine& line, std::string& t
   text.erase(text.find_last_not_of(' ') + 1).append("\n");
 }
 
-void add_step(const ir::Plan& plan, size_t number, const StepReport& step, std::string& text) {
+void add_step(size_t number, const StepReport& step, std::string& text) {
+  const ir::Graph& graph = step.plan->graph;
   const std::string lines = ir::to_string(step.lines);
   StrAppend(
       &text, "\n",
       ir::in_scopes(StrCat(heading(step, number), lines.empty() ? "" : " at ", lines), step.scopes),
       "\n");
   for (const std::string& row :
-       {step.schedule, step.rule.empty() ? "" : "chosen by the rule " + step.rule, step.launch,
-        traffic(step)}) {
+       {step.loop, step.schedule, step.rule.empty() ? "" : "chosen by the rule " + step.rule,
+        step.launch, traffic(step)}) {
     if (!row.empty()) StrAppend(&text, "  ", row, "\n");
   }
-  StrAppend(&text, "  reads ", value_list(plan.graph, plan.steps[number].inputs, step.bytes_read),
-            "\n");
+  StrAppend(&text, "  reads ", value_list(graph, step.step->inputs, step.bytes_read), "\n");
   for (const Operation& operation : step.operations) add_row(operation.text, operation.line, text);
   for (const Operation& row : merged_rows(step)) add_row(row.text, row.line, text);
-  StrAppend(&text, "  writes ",
-            value_list(plan.graph, plan.steps[number].outputs, step.bytes_written), "\n");
+  StrAppend(&text, "  writes ", value_list(graph, step.step->outputs, step.bytes_written), "\n");
   for (const StoredValue& value : step.stores) StrAppend(&text, "  ", sentence(value), "\n");
+  if (step.loop.empty()) return;
+  const std::string inner = loop_text(step);
+  for (const absl::string_view row : absl::StrSplit(inner, '\n', absl::SkipEmpty())) {
+    StrAppend(&text, "  | ", row, "\n");
+  }
 }
 
 }  // namespace
@@ -133,11 +138,19 @@ std::string value_list(const ir::Graph& graph, const std::vector<NodeId>& values
                 list);
 }
 
+std::string loop_text(const StepReport& step) {
+  std::string text = step.each_step.empty() ? "" : "In each step:\n";
+  for (const Operation& operation : step.each_step) add_row(operation.text, operation.line, text);
+  for (size_t number = 0; number < step.body.size(); ++number)
+    add_step(number, step.body[number], text);
+  return text;
+}
+
 std::string report_text(const Explained& explained) {
   std::string text = absl::StrJoin(summary_lines(explained), "\n") + "\n";
   const std::vector<StepReport> steps = report_steps(explained);
   for (size_t number = 0; number < steps.size(); ++number) {
-    add_step(explained.plan, number, steps[number], text);
+    add_step(number, steps[number], text);
   }
   if (const std::vector<std::string> notes = note_lines(explained); !notes.empty()) {
     StrAppend(&text, "\n", absl::StrJoin(notes, "\n"), "\n");

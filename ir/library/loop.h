@@ -5,6 +5,7 @@
 // they are. A counter, or the next stream of a generator, is state like any other.
 #pragma once
 
+#include <algorithm>
 #include <string>
 
 #include "absl/status/status.h"
@@ -35,6 +36,14 @@ inline int64_t known_count(const Graph& graph, const Node& loop, absl::Span<cons
   const Node& count = graph[count_operand(loop)];
   return static_cast<int64_t>(count.op == Op::kScalar ? scalars[scalar_slot(count)]
                                                       : constant_bits(count));
+}
+
+// The steps that totals count: one, if only the device knows.
+inline int64_t counted_steps(const Graph& graph, const Node& loop) {
+  constexpr int64_t kMost = int64_t{1} << 24;  // so that no total of bytes overflows
+  return has_known_count(graph, loop)
+             ? std::clamp<int64_t>(known_count(graph, loop, graph.scalars), 0, kMost)
+             : 1;
 }
 
 // The body, with the values that this node gives its slots.

@@ -74,7 +74,7 @@ class Dealing {
   void choose_threads() {
     if (!target_.is_simt()) {
       const int lanes = target_.warp_size;
-      kernel_.threads = kernel_.rows == 1 ? 1 : kernel_.rows < 8 * lanes ? lanes : 2 * lanes;
+      kernel_.threads = kernel_.rows < 8 * lanes ? lanes : 2 * lanes;
       kernel_.rows_per_block = kernel_.threads;
       return;
     }

@@ -30,7 +30,7 @@ struct CallFrame {
     return reinterpret_cast<std::byte*>(buffers[place.buffer] + place.offset);
   }
   // The flag of a node among Plan::checks: zero before the run, and anything else raises it. On a
-  // GPU it is mapped host memory, which a kernel or a queued copy may write.
+  // GPU only a kernel or a queued copy may write it.
   [[nodiscard]] int32_t* fault(ir::NodeId node) const {
     return reinterpret_cast<int32_t*>(
         faults[std::ranges::lower_bound(plan.checks, node) - plan.checks.begin()]);
@@ -44,7 +44,7 @@ class LibraryCall {
   // Taken from the device's budget with the run's other buffers, before its first step.
   [[nodiscard]] virtual int64_t workspace_bytes() const { return 0; }
 
-  // Whether the application can capture it into a CUDA graph.
+  // Whether it can be captured into a CUDA graph.
   [[nodiscard]] virtual bool can_be_captured() const { return true; }
 
   // On the CPU this does the work, and several threads may be in it at once. On a GPU it queues the

@@ -25,7 +25,8 @@ struct alignas(2) CompileOptions {
 struct CompileJob {
   support::Digest key;  // of everything that the binary depends on
   std::function<absl::StatusOr<std::string>()> compile;
-  std::string name;  // for BRAZE_LOG
+  std::string name;        // for BRAZE_LOG
+  bool is_counted = true;  // in DeviceStats
 };
 
 // What a compiled GPU kernel takes. Sizes are in bytes.

@@ -41,7 +41,7 @@ absl::StatusOr<KernelHandle> KernelCache::read_or_compile(const CompileJob& job,
     absl::StatusOr<KernelHandle> kernel = load(*binary);
     if (absl::IsResourceExhausted(kernel.status())) return kernel;
     if (kernel.ok()) {
-      ++disk_hits_;
+      if (job.is_counted) ++disk_hits_;
       if (is_logging()) log_line("  read " + job.name + " from the disk cache in " + taken());
       return kernel;
     }
@@ -49,7 +49,7 @@ absl::StatusOr<KernelHandle> KernelCache::read_or_compile(const CompileJob& job,
   }
   BRAZE_ASSIGN_OR_RETURN(const std::string binary, job.compile());
   if (is_logging()) log_line("  compiled " + job.name + " in " + taken());
-  ++compiled_;
+  if (job.is_counted) ++compiled_;
   disk_.write(job.key, binary);
   return load(binary);
 }

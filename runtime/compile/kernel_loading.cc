@@ -54,9 +54,11 @@ absl::Status load_missing(Device& device, std::vector<Missing>& missing,
 
 }  // namespace
 
-absl::StatusOr<std::vector<KernelHandle>> load_kernels(
-    Device& device, absl::Span<const ir::Kernel* const> kernels, CompileOptions options,
-    absl::FunctionRef<absl::Status()> meanwhile) {
+absl::StatusOr<std::vector<KernelHandle>> load_kernels(Device& device,
+                                                       absl::Span<const ir::Kernel* const> kernels,
+                                                       CompileOptions options,
+                                                       absl::FunctionRef<absl::Status()> meanwhile,
+                                                       Counted counted) {
   absl::flat_hash_map<const ir::Kernel*, KernelHandle> handles;
   std::vector<Missing> missing;
   for (const ir::Kernel* kernel : kernels) {
@@ -65,6 +67,7 @@ absl::StatusOr<std::vector<KernelHandle>> load_kernels(
     BRAZE_ASSIGN_OR_RETURN(CompileJob job,
                            compiler_for(device.target()).job(*kernel, device.target(), options));
     job.name = kernel->name;
+    job.is_counted = counted == Counted::kYes;
     handle->second = device.kernels().find(job.key);
     if (handle->second == nullptr) {
       missing.push_back({.kernel = kernel, .job = std::move(job)});
@@ -84,11 +87,11 @@ absl::StatusOr<std::vector<KernelHandle>> load_kernels(
 }
 
 absl::StatusOr<HelperKernel> HelperKernel::load(Device& device, ir::Kernel kernel,
-                                                CompileOptions options) {
+                                                CompileOptions options, Counted counted) {
   HelperKernel helper;
   helper.kernel_ = std::move(kernel);
   BRAZE_ASSIGN_OR_RETURN(const std::vector<KernelHandle> loaded,
-                         load_kernels(device, {&helper.kernel_}, options, absl::OkStatus));
+                         load_kernels(device, {&helper.kernel_}, options, absl::OkStatus, counted));
   helper.loaded_ = loaded[0];
   return helper;
 }

@@ -7,18 +7,23 @@
 
 namespace braze::runtime {
 
+// The statistics leave out the kernels that only serve the queue.
+enum class Counted : uint8_t { kNo, kYes };
+
 // Gives a handle for each kernel, which may be repeated. The compilers run on threads of
 // their own, since the caller's stack may be too small for them. The caller does `meanwhile`.
 absl::StatusOr<std::vector<KernelHandle>> load_kernels(Device& device,
                                                        absl::Span<const ir::Kernel* const> kernels,
                                                        CompileOptions options,
-                                                       absl::FunctionRef<absl::Status()> meanwhile);
+                                                       absl::FunctionRef<absl::Status()> meanwhile,
+                                                       Counted counted = Counted::kYes);
 
 // A kernel that a library call or a tool launches itself. It stays loaded while this lives.
 class HelperKernel {
  public:
   static absl::StatusOr<HelperKernel> load(Device& device, ir::Kernel kernel,
-                                           CompileOptions options = {});
+                                           CompileOptions options = {},
+                                           Counted counted = Counted::kYes);
 
   [[nodiscard]] const ir::Kernel& kernel() const { return kernel_; }
   // Each of the `parts` has this many threads at least, and argument(part, number) for its words.

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "support/address_space.h"
+#include "support/own_threads.h"
 #include "support/status.h"
 
 // OpenBLAS exports these without declaring them. They are weak, so other libraries link too.
@@ -165,6 +166,7 @@ class BlasResources {
       blas_cpu_number = std::min(blas_cpu_number, threads);
       lacks_threads_ = true;
     }
+    const support::StartingOwnThreads naming;
     goto_set_num_threads(blas_cpu_number);
   }
 
@@ -181,6 +183,7 @@ class BlasResources {
     if (threads > blas_num_threads) {
       map_buffers(threads - 1 - for_workers_);
       for_workers_ = std::max(for_workers_, threads - 1);
+      const support::StartingOwnThreads naming;
       goto_set_num_threads(threads);
     }
     lacks_threads_ = threads < wanted_threads_;

@@ -9,6 +9,7 @@
 #include "runtime/cuda/cuda_queue.h"
 #include "runtime/cuda/graph_recorder.h"
 #include "runtime/cuda/libraries/calls.h"
+#include "runtime/cuda/scalar_reader.h"
 #include "runtime/cuda/timing.h"
 #include "runtime/cuda/toolkit.h"
 #include "runtime/device/device.h"
@@ -72,7 +73,8 @@ class CudaDevice final : public Device {
       : Device({ir::BackendKind::kCuda, context.gpu}, properties.target),
         context_(context),
         properties_(std::move(properties)),
-        queue_(context) {}
+        queue_(context),
+        scalars_(*this, queue_) {}
 
   absl::Status open() {
     BRAZE_RETURN_IF_ERROR(queue_.open());
@@ -104,6 +106,8 @@ class CudaDevice final : public Device {
 
   absl::Status download(const Buffer& source, int64_t offset, int64_t bytes, void* host) override {
     if (bytes == 0) return synchronize();
+    BRAZE_ASSIGN_OR_RETURN(const bool is_read, scalars_.read(host, source.data() + offset, bytes));
+    if (is_read) return absl::OkStatus();
     return queue_.submit_and_wait([&](Queue& queue) {
       return BRAZE_CU(cuMemcpyDtoHAsync, host,
                       reinterpret_cast<CUdeviceptr>(source.data() + offset), bytes,
@@ -125,8 +129,10 @@ class CudaDevice final : public Device {
     if (queue_.condition_test != nullptr) return true;
     if (!has_conditional_nodes()) return false;
     const ir::Kernel kernel = condition_kernel();
-    BRAZE_ASSIGN_OR_RETURN(const std::vector<KernelHandle> loaded,
-                           load_kernels(*this, {&kernel}, {}, [] { return absl::OkStatus(); }));
+    absl::StatusOr<std::vector<KernelHandle>> compiled =
+        load_kernels(*this, {&kernel}, {}, absl::OkStatus, Counted::kNo);
+    if (absl::IsUnavailable(compiled.status())) return false;  // there is no NVRTC
+    BRAZE_ASSIGN_OR_RETURN(const std::vector<KernelHandle> loaded, std::move(compiled));
     const CudaKernel* none = nullptr;
     if (queue_.condition_test.compare_exchange_strong(
             none, static_cast<const CudaKernel*>(loaded[0].get()))) {
@@ -274,6 +280,7 @@ class CudaDevice final : public Device {
   const Context context_;
   const Properties properties_;
   CudaQueue queue_;
+  ScalarReader scalars_;
   KernelHandle condition_test_;
   std::atomic<unsigned> started_libraries_ = 0;  // a bit for each ir::LibraryOp
   CUmemoryPool pool_ = nullptr;                  // some virtual GPUs have none

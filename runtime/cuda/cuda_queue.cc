@@ -1,7 +1,10 @@
 #include "runtime/cuda/cuda_queue.h"
 
+#include <cstdlib>
+
 #include "runtime/cuda/graph_recorder.h"
 #include "runtime/device/caller_stream.h"
+#include "support/own_threads.h"
 #include "support/status.h"
 
 namespace braze::runtime::cuda {
@@ -12,7 +15,8 @@ absl::Status CudaQueue::open() {
   // Non-blocking, so that it neither waits for the application's default stream nor holds it up.
   BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuStreamCreate, &own_stream_, CU_STREAM_NON_BLOCKING));
   BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuEventCreate, &handover_, CU_EVENT_DISABLE_TIMING));
-  constexpr size_t kCounterBytes = ir::kArrivalCounterCount * sizeof(uint32_t);
+  BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuStreamCreate, &capture_stream_, CU_STREAM_NON_BLOCKING));
+  constexpr size_t kCounterBytes = (ir::kArrivalCounterCount + kStandInFlags) * sizeof(uint32_t);
   BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuMemAlloc, &counters_, kCounterBytes));
   return BRAZE_CU(cuMemsetD8Async, counters_, 0, kCounterBytes, own_stream_);
 }
@@ -81,11 +85,34 @@ absl::Status CudaQueue::launch(const Launch& launch, absl::Span<uint64_t> words)
                   launch.dynamic_shared_bytes, stream_, parameters_.of(launch, words), nullptr);
 }
 
+// The application's stream may be one that cannot be captured, such as the default stream.
+absl::StatusOr<CUgraph> CudaQueue::capture(QueueWork work) {
+  const absl::string_view setting = absl::NullSafeStringView(std::getenv("BRAZE_CAPTURE"));
+  if (setting == "0") return absl::FailedPreconditionError("BRAZE_CAPTURE is 0");
+  if (setting != "1" && !support::is_only_application_thread()) {
+    return absl::FailedPreconditionError(
+        "capturing a library call would make another thread's cudaDeviceSynchronize fail; set "
+        "BRAZE_CAPTURE=1 if none calls it");
+  }
+  BRAZE_RETURN_IF_ERROR(
+      BRAZE_CU(cuStreamBeginCapture, capture_stream_, CU_STREAM_CAPTURE_MODE_RELAXED));
+  CUstream outer = std::exchange(stream_, capture_stream_);
+  absl::Status status = work(*this);
+  stream_ = outer;
+  CUgraph graph = nullptr;
+  status.Update(BRAZE_CU(cuStreamEndCapture, capture_stream_, &graph));
+  if (status.ok()) return graph;
+  if (graph != nullptr) BRAZE_CU(cuGraphDestroy, graph).IgnoreError();
+  return status;
+}
+
 absl::Status CudaQueue::repeat(absl::Span<const uint64_t> identity, Record when, LaunchWork work) {
   if (captured_) return work(*this);
-  const auto build = [&] { return record_graph(context_.handle, condition_test, work); };
-  BRAZE_ASSIGN_OR_RETURN(CUgraphExec graph,
-                         graphs_.find(support::Digest::of_words(identity), when, build));
+  const auto build = [&] {
+    const auto capture_call = [this](QueueWork call) { return capture(call); };
+    return record_graph({context_.handle, condition_test, capture_call}, work);
+  };
+  CUgraphExec graph = graphs_.find(support::Digest::of_words(identity), when, build);
   return graph == nullptr ? work(*this) : BRAZE_CU(cuGraphLaunch, graph, stream_);
 }
 

@@ -31,6 +31,9 @@ class CudaQueue final : public Queue {
   absl::Status zero(std::byte* data, int64_t bytes) override;
   absl::StatusOr<std::shared_ptr<FaultFlag>> new_fault_flag() override { return faults_.take(); }
   uint32_t* arrival_counters() override { return reinterpret_cast<uint32_t*>(counters_); }
+  int32_t* stand_in_flags() override {
+    return reinterpret_cast<int32_t*>(arrival_counters() + ir::kArrivalCounterCount);
+  }
   [[nodiscard]] void* stream() const override { return stream_; }
   absl::Status read(void* host, const std::byte* from, int64_t bytes) override;
   absl::Status repeat(absl::Span<const uint64_t> identity, Record when, LaunchWork work) override;
@@ -39,9 +42,12 @@ class CudaQueue final : public Queue {
   std::atomic<const CudaKernel*> condition_test = nullptr;
 
  private:
+  absl::StatusOr<CUgraph> capture(QueueWork work);
+
   const Context context_;
   CUstream own_stream_ = nullptr;
-  CUdeviceptr counters_ = 0;
+  CUstream capture_stream_ = nullptr;
+  CUdeviceptr counters_ = 0;  // the stand-in flags follow them
 
   std::mutex mutex_;
   CUstream stream_ = nullptr;  // of the work that has the queue

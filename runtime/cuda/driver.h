@@ -32,6 +32,7 @@ namespace braze::runtime::cuda {
   X(cuFuncSetAttribute)           \
   X(cuGetErrorName)               \
   X(cuGetErrorString)             \
+  X(cuGraphAddChildGraphNode)     \
   X(cuGraphAddKernelNode)         \
   X(cuGraphAddMemcpyNode)         \
   X(cuGraphAddMemsetNode)         \
@@ -59,7 +60,9 @@ namespace braze::runtime::cuda {
   X(cuModuleLoadData)             \
   X(cuModuleUnload)               \
   X(cuPointerGetAttributes)       \
+  X(cuStreamBeginCapture)         \
   X(cuStreamCreate)               \
+  X(cuStreamEndCapture)           \
   X(cuStreamIsCapturing)          \
   X(cuStreamSynchronize)          \
   X(cuStreamWaitEvent)

@@ -22,8 +22,7 @@ struct ConditionTest {
 // Adds each piece of work after the last.
 class Chain final : public Launcher {
  public:
-  Chain(CUgraph graph, CUcontext context, const CudaKernel* test)
-      : graph_(graph), context_(context), test_(test) {}
+  Chain(CUgraph graph, const RecordingTools& tools) : graph_(graph), tools_(tools) {}
 
   absl::Status launch(const Launch& launch, absl::Span<uint64_t> words) override {
     CUDA_KERNEL_NODE_PARAMS node{};
@@ -46,7 +45,7 @@ class Chain final : public Launcher {
     node.WidthInBytes = bytes;
     node.Height = node.Depth = 1;
     const auto [before, count] = follow();
-    return BRAZE_CU(cuGraphAddMemcpyNode, &last_, graph_, before, count, &node, context_);
+    return BRAZE_CU(cuGraphAddMemcpyNode, &last_, graph_, before, count, &node, tools_.context);
   }
 
   absl::Status zero(std::byte* data, int64_t bytes) override {
@@ -54,23 +53,30 @@ class Chain final : public Launcher {
     const CUDA_MEMSET_NODE_PARAMS node{
         .dst = word_of(data), .elementSize = 1, .width = static_cast<size_t>(bytes), .height = 1};
     const auto [before, count] = follow();
-    return BRAZE_CU(cuGraphAddMemsetNode, &last_, graph_, before, count, &node, context_);
+    return BRAZE_CU(cuGraphAddMemsetNode, &last_, graph_, before, count, &node, tools_.context);
+  }
+
+  absl::Status call(QueueWork work) override {
+    BRAZE_ASSIGN_OR_RETURN(CUgraph child, tools_.capture(work));
+    const absl::Cleanup destroy = [child] { BRAZE_CU(cuGraphDestroy, child).IgnoreError(); };
+    const auto [before, count] = follow();
+    return BRAZE_CU(cuGraphAddChildGraphNode, &last_, graph_, before, count, child);
   }
 
   absl::Status branch(const Condition& condition, LaunchWork then,
                       const LaunchWork* otherwise) override {
     BRAZE_ASSIGN_OR_RETURN(const Conditional node, add_conditional(condition, /*repeats=*/false,
                                                                    otherwise == nullptr ? 1 : 2));
-    Chain taken(node.bodies[0], context_, test_);
+    Chain taken(node.bodies[0], tools_);
     BRAZE_RETURN_IF_ERROR(then(taken));
     if (otherwise == nullptr) return absl::OkStatus();
-    Chain other(node.bodies[1], context_, test_);
+    Chain other(node.bodies[1], tools_);
     return (*otherwise)(other);
   }
 
   absl::Status loop(const Condition& condition, LaunchWork body) override {
     BRAZE_ASSIGN_OR_RETURN(const Conditional node, add_conditional(condition, /*repeats=*/true, 1));
-    Chain inner(node.bodies[0], context_, test_);
+    Chain inner(node.bodies[0], tools_);
     BRAZE_RETURN_IF_ERROR(body(inner));
     return inner.add_test(node.handle, condition);
   }
@@ -92,7 +98,7 @@ class Chain final : public Launcher {
     std::ranges::copy(condition.faults, argument.faults.begin());
     void* pointer = &argument;
     CUDA_KERNEL_NODE_PARAMS node{};
-    node.func = test_->function;
+    node.func = tools_.condition_test->function;
     node.gridDimX = node.gridDimY = node.gridDimZ = node.blockDimX = node.blockDimY =
         node.blockDimZ = 1;
     node.kernelParams = &pointer;
@@ -105,14 +111,14 @@ class Chain final : public Launcher {
                                               [[maybe_unused]] unsigned bodies) {
 #if BRAZE_HAS_CONDITIONAL_NODES
     CUgraphConditionalHandle handle = 0;
-    BRAZE_RETURN_IF_ERROR(check(driver().create_condition(&handle, graph_, context_, 0, 0),
+    BRAZE_RETURN_IF_ERROR(check(driver().create_condition(&handle, graph_, tools_.context, 0, 0),
                                 "cuGraphConditionalHandleCreate"));
     BRAZE_RETURN_IF_ERROR(add_test(handle, condition));
     CUgraphNodeParams node{.type = CU_GRAPH_NODE_TYPE_CONDITIONAL};
     node.conditional = {.handle = handle,
                         .type = repeats ? CU_GRAPH_COND_TYPE_WHILE : CU_GRAPH_COND_TYPE_IF,
                         .size = bodies,
-                        .ctx = context_};
+                        .ctx = tools_.context};
     const auto [before, count] = follow();
     BRAZE_RETURN_IF_ERROR(check(
         driver().add_graph_node(&last_, graph_, before, nullptr, count, &node), "cuGraphAddNode"));
@@ -123,8 +129,7 @@ class Chain final : public Launcher {
   }
 
   CUgraph graph_;
-  CUcontext context_;
-  const CudaKernel* test_;
+  const RecordingTools& tools_;
   CUgraphNode last_ = nullptr;
   CUgraphNode before_ = nullptr;
   KernelParameters parameters_;
@@ -165,12 +170,11 @@ ir::Kernel condition_kernel() {
           .sources = {ir::make_source("test_condition", source)}};
 }
 
-absl::StatusOr<CUgraphExec> record_graph(CUcontext context, const CudaKernel* test,
-                                         LaunchWork work) {
+absl::StatusOr<CUgraphExec> record_graph(const RecordingTools& tools, LaunchWork work) {
   CUgraph graph = nullptr;
   BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuGraphCreate, &graph, 0));
   const absl::Cleanup destroy = [graph] { BRAZE_CU(cuGraphDestroy, graph).IgnoreError(); };
-  Chain chain(graph, context, test);
+  Chain chain(graph, tools);
   BRAZE_RETURN_IF_ERROR(work(chain));
   CUgraphExec ready = nullptr;
   BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuGraphInstantiateWithFlags, &ready, graph, 0));

@@ -1,5 +1,5 @@
-// Builds a CUDA graph node by node. A capture would make another thread's cudaDeviceSynchronize
-// fail while it lasts.
+// Builds a CUDA graph node by node. A capture makes another thread's cudaDeviceSynchronize fail
+// while it lasts, so only library calls are captured.
 #pragma once
 
 #include "runtime/cuda/driver.h"
@@ -13,9 +13,13 @@ bool has_conditional_nodes();
 // Such a node follows a launch of this, which tells it what to do.
 ir::Kernel condition_kernel();
 
-// For the thread that has the device's queue, with the context current. `test` is
-// condition_kernel(), and may be null if the work has no conditions.
-absl::StatusOr<CUgraphExec> record_graph(CUcontext context, const CudaKernel* test,
-                                         LaunchWork work);
+struct RecordingTools {
+  CUcontext context;
+  const CudaKernel* condition_test;  // may be null if the work has no conditions
+  absl::FunctionRef<absl::StatusOr<CUgraph>(QueueWork)> capture;
+};
+
+// For the thread that has the device's queue, with the context current.
+absl::StatusOr<CUgraphExec> record_graph(const RecordingTools& tools, LaunchWork work);
 
 }  // namespace braze::runtime::cuda

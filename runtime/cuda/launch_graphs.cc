@@ -1,7 +1,8 @@
 #include "runtime/cuda/launch_graphs.h"
 
+#include "absl/strings/str_cat.h"
 #include "runtime/cuda/driver.h"
-#include "support/status.h"
+#include "runtime/debug/log.h"
 
 namespace braze::runtime::cuda {
 namespace {
@@ -16,9 +17,8 @@ void LaunchGraphs::Destroy::operator()(CUgraphExec graph) const {
   BRAZE_CU(cuGraphExecDestroy, graph).IgnoreError();
 }
 
-absl::StatusOr<CUgraphExec> LaunchGraphs::find(
-    const support::Digest& identity, Record when,
-    absl::FunctionRef<absl::StatusOr<CUgraphExec>()> build) {
+CUgraphExec LaunchGraphs::find(const support::Digest& identity, Record when,
+                               absl::FunctionRef<absl::StatusOr<CUgraphExec>()> build) {
   Sequence* sequence = sequences_.find(identity);
   if (sequence == nullptr) {
     sequences_.put(identity, {}, 1);
@@ -29,9 +29,10 @@ absl::StatusOr<CUgraphExec> LaunchGraphs::find(
   if (sequence->sightings <= kSightingsBeforeGraph) ++sequence->sightings;
   if (sequence->sightings == kSightingsBeforeGraph) {
     const absl::StatusOr<CUgraphExec> graph = build();
-    if (absl::IsResourceExhausted(graph.status())) return nullptr;  // plain launches need no memory
-    BRAZE_RETURN_IF_ERROR(graph.status());
-    sequence->graph.reset(*graph);
+    // Plain launches need no memory, and suit any library.
+    sequence->graph.reset(graph.value_or(nullptr));
+    if (!graph.ok() && is_logging())
+      log_line(absl::StrCat("no CUDA graph: ", graph.status().message()));
   }
   return sequence->graph.get();
 }

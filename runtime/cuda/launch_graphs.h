@@ -13,9 +13,9 @@ namespace braze::runtime::cuda {
 class LaunchGraphs {
  public:
   // Counts one more sighting. Null until the sequence has been seen often enough to pay for a
-  // graph.
-  absl::StatusOr<CUgraphExec> find(const support::Digest& identity, Record when,
-                                   absl::FunctionRef<absl::StatusOr<CUgraphExec>()> build);
+  // graph, and for ever if none could be built.
+  CUgraphExec find(const support::Digest& identity, Record when,
+                   absl::FunctionRef<absl::StatusOr<CUgraphExec>()> build);
   void clear() { sequences_ = support::LruCache<Sequence>(kCapacity); }
 
  private:

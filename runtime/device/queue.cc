@@ -1,7 +1,5 @@
 #include "runtime/device/queue.h"
 
-#include <algorithm>
-
 #include "support/status.h"
 
 namespace braze::runtime {
@@ -9,9 +7,13 @@ namespace braze::runtime {
 absl::StatusOr<bool> EagerLauncher::holds(const Condition& condition) {
   uint8_t flag = 0;
   BRAZE_RETURN_IF_ERROR(read(&flag, condition.flag, sizeof(flag)));
-  return flag != 0 && std::ranges::all_of(condition.faults, [](uint64_t address) {
-           return *reinterpret_cast<const volatile int32_t*>(address) == 0;
-         });
+  if (flag == 0) return false;
+  for (const uint64_t address : condition.faults) {
+    int32_t fault = 0;
+    BRAZE_RETURN_IF_ERROR(read(&fault, reinterpret_cast<const std::byte*>(address), sizeof(fault)));
+    if (fault != 0) return false;
+  }
+  return true;
 }
 
 absl::Status EagerLauncher::branch(const Condition& condition, LaunchWork then,

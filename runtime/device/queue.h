@@ -22,7 +22,9 @@ struct Condition {
 };
 
 class Launcher;
+class Queue;
 using LaunchWork = absl::FunctionRef<absl::Status(Launcher&)>;
+using QueueWork = absl::FunctionRef<absl::Status(Queue&)>;
 
 // The work that a device can record.
 class Launcher {
@@ -31,6 +33,8 @@ class Launcher {
   virtual absl::Status launch(const Launch& launch, absl::Span<uint64_t> words) = 0;
   virtual absl::Status copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;
   virtual absl::Status zero(std::byte* data, int64_t bytes) = 0;
+  // For a library, which needs a stream. A recording captures what it puts there.
+  virtual absl::Status call(QueueWork work) = 0;
 
   // A recording calls each piece of work once, and the device then tests the condition. That needs
   // Device::records_conditions().
@@ -39,7 +43,7 @@ class Launcher {
   virtual absl::Status loop(const Condition& condition, LaunchWork body) = 0;
 };
 
-// A recording with conditions saves waiting for the device, so it pays at once.
+// The recording of a kWhile saves waiting for the device in each step, so it pays at once.
 enum class Record : uint8_t { kOnceFrequent, kAtOnce };
 
 // Does the work as it comes, and so reads a condition each time.
@@ -59,7 +63,12 @@ class EagerLauncher : public Launcher {
 // One thread's turn at giving a device work.
 class Queue : public EagerLauncher {
  public:
+  static constexpr size_t kStandInFlags = 4096;
+
+  absl::Status call(QueueWork work) final { return work(*this); }
   virtual absl::StatusOr<std::shared_ptr<FaultFlag>> new_fault_flag() = 0;
+  // If the device records: flags that every turn finds at the same place, and has to leave clear.
+  virtual int32_t* stand_in_flags() { return nullptr; }
   virtual uint32_t* arrival_counters() = 0;  // see ir::Binding::Kind::kArrivalCounters
   [[nodiscard]] virtual void* stream() const = 0;
 
@@ -69,7 +78,5 @@ class Queue : public EagerLauncher {
     return work(*this);
   }
 };
-
-using QueueWork = absl::FunctionRef<absl::Status(Queue&)>;
 
 }  // namespace braze::runtime

@@ -23,6 +23,7 @@
 #include "absl/strings/str_cat.h"
 #include "support/address_space.h"
 #include "support/fork_gate.h"
+#include "support/own_threads.h"
 
 namespace braze::runtime {
 namespace {
@@ -163,6 +164,7 @@ class WorkerPool {
     const support::Room room;
     // What the present workers took counts too, or each attempt would take another part.
     int missing = room.affordable(wanted, kWorkerStackBytes) - workers_;
+    const support::StartingOwnThreads naming;
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, kWorkerStackBytes);

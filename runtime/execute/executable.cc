@@ -4,6 +4,7 @@
 
 #include "absl/container/fixed_array.h"
 #include "absl/strings/str_cat.h"
+#include "codegen/kernels/helpers.h"
 #include "ir/library/descriptor.h"
 #include "ir/library/loop.h"
 #include "ir/source_lines.h"
@@ -119,7 +120,7 @@ absl::Status Executable::prepare_loop(size_t step) {
   calls_libraries_ |= body->calls_libraries_;
   if (body->uncapturable_ != nullptr) uncapturable_ = body->uncapturable_;
   if (action.loop->asks_device()) uncapturable_ = &action.name;
-  if (action.loop->can_be_recorded()) recording_ = Record::kAtOnce;
+
   return absl::OkStatus();
 }
 
@@ -152,12 +153,23 @@ absl::Status Executable::prepare_steps() {
     }
     if (plan_.steps[step].kind == ir::Step::Kind::kLoop) BRAZE_RETURN_IF_ERROR(prepare_loop(step));
   }
-  can_be_recorded_ =
-      device_.records_launches() && std::ranges::all_of(actions_, [](const Action& action) {
-        return action.call == nullptr && (action.loop == nullptr || action.loop->can_be_recorded());
-      });
-  repeats_as_one_ =
-      can_be_recorded_ && (launches_ >= kLeastRepeatedLaunches || recording_ == Record::kAtOnce);
+  return device_.records_launches() ? prepare_recording() : absl::OkStatus();
+}
+
+absl::Status Executable::prepare_recording() {
+  can_be_recorded_ = std::ranges::all_of(actions_, [](const Action& action) {
+    return (action.call == nullptr || action.call->can_be_captured()) &&
+           (action.loop == nullptr || action.loop->can_be_recorded());
+  });
+  const bool has_loop =
+      std::ranges::any_of(actions_, [](const Action& action) { return action.loop != nullptr; });
+  const int64_t saved = launches_ + library_calls_ - (plan_.checks.empty() ? 0 : 1);
+  repeats_as_one_ = can_be_recorded_ && (saved >= kLeastRepeatedLaunches || has_loop);
+  if ((repeats_as_one_ || has_loop) && !plan_.checks.empty() &&
+      plan_.checks.size() <= Queue::kStandInFlags) {
+    BRAZE_ASSIGN_OR_RETURN(
+        relay_, HelperKernel::load(device_, codegen::relay_faults_kernel(), {}, Counted::kNo));
+  }
   return absl::OkStatus();
 }
 
@@ -268,17 +280,40 @@ absl::Status Executable::run(Frame& frame, std::optional<StepRunner> one_at_a_ti
   }
   const auto the_rest = [&](Queue& queue) {
     BRAZE_RETURN_IF_ERROR(frame.enter(queue));
-    if (!one_at_a_time) BRAZE_RETURN_IF_ERROR(run_steps({queue, &queue}, frame.table()));
+    if (!one_at_a_time) {
+      BRAZE_RETURN_IF_ERROR(relay_ && !frame.is_kept() ? run_with_stand_ins(queue, frame.table())
+                                                       : run_steps({queue, &queue}, frame.table()));
+    }
     return make_copies(queue, frame);
   };
   return frame.is_kept() ? device_.submit_capturable(the_rest) : device_.submit(the_rest);
 }
 
-absl::Status Executable::run_steps(const Turn& turn, Table table) const {
-  if (repeats_as_one_ && turn.may_record()) {
-    return turn.queue->repeat(table, recording_,
-                              [&](Launcher& launcher) { return run_steps({launcher}, table); });
+absl::Status Executable::run_with_stand_ins(Queue& queue, Table table) const {
+  absl::FixedArray<uint64_t, kInlineArguments> own(table.begin(), table.end());
+  const Table flags = table.subspan(layout_.first_fault_entry);
+  const int32_t* stand_ins = queue.stand_in_flags();
+  for (size_t i = 0; i < flags.size(); ++i)
+    own[layout_.first_fault_entry + i] = word_of(stand_ins + i);
+  absl::Status status = run_steps({queue, &queue}, own);
+  const size_t batch = relay_->kernel().batch;
+  for (size_t first = 0; first < flags.size(); first += batch) {
+    const Table part = flags.subspan(first, batch);
+    status.Update(relay_->launch(queue, std::ssize(part), 1, [&](int flag, int argument) {
+      return argument == 0 ? part[flag] : word_of(stand_ins + first);
+    }));
   }
+  return status;
+}
+
+absl::Status Executable::run_steps(const Turn& turn, Table table) const {
+  if (!repeats_as_one_ || !turn.may_record()) return run_each_step(turn, table);
+  return turn.queue->repeat(table, Record::kOnceFrequent, [&](Launcher& launcher) {
+    return run_each_step(turn.repeated_by(launcher), table);
+  });
+}
+
+absl::Status Executable::run_each_step(const Turn& turn, Table table) const {
   for (size_t i = 0; i < actions_.size(); ++i) {
     const bool is_alone = turn.one_at_a_time && actions_[i].loop == nullptr;
     BRAZE_RETURN_IF_ERROR(is_alone ? run_alone(*turn.one_at_a_time, i, table)
@@ -306,7 +341,8 @@ absl::Status Executable::run_step(const Turn& turn, size_t number, Table table) 
         BRAZE_RETURN_IF_ERROR(clear_for_launches(turn.launcher, plan_, step, table));
       return launch(turn.launcher, action, table);
     case ir::Step::Kind::kLibrary:
-      return call_library(*turn.queue, *action.call, table);
+      return turn.launcher.call(
+          [&](Queue& queue) { return call_library(queue, *action.call, table); });
     case ir::Step::Kind::kCopy: {
       const std::byte* from = address_in(table, word_at(plan_.places[step.inputs[0]]));
       std::byte* to = address_in(table, word_at(plan_.places[step.outputs[0]]));

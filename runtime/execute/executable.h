@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "runtime/compile/kernel_loading.h"
 #include "runtime/device/device.h"
 #include "runtime/execute/frame.h"
 
@@ -29,6 +30,10 @@ struct Turn {
   [[nodiscard]] bool may_record() const { return queue != nullptr; }
   // For the work within a branch or a loop of the launcher's.
   [[nodiscard]] Turn with(Launcher& inner) const { return {inner, queue, one_at_a_time}; }
+  // For the work of Queue::repeat(), whose parts may be recorded while the whole is not.
+  [[nodiscard]] Turn repeated_by(Launcher& inner) const {
+    return &inner == queue ? *this : Turn{inner};
+  }
 };
 
 // Any number of threads may run it at once, each with a frame of its own.
@@ -53,9 +58,9 @@ class Executable {
   // Of one run, without those of its loops' bodies.
   [[nodiscard]] int64_t launches() const { return launches_; }
   [[nodiscard]] int64_t library_calls() const { return library_calls_; }
-  // Whether the device can record all of its steps, and when that pays.
+  // Whether the device can record all of its steps.
   [[nodiscard]] bool can_be_recorded() const { return can_be_recorded_; }
-  [[nodiscard]] Record recording() const { return recording_; }
+
   [[nodiscard]] const std::string& step_name(size_t step) const { return actions_[step].name; }
   // Plan::checks[check], as made by a run of `computation`.
   [[nodiscard]] Check check(int check, const Computation& computation,
@@ -93,9 +98,12 @@ class Executable {
   absl::Status prepare_calls();
   absl::Status prepare_loop(size_t step);
   absl::Status prepare_steps();
+  absl::Status prepare_recording();
   absl::Status add_launch(size_t step, const ir::Launch& planned, KernelHandle kernel);
   [[nodiscard]] FrameWord word_for(const ir::Binding& binding, const ir::Step& step) const;
 
+  absl::Status run_with_stand_ins(Queue& queue, Table table) const;
+  absl::Status run_each_step(const Turn& turn, Table table) const;
   absl::Status run_step(const Turn& turn, size_t number, Table table) const;
   absl::Status run_alone(StepRunner runner, size_t number, Table table) const;
   absl::Status call_library(Queue& queue, const LibraryCall& call, Table table) const;
@@ -110,7 +118,8 @@ class Executable {
   const RangeTool* range_tool_;
   std::string label_;  // as Action::label
   bool can_be_recorded_ = false;
-  Record recording_ = Record::kOnceFrequent;
+  // Each run has new fault flags, so recordings get the queue's stand-ins, and this follows them.
+  std::optional<HelperKernel> relay_;
   bool calls_libraries_ = false;  // also within a loop
   bool repeats_as_one_ = false;   // through Queue::repeat()
   int64_t launches_ = 0;

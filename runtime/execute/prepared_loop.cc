@@ -53,6 +53,10 @@ class PreparedLoop::Run {
     return address_in(outer_, word_at(prepared_.plan_.places[id]));
   }
 
+  [[nodiscard]] std::byte* scratch(int64_t offset) const {
+    return address_in(outer_, word_at(prepared_.step_.scratch, offset));
+  }
+
   absl::Status repeat(const Turn& turn, int64_t steps) {
     int64_t runs = steps / loop_.steps_per_run;
     BRAZE_RETURN_IF_ERROR(repeat_recordings(turn, runs));
@@ -78,13 +82,19 @@ class PreparedLoop::Run {
     });
   }
 
+  // All that the launches from here on depend on.
+  std::vector<uint64_t> identity() {
+    fill_table();
+    std::vector<uint64_t> words(table_.begin(), table_.end());
+    for (const std::byte* memory : memory_) words.push_back(word_of(memory));
+    return words;
+  }
+
  private:
   [[nodiscard]] std::byte* home(int state) const {
     return address(ir::result_node(prepared_.plan_.graph, loop_.node, state));
   }
-  [[nodiscard]] std::byte* scratch(int64_t offset) const {
-    return address_in(outer_, word_at(prepared_.step_.scratch, offset));
-  }
+
   // A step that has met a bad index computes nonsense, which might never end.
   [[nodiscard]] Condition goes_on() const {
     return {memory_[0], absl::MakeConstSpan(table_).subspan(body_.layout().first_fault_entry)};
@@ -110,28 +120,24 @@ class PreparedLoop::Run {
 
   // Takes whole periods from `runs`, after which the memory is where it was.
   absl::Status repeat_recordings(const Turn& turn, int64_t& runs) {
-    const int64_t launches = loop_.rotation.period * std::max<int64_t>(body_.launches(), 1);
+    const int64_t launches =
+        loop_.rotation.period * std::max<int64_t>(body_.launches() + body_.library_calls(), 1);
     body_.device().count_run(runs * body_.launches(), runs * body_.library_calls());
     if (!turn.may_record() || !body_.can_be_recorded() || launches > kMaxLaunchesInRecording) {
       return absl::OkStatus();
     }
     const int64_t together = loop_.rotation.period * ir::ceil_div(kLaunchesInRecording, launches);
     const auto record = [&](Launcher& launcher) {
-      for (int64_t i = 0; i < together; ++i) BRAZE_RETURN_IF_ERROR(run_body({launcher}));
+      Run periods(*this);
+      for (int64_t i = 0; i < together; ++i)
+        BRAZE_RETURN_IF_ERROR(periods.run_body(turn.repeated_by(launcher)));
       return absl::OkStatus();
     };
     const std::vector<uint64_t> name = identity();
     for (; runs >= together; runs -= together) {
-      BRAZE_RETURN_IF_ERROR(turn.queue->repeat(name, body_.recording(), record));
+      BRAZE_RETURN_IF_ERROR(turn.queue->repeat(name, Record::kOnceFrequent, record));
     }
     return absl::OkStatus();
-  }
-
-  std::vector<uint64_t> identity() {
-    fill_table();
-    std::vector<uint64_t> words(table_.begin(), table_.end());
-    for (const std::byte* memory : memory_) words.push_back(word_of(memory));
-    return words;
   }
 
   // However it ends, the state is at home afterwards.
@@ -196,14 +202,14 @@ PreparedLoop::PreparedLoop(const ir::Plan& plan, const ir::Step& step, Executabl
                          loop_.body.checks.size() <= Condition::kMaxRecordedFaults))) {}
 
 absl::Status PreparedLoop::run(const Turn& turn, const FrameLayout& layout, Table table) const {
-  if (can_be_recorded_ && turn.may_record()) {
-    std::vector<uint64_t> identity(table.begin(), table.end());
-    identity.push_back(loop_.node);
-    return turn.queue->repeat(identity, Record::kAtOnce,
-                              [&](Launcher& launcher) { return run({launcher}, layout, table); });
-  }
   Run run(*this, layout, table);
-  if (node_.op == ir::Op::kWhile) return run.run_while(turn);
+  if (node_.op == ir::Op::kWhile) {
+    if (!can_be_recorded_ || !turn.may_record()) return run.run_while(turn);
+    std::vector<uint64_t> identity = run.identity();
+    identity.push_back(word_of(run.scratch(0)));
+    return turn.queue->repeat(identity, Record::kAtOnce,
+                              [&](Launcher& launcher) { return run.run_while({launcher}); });
+  }
   int64_t count = 0;
   if (!asks_device()) {
     count = ir::known_count(plan_.graph, node_, table.subspan(layout.first_scalar_entry));

@@ -19,6 +19,7 @@ class SubmittingLauncher final : public EagerLauncher {
   absl::Status zero(std::byte* data, int64_t bytes) override {
     return device_.submit([&](Queue& queue) { return queue.zero(data, bytes); });
   }
+  absl::Status call(QueueWork work) override { return device_.submit(work); }
   absl::Status read(void* host, const std::byte* from, int64_t bytes) override {
     return device_.submit([&](Queue& queue) { return queue.read(host, from, bytes); });
   }

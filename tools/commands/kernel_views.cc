@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "frontend/inspect/report.h"
 #include "ir/steps.h"
 #include "ir/text/kernel_text.h"
 #include "runtime/compile/compiler.h"
@@ -34,7 +35,7 @@ std::vector<KernelUse> kernels_of(const ir::Plan& plan, int step) {
     throw std::invalid_argument(
         absl::StrCat("there is no step ", step, "; the plan has ", plan.steps.size()));
   }
-  if (step > 0 && plan.steps[step - 1].launches.empty()) {
+  if (step > 0 && frontend::launches_of(plan, plan.steps[step - 1]).empty()) {
     throw std::invalid_argument(absl::StrCat(
         "step ", step, " (", ir::step_name(plan, plan.steps[step - 1]), ") is no kernel"));
   }
@@ -42,12 +43,12 @@ std::vector<KernelUse> kernels_of(const ir::Plan& plan, int step) {
   absl::flat_hash_map<const ir::Kernel*, size_t> positions;
   for (int number = 1; number <= std::ssize(plan.steps); ++number) {
     if (step > 0 && number != step) continue;
-    for (const ir::Launch& launch : plan.steps[number - 1].launches) {
-      const auto [position, is_new] = positions.try_emplace(launch.kernel.get(), uses.size());
-      if (is_new) uses.push_back({launch.kernel.get()});
+    for (const ir::Launch* launch : frontend::launches_of(plan, plan.steps[number - 1])) {
+      const auto [position, is_new] = positions.try_emplace(launch->kernel.get(), uses.size());
+      if (is_new) uses.push_back({launch->kernel.get()});
       KernelUse& use = uses[position->second];
       if (use.steps.empty() || use.steps.back() != number) use.steps.push_back(number);
-      use.dynamic_shared_bytes = std::max(use.dynamic_shared_bytes, launch.dynamic_shared_bytes);
+      use.dynamic_shared_bytes = std::max(use.dynamic_shared_bytes, launch->dynamic_shared_bytes);
     }
   }
   return uses;

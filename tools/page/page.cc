@@ -115,9 +115,9 @@ class Panels {
     std::map<std::vector<const ir::Kernel*>, int> first_steps;
     for (int number = 0; number < std::ssize(plan_.steps); ++number) {
       std::vector<const ir::Kernel*> kernels;
-      for (const ir::Launch& launch : plan_.steps[number].launches) {
-        if (std::ranges::count(kernels, launch.kernel.get()) == 0)
-          kernels.push_back(launch.kernel.get());
+      for (const ir::Launch* launch : frontend::launches_of(plan_, plan_.steps[number])) {
+        if (std::ranges::count(kernels, launch->kernel.get()) == 0)
+          kernels.push_back(launch->kernel.get());
       }
       if (kernels.empty()) continue;
       const auto [first, is_new] = first_steps.try_emplace(kernels, number + 1);
@@ -196,8 +196,8 @@ class Panels {
     absl::StrAppendFormat(&html_, R"(<section id="panel-%d" data-like="%d" data-code="%d" hidden>)",
                           number + 1, first_like(number) + 1, code_of_[number]);
     html_ += element("h2", frontend::heading(step, number));
-    for (const std::string& row :
-         {ir::in_scopes("", step.scopes), step.schedule, step.launch, frontend::traffic(step)}) {
+    for (const std::string& row : {ir::in_scopes("", step.scopes), step.loop, step.schedule,
+                                   step.launch, frontend::traffic(step)}) {
       if (!row.empty()) html_ += element("p", row);
     }
     if (const Fold* fold = fold_of_[number]) {
@@ -209,6 +209,8 @@ class Panels {
     }
     add_source(step);
     add_operations(plan_.steps[number], step);
+    if (!step.loop.empty())
+      html_ += element("h3", "Body") + element("pre", frontend::loop_text(step));
     html_ += "</section>\n";
   }
 

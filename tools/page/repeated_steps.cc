@@ -28,8 +28,8 @@ std::vector<int> sorts_of(const ir::Plan& plan, const std::vector<frontend::Step
       operations.insert(absl::StrCat(static_cast<int>(node.op), ir::to_string(node.type),
                                      ir::to_string(operation.line)));
     }
-    const std::string text = absl::StrCat(step.schedule, step.launch, step.bytes_read, " ",
-                                          absl::StrJoin(operations, " "));
+    const std::string text = absl::StrCat(step.loop, step.schedule, step.launch, step.bytes_read,
+                                          " ", absl::StrJoin(operations, " "));
     sorts.push_back(known.try_emplace(text, known.size()).first->second);
   }
   return sorts;

@@ -39,7 +39,8 @@ TEST_P(Traffic, ALibraryCallCountsItsViews) {
 TEST_P(Traffic, AScatterReadsAllOfItsUpdates) {
   const Tensor bins = input({256}, DType::i32, 0, 4);
   const Report report = explain({scatter(input({256}), {bins}, {4})});
-  EXPECT_EQ(nlohmann::json::parse(report.json())["steps"].back()["bytes_read"], 2 * kRowBytes);
+  EXPECT_EQ(nlohmann::json::parse(report.json())["steps"].back()["bytes_read"], 2 * kRowBytes + 16)
+      << "the values, their bins, and the four sums";
 }
 
 TEST_P(Traffic, TheReportShowsWhatIsDonated) {

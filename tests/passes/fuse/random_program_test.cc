@@ -1,4 +1,4 @@
-// BRAZE_TEST_SEEDS=1000-1999 runs those seeds in place of the usual few.
+// Seeded random programs match the reference. See tests/support/seeds.h for other seeds.
 #include "tests/passes/fuse/random_program.h"
 
 #include <cstdio>
@@ -7,6 +7,7 @@
 
 #include "frontend/trace/node.h"
 #include "tests/support/device_test.h"
+#include "tests/support/seeds.h"
 
 namespace braze::test {
 namespace {
@@ -14,20 +15,16 @@ namespace {
 class RandomPrograms : public DeviceTest {
  protected:
   static void check_seeds(Vocabulary vocabulary, unsigned count) {
-    unsigned first = 0;
-    unsigned last = 4 * count;
-    const char* range = std::getenv("BRAZE_TEST_SEEDS");
-    if (range != nullptr) {
-      ASSERT_EQ(std::sscanf(range, "%u-%u", &first, &last), 2) << "BRAZE_TEST_SEEDS is FIRST-LAST";
-    }
+    const std::optional<Seeds> range = requested_seeds();
+    const auto [first, last] = range.value_or(Seeds{0, 4 * count});
     unsigned proven = 0;
-    for (uint64_t seed = first; seed <= last && (range != nullptr || proven < count); ++seed) {
+    for (uint64_t seed = first; seed <= last && (range || proven < count); ++seed) {
       Recipe recipe{.seed = seed, .vocabulary = vocabulary};
       const std::string complaint = check(recipe);
       if (complaint.empty()) ++proven;
       if (is_failure(complaint)) ADD_FAILURE() << "seed " << seed << shrink(recipe, complaint);
     }
-    EXPECT_GE(proven, range == nullptr ? count : 1);
+    EXPECT_GE(proven, range ? 1 : count);
   }
 
  private:

@@ -32,7 +32,7 @@ TEST_P(FusedScans, RandomWalksStoreOnlyTheirMeans) {
 
 TEST_P(FusedScans, RowsThatAreLoadedStayCoalesced) {
   const Tensor x = broadcast_to(input({1}), {1 << 17, 252}).eval();
-  const Report report = explain({max(cumulative_sum(x, 1), 1)}, "sm_90");
+  const Report report = explain({max(cumulative_sum(x, 1), {1})}, "sm_90");
   EXPECT_EQ(report.kernel_count(), 1);
   EXPECT_THAT(report.text(), HasSubstr("32 threads each"));
 }
@@ -44,7 +44,7 @@ TEST_P(FusedScans, ScansOfScansAndTheirReductionsAreOneKernel) {
       const Tensor x = input(shape, i32);
       const Tensor speed = cumulative_sum(x, axis);
       const Tensor place = cumulative_sum(speed - 3, axis);
-      const Tensors results = {argmax(place, axis), min(speed, axis) * 2 + sum(x, axis),
+      const Tensors results = {argmax(place, axis), min(speed, {axis}) * 2 + sum(x, axis),
                                place - cumulative_prod(x | 1, axis)};
       EXPECT_EQ(explain(results, "sm_90").kernel_count(), 1) << shape << axis;
       EXPECT_THAT(results, MatchesReferenceInPlace()) << shape << axis;
@@ -53,7 +53,7 @@ TEST_P(FusedScans, ScansOfScansAndTheirReductionsAreOneKernel) {
 }
 
 TEST_P(FusedScans, AScanOfHalvesIsRoundedBeforeItIsReduced) {
-  const Tensor result = max(cumulative_sum(input({5, 7, 45}, bf16), 1), 1);
+  const Tensor result = max(cumulative_sum(input({5, 7, 45}, bf16), 1), {1});
   EXPECT_THAT(result, MatchesReference());
 }
 

@@ -111,7 +111,7 @@ TEST_P(Stencils, AStageThatIsAResultIsStored) {
 }
 
 TEST_P(Stencils, AChainMayEndInAReduction) {
-  const Tensor result = max(blurred_gradients(input({70, 91}, i32))[0], 1);
+  const Tensor result = max(blurred_gradients(input({70, 91}, i32))[0], {1});
   EXPECT_EQ(explain({result}, "sm_90").kernel_count(), 2);
   EXPECT_THAT(result, MatchesReference());
 }

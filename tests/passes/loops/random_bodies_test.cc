@@ -3,6 +3,7 @@
 #include <set>
 
 #include "tests/passes/loops/loop_forms.h"
+#include "tests/support/seeds.h"
 
 namespace braze::test {
 namespace {
@@ -66,7 +67,7 @@ class RandomBody {
           x = x * 3 + at(s[3]);
           break;
         case 5:
-          with_time(near(), [&](auto entries) { return s[3].set(entries, x + y); });
+          s[3] = with_time(near(), [&](auto entries) { return s[3].set(entries, x + y); });
           break;
         case 6:
           x = x + draws.integers(0, 1000, grid_, i32, device_);
@@ -141,25 +142,20 @@ Tensors run_loop(const RandomBody& body, LoopForm form, int count) {
   return state;
 }
 
-// BRAZE_TEST_SEEDS=500 tries more.
-int seed_count() {
-  const char* text = std::getenv("BRAZE_TEST_SEEDS");
-  return text == nullptr ? 16 : std::stoi(text);
-}
-
 BRAZE_DEVICE_SUITE(RandomBodies);
 
 TEST_P(RandomBodies, AgreeWithTheirStepsOneByOne) {
   std::set<std::string> reached;
-  for (int seed = 0; seed < seed_count(); ++seed) {
+  const Seeds seeds = requested_seeds().value_or(Seeds{0, 15});
+  for (unsigned seed = seeds.first; seed <= seeds.last; ++seed) {
     const RandomBody body(seed, device());
     const LoopForm other = seed / 4 % 2 == 0 ? LoopForm::kWhile : LoopForm::kCountInMemory;
-    for (const auto [form, count] : {std::pair{LoopForm::kCounted, kMostSteps},
-                                     {LoopForm::kPlain, kMostSteps},
-                                     {LoopForm::kCounted, 1},
-                                     {other, 0},
-                                     {other, 1},
-                                     {other, 6}}) {
+    for (const auto& [form, count] : {std::pair{LoopForm::kCounted, kMostSteps},
+                                      {LoopForm::kPlain, kMostSteps},
+                                      {LoopForm::kCounted, 1},
+                                      {other, 0},
+                                      {other, 1},
+                                      {other, 6}}) {
       SCOPED_TRACE(
           absl::StrCat("seed ", seed, ", form ", static_cast<int>(form), ", ", count, " steps"));
       const Tensors expected = run_loop(body, LoopForm::kEachStep, count);

@@ -80,7 +80,7 @@ TEST_P(LoopSchedules, AThreadKeepsAShortAxisThatItSums) {
   const auto step = [&](const auto& t, const Tensors& s) {
     const Tensor h = s[0] * decay + x[{kAll, t}][{ellipsis, newaxis}];
     Tensor y = s[1];
-    return Tensors{h, y.set({kAll, t}, max(h, -1))};
+    return Tensors{h, y.set({kAll, t}, max(h, {-1}))};
   };
   expect_form("80 rows", 0, 45, step, {input({2, 40, 4}, i32), input({2, 45, 40}, i32)});
 }
@@ -212,7 +212,7 @@ TEST_P(LoopSchedules, AFaultInARolledLoopNamesTheLineOfThisRun) {
   const Tensor table = input({8, 5}, i32, 0, 8);
   const auto chase = [&](Location location) {
     Tensor at = tensor<int>({9, 0, 1, 2, 3});
-    for (int i = 0; i < 70; ++i) at = max(table[Index(at, location)] % 8, 1);
+    for (int i = 0; i < 70; ++i) at = max(table[Index(at, location)] % 8, {1});
     return at;
   };
   EXPECT_THAT(loop_forms({chase({})}), ElementsAre("5 rows"));
