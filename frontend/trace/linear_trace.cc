@@ -46,7 +46,7 @@ void LinearTrace::linearize(absl::Span<const Tensor> tensors, Outputs choice, Tr
   for (const Walk::Visit& visit : walk.visits()) {
     Node& node = *visit.node;
     sites_.push_back(node.site);
-    if (!node.is_stored()) {
+    if (!node.is_stored() && !walk.stops_at(node)) {
       encode_operation(node);
       continue;
     }

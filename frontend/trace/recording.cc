@@ -22,6 +22,7 @@ Traced trace_to_leaves(const Tensors& outputs, const TraceScope& scope) {
   LinearTrace linear;
   Traced traced;
   TraceLock lock;
+  if (scope.kind() == TraceScope::Kind::kLoopBody) linear.walk.stay_within(scope.number());
   linear.linearize(outputs, LinearTrace::Outputs::kAsGiven, lock);
   const absl::Span<Walk::Visit> visits = linear.walk.visits();
   traced.leaves.resize(visits.size());
@@ -29,15 +30,17 @@ Traced trace_to_leaves(const Tensors& outputs, const TraceScope& scope) {
   const std::vector<bool> reads_borrowed = linear.walk.readers_of_borrowed_memory();
   for (size_t id = visits.size(); id-- > 0;) {
     Node& node = *visits[id].node;
+    if (node.is_stored() || linear.walk.stops_at(node)) {
+      traced.leaves[id] = handle_on(node);
+      continue;
+    }
     if (node.has_several_results()) continue;
     const bool is_held = visits[id].is_held() || (node.op == ir::Op::kResult &&
                                                   linear.walk.visit(node.operands[0]).is_held());
     const bool is_captured = node.trace < scope.number() &&
                              (scope.kind() == TraceScope::Kind::kLoopBody ||
                               (is_held && !(reads_borrowed[id] && node.order > scope.opened_at())));
-    // A small slice should not keep, or save, all that it was taken from.
-    const bool is_excerpt = node.op == ir::Op::kSlice && node.size * 2 < node.operands[0]->size;
-    if (node.is_stored() || (is_captured && (is_excerpt || !ir::is_read_in_place(node.op)))) {
+    if (is_captured && !Walk::is_captured_through(node)) {
       traced.leaves[id] = handle_on(node);
     } else if (is_captured && !node.operands.empty()) {
       linear.walk.visit(node.operands[0]).has_handle = true;

@@ -45,14 +45,14 @@ void Walk::survey(absl::Span<Node* const> roots) {
 
 // Operations are marked when they are found, and leaves when they get their place.
 inline void Walk::reach(Node& node) {
-  if (node.operands.empty() || node.walk == number_) return;
+  if (node.operands.empty() || node.walk == number_ || stops_at(node)) return;
   node.walk = number_;
   operations_.push_back(&node);
 }
 
 void Walk::add_root(Node& node) {
   reach(node);
-  if (node.operands.empty()) leaf_roots_.push_back(&node);
+  if (node.operands.empty() || stops_at(node)) leaf_roots_.push_back(&node);
 }
 
 // Nearly always the operations are most of a recent stretch of one thread's, and each can go
@@ -119,7 +119,8 @@ std::vector<bool> Walk::readers_of_borrowed_memory(Borrowed which) const {
     const runtime::Buffer& buffer = node.value.buffer;
     const bool counts =
         which == Borrowed::kAny ? buffer.is_borrowed() : buffer.may_dangle() && !visit.has_handle;
-    reads[node.position] = counts || std::ranges::any_of(node.operands, is_reader);
+    reads[node.position] =
+        counts || (!stops_at(node) && std::ranges::any_of(node.operands, is_reader));
   }
   return reads;
 }

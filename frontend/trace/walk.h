@@ -46,6 +46,19 @@ class Walk {
   // Waits until no other evaluation has claimed any of the nodes. Every tensor has a node.
   void start(absl::Span<const Tensor> roots, TraceLock& lock,
              Siblings siblings = Siblings::kLeftOut);
+  // A loop's body captures what was computed before it, so a walk of one goes no further than the
+  // views of such values. `body` is its TraceScope::number().
+  void stay_within(uint64_t body) { body_ = body; }
+  [[nodiscard]] bool stops_at(const Node& node) const {
+    return node.trace < body_ && !node.operands.empty() && !is_captured_through(node);
+  }
+  // Whether a function that uses the view captures its operand instead. A small slice should not
+  // keep, or save, all that it was taken from.
+  static bool is_captured_through(const Node& node) {
+    return ir::is_read_in_place(node.op) &&
+           !(node.op == ir::Op::kSlice && node.size * 2 < node.operands[0]->size);
+  }
+
   // For a caller that only looks at the nodes.
   void survey(absl::Span<Node* const> roots);
 
@@ -67,6 +80,7 @@ class Walk {
   bool finish(Siblings siblings);  // false if some node is claimed
 
   uint64_t number_ = 0;
+  uint64_t body_ = 0;
   std::vector<Visit> visits_;
   std::vector<Node*> operations_;
   std::vector<Node*> leaf_roots_;

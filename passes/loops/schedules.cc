@@ -32,7 +32,8 @@ LoopSchedule schedule_loop(const ir::Graph& graph, const ir::Node& loop, const i
   if (obstacle.empty() || can_fault || loop.op == ir::Op::kWhile || ir::is_branch(graph, loop)) {
     return schedule;
   }
-  if (schedule_time_tiles(schedule, target).empty()) obstacle = {};
+  if (const Obstacle tiles = schedule_time_tiles(schedule, target); tiles != kNoStencil)
+    obstacle = tiles;
   return schedule;
 }
 

@@ -6,6 +6,8 @@
 
 namespace braze::passes {
 
+inline constexpr Obstacle kNoStencil = "it is no stencil on one grid";
+
 struct LoopSchedule {
   StepGraph step;
   Obstacle obstacle;  // if there is one, the rest means nothing

@@ -17,8 +17,6 @@ namespace {
 using ir::LoopKernel;
 using ir::NodeId;
 
-constexpr Obstacle kNoStencil = "it is no stencil on one grid";
-
 class TileSearch {
  public:
   TileSearch(const StepGraph& step, const ir::Target& target)
@@ -32,8 +30,13 @@ class TileSearch {
   Obstacle run(LoopSchedule& schedule) && {
     if (!find_grid() || !find_radii()) return kNoStencil;
     measure_work();
-    // What it takes step by step, at the least.
-    best_seconds_ = tuning_.least_tile_gain * (tuning_.launch_seconds + memory_seconds(1));
+    // Step by step, each grid that changes takes about one launch.
+    const auto launches =
+        std::ranges::count_if(kernel_.carried, [&](const LoopKernel::Carried& carried) {
+          return carried.is_tiled && graph_[carried.next].op != ir::Op::kParameter;
+        });
+    best_seconds_ = tuning_.least_tile_gain *
+                    (static_cast<double>(launches) * tuning_.launch_seconds + memory_seconds(1));
     deal_threads(0, 1);
     if (steps_ == 0) return "tiles with halos would be no faster";
     kernel_.tile = best_;

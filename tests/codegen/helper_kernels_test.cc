@@ -34,6 +34,12 @@ TEST_P(HelperKernels, RaiseAFaultOnlyForAStatusWithinTheCount) {
   }
 }
 
+TEST_P(HelperKernels, CopyOnlyTheBytesWithinTheCount) {
+  std::vector<Elements> arguments = {{2}, {7, 8, 9}, Elements(3)};
+  if (!run(codegen::copy_bytes_kernel(), 1, arguments)) return;
+  EXPECT_THAT(arguments[2], ElementsAre(7, 8, 0));
+}
+
 // The pivots count from 1, and the second matrix has swapped its rows.
 TEST_P(HelperKernels, MultiplyTheDiagonalWithTheSignOfThePivots) {
   std::vector<Elements> arguments = {{2},          {2},    doubles({2, 9, 9, 3, 4, 9, 9, 5}),

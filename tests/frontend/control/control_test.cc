@@ -285,6 +285,15 @@ TEST_P(ControlFlow, ALoopWorksInADonatedInputAndLeavesAHeldOneAlone) {
   EXPECT_EQ(min(x).item<float>(), 4097);
 }
 
+// Otherwise each branch would double the numbers of the next.
+TEST_P(ControlFlow, ABodyHoldsNothingOfThePendingWorkBeforeIt) {
+  Tensor x = tensor<int>({27});
+  for (int step = 0; step < 111; ++step) {
+    x = cond(x % 2 == 0, [&] { return Tensors{x >> 1}; }, [&] { return Tensors{3 * x + 1}; })[0];
+  }
+  EXPECT_EQ(x.item<int>(), 1);
+}
+
 TEST_P(ControlFlow, TheDebugModesAndTheProfilerLookIntoTheBody) {
   const Tensor x = input({4, 4});
   const int line = __LINE__ + 1;
@@ -296,7 +305,7 @@ TEST_P(ControlFlow, TheDebugModesAndTheProfilerLookIntoTheBody) {
   const Tensor expected = loop().eval();
   Tensor profiled;
   EXPECT_THAT(profile([&] { profiled = loop().eval(); }).text(),
-              HasSubstr(std::string(__FILE__) + ":" + std::to_string(line)));
+              ::testing::ContainsRegex("control_test.cc:[0-9, ]*" + std::to_string(line)));
   EXPECT_THAT(profiled, HasBitsOf(expected));
   {
     const ScopedOption unfused(Fuse::no);
