@@ -3,7 +3,8 @@
 namespace braze::ir {
 
 Coordinates Share::element(IndexPool& pool, const Dims& shape, Index row, int64_t number) const {
-  const Coordinates at = {pool.literal(number / inner), rows == 1 ? IndexPool::kZero : row,
+  const Coordinates at = {pool.literal(number / inner),
+                          rows == 1 ? IndexPool::kZero : pool.divide(row, lanes),
                           pool.literal(number % inner)};
   return reshape(pool, at, {outer, rows, inner}, shape);
 }
@@ -11,7 +12,7 @@ Coordinates Share::element(IndexPool& pool, const Dims& shape, Index row, int64_
 std::optional<int64_t> Share::number_of(IndexPool& pool, const Dims& shape, Index row,
                                         const Coordinates& at) const {
   const Index position = flatten(pool, at, shape);
-  const Sum rest = pool[rows == 1 ? position : pool.add(position, row, -inner)];
+  const Sum rest = pool[rows == 1 ? position : pool.add(position, pool.divide(row, lanes), -inner)];
   if (rest.terms.empty()) {
     const int64_t within = rest.constant() % (rows * inner);
     const int64_t before = rest.constant() / (rows * inner);
@@ -23,6 +24,20 @@ std::optional<int64_t> Share::number_of(IndexPool& pool, const Dims& shape, Inde
     if (flatten(pool, element(pool, shape, row, number), shape) == position) return number;
   }
   return std::nullopt;
+}
+
+bool lanes_share_reduction(IndexPool& pool, Index element, int64_t length, Index lane, int lanes) {
+  return lanes > 1 && length % lanes == 0 && pool.stride(element, lane) == 0;
+}
+
+int64_t LoopKernel::cached_elements() const {
+  int64_t size = 1;
+  int64_t padding = 0;
+  for (auto axis = tile.rbegin(); axis != tile.rend(); ++axis) {
+    padding += axis->radius * size;
+    size *= axis->extent();
+  }
+  return 2 * (size + 2 * round_up(padding, tile.back().threads));
 }
 
 // Rolls nest as deeply as indices may, which is a few levels.

@@ -18,6 +18,7 @@ struct Share {
   int64_t outer = 1;
   int64_t rows = 1;
   int64_t inner = 1;
+  int lanes = 1;  // so many neighbouring threads have the same row
 
   [[nodiscard]] int64_t count() const { return outer * inner; }
   // The element `number` of those that belong to `row`.
@@ -34,6 +35,9 @@ struct Shift {
   bool wraps = false;  // around the axis's ends, as a roll does
 };
 std::optional<Shift> shift_between(IndexPool& pool, Index origin, Index position, int64_t extent);
+
+// Whether the `lanes` threads that differ only in `lane` can share this element of a reduction.
+bool lanes_share_reduction(IndexPool& pool, Index element, int64_t length, Index lane, int lanes);
 
 // The most that a thread loads before it uses any of it, if it has all the registers.
 inline constexpr int kMaxPrefetchedBytes = 576;
@@ -69,12 +73,14 @@ struct LoopKernel {
     int points = 1;  // neighbours in one thread
     int64_t radius = 0;
     int64_t halo = 0;
+    bool wraps = false;
 
     [[nodiscard]] int64_t extent() const { return int64_t{threads} * points; }
     [[nodiscard]] int64_t interior() const { return extent() - 2 * halo; }
   };
 
-  NodeId count = kNoNode;  // of steps. Without one, it runs while carried[0] is true.
+  NodeId count = kNoNode;       // of steps. Without one, it runs while carried[0] is true.
+  NodeId first_step = kNoNode;  // of this run of time tiles, if their slots advance
   std::vector<Carried> carried;
   std::vector<Stream> streams;
   std::vector<int64_t> strides;  // by slot: what it grows by in each step
@@ -84,6 +90,8 @@ struct LoopKernel {
 
   // Of a recurrence.
   int64_t rows = 1;
+  // So many neighbouring rows are the parts of one, and share the terms of its reductions.
+  int lanes = 1;
   int rows_per_block = 1;
   int steps_at_once = 1;  // whose loads are made together
   bool is_staged = false;
@@ -92,6 +100,8 @@ struct LoopKernel {
   // Of time tiles.
   Dims grid;
   std::vector<TileAxis> tile;
+  // On a CPU: of the two copies of a tile, each with whole lanes of padding at both ends.
+  [[nodiscard]] int64_t cached_elements() const;
 };
 
 }  // namespace braze::ir

@@ -47,6 +47,7 @@ struct Loop {
   // One run of the body takes up to this many steps. If several, a slot says how many.
   int64_t steps_per_run = 1;
   int64_t steps_slot = -1;
+  int64_t first_step_slot = -1;  // and one says how many came before, if the body needs that
   Rotation rotation;
 };
 

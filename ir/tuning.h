@@ -34,6 +34,8 @@ struct FusionTuning {
   double max_reduction_repeats = 2;
   // Each level of an index costs a division or a load.
   int max_index_depth = 6;
+  // An element is computed again for each combination of pads and updates through which it is read.
+  size_t max_masks = 16;
   // Below this size an update is a selection inside another kernel, since a launch costs more...
   int64_t small_tensor = 1 << 16;
   // ...but each selection in a chain is paid by every element.
@@ -324,6 +326,9 @@ struct LoopTuning {
   // The cost model of time tiles.
   double launch_seconds = 1.5e-6;
   double bytes_per_second_per_sm = 2e10;
+  // A step that moves less than this stays in the cache, and is this many times faster.
+  int64_t cached_bytes = 32 << 20;
+  double cache_gain = 2;
   double instructions_per_second_per_sm = 2e11;
   double tile_step_seconds = 8e-8;  // the latency of a step's loads and two barriers
   // It leaves out enough that tiles have to promise this fraction of the time.
@@ -361,6 +366,15 @@ inline constexpr Tuning kX86Tuning = {.fusion = {.byte_cost = 6, .launch_cost = 
                                                    .max_tile = 1 << 14,
                                                    .max_shared_bytes = 62 << 10,
                                                    .least_blocks_per_sm = 1,
-                                                   .cached_byte_cost = 2}};
+                                                   .cached_byte_cost = 2},
+                                      .loops = {.launch_seconds = 5e-7,
+                                                .bytes_per_second_per_sm = 1e10,
+                                                .cached_bytes = 2 << 20,
+                                                .cache_gain = 4,
+                                                .instructions_per_second_per_sm = 4e10,
+                                                .tile_step_seconds = 1e-8,
+                                                .least_tile_gain = 0.8,
+                                                .max_tile_steps = 64,
+                                                .max_tile_bytes = 62 << 10}};
 
 }  // namespace braze::ir

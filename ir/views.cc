@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "absl/hash/hash.h"
 #include "ir/attributes.h"
 
 namespace braze::ir {
@@ -233,6 +234,14 @@ Coordinates reduced_position(IndexPool& pool, const Graph& graph, const Node& no
   Coordinates result = at;
   for (size_t i = 0; i < within.size(); ++i) result[reduced_axes(node)[i]] = within[i];
   return result;
+}
+
+uint64_t mask_of(const IndexPool& pool, const Read& read, uint64_t mask) {
+  for (const auto [index, extent] : read.bounds) {
+    const Range range = pool.range(pool[index]);
+    if (range.low < 0 || range.high >= extent) mask = absl::HashOf(mask, index, extent);
+  }
+  return mask;
 }
 
 Reads reads(IndexPool& pool, const Graph& graph, NodeId id, const Coordinates& at) {

@@ -36,6 +36,14 @@ Coordinates indexed_position(const Node& node, const Coordinates& at,
 Coordinates reduced_position(IndexPool& pool, const Graph& graph, const Node& node,
                              const Coordinates& at, Index position);
 
+// Whether the node takes one of the words that each element of a draw has. Which one never changes
+// from run to run.
+inline bool picks_random_word(const Graph& graph, const Node& node) {
+  if (node.op != Op::kSlice || node.type.rank() != 2) return false;
+  const Node& bits = graph[node.operands[0]];
+  return bits.op == Op::kRandomBits && node.type.shape == Dims{bits.type.shape[0], 1};
+}
+
 // Holds if 0 <= index < extent.
 struct Bound {
   Index index;
@@ -49,6 +57,10 @@ struct Read {
   absl::InlinedVector<Bound, 1> bounds;
 };
 using Reads = absl::InlinedVector<Read, 3>;
+
+// Stands for the conditions under which the read is made, if `mask` does for those of its reader. 0
+// is none.
+uint64_t mask_of(const IndexPool& pool, const Read& read, uint64_t mask);
 
 // For a node that is computed where it is used. Atoms stand for the indices that a gather loads
 // and for the position within a reduction.

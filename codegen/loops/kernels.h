@@ -8,5 +8,6 @@ namespace braze::codegen {
 
 void lower_recurrence(Context& context, const ir::LoopKernel& kernel);
 void lower_time_tiles(Context& context, const ir::LoopKernel& kernel);
+void lower_cache_tiles(Context& context, const ir::LoopKernel& kernel);
 
 }  // namespace braze::codegen

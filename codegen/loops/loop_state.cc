@@ -7,12 +7,13 @@ namespace braze::codegen {
 using Carried = ir::LoopKernel::Carried;
 
 LoopState::LoopState(Context& context, const ir::LoopKernel& kernel, Index row, Value mask)
-    : context_(context), b_(context.b), kernel_(kernel), row_(row), mask_(mask) {
+    : context_(context), b_(context.b), kernel_(kernel), row_(row) {
   Values values(context);
   if (kernel.count != ir::kNoNode) {
     count_ = b_.cast(values.at(kernel.count, {}, kNoValue), DType::kI64);
     count_ = b_.named(b_.compute(Op::kMaximum, count_, b_.integer(DType::kI64, 0)), "steps");
   }
+  if (kernel.first_step != ir::kNoNode) first_step_ = values.at(kernel.first_step, {}, kNoValue);
   move_slots(b_.integer(DType::kI64, 0));
   for (const Carried& carried : kernel.carried) {
     std::vector<Value>& variables = variables_.emplace_back();
@@ -41,6 +42,7 @@ std::vector<Value> LoopState::elements(Values& values, NodeId id, const ir::Shar
 
 void LoopState::move_slots(Value step) {
   Addressing& addressing = context_.addressing;
+  if (first_step_ != kNoValue) step = b_.offset(first_step_, step);
   for (int64_t slot = 0; slot < std::ssize(kernel_.strides); ++slot) {
     const int64_t stride = kernel_.strides[slot];
     if (stride == 0) continue;
@@ -97,20 +99,26 @@ LoopState::Registers LoopState::next(Values& values, Value mask) {
   return registers;
 }
 
-void LoopState::store_results(Value steps, Value is_first) {
+void LoopState::store_shared_results() {
+  const Value is_first = b_.compute(Op::kEqual, b_.compute(Op::kOr, b_.block(), b_.thread()),
+                                    b_.integer(DType::kI32, 0));
+  store_results(count_, [is_first](const ir::Share& /*share*/) { return is_first; });
+}
+
+void LoopState::store_results(Value steps, absl::FunctionRef<Value(const ir::Share&)> writes) {
   Registers registers = read();
   for (size_t i = 0; i < registers.size(); ++i) {
     const Carried& carried = kernel_.carried[i];
     if (carried.result < 0 || carried.is_tiled) continue;
     if (carried.increment != ir::kNoNode) registers[i] = {counter_at(counters_[i], steps)};
     const ir::Dims& shape = shape_of(carried.value);
-    std::vector<Write> writes;
+    std::vector<Write> stores;
     for (int64_t number = 0; number < carried.share.count(); ++number) {
       const ir::Coordinates at = carried.share.element(context_.pool, shape, row_, number);
-      writes.push_back({ir::flatten(context_.pool, at, shape),
-                        carried.share.rows == 1 ? is_first : mask_, registers[i][number]});
+      stores.push_back(
+          {ir::flatten(context_.pool, at, shape), writes(carried.share), registers[i][number]});
     }
-    context_.addressing.store(context_.output(context_.graph.outputs[carried.result]), writes);
+    context_.addressing.store(context_.output(context_.graph.outputs[carried.result]), stores);
   }
 }
 

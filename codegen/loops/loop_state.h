@@ -25,8 +25,10 @@ class LoopState {
   void enter(Values& values, Value step, const Registers& registers, Values::Source others = {});
   Registers next(Values& values, Value mask);
 
-  // What all rows share is stored by the thread that `is_first`.
-  void store_results(Value steps, Value is_first);
+  // `writes` gives whether this thread is the one that stores its elements of a share.
+  void store_results(Value steps, absl::FunctionRef<Value(const ir::Share&)> writes);
+  // For a state that every thread has all of.
+  void store_shared_results();
 
  private:
   struct Counter {
@@ -43,7 +45,7 @@ class LoopState {
   Builder& b_;
   const ir::LoopKernel& kernel_;
   Index row_;
-  Value mask_;
+  Value first_step_ = kNoValue;
   Value count_ = kNoValue;
   Registers variables_;
   std::vector<Counter> counters_;  // by carried value

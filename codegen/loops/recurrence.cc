@@ -39,7 +39,7 @@ class RecurrenceKernel {
   }
 
   void lower() {
-    if (kernel_.is_staged) return run(own_.exists);
+    if (kernel_.is_staged || kernel_.lanes > 1) return run(own_.exists);
     // A CPU's lanes cannot branch apart, so there the spare ones are masked.
     b_.if_then(context_.simt ? own_.exists : kNoValue,
                [&] { run(context_.simt ? kNoValue : own_.exists); });
@@ -49,6 +49,7 @@ class RecurrenceKernel {
   struct Row {
     Index index;
     Value exists;
+    Index lane = ir::IndexPool::kZero;
   };
   // The shared arrays of a value, one for each of a row's elements.
   using Arrays = std::vector<Memory>;
@@ -56,9 +57,27 @@ class RecurrenceKernel {
   Row row_at(Value in_block) {
     const Value row = b_.named(b_.offset(first_row_, in_block), "row");
     const bool is_whole = kernel_.rows % kernel_.rows_per_block == 0;
-    return {
-        addressing_.bind(row, kernel_.rows),
-        is_whole ? kNoValue : b_.compute(Op::kLess, row, addressing_.size("rows", kernel_.rows))};
+    const Value exists =
+        is_whole ? kNoValue : b_.compute(Op::kLess, row, addressing_.size("rows", kernel_.rows));
+    const int lanes = kernel_.lanes;
+    if (lanes == 1) return {addressing_.bind(row, kernel_.rows), exists};
+    const Index lane =
+        addressing_.bind(b_.compute(Op::kAnd, row, addressing_.literal(lanes - 1)), lanes);
+    if (kernel_.rows == lanes) return {lane, exists, lane};
+    const Value whole =
+        b_.compute(Op::kShiftRight, row, addressing_.literal(std::countr_zero<unsigned>(lanes)));
+    return {pool_.add(lane, addressing_.bind(whole, kernel_.rows / lanes), lanes), exists, lane};
+  }
+
+  // Of the threads that have the same elements, the first stores them.
+  Value writer(const ir::Share& share, Value mask) {
+    if (share.rows == 1) return is_first_;
+    if (share.lanes == 1) return mask;
+    return b_.both(mask,
+                   b_.compute(Op::kEqual, addressing_.emit(own_.lane), addressing_.literal(0)));
+  }
+  void store_results(LoopState& state, Value steps, Value mask) {
+    state.store_results(steps, [&](const ir::Share& share) { return writer(share, mask); });
   }
 
   Value number(int64_t value) { return b_.integer(DType::kI64, value); }
@@ -95,7 +114,7 @@ class RecurrenceKernel {
       b_.for_range(whole, state.count(), number(1),
                    [&](Value step) { take_steps(state, step, 1, mask); });
     });
-    state.store_results(state.count(), is_first_);
+    store_results(state, state.count(), mask);
   }
 
   void run_while(LoopState& state, Value mask) {
@@ -106,7 +125,7 @@ class RecurrenceKernel {
                       take_steps(state, step, 1, mask);
                       b_.write(taken, b_.offset_by(step, 1));
                     });
-    state.store_results(b_.read(taken), is_first_);
+    store_results(state, b_.read(taken), mask);
   }
 
   // With a slot, the staged values are there in shared memory.
@@ -117,6 +136,7 @@ class RecurrenceKernel {
     std::vector<std::vector<Write>> writes(kernel_.streams.size());
     for (int i = 0; i < count; ++i) {
       Values& values = steps.emplace_back(context_);
+      values.share_reductions(kernel_.lanes, own_.lane);
       state.enter(values, b_.offset_by(first, i), registers,
                   [&](NodeId id, const ir::Coordinates& at, Value /*mask*/) {
                     return staged_value(id, at, slot);
@@ -126,7 +146,7 @@ class RecurrenceKernel {
         const bool is_shared = stream.share.rows == 1;
         for (int64_t which = 0; which < stream.share.count(); ++which) {
           const ir::Coordinates at = element(window(stream), stream.share, own_.index, which);
-          writes[s].push_back({place(stream, own_.index, which), is_shared ? is_first_ : mask,
+          writes[s].push_back({place(stream, own_.index, which), writer(stream.share, mask),
                                values.at(window(stream), at, is_shared ? kNoValue : mask)});
         }
       }

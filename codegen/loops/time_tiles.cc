@@ -52,9 +52,7 @@ class TimeTileKernel {
                    write_tiles(next);
                  });
     store_interior();
-    const Value zero = b_.integer(DType::kI32, 0);
-    state.store_results(state.count(),
-                        b_.compute(Op::kEqual, b_.compute(Op::kOr, b_.block(), b_.thread()), zero));
+    state.store_shared_results();
   }
 
  private:

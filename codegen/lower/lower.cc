@@ -103,7 +103,8 @@ absl::Status lower_loop(const ir::Plan& plan, ir::Step& step) {
   }
   const bool is_tiled = !kernel.tile.empty();
   const auto body = [&](Context& context) {
-    (is_tiled ? lower_time_tiles : lower_recurrence)(context, kernel);
+    if (!is_tiled) return lower_recurrence(context, kernel);
+    (context.simt ? lower_time_tiles : lower_cache_tiles)(context, kernel);
   };
   return lower_kernel(plan, part,
                       {is_tiled ? "time_tiles" : "recurrence", kernel.threads, kernel.blocks,

@@ -5,6 +5,7 @@
 
 #include "codegen/lower/arithmetic.h"
 #include "ir/attributes.h"
+#include "ir/loop_kernel.h"
 
 namespace braze::codegen {
 
@@ -303,15 +304,24 @@ Value Values::random_bits(const Element& element) {
 Value Values::short_reduction(const Element& element) {
   const Node& node = graph_[element.node];
   std::vector<Term> terms;
-  for (int64_t i = 0; i < ir::reduced_length(graph_, node); ++i) {
-    const Index position = pool_.literal(i);
+  const int64_t length = ir::reduced_length(graph_, node);
+  const int lanes =
+      ir::lanes_share_reduction(pool_, element.index, length, lane_, lanes_) ? lanes_ : 1;
+  for (int64_t i = 0; i < length / lanes; ++i) {
+    const Index position = pool_.add(pool_.literal(i), lane_, lanes > 1 ? length / lanes : 0);
     terms.push_back(need_term(element.node,
                               ir::reduced_position(pool_, graph_, node, element.at, position),
                               element.mask, position));
   }
   if (!missing_.empty()) return kNoValue;
   const Reducer reducer(context_, element.node);
-  return reducer.finish(reducer.of(terms));
+  State state = reducer.of(terms);
+  for (int distance = 1; distance < lanes; distance *= 2) {
+    State other;
+    for (const Value value : state) other.push_back(b_.shuffle(Code::kShuffleXor, value, distance));
+    state = reducer.merge(state, other);
+  }
+  return reducer.finish(state);
 }
 
 }  // namespace braze::codegen

@@ -40,6 +40,12 @@ class Values {
   using Source = std::function<Value(NodeId, const ir::Coordinates&, Value mask)>;
   void take_from(Source source) { source_ = std::move(source); }
 
+  // See ir::LoopKernel::lanes. All the warp's threads have to compute the same nodes.
+  void share_reductions(int lanes, Index lane) {
+    lanes_ = lanes;
+    lane_ = lane;
+  }
+
   // An operand of `member` at the point that the member iterates over.
   Value operand(const ir::Member& member, int number, const Site& site);
   Term term(const ir::Member& reduction, const Site& site);
@@ -90,6 +96,8 @@ class Values {
 
   const Site* site_ = nullptr;
   Source source_;
+  int lanes_ = 1;
+  Index lane_ = ir::IndexPool::kZero;
   std::vector<Element> missing_;
   std::vector<std::pair<NodeId, Value>> faults_;
 };

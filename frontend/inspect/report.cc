@@ -164,11 +164,15 @@ class Reporter {
     }
     if (step.kind == Step::Kind::kCopy) {
       value.is_result = false;
-      value.why = StrCat(mention(id, id), " changes a part of %", step.inputs[0],
-                         ", which is still needed or is not Braze's to overwrite");
+      const bool is_state = graph_[id].op == Op::kResult || ir::is_loop(graph_[id].op);
+      value.why =
+          StrCat(is_state ? "a loop starts from %" : mention(id, id) + " changes a part of %",
+                 step.inputs[0], ", which is still needed or is not Braze's to overwrite");
       return value;
     }
     if (const auto found = reasons_.find(whole); found != reasons_.end()) value.why = found->second;
+    if (value.why.empty() && ir::loop_of(plan_, step) != nullptr)
+      value.why = "it is the loop's state";
     if (const auto found = readers_.find(whole); found != readers_.end()) {
       value.readers = found->second;
     }

@@ -30,8 +30,10 @@ std::string describe_loop_kernel(const ir::LoopKernel& kernel) {
     return absl::StrCat("time tiles of ", joined(&ir::LoopKernel::TileAxis::extent),
                         ", with halos of ", joined(&ir::LoopKernel::TileAxis::halo));
   }
-  std::string text = absl::StrCat("recurrence over ", support::counted(kernel.rows, "row", "rows"),
-                                  ", each with its state in registers");
+  std::string text =
+      absl::StrCat("recurrence over ", support::counted(kernel.rows / kernel.lanes, "row", "rows"),
+                   ", each with its state in registers");
+  if (kernel.lanes > 1) absl::StrAppend(&text, " of ", kernel.lanes, " threads");
   if (kernel.steps_at_once > 1) {
     absl::StrAppend(&text, "; ", kernel.steps_at_once, " steps are loaded together",
                     kernel.is_staged ? ", and transposed through shared memory" : "");

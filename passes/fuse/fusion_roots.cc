@@ -19,6 +19,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "ir/attributes.h"
 #include "ir/views.h"
@@ -53,6 +54,8 @@ struct ReaderSummary {
 };
 
 // One place where a node's value is needed.
+using Masks = absl::InlinedVector<uint64_t, 1>;  // see ir::mask_of()
+
 struct Demand {
   NodeId root;
   NodeId reader;
@@ -60,6 +63,7 @@ struct Demand {
   ir::Index index;
   int64_t copies;  // in the code, from unrolled reductions
   bool at_border;
+  Masks masks;
 };
 
 class RootChoice {
@@ -394,6 +398,7 @@ class RootChoice {
       const bool deep = std::ranges::any_of(
           demand.at, [&](ir::Index index) { return pool_.depth(index) > tuning_.max_index_depth; });
       if (deep) return "its position would take too long to work out";
+      if (demand.masks.size() > tuning_.max_masks) return "it is read under too many conditions";
       const int64_t copies = demand.copies * (reduces ? ir::reduced_length(graph_, node) : 1);
       const bool full = roots_[demand.root].work + copies > limits_.work ||
                         accesses_[demand.root] >= limits_.accesses;
@@ -436,13 +441,25 @@ class RootChoice {
     return {};
   }
 
-  void need(NodeId root, NodeId reader, ir::Reads reads, bool at_border = false) {
+  void need(NodeId root, NodeId reader, ir::Reads reads, bool at_border = false,
+            const Masks& masks = {0}) {
     const NodeId bordered = stencils_[reader].bordered;
     for (ir::Read& read : reads) {
       const Node& operand = graph_[read.operand];
       const ir::Index index = ir::flatten(pool_, read.at, operand.type.shape);
       const bool is_rare = at_border || (bordered != ir::kNoNode && read.operand != bordered);
-      if (!known_.emplace(read.operand, root, index, is_rare).second) continue;
+      std::vector<Demand>& demands = demands_[read.operand];
+      const auto [entry, is_new] =
+          known_.try_emplace({read.operand, root, index, is_rare}, demands.size());
+      Masks all = is_new ? Masks() : std::move(demands[entry->second].masks);
+      for (const uint64_t outer : masks) {
+        const uint64_t mask = ir::mask_of(pool_, read, outer);
+        if (std::ranges::count(all, mask) == 0) all.push_back(mask);
+      }
+      if (!is_new) {
+        demands[entry->second].masks = std::move(all);
+        continue;
+      }
       int64_t copies = 1;
       absl::InlinedVector<int64_t, 2> unrolled;
       pool_.visit(index, [&](const ir::Atom& atom) {
@@ -451,7 +468,7 @@ class RootChoice {
         unrolled.push_back(atom.key);
         copies *= atom.high + 1;
       });
-      demands_[read.operand].push_back({root, reader, std::move(read.at), index, copies, is_rare});
+      demands.push_back({root, reader, std::move(read.at), index, copies, is_rare, std::move(all)});
       if (!is_rare && (in_memory(read.operand) || !operand.operands.empty())) ++accesses_[root];
     }
   }
@@ -484,7 +501,8 @@ class RootChoice {
       }
       user.work += demand.copies * own_work;
       if (!demand.at_border && !node.operands.empty()) --accesses_[demand.root];
-      need(demand.root, id, ir::reads(pool_, graph_, id, demand.at), demand.at_border);
+      need(demand.root, id, ir::reads(pool_, graph_, id, demand.at), demand.at_border,
+           demand.masks);
     }
 
     const bool has_kernel = kind(node.op) != OpKind::kLibrary && node.op != Op::kResult &&
@@ -509,7 +527,7 @@ class RootChoice {
   std::vector<std::vector<Demand>> demands_;
   std::vector<int> accesses_;     // by root: those it makes, and the demands that may become one
   std::vector<NodeId> expiries_;  // the change in place after which a value cannot be read
-  absl::flat_hash_set<std::tuple<NodeId, NodeId, ir::Index, bool>> known_;
+  absl::flat_hash_map<std::tuple<NodeId, NodeId, ir::Index, bool>, size_t> known_;  // in demands_
 };
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include <numeric>
 
 #include "ir/attributes.h"
+#include "ir/views.h"
 
 namespace braze::passes {
 namespace {
@@ -37,6 +38,7 @@ class ChainSearch {
       const Node& node = graph_[id];
       StencilRole& role = roles_[id];
       role.in_chain = is_chain[region_of(id)];
+      if (ir::picks_random_word(graph_, node)) fix_window(node);
       if (!role.in_chain) {
         role.bordered = ir::kNoNode;
       } else if (role.bordered != ir::kNoNode) {

@@ -95,11 +95,18 @@ void take_state_from_memory(StepGraph& step, ir::Loop& loop) {
     step.graph.nodes[carried.value].attributes =
         ir::ParameterInfo{.number = carried.result, .donated = true}.attributes();
   }
-  loop.steps_slot = std::ssize(step.slots);
-  step.slots.push_back(ir::kNoSlot);
-  step.kernel.strides.push_back(0);
-  step.graph.scalars.push_back(loop.steps_per_run);
-  step.kernel.count = step.graph.add({Op::kScalar, {ir::DType::kI64}, {}, {loop.steps_slot}});
+  const auto add_number = [&](int64_t& slot, int64_t value) {
+    slot = std::ssize(step.slots);
+    step.slots.push_back(ir::kNoSlot);
+    step.kernel.strides.push_back(0);
+    step.graph.scalars.push_back(value);
+    return step.graph.add({Op::kScalar, {ir::DType::kI64}, {}, {slot}});
+  };
+  step.kernel.count = add_number(loop.steps_slot, loop.steps_per_run);
+  if (std::ranges::any_of(step.graph.nodes,
+                          [&](const Node& node) { return step.advances(node); })) {
+    step.kernel.first_step = add_number(loop.first_step_slot, 0);
+  }
 }
 
 absl::Status plan_kernel(Graph& graph, LoopSchedule schedule, const ir::Target& target,

@@ -1,6 +1,7 @@
 // A loop is a recurrence if its state falls into rows that never read one another. The rows are
 // some axes of the state, as many as possible: for h[2,1536,16], whose last axis is summed in each
-// step, they are the first two, and a thread keeps 16 elements.
+// step, they are the first two, and a thread keeps 16 elements. Where that leaves a GPU too few
+// threads, or each too much, several lanes of a warp share a row.
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
@@ -30,10 +31,12 @@ Share share_of(const ir::Type& type, int64_t rows, int vector_width) {
   return {.inner = type.size()};
 }
 
-// One way to deal out the state. `vector_width` neighbouring rows make one.
+// One way to deal out the state. `vector_width` neighbouring rows make one, or each is cut among
+// `lanes` threads.
 class Dealing {
  public:
-  Dealing(const StepGraph& step, const ir::Target& target, int64_t rows, int vector_width)
+  Dealing(const StepGraph& step, const ir::Target& target, int64_t rows, int vector_width,
+          int lanes = 1)
       : step_(step),
         graph_(step.graph),
         target_(target),
@@ -43,7 +46,11 @@ class Dealing {
         vector_width_(vector_width),
         walk_(step, rows < target.warp_size ? tuning_.max_serial_work : tuning_.max_work),
         row_(walk_.pool.variable(0, rows / vector_width)) {
-    kernel_.rows = rows / vector_width;
+    kernel_.rows = rows / vector_width * lanes;
+    kernel_.lanes = walk_.lanes = lanes;
+    if (lanes == 1) return;
+    walk_.lane = walk_.pool.variable(1, lanes);
+    row_ = walk_.pool.add(walk_.lane, row_, lanes);
   }
 
   // Whether the rows are independent, and each fits a thread.
@@ -70,6 +77,7 @@ class Dealing {
   }
 
   [[nodiscard]] bool is_staged() const { return kernel_.is_staged; }
+  [[nodiscard]] int64_t work() const { return walk_.work; }
 
   void choose_threads() {
     if (!target_.is_simt()) {
@@ -79,7 +87,7 @@ class Dealing {
       return;
     }
     const int64_t loaded = measure_loads();
-    if (kernel_.rows >= target_.warp_size && stage()) return;
+    if (kernel_.rows >= target_.warp_size && kernel_.lanes == 1 && stage()) return;
     const int64_t share_of_sm = kernel_.rows / target_.sm_count;
     kernel_.threads = kernel_.rows_per_block = static_cast<int>(std::bit_floor<uint64_t>(
         std::clamp<int64_t>(share_of_sm / 4, target_.warp_size, tuning_.block_threads)));
@@ -107,7 +115,11 @@ class Dealing {
 
  private:
   [[nodiscard]] Share share(NodeId id) const {
-    return share_of(graph_[id].type, whole_rows_, vector_width_);
+    const Share whole = share_of(graph_[id].type, whole_rows_, vector_width_);
+    const int lanes = kernel_.lanes;
+    if (lanes == 1 || whole.rows != whole_rows_) return whole;
+    return whole.inner % lanes == 0 ? Share{whole.outer, whole.rows * lanes, whole.inner / lanes}
+                                    : Share{whole.outer, whole.rows, whole.inner, lanes};
   }
   [[nodiscard]] NodeId window(const LoopKernel::Stream& stream) const {
     return graph_[stream.update].operands[1];
@@ -245,14 +257,41 @@ std::set<int64_t, std::greater<>> possible_rows(const StepGraph& step) {
   return rows;
 }
 
+// `work` is that of a thread that has a whole row, if one can. Lanes then have to save a third of
+// it, and only fill a GPU that is short of threads.
+bool share_rows_among_lanes(LoopSchedule& schedule, const ir::Target& target, int64_t rows,
+                            std::optional<int64_t> work) {
+  const int64_t wanted = target.tuning->loops.few_rows_per_sm * target.sm_count / rows;
+  const bool reduces = std::ranges::any_of(schedule.step.graph.nodes, [](const ir::Node& node) {
+    return ir::kind(node.op) == ir::OpKind::kReduction;
+  });
+  if (!target.is_simt() || !reduces) return false;
+  // The spare lanes of a single row would disagree about when a kWhile ends.
+  const int fewest = rows == 1 ? target.warp_size : 2;
+  for (int lanes = target.warp_size; lanes >= fewest; lanes /= 2) {
+    if (work && lanes > wanted) continue;
+    Dealing dealing(schedule.step, target, rows, 1, lanes);
+    if (!dealing.is_possible() || (work && 3 * dealing.work() > 2 * *work)) continue;
+    dealing.choose_threads();
+    std::move(dealing).finish(schedule);
+    return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Obstacle schedule_recurrence(LoopSchedule& schedule, const ir::Target& target) {
   const ir::LoopTuning& tuning = target.tuning->loops;
   for (const int64_t rows : possible_rows(schedule.step)) {
     Dealing dealing(schedule.step, target, rows, 1);
-    if (!dealing.is_possible()) continue;
+    if (!dealing.is_possible()) {
+      if (share_rows_among_lanes(schedule, target, rows, std::nullopt)) return {};
+      continue;
+    }
     dealing.choose_threads();
+    if (!dealing.is_staged() && share_rows_among_lanes(schedule, target, rows, dealing.work()))
+      return {};
     // With rows to spare, neighbours share wide accesses and blocks of random bits.
     if (target.is_simt() && !dealing.is_staged() && rows % tuning.vector_width == 0 &&
         rows / tuning.vector_width >= tuning.few_rows_per_sm * target.sm_count) {

@@ -21,23 +21,33 @@ bool StepWalk::add(ir::NodeId node, ir::Coordinates at) {
     pending.pop_back();
     const ir::Node& computed = graph_[element.node];
     const ir::Index index = ir::flatten(pool, element.at, computed.type.shape);
-    if (!seen_.emplace(element.node, index).second) continue;
-    elements.push_back(element);
+    if (!seen_.emplace(element.node, index, element.mask).second) continue;
     const bool reduces = ir::kind(computed.op) == ir::OpKind::kReduction;
-    const int64_t terms = reduces ? ir::reduced_length(graph_, computed) : 1;
-    work += terms * (computed.op == ir::Op::kParameter ? 1 : ir::info(computed.op).cost);
-    if (work > max_work_ || std::ssize(elements) > kElementsPerWork * max_work_ ||
+    // Lanes exchange their totals, so all of them have to take part.
+    if (reduces && lanes > 1 && element.mask != 0) return false;
+    int64_t terms = reduces ? ir::reduced_length(graph_, computed) : 1;
+    const bool is_shared = reduces && ir::lanes_share_reduction(pool, index, terms, lane, lanes);
+    if (is_shared) terms /= lanes;
+    if (counted_.emplace(element.node, index).second) {
+      elements.push_back(element);
+      work += terms * (computed.op == ir::Op::kParameter ? 1 : ir::info(computed.op).cost);
+    }
+    if (work > max_work_ || std::ssize(seen_) > kElementsPerWork * max_work_ ||
         pool.depth(index) > kMaxIndexDepth) {
       return false;
     }
     for (int64_t term = 0; reduces && term < terms; ++term) {
-      pending.push_back(
-          {computed.operands[0],
-           ir::reduced_position(pool, graph_, computed, element.at, pool.literal(term))});
+      const ir::Index position = pool.add(pool.literal(term), lane, is_shared ? terms : 0);
+      pending.push_back({computed.operands[0],
+                         ir::reduced_position(pool, graph_, computed, element.at, position),
+                         element.mask});
     }
     if (reduces) continue;
     for (ir::Read& read : ir::reads(pool, graph_, element.node, element.at)) {
-      if (can_count(read)) pending.push_back({read.operand, std::move(read.at)});
+      const bool is_checked =
+          computed.op == ir::Op::kGather && read.operand == computed.operands[0];
+      const uint64_t mask = ir::mask_of(pool, read, element.mask) + (is_checked ? 1 : 0);
+      if (can_count(read)) pending.push_back({read.operand, std::move(read.at), mask});
     }
   }
   return true;

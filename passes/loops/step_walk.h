@@ -13,6 +13,7 @@ class StepWalk {
   struct Element {
     ir::NodeId node;
     ir::Coordinates at;
+    uint64_t mask = 0;  // see ir::mask_of()
   };
 
   StepWalk(const StepGraph& step, int64_t max_work) : graph_(step.graph), max_work_(max_work) {}
@@ -25,6 +26,9 @@ class StepWalk {
   bool reaches_only(ir::NodeId node, const ir::Share& share, ir::Index row);
 
   ir::IndexPool pool;
+  // See ir::LoopKernel::lanes.
+  int lanes = 1;
+  ir::Index lane = ir::IndexPool::kZero;
   std::vector<Element> elements;
   int64_t work = 0;  // in instructions
 
@@ -33,7 +37,8 @@ class StepWalk {
 
   const ir::Graph& graph_;
   int64_t max_work_;
-  absl::flat_hash_set<std::pair<ir::NodeId, ir::Index>> seen_;
+  absl::flat_hash_set<std::pair<ir::NodeId, ir::Index>> counted_;
+  absl::flat_hash_set<std::tuple<ir::NodeId, ir::Index, uint64_t>> seen_;
 };
 
 }  // namespace braze::passes

@@ -25,7 +25,8 @@ class TileSearch {
         target_(target),
         tuning_(target.tuning->loops),
         kernel_(step.kernel),
-        walk_(step, tuning_.max_work) {}
+        walk_(step, tuning_.max_work),
+        units_(target.is_simt() ? target.sm_count : 1) {}
 
   Obstacle run(LoopSchedule& schedule) && {
     if (!find_grid() || !find_radii()) return kNoStencil;
@@ -35,15 +36,20 @@ class TileSearch {
         std::ranges::count_if(kernel_.carried, [&](const LoopKernel::Carried& carried) {
           return carried.is_tiled && graph_[carried.next].op != ir::Op::kParameter;
         });
-    best_seconds_ = tuning_.least_tile_gain *
-                    (static_cast<double>(launches) * tuning_.launch_seconds + memory_seconds(1));
-    deal_threads(0, 1);
+    best_seconds_ =
+        tuning_.least_tile_gain *
+        (static_cast<double>(launches) * tuning_.launch_seconds + memory_seconds(1) +
+         (target_.is_simt() ? 0
+                            : points() * instructions_ / tuning_.instructions_per_second_per_sm));
+    target_.is_simt() ? deal_threads(0, 1) : fill_cache(tile_.size() - 1, 1);
     if (steps_ == 0) return "tiles with halos would be no faster";
     kernel_.tile = best_;
     for (size_t axis = 0; axis < best_.size(); ++axis) {
       kernel_.threads *= best_[axis].threads;
       kernel_.blocks *= ir::ceil_div(kernel_.grid[axis], best_[axis].interior());
     }
+    kernel_.cost = std::min<int64_t>(ir::product(kernel_.grid), int64_t{1} << 40) * steps_ *
+                   std::max<int64_t>(walk_.work, 1);
     schedule.work = walk_.work;
     schedule.steps_per_run = steps_;
     schedule.step.kernel = std::move(kernel_);
@@ -85,19 +91,22 @@ class TileSearch {
       }
     }
     tile_.resize(grid.size());
-    wraps_.resize(grid.size());
+    absl::flat_hash_set<std::pair<NodeId, ir::Dims>> columns;
     for (const LoopKernel::Carried& carried : kernel_.carried) {
       if (!carried.is_tiled && !walk_.reaches_only(carried.value, carried.share, 0)) return false;
       for (const StepWalk::Element& element : walk_.elements) {
         if (!carried.is_tiled || element.node != carried.value) continue;
-        shared_bytes_ += std::max(4, ir::byte_size(graph_[element.node].type.dtype));
+        ir::Dims column;
         for (size_t axis = 0; axis < grid.size(); ++axis) {
           const auto shift =
               ir::shift_between(walk_.pool, point[axis], element.at[axis], grid[axis]);
           if (!shift) return false;
           tile_[axis].radius = std::max(tile_[axis].radius, std::abs(shift->distance));
-          wraps_[axis] = wraps_[axis] || shift->wraps;
+          tile_[axis].wraps |= shift->wraps;
+          if (axis > 0) column.push_back(shift->distance);
         }
+        (columns.emplace(element.node, column).second ? shared_bytes_ : reused_bytes_) +=
+            std::max(4, ir::byte_size(graph_[element.node].type.dtype));
       }
     }
     return true;
@@ -125,9 +134,9 @@ class TileSearch {
   // To read `overlap` times the grid, and write it once.
   [[nodiscard]] double memory_seconds(double overlap) const {
     const double bytes = points() * (2 * state_bytes_ + captured_bytes_);
-    const bool is_cached = bytes <= static_cast<double>(target_.cache_bytes);
+    const bool is_cached = bytes <= static_cast<double>(tuning_.cached_bytes);
     return (bytes + (overlap - 1) * points() * (state_bytes_ + captured_bytes_) / 2) /
-           (tuning_.bytes_per_second_per_sm * target_.sm_count * (is_cached ? 2 : 1));
+           (tuning_.bytes_per_second_per_sm * units_ * (is_cached ? tuning_.cache_gain : 1));
   }
 
   void deal_threads(size_t axis, int threads) {
@@ -163,18 +172,44 @@ class TileSearch {
     tile_[axis].points = 1;
   }
 
+  // A CPU's tile has whole lanes along its last axis, and its first takes the room that is left.
+  void fill_cache(size_t axis, int64_t inner) {
+    LoopKernel::TileAxis& tile = tile_[axis];
+    tile.threads = axis + 1 == tile_.size() ? target_.warp_size : 1;
+    const int64_t room = tuning_.max_tile_bytes / (2 * state_bytes_) / inner / tile.threads;
+    const int64_t needed = ir::ceil_div(
+        kernel_.grid[axis] + (tile.wraps ? tuning_.max_tile_steps * tile.radius : 0), tile.threads);
+    for (int64_t points = std::min(room, needed); points > 0; points -= ir::ceil_div(points, 8)) {
+      tile.points = static_cast<int>(points);
+      if (axis > 0) {
+        fill_cache(axis - 1, inner * tile.extent());
+      } else if (fits_stack()) {
+        for (int64_t steps = 2; steps <= tuning_.max_tile_steps; steps *= 2)
+          try_steps(target_.warp_size, inner * tile.extent(), steps);
+        return;
+      }
+    }
+  }
+
+  bool fits_stack() {
+    kernel_.tile = tile_;
+    return kernel_.cached_elements() * state_bytes_ <= tuning_.max_tile_bytes;
+  }
+
   void try_steps(int threads, int64_t size, int64_t steps) {
     double blocks = 1;
     for (size_t axis = 0; axis < tile_.size(); ++axis) {
       LoopKernel::TileAxis& tile = tile_[axis];
-      const bool is_whole = !wraps_[axis] && tile.extent() >= kernel_.grid[axis];
+      const bool is_whole = !tile.wraps && tile.extent() >= kernel_.grid[axis];
       tile.halo = is_whole ? 0 : tile.radius * steps;
       if (tile.interior() <= 0 || tile.radius >= tile.extent()) return;
       blocks *= static_cast<double>(ir::ceil_div(kernel_.grid[axis], tile.interior()));
     }
-    const double blocks_per_sm = std::ceil(blocks / target_.sm_count);
+    const double blocks_per_sm = std::ceil(blocks / units_);
+
+    const double moved = target_.is_simt() ? shared_bytes_ + reused_bytes_ / tile_[0].points : 0;
     const double point_seconds =
-        std::max(instructions_, shared_bytes_) / tuning_.instructions_per_second_per_sm;
+        std::max(instructions_, moved) / tuning_.instructions_per_second_per_sm;
     const double waves =
         std::ceil(blocks_per_sm / std::max(1, target_.max_threads_per_block / threads));
     const double step_seconds = blocks_per_sm * static_cast<double>(size) * point_seconds +
@@ -197,11 +232,13 @@ class TileSearch {
   const ir::LoopTuning& tuning_;
   LoopKernel kernel_;
   StepWalk walk_;
-  std::vector<bool> wraps_;  // by axis
+  int units_;  // the cores of a CPU are not known, so its model is of one
+
   // For one point.
   int state_bytes_ = 0;
   double captured_bytes_ = 0;
   double shared_bytes_ = 0;  // an SM moves about one for each instruction that it could issue
+  double reused_bytes_ = 0;  // which a thread's other points load too
   double instructions_ = 0;
 
   std::vector<LoopKernel::TileAxis> tile_;
@@ -213,10 +250,8 @@ class TileSearch {
 }  // namespace
 
 Obstacle schedule_time_tiles(LoopSchedule& schedule, const ir::Target& target) {
-  const StepGraph& step = schedule.step;
-  const auto advances = [&](const ir::Node& node) { return step.advances(node); };
-  if (!target.is_simt() || std::ranges::any_of(step.graph.nodes, advances)) return kNoStencil;
-  return TileSearch(step, target).run(schedule);
+  if (!schedule.step.kernel.streams.empty()) return kNoStencil;
+  return TileSearch(schedule.step, target).run(schedule);
 }
 
 }  // namespace braze::passes

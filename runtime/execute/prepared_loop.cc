@@ -111,6 +111,8 @@ class PreparedLoop::Run {
   absl::Status run_body(const Turn& turn) {
     fill_table();
     BRAZE_RETURN_IF_ERROR(body_.run_steps(turn, table_));
+    if (loop_.first_step_slot >= 0)
+      table_[body_.layout().first_scalar_entry + loop_.first_step_slot] += loop_.steps_per_run;
     if (loop_.rotation.period == 1) return absl::OkStatus();
     const Memory before = memory_;
     for (size_t role = 0; role < before.size(); ++role)
@@ -123,7 +125,8 @@ class PreparedLoop::Run {
     const int64_t launches =
         loop_.rotation.period * std::max<int64_t>(body_.launches() + body_.library_calls(), 1);
     body_.device().count_run(runs * body_.launches(), runs * body_.library_calls());
-    if (!turn.may_record() || !body_.can_be_recorded() || launches > kMaxLaunchesInRecording) {
+    if (!turn.may_record() || !body_.can_be_recorded() || launches > kMaxLaunchesInRecording ||
+        loop_.first_step_slot >= 0) {
       return absl::OkStatus();
     }
     const int64_t together = loop_.rotation.period * ir::ceil_div(kLaunchesInRecording, launches);

@@ -15,7 +15,8 @@ inline std::string loop_form(const ir::Loop& loop) {
   if (loop.steps_per_run > 1) return "tiles";
   if (!loop.is_one_kernel) return absl::StrCat("steps: ", std::string(loop.why_not_one_kernel));
   const ir::LoopKernel& kernel = *loop.body.steps[0].loop_kernel;
-  return absl::StrCat(kernel.is_staged ? "staged " : "", kernel.rows, " rows");
+  return absl::StrCat(kernel.is_staged ? "staged " : "", kernel.rows / kernel.lanes,
+                      kernel.lanes > 1 ? " shared" : "", " rows");
 }
 
 // "tiles", "staged 64 rows" or "steps: ..." for each loop, and then the plan's notes.

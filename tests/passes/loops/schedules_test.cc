@@ -82,7 +82,71 @@ TEST_P(LoopSchedules, AThreadKeepsAShortAxisThatItSums) {
     Tensor y = s[1];
     return Tensors{h, y.set({kAll, t}, max(h, {-1}))};
   };
-  expect_form("80 rows", 0, 45, step, {input({2, 40, 4}, i32), input({2, 45, 40}, i32)});
+  expect_form("80 shared rows", 0, 45, step, {input({2, 40, 4}, i32), input({2, 45, 40}, i32)});
+}
+
+TEST_P(LoopSchedules, LanesShareARowThatIsTooLongForAThread) {
+  const Tensor table = input({30, 256}, i32);
+  const auto step = [&](const auto& t, const Tensors& s) {
+    const Tensor x = s[0] + table[t] - max(s[0], -1, keepdims);
+    Tensor best = s[1];
+    return Tensors{x, best.set(t, argmin(x, -1)), s[2] + sum(x, -1)};
+  };
+  expect_form("5 shared rows", 0, 30, step,
+              {input({5, 256}, i32), input({30, 5}, i64), input({5}, i64)});
+
+  const auto is_large = [](const Tensors& s) { return max(s[0]) > 3; };
+  const auto shrink = [](const Tensors& s) { return Tensors{(s[0] - min(s[0])) >> 1}; };
+  const Tensors last = while_loop(is_large, shrink, {input({640}, i32, 0, 1000)});
+  EXPECT_THAT(loop_forms(last), ElementsAre("1 shared rows"));
+  EXPECT_THAT(last, MatchesReferenceInPlace());
+}
+
+TEST_P(LoopSchedules, TilesReadAnotherSampleOfASignalInEachStep) {
+  const Tensor signal = input({150}, i32);
+  const auto step = [&](const auto& t, const Tensors& s) {
+    const Slice head(none, -1);
+    const Slice tail(1, none);
+    Tensor e = s[0];
+    Tensor h = s[1];
+    e.set(tail, e[tail] - (h[tail] - h[head]));
+    e.set(0, signal[t]);
+    h.set(head, h[head] - (e[tail] - e[head]));
+    return Tensors{e, h};
+  };
+  const Tensors first = {input({9001}, i32), input({9001}, i32)};
+  EXPECT_THAT(loop_forms(explicit_loop(0, 150, step, first), ir::cpu_target()),
+              ElementsAre("tiles"));
+  expect_form("tiles", 0, 20, step, first);
+  EXPECT_THAT(explicit_loop(0, 150, step, first), MatchesReferenceInPlace());
+}
+
+TEST_P(LoopSchedules, TheCpuKeepsTilesOfLargeGridsInItsCache) {
+  for (const bool wraps : {false, true}) {
+    const auto step = [&](const auto& /*t*/, const Tensors& s) {
+      Tensor u = s[0];
+      if (wraps) return Tensors{roll(u, 1, 0) - roll(u, -1, 1) + roll(u, 2, 1)};
+      return Tensors{
+          u.set({kInner, kInner},
+                u[{slice(2, none), kInner}] - u[{kInner, slice(none, -2)}] + u[{kInner, kInner}])};
+    };
+    const Tensors first = {input({611, 523}, i32)};
+    Tensors expected = first;
+    for (int t = 0; t < 21; ++t) eval(expected = step(t, expected));
+    const Tensors last = explicit_loop(0, 21, step, first);
+    EXPECT_THAT(loop_forms(last, ir::cpu_target()), ElementsAre("tiles"));
+    EXPECT_THAT(last, HasBitsOf(expected));
+  }
+}
+
+// Each update doubles the conditions under which the steps before it are read.
+TEST_P(LoopSchedules, NestedUpdatesOfASmallTensorArePlannedQuickly) {
+  Tensor x = input({3, 4}, i32);
+  for (int i = 0; i < 40; ++i) {
+    x.set({kAll, slice(1, none)},
+          roll(x, i, 0)[{kAll, slice(none, -1)}] - x[{kAll, slice(1, none)}]);
+  }
+  EXPECT_THAT(x, MatchesReference());
 }
 
 TEST_P(LoopSchedules, ComponentsOfASmallSystemStayInOneThread) {

@@ -216,6 +216,7 @@ class Run {
       left -= loop.steps_per_run;
       BRAZE_ASSIGN_OR_RETURN(Simulation run, simulate(body, values));
       std::ranges::move(run.outputs, values.begin());
+      if (loop.first_step_slot >= 0) body.graph.scalars[loop.first_step_slot] += loop.steps_per_run;
       for (size_t check = 0; check < run.raised.size(); ++check) {
         if (run.raised[check])
           flags_.bytes[(ir::first_check(plan_, loop.node) + check) * kFlagBytes] = std::byte{1};
