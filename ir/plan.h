@@ -120,6 +120,13 @@ inline NodeId result_node(const Graph& graph, NodeId id, int index) {
   return graph[id].has_several_results() ? id + 1 + index : id;
 }
 
+// A value of one element that is stored straight into a kAssemble.
+struct Inlay {
+  NodeId value = kNoNode;
+  NodeId whole = kNoNode;
+  int64_t offset = 0;  // in bytes
+};
+
 struct Plan {
   Target target;
   Graph graph;  // after all rewrites, with their guards
@@ -130,6 +137,7 @@ struct Plan {
   // By node, for parameters, operands of steps and outputs. An output starts its buffer, which may
   // be a parameter's or another output's too.
   std::vector<Place> places;
+  std::vector<Inlay> inlays;
   std::vector<NodeId> checks;                   // nodes that can raise a fault
   std::vector<std::vector<int>> output_checks;  // for each output, the checks it depends on
   std::vector<StoreReason> reasons;

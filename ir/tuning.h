@@ -35,7 +35,7 @@ struct FusionTuning {
   // Each level of an index costs a division or a load.
   int max_index_depth = 6;
   // An element is computed again for each combination of pads and updates through which it is read.
-  size_t max_masks = 16;
+  size_t max_masks = 8;
   // Below this size an update is a selection inside another kernel, since a launch costs more...
   int64_t small_tensor = 1 << 16;
   // ...but each selection in a chain is paid by every element.
@@ -362,7 +362,7 @@ inline constexpr Tuning kX86Tuning = {.fusion = {.byte_cost = 6, .launch_cost = 
                                       .stencils = {.global_access_cost = 1,
                                                    .max_patch_cost = 320,
                                                    .max_patch_words = 32,
-                                                   .least_row_bytes = 1024,
+                                                   .least_row_bytes = 512,
                                                    .max_tile = 1 << 14,
                                                    .max_shared_bytes = 62 << 10,
                                                    .least_blocks_per_sm = 1,

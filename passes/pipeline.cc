@@ -17,6 +17,7 @@
 #include "passes/loops/roll.h"
 #include "passes/loops/trim.h"
 #include "passes/memory/buffers.h"
+#include "passes/memory/inlays.h"
 #include "passes/memory/step_order.h"
 #include "passes/memory/stretches.h"
 #include "passes/rewrite/cse.h"
@@ -147,6 +148,7 @@ absl::StatusOr<ir::Plan> run_passes(Graph graph, const Machine& machine, const L
   BRAZE_RETURN_IF_ERROR(status);
 
   drop_unread_operands(plan);
+  inlay_scalars(plan);
   fuse_horizontally(plan);
   order_steps(plan);
   make_loop_steps(plan);

@@ -303,7 +303,9 @@ bool release_pinned_memory(Device device) {
 void release_readers(Device device, absl::Span<const Node* const> stored) {
   const auto readers = [&] {
     Survey survey(device);
-    survey.choose([&](const Visit& visit) { return std::ranges::count(stored, visit.node) > 0; });
+    survey.choose([&](const Visit& visit) {
+      return stored.empty() ? visit.is_pinned() : std::ranges::count(stored, visit.node) > 0;
+    });
     survey.choose_downstream();
     survey.spare_readers_of_borrowed_memory();
     return survey.cuts(Cuts::Goal::kLessPinned).take(survey.last());

@@ -60,7 +60,8 @@ inline bool should_flush_before_allocating() {
 // Evaluates the pending work whose results are smaller than what it keeps alive, and says whether
 // there was any.
 bool release_pinned_memory(Device device);
-// Evaluates the pending readers of these stored nodes, which need not exist any more.
+// Evaluates the pending readers of these stored nodes, which need not exist any more. If there are
+// none, it takes all that only pending work keeps alive.
 void release_readers(Device device, absl::Span<const Node* const> stored);
 
 // Under a memory limit, evaluates the pending work that fits now but would not after `bytes` more.

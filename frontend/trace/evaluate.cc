@@ -165,6 +165,8 @@ void evaluate_on(Device where, absl::Span<const Tensor> tensors) {
   if (!absl::IsResourceExhausted(status)) return check(status);
   evaluation.reset();
   release_pinned_memory(where);
+  // Halves of this work alone would leave other readers to keep each state of a loop alive.
+  release_readers(where, {});
   check(evaluate_halves(device, tensors));
 }
 

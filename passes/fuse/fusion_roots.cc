@@ -398,7 +398,9 @@ class RootChoice {
       const bool deep = std::ranges::any_of(
           demand.at, [&](ir::Index index) { return pool_.depth(index) > tuning_.max_index_depth; });
       if (deep) return "its position would take too long to work out";
-      if (demand.masks.size() > tuning_.max_masks) return "it is read under too many conditions";
+      // The borders of a chain of stencils have a limit of their own.
+      if (demand.masks.size() > tuning_.max_masks && !stencils_[id].in_chain && !demand.at_border)
+        return "it is read under too many conditions";
       const int64_t copies = demand.copies * (reduces ? ir::reduced_length(graph_, node) : 1);
       const bool full = roots_[demand.root].work + copies > limits_.work ||
                         accesses_[demand.root] >= limits_.accesses;
@@ -429,11 +431,15 @@ class RootChoice {
     const double times = repeats(id);
     if (is_free || (expands(id) && times <= tuning_.max_expanded_repeats)) return {};
     const double apart = in_chain ? repeats(id, false) : times;
-    const double to_recompute = (apart - 1) * again + (times - apart) * neighbour_cost(id);
+    // What has no taps of its own was counted in the choice to recompute its reader.
+    const bool has_taps = stencils_[id].taps > 1;
+    const double to_recompute =
+        (apart - 1) * again + (has_taps ? (times - apart) * neighbour_cost(id) : 0);
     const double to_store =
         round_trip_cost(id) + (joins_first_reader(id) ? 0 : tuning_.launch_cost);
     const auto places = std::ranges::count(demands_[id], false, &Demand::at_border);
-    const double duplicated = static_cast<double>(places - 1) * estimate.cost;
+    const double duplicated =
+        in_chain && !has_taps && apart < 2 ? 0 : static_cast<double>(places - 1) * estimate.cost;
     if (to_recompute * static_cast<double>(node.type.size()) > to_store ||
         duplicated > tuning_.max_duplicated_cost) {
       return "computing it again for each use would cost more";

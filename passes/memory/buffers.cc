@@ -121,10 +121,12 @@ class BufferPlanner {
         plan_.places[id] = plan_.places[graph_[id].operands[0]];
       }
     }
+    for (const ir::Inlay& inlay : plan_.inlays) plan_.places[inlay.value].offset += inlay.offset;
   }
 
  private:
   void find_lifetimes() {
+    for (const ir::Inlay& inlay : plan_.inlays) whole_[inlay.value] = inlay.whole;
     for (const NodeId output : graph_.outputs)
       is_output_[ir::behind_reshapes(graph_, output)] = true;
     for (int step = 0; step < std::ssize(plan_.steps); ++step) {
@@ -234,7 +236,7 @@ class BufferPlanner {
   void overwrite_pointwise_inputs(const ir::Group& group) {
     for (const ir::Member& member : group.members) {
       const ir::Node& node = graph_[member.node];
-      if (!member.stored || member.writes_in_place || node.op == Op::kPiece ||
+      if (!member.stored || member.writes_in_place || whole_[member.node] != ir::kNoNode ||
           ir::is_row_valued(graph_, member)) {
         continue;
       }
@@ -300,7 +302,7 @@ class BufferPlanner {
   std::vector<int> storage_of_;
   std::vector<int> last_use_;
   std::vector<bool> is_output_;
-  std::vector<NodeId> whole_;             // the kAssemble of each piece
+  std::vector<NodeId> whole_;             // the kAssemble of each piece and inlay
   std::vector<std::vector<int>> ending_;  // by step: storage that may be dead after it
   absl::flat_hash_map<int64_t, std::vector<int>> spares_;  // by size, the latest last
   int step_ = 0;

@@ -34,7 +34,12 @@ std::vector<NodeId> due_nodes(const ir::Plan& plan) {
       if (graph[input].op != ir::Op::kParameter) growth -= graph[input].type.bytes();
     }
     const bool can_wait = growth > kLargeGrowth && first_reader < graph.size();
-    due[index] = can_wait ? first_reader : step.nodes.back();
+    // A piece need not wait for the others, and may be all that keeps a large tensor alive.
+    const ir::Node& last = graph[step.nodes.back()];
+    const bool is_excerpt = last.op == ir::Op::kPiece && growth < -kLargeGrowth;
+    due[index] = can_wait     ? first_reader
+                 : is_excerpt ? ir::behind_reshapes(graph, last.operands[0])
+                              : step.nodes.back();
     for (const NodeId input : step.inputs)
       first_readers[input] = std::min(first_readers[input], due[index]);
   }

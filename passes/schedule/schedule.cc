@@ -137,7 +137,7 @@ bool one_block_takes_a_row(const ir::Domain& domain, const ir::Target& target) {
   // Neighbouring columns go to one block, so it takes more of them to fill the device.
   const int64_t blocks = contiguous ? domain.rows() : domain.rows() / target.warp_size;
   if (!target.is_simt()) {
-    return domain.size() <= 2 * target.tuning->lanes.chunk ||
+    return domain.size() <= target.tuning->lanes.chunk ||
            (blocks >= target.sm_count &&
             (contiguous || length <= target.tuning->schedule.max_register_column));
   }

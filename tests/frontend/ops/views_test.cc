@@ -81,6 +81,28 @@ TEST_P(Views, PaddingIsNotComputedOn) {
               MatchesReference());
 }
 
+TEST_P(Views, StackedScalarsAreStoredInPlaceByTheirKernels) {
+  Tensors totals;
+  for (int i = 0; i < 21; ++i) totals.push_back(max(input({500}, DType::i16) + i));
+  EXPECT_EQ(explain({stack(totals)}, "sm_90").kernel_count(), 1);
+  totals.push_back(totals[3]);
+  EXPECT_THAT((Tensors{stack(totals), totals[5]}), MatchesReference());
+}
+
+TEST_P(Views, AnElementThatIsCollectedDoesNotKeepItsTensorAlive) {
+  const auto steps = [](const Tensors& in) {
+    Tensor grid = in[0];
+    Tensors gauge;
+    for (int step = 0; step < 40; ++step) {
+      grid = roll(grid, 1, 0) / max(grid);
+      gauge.push_back(grid[{7, 5}]);
+    }
+    return Tensors{grid, stack(gauge)};
+  };
+  const Program program = compile(steps, {empty({1024, 1024}, DType::f32, device())});
+  EXPECT_LT(explain(program).peak_bytes(), 16 << 20);
+}
+
 TEST_P(Views, ConcatTakesFewPiecesOrMany) {
   for (const int count : {2, 5, 70}) {
     Tensors pieces;

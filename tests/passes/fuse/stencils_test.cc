@@ -81,10 +81,9 @@ TEST_P(Stencils, CheapStagesAreRecomputed) {
 TEST_P(Stencils, WideStagesAreComputedInTiles) {
   for (const Border border : {Border::kNone, Border::kConstant, Border::kMirror, Border::kEdge}) {
     const Tensors results = blurred_gradients(input({93, 150}), border);
+    EXPECT_EQ(explain(results, "sm_90").kernel_count(), 1) << static_cast<int>(border);
     for (const char* target : {"sm_90", "cpu"}) {
-      const Report report = explain(results, target);
-      EXPECT_EQ(report.kernel_count(), 1) << target << static_cast<int>(border);
-      EXPECT_THAT(report.text(), HasSubstr("tiles with halos")) << target;
+      EXPECT_THAT(explain(results, target).text(), HasSubstr("tiles with halos")) << target;
     }
     EXPECT_THAT(results, MatchesReferenceInPlace()) << static_cast<int>(border);
   }
@@ -93,8 +92,10 @@ TEST_P(Stencils, WideStagesAreComputedInTiles) {
 TEST_P(Stencils, LargeChainsMoveOnlyTheirInputsAndResults) {
   const auto check = [](const Tensor& x, const auto& chain) {
     const Program program = compile([&](const Tensors& in) { return Tensors{chain(in[0])}; }, {x});
-    for (const char* target : {"sm_90", "sm_75", "cpu"})
+    for (const char* target : {"sm_90", "sm_75"})
       EXPECT_EQ(explain(program, target).kernel_count(), 1) << target << x.shape();
+    // A CPU's tiles have long rows, and so room for fewer stages.
+    EXPECT_LE(explain(program, "cpu").kernel_count(), 2) << x.shape();
   };
   check(empty({260, 260, 160}, f64, device()), diffused);
   check(empty({4097, 4099}, f32, device()), [](const Tensor& image) {

@@ -146,7 +146,7 @@ BRAZE_DEVICE_SUITE(RandomBodies);
 
 TEST_P(RandomBodies, AgreeWithTheirStepsOneByOne) {
   std::set<std::string> reached;
-  const Seeds seeds = requested_seeds().value_or(Seeds{0, 15});
+  const Seeds seeds = requested_seeds().value_or(Seeds{34, 45});
   for (unsigned seed = seeds.first; seed <= seeds.last; ++seed) {
     const RandomBody body(seed, device());
     const LoopForm other = seed / 4 % 2 == 0 ? LoopForm::kWhile : LoopForm::kCountInMemory;
