@@ -1,7 +1,10 @@
 // GPT-2 in ordinary operations, with a key-value cache. gpt2.cc is the program around it.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <set>
 #include <stdexcept>
 #include <string>
@@ -21,6 +24,7 @@ struct Cache {
   Tensors keys;
   Tensors values;
   int64_t length = 0;
+  std::optional<Tensor> position;  // stands for the length in a Program
 };
 
 class Model {
@@ -63,14 +67,51 @@ class Model {
   }
 
   [[nodiscard]] Tensor generate(const Tensor& prompt, int count) const {
-    Cache cache = empty_cache(prompt.size() + count - 1);
-    Tensors text = {prompt};
-    // eval does not wait, so each step is traced while the one before it runs.
-    for (int64_t i = 0; i < count; ++i) text.push_back(next_token(text.back(), cache).eval());
-    return concat(text)[slice(prompt.size(), none)].eval();
+    const int64_t known = prompt.size();
+    Cache cache = empty_cache(known + count - 1);
+    if (count == 0) return zeros({0}, DType::i64);
+    Tensors state = {pad(next_token(prompt, cache), {{known, count - 1}}),
+                     full({}, known, DType::i64)};
+    for (Tensors* layers : {&cache.keys, &cache.values}) {
+      std::ranges::move(*layers, std::back_inserter(state));
+    }
+    // The state is moved in, so each step updates it in place.
+    for (int i = 1; i < count; ++i) {
+      const Program& step = decoder(state);
+      state = step(std::move(state));
+    }
+    return state[0][slice(known, none)].eval();
   }
 
  private:
+  // One step of decoding. The state is the text, the position of its last token, and the cache.
+  const Program& decoder(const Tensors& example) const {
+    const auto step = [this](const Tensors& state) {
+      const auto keys = state.begin() + 2;
+      Cache cache{.keys = {keys, keys + layers_},
+                  .values = {keys + layers_, state.end()},
+                  .position = state[1]};
+      const Tensor token = next_token(dynamic_slice(state[0], state[1], 1), cache);
+      Tensors next = {dynamic_update_slice(state[0], token, state[1] + 1), state[1] + 1};
+      next.insert(next.end(), cache.keys.begin(), cache.keys.end());
+      next.insert(next.end(), cache.values.begin(), cache.values.end());
+      return next;
+    };
+    const int64_t length = example[0].size();
+    if (!decoders_.contains(length)) decoders_.emplace(length, compile(step, example));
+    return decoders_.at(length);
+  }
+
+  // The rows of a table that belong to `count` new tokens.
+  static Tensor rows_for(const Tensor& table, const Cache& cache, int64_t count) {
+    return cache.position ? dynamic_slice(table, *cache.position, count)
+                          : table[slice(cache.length, cache.length + count)];
+  }
+
+  static Tensor with_rows(Tensor table, const Tensor& rows, const Cache& cache) {
+    if (cache.position) return dynamic_update_slice(table, rows, *cache.position, 1);
+    return table.set({slice(), slice(cache.length, cache.length + rows.shape()[1])}, rows);
+  }
   static std::string layer_name(int layer) { return "h." + std::to_string(layer) + "."; }
 
   [[nodiscard]] const Tensor& weight(const std::string& name) const {
@@ -95,24 +136,23 @@ class Model {
 
     Tensor& keys = cache.keys[layer];
     Tensor& values = cache.values[layer];
-    const Slice here(cache.length, cache.length + count);
-    keys.set({slice(), here}, qkv[1]);
-    values.set({slice(), here}, qkv[2]);
+    keys = with_rows(std::move(keys), qkv[1], cache);
+    values = with_rows(std::move(values), qkv[2], cache);
 
     Tensor mixed;
-    if (cache.length == 0) {
+    if (cache.length == 0 && !cache.position) {
       mixed = nn::attention(qkv[0], qkv[1], qkv[2], nn::Causal::yes);
     } else {
       const Tensor positions = arange(keys.shape()[1]);
-      mixed = nn::attention(qkv[0], keys, values, positions <= positions[{here, newaxis}]);
+      mixed = nn::attention(qkv[0], keys, values,
+                            positions <= rows_for(positions, cache, count)[{slice(), newaxis}]);
     }
     return linear(reshape(permute_dims(mixed, {1, 0, 2}), {count, -1}), name + "c_proj");
   }
 
   // The last layer's [ids, width] output for tokens that follow those in the cache.
   [[nodiscard]] Tensor transform(const Tensor& ids, Cache& cache) const {
-    const Slice here(cache.length, cache.length + ids.size());
-    Tensor x = weight("wte.weight")[ids] + weight("wpe.weight")[here];
+    Tensor x = weight("wte.weight")[ids] + rows_for(weight("wpe.weight"), cache, ids.size());
     for (int layer = 0; layer < layers_; ++layer) {
       const std::string name = layer_name(layer);
       x += attend(norm(x, name + "ln_1"), layer, cache);
@@ -130,6 +170,7 @@ class Model {
   NamedTensors weights_;
   int layers_ = 0;
   int64_t heads_ = 0;
+  mutable std::map<int64_t, Program> decoders_;  // by the length of the text
 };
 
 }  // namespace gpt2

@@ -339,6 +339,9 @@ struct LoopTuning {
   int64_t max_tile_bytes = 24 << 10;  // the padding may double it
   int64_t max_tile_work = 1 << 17;    // of a block, whose threads share the SM's registers
 
+  // Filling or copying less than this costs about as much as the launches that would avoid it.
+  int64_t least_narrowed_bytes = 4 << 20;
+
   // Shorter plain loops gain nothing from being rolled.
   int least_rolled_steps = 8;
   int least_rolled_operations = 192;

@@ -15,6 +15,7 @@
 #include "passes/fuse/horizontal_fusion.h"
 #include "passes/loops/plan_loops.h"
 #include "passes/loops/roll.h"
+#include "passes/loops/starts.h"
 #include "passes/loops/trim.h"
 #include "passes/memory/buffers.h"
 #include "passes/memory/inlays.h"
@@ -65,7 +66,8 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
      }},
     {"pieces",
      [](Graph&& graph, const Machine& machine) {
-       return remove_dead_nodes(split_long_concats(graph, machine.target));
+       return remove_dead_nodes(split_long_concats(
+           narrow_loop_starts(std::move(graph), machine.target), machine.target));
      }},
     {"results", [](Graph&& graph, const Machine&) { return complete_results(std::move(graph)); }},
 });

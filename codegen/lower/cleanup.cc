@@ -54,12 +54,12 @@ void narrow_loads(Builder::Draft& draft) {
   std::erase_if(draft.order, [&](Value value) { return replacement[value] != kNoValue; });
 }
 
-void move_loads_first(Builder::Draft& draft, int max_bytes) {
+void move_loads_first(Builder::Draft& draft, int max_bytes, bool past_shuffles) {
   const std::vector<Instruction>& body = draft.kernel.body;
   std::vector<bool> early(body.size());
   for (auto begin = draft.order.begin(); begin != draft.order.end();) {
     const auto end = std::find_if(begin, draft.order.end(), [&](Value value) {
-      return has_effect(body[value].code) || is_exchange(body[value].code);
+      return has_effect(body[value].code) || (is_exchange(body[value].code) && !past_shuffles);
     });
     int bytes = 0;
     for (auto value = begin; value != end && bytes < max_bytes; ++value) {
@@ -135,10 +135,10 @@ void arrange_arguments(Builder::Draft& draft) {
   distinguish(kernel.arguments);
 }
 
-void clean_up(Builder::Draft& draft, int early_bytes) {
+void clean_up(Builder::Draft& draft, int early_bytes, bool past_shuffles) {
   drop_unused(draft);
   narrow_loads(draft);
-  if (early_bytes > 0) move_loads_first(draft, early_bytes);
+  if (early_bytes > 0) move_loads_first(draft, early_bytes, past_shuffles);
   renumber(draft);
 
   distinguish(draft.kernel.shared);

@@ -11,7 +11,8 @@ inline constexpr int kMaxEarlyBytes = 256;
 // lanes that are read. Up to `early_bytes` of loads move to the
 // start of their stretch of code: ptxas moves none across the branches inside a division or a
 // maths function, so they would wait for each other.
-void clean_up(Builder::Draft& draft, int early_bytes);
+// A shuffle ends a stretch, unless `past_shuffles`.
+void clean_up(Builder::Draft& draft, int early_bytes, bool past_shuffles = false);
 
 // After that, keeps the arguments that are used, with distinct names: outputs, inputs, then
 // scalars.

@@ -78,7 +78,7 @@ absl::Status lower_kernel(const ir::Plan& plan, const ir::Part& part, const Form
   step.blocks_wait = context->blocks_wait;
 
   Builder::Draft draft = std::move(context->b).finish();
-  clean_up(draft, plan.target.is_simt() ? form.early_bytes : 0);
+  clean_up(draft, plan.target.is_simt() ? form.early_bytes : 0, step.loop_kernel != nullptr);
   arrange_arguments(draft);
   draft.kernel.name = kernel_name(form.family, plan.graph, step);
   draft.kernel.threads = form.threads;
@@ -102,6 +102,12 @@ absl::Status lower_loop(const ir::Plan& plan, ir::Step& step) {
     if (plan.graph[id].op == Op::kParameter) part.group.inputs.push_back(id);
   }
   const bool is_tiled = !kernel.tile.empty();
+  // Where all blocks are resident anyway, ptxas should not save registers by delaying loads.
+  const int64_t resident = ir::ceil_div(kernel.blocks, plan.target.sm_count);
+  if (kernel.steps_at_once > 1 && !kernel.is_staged &&
+      resident * kernel.threads <= plan.target.tuning->loops.few_rows_per_sm) {
+    part.schedule.min_blocks_per_sm = static_cast<int>(resident);
+  }
   const auto body = [&](Context& context) {
     if (!is_tiled) return lower_recurrence(context, kernel);
     (context.simt ? lower_time_tiles : lower_cache_tiles)(context, kernel);

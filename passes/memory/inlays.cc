@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "ir/attributes.h"
 #include "ir/views.h"
 
@@ -35,21 +35,25 @@ void inlay_scalars(ir::Plan& plan) {
   const ir::Graph& graph = plan.graph;
   if (std::ranges::count(graph.nodes, ir::Op::kAssemble, &ir::Node::op) == 0) return;
   const std::vector<bool> can_move = stored_for_one_step(plan);
-  absl::flat_hash_map<NodeId, NodeId> values;  // by piece
+  absl::flat_hash_set<NodeId> dropped;
   for (ir::Step& step : plan.steps) {
     const NodeId whole = step.nodes[0];
     if (graph[whole].op != ir::Op::kAssemble) continue;
+    std::erase_if(step.inputs, [&](NodeId piece) {
+      return graph[graph[piece].operands[0]].op == ir::Op::kUndefined &&
+             dropped.insert(piece).second;
+    });
     for (NodeId& input : step.inputs) {
       const ir::Node& piece = graph[input];
       const NodeId value = ir::behind_reshapes(graph, piece.operands[0]);
       if (graph[value].type.size() != 1 || !can_move[value]) continue;
       plan.inlays.push_back(
           {value, whole, ir::piece_start(piece) * ir::byte_size(piece.type.dtype)});
-      values[std::exchange(input, value)] = value;
+      dropped.insert(std::exchange(input, value));
     }
   }
   std::erase_if(plan.steps,
-                [&](const ir::Step& step) { return values.contains(step.nodes.back()); });
+                [&](const ir::Step& step) { return dropped.contains(step.nodes.back()); });
   std::vector<bool> is_inlaid(graph.size());
   for (const ir::Inlay& inlay : plan.inlays) is_inlaid[inlay.value] = true;
   for (ir::StoreReason& reason : plan.reasons) {

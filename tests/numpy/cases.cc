@@ -39,6 +39,14 @@ class Cases : Inputs {
     return x.set(indices, value);
   }
 
+  static Tensors larger(const Tensors& x, const Tensors& y) { return {maximum(x[0], y[0])}; }
+  static Scanned running_maximum(const Tensors& state, const Tensors& slices) {
+    return {larger(state, slices), larger(state, slices)};
+  }
+  static Tensors rolled(const Tensor& /*step*/, const Tensors& state) {
+    return {roll(state[0], 1, 1)};
+  }
+
   void of_every_dtype() {
     BINARY(add), BINARY(multiply), BINARY(maximum), BINARY(minimum), BINARY(equal);
     BINARY(not_equal), BINARY(less), BINARY(less_equal), BINARY(greater), BINARY(greater_equal);
@@ -47,6 +55,15 @@ class Cases : Inputs {
     UNARY(zeros_like), UNARY(ones_like), UNARY(sum), UNARY(max), UNARY(min), UNARY(all);
     UNARY(any), UNARY(argmax), UNARY(argmin), UNARY(count_nonzero), UNARY(mean), UNARY(diff);
     CASE("np.zeros_like(a)", empty_like(a));
+    CASE("a[:, 2:5]", dynamic_slice(a, full({}, -5, i32, device_), 3, 1));
+    CASE("np.concatenate([a[:1], b[:2], a[3:]])",
+         dynamic_update_slice(a, b[slice(0, 2)], ones({}, i64, device_)));
+    CASE("np.maximum.accumulate(a, 1)", associative_scan(larger, {a}, 1)[0]);
+    CASE("np.maximum.accumulate(a[::-1])[::-1]",
+         scan(running_maximum, {a[-1]}, {a}, 0, Direction::backward).outputs[0]);
+    CASE("np.roll(a, 3, 1)", fori_loop(0, 3, rolled, {a})[0]);
+    CASE("a if a.any() else b",
+         cond(any(a), [this] { return Tensors{a}; }, [this] { return Tensors{b}; })[0]);
     CASE("np.full_like(a, 1)", full_like(a, 1));
     CASE("np.asarray([np.allclose(a, a), np.allclose(a, b)])",
          asarray({allclose(a, a), allclose(a, b)}, device_));

@@ -1,4 +1,6 @@
 // Which kernel a loop gets, whether it is explicit or plain, and that the kernel is right.
+#include <nlohmann/json.hpp>
+
 #include "tests/passes/loops/loop_forms.h"
 #include "tests/support/errors.h"
 #include "tests/support/simulator/targets.h"
@@ -136,6 +138,34 @@ TEST_P(LoopSchedules, TheCpuKeepsTilesOfLargeGridsInItsCache) {
     const Tensors last = explicit_loop(0, 21, step, first);
     EXPECT_THAT(loop_forms(last, ir::cpu_target()), ElementsAre("tiles"));
     EXPECT_THAT(last, HasBitsOf(expected));
+  }
+}
+
+TEST_P(LoopSchedules, WhatALoopOverwritesIsNeitherFilledNorCopiedFirst) {
+  const Tensor held = input({40, 30000}, i32);
+  const auto step = [&](const auto& t, const Tensors& s) {
+    Tensors next = s;
+    next[0].set(t, next[0][t - 1] * 3 + held[t]);
+    next[1].set(-t, next[0][t]);
+    return next;
+  };
+  const auto first = [&] {
+    Tensor sevens = full({40, 30000}, 7, i32, device());
+    return Tensors{sevens.set(1, held[0]), held};
+  };
+  for (const int end : {37, 40, 33}) {
+    Tensors expected = first();
+    for (int t = 2; t < end; ++t) eval(expected = step(t, expected));
+    for (const Tensors& last :
+         {explicit_loop(2, end, step, first()), plain_loop(2, end, step, first())}) {
+      const nlohmann::json report = nlohmann::json::parse(explain(last).json());
+      for (const nlohmann::json& each : report["steps"]) {
+        EXPECT_TRUE(each["bytes_written"] < held.size() * 2 ||
+                    each.dump().find("recurrence") != std::string::npos)
+            << each["name"];
+      }
+      EXPECT_THAT(last, HasBitsOf(expected));
+    }
   }
 }
 
