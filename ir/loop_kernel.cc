@@ -26,6 +26,16 @@ std::optional<int64_t> Share::number_of(IndexPool& pool, const Dims& shape, Inde
   return std::nullopt;
 }
 
+std::optional<Share::Held> Share::held_in_warp(IndexPool& pool, const Dims& shape, Index row,
+                                               const Coordinates& at) const {
+  if (lanes > 1 || rows % kWarpLanes != 0) return std::nullopt;
+  const Share whole{outer, rows / kWarpLanes, inner * kWarpLanes, kWarpLanes};
+  const std::optional<int64_t> number = whole.number_of(pool, shape, row, at);
+  if (!number) return std::nullopt;
+  return Held{static_cast<int>(*number % whole.inner / inner),
+              *number / whole.inner * inner + *number % inner};
+}
+
 bool lanes_share_reduction(IndexPool& pool, Index element, int64_t length, Index lane, int lanes) {
   return lanes > 1 && length % lanes == 0 && pool.stride(element, lane) == 0;
 }

@@ -13,6 +13,8 @@
 
 namespace braze::ir {
 
+inline constexpr int kWarpLanes = 32;
+
 // A tensor seen as [outer, rows, inner]. With one row, every thread has all of it.
 struct Share {
   int64_t outer = 1;
@@ -26,6 +28,13 @@ struct Share {
                                     int64_t number) const;
   // The inverse. Nothing unless the element is known, and belongs to `row`.
   [[nodiscard]] std::optional<int64_t> number_of(IndexPool& pool, const Dims& shape, Index row,
+                                                 const Coordinates& at) const;
+  // For a row that a whole warp shares: any of its elements, and the lane that has it.
+  struct Held {
+    int lane;
+    int64_t number;
+  };
+  [[nodiscard]] std::optional<Held> held_in_warp(IndexPool& pool, const Dims& shape, Index row,
                                                  const Coordinates& at) const;
 };
 

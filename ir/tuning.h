@@ -59,6 +59,8 @@ struct StencilTuning {
   // ---- What counts as a chain ----
   // A slice that leaves out more than this of an axis is a window, not a shift.
   int64_t max_halo = 64;
+  // A longer roll is more likely to vary from run to run than to be part of a stencil.
+  int64_t max_roll = 4;
   // A smaller tensor gains too little from a kernel that is compiled for its offsets.
   int64_t least_size = 1 << 12;
   // Two reads of a value that is no stencil itself are cheap anyway, and may be a lag that varies.

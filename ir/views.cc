@@ -10,6 +10,19 @@ namespace {
 
 int64_t window_span(int64_t extent, int64_t step) { return (extent - 1) * std::abs(step) + 1; }
 
+// The same modulo `extent`, so that a roll of a roll is one.
+Index unwrapped(IndexPool& pool, Index position, int64_t extent) {
+  const Sum sum = pool[position];
+  for (const Term& term : sum.terms) {
+    const Atom atom = pool.atom(term.atom);
+    if (atom.kind == Atom::Kind::kDigit && atom.divisor == 1 && atom.modulus == extent) {
+      position = pool.add(pool.add(position, pool.of(atom), -term.coefficient), atom.inner,
+                          term.coefficient);
+    }
+  }
+  return position;
+}
+
 Index slot_index(IndexPool& pool, const Graph& graph, int64_t slot, int64_t high,
                  int64_t multiple = 1) {
   if (graph.is_fixed(slot)) return pool.offset(static_cast<int64_t>(graph.scalars[slot]));
@@ -74,7 +87,9 @@ Coordinates view_position(IndexPool& pool, const Graph& graph, const Node& node,
       const int64_t axis = axis_of(node);
       const Index by = slot_index(pool, graph, shift_slot(node), source[axis] - 1);
       result = at;
-      result[axis] = pool.modulo(pool.add(at[axis], by), source[axis]);
+      const Index position =
+          graph.is_fixed(shift_slot(node)) ? unwrapped(pool, at[axis], source[axis]) : at[axis];
+      result[axis] = pool.modulo(pool.add(position, by), source[axis]);
       return result;
     }
     case ViewOp::kPad:
@@ -234,6 +249,12 @@ Coordinates reduced_position(IndexPool& pool, const Graph& graph, const Node& no
   Coordinates result = at;
   for (size_t i = 0; i < within.size(); ++i) result[reduced_axes(node)[i]] = within[i];
   return result;
+}
+
+int64_t roll_distance(const Graph& graph, const Node& roll) {
+  const int64_t extent = roll.type.shape[axis_of(roll)];
+  const auto forward = static_cast<int64_t>(graph.scalars[shift_slot(roll)]);
+  return 2 * forward > extent ? forward - extent : forward;
 }
 
 uint64_t mask_of(const IndexPool& pool, const Read& read, uint64_t mask) {

@@ -44,6 +44,9 @@ inline bool picks_random_word(const Graph& graph, const Node& node) {
   return bits.op == Op::kRandomBits && node.type.shape == Dims{bits.type.shape[0], 1};
 }
 
+// How far from its own position a kRoll reads, the shorter way round.
+int64_t roll_distance(const Graph& graph, const Node& roll);
+
 // Holds if 0 <= index < extent.
 struct Bound {
   Index index;

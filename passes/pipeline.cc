@@ -13,6 +13,7 @@
 #include "passes/checks.h"
 #include "passes/fuse/fusion.h"
 #include "passes/fuse/horizontal_fusion.h"
+#include "passes/loops/captures.h"
 #include "passes/loops/plan_loops.h"
 #include "passes/loops/roll.h"
 #include "passes/loops/starts.h"
@@ -53,7 +54,10 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
     {"simplify", [](Graph&& graph, const Machine&) { return simplify(graph); }},
     {"cse", [](Graph&& graph, const Machine&) { return merge_common_nodes(graph); }},
     {"dead-code", [](Graph&& graph, const Machine&) { return remove_dead_nodes(graph); }},
-    {"loop-state", [](Graph&& graph, const Machine&) { return trim_loops(std::move(graph)); }},
+    {"loop-state",
+     [](Graph&& graph, const Machine& machine) {
+       return trim_loops(sink_captures(std::move(graph), machine.target));
+     }},
     {"excerpts",
      [](Graph&& graph, const Machine& machine) {
        return narrow_to_excerpts(std::move(graph), machine.target);

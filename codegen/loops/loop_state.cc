@@ -84,9 +84,11 @@ void LoopState::enter(Values& values, Value step, const Registers& registers,
     if (carried == kernel_.carried.end()) return kNoValue;
     const auto number = carried - kernel_.carried.begin();
     if (carried->increment != ir::kNoNode) return counter_at(counters_[number], step);
-    // The schedule has found that a thread reads only its own elements.
-    return registers[number]
-                    [carried->share.number_of(context_.pool, shape_of(id), row_, at).value()];
+    if (const auto own = carried->share.number_of(context_.pool, shape_of(id), row_, at))
+      return registers[number][*own];
+    // The schedule has found that the element is then in the thread's warp.
+    const auto held = carried->share.held_in_warp(context_.pool, shape_of(id), row_, at).value();
+    return b_.shuffle(Code::kShuffleFrom, registers[number][held.number], held.lane);
   });
 }
 

@@ -277,7 +277,7 @@ class RootChoice {
       return result;
     }
     result.cost = info(node.op).cost;
-    if (stencils_[id].in_chain && (node.op == Op::kSlice || stencils_[id].bordered != ir::kNoNode))
+    if (stencils_[id].in_chain && (is_window(node) || stencils_[id].bordered != ir::kNoNode))
       return estimate_of_tap(id);
     for (size_t i = 0; i < node.operands.size(); ++i) {
       if (i > 0 && node.operands[i] == node.operands[i - 1]) continue;
@@ -306,7 +306,7 @@ class RootChoice {
   // The taps of a stencil share the bytes of their source, and few elements compute a border.
   [[nodiscard]] Estimate estimate_of_tap(NodeId id) const {
     const Node& node = graph_[id];
-    const NodeId source = node.op == Op::kSlice ? node.operands[0] : stencils_[id].bordered;
+    const NodeId source = is_window(node) ? node.operands[0] : stencils_[id].bordered;
     const Estimate& whole = estimates_[source];
     const double share =
         static_cast<double>(std::max(stencils_[id].taps, 1)) / std::max(stencils_[source].taps, 1);
@@ -427,7 +427,7 @@ class RootChoice {
 
     // A stencil's shifts and borders leave the choice to the value that they show.
     const bool in_chain = stencils_[id].in_chain;
-    if (in_chain && (node.op == Op::kSlice || stencils_[id].bordered != ir::kNoNode)) return {};
+    if (in_chain && (is_window(node) || stencils_[id].bordered != ir::kNoNode)) return {};
     const double times = repeats(id);
     if (is_free || (expands(id) && times <= tuning_.max_expanded_repeats)) return {};
     const double apart = in_chain ? repeats(id, false) : times;

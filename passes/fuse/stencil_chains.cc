@@ -1,6 +1,6 @@
-// A shift is a slice that leaves out only a few elements at the ends of its axes, and a border is a
-// pad or a concat that adds only a few. Shifts, borders and elementwise operations that feed each
-// other form a region. In
+// A shift is a slice that leaves out only a few elements at the ends of its axes, or a short roll,
+// and a border is a pad or a concat that adds only a few. Shifts, borders and elementwise
+// operations that feed each other form a region. In
 //
 //   p = pad(u, 1);  d = p[2:] - p[:-2];  y = d[1:] + d[:-1]
 //
@@ -8,6 +8,7 @@
 #include "passes/fuse/stencil_chains.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <numeric>
 
 #include "ir/attributes.h"
@@ -43,7 +44,7 @@ class ChainSearch {
         role.bordered = ir::kNoNode;
       } else if (role.bordered != ir::kNoNode) {
         for (const NodeId strip : node.operands) fix_strip(strip, role.bordered);
-      } else if (node.op == Op::kUpdate || (node.op == Op::kSlice && is_tap(node))) {
+      } else if (node.op == Op::kUpdate || (is_window(node) && is_tap(node))) {
         fix_window(node);
       }
     }
@@ -61,6 +62,10 @@ class ChainSearch {
 
   // Also for an update, whose window is then most of its base.
   [[nodiscard]] bool is_shift(const Node& node) const {
+    if (node.op == Op::kRoll) {
+      return std::abs(ir::roll_distance(graph_, node)) <= tuning_.max_roll &&
+             node.type.size() >= tuning_.least_size;
+    }
     if (node.op != Op::kSlice && node.op != Op::kUpdate) return false;
     for (int axis = 0; axis < node.type.rank(); ++axis) {
       if (ir::window_axis(node, axis).step != 1) return false;
@@ -82,7 +87,7 @@ class ChainSearch {
   [[nodiscard]] bool continues_region(NodeId id) const {
     const Node& node = graph_[id];
     return (kind(node.op) == ir::OpKind::kElementwise && node.type.size() >= tuning_.least_size) ||
-           (node.op == Op::kSlice && is_shift(node)) || roles_[id].bordered != ir::kNoNode;
+           (is_window(node) && is_shift(node)) || roles_[id].bordered != ir::kNoNode;
   }
 
   // Any other slice shares nothing with its neighbours, and may be a window that moves.
@@ -97,8 +102,7 @@ class ChainSearch {
       StencilRole& role = roles_[id];
       if (is_read_unshifted[id]) add_taps(role, 1, 1);
       role.bordered = bordered_operand(node);
-      const NodeId source =
-          node.op == Op::kSlice && is_shift(node) ? node.operands[0] : role.bordered;
+      const NodeId source = is_window(node) && is_shift(node) ? node.operands[0] : role.bordered;
       if (source != ir::kNoNode) {
         // Near an edge, a tap of a mirrored value reads either the value or its mirror image.
         add_taps(roles_[source], std::max(role.taps, 1),
@@ -130,7 +134,7 @@ class ChainSearch {
       for (size_t i = is_update ? 1 : 0; i < node.operands.size(); ++i) {
         const NodeId operand = node.operands[i];
         if (continues_region(operand)) regions_[region_of(operand)] = region_of(id);
-        if (follows_stencil_[operand] || (node.op == Op::kSlice && is_tap(node)))
+        if (follows_stencil_[operand] || (is_window(node) && is_tap(node)))
           follows_stencil_[id] = !is_update;
       }
       const int least = follows_stencil_[id] ? 2 : tuning_.least_taps;
@@ -157,12 +161,11 @@ class ChainSearch {
 
   void fix_window(const Node& node) {
     graph_.fixed_slots.resize(graph_.scalars.size());
-    for (int axis = 0; axis < node.type.rank(); ++axis) {
-      const int64_t slot = ir::window_axis(node, axis).slot;
-      if (slot == ir::kNoSlot || graph_.fixed_slots[slot]) continue;
+    ir::for_each_slot(node.op, node.attributes, [&](int64_t slot) {
+      if (graph_.fixed_slots[slot]) return;
       graph_.fixed_slots[slot] = true;
       graph_.guards.push_back({.slot = static_cast<int>(slot), .bits = graph_.scalars[slot]});
-    }
+    });
   }
 
   ir::Graph& graph_;

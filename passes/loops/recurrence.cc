@@ -101,8 +101,8 @@ class Dealing {
   void finish(LoopSchedule& schedule) && {
     for (const auto [node, number] : step_.reads_ahead) {
       const LoopKernel::Stream& stream = kernel_.streams[number];
-      const bool is_own =
-          stream.share.rows == kernel_.rows && walk_.reaches_only(node, stream.share, row_);
+      const bool is_own = stream.share.rows == kernel_.rows && kernel_.lanes == 1 &&
+                          walk_.reaches_only(node, stream.share, row_);
       if (!is_own) schedule.unshared_results.push_back(stream.result);
     }
     kernel_.blocks = ir::ceil_div(kernel_.rows, kernel_.rows_per_block);

@@ -62,8 +62,9 @@ bool StepWalk::add(ir::NodeId node, const ir::Share& share, ir::Index row) {
 
 bool StepWalk::reaches_only(ir::NodeId node, const ir::Share& share, ir::Index row) {
   return std::ranges::all_of(elements, [&](const Element& element) {
-    return element.node != node ||
-           share.number_of(pool, graph_[node].type.shape, row, element.at).has_value();
+    const ir::Dims& shape = graph_[node].type.shape;
+    return element.node != node || share.number_of(pool, shape, row, element.at) ||
+           (lanes == ir::kWarpLanes && share.held_in_warp(pool, shape, row, element.at));
   });
 }
 

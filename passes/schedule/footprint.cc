@@ -13,6 +13,7 @@
 #include <set>
 #include <tuple>
 
+#include "ir/attributes.h"
 #include "ir/views.h"
 
 namespace braze::passes {
@@ -42,7 +43,7 @@ class FootprintWalk {
       pending.push_back({id, ir::reshape(pool_, variables_, result_.shape, graph_[id].type.shape),
                          result_.interior});
     }
-    std::set<std::tuple<NodeId, Index, Box>> seen;
+    std::set<std::tuple<NodeId, Index, Box, bool>> seen;
     std::map<NodeId, std::vector<Visit>> loads;
     while (!pending.empty()) {
       Visit visit = std::move(pending.back());
@@ -51,17 +52,23 @@ class FootprintWalk {
       const bool is_splat = node.op == ir::Op::kScalar || node.op == ir::Op::kConstant;
       if (is_splat && !is_loaded(visit.node)) continue;
       const Index index = ir::flatten(pool_, visit.at, node.type.shape);
-      if (!seen.emplace(visit.node, index, visit.box).second) continue;
+      // The other side of the grid is in no tile.
+      if (visit.may_wrap && staged_.contains(visit.node)) return std::nullopt;
+      if (!seen.emplace(visit.node, index, visit.box, visit.may_wrap).second) continue;
       if (is_central(visit.box) && !add_neighbour(visit.node, index)) return std::nullopt;
       if (is_loaded(visit.node)) {
         loads[visit.node].push_back(std::move(visit));
         continue;
       }
       if (kind(node.op) == ir::OpKind::kReduction) return std::nullopt;
+      if (node.op == ir::Op::kRoll && graph_.is_fixed(ir::shift_slot(node))) {
+        pending.push_back(through_roll(std::move(visit)));
+        continue;
+      }
       for (ir::Read& read : ir::reads(pool_, graph_, visit.node, visit.at)) {
         Box box = visit.box;
         if (narrow(box, read))
-          pending.push_back({read.operand, std::move(read.at), std::move(box)});
+          pending.push_back({read.operand, std::move(read.at), std::move(box), visit.may_wrap});
       }
     }
     for (const auto& [source, visits] : loads) result_.reaches.push_back(reach(source, visits));
@@ -78,7 +85,18 @@ class FootprintWalk {
     NodeId node;
     ir::Coordinates at;
     Box box;  // of the elements for which it counts
+    bool may_wrap = false;
   };
+
+  // In the interior, a roll is a shift.
+  Visit through_roll(Visit visit) {
+    const ir::Node& roll = graph_[visit.node];
+    const int64_t axis = ir::axis_of(roll);
+    visit.at[axis] = pool_.add(visit.at[axis], pool_.offset(ir::roll_distance(graph_, roll)));
+    Box unwrapped = visit.box;
+    narrow(unwrapped, {.bounds = {{visit.at[axis], roll.type.shape[axis]}}});
+    return {roll.operands[0], std::move(visit.at), std::move(visit.box), true};
+  }
 
   [[nodiscard]] bool is_loaded(NodeId id) const {
     return staged_.contains(id) || std::ranges::binary_search(group_.inputs, id);

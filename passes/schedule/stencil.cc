@@ -285,6 +285,7 @@ bool is_stencil(const ir::Graph& graph, const ir::Group& group) {
   return is_elementwise && std::ranges::any_of(ir::computed_nodes(graph, group), [&](NodeId id) {
            const ir::Node& node = graph[id];
            if (ir::picks_random_word(graph, node)) return false;
+           if (node.op == ir::Op::kRoll) return graph.is_fixed(ir::shift_slot(node));
            for (int axis = 0; node.op == ir::Op::kSlice && axis < node.type.rank(); ++axis) {
              if (graph.is_fixed(ir::window_axis(node, axis).slot)) return true;
            }

@@ -2,6 +2,7 @@
 #include <random>
 
 #include "tests/support/device_test.h"
+#include "tests/support/seeds.h"
 
 namespace braze::test {
 namespace {
@@ -78,6 +79,22 @@ TEST_P(Stencils, CheapStagesAreRecomputed) {
   }
 }
 
+TEST_P(Stencils, RollsAreShiftsAwayFromTheBorders) {
+  for (const Shape& shape : {Shape{69, 131}, Shape{23, 3, 70}, Shape{5003}}) {
+    for (const int lag : {1, 3}) {
+      const Tensor u = input(shape, i32);
+      const auto net = [&](int axis) {
+        const Tensor flux = maximum(u, roll(u, -lag, axis)) * (roll(u, -1, axis) - u);
+        return flux - roll(flux, 1, axis);
+      };
+      const Tensor next = u + net(0) + net(-1) + net(shape.size() / 2);
+      EXPECT_EQ(explain({next}, "sm_90").kernel_count(), 1) << shape;
+      EXPECT_THAT(explain({next}, "sm_90").text(), HasSubstr("stencil patches")) << shape;
+      EXPECT_THAT(next, MatchesReferenceInPlace()) << shape;
+    }
+  }
+}
+
 TEST_P(Stencils, WideStagesAreComputedInTiles) {
   for (const Border border : {Border::kNone, Border::kConstant, Border::kMirror, Border::kEdge}) {
     const Tensors results = blurred_gradients(input({93, 150}), border);
@@ -147,7 +164,8 @@ TEST_P(Stencils, AWindowThatMovesKeepsItsKernel) {
 // The reference compares these operations bit for bit.
 TEST_P(Stencils, RandomChainsMatchTheReference) {
   const std::vector<Shape> shapes = {{9001}, {67, 131}, {300, 33}, {30, 29, 27}, {75, 71, 3}};
-  for (int seed = 0; seed < 15; ++seed) {
+  const Seeds seeds = requested_seeds().value_or(Seeds{0, 14});
+  for (unsigned seed = seeds.first; seed <= seeds.last; ++seed) {
     std::mt19937 random(seed);
     const auto below = [&](int count) { return static_cast<int>(random() % count); };
     const DType dtype = std::array{f32, i32, f64, i16}[below(4)];
@@ -158,7 +176,8 @@ TEST_P(Stencils, RandomChainsMatchTheReference) {
       const int64_t radius =
           std::min<int64_t>(1 + below(below(2) == 0 ? 2 : 9), x.shape()[axis] / 3);
       if (radius == 0) continue;
-      const Tensor next = correlate(x, axis, radius, static_cast<Border>(below(5)));
+      Tensor next = correlate(x, axis, radius, static_cast<Border>(below(5)));
+      if (below(3) == 0) next = next - roll(next, below(7) - 3, axis);
       x = next.shape() == x.shape() && below(2) == 0 ? maximum(next, x) : next;
       if (below(6) == 0) results.push_back(x - 1);
     }

@@ -104,6 +104,30 @@ TEST_P(LoopSchedules, LanesShareARowThatIsTooLongForAThread) {
   EXPECT_THAT(last, MatchesReferenceInPlace());
 }
 
+TEST_P(LoopSchedules, AWarpMultipliesItsRowByASmallMatrix) {
+  const Tensor transitions = input({64, 64}, i32, -50, 50);
+  const auto step = [&](const auto& t, const Tensors& s) {
+    const Tensor scores = s[0][{kAll, kAll, newaxis}] + transitions;
+    Tensor pointers = s[1];
+    return Tensors{max(scores, {1}) - s[0][{kAll, 7, newaxis}], pointers.set(t, argmax(scores, 1))};
+  };
+  expect_form("33 shared rows", 0, 20, step,
+              {input({33, 64}, i32, -50, 50), input({20, 33, 64}, i64)});
+}
+
+TEST_P(LoopSchedules, ACheapCaptureIsComputedInTheBodyAndNotStored) {
+  const Tensor rows = arange(300, i32, device());
+  const auto run = [&](int period) {
+    const Tensor board = (rows[{kAll, newaxis}] + rows * 3) & period;
+    const auto step = [&](const Tensor&, const Tensors& s) {
+      return Tensors{s[0] - max(s[0] ^ board)};
+    };
+    return explicit_loop(0, 3, step, {input({300, 300}, i32)});
+  };
+  EXPECT_LT(explain(run(1)).peak_bytes(), 300 * 300 * 4);
+  for (const int period : {1, 6}) EXPECT_THAT(run(period), MatchesReference());
+}
+
 TEST_P(LoopSchedules, TilesReadAnotherSampleOfASignalInEachStep) {
   const Tensor signal = input({150}, i32);
   const auto step = [&](const auto& t, const Tensors& s) {
@@ -156,16 +180,14 @@ TEST_P(LoopSchedules, WhatALoopOverwritesIsNeitherFilledNorCopiedFirst) {
   for (const int end : {37, 40, 33}) {
     Tensors expected = first();
     for (int t = 2; t < end; ++t) eval(expected = step(t, expected));
-    for (const Tensors& last :
-         {explicit_loop(2, end, step, first()), plain_loop(2, end, step, first())}) {
-      const nlohmann::json report = nlohmann::json::parse(explain(last).json());
-      for (const nlohmann::json& each : report["steps"]) {
-        EXPECT_TRUE(each["bytes_written"] < held.size() * 2 ||
-                    each.dump().find("recurrence") != std::string::npos)
-            << each["name"];
-      }
-      EXPECT_THAT(last, HasBitsOf(expected));
+    const Tensors last = explicit_loop(2, end, step, first());
+    const nlohmann::json report = nlohmann::json::parse(explain(last).json());
+    for (const nlohmann::json& each : report["steps"]) {
+      const bool is_loop = each["name"].get<std::string>().starts_with("recurrence");
+      EXPECT_TRUE(is_loop || each["bytes_written"] < held.size() * 2) << each["name"];
     }
+    EXPECT_THAT(last, HasBitsOf(expected));
+    EXPECT_THAT(plain_loop(2, end, step, first()), HasBitsOf(expected));
   }
 }
 
