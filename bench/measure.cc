@@ -80,7 +80,10 @@ class Caller {
   [[nodiscard]] const Tensors& inputs() const { return inputs_; }
 
   Tensors operator()() {
-    if (workload_.form != Form::plain && !program_) program_ = compile(workload_.compute, inputs_);
+    // compile() would compute a loop that has no input just once.
+    const bool is_replayed = workload_.form == Form::compiled ||
+                             (workload_.form == Form::explicit_control && !inputs_.empty());
+    if (is_replayed && !program_) program_ = compile(workload_.compute, inputs_);
     Tensors outputs = workload_.state == 0 ? apply(inputs_) : apply(give_up_state());
     eval(outputs);
     std::copy_n(outputs.begin(), workload_.state, inputs_.begin());

@@ -86,23 +86,35 @@ struct Fractal {
   }
 };
 
-// The last iteration that each point began inside the circle, or 0 if it never left.
-Tensors mandelbrot1(const Fractal& fractal) {
+// The state is z, and the last iteration that each point began inside the circle.
+void iterate(const Tensor& c_real, const Tensor& c_imaginary, const auto& k, Tensors& state) {
+  Tensor& x = state[0];
+  Tensor& y = state[1];
+  const Tensor inside = hypot(x, y) < 2.0;
+  state[2].set(inside, k);
+  const Tensor next_x = x * x - y * y + c_real;
+  const Tensor next_y = 2.0 * x * y + c_imaginary;
+  x = where(inside, next_x, x);
+  y = where(inside, next_y, y);
+}
+
+// That iteration, or 0 for a point that never left.
+Tensors mandelbrot1(const Fractal& fractal, Form form) {
   const Tensor c_real = fractal.real_axis();
   const Tensor c_imaginary = fractal.imaginary_axis();
-  Tensor count = zeros({fractal.side, fractal.side}, DType::i64, fractal.device);
-  Tensor x = zeros_like(count, DType::f64);
-  Tensor y = x;
-  for (int64_t k = 0; k < fractal.iterations; ++k) {
-    const Tensor inside = hypot(x, y) < 2.0;
-    count.set(inside, k);
-    const Tensor next_x = x * x - y * y + c_real;
-    const Tensor next_y = 2.0 * x * y + c_imaginary;
-    x = where(inside, next_x, x);
-    y = where(inside, next_y, y);
+  Tensors state(2, zeros({fractal.side, fractal.side}, DType::f64, fractal.device));
+  state.push_back(zeros_like(state[0], DType::i64));
+  if (form == Form::plain) {
+    for (int64_t k = 0; k < fractal.iterations; ++k) iterate(c_real, c_imaginary, k, state);
+  } else {
+    const auto body = [&](const Tensor& k, Tensors next) {
+      iterate(c_real, c_imaginary, k, next);
+      return next;
+    };
+    state = fori_loop(0, fractal.iterations, body, state);
   }
-  count.set(count == fractal.iterations - 1, 0);
-  return {count};
+  Tensor& count = state[2];
+  return {count.set(count == fractal.iterations - 1, 0)};
 }
 
 std::vector<Expected> host_mandelbrot1(const Fractal& fractal) {
@@ -135,11 +147,14 @@ WholeProgram blur_sobel_program(Size size) {
 WholeProgram mandelbrot1_program(Size size, Device device) {
   const Fractal fractal{pick(size, 1000, 300, 40), pick(size, 200, 200, 30), device};
   return {.plain = {.name = "mandelbrot1",
-                    .compute = [=](const Tensors&) { return mandelbrot1(fractal); },
+                    .compute = [=](const Tensors&) { return mandelbrot1(fractal, Form::plain); },
                     .reference = [=](const HostInputs&) { return host_mandelbrot1(fractal); },
                     .tolerance = 0,
                     .arguments = {{"side", fractal.side}, {"iterations", fractal.iterations}}},
-          .has_compiled_form = false};
+          .has_compiled_form = false,
+          .explicit_form = [=](const Tensors&) {
+            return mandelbrot1(fractal, Form::explicit_control);
+          }};
 }
 
 }  // namespace braze::bench

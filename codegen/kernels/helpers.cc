@@ -135,7 +135,8 @@ ir::Kernel pack_svd_kernel(DType real) {
 ir::Kernel copy_bytes_kernel() {
   return for_each_index("copy_bytes", [](KernelWriter& w, Expr index) {
     const Expr byte = w.input("from", kU8).load(index);
-    w.output("to", kU8).store(index, byte);
+    const Array to = w.output("to", kU32, ir::Space::kCoherent);
+    to.store(index, byte.as(kU32) | w.scalar("tag", kU32));
   });
 }
 

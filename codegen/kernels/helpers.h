@@ -20,7 +20,7 @@ ir::Kernel form_q_kernel(ir::DType real);
 // thread for each element of the us that it writes.
 ir::Kernel pack_svd_kernel(ir::DType real);
 
-// (from, to): a thread for each byte.
+// (from, to, tag): each byte goes into the low bits of a copy of the 32-bit tag.
 ir::Kernel copy_bytes_kernel();
 
 // A part for each flag, with (its flag) and the common (stand-ins): if the stand-in of the part's

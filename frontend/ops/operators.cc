@@ -3,6 +3,7 @@
 #include "braze/elementwise.h"
 #include "frontend/ops/comparisons.h"
 #include "frontend/ops/selection.h"
+#include "frontend/trace/node.h"
 #include "frontend/trace/operands.h"
 
 namespace braze {
@@ -25,10 +26,36 @@ DType holding_integers(DType dtype, Op op, const Operand& a, const Operand& b) {
   return dtype;
 }
 
+// The operand whose type the result has, if the other needs no promotion and no broadcast. That is
+// nearly always so, and the general rules take a quarter of the time of tracing.
+const Node* common_float(Op op, Operand& a, Operand& b) {
+  if (op != Op::kAdd && op != Op::kSubtract && op != Op::kMultiply && op != Op::kDivide)
+    return nullptr;
+  const bool has_scalar = is_scalar(a) || is_scalar(b);
+  const Node* node = Access::pointer(Access::tensor(is_scalar(a) ? b : a));
+  const Node* other = has_scalar ? node : Access::pointer(Access::tensor(b));
+  if (node == nullptr || other == nullptr || is_deferred(Access::tensor(a)) ||
+      is_deferred(Access::tensor(b)) || !is_float(node->dtype))
+    return nullptr;
+  const bool fits = has_scalar ? holding_scalars(node->dtype, a, b) == node->dtype
+                               : node->dtype == other->dtype && node->device == other->device &&
+                                     node->shape == other->shape;
+  return fits ? node : nullptr;
+}
+
 // Bools add as `or` and multiply as `and`, and are shifted and divided as i8.
 Tensor arithmetic(const char* name, Op op, Operand& a, Operand& b) {
   const Call call(name, Access::location(a));
   if (const Selector select = unselect(a, b)) return select(arithmetic(name, op, a, b));
+  if (const Node* like = common_float(op, a, b)) {
+    const auto value = [like](Operand& x) {
+      if (!is_scalar(x)) return std::move(Access::tensor(x));
+      return record(Op::kScalar, like->dtype, like->shape, like->device, {},
+                    {static_cast<int64_t>(scalar_bits(x, like->dtype))});
+    };
+    std::array operands = {value(a), value(b)};
+    return record(op, like->dtype, like->shape, like->device, absl::MakeSpan(operands));
+  }
   DType dtype = common_dtype(a, b);
   if (op == Op::kDivide) dtype = as_float(dtype);
   if (dtype == DType::boolean) {

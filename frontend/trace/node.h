@@ -115,7 +115,7 @@ using detail::Node;
 
 [[gnu::cold]] void settle(Node& deferred);
 
-inline Node& node_of(const Tensor& tensor) {
+[[gnu::always_inline]] inline Node& node_of(const Tensor& tensor) {
   Node* node = Access::pointer(tensor);
   if (node == nullptr) fail("the tensor is empty: it was default-constructed or moved from");
   if (node->is_deferred.load(std::memory_order_acquire)) settle(*node);
@@ -139,6 +139,13 @@ inline Tensor new_node(ir::Op op, DType dtype, const Shape& shape, Device device
   } else {
     pool.first = pool.first->next;
     ++pool.room;
+    // A long trace has left the spares in a far cache, and the next atomic would wait for the
+    // stores.
+    constexpr size_t kCacheLine = 64;
+    const auto next = reinterpret_cast<uintptr_t>(pool.first);
+#pragma GCC unroll 8
+    for (size_t offset = 0; offset < sizeof(Node); offset += kCacheLine)
+      __builtin_prefetch(reinterpret_cast<const void*>(next + offset), 1);
   }
   return Access::adopt(new (memory) Node(op, dtype, shape, device, thread));
 }

@@ -71,9 +71,10 @@ class Dealing {
     for (const LoopKernel::Stream& stream : kernel_.streams) {
       if (!walk_.add(window(stream), stream.share, row_)) return false;
     }
-    return std::ranges::all_of(kernel_.carried, [&](const LoopKernel::Carried& carried) {
-      return walk_.reaches_only(carried.value, carried.share, row_);
-    });
+    return !repeats_too_much() &&
+           std::ranges::all_of(kernel_.carried, [&](const LoopKernel::Carried& carried) {
+             return walk_.reaches_only(carried.value, carried.share, row_);
+           });
   }
 
   [[nodiscard]] bool is_staged() const { return kernel_.is_staged; }
@@ -127,6 +128,26 @@ class Dealing {
   [[nodiscard]] int bytes_of(NodeId id) const { return ir::byte_size(graph_[id].type.dtype); }
   [[nodiscard]] int64_t words_of(NodeId id, const Share& part) const {
     return part.count() * ir::ceil_div(bytes_of(id), 4);
+  }
+
+  // Every thread computes for itself what the rows have in common, such as the sum of a capture.
+  [[nodiscard]] bool repeats_too_much() const {
+    const ir::FusionTuning& fusion = target_.tuning->fusion;
+    double step_by_step = fusion.launch_cost;
+    for (const ir::Node& node : graph_.nodes) {
+      const bool reduces = ir::kind(node.op) == ir::OpKind::kReduction;
+      if (!reduces && ir::kind(node.op) != ir::OpKind::kElementwise) continue;
+      const ir::Type& type = reduces ? graph_[node.operands[0]].type : node.type;
+      step_by_step +=
+          static_cast<double>(type.size()) * (ir::info(node.op).cost + fusion.byte_cost);
+    }
+    for (const LoopKernel::Carried& carried : kernel_.carried)
+      step_by_step +=
+          2 * fusion.byte_cost * static_cast<double>(graph_[carried.value].type.bytes());
+    for (const LoopKernel::Stream& stream : kernel_.streams)
+      step_by_step +=
+          2 * fusion.byte_cost * static_cast<double>(graph_[window(stream)].type.bytes());
+    return static_cast<double>(kernel_.rows) * static_cast<double>(walk_.work) > 2 * step_by_step;
   }
 
   // How many bytes the element moves in memory from one step to the next.

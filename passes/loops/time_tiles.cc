@@ -121,7 +121,10 @@ class TileSearch {
       // Tests of bounds leave the loop, and a selection remains.
       const int cost = ir::kind(node.op) == ir::OpKind::kView ? std::min(ir::info(node.op).cost, 1)
                                                               : ir::info(node.op).cost;
-      instructions_ += cost * (ir::byte_size(node.type.dtype) == 8 ? 2 : 1);
+      const bool reduces = ir::kind(node.op) == ir::OpKind::kReduction;
+      const int64_t terms = reduces ? 2 * ir::reduced_length(graph_, node) : 1;  // with their loads
+      instructions_ +=
+          static_cast<double>(terms) * cost * (ir::byte_size(node.type.dtype) == 8 ? 2 : 1);
       if (node.op == ir::Op::kParameter && counted.insert(element.node).second) {
         captured_bytes_ += std::min<double>(1, static_cast<double>(node.type.size()) / points()) *
                            ir::byte_size(node.type.dtype);

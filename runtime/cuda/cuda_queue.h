@@ -23,6 +23,8 @@ class CudaQueue final : public Queue {
   [[nodiscard]] bool is_being_captured() const;  // this thread's stream
   // Then waits for all the work so far, while other threads go on queueing.
   absl::Status submit_and_wait(absl::FunctionRef<absl::Status(Queue&)> work);
+  // For work that has the queue: whether a fault flag may still be raised.
+  [[nodiscard]] bool has_open_faults() const { return faults_.has_open(); }
   // Once this succeeds, nothing here needs a kernel that was launched before.
   absl::Status release_kernels();
 

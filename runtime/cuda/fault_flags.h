@@ -22,6 +22,7 @@ class FaultFlags {
   // Now and then, marks the stream after the work that has all the flags so far.
   absl::Status keep_up(CUstream stream);
   [[nodiscard]] uint64_t taken() const { return taken_; }
+  [[nodiscard]] bool has_open() const { return finished_ < taken_; }
 
   // For any thread that has waited for the work that had the first `count` flags.
   void finish(uint64_t count);

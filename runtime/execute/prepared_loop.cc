@@ -58,6 +58,8 @@ class PreparedLoop::Run {
   }
 
   absl::Status repeat(const Turn& turn, int64_t steps) {
+    const int64_t all = ir::ceil_div(steps, loop_.steps_per_run);
+    body_.device().count_run(all * body_.launches(), all * body_.library_calls());
     int64_t runs = steps / loop_.steps_per_run;
     BRAZE_RETURN_IF_ERROR(repeat_recordings(turn, runs));
     for (; runs > 0; --runs) BRAZE_RETURN_IF_ERROR(run_body(turn));
@@ -124,7 +126,7 @@ class PreparedLoop::Run {
   absl::Status repeat_recordings(const Turn& turn, int64_t& runs) {
     const int64_t launches =
         loop_.rotation.period * std::max<int64_t>(body_.launches() + body_.library_calls(), 1);
-    body_.device().count_run(runs * body_.launches(), runs * body_.library_calls());
+
     if (!turn.may_record() || !body_.can_be_recorded() || launches > kMaxLaunchesInRecording ||
         loop_.first_step_slot >= 0) {
       return absl::OkStatus();

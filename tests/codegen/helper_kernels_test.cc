@@ -35,9 +35,9 @@ TEST_P(HelperKernels, RaiseAFaultOnlyForAStatusWithinTheCount) {
 }
 
 TEST_P(HelperKernels, CopyOnlyTheBytesWithinTheCount) {
-  std::vector<Elements> arguments = {{2}, {7, 8, 9}, Elements(3)};
+  std::vector<Elements> arguments = {{2}, {7, 8, 9}, Elements(3), {0x500}};
   if (!run(codegen::copy_bytes_kernel(), 1, arguments)) return;
-  EXPECT_THAT(arguments[2], ElementsAre(7, 8, 0));
+  EXPECT_THAT(arguments[2], ElementsAre(0x507, 0x508, 0));
 }
 
 // The pivots count from 1, and the second matrix has swapped its rows.

@@ -7,6 +7,7 @@
 #include "braze/braze.h"
 #include "frontend/trace/to_graph.h"
 #include "frontend/trace/trace_scope.h"
+#include "ir/loop_plan.h"
 #include "runtime/compile/compiler.h"
 #include "runtime/compile/planning.h"
 
@@ -66,6 +67,8 @@ class Planned {
     for (const ir::Step& step : plan_.steps) {
       for (const ir::Launch& launch : step.launches) count += std::ssize(launch.kernel->body);
     }
+    for (const auto& loop : plan_.loops)
+      count += loop->is_one_kernel ? 0 : std::ssize(loop->body.steps[0].launches[0].kernel->body);
     return count;
   }
 

@@ -270,7 +270,7 @@ TEST_P(ControlFlow, ALoopWorksInADonatedInputAndLeavesAHeldOneAlone) {
         0, 64,
         [](const Tensor& i, const Tensors& s) {
           Tensor x = s[0];
-          return Tensors{x.set(i, x[i] + sum(x[i]))};
+          return Tensors{x.set(i, x[i] + cumulative_sum(x[i])[-1])};
         },
         in);
   };

@@ -273,6 +273,18 @@ TEST_P(LoopSchedules, OtherLoopsRunStepByStepAndSayWhy) {
                [&](const Tensor& i, Tensor x) { return x.set(i, x[0] + x[1]); });
 }
 
+TEST_P(LoopSchedules, ManyRowsDoNotEachRepeatALongSum) {
+  const Tensor table = input({10, 900});
+  const auto step = [&](const Tensor& i, const Tensors& s) {
+    return Tensors{s[0] + sum(table[i])};
+  };
+  const auto forms = [&](int64_t rows) {
+    return loop_forms(explicit_loop(0, 10, step, {input({rows})}));
+  };
+  EXPECT_THAT(forms(100), ElementsAre(HasSubstr("100 ")));
+  EXPECT_THAT(forms(1 << 21), ElementsAre(HasSubstr("steps: ")));
+}
+
 TEST_P(LoopSchedules, APlainLoopThatIsNotRolledSaysWhy) {
   const auto notes = [&](const std::function<Tensor(int, const Tensor&)>& step) {
     Tensor x = input({100, 100});

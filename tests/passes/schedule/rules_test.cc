@@ -23,8 +23,14 @@ TEST_P(ScheduleRules, EachIsReachedAndGivesTheRightValues) {
   const Tensor costly = pad(pow(abs(sin(input({70, 131}))), 1.5), {{4, 4}});
   Tensor smoothed = zeros({70, 139}, DType::f32, device());
   for (int tap = 0; tap < 9; ++tap) smoothed += costly[slice(tap, tap + 70)];
+  const auto blur = [](const Tensor& x) {
+    Tensor total = x[{slice(), slice(16, none)}];
+    for (int tap = 0; tap < 16; ++tap) total += x[{slice(), slice(tap, tap - 16)}];
+    return total;
+  };
   for (const Tensor& result :
        {input({1000}) + 1,
+        blur(blur(input({40, 1000}, DType::i32))),
         input({96, 80}) + input({80, 96}).T(),
         input({512, 512}) + input({512, 512}).T(),
         grid[{slice(1, none), slice(1, none)}] + grid[{slice(0, -1), slice(0, -1)}],
