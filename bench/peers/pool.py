@@ -35,7 +35,9 @@ class Process:
 
 
 class Pool:
-    def __init__(self, kind: worker.WorkerClass, device: str, jobs: int, lock_file: Path, timeout: int) -> None:
+    def __init__(
+        self, kind: worker.WorkerClass, device: str, jobs: int, lock_file: Path, timeout: int
+    ) -> None:
         # JAX holds the GPU while it compiles, so a second process would only wait.
         frameworks = ["jax"] + ["torch", "cupy", "numpy"] * jobs
         self._processes = [Process((kind, name, device, lock_file), timeout) for name in frameworks]

@@ -27,7 +27,7 @@ def array_peers(function: Function, jax: Function | None = None) -> dict[str, Fu
 
 
 def sampling_error(arguments: dict[str, int]) -> float:
-    """Five deviations of the difference of two estimates. A path's vega deviates by twice its mean."""
+    """Five deviations of two estimates' difference. A path's vega deviates by twice its mean."""
     return float(5 * 2 * (2 / arguments["paths"]) ** 0.5)
 
 
@@ -46,7 +46,9 @@ CODES = {
         tolerance=sampling_error,
     ),
     "hdiff": Code(array_peers(programs.hdiff)),
-    "blur_sobel": Code(array_peers(programs.blur_sobel_by_scipy, jax=programs.blur_sobel_by_slices)),
+    "blur_sobel": Code(
+        array_peers(programs.blur_sobel_by_scipy, jax=programs.blur_sobel_by_slices)
+    ),
     "mandelbrot1": Code(array_peers(programs.mandelbrot1)),
     # It is foreach kernels already, and trainers call it outside the compiled model.
     "grad_clip": Code({"eager": programs.grad_clip}, prepare=programs.parameters_with),

@@ -1,6 +1,6 @@
 """What the whole programs ask of a peer, and the slices that their stencils are written with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
 from expressions import Array
@@ -11,7 +11,7 @@ IN, BEFORE, AFTER = slice(1, -1), slice(None, -2), slice(2, None)
 HEAD, TAIL, ALL = slice(None, -1), slice(1, None), slice(None)
 
 
-class Library(Protocol):
+class Library(Hashable, Protocol):
     """Any peer. `np` is numpy, cupy, jax.numpy or torch."""
 
     np: Any

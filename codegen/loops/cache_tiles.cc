@@ -5,7 +5,6 @@
 // ones' new values instead of computing them again. A tile lies within the grid unless the stencil
 // wraps around it.
 #include <algorithm>
-#include <cstdlib>
 
 #include "codegen/loops/kernels.h"
 #include "codegen/loops/loop_state.h"
@@ -27,8 +26,10 @@ class CacheTileKernel {
     for (size_t axis = axes_.size(); axis-- > 0;) place_axis(axis, blocks);
     for (const ir::LoopKernel::Carried& carried : kernel.carried) {
       if (!carried.is_tiled) continue;
-      grids_.push_back({&carried, context.shared("tile", context.graph[carried.value].type.dtype,
-                                                 kernel.cached_elements())});
+      grids_.push_back({&carried,
+                        context.shared("tile", context.graph[carried.value].type.dtype,
+                                       kernel.cached_elements()),
+                        std::vector<ir::Range>(axes_.size())});
     }
     std::ranges::stable_sort(grids_, {}, [](const Grid& grid) { return grid.carried->next; });
   }
@@ -46,6 +47,8 @@ class CacheTileKernel {
   struct Grid {
     const ir::LoopKernel::Carried* carried;
     Memory array;
+    // By axis: how far from its own position a new value has read, through other new values too.
+    std::vector<ir::Range> reach;
   };
   struct Axis {
     Value start = kNoValue;   // of the interior, in the grid
@@ -140,15 +143,18 @@ class CacheTileKernel {
     const LoopState::Registers registers = state.read();
     const Value old_copy = copy_after(step);
     const Value new_copy = copy_after(b_.offset_by(step, 1));
-    for (const Grid& grid : grids_) {
+    const std::vector<ir::Range> none(axes_.size());
+    for (Grid& grid : grids_) {
       sweep([&](const Cell& cell) {
         Values values(context_);
         state.enter(values, step, registers, [&](NodeId id, const ir::Coordinates& at, Value) {
           for (const Grid& other : grids_) {
-            if (other.carried->value == id) return neighbour(other, old_copy, cell, at);
+            if (other.carried->value == id)
+              return neighbour(grid, {other.array, old_copy, none}, cell, at);
           }
           for (const Grid* done = grids_.data(); done != &grid; ++done) {
-            if (done->carried->next == id) return neighbour(*done, new_copy, cell, at);
+            if (done->carried->next == id)
+              return neighbour(grid, {done->array, new_copy, done->reach}, cell, at);
           }
           return kNoValue;
         });
@@ -161,17 +167,28 @@ class CacheTileKernel {
     state.write(state.next(values, kNoValue));
   }
 
-  // The schedule has found that the old values are all within reach. A new one may not be.
-  Value neighbour(const Grid& grid, Value copy, const Cell& cell, const ir::Coordinates& at) {
+  struct Source {
+    const Memory& array;
+    Value copy;
+    const std::vector<ir::Range>& reach;
+  };
+
+  // The halo allows for an error that travels one radius in each step. The old values are all that
+  // near. A new one that has itself read too far is computed again.
+  Value neighbour(Grid& reader, const Source& source, const Cell& cell, const ir::Coordinates& at) {
     int64_t offset = 0;
+    std::vector<ir::Range> reach = reader.reach;
     for (size_t axis = 0; axis < at.size(); ++axis) {
       const ir::LoopKernel::TileAxis& tile = kernel_.tile[axis];
       const auto shift = ir::shift_between(pool_, cell.at[axis], at[axis], kernel_.grid[axis]);
-      if (!shift || std::abs(shift->distance) > tile.radius || (shift->wraps && !tile.wraps))
-        return kNoValue;
+      if (!shift || (shift->wraps && !tile.wraps)) return kNoValue;
+      reach[axis] = reach[axis].joined(
+          {source.reach[axis].low + shift->distance, source.reach[axis].high + shift->distance});
+      if (std::max(-reach[axis].low, reach[axis].high) > tile.radius) return kNoValue;
       offset += shift->distance * axes_[axis].stride;
     }
-    return addressing_.load_now(grid.array, b_.offset(copy, cell.place), offset);
+    reader.reach = std::move(reach);
+    return addressing_.load_now(source.array, b_.offset(source.copy, cell.place), offset);
   }
 
   void send_out(const Grid& grid, Value copy) {

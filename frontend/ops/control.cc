@@ -120,8 +120,9 @@ Tensors while_loop(const std::function<Tensor(const Tensors& state)>& keep_going
   return results;
 }
 
-// Each side is a loop of one step or none. A tensor that a side only passes on is the first value
-// of the result, which that side then leaves alone.
+// Each side is a loop of one step or none. A result starts as the tensor that a side passes on or
+// changes in part, so that it needs no copy. If the second side runs, the results still have their
+// first values, and it reads those there.
 Tensors cond(Input predicate, const std::function<Tensors()>& if_true,
              const std::function<Tensors()>& if_false) {
   const Call call("cond", predicate.location());
@@ -129,12 +130,14 @@ Tensors cond(Input predicate, const std::function<Tensors()>& if_true,
 
   LoopBody true_side;
   const Tensors when_true = call_user(if_true);
-  std::vector<bool> is_started;
+  std::vector<std::optional<Tensor>> starts;
+  std::vector<bool> is_passed_on;
   for (const Tensor& value : when_true) {
-    is_started.push_back(true_side.is_outside(value));
+    starts.push_back(true_side.changed_by(value));
+    is_passed_on.push_back(true_side.is_outside(value));
     const Tensor kept = true_side.state(
-        is_started.back() ? value : undefined(value.dtype(), value.shape(), value.device()));
-    true_side.add_next(is_started.back() ? kept : value);
+        starts.back().value_or(undefined(value.dtype(), value.shape(), value.device())));
+    true_side.add_next(is_passed_on.back() ? kept : value);
   }
   true_side.close();
 
@@ -142,15 +145,20 @@ Tensors cond(Input predicate, const std::function<Tensors()>& if_true,
   const Tensors when_false = call_user(if_false);
   check_returned(when_false, when_true, "the second side", "the first returns");
   for (size_t i = 0; i < when_false.size(); ++i) {
-    const Tensor kept = false_side.state(when_false[i]);
-    const bool starts_it = !is_started[i] && false_side.is_outside(when_false[i]);
-    if (starts_it) true_side.start_from(i, when_false[i]);
-    false_side.add_next(starts_it ? kept : when_false[i]);
+    const Tensor& value = when_false[i];
+    const Tensor kept = false_side.state(value);
+    const bool starts_it = !is_passed_on[i] && false_side.is_outside(value);
+    if (starts_it || !starts[i]) starts[i] = false_side.changed_by(value);
+    if (starts[i]) true_side.start_from(i, *starts[i]);
+    false_side.add_next(starts_it ? kept : value);
   }
   false_side.close();
 
   const Tensors halfway = std::move(true_side).repeat(is_true);
-  for (size_t i = 0; i < halfway.size(); ++i) false_side.start_from(i, halfway[i]);
+  for (size_t i = 0; i < halfway.size(); ++i) {
+    false_side.start_from(i, halfway[i]);
+    if (starts[i]) false_side.recapture(*starts[i], halfway[i]);
+  }
   return std::move(false_side).repeat(!is_true);
 }
 

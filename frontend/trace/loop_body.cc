@@ -77,6 +77,25 @@ bool LoopBody::is_outside(const Tensor& tensor) const {
   return node_of(tensor).trace < scope_->number();
 }
 
+std::optional<Tensor> LoopBody::changed_by(const Tensor& value) const {
+  const Node& result = node_of(value);
+  Node* node = &node_of(value);
+  while (node->trace == scope_->number() &&
+         (node->op == ir::Op::kUpdate || node->op == ir::Op::kReshape ||
+          ir::kind(node->op) == ir::OpKind::kScatter)) {
+    node = node->operands[0];
+  }
+  if (node->trace >= scope_->number() || node->shape != result.shape) return std::nullopt;
+  return handle_on(*node);
+}
+
+void LoopBody::recapture(const Tensor& captured, const Tensor& same) {
+  if (!recording_) return;
+  for (Tensor& capture : recording_->captures) {
+    if (Access::pointer(capture) == Access::pointer(captured)) capture = same;
+  }
+}
+
 void LoopBody::close() {
   if (!scope_) return;
   Tensors inputs;

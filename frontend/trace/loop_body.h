@@ -27,6 +27,10 @@ class LoopBody {
 
   // Whether the tensor is known before the loop.
   [[nodiscard]] bool is_outside(const Tensor& tensor) const;
+  // The tensor from before the loop of which `value` is a copy with some parts changed, if any.
+  [[nodiscard]] std::optional<Tensor> changed_by(const Tensor& value) const;
+  // Once it is closed: captures `same` in place of `captured`.
+  void recapture(const Tensor& captured, const Tensor& same);
   // For a part of the state whose first value is known only once the body has been traced.
   void start_from(size_t part, Tensor first) { first_[part] = std::move(first); }
   // Ends the tracing. Operations are the caller's again.

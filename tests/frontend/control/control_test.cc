@@ -285,6 +285,23 @@ TEST_P(ControlFlow, ALoopWorksInADonatedInputAndLeavesAHeldOneAlone) {
   EXPECT_EQ(min(x).item<float>(), 4097);
 }
 
+TEST_P(ControlFlow, BothSidesOfABranchChangeTheStateInPlace) {
+  const auto body = [](const Tensor& i, const Tensors& s) {
+    const auto side = [&](int value) {
+      return [&, value] {
+        Tensor x = s[0];
+        return Tensors{x.set(i, x[0] + value), s[1] + x[1]};
+      };
+    };
+    return cond(i % 2 == 0, side(1), side(2));
+  };
+  const auto run = [&](int steps) {
+    return fori_loop(1, steps, body, {input({400, 1000}, i32), input({1000}, i32)});
+  };
+  EXPECT_LT(explain(run(400)).bytes_moved(), 20 * 400 * 1000 * 4);
+  EXPECT_THAT(run(5), MatchesReferenceInPlace());
+}
+
 // Otherwise each branch would double the numbers of the next.
 TEST_P(ControlFlow, ABodyHoldsNothingOfThePendingWorkBeforeIt) {
   Tensor x = tensor<int>({27});

@@ -165,6 +165,23 @@ TEST_P(LoopSchedules, TheCpuKeepsTilesOfLargeGridsInItsCache) {
   }
 }
 
+// The first grid reads no old one, so the chain through the new values is longer than the radius.
+TEST_P(LoopSchedules, TilesDoNotReuseANewValueFromBeyondTheirHalo) {
+  const Tensor force = input({900, 1030}, i32);
+  const auto step = [&](const auto& /*t*/, const Tensors& s) {
+    const Tensor time = s[3] + 1;
+    const Tensor a = force * time;
+    const Tensor b = s[1] + roll(a, 1, 0);
+    return Tensors{a, b, roll(s[2], 1, 0) + roll(b, 1, 0) + s[0], time};
+  };
+  const Tensors first = {force, input({900, 1030}, i32), force, ones({}, i32, device())};
+  Tensors expected = first;
+  for (int t = 0; t < 64; ++t) eval(expected = step(t, expected));
+  const Tensors last = explicit_loop(0, 64, step, first);
+  EXPECT_THAT(loop_forms(last, ir::cpu_target()), ElementsAre("tiles"));
+  EXPECT_THAT(last, HasBitsOf(expected));
+}
+
 TEST_P(LoopSchedules, WhatALoopOverwritesIsNeitherFilledNorCopiedFirst) {
   const Tensor held = input({40, 30000}, i32);
   const auto step = [&](const auto& t, const Tensors& s) {
