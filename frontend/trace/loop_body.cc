@@ -134,6 +134,7 @@ Tensors LoopBody::finish(ir::Op op, const Tensor* count, std::optional<uint64_t>
   }
   const ir::Graph& graph = recording_->graph;
   std::vector<ir::Type> types;
+  types.reserve(graph.outputs.size());
   for (const ir::NodeId output : graph.outputs) types.push_back(graph[output].type);
   operands.insert(operands.end(), recording_->captures.begin(), recording_->captures.end());
   if (count != nullptr) {

@@ -144,8 +144,7 @@ absl::StatusOr<ir::Loop> plan_loop(Graph& graph, NodeId id, const Machine& machi
   Obstacle obstacle = schedule.obstacle;
   if (obstacle.empty()) {
     ir::Loop loop{.node = id};
-    const absl::Status status =
-        plan_kernel(graph, std::move(schedule), machine.target, lower, loop);
+    absl::Status status = plan_kernel(graph, std::move(schedule), machine.target, lower, loop);
     if (status.ok()) return loop;
     if (!absl::IsOutOfRange(status)) return status;
     obstacle = "the kernel would be too large";
@@ -159,6 +158,7 @@ absl::StatusOr<ir::Loop> plan_loop(Graph& graph, NodeId id, const Machine& machi
 std::vector<NodeId> read_operands(const ir::Plan& plan, const ir::Loop& loop) {
   const Node& node = plan.graph[loop.node];
   std::vector<NodeId> operands;
+  operands.reserve(node.operands.size());
   for (const ir::Loop::Start& start : loop.starts) operands.push_back(node.operands[start.state]);
   for (const ir::Buffer& buffer : loop.body.buffers) {
     if (buffer.parameter >= (loop.is_one_kernel ? 0 : ir::state_count(node))) {

@@ -268,6 +268,15 @@ class StencilTiler {
   std::set<NodeId> read_;  // from memory of either kind
 };
 
+bool is_fixed_shift(const ir::Graph& graph, const ir::Node& node) {
+  if (node.op == ir::Op::kRoll) return graph.is_fixed(ir::shift_slot(node));
+  if (node.op != ir::Op::kSlice || ir::picks_random_word(graph, node)) return false;
+  for (int axis = 0; axis < node.type.rank(); ++axis) {
+    if (graph.is_fixed(ir::window_axis(node, axis).slot)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::optional<StencilPlan> plan_stencil(const ir::Graph& graph, const ir::Group& group,
@@ -283,13 +292,7 @@ bool is_stencil(const ir::Graph& graph, const ir::Group& group) {
                                        sort == ir::OpKind::kView || sort == ir::OpKind::kSource);
   });
   return is_elementwise && std::ranges::any_of(ir::computed_nodes(graph, group), [&](NodeId id) {
-           const ir::Node& node = graph[id];
-           if (ir::picks_random_word(graph, node)) return false;
-           if (node.op == ir::Op::kRoll) return graph.is_fixed(ir::shift_slot(node));
-           for (int axis = 0; node.op == ir::Op::kSlice && axis < node.type.rank(); ++axis) {
-             if (graph.is_fixed(ir::window_axis(node, axis).slot)) return true;
-           }
-           return false;
+           return is_fixed_shift(graph, graph[id]);
          });
 }
 

@@ -28,12 +28,10 @@ struct WideInt {
 Tensor arange_of_integers(WideInt start, WideInt stop, WideInt step, DType dtype, Device device,
                           Location location);
 
-template <class T>
-using Braces = std::initializer_list<T>;
 // The first list at each depth gives that axis its extent, and any other must have the same.
 void add_extent(std::vector<int64_t>& extents, size_t depth, size_t length, Location location);
 template <Number V, class T>
-void flatten_braces(Braces<T> list, size_t depth, std::vector<int64_t>& extents,
+void flatten_braces(std::initializer_list<T> list, size_t depth, std::vector<int64_t>& extents,
                     std::vector<V>& values, Location location) {
   add_extent(extents, depth, list.size(), location);
   for (const T& item : list) {
@@ -45,7 +43,7 @@ void flatten_braces(Braces<T> list, size_t depth, std::vector<int64_t>& extents,
   }
 }
 template <Number V, class T>
-Tensor upload_braces(Braces<T> lists, Device device, Location location) {
+Tensor upload_braces(std::initializer_list<T> lists, Device device, Location location) {
   std::vector<int64_t> extents;
   std::vector<Element<V>> values;
   flatten_braces(lists, 0, extents, values, location);
@@ -98,20 +96,21 @@ template <Number V>
 // Each level of braces is an axis: asarray({{1, 2}, {3, 4}}). V can only be deduced, so that
 // asarray<float>({}) is a vector.
 template <int&..., Number V>
-[[nodiscard]] Tensor asarray(detail::Braces<detail::Braces<V>> lists,
-                             Device device = default_device(),
-                             Location location = Location::current()) {
-  return detail::upload_braces<V>(lists, device, location);
-}
-template <int&..., Number V>
-[[nodiscard]] Tensor asarray(detail::Braces<detail::Braces<detail::Braces<V>>> lists,
+[[nodiscard]] Tensor asarray(std::initializer_list<std::initializer_list<V>> lists,
                              Device device = default_device(),
                              Location location = Location::current()) {
   return detail::upload_braces<V>(lists, device, location);
 }
 template <int&..., Number V>
 [[nodiscard]] Tensor asarray(
-    detail::Braces<detail::Braces<detail::Braces<detail::Braces<V>>>> lists,
+    std::initializer_list<std::initializer_list<std::initializer_list<V>>> lists,
+    Device device = default_device(), Location location = Location::current()) {
+  return detail::upload_braces<V>(lists, device, location);
+}
+template <int&..., Number V>
+[[nodiscard]] Tensor asarray(
+    std::initializer_list<std::initializer_list<std::initializer_list<std::initializer_list<V>>>>
+        lists,
     Device device = default_device(), Location location = Location::current()) {
   return detail::upload_braces<V>(lists, device, location);
 }

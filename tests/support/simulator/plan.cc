@@ -198,6 +198,7 @@ class Run {
     const ir::Node& node = graph_[loop.node];
     const int states = ir::state_count(node);
     std::vector<Bytes> values;
+    values.reserve(node.operands.size());
     for (int i = 0; i < std::ssize(node.operands); ++i) {
       values.push_back(
           contents(i < states ? ir::result_node(graph_, loop.node, i) : node.operands[i]));
