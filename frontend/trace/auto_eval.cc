@@ -249,6 +249,17 @@ void flush_after(Node& newest) {
   work.needs_survey = false;
 }
 
+Tensors take_old_states(Device device) {
+  PendingWork& work = this_thread().work;
+  if (!should_flush_before_allocating() || TraceScope::is_any_open() ||
+      work.outlived < kMaxOutlivedBytes ||
+      open(device).memory_limit() != runtime::Allocator::kNoLimit) {
+    return {};
+  }
+  work.outlived = 0;
+  return cut_old_states(device, work.outlived_at);
+}
+
 void flush_before_allocating(Device device) {
   PendingWork& work = this_thread().work;
   if (!should_flush_before_allocating() || TraceScope::is_any_open()) return;

@@ -51,6 +51,9 @@ inline void limit_pending_work(Node& node, PendingWork& work) {
 // Comes before the program takes more memory, so that earlier work runs in the room that it would
 // have had in program order.
 void flush_before_allocating(Device device);
+// What that would store to free a loop's old states, for an evaluation to store with its own
+// results. They then fuse with its work. Nothing under a memory limit, where fitting comes first.
+Tensors take_old_states(Device device);
 inline bool should_flush_before_allocating() {
   const PendingWork& work = this_thread().work;
   return (work.outlived >= kMaxOutlivedBytes && work.outlived >= survey_cost(work)) ||

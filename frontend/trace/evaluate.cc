@@ -158,7 +158,13 @@ void evaluate_on(Device where, absl::Span<const Tensor> tensors) {
     const std::vector<const Node*> copied = evaluation->linear().copied;
     evaluation.reset();
     if (!copied.empty()) release_readers(where, copied);
+    Tensors together = take_old_states(where);
     flush_before_allocating(where);
+    if (!together.empty()) {
+      together.insert(together.end(), tensors.begin(), tensors.end());
+      // Nobody has asked for the old states, so an error of theirs waits until someone does.
+      if (Evaluation(together, Outputs::kPendingAndReused).run(device).ok()) return;
+    }
     evaluation.emplace(tensors, Outputs::kPendingAndReused);
   }
   const absl::Status status = evaluation->run(device);

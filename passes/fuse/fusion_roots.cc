@@ -392,7 +392,10 @@ class RootChoice {
     if (is_read_after_expiry(id)) return "the tensor that it reads is then changed in place";
 
     const double element_bytes = byte_size(node.type.dtype);
-    const double again = estimate.cost + tuning_.byte_cost * (estimate.bytes - element_bytes);
+    // The few scalars that one element is made from stay in the cache, however often they are read.
+    const bool is_scalar = node.type.size() == 1 && estimate.loads <= tuning_.free_cost;
+    const double again =
+        estimate.cost + (is_scalar ? 0 : tuning_.byte_cost * (estimate.bytes - element_bytes));
     const bool is_free = estimate.cost <= tuning_.free_cost && again <= tuning_.free_cost;
     for (const Demand& demand : demands_[id]) {
       const bool deep = std::ranges::any_of(

@@ -51,6 +51,27 @@ TEST_P(WarmPlans, AFaultBelongsOnlyToTheRunThatRaisedIt) {
   }
 }
 
+// The solution is never read, and the quotient has no kernel of its own.
+TEST_P(WarmPlans, ASolverThatReadsItsResidualTakesThreeKernelsAndFlatMemory) {
+  Tensor r = input({1 << 20});
+  Tensor x = zeros_like(r).eval();
+  Tensor p = r;
+  Tensor squares = sum(r * r);
+  Stats before;
+  for (int step = 0; step < 30 && squares.item<float>() >= 0; ++step) {
+    if (step == 10) before = stats(device());
+    const Tensor ap = 3 * p - roll(p, 1) - roll(p, -1);
+    const Tensor alpha = squares / sum(p * ap);
+    x += alpha * p;
+    r -= alpha * ap;
+    const Tensor next = sum(r * r);
+    p = r + next / squares * p;
+    squares = next;
+  }
+  EXPECT_LE(explain({squares}, "sm_90").kernel_count(), 3);
+  EXPECT_LE(stats(device()).bytes_in_use, before.bytes_in_use + 2 * (4 << 20) + 4096);
+}
+
 TEST_P(WarmPlans, AWhileLoopMayCallALibrary) {
   const Tensor half = (eye(128, f64, device()) / 2).eval();
   const auto is_large = [](const Tensors& s) { return max(s[0]) > 1; };
