@@ -24,7 +24,7 @@ struct Cache {
   Tensors keys;
   Tensors values;
   int64_t length = 0;
-  std::optional<Tensor> position;  // stands for the length in a Program
+  std::optional<Tensor> position = std::nullopt;  // stands for the length in a Program
 };
 
 class Model {
