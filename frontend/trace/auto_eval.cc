@@ -256,8 +256,15 @@ Tensors take_old_states(Device device) {
       open(device).memory_limit() != runtime::Allocator::kNoLimit) {
     return {};
   }
+  Tensors states = cut_old_states(device, work.outlived_at);
+  // Small states have piled up over several steps, so a plan of their own is rare, and frees them
+  // first.
+  const auto is_large = [](const Tensor& state) {
+    return static_cast<double>(node_of(state).bytes()) >= kMaxOutlivedBytes;
+  };
+  if (std::ranges::none_of(states, is_large)) return {};
   work.outlived = 0;
-  return cut_old_states(device, work.outlived_at);
+  return states;
 }
 
 void flush_before_allocating(Device device) {
