@@ -1,6 +1,7 @@
 // A plan that keeps coming back is recorded by a GPU, and has to behave as it did at first.
 #include <thread>
 
+#include "absl/base/config.h"
 #include "support/own_threads.h"
 #include "tests/support/device_test.h"
 #include "tests/support/errors.h"
@@ -95,6 +96,9 @@ TEST_P(WarmPlans, ThreadsThatKeepReadingScalarsGetTheirOwn) {
 }
 
 TEST_P(WarmPlans, OnlyAThreadOfTheApplicationKeepsLibraryCallsFromBeingCaptured) {
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+  GTEST_SKIP() << "the sanitizer has a thread of its own";
+#endif
   eval({matmul(input({300, 300}), input({300, 300})), exp(input({1 << 20}))});
   EXPECT_TRUE(support::is_only_application_thread());
   std::jthread([] { EXPECT_FALSE(support::is_only_application_thread()); }).join();
