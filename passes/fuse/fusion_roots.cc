@@ -53,9 +53,9 @@ struct ReaderSummary {
   NodeId last = ir::kNoNode;
 };
 
-// One place where a node's value is needed.
 using Masks = absl::InlinedVector<uint64_t, 1>;  // see ir::mask_of()
 
+// One place where a node's value is needed.
 struct Demand {
   NodeId root;
   NodeId reader;

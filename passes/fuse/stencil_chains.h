@@ -12,11 +12,11 @@
 
 namespace braze::passes {
 
-// What a node is to a chain of stencils.
 inline bool is_window(const ir::Node& node) {
   return node.op == ir::Op::kSlice || node.op == ir::Op::kRoll;
 }
 
+// What a node is to a chain of stencils.
 struct StencilRole {
   bool in_chain = false;
   // Of a pad or a concat that only adds a border: the operand that the border surrounds.
