@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "braze/braze.h"
+#include "braze/control.h"
 
 namespace gpt2 {
 

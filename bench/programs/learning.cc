@@ -4,6 +4,7 @@
 
 #include "bench/programs/programs.h"
 #include "bench/slices.h"
+#include "braze/control.h"
 
 namespace braze::bench {
 namespace {

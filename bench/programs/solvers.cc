@@ -1,6 +1,7 @@
 // Iterative solvers. jacobi_1d follows the problem of that name in NPBench.
 #include "bench/programs/programs.h"
 #include "bench/slices.h"
+#include "braze/control.h"
 
 namespace braze::bench {
 namespace {

@@ -1,6 +1,7 @@
 // Two kernels of a weather model, which follow NPBench's hdiff and vadv. The last axis is height.
 #include "bench/programs/programs.h"
 #include "bench/slices.h"
+#include "braze/control.h"
 
 namespace braze::bench {
 namespace {

@@ -1,6 +1,7 @@
 // Each function of the library, beside the NumPy expression that it must agree with. compare.py
 // runs this as `numpy_cases INPUTS RESULTS`, with floats, signed and unsigned integers and bools.
 #include <braze/braze.h>
+#include <braze/control.h>
 
 #include <iostream>
 #include <sstream>

@@ -7,7 +7,13 @@ extern "C" void* LLVMContextCreate();
 extern "C" void LLVMContextDispose(void* context);
 // NOLINTEND(readability-identifier-naming)
 
+// It also has its own uses for names from the headers that braze.h leaves out.
+using namespace braze;
+struct Direction {};
+constexpr int scan = 1;  // NOLINT(readability-identifier-naming)
+
 int main() {
+  static_assert(sizeof(Direction) == scan);
   void* context = LLVMContextCreate();
   const bool right = sum(braze::arange(100) * 2).item<int>() == 9900;
   LLVMContextDispose(context);

@@ -20,6 +20,7 @@
 #include <vector>
 
 #include "braze/braze.h"
+#include "braze/control.h"
 #include "ir/dtype.h"
 #include "tests/support/matchers.h"
 

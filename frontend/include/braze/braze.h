@@ -1,4 +1,5 @@
-// Braze: lazy tensors whose expressions run as fused kernels. This header has the whole API.
+// Braze: lazy tensors whose expressions run as fused kernels. This header has the whole API,
+// except for the parts whose names programs often have themselves, such as control.h.
 #pragma once
 
 // Programs rely on these coming with this header.
@@ -18,7 +19,6 @@
 #include <type_traits>
 #include <vector>
 
-#include "braze/control.h"
 #include "braze/creation.h"
 #include "braze/custom.h"
 #include "braze/device.h"
