@@ -6,6 +6,7 @@ option(BRAZE_CUDA "Build the CUDA back end if the CUDA toolkit is found" ON)
 option(BRAZE_CUDNN "Use cuDNN for attention if its headers are found" ON)
 option(BRAZE_UNITY "Compile each folder as one unit, which is several times faster" ON)
 option(BRAZE_WERROR "Treat warnings as errors" OFF)
+set(BRAZE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined, for all but the tests' code")
 
 # Inside another project, the build type and BUILD_TESTING are that project's, and stay as they are.
 if(PROJECT_IS_TOP_LEVEL)
@@ -44,6 +45,12 @@ if(BRAZE_WERROR)
   add_compile_options(-Werror)
 else()
   add_link_options(LINKER:--allow-shlib-undefined)
+endif()
+
+if(BRAZE_SANITIZE)
+  set(sanitizer_options -O0 -g1 -fsanitize=${BRAZE_SANITIZE} -fno-sanitize-recover=all)
+  add_compile_options(${sanitizer_options})
+  add_link_options(-fsanitize=${BRAZE_SANITIZE})
 endif()
 
 add_library(braze SHARED)

@@ -146,7 +146,7 @@ BRAZE_CAPPED_CHILD(forks_with_little_room) {
 class AddressSpace : public ::testing::Test {
  protected:
   void SetUp() override {
-    if (kIsSanitized) GTEST_SKIP() << "a sanitizer cannot run under a cap";
+    if (is_sanitized()) GTEST_SKIP() << "a sanitizer cannot run under a cap";
   }
   std::string run(const std::string& child, int cap_mebibytes = 0) {
     const std::string text =

@@ -1,6 +1,7 @@
 // Running part of a test in a process of its own.
 #pragma once
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <gtest/gtest.h>
 #include <spawn.h>
@@ -12,17 +13,12 @@
 #include <fstream>
 #include <sstream>
 
-#include "absl/base/config.h"
 #include "tests/support/scratch_folder.h"
 
 namespace braze::test {
 
 // A sanitizer maps terabytes, and its own locks are not safe across a fork.
-#if defined(ABSL_HAVE_ADDRESS_SANITIZER) || defined(ABSL_HAVE_THREAD_SANITIZER)
-inline constexpr bool kIsSanitized = true;
-#else
-inline constexpr bool kIsSanitized = false;
-#endif
+inline bool is_sanitized() { return dlsym(RTLD_DEFAULT, "__sanitizer_set_report_path") != nullptr; }
 
 // After this long, SIGALRM ends a child that hangs.
 inline constexpr unsigned kChildSeconds = 120;

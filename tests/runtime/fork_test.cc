@@ -45,7 +45,7 @@ std::jthread keep_busy(std::function<bool()> work) {
 class Fork : public ::testing::Test {
  protected:
   void SetUp() override {
-    if (kIsSanitized) GTEST_SKIP() << "a sanitizer's own locks do not survive a fork";
+    if (is_sanitized()) GTEST_SKIP() << "a sanitizer's own locks do not survive a fork";
   }
 };
 
