@@ -78,7 +78,8 @@ add_executable(soak soak/soak.cc)
 target_link_libraries(soak PRIVATE braze braze_internal)
 
 # The code in these pages runs with the examples.
-set(pages README.md docs/tutorial.md docs/loops.md docs/programs.md docs/embedding.md)
+set(pages README.md docs/tutorial.md docs/loops.md docs/gradients.md docs/programs.md
+  docs/embedding.md)
 list(TRANSFORM pages PREPEND ${PROJECT_SOURCE_DIR}/)
 add_custom_command(OUTPUT docs.cc
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/docs/extract docs.cc ${pages}

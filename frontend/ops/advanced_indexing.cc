@@ -103,9 +103,9 @@ Tensor AdvancedIndex::agree_on_duplicates(const Tensor& updates) const {
 void check_decides_shape(const Tensor& data) {
   if (!node_of(data).is_tracer()) return;
   fail(
-      "the shape of the result depends on the data, which is unknown inside compile() and in the "
-      "body of a loop; use "
-      "operations of a fixed shape, such as where, sort or scatter");
+      "the shape of the result depends on the data, which is unknown inside compile(), "
+      "grad(), vmap() and the body of a loop; use operations of a fixed shape, such as where, sort "
+      "or scatter");
 }
 
 Tensor true_positions(const Tensor& mask) {

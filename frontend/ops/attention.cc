@@ -3,6 +3,8 @@
 // A hidden key has the weight 0, but 0 times NaN is NaN. So its value is cleared before the second
 // product. Where some queries see a key and others do not, only what is not finite is cleared, and
 // the results that it would have reached are set to NaN afterwards.
+#include "frontend/ops/attention.h"
+
 #include <cmath>
 #include <limits>
 
@@ -27,11 +29,17 @@ Tensor scale_of(const Tensor& q, const Tensor& k, std::optional<double> scale) {
   return full({}, scale.value_or(1 / std::sqrt(size)), score_dtype(q, k), q.device());
 }
 
-// The arguments are q, k, v and the scale, and then any mask.
+Tensor has_key(const Tensor& mask) {
+  const bool is_added = mask.dtype() != DType::boolean;
+  return any(is_added ? mask != constant_like(kHidden, mask) : mask, -1, keepdims);
+}
+
 class Attention {
  public:
-  explicit Attention(const Tensors& in)
-      : has_one_column_(in[2].ndim() == 1),
+  // `has_finite_values` spares the search for those that are not.
+  explicit Attention(const Tensors& in, bool has_finite_values = false)
+      : has_finite_values_(has_finite_values),
+        has_one_column_(in[2].ndim() == 1),
         values_(has_one_column_ ? expand_dims(in[2], 1) : in[2]),
         weight_dtype_(frontend::as_float(frontend::promote(in[0].dtype(), in[1].dtype()))) {
     const DType dtype = score_dtype(in[0], in[1]);
@@ -61,10 +69,12 @@ class Attention {
         where(queries.astype(DType::i32) < first_spoilt, result, constant_like(kSpoilt, result)));
   }
 
-  [[nodiscard]] Tensor masked(const Tensor& given) const {
+  // A query with no key gives zeros. If `opens_empty_rows`, its softmax is not NaN on the way.
+  [[nodiscard]] Tensor masked(const Tensor& given, bool opens_empty_rows = false) const {
     const Tensor mask = given.ndim() == 0 ? expand_dims(given, 0) : given;
     const bool is_added = mask.dtype() != DType::boolean;
-    const Tensor masked = is_added ? scores_ + mask : where(mask, scores_, kHidden);
+    Tensor masked = is_added ? scores_ + mask : where(mask, scores_, kHidden);
+    if (opens_empty_rows) masked = where(has_key(mask), masked, constant_like(0, masked));
     Tensor result;
     if (is_added || !may_spoil()) {
       result = weigh(masked, values_);
@@ -81,14 +91,12 @@ class Attention {
       result =
           where(spoilers == constant_like(0, spoilers), result, constant_like(kSpoilt, result));
     }
-    const Tensor has_key =
-        any(is_added ? mask != constant_like(kHidden, mask) : mask, -1, keepdims);
-    return finish(where(has_key, result, constant_like(0, result)));
+    return finish(where(has_key(mask), result, constant_like(0, result)));
   }
 
  private:
   [[nodiscard]] bool may_spoil() const {
-    return frontend::is_float(values_.dtype()) && values_.size() > 0;
+    return !has_finite_values_ && frontend::is_float(values_.dtype()) && values_.size() > 0;
   }
   // Not if the queries differ, or the batches or heads that share the values do.
   [[nodiscard]] bool is_one_flag_for_each_value(const Tensor& by_key) const {
@@ -106,6 +114,7 @@ class Attention {
     return has_one_column_ ? squeeze(result, -1) : result;
   }
 
+  bool has_finite_values_;
   bool has_one_column_;
   Tensor values_;
   DType weight_dtype_;
@@ -116,11 +125,9 @@ class Attention {
 
 Tensor attention(Input q, Input k, Input v, Causal causal, std::optional<double> scale) {
   const frontend::Call call("attention", q.location());
-  return frontend::composite(
-      "attention", {q.tensor(), k.tensor(), v.tensor(), scale_of(q.tensor(), k.tensor(), scale)},
-      {causal == Causal::yes ? 1 : 0}, [&](const Tensors& in) {
-        return causal == Causal::yes ? Attention(in).causal() : Attention(in).plain();
-      });
+  return frontend::attention_call(
+      {q.tensor(), k.tensor(), v.tensor(), scale_of(q.tensor(), k.tensor(), scale)},
+      causal == Causal::yes);
 }
 
 Tensor attention(Input q, Input k, Input v, Input mask, std::optional<double> scale) {
@@ -130,10 +137,33 @@ Tensor attention(Input q, Input k, Input v, Input mask, std::optional<double> sc
     frontend::fail("the mask is bool, or a float that is added, but not ",
                    frontend::describe(mask.tensor()), "; for ones and zeros, pass mask != 0");
   }
-  return frontend::composite(
-      "attention",
+  return frontend::attention_call(
       {q.tensor(), k.tensor(), v.tensor(), scale_of(q.tensor(), k.tensor(), scale), mask.tensor()},
-      {}, [](const Tensors& in) { return Attention(in).masked(in[4]); });
+      /*is_causal=*/false);
 }
 
 }  // namespace braze::nn
+
+namespace braze::frontend {
+
+Tensor attention_call(const Tensors& arguments, bool is_causal) {
+  return composite(is_causal ? kCausalAttention : kAttention, arguments, {},
+                   [&](const Tensors& in) {
+                     const nn::Attention attention(in);
+                     if (in.size() > 4) return attention.masked(in[4]);
+                     return is_causal ? attention.causal() : attention.plain();
+                   });
+}
+
+Tensor differentiable_attention(Tensors arguments, bool is_causal) {
+  const bool has_mask = arguments.size() > 4;
+  if (is_causal || (has_mask && arguments[4].dtype() == DType::boolean)) {
+    for (Tensor* x : {&arguments[1], &arguments[2]})
+      *x = where(isfinite(*x), *x, constant_like(0, *x));
+  }
+  const nn::Attention attention(arguments, /*has_finite_values=*/true);
+  if (has_mask) return attention.masked(arguments[4], /*opens_empty_rows=*/true);
+  return is_causal ? attention.causal() : attention.plain();
+}
+
+}  // namespace braze::frontend

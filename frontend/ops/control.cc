@@ -15,13 +15,6 @@ using namespace frontend;
 
 namespace {
 
-// The user's function, whose operations speak of their own lines.
-template <class Function, class... Arguments>
-auto call_user(const Function& function, const Arguments&... arguments) {
-  if (!function) fail("a function is empty");
-  return Call::outside([&] { return function(arguments...); });
-}
-
 Tensor one_bool(const Tensor& x, const char* what) {
   if (x.dtype() != DType::boolean || x.size() != 1)
     fail(what, " must be one bool, not ", describe(x));
@@ -102,10 +95,7 @@ Tensors while_loop(const std::function<Tensor(const Tensors& state)>& keep_going
         return Tensors{one_bool(call_user(keep_going, given), "the condition")};
       },
       state, TraceScope::Kind::kLoopBody);
-  const auto goes_on = [&](Tensors given) {
-    given.insert(given.end(), test.captures.begin(), test.captures.end());
-    return retrace(test, given, test.device)[0];
-  };
+  const auto goes_on = [&](const Tensors& given) { return retrace_on(test, given)[0]; };
   const Tensor starts = goes_on(state);
 
   LoopBody loop;

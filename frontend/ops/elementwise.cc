@@ -7,6 +7,7 @@
 #include "braze/reductions.h"
 #include "frontend/ops/comparisons.h"
 #include "frontend/ops/selection.h"
+#include "frontend/trace/composite.h"
 #include "frontend/trace/operands.h"
 
 namespace braze {
@@ -257,11 +258,13 @@ Tensor logaddexp(Operand a, Operand b) {
   const Call call("logaddexp", Access::location(a));
   if (const Selector select = unselect(a, b)) return select(logaddexp(a, b));
   const auto [first, second] = as_floats(a, b);
-  const Tensor x = cast(first, arithmetic_dtype(first.dtype()));
-  const Tensor y = cast(second, x.dtype());
-  // Equal infinities have no difference.
-  const Tensor gap = where(x == y, constant_like(0, x), abs(x - y));
-  return cast(maximum(x, y) + log1p(exp(-gap)), first.dtype());
+  return composite("logaddexp", {first, second}, {}, [](const Tensors& in) {
+    const Tensor x = cast(in[0], arithmetic_dtype(in[0].dtype()));
+    const Tensor y = cast(in[1], x.dtype());
+    // Equal infinities have no difference.
+    const Tensor gap = where(x == y, constant_like(0, x), abs(x - y));
+    return cast(maximum(x, y) + log1p(exp(-gap)), in[0].dtype());
+  });
 }
 
 Tensor nextafter(Operand from, Operand towards) {

@@ -52,11 +52,6 @@ void check_float(DType dtype) {
   if (!is_float(dtype)) fail("needs a float dtype, not ", describe(dtype));
 }
 
-Tensor bits_like(ir::Bits bits, const Tensor& like) {
-  return record(ir::Op::kConstant, like.dtype(), like.shape(), like.device(), {},
-                {static_cast<int64_t>(bits)});
-}
-
 Tensor joined_words(const Tensor& low, const Tensor& high) {
   const Tensor wide = cast(high, DType::u64);
   return wide << constant_like(kWordBits, wide) | low;

@@ -18,9 +18,7 @@ using ir::Op;
 Tensor neutral_like(Op op, const Tensor& x) {
   if (op == Op::kSum || op == Op::kProd) return constant_like(op == Op::kSum ? 0 : 1, x);
   const ir::DType dtype = to_ir(x.dtype());
-  const ir::Bits bits =
-      op == Op::kMax || op == Op::kArgMax ? ir::lowest(dtype) : ir::highest(dtype);
-  return record(Op::kConstant, x.dtype(), x.shape(), x.device(), {}, {static_cast<int64_t>(bits)});
+  return bits_like(op == Op::kMax || op == Op::kArgMax ? ir::lowest(dtype) : ir::highest(dtype), x);
 }
 
 }  // namespace

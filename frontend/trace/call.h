@@ -96,6 +96,13 @@ template <class... Pieces>
   fail_with(absl::StrCat(pieces...));
 }
 
+// The user's std::function, whose operations speak of their own lines.
+template <class Function, class... Arguments>
+auto call_user(const Function& function, const Arguments&... arguments) {
+  if (!function) fail("a function is empty");
+  return Call::outside([&] { return function(arguments...); });
+}
+
 // Throws unless the status is OK: OutOfMemory for kResourceExhausted, else Error.
 void check(const absl::Status& status);
 template <class T>

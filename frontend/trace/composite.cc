@@ -47,16 +47,12 @@ BodyHandle trace_body(std::string_view name, absl::Span<const Tensor> arguments,
   captures = std::move(recording.captures);
   recording.graph.lines.clear();  // it serves calls on any line
   const ir::Type type = recording.graph[recording.graph.outputs[0]].type;
-  // The first attribute stands for the function's number, and the others are the values of its
-  // slots.
-  ir::Dims attributes = {0};
-  attributes.insert(attributes.end(), recording.graph.scalars.begin(),
-                    recording.graph.scalars.end());
-  return std::make_shared<const TracedBody>(TracedBody{
-      .callee = {.function = ir::make_function(std::string(name), std::move(recording.graph))},
-      .dtype = from_ir(type.dtype),
-      .shape = make_shape(type.shape),
-      .attributes = std::move(attributes)});
+  ir::Dims attributes;
+  Callee callee = callee_from(std::string(name), std::move(recording.graph), attributes);
+  return std::make_shared<const TracedBody>(TracedBody{.callee = std::move(callee),
+                                                       .dtype = from_ir(type.dtype),
+                                                       .shape = make_shape(type.shape),
+                                                       .attributes = std::move(attributes)});
 }
 
 // A body that has captured tensors serves this call alone.

@@ -185,7 +185,8 @@ void evaluate(absl::Span<const Tensor> tensors) {
     if (node.is_tracer()) {
       fail("the values of ", describe(tensor),
            " are unknown: it depends on an input or a random draw of a function "
-           "that compile() traces, or is computed in the body of a loop or a branch");
+           "that compile(), grad() or another transform traces, or is computed in the body of a "
+           "loop or a branch; return it from that function, and read it afterwards");
     }
     if (std::ranges::count(devices, node.device) == 0) devices.push_back(node.device);
   }

@@ -132,22 +132,9 @@ Tensors LoopBody::finish(ir::Op op, const Tensor* count, std::optional<uint64_t>
     operands.push_back(
         take_streams(draws.counter, draws.count * most_steps.value_or(kStreamJump), device));
   }
-  const ir::Graph& graph = recording_->graph;
-  std::vector<ir::Type> types;
-  types.reserve(graph.outputs.size());
-  for (const ir::NodeId output : graph.outputs) types.push_back(graph[output].type);
-  operands.insert(operands.end(), recording_->captures.begin(), recording_->captures.end());
-  if (count != nullptr) {
-    check_same_device(first_[0], *count);
-    operands.push_back(*count);
-  }
-  ir::Dims attributes = {0};  // stands for the function's number
-  attributes.insert(attributes.end(), graph.scalars.begin(), graph.scalars.end());
-  ir::FunctionHandle function = ir::make_function(Call::name(), std::move(recording_->graph));
-  if (function->call_depth > ir::kMaxCallDepth)
-    fail("loops and branches nest more than ", ir::kMaxCallDepth, " deep");
-  const Tensors results = record_results(op, std::move(types), device, std::move(operands),
-                                         attributes, {.function = std::move(function)});
+  if (count != nullptr) check_same_device(first_[0], *count);
+  const Tensors results =
+      record_call(op, Call::name(), *std::move(recording_), std::move(operands), count);
   auto result = results.begin();
   for (Tensor& part : first_) {
     if (part.size() > 0) part = *result++;

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include "absl/container/flat_hash_map.h"
+#include "frontend/trace/interpreter.h"
 #include "frontend/trace/linear_trace.h"
 #include "ir/attributes.h"
-#include "ir/custom.h"
 
 namespace braze::frontend {
 namespace {
@@ -22,7 +22,8 @@ Traced trace_to_leaves(const Tensors& outputs, const TraceScope& scope) {
   LinearTrace linear;
   Traced traced;
   TraceLock lock;
-  if (scope.kind() == TraceScope::Kind::kLoopBody) linear.walk.stay_within(scope.number());
+  const bool captures_all = scope.kind() != TraceScope::Kind::kFunction;
+  if (captures_all) linear.walk.stay_within(scope.number());
   linear.linearize(outputs, LinearTrace::Outputs::kAsGiven, lock);
   const absl::Span<Walk::Visit> visits = linear.walk.visits();
   traced.leaves.resize(visits.size());
@@ -37,9 +38,9 @@ Traced trace_to_leaves(const Tensors& outputs, const TraceScope& scope) {
     if (node.has_several_results()) continue;
     const bool is_held = visits[id].is_held() || (node.op == ir::Op::kResult &&
                                                   linear.walk.visit(node.operands[0]).is_held());
-    const bool is_captured = node.trace < scope.number() &&
-                             (scope.kind() == TraceScope::Kind::kLoopBody ||
-                              (is_held && !(reads_borrowed[id] && node.order > scope.opened_at())));
+    const bool is_captured =
+        node.trace < scope.number() &&
+        (captures_all || (is_held && !(reads_borrowed[id] && node.order > scope.opened_at())));
     if (is_captured && !Walk::is_captured_through(node)) {
       traced.leaves[id] = handle_on(node);
     } else if (is_captured && !node.operands.empty()) {
@@ -134,26 +135,12 @@ class Recorder {
   absl::flat_hash_map<const Node*, ir::NodeId> leaf_ids_;
 };
 
-CalleeHandle callee_of(const ir::Graph& graph, const ir::Node& node) {
-  if (!ir::has_function(node.op) && !ir::is_custom(node.op) && !node.has_several_results())
-    return nullptr;
-  Callee callee{.results = node.results};
-  if (ir::has_function(node.op))
-    callee.function = graph.functions[ir::call_attributes(node).function];
-  if (ir::is_custom(node.op)) callee.source = graph.sources[ir::source_number(node)];
-  return std::make_shared<const Callee>(std::move(callee));
-}
-
 }  // namespace
 
 Recording record_function(absl::FunctionRef<Tensors(const Tensors&)> f,
                           absl::Span<const Tensor> examples, TraceScope::Kind kind) {
   const TraceScope scope(kind);
-  Tensors inputs;
-  for (const Tensor& example : examples) {
-    check_same_device(examples[0], example);
-    inputs.push_back(scope.placeholder(example.dtype(), example.shape(), example.device()));
-  }
+  const Tensors inputs = scope.placeholders(examples);
   const Tensors outputs = f(inputs);
   if (outputs.empty()) fail("the function returns no tensor");
   return record_body(scope, inputs, outputs);
@@ -170,35 +157,40 @@ Tensors retrace(const Recording& recording, const Tensors& parameters, Device de
   for (const Recording::Draws& draws : recording.draws) {
     first_streams[draws.slot] = take_streams(draws.counter, draws.count, device);
   }
-  // A handle on a value that is no longer needed would make it look like a loop's state.
-  std::vector<ir::NodeId> last_uses(graph.size());
+  Tensors values = bind_parameters(graph, parameters);
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
-    for (const ir::NodeId operand : graph[id].operands) last_uses[operand] = id;
-  }
-  for (const ir::NodeId output : graph.outputs) last_uses[output] = graph.size();
-  Tensors values = parameters;
-  for (ir::NodeId id = recording.parameter_count(); id < graph.size(); ++id) {
     const ir::Node& node = graph[id];
-    const Shape shape = make_shape(node.type.shape);
-    if (node.op == ir::Op::kScalar && first_streams.contains(ir::scalar_slot(node))) {
-      values.push_back(broadcast(first_streams[ir::scalar_slot(node)], shape));
-      continue;
-    }
-    ir::Dims attributes = node.attributes;
-    ir::for_each_slot(node.op, attributes,
-                      [&](int64_t& slot) { slot = static_cast<int64_t>(graph.scalars[slot]); });
-    Tensors operands;
-    for (const ir::NodeId operand : node.operands) operands.push_back(values[operand]);
-    for (const ir::NodeId operand : node.operands) {
-      if (last_uses[operand] == id) values[operand] = {};
-    }
-    const ResumedCall call(site_of(graph.lines[id]));
-    values.push_back(record(node.op, from_ir(node.type.dtype), shape, device,
-                            absl::MakeSpan(operands), attributes, callee_of(graph, node)));
+    if (node.op == ir::Op::kScalar && first_streams.contains(ir::scalar_slot(node)))
+      values[id] = broadcast(first_streams[ir::scalar_slot(node)], make_shape(node.type.shape));
   }
-  Tensors outputs;
-  for (const ir::NodeId output : graph.outputs) outputs.push_back(values[output]);
-  return outputs;
+  return interpret(graph, std::move(values), graph.outputs, device);
+}
+
+Tensors retrace_on(const Recording& recording, Tensors inputs) {
+  inputs.insert(inputs.end(), recording.captures.begin(), recording.captures.end());
+  return retrace(recording, inputs, recording.device);
+}
+
+Callee callee_from(std::string name, ir::Graph body, ir::Dims& attributes) {
+  attributes = {0};  // stands for the function's number
+  attributes.insert(attributes.end(), body.scalars.begin(), body.scalars.end());
+  ir::FunctionHandle function = ir::make_function(std::move(name), std::move(body));
+  if (function->call_depth > ir::kMaxCallDepth)
+    fail("loops, branches and checkpoints nest more than ", ir::kMaxCallDepth, " deep");
+  return {.function = std::move(function)};
+}
+
+Tensors record_call(ir::Op op, std::string name, Recording body, Tensors inputs,
+                    const Tensor* count) {
+  std::vector<ir::Type> types;
+  types.reserve(body.graph.outputs.size());
+  for (const ir::NodeId output : body.graph.outputs) types.push_back(body.graph[output].type);
+  inputs.insert(inputs.end(), body.captures.begin(), body.captures.end());
+  if (count != nullptr) inputs.push_back(*count);
+  ir::Dims attributes;
+  Callee callee = callee_from(std::move(name), std::move(body.graph), attributes);
+  return record_results(op, std::move(types), body.device, std::move(inputs), attributes,
+                        std::move(callee));
 }
 
 }  // namespace braze::frontend

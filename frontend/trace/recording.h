@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "frontend/trace/node.h"
 #include "frontend/trace/trace_scope.h"
 #include "ir/graph.h"
 
@@ -44,5 +45,13 @@ Recording record_body(const TraceScope& scope, const Tensors& inputs, const Tens
 
 // Adds the recorded operations to the trace, each with its own line, rather than running them.
 Tensors retrace(const Recording& recording, const Tensors& parameters, Device device);
+// The same on its own device, and with its own captures.
+Tensors retrace_on(const Recording& recording, Tensors inputs);
+
+// For a call or a loop: its function, and the attributes that give it the body's scalars.
+Callee callee_from(std::string name, ir::Graph body, ir::Dims& attributes);
+// Records one, whose operands are the inputs, the body's captures, and any count.
+Tensors record_call(ir::Op op, std::string name, Recording body, Tensors inputs,
+                    const Tensor* count = nullptr);
 
 }  // namespace braze::frontend

@@ -89,6 +89,11 @@ Tensor constant_like(double value, const Tensor& like) {
   return constant(value, like.dtype(), like.shape(), like.device());
 }
 
+Tensor bits_like(ir::Bits bits, const Tensor& like) {
+  return record(ir::Op::kConstant, like.dtype(), like.shape(), like.device(), {},
+                {static_cast<int64_t>(bits)});
+}
+
 Tensor iota(const Shape& shape, Device device) {
   return source(ir::Op::kIota, DType::i64, shape, device, {});
 }

@@ -36,6 +36,7 @@ Tensor trace(ir::Op op, DType dtype, const Shape& shape, absl::Span<const Tensor
 Tensor scalar(ir::Bits bits, DType dtype, const Shape& shape, Device device);
 Tensor constant(double value, DType dtype, const Shape& shape, Device device);
 Tensor constant_like(double value, const Tensor& like);
+Tensor bits_like(ir::Bits bits, const Tensor& like);  // a constant too
 Tensor iota(const Shape& shape, Device device);
 
 // These return `x` itself when there is nothing to do.

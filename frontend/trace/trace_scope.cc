@@ -46,15 +46,27 @@ Tensor TraceScope::placeholder(DType dtype, const Shape& shape, Device device) c
   return tensor;
 }
 
+Tensors TraceScope::placeholders(absl::Span<const Tensor> examples) const {
+  Tensors tensors;
+  tensors.reserve(examples.size());
+  for (const Tensor& example : examples) {
+    check_same_device(examples[0], example);
+    tensors.push_back(placeholder(example.dtype(), example.shape(), example.device()));
+  }
+  return tensors;
+}
+
 Tensor take_streams(const StreamCounter& counter, uint64_t count, Device device) {
-  if (innermost == nullptr) return scalar(counter->fetch_add(count), DType::u64, {}, device);
-  std::vector<TraceScope::Draws>& all = innermost->draws_;
+  TraceScope* scope = innermost;
+  while (scope != nullptr && scope->kind_ == TraceScope::Kind::kDerivative) scope = scope->outer_;
+  if (scope == nullptr) return scalar(counter->fetch_add(count), DType::u64, {}, device);
+  std::vector<TraceScope::Draws>& all = scope->draws_;
   auto draws = std::ranges::find_if(all, [&](const TraceScope::Draws& known) {
     return known.counter == counter && known.first.device() == device;
   });
   if (draws == all.end()) {
-    draws = all.insert(
-        draws, {.counter = counter, .first = innermost->placeholder(DType::u64, {}, device)});
+    draws = all.insert(draws,
+                       {.counter = counter, .first = scope->placeholder(DType::u64, {}, device)});
   }
   const uint64_t earlier = std::exchange(draws->count, draws->count + count);
   return earlier == 0 ? draws->first : draws->first + earlier;

@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "absl/types/span.h"
 #include "braze/tensor.h"
 
 namespace braze::frontend {
@@ -27,9 +28,12 @@ class TraceScope {
     uint64_t count = 0;
   };
 
-  // A function's operations belong to it if they depend on its placeholders. In a loop's body they
-  // all do, since they must not run unless the body does.
-  enum class Kind : uint8_t { kFunction, kLoopBody };
+  enum class Kind : uint8_t {
+    kFunction,    // it has what depends on its placeholders, and the temporaries that those need
+    kLoopBody,    // it has all its operations, since they must not run unless the body does
+    kMapped,      // it has only what depends on its placeholders or its draws
+    kDerivative,  // it has only what depends on its placeholders, and its draws are the caller's
+  };
 
   explicit TraceScope(Kind kind = Kind::kFunction);
   TraceScope(const TraceScope&) = delete;
@@ -49,6 +53,8 @@ class TraceScope {
   // A parameter that has a type but no value. What depends on it is a tracer, which is never
   // flushed, and throws when evaluated.
   [[nodiscard]] Tensor placeholder(DType dtype, const Shape& shape, Device device) const;
+  // One like each of the examples, which have to be on one device.
+  [[nodiscard]] Tensors placeholders(absl::Span<const Tensor> examples) const;
 
  private:
   friend Tensor take_streams(const StreamCounter& counter, uint64_t count, Device device);

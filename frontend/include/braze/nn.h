@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "braze/random.h"
 #include "braze/reductions.h"
 #include "braze/tensor.h"
 
@@ -33,5 +34,11 @@ enum class Causal { no, yes };
 // A bool mask keeps the scores where it is true, and a float one is added to them.
 [[nodiscard]] Tensor attention(Input q, Input k, Input v, Input mask,
                                std::optional<double> scale = {});
+
+// The mean loss over the labels that are not `ignore`. As in PyTorch, the logits are [classes],
+// [rows, classes] or [rows, classes, ...], and the labels have their other axes.
+[[nodiscard]] Tensor cross_entropy(Input logits, Input labels, int64_t ignore = -100);
+// Sets each element to 0 with the probability `rate`, and divides the others by 1 - rate.
+[[nodiscard]] Tensor dropout(Input x, double rate, Generator& random);
 
 }  // namespace braze::nn

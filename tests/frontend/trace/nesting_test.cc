@@ -78,7 +78,7 @@ TEST_P(Nesting, ACompositeIsOneNodeUnderItsName) {
       {"softmax", nn::softmax(x)},
       {"layer_norm", nn::layer_norm(x, x, 1)},
       {"rms_norm", nn::rms_norm(x)},
-      {"attention", nn::attention(x, x, x, nn::Causal::yes)}};
+      {"causal_attention", nn::attention(x, x, x, nn::Causal::yes)}};
   for (const auto& [name, result] : composites) {
     const ir::Graph graph = frontend::to_graph({result}).graph;
     const auto is_work = [](const ir::Node& node) { return !node.operands.empty(); };

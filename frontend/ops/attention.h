@@ -1,0 +1,20 @@
+// nn::attention, for the transforms. The arguments are those of its call: q, k, v, the scale, and
+// any mask.
+#pragma once
+
+#include <string_view>
+
+#include "braze/tensor.h"
+
+namespace braze::frontend {
+
+inline constexpr std::string_view kAttention = "attention";
+inline constexpr std::string_view kCausalAttention = "causal_attention";
+
+Tensor attention_call(const Tensors& arguments, bool is_causal);
+
+// The same values wherever they are finite, by steps whose derivatives are finite too: hidden keys
+// hold no NaN, and no row of the softmax is all hidden.
+Tensor differentiable_attention(Tensors arguments, bool is_causal);
+
+}  // namespace braze::frontend

@@ -1,0 +1,48 @@
+#include "frontend/transforms/batching.h"
+
+#include "frontend/ops/products.h"
+#include "frontend/transforms/rules.h"
+
+namespace braze::frontend {
+
+Tensor map_value(const Tensor& x, const ir::Type& type, int64_t size) {
+  return broadcast(x, with_axes({size}, type.shape));
+}
+
+Tensors map_outputs(const ir::Graph& graph, Tensors outputs, int64_t size) {
+  for (size_t i = 0; i < outputs.size(); ++i)
+    outputs[i] = map_value(outputs[i], graph[graph.outputs[i]].type, size);
+  return outputs;
+}
+
+Tensor Batch::mapped(size_t i) const { return map_value(x[i], operation.operand_type(i), size); }
+
+Tensors Batch::all_mapped() const {
+  Tensors operands;
+  for (size_t i = 0; i < x.size(); ++i) operands.push_back(mapped(i));
+  return operands;
+}
+
+Tensors Batch::apply(Tensors operands, Extents attributes) const {
+  std::vector<ir::Type> types;
+  for (ir::Type type : operation.node().result_types()) {
+    type.shape.insert(type.shape.begin(), size);
+    types.push_back(std::move(type));
+  }
+  return operation.apply(std::move(operands), std::move(types), attributes);
+}
+
+Tensors interpret_batch(const ir::Graph& graph, const Tensors& arguments, int64_t size,
+                        Device device) {
+  return interpret_call(graph, arguments, device,
+                        [&](const Operation& operation, Tensors operands) {
+                          Batch batch{operation, size, std::move(operands)};
+                          for (size_t i = 0; i < batch.x.size(); ++i) {
+                            if (batch.is_mapped(i))
+                              return rules_of(graph, operation.node()).batch(batch);
+                          }
+                          return operation.apply(std::move(batch.x));
+                        });
+}
+
+}  // namespace braze::frontend

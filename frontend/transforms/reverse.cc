@@ -1,0 +1,135 @@
+#include "frontend/transforms/reverse.h"
+
+#include "braze/operators.h"
+#include "frontend/transforms/loops/loops.h"
+#include "frontend/transforms/rules.h"
+#include "ir/library/loop.h"
+
+namespace braze::frontend {
+namespace {
+
+// A jvp is linear in its tangents, so its own vjp is the same anywhere, and needs none of its
+// values.
+void transposed_jvp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
+  Tensors zeros;
+  for (const Tensor& x : step.x) zeros.push_back(constant_like(0, x));
+  const auto jvp = [&](Tensors tangents) {
+    for (size_t i = 0; i < tangents.size(); ++i) {
+      if (!sums.wants(step.x[i])) tangents[i] = {};
+    }
+    return step.rules->jvp(step, tangents);
+  };
+  add_cotangents_of(jvp, zeros, cotangents, step.x, sums);
+}
+
+}  // namespace
+
+void Cotangents::watch(const Tensor& value) {
+  if (is_float(value.dtype()) && value.size() > 0) sums_.try_emplace(&node_of(value), Sum{value});
+}
+
+Tensor& Cotangents::sum_for(const Tensor& value) {
+  const Node* node = &node_of(value);
+  while (node->op == ir::Op::kReshape) node = node->operands[0];
+  return sums_.at(node).terms;
+}
+
+void Cotangents::add(const Tensor& value, const Tensor& term) {
+  if (is_null(term) || !wants(value)) return;
+  Tensor& sum = sum_for(value);
+  sum = is_null(sum) ? term : reshaped(sum, term.shape()) + term;
+}
+
+Tensor Cotangents::take(const Tensor& value) {
+  if (!wants(value)) return {};
+  Tensor sum = std::move(sum_for(value));
+  return is_null(sum) ? sum : reshaped(std::move(sum), value.shape());
+}
+
+Tensor Cotangents::finish(const Tensor& value) {
+  Tensor sum = take(value);
+  return is_null(sum) ? sum : cast(std::move(sum), value.dtype());
+}
+
+Tensors Tape::forward(const ir::Graph& graph, Tensors values, absl::Span<const ir::NodeId> wanted,
+                      absl::Span<const ir::NodeId> seeded, Device device) {
+  const ResultMarks matters = influences(graph, seeded);
+  return interpret(graph, std::move(values), wanted, device,
+                   [&](const Operation& operation, Tensors operands) {
+                     return apply(operation, std::move(operands), matters.of(operation.id));
+                   });
+}
+
+Tensors Tape::apply(const Operation& operation, Tensors operands, const Marks& matters) {
+  const Rules& rules = rules_of(*operation.graph, operation.node());
+  if (!any_marked(matters) || rules.derivative == Derivative::kZero ||
+      std::ranges::none_of(operands, [&](const Tensor& x) { return sums.wants(x); })) {
+    return operation.apply(std::move(operands));
+  }
+  if (ir::is_loop(operation.op())) return record_loop(*this, operation, operands, matters);
+  if (rules.derivative == Derivative::kOfBody && rules.vjp == nullptr) {
+    const ir::Graph& body = body_of(operation);
+    return forward(body, bind_parameters(body, operands), body.outputs,
+                   marked_outputs(body, matters), operation.device);
+  }
+  Tensors results = operation.apply(operands);
+  if (operation.op() == ir::Op::kReshape) {
+    sums.watch(results[0]);
+    return results;
+  }
+  note(results, matters,
+       [this, step = Step{operation, &rules, std::move(operands), results}](const Tensors& given) {
+         (step.rules->vjp != nullptr ? step.rules->vjp : transposed_jvp)(step, given, sums);
+       });
+  return results;
+}
+
+const ir::Graph& Tape::body_of(const Operation& operation) {
+  return bodies_.emplace_back(ir::body_of(*operation.graph, operation.node()));
+}
+
+void Tape::note(const Tensors& results, const Marks& differentiated, Pullback pull) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (differentiated[i]) sums.watch(results[i]);
+  }
+  entries_.push_back({Call::site(), results, std::move(pull)});
+}
+
+void Tape::backward() {
+  for (; !entries_.empty(); entries_.pop_back()) {
+    const Entry& entry = entries_.back();
+    const ResumedCall call(entry.site);
+    Tensors cotangents;
+    for (const Tensor& result : entry.results) cotangents.push_back(sums.finish(result));
+    if (any_marked(present(cotangents))) entry.pull(cotangents);
+  }
+}
+
+Derived pull_back(const Recording& f, const Tensors& x, const Tensors& cotangents,
+                  const Marks& wanted) {
+  return stage(f, x, cotangents, [&](const Tensors& parameters, const Tensors& seeds) {
+    const ir::Graph& graph = f.graph;
+    Tape tape;
+    for (size_t i = 0; i < x.size(); ++i) {
+      if (wanted[i]) tape.sums.watch(parameters[i]);
+    }
+    Derived derived{.values = tape.forward(graph, bind_parameters(graph, parameters), graph.outputs,
+                                           marked_outputs(graph, present(seeds)), f.device)};
+    for (size_t i = 0; i < seeds.size(); ++i) tape.sums.add(derived.values[i], seeds[i]);
+    tape.backward();
+    for (size_t i = 0; i < x.size(); ++i)
+      derived.derivatives.push_back(tape.sums.finish(parameters[i]));
+    return derived;
+  });
+}
+
+void add_cotangents_of(absl::FunctionRef<Tensors(const Tensors&)> f, const Tensors& x,
+                       const Tensors& cotangents, const Tensors& values, Cotangents& sums) {
+  const Recording recording = record_function(f, x, TraceScope::Kind::kDerivative);
+  Marks wanted;
+  for (const Tensor& value : values) wanted.push_back(sums.wants(value));
+  const Tensors terms = pull_back(recording, x, cotangents, wanted).derivatives;
+  for (size_t i = 0; i < values.size(); ++i) sums.add(values[i], terms[i]);
+}
+
+}  // namespace braze::frontend

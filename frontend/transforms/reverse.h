@@ -1,0 +1,76 @@
+// Reverse mode. A forward pass over the graph notes each step that depends on the inputs, and their
+// rules then run from last to first, adding into one sum for each value.
+#pragma once
+
+#include <deque>
+#include <functional>
+
+#include "absl/container/flat_hash_map.h"
+#include "frontend/transforms/staging.h"
+
+namespace braze::frontend {
+
+// The sums so far. A reshape shares its operand's, so that a rule that adds in place can do so
+// through one. A sum of half floats becomes f32 if an f32 term is added.
+class Cotangents {
+ public:
+  void watch(const Tensor& value);
+  [[nodiscard]] bool wants(const Tensor& value) const { return sums_.contains(&node_of(value)); }
+
+  // `term` has the value's shape. Nothing happens if it is null, or if the value is not wanted.
+  void add(const Tensor& value, const Tensor& term);
+  // Removes the sum, which may be null.
+  Tensor take(const Tensor& value);
+  // The same in the value's own dtype.
+  Tensor finish(const Tensor& value);
+
+ private:
+  struct Sum {
+    Tensor value;
+    Tensor terms;
+  };
+  Tensor& sum_for(const Tensor& value);
+
+  absl::flat_hash_map<const Node*, Sum> sums_;
+};
+
+// It is used within a transform's own trace, and what it watches at first are distinct
+// placeholders.
+class Tape {
+ public:
+  // As interpret(). Only the `seeded` nodes will get a cotangent. The graph outlives the tape.
+  Tensors forward(const ir::Graph& graph, Tensors values, absl::Span<const ir::NodeId> wanted,
+                  absl::Span<const ir::NodeId> seeded, Device device);
+  void backward();
+
+  // Keeps a call's or a loop's body for as long as the tape.
+  const ir::Graph& body_of(const Operation& operation);
+  // `pull` is given the results' cotangents, unless all are null.
+  using Pullback = std::function<void(const Tensors& cotangents)>;
+  void note(const Tensors& results, const Marks& differentiated, Pullback pull);
+
+  Cotangents sums;
+
+ private:
+  Tensors apply(const Operation& operation, Tensors operands, const Marks& matters);
+
+  struct Entry {
+    Site site;
+    Tensors results;
+    Pullback pull;
+  };
+  std::vector<Entry> entries_;
+  std::deque<ir::Graph> bodies_;
+};
+
+// There is a cotangent for each output, which may be null. Gives a derivative for each of `x`,
+// which is null unless it is `wanted` and has an effect.
+Derived pull_back(const Recording& f, const Tensors& x, const Tensors& cotangents,
+                  const Marks& wanted);
+
+// For a rule that is the derivative of another function. Adds the cotangents of `f` at `x` to the
+// sums of `values`, which has an entry for each of `x`.
+void add_cotangents_of(absl::FunctionRef<Tensors(const Tensors&)> f, const Tensors& x,
+                       const Tensors& cotangents, const Tensors& values, Cotangents& sums);
+
+}  // namespace braze::frontend

@@ -1,0 +1,157 @@
+// Views are linear. The adjoint of each is another view, or a sum.
+#include "frontend/ops/subscript.h"
+#include "frontend/transforms/rules/families.h"
+#include "ir/attributes.h"
+
+namespace braze::frontend {
+namespace {
+
+using ir::Op;
+
+Tensor read_window(const Tensor& whole, const Shape& shape, Extents window) {
+  return trace(Op::kSlice, whole.dtype(), shape, {whole}, window);
+}
+
+Tensor write_window(const Tensor& whole, const Tensor& part, Extents window) {
+  return trace(Op::kUpdate, whole.dtype(), whole.shape(), {whole, part}, window);
+}
+
+void broadcast_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
+  const Tensor& g = cotangents[0];
+  const ir::Dims shape = with_rank(step.x[0].shape(), g.ndim());
+  std::vector<int> axes;
+  for (int axis = 0; axis < g.ndim(); ++axis) {
+    if (shape[axis] != g.shape()[axis]) axes.push_back(axis);
+  }
+  sums.add(step.x[0], reshaped(axes.empty() ? g : sum(g, axes), step.x[0].shape()));
+}
+
+void permute_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
+  const ir::Dims& order = ir::permutation(step.operation.node());
+  ir::Dims inverse(order.size());
+  for (int axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
+  sums.add(step.x[0], permuted(cotangents[0], inverse));
+}
+
+// The windows of a stencil overlap, and their padded cotangents fuse into another stencil. A small
+// window is added in place, so that a loop over rows costs what it touches.
+void slice_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
+  const Tensor& whole = step.x[0];
+  const Tensor& g = cotangents[0];
+  const ir::Node window{.op = Op::kSlice, .attributes = step.operation.attributes()};
+  ir::Dims before;
+  for (int axis = 0; axis < whole.ndim(); ++axis) {
+    const ir::WindowAxis along = ir::window_axis(window, axis);
+    if (along.step == 1) before.push_back(along.slot == ir::kNoSlot ? 0 : along.slot);
+  }
+  if (g.size() == whole.size()) {  // it only reverses some axes
+    sums.add(whole, read_window(g, g.shape(), window.attributes));
+  } else if (std::ssize(before) == whole.ndim() && 2 * g.size() > whole.size()) {
+    const Tensor zero = constant(0, g.dtype(), {}, g.device());
+    sums.add(whole, trace(Op::kPad, g.dtype(), whole.shape(), {g, zero}, before));
+  } else if (const Tensor sum = sums.take(whole); is_null(sum)) {
+    sums.add(whole, write_window(constant_like(0, whole), g, window.attributes));
+  } else {
+    const Tensor part = read_window(sum, g.shape(), window.attributes) + g;
+    sums.add(whole, write_window(sum, part, window.attributes));
+  }
+}
+
+void update_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
+  const ir::Dims window = step.operation.attributes();
+  sums.add(step.x[1], read_window(cotangents[0], step.x[1].shape(), window));
+  sums.add(step.x[0], write_window(cotangents[0], constant_like(0, step.x[1]), window));
+}
+
+void roll_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
+  const ir::Node roll_by{.op = Op::kRoll, .attributes = step.operation.attributes()};
+  sums.add(step.x[0], roll(cotangents[0], ir::shift_slot(roll_by), ir::axis_of(roll_by)));
+}
+
+// True where a pad has its operand's elements.
+Tensor inside_padding(const Operation& pad) {
+  const Shape shape = make_shape(pad.operand_type(0).shape);
+  return trace(
+      Op::kPad, DType::boolean, make_shape(pad.node().type.shape),
+      {constant(1, DType::boolean, shape, pad.device), constant(0, DType::boolean, {}, pad.device)},
+      ir::padding_before(pad.node()));
+}
+
+void pad_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
+  Tensor inner = cotangents[0];
+  for (int axis = 0; axis < inner.ndim(); ++axis) {
+    const int64_t start = ir::padding_before(step.operation.node())[axis];
+    inner = along_axis(inner, axis, slice(start, start + step.x[0].shape()[axis]));
+  }
+  sums.add(step.x[0], inner);
+  if (!sums.wants(step.x[1])) return;
+  const Tensor& g = cotangents[0];
+  sums.add(step.x[1], sum(where(inside_padding(step.operation), constant_like(0, g), g)));
+}
+
+void concat_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
+  const auto axis = static_cast<int>(ir::axis_of(step.operation.node()));
+  int64_t start = 0;
+  for (const Tensor& piece : step.x) {
+    const int64_t end = start + piece.shape()[axis];
+    sums.add(piece, along_axis(cotangents[0], axis, slice(start, end)));
+    start = end;
+  }
+}
+
+Tensors batch_broadcast(const Batch& batch) {
+  ir::Dims shape = batch.operation.operand_type(0).shape;
+  shape.insert(shape.begin(), batch.operation.node().type.shape.size() - shape.size(), 1);
+  shape.insert(shape.begin(), batch.size);
+  return batch.apply({reshaped(batch.x[0], make_shape(shape))}, {});
+}
+
+Tensors batch_permute(const Batch& batch) {
+  ir::Dims order = {0};
+  for (const int64_t axis : ir::permutation(batch.operation.node())) order.push_back(axis + 1);
+  return batch.apply(batch.x, order);
+}
+
+Tensors batch_window(const Batch& batch) {
+  ir::Dims window = ir::leading_window(1);
+  for (const int64_t attribute : batch.operation.attributes()) window.push_back(attribute);
+  return batch.apply(batch.all_mapped(), window);
+}
+
+Tensors batch_roll(const Batch& batch) {
+  const ir::Node roll_by{.op = Op::kRoll, .attributes = batch.operation.attributes()};
+  return batch.apply(batch.x, {ir::axis_of(roll_by) + 1, ir::shift_slot(roll_by)});
+}
+
+Tensors batch_pad(const Batch& batch) {
+  ir::Dims before = batch.operation.attributes();
+  before.insert(before.begin(), 0);
+  const Tensor& fill = batch.x[1];
+  if (!batch.is_mapped(1)) return batch.apply(batch.x, before);
+  const Tensor zero = constant(0, fill.dtype(), {}, fill.device());
+  const Tensor padded = batch.apply({batch.mapped(0), zero}, before)[0];
+  ir::Dims shape(padded.ndim(), 1);
+  shape[0] = batch.size;
+  return {where(inside_padding(batch.operation), padded, reshaped(fill, make_shape(shape)))};
+}
+
+constexpr Rules view(Op op, VjpRule vjp, BatchRule batch) {
+  return {.op = op, .jvp = linear_jvp, .vjp = vjp, .batch = batch};
+}
+
+constexpr auto kViewRules = std::to_array<Rules>({
+    view(Op::kReshape, nullptr, batch_leading_axes),  // it shares its operand's cotangent
+    view(Op::kBroadcast, broadcast_vjp, batch_broadcast),
+    view(Op::kPermute, permute_vjp, batch_permute),
+    view(Op::kSlice, slice_vjp, batch_window),
+    view(Op::kUpdate, update_vjp, batch_window),
+    view(Op::kRoll, roll_vjp, batch_roll),
+    view(Op::kPad, pad_vjp, batch_pad),
+    view(Op::kConcat, concat_vjp, batch_shifting_axes),
+});
+
+}  // namespace
+
+absl::Span<const Rules> view_rules() { return kViewRules; }
+
+}  // namespace braze::frontend

@@ -1,0 +1,80 @@
+#include "frontend/transforms/wrappers.h"
+
+#include "braze/transforms.h"
+#include "frontend/trace/composite.h"
+#include "frontend/trace/interpreter.h"
+#include "frontend/trace/loop_body.h"
+
+namespace braze {
+
+using namespace frontend;
+
+namespace {
+
+// A rule may call the function that it belongs to, as that of a linear solver does.
+constinit thread_local int rules_being_traced = 0;
+
+Tensors wrap(std::string_view name, const TensorFunction& f, const Tensors& x) {
+  Recording body = record_function([&](const Tensors& inputs) { return call_user(f, inputs); }, x,
+                                   TraceScope::Kind::kDerivative);
+  if (body.parameter_count() == 0) return retrace_on(body, {});
+  return record_call(ir::Op::kCall, std::string(name), std::move(body), x);
+}
+
+Tensors trace_rule(const Backward& backward, const Tensors& x, const Tensors& values,
+                   const Tensors& cotangents) {
+  ++rules_being_traced;
+  const absl::Cleanup done = [] { --rules_being_traced; };
+  Tensors gradients = call_user(backward, x, values, cotangents);
+  for (size_t i = 0; i < std::min(gradients.size(), x.size()); ++i) {
+    if (is_null(gradients[i]) || !is_float(x[i].dtype())) gradients[i] = constant_like(0, x[i]);
+  }
+  check_returned(gradients, x, "the rule", "the function takes");
+  return gradients;
+}
+
+}  // namespace
+
+Tensor stop_gradient(Input x) {
+  const Call call("stop_gradient", x.location());
+  if (!node_of(x.tensor()).is_tracer()) return x.tensor();
+  return composite(kStopGradient, {&x.tensor(), 1}, {}, [](const Tensors& in) { return in[0]; });
+}
+
+Tensors checkpoint(const TensorFunction& f, const Tensors& x, Location location) {
+  const Call call("checkpoint", location);
+  return TraceScope::is_any_open() ? wrap(kCheckpoint, f, x) : call_user(f, x);
+}
+
+Tensors custom_vjp(const TensorFunction& f, const Backward& backward, const Tensors& x,
+                   Location location) {
+  const Call call("custom_vjp", location);
+  if (!backward) fail("a function is empty");
+  if (x.empty()) fail("needs at least one input");
+  if (!TraceScope::is_any_open()) return call_user(f, x);
+  if (rules_being_traced == kMaxCustomVjpOrder) return wrap(kUntracedVjp, f, x);
+
+  Tensors operands = x;
+  const auto record_both = [&] {
+    const TraceScope scope(TraceScope::Kind::kDerivative);
+    const Tensors given = scope.placeholders(x);
+    Tensors outputs = call_user(f, given);
+    if (outputs.empty()) fail("the function returns no tensor");
+    // A value needs a node of its own, to be told from an input or a constant that it equals.
+    for (Tensor& value : outputs) {
+      value = trace(ir::Op::kCast, value.dtype(), value.shape(), {value});
+      operands.push_back(constant_like(0, value));
+    }
+    const Tensors cotangents = scope.placeholders(outputs);
+    const Tensors gradients = trace_rule(backward, given, outputs, cotangents);
+    return record_body(scope, joined({given, cotangents}), joined({outputs, gradients}));
+  };
+  Recording body = record_both();
+  Tensors results =
+      record_call(ir::Op::kCall, absl::StrCat(std::string(kCustomVjpPrefix), x.size()),
+                  std::move(body), std::move(operands));
+  results.resize(results.size() - x.size());
+  return results;
+}
+
+}  // namespace braze

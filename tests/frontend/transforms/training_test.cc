@@ -1,0 +1,117 @@
+// Losses, dropout and optimisers.
+#include "braze/optim.h"
+#include "tests/frontend/transforms/checks.h"
+
+namespace braze::test {
+namespace {
+
+using enum DType;
+
+BRAZE_TRANSFORM_SUITE(Training);
+
+TEST_P(Training, CrossEntropyIsTheMeanOverTheLabelsThatCount) {
+  const Tensor logits = log(tensor<double>({1, 3, 4, 4, NAN, 1}, {3, 2}));
+  EXPECT_NEAR(nn::cross_entropy(logits, tensor<int>({0, 1, -100})).item<double>(), std::log(8) / 2,
+              1e-15);
+  EXPECT_NEAR(nn::cross_entropy(logits[0], tensor<uint8_t>({0}, {})).item<double>(), std::log(4),
+              1e-15);
+  EXPECT_THAT(nn::cross_entropy(input({5, 7}, bf16), input({5}, i32, 0, 6), 3), MatchesReference());
+  for (const int label : {2, -1}) {
+    const auto loss = [&](const Tensors& x) {
+      return nn::cross_entropy(x[0], tensor<int>({0, label}));
+    };
+    EXPECT_REFUSED(loss({input({2, 2})}).item<float>(), "out of range");
+    EXPECT_REFUSED(grad(loss, {input({2, 2})})[0].to_vector<float>(), "out of range");
+  }
+  EXPECT_REFUSED(nn::cross_entropy(input({2, 3, 4}), input({2, 3}, i32)),
+                 "reshape to [rows, classes]");
+  EXPECT_REFUSED(nn::cross_entropy(logits, logits[0]), "the labels must be integers");
+}
+
+TEST_P(Training, TheGradientOfCrossEntropyStoresNothingElseOfItsSize) {
+  const Tensor labels = input({64}, i32, 0, 999);
+  const auto [loss, gradients] =
+      value_and_grad(OF_X(nn::cross_entropy(x[0], labels)), {input({64, 1000})});
+  EXPECT_LT(explain({loss[0], gradients[0]}, "sm_90").peak_bytes(), 64 * 1100 * 4);
+  EXPECT_THAT((Tensors{loss[0], gradients[0]}), MatchesReference());
+}
+
+TEST_P(Training, DropoutKeepsTheMean) {
+  Generator random(1);
+  const Tensor x = ones({20000}, f32, device());
+  const Tensor dropped = nn::dropout(x, 0.75, random);
+  EXPECT_TRUE(all(dropped == 0 || dropped == 4).item<bool>());
+  EXPECT_NEAR(mean(dropped).item<double>(), 1, 0.05);
+  EXPECT_THAT(nn::dropout(x, 0, random), HasBitsOf(x));
+  EXPECT_THAT(nn::dropout(x, 1, random), HasBitsOf(zeros_like(x)));
+  EXPECT_REFUSED(nn::dropout(x, 1.5, random), "the rate must be from 0 to 1");
+}
+
+TEST_P(Training, OptimisersFollowTheirFormulas) {
+  const std::vector<double> slopes = {0.5, -2, 1};
+  double plain = 1;
+  double velocity = 0;
+  double adaptive = 1;
+  double first = 0;
+  double second = 0;
+  Tensors by_sgd = {ones({}, f64, device())};
+  Tensors by_adamw = by_sgd;
+  Tensors velocities = optim::sgd_state(by_sgd);
+  Tensors moments = optim::adamw_state(by_adamw);
+  for (int step = 1; const double slope : slopes) {
+    const Tensors gradients = {full({}, slope, f64, device())};
+    optim::sgd(by_sgd, velocities, gradients, 0.1, {.weight_decay = 0.2, .nesterov = true});
+    optim::adamw(by_adamw, moments, gradients, tensor<double>({0.1}));
+    const double decayed = slope + 0.2 * plain;
+    velocity = 0.9 * velocity + decayed;
+    plain -= 0.1 * (decayed + 0.9 * velocity);
+    first = 0.9 * first + 0.1 * slope;
+    second = 0.999 * second + 0.001 * slope * slope;
+    adaptive *= 1 - 0.1 * 0.01;
+    adaptive -= 0.1 * first / (1 - std::pow(0.9, step)) /
+                (std::sqrt(second / (1 - std::pow(0.999, step))) + 1e-8);
+    ++step;
+  }
+  EXPECT_NEAR(by_sgd[0].item<double>(), plain, 1e-13);
+  EXPECT_NEAR(by_adamw[0].item<double>(), adaptive, 1e-13);
+  EXPECT_REFUSED(optim::adamw(by_adamw, velocities, by_sgd, 0.1),
+                 "there are 1 tensors in the state, not 3");
+  EXPECT_REFUSED(optim::sgd(by_sgd, velocities, {input({2})}, 0.1),
+                 "tensor 0 of the gradients is f32[2]");
+  EXPECT_NEAR(by_sgd[0].item<double>(), plain, 1e-13);
+}
+
+TEST_P(Training, ClippingScalesAllTensorsByOneFactor) {
+  const Tensors x = {tensor<float>({3, 0}), tensor<float>({4}).astype(bf16).eval()};
+  EXPECT_THAT(optim::global_norm(x), HasValues<float>({5}));
+  EXPECT_THAT(optim::clip_by_global_norm(x, 2.5)[1], HasValues<float>({2}, bf16));
+  EXPECT_THAT(optim::clip_by_global_norm(x, 10), HasBitsOf(x));
+}
+
+TEST_P(Training, AWholeStepIsOneProgramThatWorksInPlace) {
+  const Tensor points = input({8, 256});
+  const Tensor labels = arange(8, i64, device());
+  Tensors state = {input({256, 512}, f32, -0.01, 0.01)};
+  for (Tensor& moment : optim::adamw_state(state)) state.push_back(moment.eval());
+  const auto loss = [&](const Tensors& w) {
+    return nn::cross_entropy(matmul(points, w[0]), labels);
+  };
+  const auto train = [&](const Tensors& given) {
+    Tensors weights = {given[0]};
+    Tensors moments(given.begin() + 1, given.end());
+    optim::adamw(weights, moments, optim::clip_by_global_norm(grad(loss, weights), 1), 0.01);
+    moments.insert(moments.begin(), weights[0]);
+    return moments;
+  };
+  const Program step = compile(train, state);
+  state = step(std::move(state));
+  reset_peak_bytes(device());
+  const int64_t before = stats(device()).bytes_in_use;
+  for (int i = 0; i < 20; ++i) state = step(std::move(state));
+  // The gradient is the only further tensor of the weights' size.
+  EXPECT_LT(stats(device()).peak_bytes - before, 256 * 512 * 4 * 3 / 2);
+  EXPECT_LT(loss(state).item<double>(), 0.01);
+}
+
+}  // namespace
+}  // namespace braze::test
