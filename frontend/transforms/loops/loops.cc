@@ -26,9 +26,8 @@ Tensors run_loop(const Operation& like, const Tensors& first, const Tensor& coun
   for (size_t i = 0; i < first.size(); ++i) {
     if (is_state[i]) loop.add_next(is_null(next[i]) ? constant_like(0, state[i]) : next[i]);
   }
-  return unpacked(
-      is_null(count) ? std::move(loop).while_first_is_true() : std::move(loop).repeat(count),
-      is_state);
+  if (is_null(count)) return unpacked(std::move(loop).while_first_is_true(), is_state);
+  return unpacked(std::move(loop).repeat(count), is_state);
 }
 
 // The tangents are further state.
