@@ -1,6 +1,5 @@
 #include "frontend/transforms/reverse.h"
 
-#include "braze/operators.h"
 #include "frontend/transforms/loops/loops.h"
 #include "frontend/transforms/rules.h"
 #include "ir/library/loop.h"
@@ -23,33 +22,6 @@ void transposed_jvp(const Step& step, const Tensors& cotangents, Cotangents& sum
 }
 
 }  // namespace
-
-void Cotangents::watch(const Tensor& value) {
-  if (is_float(value.dtype()) && value.size() > 0) sums_.try_emplace(&node_of(value), Sum{value});
-}
-
-Tensor& Cotangents::sum_for(const Tensor& value) {
-  const Node* node = &node_of(value);
-  while (node->op == ir::Op::kReshape) node = node->operands[0];
-  return sums_.at(node).terms;
-}
-
-void Cotangents::add(const Tensor& value, const Tensor& term) {
-  if (is_null(term) || !wants(value)) return;
-  Tensor& sum = sum_for(value);
-  sum = is_null(sum) ? term : reshaped(sum, term.shape()) + term;
-}
-
-Tensor Cotangents::take(const Tensor& value) {
-  if (!wants(value)) return {};
-  Tensor sum = std::move(sum_for(value));
-  return is_null(sum) ? sum : reshaped(std::move(sum), value.shape());
-}
-
-Tensor Cotangents::finish(const Tensor& value) {
-  Tensor sum = take(value);
-  return is_null(sum) ? sum : cast(std::move(sum), value.dtype());
-}
 
 Tensors Tape::forward(const ir::Graph& graph, Tensors values, absl::Span<const ir::NodeId> wanted,
                       absl::Span<const ir::NodeId> seeded, Device device) {

@@ -5,34 +5,10 @@
 #include <deque>
 #include <functional>
 
-#include "absl/container/flat_hash_map.h"
+#include "frontend/transforms/cotangents.h"
 #include "frontend/transforms/staging.h"
 
 namespace braze::frontend {
-
-// The sums so far. A reshape shares its operand's, so that a rule that adds in place can do so
-// through one. A sum of half floats becomes f32 if an f32 term is added.
-class Cotangents {
- public:
-  void watch(const Tensor& value);
-  [[nodiscard]] bool wants(const Tensor& value) const { return sums_.contains(&node_of(value)); }
-
-  // `term` has the value's shape. Nothing happens if it is null, or if the value is not wanted.
-  void add(const Tensor& value, const Tensor& term);
-  // Removes the sum, which may be null.
-  Tensor take(const Tensor& value);
-  // The same in the value's own dtype.
-  Tensor finish(const Tensor& value);
-
- private:
-  struct Sum {
-    Tensor value;
-    Tensor terms;
-  };
-  Tensor& sum_for(const Tensor& value);
-
-  absl::flat_hash_map<const Node*, Sum> sums_;
-};
 
 // It is used within a transform's own trace, and what it watches at first are distinct
 // placeholders.

@@ -10,7 +10,7 @@
 
 namespace braze::frontend {
 
-class Cotangents;  // see reverse.h
+class Cotangents;  // see cotangents.h
 struct Rules;
 
 // An operation that has been recorded, at which a derivative is taken.

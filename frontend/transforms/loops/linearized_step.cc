@@ -133,12 +133,11 @@ void LinearizedStep::trace_both(const ir::Graph& body, const Tensors& operands,
     Tensors values = bind_parameters(body, joined({state, captures}));
     Tape tape;
     for (size_t i = 0; i < parts(); ++i) {
-      if (differentiated_[i] && !is_stream_[i]) tape.sums.watch(state[i]);
+      if (differentiated_[i] && !is_stream_[i]) tape.sums.watch_in_place(state[i], {});
     }
     for (size_t i = 0; i < hoisted.size(); ++i) {
       values[invariants[i]] = hoisted[i];
-      tape.sums.watch(hoisted[i]);
-      tape.sums.add(hoisted[i], adjoints[parts() + i]);
+      tape.sums.watch_in_place(hoisted[i], adjoints[parts() + i]);
     }
     Tensors results = tape.forward(body, std::move(values), body.outputs,
                                    marked_outputs(body, differentiated_), device_);

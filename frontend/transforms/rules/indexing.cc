@@ -88,15 +88,14 @@ Tensor one_hot(const Places& places, int axis, const Tensor& g) {
                constant_like(0, value));
 }
 
-// It adds into the sum so far, so that a loop over rows costs what it touches.
 void gather_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
   const Places places(step);
   const Tensor& table = step.x[0];
   const Tensor& g = cotangents[0];
+  if (const std::optional<int> axis = places.axis_of_choice(); axis && sums.choose_dense(table))
+    return sums.add(table, one_hot(places, *axis, g));
   const Tensor sum = sums.take(table);
-  if (const std::optional<int> axis = places.axis_of_choice(); axis && is_null(sum)) {
-    sums.add(table, one_hot(places, *axis, g));
-  } else if (places.are_distinct()) {
+  if (places.are_distinct()) {
     const Tensor updates = is_null(sum) ? g : places.read(sum) + g;
     sums.add(table, places.write(Op::kScatterSet, or_zeros(sum, table), updates));
   } else {

@@ -29,6 +29,12 @@ Tensor distinct_matrices(const Tensor& x) {
   return is_whole ? source : x;
 }
 
+bool is_transposed(const Tensor& x) {
+  const Node* node = &node_of(x);
+  while (node->op == Op::kCast) node = node->operands[0];
+  return node->op == Op::kPermute && node->attributes[x.ndim() - 2] == x.ndim() - 1;
+}
+
 // matmul(a.T(), b), summed over the batch axes that `like` lacks. Those join the inner axis, so no
 // matrix is stored for each member of the batch.
 Tensor summed_product(const Tensor& a, const Tensor& b, const Shape& batch, const Tensor& like,
@@ -42,14 +48,19 @@ Tensor summed_product(const Tensor& a, const Tensor& b, const Shape& batch, cons
     (target[axis] == batch[axis] ? order : summed).push_back(axis);
     if (target[axis] == batch[axis]) kept.push_back(batch[axis]);
   }
-  if (summed.empty()) return reshaped(matmul(a.T(), b, precision), like.shape());
+  // The gradient of a transposed matrix is computed in the matrix's own layout.
+  const auto product = [&](const Tensor& left, const Tensor& right) {
+    return is_transposed(like) ? reshaped(matmul(right.T(), left, precision), like.T().shape()).T()
+                               : reshaped(matmul(left.T(), right, precision), like.shape());
+  };
+  if (summed.empty()) return product(a, b);
   order.insert(order.end(), summed.begin(), summed.end());
   order.insert(order.end(), {rank, rank + 1});
   const auto folded = [&](const Tensor& x) {
     const Tensor all = broadcast(x, with_axes(batch, {x.shape()[-2], x.shape()[-1]}));
     return reshape(permuted(all, order), with_axes(make_shape(kept), {-1, x.shape()[-1]}));
   };
-  return reshaped(matmul(folded(a).T(), folded(b), precision), like.shape());
+  return product(folded(a), folded(b));
 }
 
 void matmul_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {

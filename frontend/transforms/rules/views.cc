@@ -8,14 +8,6 @@ namespace {
 
 using ir::Op;
 
-Tensor read_window(const Tensor& whole, const Shape& shape, Extents window) {
-  return trace(Op::kSlice, whole.dtype(), shape, {whole}, window);
-}
-
-Tensor write_window(const Tensor& whole, const Tensor& part, Extents window) {
-  return trace(Op::kUpdate, whole.dtype(), whole.shape(), {whole, part}, window);
-}
-
 void broadcast_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
   const Tensor& g = cotangents[0];
   const ir::Dims shape = with_rank(step.x[0].shape(), g.ndim());
@@ -33,34 +25,15 @@ void permute_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) 
   sums.add(step.x[0], permuted(cotangents[0], inverse));
 }
 
-// The windows of a stencil overlap, and their padded cotangents fuse into another stencil. A small
-// window is added in place, so that a loop over rows costs what it touches.
 void slice_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
-  const Tensor& whole = step.x[0];
-  const Tensor& g = cotangents[0];
-  const ir::Node window{.op = Op::kSlice, .attributes = step.operation.attributes()};
-  ir::Dims before;
-  for (int axis = 0; axis < whole.ndim(); ++axis) {
-    const ir::WindowAxis along = ir::window_axis(window, axis);
-    if (along.step == 1) before.push_back(along.slot == ir::kNoSlot ? 0 : along.slot);
-  }
-  if (g.size() == whole.size()) {  // it only reverses some axes
-    sums.add(whole, read_window(g, g.shape(), window.attributes));
-  } else if (std::ssize(before) == whole.ndim() && 2 * g.size() > whole.size()) {
-    const Tensor zero = constant(0, g.dtype(), {}, g.device());
-    sums.add(whole, trace(Op::kPad, g.dtype(), whole.shape(), {g, zero}, before));
-  } else if (const Tensor sum = sums.take(whole); is_null(sum)) {
-    sums.add(whole, write_window(constant_like(0, whole), g, window.attributes));
-  } else {
-    const Tensor part = read_window(sum, g.shape(), window.attributes) + g;
-    sums.add(whole, write_window(sum, part, window.attributes));
-  }
+  sums.add_window(step.x[0], cotangents[0], step.operation.attributes());
 }
 
 void update_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
-  const ir::Dims window = step.operation.attributes();
-  sums.add(step.x[1], read_window(cotangents[0], step.x[1].shape(), window));
-  sums.add(step.x[0], write_window(cotangents[0], constant_like(0, step.x[1]), window));
+  const Tensor& g = cotangents[0];
+  const Tensor& value = step.x[1];
+  sums.add(value, trace(Op::kSlice, g.dtype(), value.shape(), {g}, step.operation.attributes()));
+  sums.add(step.x[0], step.operation.apply({g, constant_like(0, value)})[0]);
 }
 
 void roll_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {

@@ -55,6 +55,11 @@ std::vector<RuleCase> rule_cases() {
             "windows", ({{4, 5}, {2}}), const Tensor y = sin(x[0]);
             return {y[slice(1, none)], y[2], y[{slice(none, none, -2), slice(1, 4)}], flip(y),
                     y[{1, slice(none, none, 2)}], written(y, {slice(3, 0, -2), 1}, x[1] * x[1])}),
+        RULE_CASE(
+            "splits", ({{4, 6}}), const Tensor y = sin(x[0]); const Tensor z = cos(x[0]);
+            const Tensor left = y[{slice(), slice(0, 2)}];
+            return {left * y[{slice(), slice(4, 6)}], y[{slice(), slice(2, 4)}], z[slice(0, 2)],
+                    z[{slice(2, 4), slice(0, 3)}], x[0][0] * x[0][1], reshape(x[0], {2, 12})[1]}),
         RULE_CASE("gathers", ({{3, 4}}), const Tensor y = sin(x[0]);
                   return {y[places(y, {2, 0, 2, -1}, {2, 2})], y[places(y, {-2}, {})],
                           take_along_axis(y * y, places(y, {3, -4, 1}, {3, 1})),

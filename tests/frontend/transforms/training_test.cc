@@ -31,8 +31,8 @@ TEST_P(Training, CrossEntropyIsTheMeanOverTheLabelsThatCount) {
 TEST_P(Training, TheGradientOfCrossEntropyStoresNothingElseOfItsSize) {
   const Tensor labels = input({64}, i32, 0, 999);
   const auto [loss, gradients] =
-      value_and_grad(OF_X(nn::cross_entropy(x[0], labels)), {input({64, 1000})});
-  EXPECT_LT(explain({loss[0], gradients[0]}, "sm_90").peak_bytes(), 64 * 1100 * 4);
+      value_and_grad(OF_X(nn::cross_entropy(x[0], labels)), {input({64, 1000}, bf16)});
+  EXPECT_LT(explain({loss[0], gradients[0]}, "sm_90").peak_bytes(), 64 * 1100 * 2);
   EXPECT_THAT((Tensors{loss[0], gradients[0]}), MatchesReference());
 }
 

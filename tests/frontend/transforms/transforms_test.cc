@@ -172,6 +172,16 @@ TEST_P(Transforms, SharedWeightsMakeOneProductInEachDirection) {
       1);
 }
 
+TEST_P(Transforms, TransposedWeightsAndSplitsAreNotCopied) {
+  const Tensors inputs = {input({32, 64}), input({96, 64})};
+  const auto gated = [](const Tensors& x) {
+    const Tensor z = matmul(x[0], x[1].T());
+    const auto third = [&](int64_t i) { return z[{slice(), slice(32 * i, 32 * i + 32)}]; };
+    return sum(third(0) * third(1) * third(2));
+  };
+  EXPECT_EQ(explain(grad(gated, inputs), "sm_90").kernel_count(), 1);
+}
+
 TEST_P(Transforms, AGradientNamesTheForwardLine) {
   const Tensor rows = tensor<int>({0, 5});
   const int line = __LINE__ + 1;

@@ -1,0 +1,123 @@
+#include "frontend/transforms/cotangents.h"
+
+#include <algorithm>
+
+#include "braze/manipulation.h"
+#include "braze/operators.h"
+#include "ir/attributes.h"
+
+namespace braze::frontend {
+namespace {
+
+using ir::Op;
+
+// Such as the gates of an LSTM, or queries, keys and values.
+constexpr int64_t kMostPieces = 8;
+
+int64_t start_of(const ir::Node& slice, int axis) {
+  const int64_t position = ir::window_axis(slice, axis).slot;
+  return position == ir::kNoSlot ? 0 : position;
+}
+
+bool skips_nothing(const ir::Node& slice, int rank) {
+  for (int axis = 0; axis < rank; ++axis) {
+    if (ir::window_axis(slice, axis).step != 1) return false;
+  }
+  return true;
+}
+
+void add_to(Tensor& terms, const Tensor& term) {
+  terms = is_null(terms) ? term : reshaped(terms, term.shape()) + term;
+}
+
+}  // namespace
+
+void Cotangents::watch(const Tensor& value) {
+  if (is_float(value.dtype()) && value.size() > 0) sums_.try_emplace(&node_of(value), Sum{value});
+}
+
+void Cotangents::watch_in_place(const Tensor& value, const Tensor& sum) {
+  sums_[&node_of(value)] = {.value = value, .terms = sum, .dense_terms_left = 0};
+}
+
+Cotangents::Sum& Cotangents::sum_for(const Tensor& value) {
+  const Node* node = &node_of(value);
+  while (node->op == Op::kReshape) node = node->operands[0];
+  return sums_.at(node);
+}
+
+void Cotangents::add(const Tensor& value, const Tensor& term) {
+  if (!is_null(term) && wants(value)) add_to(sum_for(value).terms, term);
+}
+
+void Cotangents::add_window(const Tensor& value, const Tensor& term, const ir::Dims& window) {
+  Sum& sum = sum_for(value);
+  const Window added{value.shape(), {.op = Op::kSlice, .attributes = window}, term};
+  const bool is_block = skips_nothing(added.slice, value.ndim());
+  if (term.size() == value.size()) {  // it only reverses some axes
+    add_to(sum.terms, trace(Op::kSlice, term.dtype(), term.shape(), {term}, window));
+  } else if (is_block && 2 * term.size() > value.size()) {
+    // The windows of a stencil overlap, and their padded terms fuse into another stencil.
+    ir::Dims before;
+    for (int axis = 0; axis < value.ndim(); ++axis) before.push_back(start_of(added.slice, axis));
+    const Tensor zero = constant(0, term.dtype(), {}, term.device());
+    add_to(sum.terms, trace(Op::kPad, term.dtype(), value.shape(), {term, zero}, before));
+  } else if (is_block && kMostPieces * term.size() >= value.size()) {
+    sum.waiting.push_back(added);
+  } else {
+    add_in_place(sum.terms, added);
+  }
+}
+
+bool Cotangents::choose_dense(const Tensor& value) { return sum_for(value).dense_terms_left-- > 0; }
+
+void Cotangents::add_in_place(Tensor& terms, const Window& window) {
+  const ir::Dims& attributes = window.slice.attributes;
+  Tensor part = window.term;
+  if (is_null(terms)) {
+    terms = constant(0, part.dtype(), window.whole, part.device());
+  } else {
+    terms = reshaped(terms, window.whole);
+    part = trace(Op::kSlice, terms.dtype(), part.shape(), {terms}, attributes) + part;
+  }
+  terms = trace(Op::kUpdate, terms.dtype(), window.whole, {terms, part}, attributes);
+}
+
+// Null unless the windows split one axis of the whole between them.
+Tensor Cotangents::concatenated(std::vector<Window>& windows) {
+  const Shape whole = windows[0].whole;
+  const Shape& first = windows[0].term.shape();
+  const auto axis = static_cast<int>(std::ranges::mismatch(whole, first).in1 - whole.begin());
+  if (std::ranges::any_of(windows, [&](const Window& w) { return w.whole != whole; })) return {};
+  std::ranges::stable_sort(windows, {}, [&](const Window& w) { return start_of(w.slice, axis); });
+  Tensors pieces;
+  int64_t end = 0;
+  int64_t size = 0;
+  for (const Window& window : windows) {
+    if (start_of(window.slice, axis) != end) return {};
+    end += window.term.shape()[axis];
+    size += window.term.size();
+    pieces.push_back(window.term);
+  }
+  return size == ir::product(extents(whole)) ? concat(pieces, axis) : Tensor();
+}
+
+Tensor Cotangents::take(const Tensor& value) {
+  if (!wants(value)) return {};
+  Sum& sum = sum_for(value);
+  if (const Tensor all = sum.waiting.empty() ? Tensor() : concatenated(sum.waiting);
+      !is_null(all)) {
+    add_to(sum.terms, all);
+  } else {
+    for (const Window& window : sum.waiting) add_in_place(sum.terms, window);
+  }
+  sum.waiting.clear();
+  return is_null(sum.terms) ? Tensor() : reshaped(std::move(sum.terms), value.shape());
+}
+
+Tensor Cotangents::finish(const Tensor& value) {
+  Tensor sum = take(value);
+  return is_null(sum) ? sum : cast(std::move(sum), value.dtype());
+}
+
+}  // namespace braze::frontend
