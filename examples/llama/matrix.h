@@ -1,0 +1,79 @@
+// A weight matrix that is stored as floats, as int8 or as int4. The integers are decoded by
+// ordinary operations, which fuse into a product with one token, so that product stores no floats.
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+#include "braze/braze.h"
+
+namespace llama {
+
+using namespace braze;
+
+enum class Quantisation { none, int8, int4 };
+
+class Matrix {
+ public:
+  static constexpr int64_t kGroup = 32;  // the int4 weights that share a scale
+
+  Matrix() = default;
+
+  // `weights` is [outputs, inputs]. The results of the other functions have the given dtype.
+  Matrix(const Tensor& weights, DType dtype, Quantisation quantisation)
+      : dtype_(dtype), quantisation_(quantisation) {
+    if (quantisation == Quantisation::none) {
+      values_ = weights.astype(dtype).eval();
+      return;
+    }
+    const Tensor exact = weights.astype(DType::f32);
+    quantisation == Quantisation::int8 ? store_int8(exact) : store_int4(exact);
+    eval({values_, scales_});
+  }
+
+  // From [tokens, inputs] to [tokens, outputs].
+  [[nodiscard]] Tensor operator()(const Tensor& x) const { return matmul(x, rows(slice()).T()); }
+
+  [[nodiscard]] Tensor rows(const Index& index) const {
+    const Tensor values = values_[index];
+    if (quantisation_ == Quantisation::none) return values;
+    if (quantisation_ == Quantisation::int8) return (values * scales_[index]).astype(dtype_);
+    const Tensor levels = concat({values & 15, values >> 4}, -1).astype(DType::f32) - 8;
+    return reshape(levels * scales_[index], {values.shape()[0], -1}).astype(dtype_);
+  }
+
+ private:
+  // The scale of weights that are all zero is zero too.
+  static Tensor levels_of(const Tensor& weights, const Tensor& scales) {
+    return round(weights / where(scales == 0, 1, scales));
+  }
+
+  void store_int8(const Tensor& weights) {
+    scales_ = max(abs(weights), -1, keepdims) / 127;
+    values_ = levels_of(weights, scales_).astype(DType::i8);
+  }
+
+  // The levels run from -8 to 7, and the scale's sign puts a group's largest weight at -8. A byte
+  // holds one weight from each half of the group.
+  void store_int4(const Tensor& weights) {
+    if (const int64_t inputs = weights.shape()[1]; inputs % kGroup != 0) {
+      throw std::invalid_argument("int4 needs rows that are a multiple of " +
+                                  std::to_string(kGroup) + " long, not " + std::to_string(inputs));
+    }
+    const Tensor groups = reshape(weights, {weights.shape()[0], -1, kGroup});
+    const Tensor lowest = min(groups, -1, keepdims);
+    const Tensor highest = max(groups, -1, keepdims);
+    scales_ = where(highest > -lowest, highest, lowest) / -8;
+    const Tensor nibbles = (minimum(levels_of(groups, scales_), 7) + 8).astype(DType::u8);
+    values_ = nibbles[{ellipsis, slice(none, kGroup / 2)}] |
+              nibbles[{ellipsis, slice(kGroup / 2, none)}] << 4;
+  }
+
+  DType dtype_ = DType::f32;
+  Quantisation quantisation_ = Quantisation::none;
+  Tensor values_;  // [outputs, inputs], or for int4 [outputs, groups, kGroup / 2]
+  Tensor scales_;  // f32: [outputs, 1], or for int4 [outputs, groups, 1]
+};
+
+}  // namespace llama

@@ -1,0 +1,189 @@
+// What llama_example does with no arguments: it saves a tiny random model as a sharded folder,
+// loads it again, and compares it with the same model in plain loops.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "../llama.h"
+#include "plain_model.h"
+
+namespace llama::self_check {
+
+using Json = nlohmann::json;
+
+inline void require(bool holds, const std::string& claim) {
+  if (!holds) throw std::runtime_error("it is not true that " + claim);
+}
+
+// The files of a PlainModel, in a temporary folder.
+class Folder {
+ public:
+  Folder() {
+    std::string name = std::filesystem::temp_directory_path() / "braze-llama-XXXXXX";
+    if (mkdtemp(name.data()) == nullptr) throw std::runtime_error("cannot create " + name);
+    path_ = name;
+  }
+  Folder(const Folder&) = delete;
+  Folder& operator=(const Folder&) = delete;
+  ~Folder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+  void write_shards(const PlainModel& model) const {
+    std::map<std::string, NamedTensors> shards;
+    Json index;
+    for (const auto& [name, parameter] : model.parameters()) {
+      const bool is_mlp = name.find(".mlp.") != std::string::npos;
+      const std::string shard = is_mlp ? "model-2.safetensors" : "model-1.safetensors";
+      const std::vector<float> values(parameter.values.begin(), parameter.values.end());
+      shards[shard][name] =
+          asarray(values, parameter.shape).astype(is_mlp ? DType::bf16 : DType::f32);
+      index["weight_map"][name] = shard;
+    }
+    for (const auto& [shard, tensors] : shards) save_all(path_ / shard, tensors);
+    std::ofstream(path_ / "model.safetensors.index.json") << index;
+  }
+
+  // `changes` is JSON whose keys replace those of the model's own config.
+  void write_config(const std::string& changes = "{}") const {
+    Json config = Json::parse(R"({
+      "model_type": "llama", "vocab_size": 48, "hidden_size": 32, "intermediate_size": 64,
+      "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16,
+      "max_position_embeddings": 64, "rms_norm_eps": 1e-3, "eos_token_id": 47,
+      "rope_parameters": {"rope_type": "llama3", "rope_theta": 500, "factor": 8,
+        "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 32}})");
+    config.update(Json::parse(changes));
+    std::ofstream(path_ / "config.json") << config;
+  }
+
+ private:
+  std::filesystem::path path_;
+};
+
+inline double largest_difference(const std::vector<double>& a, const std::vector<double>& b) {
+  require(a.size() == b.size(), "the results have the same size");
+  double largest = 0;
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (std::isnan(a[i] - b[i])) return INFINITY;
+    largest = std::max(largest, std::abs(a[i] - b[i]));
+  }
+  return largest;
+}
+
+inline void check_decoding(const Folder& folder, PlainModel plain) {
+  constexpr int64_t kCount = 12;
+  const Ids prompt = {3, 14, 15, 9, 26};
+  std::vector<double> logits;
+  std::vector<double> scores;
+  for (const int64_t id : prompt) {
+    scores = plain.read(id);
+    logits.insert(logits.end(), scores.begin(), scores.end());
+  }
+  Ids greedy;
+  while (std::ssize(greedy) < kCount) {
+    greedy.push_back(std::ranges::max_element(scores) - scores.begin());
+    scores = plain.read(greedy.back());
+  }
+
+  const int64_t eos = greedy[kCount / 2];
+  folder.write_config(R"({"eos_token_id": [1000, )" + std::to_string(eos) + "]}");
+  const Model model(folder.path());
+  const double error = largest_difference(model.logits(prompt).to_vector<double>(), logits);
+  std::cout << "The logits are within " << error << " of those of plain loops.\n";
+  require(error < 1e-4, "the logits match");
+  require(model.generate(prompt, {.count = kCount, .stop_at_eos = false}) == greedy,
+          "decoding with the cache chooses the same tokens");
+  greedy.erase(std::ranges::find(greedy, eos) + 1, greedy.end());
+  require(model.generate(prompt, {.count = kCount}) == greedy, "decoding stops at an eos token");
+}
+
+// Each group of weights is its own scale times whole numbers that reach the format's limit, so
+// quantising must give the weights back. One row is all zeros.
+inline void check_quantisation(Quantisation quantisation) {
+  constexpr int kRows = 4, kInputs = 2 * Matrix::kGroup;
+  const bool is_int4 = quantisation == Quantisation::int4;
+  std::vector<double> weights, x, product(kRows);
+  for (int i = 0; i < kInputs; ++i) x.push_back(std::sin(i));
+  for (int row = 0; row < kRows; ++row) {
+    for (int i = 0; i < kInputs; ++i) {
+      const double scale = 0.01 * row * (is_int4 && i >= Matrix::kGroup ? -3 : 1);
+      const int level = is_int4 ? (i * 7 + i / 16 + row) % 16 - 8 : 127 - i * (row + 1) % 255;
+      weights.push_back(scale * level);
+      product[row] += scale * level * x[i];
+    }
+  }
+  const Matrix matrix(asarray(weights, {kRows, kInputs}), DType::f32, quantisation);
+  const Tensor result = matrix(asarray(std::vector<float>(x.begin(), x.end()), {1, kInputs}));
+  require(largest_difference(result.to_vector<double>(), product) < 1e-4,
+          std::string(is_int4 ? "an int4" : "an int8") + " product matches");
+}
+
+// At this temperature the odds are 4:36:1:16:9:25. Top-k leaves 36:16:9:25, of which the three
+// likeliest are the fewest that reach 0.87. Of all six, that would take four.
+inline void check_sampling() {
+  constexpr int kDraws = 4000;
+  const Tensor scores = broadcast_to(log(asarray({2.f, 6.f, 1.f, 4.f, 3.f, 5.f})), {kDraws, 6});
+  const auto draw = [&](uint64_t seed) {
+    Sampler sampler({.temperature = 0.5, .top_k = 4, .top_p = 0.87, .seed = seed});
+    return sampler(scores).to_vector<int64_t>();
+  };
+  const Ids ids = draw(1);
+  std::vector<double> shares(6);
+  for (const int64_t id : ids) shares.at(id) += 1.0 / kDraws;
+  require(shares[0] + shares[2] + shares[4] == 0, "top-k and top-p exclude the unlikely tokens");
+  require(largest_difference(shares, {0, 36.0 / 77, 0, 16.0 / 77, 0, 25.0 / 77}) < 0.03,
+          "tokens are drawn with their probabilities");
+  require(draw(1) == ids && draw(2) != ids, "the seed decides the draws");
+}
+
+inline void check_old_spelling(const Folder& folder) {
+  folder.write_config();
+  const Config config = read_config(folder.path());
+  folder.write_config(R"({"rope_parameters": null, "rope_theta": 500, "rope_scaling": {
+    "type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4,
+    "original_max_position_embeddings": 32}})");
+  require(read_config(folder.path()) == config, "both spellings of the config mean the same");
+}
+
+inline void check_refusal(const Folder& folder, const std::string& changes,
+                          const std::string& cause) {
+  folder.write_config(changes);
+  std::string message = "no error";
+  try {
+    const Model model(folder.path());
+  } catch (const std::invalid_argument& error) {
+    message = error.what();
+  }
+  require(message.find(cause) != std::string::npos,
+          changes + " is refused with '" + cause + "'; it gave " + message);
+}
+
+inline void run() {
+  const PlainModel plain;
+  const Folder folder;
+  folder.write_shards(plain);
+  check_decoding(folder, plain);
+  check_quantisation(Quantisation::int8);
+  check_quantisation(Quantisation::int4);
+  check_sampling();
+  check_old_spelling(folder);
+  check_refusal(folder, R"({"model_type": "qwen2"})", "model_type is \"qwen2\"");
+  check_refusal(folder, R"({"rope_parameters": {"rope_type": "yarn"}})", "rope_type is yarn");
+  check_refusal(folder, R"({"head_dim": null})", "q_proj.weight is f32[64,32]");
+  check_refusal(folder, R"({"num_hidden_layers": 1})", "is not part of the model");
+  check_refusal(folder, R"({"num_hidden_layers": 3})",
+                "layers.2.input_layernorm.weight is missing");
+  check_refusal(folder, R"({"tie_word_embeddings": true})", "differs from the embedding");
+}
+
+}  // namespace llama::self_check
