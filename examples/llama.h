@@ -154,7 +154,7 @@ class Model {
     const Rotation rotate{.cosines = cos(angles), .sines = sin(angles)};
     cache.tensors.resize(2 * weights_.layers.size());
 
-    Tensor x = weights_.embedding.rows(ids);
+    Tensor x = weights_.embedding.floats()[ids];
     for (size_t i = 0; i < weights_.layers.size(); ++i) {
       const Layer& layer = weights_.layers[i];
       x += attend(norm(x, layer.attention_gain), i, rotate, cache);

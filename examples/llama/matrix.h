@@ -33,14 +33,14 @@ class Matrix {
   }
 
   // From [tokens, inputs] to [tokens, outputs].
-  [[nodiscard]] Tensor operator()(const Tensor& x) const { return matmul(x, rows(slice()).T()); }
+  [[nodiscard]] Tensor operator()(const Tensor& x) const { return matmul(x, floats().T()); }
 
-  [[nodiscard]] Tensor rows(const Index& index) const {
-    const Tensor values = values_[index];
-    if (quantisation_ == Quantisation::none) return values;
-    if (quantisation_ == Quantisation::int8) return (values * scales_[index]).astype(dtype_);
-    const Tensor levels = concat({values & 15, values >> 4}, -1).astype(DType::f32) - 8;
-    return reshape(levels * scales_[index], {values.shape()[0], -1}).astype(dtype_);
+  // [outputs, inputs]. The result is lazy, so reading a few rows decodes only those.
+  [[nodiscard]] Tensor floats() const {
+    if (quantisation_ == Quantisation::none) return values_;
+    if (quantisation_ == Quantisation::int8) return (values_ * scales_).astype(dtype_);
+    const Tensor levels = concat({values_ & 15, values_ >> 4}, 1).astype(DType::f32) - 8;
+    return reshape(levels * scales_, {-1, values_.shape()[2]}).astype(dtype_).T();
   }
 
  private:
@@ -55,25 +55,26 @@ class Matrix {
   }
 
   // The levels run from -8 to 7, and the scale's sign puts a group's largest weight at -8. A byte
-  // holds one weight from each half of the group.
+  // holds one weight from each half of the group. The outputs are the last axis, so that a product
+  // vectorises along them, and finds the group and the half once for a whole vector.
   void store_int4(const Tensor& weights) {
     if (const int64_t inputs = weights.shape()[1]; inputs % kGroup != 0) {
       throw std::invalid_argument("int4 needs rows that are a multiple of " +
                                   std::to_string(kGroup) + " long, not " + std::to_string(inputs));
     }
-    const Tensor groups = reshape(weights, {weights.shape()[0], -1, kGroup});
-    const Tensor lowest = min(groups, -1, keepdims);
-    const Tensor highest = max(groups, -1, keepdims);
+    const Tensor groups = reshape(weights.T(), {-1, kGroup, weights.shape()[0]});
+    const Tensor lowest = min(groups, {1}, keepdims);
+    const Tensor highest = max(groups, {1}, keepdims);
     scales_ = where(highest > -lowest, highest, lowest) / -8;
     const Tensor nibbles = (minimum(levels_of(groups, scales_), 7) + 8).astype(DType::u8);
-    values_ = nibbles[{ellipsis, slice(none, kGroup / 2)}] |
-              nibbles[{ellipsis, slice(kGroup / 2, none)}] << 4;
+    values_ = nibbles[{slice(), slice(none, kGroup / 2)}] |
+              nibbles[{slice(), slice(kGroup / 2, none)}] << 4;
   }
 
   DType dtype_ = DType::f32;
   Quantisation quantisation_ = Quantisation::none;
-  Tensor values_;  // [outputs, inputs], or for int4 [outputs, groups, kGroup / 2]
-  Tensor scales_;  // f32: [outputs, 1], or for int4 [outputs, groups, 1]
+  Tensor values_;  // [outputs, inputs], or for int4 [groups, kGroup / 2, outputs]
+  Tensor scales_;  // f32: [outputs, 1], or for int4 [groups, 1, outputs]
 };
 
 }  // namespace llama
