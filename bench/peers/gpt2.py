@@ -55,12 +55,12 @@ def logits_of(model: Model, ids: Array) -> Array:
     return model(torch.tensor(ids, device=model.device)[None]).logits[0].float().cpu().numpy()
 
 
-def generate(model: Model, count: int, **options: object) -> list[int]:
-    prompt = torch.tensor([PROMPT], device=model.device)
+def generate(model: Model, ids: list[int], count: int, **options: object) -> list[int]:
+    prompt = torch.tensor([ids], device=model.device)
     options |= {"max_new_tokens": count, "do_sample": False, "pad_token_id": 0}
     model.generation_config.eos_token_id = None
     text = model.generate(prompt, attention_mask=torch.ones_like(prompt), **options)
-    return list(text[0, len(PROMPT) :].tolist())
+    return list(text[0, len(ids) :].tolist())
 
 
 def verdict(claim: str, holds: object) -> bool:
@@ -68,18 +68,21 @@ def verdict(claim: str, holds: object) -> bool:
     return bool(holds)
 
 
+def matches(ours: Figures, logits: Array, tokens: list[int]) -> bool:
+    error = np.abs(ours["logits"] - logits).max()
+    close = verdict(f"logits differ by at most {error:.1e}", error <= 1e-3)
+    same = verdict(f"{len(tokens)} greedy tokens are the same", ours["tokens"].tolist() == tokens)
+    return close and same
+
+
 def check(args: argparse.Namespace, folder: Path) -> bool:
     model = load(PUBLISHED, torch.float32, "cpu")
-    tokens = generate(model, 50)
+    tokens = generate(model, PROMPT, 50)
     text = PROMPT + tokens
     weights = Path(transformers.utils.cached_file(PUBLISHED, "model.safetensors"))
     ours = run_braze(args, weights, folder, text=text, rows=range(len(text)), count=50, timed=False)
-    error = np.abs(ours["logits"] - logits_of(model, text)).max()
-    return (
-        verdict(f"logits differ by at most {error:.1e}", error <= 1e-3)
-        & verdict("50 greedy tokens are the same", ours["tokens"].tolist() == tokens)
-        & verdict("nothing is compiled after the third token", ours["late_kernels"] == 0)
-    )
+    right = matches(ours, logits_of(model, text), tokens)
+    return right & verdict("nothing is compiled after the third token", ours["late_kernels"] == 0)
 
 
 def seconds(work: Callable[[], object], calls: int = 1) -> float:
@@ -104,7 +107,7 @@ def time_peer(peer: str, args: argparse.Namespace, folder: Path) -> None:
         return called(text, use_cache=False).logits
 
     def decode() -> list[int]:
-        return generate(model, args.tokens, **options)
+        return generate(model, PROMPT, args.tokens, **options)
 
     figures: Figures = {}
     if peer != "static":
