@@ -27,8 +27,8 @@ class PlainModel {
   // These put a frequency in each of llama3's three bands.
   static constexpr double kTheta = 500, kFactor = 8, kLow = 1, kHigh = 4, kOriginalContext = 32;
 
-  PlainModel() {
-    add("model.embed_tokens", {kVocabulary, kWidth});
+  explicit PlainModel(bool tied) : head_(tied ? "model.embed_tokens" : "lm_head") {
+    add("model.embed_tokens", {kVocabulary, kWidth}, 8);
     for (int layer = 0; layer < kLayers; ++layer) {
       const std::string name = layer_name(layer);
       add(name + "input_layernorm", {kWidth});
@@ -42,7 +42,7 @@ class PlainModel {
       add(name + "mlp.down_proj", {kWidth, kMlpWidth});
     }
     add("model.norm", {kWidth});
-    add("lm_head", {kVocabulary, kWidth});
+    if (!tied) add("lm_head", {kVocabulary, kWidth}, 8);
   }
 
   [[nodiscard]] const std::map<std::string, Parameter>& parameters() const { return parameters_; }
@@ -66,21 +66,32 @@ class PlainModel {
       x = linear(name + "mlp.down_proj", hidden, x);
     }
     ++position_;
-    return linear("lm_head", norm("model.norm", x));
+    return linear(head_, norm("model.norm", x));
   }
 
  private:
   static std::string layer_name(int layer) { return "model.layers." + std::to_string(layer) + "."; }
 
-  // The values have at most 8 significant bits, so bf16 and f16 hold them exactly.
-  void add(const std::string& name, const std::vector<int>& shape) {
+  // Each run of 32 weights is a scale of its own, which may be zero, times integers of `bits` bits
+  // that reach their limit. So bf16 holds the weights exactly, and so does the quantised model.
+  void add(const std::string& name, const std::vector<int>& shape, int bits = 4) {
     const bool is_gain = shape.size() == 1;
-    Vector values(is_gain ? shape[0] : shape[0] * shape[1]);
-    for (double& value : values) {
-      value = (is_gain ? 1 : 0) + (static_cast<double>(random_() % 101) - 50) / 128;
+    const int highest = (1 << (bits - 1)) - 1;
+    Vector values;
+    while (std::ssize(values) < (is_gain ? shape[0] : shape[0] * shape[1])) {
+      const double scale = std::ldexp(draw(2), -bits - 1);
+      const int limit = bits == 4 ? -8 : highest;
+      const int place_of_limit = 16 + draw(15);
+      for (int i = 0; i < 32; ++i) {
+        const int level = i == place_of_limit ? limit : draw(highest);
+        values.push_back(is_gain ? 1 + level / 16.0 : scale * level);
+      }
     }
     parameters_[name + ".weight"] = {.shape = shape, .values = values};
   }
+
+  // From -limit to limit.
+  int draw(int limit) { return static_cast<int>(random_() % (2 * limit + 1)) - limit; }
 
   [[nodiscard]] const Vector& weight(const std::string& name) const {
     return parameters_.at(name + ".weight").values;
@@ -144,6 +155,7 @@ class PlainModel {
     return mixed;
   }
 
+  std::string head_;
   std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): the check has to repeat
   std::map<std::string, Parameter> parameters_;
   std::map<int, std::vector<Vector>> keys_, values_;  // by layer, and then by token

@@ -21,6 +21,7 @@ struct Sampling {
   uint64_t seed = 0;
 };
 
+// Copies share one sequence of random numbers, as those of a Generator do.
 class Sampler {
  public:
   explicit Sampler(const Sampling& sampling = {}) : sampling_(sampling), random_(sampling.seed) {

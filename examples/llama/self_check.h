@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iostream>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -45,13 +46,17 @@ class Folder {
     for (const auto& [name, parameter] : model.parameters()) {
       const bool is_mlp = name.find(".mlp.") != std::string::npos;
       const std::string shard = is_mlp ? "model-2.safetensors" : "model-1.safetensors";
-      const std::vector<float> values(parameter.values.begin(), parameter.values.end());
-      shards[shard][name] =
-          asarray(values, parameter.shape).astype(is_mlp ? DType::bf16 : DType::f32);
+      shards[shard][name] = tensor_of(parameter).astype(is_mlp ? DType::bf16 : DType::f32);
       index["weight_map"][name] = shard;
     }
     for (const auto& [shard, tensors] : shards) save_all(path_ / shard, tensors);
     std::ofstream(path_ / "model.safetensors.index.json") << index;
+  }
+
+  void write_one_file(const PlainModel& model) const {
+    NamedTensors tensors;
+    for (const auto& [name, parameter] : model.parameters()) tensors[name] = tensor_of(parameter);
+    save_all(path_ / "model.safetensors", tensors);
   }
 
   // `changes` is JSON whose keys replace those of the model's own config.
@@ -67,6 +72,11 @@ class Folder {
   }
 
  private:
+  static Tensor tensor_of(const PlainModel::Parameter& parameter) {
+    return asarray(std::vector<float>(parameter.values.begin(), parameter.values.end()),
+                   parameter.shape);
+  }
+
   std::filesystem::path path_;
 };
 
@@ -80,52 +90,58 @@ inline double largest_difference(const std::vector<double>& a, const std::vector
   return largest;
 }
 
-inline void check_decoding(const Folder& folder, PlainModel plain) {
+// Compares the logits of a prompt, and then the tokens after it, which it returns.
+inline Ids compare(const std::string& name, const Model& model, PlainModel plain, const Ids& prompt,
+                   const Sampling& sampling) {
   constexpr int64_t kCount = 12;
-  const Ids prompt = {3, 14, 15, 9, 26};
   std::vector<double> logits;
   std::vector<double> scores;
   for (const int64_t id : prompt) {
     scores = plain.read(id);
     logits.insert(logits.end(), scores.begin(), scores.end());
   }
-  Ids greedy;
-  while (std::ssize(greedy) < kCount) {
-    greedy.push_back(std::ranges::max_element(scores) - scores.begin());
-    scores = plain.read(greedy.back());
-  }
-
-  const int64_t eos = greedy[kCount / 2];
-  folder.write_config(R"({"eos_token_id": [1000, )" + std::to_string(eos) + "]}");
-  const Model model(folder.path());
   const double error = largest_difference(model.logits(prompt).to_vector<double>(), logits);
-  std::cout << "The logits are within " << error << " of those of plain loops.\n";
+  std::cout << name << ": the logits are within " << error << " of those of plain loops\n";
   require(error < 1e-4, "the logits match");
-  require(model.generate(prompt, {.count = kCount, .stop_at_eos = false}) == greedy,
-          "decoding with the cache chooses the same tokens");
-  greedy.erase(std::ranges::find(greedy, eos) + 1, greedy.end());
-  require(model.generate(prompt, {.count = kCount}) == greedy, "decoding stops at an eos token");
+
+  Ids tokens;
+  for (Sampler sampler(sampling); std::ssize(tokens) < kCount; scores = plain.read(tokens.back())) {
+    const std::vector<float> row(scores.begin(), scores.end());
+    tokens.push_back(sampler(asarray(row, {1, row.size()})).item<int64_t>());
+  }
+  const Request request{.count = kCount, .sampler = Sampler(sampling), .stop_at_eos = false};
+  require(model.generate(prompt, request) == tokens,
+          "decoding with the cache gives the same tokens");
+  return tokens;
 }
 
-// Each group of weights is its own scale times whole numbers that reach the format's limit, so
-// quantising must give the weights back. One row is all zeros.
-inline void check_quantisation(Quantisation quantisation) {
-  constexpr int kRows = 4, kInputs = 2 * Matrix::kGroup;
-  const bool is_int4 = quantisation == Quantisation::int4;
-  std::vector<double> weights, x, product(kRows);
-  for (int i = 0; i < kInputs; ++i) x.push_back(std::sin(i));
-  for (int row = 0; row < kRows; ++row) {
-    for (int i = 0; i < kInputs; ++i) {
-      const double scale = 0.01 * row * (is_int4 && i >= Matrix::kGroup ? -3 : 1);
-      const int level = is_int4 ? (i * 7 + i / 16 + row) % 16 - 8 : 127 - i * (row + 1) % 255;
-      weights.push_back(scale * level);
-      product[row] += scale * level * x[i];
-    }
-  }
-  const Matrix matrix(asarray(weights, {kRows, kInputs}), DType::f32, quantisation);
-  const Tensor result = matrix(asarray(std::vector<float>(x.begin(), x.end()), {1, kInputs}));
-  require(largest_difference(result.to_vector<double>(), product) < 1e-4,
-          std::string(is_int4 ? "an int4" : "an int8") + " product matches");
+inline void check_greedy_decoding(const Folder& folder, const PlainModel& plain) {
+  const Ids prompt = {3, 14, 15, 9, 26};
+  folder.write_config();
+  Ids tokens = compare("f32 and bf16 shards, greedy", Model(folder.path()), plain, prompt, {});
+
+  const int64_t eos = tokens[tokens.size() / 2];
+  std::ofstream(folder.path() / "generation_config.json") << Json{{"eos_token_id", {1000, eos}}};
+  const Request request{.count = std::ssize(tokens)};
+  tokens.erase(std::ranges::find(tokens, eos) + 1, tokens.end());
+  require(Model(folder.path()).generate(prompt, request) == tokens, "decoding stops at an eos id");
+}
+
+// The layers are int4 and the tied embedding is int8.
+inline void check_quantised_decoding() {
+  const PlainModel plain(/*tied=*/true);
+  const Folder folder;
+  folder.write_one_file(plain);
+  folder.write_config(R"({"tie_word_embeddings": true})");
+  const Model model(folder.path(), {.quantisation = Quantisation::int4});
+  compare("int4, tied, sampled", model, plain, {27, 18, 28, 1, 8}, {.temperature = 1, .seed = 1});
+}
+
+// Rounding to the nearest level leaves a mean error of a quarter of the step between levels.
+inline void check_rounding(Quantisation quantisation, double step) {
+  const Tensor weights = (2 * Generator(1).uniform({32, 32}) - 1).eval();
+  const Tensor errors = abs(Matrix(weights, DType::f32, quantisation).floats() - weights);
+  require(mean(errors).item<double>() < 0.3 * step, "quantising rounds to the nearest level");
 }
 
 // At this temperature the odds are 4:36:1:16:9:25. Top-k leaves 36:16:9:25, of which the three
@@ -169,12 +185,13 @@ inline void check_refusal(const Folder& folder, const std::string& changes,
 }
 
 inline void run() {
-  const PlainModel plain;
+  const PlainModel plain(/*tied=*/false);
   const Folder folder;
   folder.write_shards(plain);
-  check_decoding(folder, plain);
-  check_quantisation(Quantisation::int8);
-  check_quantisation(Quantisation::int4);
+  check_greedy_decoding(folder, plain);
+  check_quantised_decoding();
+  check_rounding(Quantisation::int8, 1.0 / 127);
+  check_rounding(Quantisation::int4, 1.0 / 8);
   check_sampling();
   check_old_spelling(folder);
   check_refusal(folder, R"({"model_type": "qwen2"})", "model_type is \"qwen2\"");
