@@ -113,7 +113,8 @@ class Settings {
     std::set<int64_t> ids;
     if (!has(key)) return ids;
     for (const Json& id : at(key)) {  // a number iterates as a list of one
-      if (!id.is_number_integer()) refuse(key, "a token id or a list of them");
+      if (at(key).is_object() || !id.is_number_integer())
+        refuse(key, "a token id or a list of them");
       ids.insert(id.get<int64_t>());
     }
     return ids;
