@@ -8,7 +8,7 @@
 #include <iostream>
 #include <string_view>
 
-#include "llama/self_check.h"
+#include "llama_self_check.h"
 
 using namespace braze;
 

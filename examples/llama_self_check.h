@@ -12,8 +12,8 @@
 #include <string>
 #include <vector>
 
-#include "../llama.h"
-#include "plain_model.h"
+#include "llama.h"
+#include "llama/plain_model.h"
 
 namespace llama::self_check {
 
