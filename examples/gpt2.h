@@ -48,9 +48,12 @@ class Model {
   [[nodiscard]] int64_t vocabulary() const { return weight("wte.weight").shape()[0]; }
 
   // For each of the ids, the scores of the token after it.
-  [[nodiscard]] Tensor logits(const Tensor& ids) const {
-    Cache cache = empty_cache(ids.size());
-    return scores(transform(ids, cache));
+  [[nodiscard]] Tensor logits(const Tensor& ids) const { return logits_of_embeddings(embed(ids)); }
+
+  // The same, from the ids' rows of wte.weight.
+  [[nodiscard]] Tensor logits_of_embeddings(const Tensor& embeddings) const {
+    Cache cache = empty_cache(embeddings.shape()[0]);
+    return scores(transform(embeddings, cache));
   }
 
   [[nodiscard]] Cache empty_cache(int64_t capacity) const {
@@ -64,7 +67,7 @@ class Model {
 
   // The likeliest token after those in the cache and then `ids`, which join the cache.
   [[nodiscard]] Tensor next_token(const Tensor& ids, Cache& cache) const {
-    return argmax(scores(transform(ids, cache)[-1]), 0, keepdims);
+    return argmax(scores(transform(embed(ids), cache)[-1]), 0, keepdims);
   }
 
   [[nodiscard]] Tensor generate(const Tensor& prompt, int count) const {
@@ -151,16 +154,19 @@ class Model {
     return linear(reshape(permute_dims(mixed, {1, 0, 2}), {count, -1}), name + "c_proj");
   }
 
+  [[nodiscard]] Tensor embed(const Tensor& ids) const { return weight("wte.weight")[ids]; }
+
   // The last layer's [ids, width] output for tokens that follow those in the cache.
-  [[nodiscard]] Tensor transform(const Tensor& ids, Cache& cache) const {
-    Tensor x = weight("wte.weight")[ids] + rows_for(weight("wpe.weight"), cache, ids.size());
+  [[nodiscard]] Tensor transform(const Tensor& embeddings, Cache& cache) const {
+    const int64_t count = embeddings.shape()[0];
+    Tensor x = embeddings + rows_for(weight("wpe.weight"), cache, count);
     for (int layer = 0; layer < layers_; ++layer) {
       const std::string name = layer_name(layer);
       x += attend(norm(x, name + "ln_1"), layer, cache);
       const Tensor hidden = nn::gelu_tanh(linear(norm(x, name + "ln_2"), name + "mlp.c_fc"));
       x += linear(hidden, name + "mlp.c_proj");
     }
-    cache.length += ids.size();
+    cache.length += count;
     return x;
   }
 
