@@ -104,11 +104,11 @@ target_precompile_headers(braze_precompiled PRIVATE
   <algorithm> <cmath> <filesystem> <functional> <map> <mutex> <numeric> <set> <span>)
 
 # Optimising is most of the build's time, so only what each evaluation runs gets all of it. Planning
-# gains nothing from -O3. The cold code runs once for a kernel, a report or a file, and then mostly
-# waits for a compiler or a library.
+# gains nothing from -O3. The cold code runs once for a kernel, a report or a file, or mostly
+# calls a compiler, a library or other operations.
 set(planning_code "ir|passes|codegen|runtime.cuda.libraries|frontend.(files|custom)")
 set(cold_code "ir.text|passes.route.cuda|codegen.(llvm|cpu|nvptx|cuda|kernels)")
-string(APPEND cold_code "|runtime.(debug|cuda.compilers)|frontend.(inspect|json)")
+string(APPEND cold_code "|runtime.(debug|cuda.compilers)|frontend.(inspect|json|transforms)")
 
 # Compiles the folder `layer` into the shared library. Further arguments are its dependencies.
 function(braze_add_layer layer)

@@ -6,8 +6,10 @@
 #include "braze/control.h"
 #include "braze/elementwise.h"
 #include "braze/manipulation.h"
+#include "braze/operators.h"
 #include "frontend/ops/subscript.h"
 #include "frontend/trace/loop_body.h"
+#include "frontend/transforms/wrappers.h"
 
 namespace braze {
 
@@ -120,7 +122,11 @@ class AssociativeScan {
     state.push_back(constant(1, DType::boolean, {}, device));
     const auto step = [&, site = Call::site()](const Tensors& last, const Tensors& slices) {
       const Call call(site.name, site.location);
-      Tensors values = combined({last.begin(), last.end() - 1}, slices);
+      const auto after_first = [&](const Tensor& x) {
+        return stop_gradient_unless(x, !last.back());
+      };
+      Tensors values =
+          combined(each({last.begin(), last.end() - 1}, after_first), each(slices, after_first));
       for (size_t i = 0; i < values.size(); ++i)
         values[i] = where(last.back(), slices[i], values[i]);
       Scanned next{values, values};

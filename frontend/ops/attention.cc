@@ -11,6 +11,7 @@
 #include "braze/braze.h"
 #include "frontend/trace/composite.h"
 #include "frontend/trace/operands.h"
+#include "frontend/transforms/wrappers.h"
 
 namespace braze::nn {
 namespace {
@@ -36,9 +37,9 @@ Tensor has_key(const Tensor& mask) {
 
 class Attention {
  public:
-  // `has_finite_values` spares the search for those that are not.
-  explicit Attention(const Tensors& in, bool has_finite_values = false)
-      : has_finite_values_(has_finite_values),
+  // See differentiable_attention().
+  explicit Attention(const Tensors& in, bool is_differentiable = false)
+      : is_differentiable_(is_differentiable),
         has_one_column_(in[2].ndim() == 1),
         values_(has_one_column_ ? expand_dims(in[2], 1) : in[2]),
         weight_dtype_(frontend::as_float(frontend::promote(in[0].dtype(), in[1].dtype()))) {
@@ -69,12 +70,11 @@ class Attention {
         where(queries.astype(DType::i32) < first_spoilt, result, constant_like(kSpoilt, result)));
   }
 
-  // A query with no key gives zeros. If `opens_empty_rows`, its softmax is not NaN on the way.
-  [[nodiscard]] Tensor masked(const Tensor& given, bool opens_empty_rows = false) const {
+  [[nodiscard]] Tensor masked(const Tensor& given) const {
     const Tensor mask = given.ndim() == 0 ? expand_dims(given, 0) : given;
     const bool is_added = mask.dtype() != DType::boolean;
     Tensor masked = is_added ? scores_ + mask : where(mask, scores_, kHidden);
-    if (opens_empty_rows) masked = where(has_key(mask), masked, constant_like(0, masked));
+    if (is_differentiable_) masked = where(has_key(mask), masked, constant_like(0, masked));
     Tensor result;
     if (is_added || !may_spoil()) {
       result = weigh(masked, values_);
@@ -96,7 +96,7 @@ class Attention {
 
  private:
   [[nodiscard]] bool may_spoil() const {
-    return !has_finite_values_ && frontend::is_float(values_.dtype()) && values_.size() > 0;
+    return !is_differentiable_ && frontend::is_float(values_.dtype()) && values_.size() > 0;
   }
   // Not if the queries differ, or the batches or heads that share the values do.
   [[nodiscard]] bool is_one_flag_for_each_value(const Tensor& by_key) const {
@@ -108,13 +108,15 @@ class Attention {
     return where(is_kept, values_, constant_like(0, values_));
   }
   [[nodiscard]] Tensor weigh(const Tensor& scores, const Tensor& values) const {
-    return matmul(softmax(scores).astype(weight_dtype_), values);
+    Tensor weights = softmax(scores).astype(weight_dtype_);
+    if (is_differentiable_) weights = frontend::stop_gradient_unless(weights, scores != kHidden);
+    return matmul(weights, values);
   }
   [[nodiscard]] Tensor finish(const Tensor& result) const {
     return has_one_column_ ? squeeze(result, -1) : result;
   }
 
-  bool has_finite_values_;
+  bool is_differentiable_;
   bool has_one_column_;
   Tensor values_;
   DType weight_dtype_;
@@ -157,12 +159,11 @@ Tensor attention_call(const Tensors& arguments, bool is_causal) {
 
 Tensor differentiable_attention(Tensors arguments, bool is_causal) {
   const bool has_mask = arguments.size() > 4;
-  if (is_causal || (has_mask && arguments[4].dtype() == DType::boolean)) {
-    for (Tensor* x : {&arguments[1], &arguments[2]})
-      *x = where(isfinite(*x), *x, constant_like(0, *x));
-  }
-  const nn::Attention attention(arguments, /*has_finite_values=*/true);
-  if (has_mask) return attention.masked(arguments[4], /*opens_empty_rows=*/true);
+  const bool hides_keys = is_causal || (has_mask && arguments[4].dtype() == DType::boolean);
+  for (int i = has_mask ? 0 : 1; i < (hides_keys ? 3 : 1); ++i)
+    arguments[i] = where(isfinite(arguments[i]), arguments[i], constant_like(0, arguments[i]));
+  const nn::Attention attention(arguments, /*is_differentiable=*/true);
+  if (has_mask) return attention.masked(arguments[4]);
   return is_causal ? attention.causal() : attention.plain();
 }
 

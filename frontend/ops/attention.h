@@ -14,7 +14,7 @@ inline constexpr std::string_view kCausalAttention = "causal_attention";
 Tensor attention_call(const Tensors& arguments, bool is_causal);
 
 // The same values wherever they are finite, by steps whose derivatives are finite too: hidden keys
-// hold no NaN, and no row of the softmax is all hidden.
+// and idle queries hold no NaN, and no row of the softmax is all hidden.
 Tensor differentiable_attention(Tensors arguments, bool is_causal);
 
 }  // namespace braze::frontend

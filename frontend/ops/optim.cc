@@ -31,7 +31,7 @@ void check_fraction(double value, const char* what) {
 
 void check_shapes(const Tensors& given, const Tensors& expected, const char* what) {
   if (given.size() != expected.size())
-    fail("there are ", given.size(), " tensors in ", what, ", not ", expected.size());
+    fail(what, " should be ", expected.size(), " tensors, not ", given.size());
   for (size_t i = 0; i < given.size(); ++i) {
     check_same_device(expected[i], given[i]);
     if (given[i].shape() == expected[i].shape()) continue;
@@ -54,7 +54,7 @@ void sgd(Tensors& parameters, Tensors& state, const Tensors& gradients, Operand 
   const Call call("sgd", Access::location(rate));
   check_fraction(options.momentum, "the momentum");
   check_shapes(gradients, parameters, "the gradients");
-  check_shapes(state, parameters, "the state");
+  check_shapes(state, parameters, "the state from sgd_state");
   Tensors next = parameters;
   Tensors velocities = state;
   for (size_t i = 0; i < parameters.size(); ++i) {
@@ -84,7 +84,7 @@ void adamw(Tensors& parameters, Tensors& state, const Tensors& gradients, Operan
   check_fraction(options.beta1, "beta1");
   check_fraction(options.beta2, "beta2");
   check_shapes(gradients, parameters, "the gradients");
-  check_shapes(state, adamw_state(parameters), "the state");
+  check_shapes(state, adamw_state(parameters), "the state from adamw_state");
   const size_t count = parameters.size();
   Tensors next = parameters;
   Tensors moments = state;

@@ -8,6 +8,7 @@
 #include "frontend/ops/selection.h"
 #include "frontend/ops/subscript.h"
 #include "frontend/trace/operands.h"
+#include "frontend/transforms/wrappers.h"
 
 namespace braze::frontend {
 namespace {
@@ -41,6 +42,10 @@ Tensor Reduction::apply(Op op, Tensor x, std::optional<double> if_empty) const {
   if (count_ > 0) return reduce_all(op, std::move(x));
   if (!if_empty) fail("there are no elements to reduce in ", describe(x));
   return constant(*if_empty, x.dtype(), kept_, x.device());
+}
+
+Tensor Reduction::visible(const Tensor& x) const {
+  return mask_ ? stop_gradient_unless(x, *mask_) : x;
 }
 
 Tensor Reduction::one_element(Tensor x) const {

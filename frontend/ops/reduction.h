@@ -16,6 +16,8 @@ class Reduction {
   // The reduced axes stay. `if_empty` is the result of reducing no elements. With none that is an
   // error, which under a mask only the run can find.
   [[nodiscard]] Tensor apply(ir::Op op, Tensor x, std::optional<double> if_empty = {}) const;
+  // `x`, for work before apply(). The hidden elements then add no NaN to a derivative.
+  [[nodiscard]] Tensor visible(const Tensor& x) const;
   // Of each row, an element that is not hidden.
   [[nodiscard]] Tensor one_element(Tensor x) const;
   // The number of elements in a row less `correction`, or 0 if that is more.

@@ -51,7 +51,7 @@ Tensor spread(const char* name, bool root, Input& input, const Axes& axes, KeepD
   const Reduction reduction(Access::tensor(input), axes);
   const DType dtype = as_float(input.tensor().dtype());
   const Tensor x = shifted_floats(input.tensor(), reduction);
-  const Tensor deviation = x - reduction.apply(Op::kMean, x, kNaN);
+  const Tensor deviation = reduction.visible(x - reduction.apply(Op::kMean, x, kNaN));
   const Tensor squares = reduction.apply(Op::kSum, deviation * deviation, 0);
   const Tensor variance = squares / reduction.divisor(correction, x.dtype());
   return reduction.finish(cast(root ? sqrt(variance) : variance, dtype), keep);

@@ -4,6 +4,7 @@
 #include "frontend/device/options.h"
 #include "frontend/ops/advanced_indexing.h"
 #include "frontend/trace/walk.h"
+#include "frontend/transforms/wrappers.h"
 
 namespace braze::frontend {
 
@@ -129,6 +130,10 @@ Selector unselect_all(std::initializer_list<Tensor*> operands) {
     if (varies || broadcast_shapes(other->shape(), shape) != shape) return {};
   }
   for (const auto& [operand, selection] : selections) *operand = selection->dense.tensor();
+  const Tensor counts = mask_along(largest->decides_shape(), 0, select.from_end);
+  for (Tensor* operand : operands) {
+    if (Access::pointer(*operand) != nullptr) *operand = stop_gradient_unless(*operand, counts);
+  }
   return select;
 }
 

@@ -13,9 +13,10 @@ constinit std::atomic<uint64_t> scopes_opened = 0;
 
 }  // namespace
 
-TraceScope::TraceScope(Kind kind)
+TraceScope::TraceScope(Kind kind, int64_t examples)
     : outer_(std::exchange(innermost, this)),
       kind_(kind),
+      examples_(static_cast<double>(examples) * (outer_ == nullptr ? 1 : outer_->examples_)),
       number_(++scopes_opened),
       outer_body_(this_thread().work.body),
       opened_at_(this_thread().work.clock) {
@@ -28,6 +29,8 @@ TraceScope::~TraceScope() {
 }
 
 bool TraceScope::is_any_open() { return innermost != nullptr; }
+
+double TraceScope::examples() { return innermost == nullptr ? 1 : innermost->examples_; }
 
 bool TraceScope::is_open(uint64_t number) {
   return innermost != nullptr && (innermost->number_ == number || innermost->is_within(number));

@@ -35,12 +35,14 @@ class TraceScope {
     kDerivative,  // it has only what depends on its placeholders, and its draws are the caller's
   };
 
-  explicit TraceScope(Kind kind = Kind::kFunction);
+  explicit TraceScope(Kind kind = Kind::kFunction, int64_t examples = 1);
   TraceScope(const TraceScope&) = delete;
   TraceScope& operator=(const TraceScope&) = delete;
   ~TraceScope();
 
   static bool is_any_open();
+  // For how many examples the open kMapped scopes will repeat what is being traced.
+  static double examples();
   [[nodiscard]] Kind kind() const { return kind_; }
   // See Node::trace. An inner scope's is the higher.
   [[nodiscard]] uint64_t number() const { return number_; }
@@ -61,6 +63,7 @@ class TraceScope {
 
   TraceScope* outer_;
   Kind kind_;
+  double examples_;
   uint64_t number_;
   uint64_t outer_body_;
   uint64_t opened_at_;

@@ -17,6 +17,13 @@ Tensors map_outputs(const ir::Graph& graph, Tensors outputs, int64_t size) {
 
 Tensor Batch::mapped(size_t i) const { return map_value(x[i], operation.operand_type(i), size); }
 
+Tensor Batch::aligned(size_t i, int rank) const {
+  if (!is_mapped(i)) return x[i];
+  ir::Dims shape = dims(x[i].shape());
+  shape.insert(shape.begin() + 1, std::max(rank + 1 - x[i].ndim(), 0), 1);
+  return reshaped(x[i], make_shape(shape));
+}
+
 Tensors Batch::all_mapped() const {
   Tensors operands;
   for (size_t i = 0; i < x.size(); ++i) operands.push_back(mapped(i));
@@ -32,16 +39,19 @@ Tensors Batch::apply(Tensors operands, Extents attributes) const {
   return operation.apply(std::move(operands), std::move(types), attributes);
 }
 
+Tensors apply_to_batch(const Operation& operation, Tensors operands, int64_t size) {
+  Batch batch{operation, size, std::move(operands)};
+  for (size_t i = 0; i < batch.x.size(); ++i) {
+    if (batch.is_mapped(i)) return rules_of(*operation.graph, operation.node()).batch(batch);
+  }
+  return operation.apply(std::move(batch.x));
+}
+
 Tensors interpret_batch(const ir::Graph& graph, const Tensors& arguments, int64_t size,
                         Device device) {
   return interpret_call(graph, arguments, device,
                         [&](const Operation& operation, Tensors operands) {
-                          Batch batch{operation, size, std::move(operands)};
-                          for (size_t i = 0; i < batch.x.size(); ++i) {
-                            if (batch.is_mapped(i))
-                              return rules_of(graph, operation.node()).batch(batch);
-                          }
-                          return operation.apply(std::move(batch.x));
+                          return apply_to_batch(operation, std::move(operands), size);
                         });
 }
 

@@ -6,6 +6,7 @@
 
 namespace braze::frontend {
 
+Tensors apply_to_batch(const Operation& operation, Tensors operands, int64_t size);
 Tensors interpret_batch(const ir::Graph& graph, const Tensors& arguments, int64_t size,
                         Device device);
 

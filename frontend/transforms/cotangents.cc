@@ -4,6 +4,7 @@
 
 #include "braze/manipulation.h"
 #include "braze/operators.h"
+#include "frontend/trace/operands.h"
 #include "ir/attributes.h"
 
 namespace braze::frontend {
@@ -26,10 +27,6 @@ bool skips_nothing(const ir::Node& slice, int rank) {
   return true;
 }
 
-void add_to(Tensor& terms, const Tensor& term) {
-  terms = is_null(terms) ? term : reshaped(terms, term.shape()) + term;
-}
-
 }  // namespace
 
 void Cotangents::watch(const Tensor& value) {
@@ -47,7 +44,7 @@ Cotangents::Sum& Cotangents::sum_for(const Tensor& value) {
 }
 
 void Cotangents::add(const Tensor& value, const Tensor& term) {
-  if (!is_null(term) && wants(value)) add_to(sum_for(value).terms, term);
+  if (!is_null(term) && wants(value)) sum_for(value).add(term);
 }
 
 void Cotangents::add_window(const Tensor& value, const Tensor& term, const ir::Dims& window) {
@@ -55,28 +52,42 @@ void Cotangents::add_window(const Tensor& value, const Tensor& term, const ir::D
   const Window added{value.shape(), {.op = Op::kSlice, .attributes = window}, term};
   const bool is_block = skips_nothing(added.slice, value.ndim());
   if (term.size() == value.size()) {  // it only reverses some axes
-    add_to(sum.terms, trace(Op::kSlice, term.dtype(), term.shape(), {term}, window));
+    sum.add(trace(Op::kSlice, term.dtype(), term.shape(), {term}, window));
   } else if (is_block && 2 * term.size() > value.size()) {
     // The windows of a stencil overlap, and their padded terms fuse into another stencil.
     ir::Dims before;
     for (int axis = 0; axis < value.ndim(); ++axis) before.push_back(start_of(added.slice, axis));
     const Tensor zero = constant(0, term.dtype(), {}, term.device());
-    add_to(sum.terms, trace(Op::kPad, term.dtype(), value.shape(), {term, zero}, before));
+    sum.add(trace(Op::kPad, term.dtype(), value.shape(), {term, zero}, before));
   } else if (is_block && kMostPieces * term.size() >= value.size()) {
     sum.waiting.push_back(added);
   } else {
-    add_in_place(sum.terms, added);
+    sum.add_in_place(added);
   }
 }
 
 bool Cotangents::choose_dense(const Tensor& value) { return sum_for(value).dense_terms_left-- > 0; }
 
-void Cotangents::add_in_place(Tensor& terms, const Window& window) {
+void Cotangents::Sum::count_addition() {
+  if (++additions > 1) terms = cast(terms, arithmetic_dtype(terms.dtype()));
+}
+
+void Cotangents::Sum::add(const Tensor& term) {
+  if (is_null(terms)) {
+    terms = term;
+    return;
+  }
+  count_addition();
+  terms = reshaped(terms, term.shape()) + term;
+}
+
+void Cotangents::Sum::add_in_place(const Window& window) {
   const ir::Dims& attributes = window.slice.attributes;
   Tensor part = window.term;
   if (is_null(terms)) {
     terms = constant(0, part.dtype(), window.whole, part.device());
   } else {
+    count_addition();
     terms = reshaped(terms, window.whole);
     part = trace(Op::kSlice, terms.dtype(), part.shape(), {terms}, attributes) + part;
   }
@@ -107,9 +118,9 @@ Tensor Cotangents::take(const Tensor& value) {
   Sum& sum = sum_for(value);
   if (const Tensor all = sum.waiting.empty() ? Tensor() : concatenated(sum.waiting);
       !is_null(all)) {
-    add_to(sum.terms, all);
+    sum.add(all);
   } else {
-    for (const Window& window : sum.waiting) add_in_place(sum.terms, window);
+    for (const Window& window : sum.waiting) sum.add_in_place(window);
   }
   sum.waiting.clear();
   return is_null(sum.terms) ? Tensor() : reshaped(std::move(sum.terms), value.shape());

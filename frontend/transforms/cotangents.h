@@ -13,7 +13,8 @@
 namespace braze::frontend {
 
 // A reshape shares its operand's sum, so that a term can be added in place through one. A sum of
-// half floats becomes f32 if an f32 term is added.
+// half floats becomes f32 with its third term, or with one in f32. Two are rounded only once
+// anyway.
 class Cotangents {
  public:
   void watch(const Tensor& value);
@@ -44,10 +45,14 @@ class Cotangents {
     Tensor terms;
     std::vector<Window> waiting;  // for the others, with which they may cover the whole
     int dense_terms_left = 2;
+    int additions = 0;
+
+    void add(const Tensor& term);
+    void add_in_place(const Window& window);
+    void count_addition();
   };
 
   Sum& sum_for(const Tensor& value);
-  static void add_in_place(Tensor& terms, const Window& window);
   static Tensor concatenated(std::vector<Window>& windows);
 
   absl::flat_hash_map<const Node*, Sum> sums_;

@@ -6,6 +6,7 @@
 #include "frontend/trace/operands.h"
 #include "frontend/transforms/forward.h"
 #include "frontend/transforms/reverse.h"
+#include "frontend/transforms/wrappers.h"
 
 namespace braze {
 
@@ -81,10 +82,20 @@ Derived gradient_of_first(const Recording& f, const Tensors& x) {
   return reverse_mode(f, x, seeds);
 }
 
-bool has_while_loop(const ir::Graph& graph) {
-  return std::ranges::count(graph.nodes, ir::Op::kWhile, &ir::Node::op) > 0 ||
-         std::ranges::any_of(graph.functions,
-                             [](const ir::FunctionHandle& f) { return has_while_loop(f->body); });
+struct Obstacles {
+  bool to_reverse = false;  // a while_loop
+  bool to_forward = false;  // a custom rule, which may not be linear
+};
+
+void find_obstacles(const ir::Graph& graph, Obstacles& found) {
+  if (std::ranges::count(graph.nodes, ir::Op::kWhile, &ir::Node::op) > 0) found.to_reverse = true;
+  for (const ir::FunctionHandle& function : graph.functions) {
+    if (function->name.starts_with(kCustomVjpPrefix)) {
+      found.to_forward = true;
+    } else {
+      find_obstacles(function->body, found);
+    }
+  }
 }
 
 // One pass for each element of the input or of the result, whichever has fewer.
@@ -95,7 +106,9 @@ Tensor jacobian_of(absl::FunctionRef<Tensor(const Tensor&)> function, const Tens
   const Tensor y = like_outputs(f)[0];
   if (!is_float(y.dtype()))
     fail("the function gives ", describe(y), ", and only floats have derivatives");
-  const bool is_forward = x.size() <= y.size() || has_while_loop(f.graph);
+  Obstacles obstacles;
+  find_obstacles(f.graph, obstacles);
+  const bool is_forward = obstacles.to_reverse || (!obstacles.to_forward && x.size() <= y.size());
   const auto derive = [&, site = Call::site()](const Tensors& seeds) {
     const ResumedCall call(site);
     return (is_forward ? forward_mode : reverse_mode)(f, {x}, seeds).derivatives;
@@ -103,7 +116,7 @@ Tensor jacobian_of(absl::FunctionRef<Tensor(const Tensor&)> function, const Tens
   const Tensor& seed = is_forward ? x : y;
   const Tensor basis = reshaped(eye(seed.size(), seed.dtype(), x.device()),
                                 with_axes({seed.size()}, extents(seed.shape())));
-  const Tensor rows = vmap(derive, {basis})[0];
+  const Tensor rows = cast(vmap(derive, {basis})[0], x.dtype());
   return reshaped(is_forward ? moveaxis(rows, 0, -1) : rows,
                   with_axes(y.shape(), extents(x.shape())));
 }

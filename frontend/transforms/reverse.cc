@@ -56,7 +56,7 @@ Tensors Tape::apply(const Operation& operation, Tensors operands, const Marks& m
   return results;
 }
 
-const ir::Graph& Tape::body_of(const Operation& operation) {
+ir::Graph& Tape::body_of(const Operation& operation) {
   return bodies_.emplace_back(ir::body_of(*operation.graph, operation.node()));
 }
 
@@ -81,7 +81,8 @@ Derived pull_back(const Recording& f, const Tensors& x, const Tensors& cotangent
                   const Marks& wanted) {
   return stage(f, x, cotangents, [&](const Tensors& parameters, const Tensors& seeds) {
     const ir::Graph& graph = f.graph;
-    Tape tape;
+    Cotangents sums;
+    Tape tape(sums);
     for (size_t i = 0; i < x.size(); ++i) {
       if (wanted[i]) tape.sums.watch(parameters[i]);
     }

@@ -14,18 +14,20 @@ namespace braze::frontend {
 // placeholders.
 class Tape {
  public:
+  explicit Tape(Cotangents& cotangents) : sums(cotangents) {}
+
   // As interpret(). Only the `seeded` nodes will get a cotangent. The graph outlives the tape.
   Tensors forward(const ir::Graph& graph, Tensors values, absl::Span<const ir::NodeId> wanted,
                   absl::Span<const ir::NodeId> seeded, Device device);
   void backward();
 
   // Keeps a call's or a loop's body for as long as the tape.
-  const ir::Graph& body_of(const Operation& operation);
+  ir::Graph& body_of(const Operation& operation);
   // `pull` is given the results' cotangents, unless all are null.
   using Pullback = std::function<void(const Tensors& cotangents)>;
   void note(const Tensors& results, const Marks& differentiated, Pullback pull);
 
-  Cotangents sums;
+  Cotangents& sums;
 
  private:
   Tensors apply(const Operation& operation, Tensors operands, const Marks& matters);

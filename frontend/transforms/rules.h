@@ -32,6 +32,8 @@ struct Batch {
     return x[i].ndim() > operation.operand_type(i).rank();
   }
   [[nodiscard]] Tensor mapped(size_t i) const;  // broadcast, if the examples share it
+  // If it is mapped, with ones after that axis, so that it broadcasts with values of this rank.
+  [[nodiscard]] Tensor aligned(size_t i, int rank) const;
   [[nodiscard]] Tensors all_mapped() const;
   // Records the operation with that axis added to its results.
   [[nodiscard]] Tensors apply(Tensors operands, Extents attributes) const;

@@ -55,7 +55,7 @@ Tensors vmap(const TensorFunction& f, const Tensors& x, const std::vector<std::o
              Location location) {
   const Call call("vmap", location);
   MappedInputs inputs(x, axes);
-  std::optional<TraceScope> scope(std::in_place, TraceScope::Kind::kMapped);
+  std::optional<TraceScope> scope(std::in_place, TraceScope::Kind::kMapped, inputs.size);
   Tensors given = scope->placeholders(inputs.examples);
   Tensors outputs = call_user(f, given);
   if (outputs.empty()) fail("the function returns no tensor");

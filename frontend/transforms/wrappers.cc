@@ -1,5 +1,7 @@
 #include "frontend/transforms/wrappers.h"
 
+#include <algorithm>
+
 #include "braze/transforms.h"
 #include "frontend/trace/composite.h"
 #include "frontend/trace/interpreter.h"
@@ -13,6 +15,12 @@ namespace {
 
 // A rule may call the function that it belongs to, as that of a linear solver does.
 constinit thread_local int rules_being_traced = 0;
+
+// Another thread may be the one that traces.
+bool may_be_differentiated(const Tensors& x) {
+  return TraceScope::is_any_open() ||
+         std::ranges::any_of(x, [](const Tensor& each) { return node_of(each).is_tracer(); });
+}
 
 Tensors wrap(std::string_view name, const TensorFunction& f, const Tensors& x) {
   Recording body = record_function([&](const Tensors& inputs) { return call_user(f, inputs); }, x,
@@ -35,6 +43,12 @@ Tensors trace_rule(const Backward& backward, const Tensors& x, const Tensors& va
 
 }  // namespace
 
+Tensor frontend::stop_gradient_unless(const Tensor& x, const Tensor& counts) {
+  if (!is_float(x.dtype()) || !node_of(x).is_tracer()) return x;
+  const Tensor all = broadcast(x, *broadcast_shapes(x.shape(), counts.shape()));
+  return composite(kStopUnless, {all, counts}, {}, [](const Tensors& in) { return in[0]; });
+}
+
 Tensor stop_gradient(Input x) {
   const Call call("stop_gradient", x.location());
   if (!node_of(x.tensor()).is_tracer()) return x.tensor();
@@ -43,7 +57,7 @@ Tensor stop_gradient(Input x) {
 
 Tensors checkpoint(const TensorFunction& f, const Tensors& x, Location location) {
   const Call call("checkpoint", location);
-  return TraceScope::is_any_open() ? wrap(kCheckpoint, f, x) : call_user(f, x);
+  return may_be_differentiated(x) ? wrap(kCheckpoint, f, x) : call_user(f, x);
 }
 
 Tensors custom_vjp(const TensorFunction& f, const Backward& backward, const Tensors& x,
@@ -51,7 +65,7 @@ Tensors custom_vjp(const TensorFunction& f, const Backward& backward, const Tens
   const Call call("custom_vjp", location);
   if (!backward) fail("a function is empty");
   if (x.empty()) fail("needs at least one input");
-  if (!TraceScope::is_any_open()) return call_user(f, x);
+  if (!may_be_differentiated(x)) return call_user(f, x);
   if (rules_being_traced == kMaxCustomVjpOrder) return wrap(kUntracedVjp, f, x);
 
   Tensors operands = x;

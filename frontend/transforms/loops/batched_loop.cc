@@ -4,6 +4,7 @@
 #include "frontend/trace/loop_body.h"
 #include "frontend/transforms/batching.h"
 #include "frontend/transforms/loops/loops.h"
+#include "frontend/transforms/loops/masked_step.h"
 #include "ir/library/loop.h"
 
 namespace braze::frontend {
@@ -16,24 +17,6 @@ Tensor mapped_start(const Batch& batch, size_t i) {
   return is_undefined
              ? undefined(x.dtype(), with_axes({batch.size}, extents(x.shape())), x.device())
              : batch.mapped(i);
-}
-
-// One step for the examples that are `running`. The others repeat the work of one that is, so they
-// raise no fault and make no NaN of their own, and then keep their state.
-Tensors masked_step(const Batch& batch, const ir::Graph& body, const Tensors& state,
-                    const Tensor& running) {
-  const Tensor source = where(running, iota({batch.size}, running.device()), argmax(running));
-  Tensors arguments = joined({state, part(batch.x, state.size())});
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    if (i < state.size() || batch.is_mapped(i)) arguments[i] = take(arguments[i], source);
-  }
-  Tensors next = interpret_batch(body, arguments, batch.size, batch.operation.device);
-  for (size_t i = 0; i < next.size(); ++i) {
-    ir::Dims shape(state[i].ndim(), 1);
-    shape[0] = batch.size;
-    next[i] = where(reshaped(running, make_shape(shape)), next[i], state[i]);
-  }
-  return next;
 }
 
 // The examples differ in their number of steps, so the loop runs for as long as any needs it.

@@ -29,6 +29,22 @@ std::optional<ir::Bits> increment_of(const ir::Graph& body, size_t part) {
   return std::nullopt;
 }
 
+// A side of a cond captures the tensor that it changes, and also starts from it. As one parameter
+// it has one cotangent, which is changed in place.
+void read_captures_from_state(ir::Graph& branch, const Tensors& operands) {
+  for (ir::Node& node : branch.nodes) {
+    if (node.op != Op::kParameter) continue;
+    ir::ParameterInfo info = ir::parameter_info(node);
+    if (info.number < std::ssize(branch.outputs)) continue;
+    const auto state = absl::MakeConstSpan(operands).first(branch.outputs.size());
+    const auto* same =
+        std::ranges::find(state, Access::pointer(operands[info.number]), Access::pointer);
+    if (same == state.end()) continue;
+    info.number = static_cast<int>(same - state.begin());
+    node.attributes = info.attributes();
+  }
+}
+
 // By node: whether `is_source` holds for it, or for a node that it depends on.
 Marks descendants(const ir::Graph& graph, absl::FunctionRef<bool(const ir::Node&)> is_source) {
   Marks marks;
@@ -46,10 +62,14 @@ bool is_parameter_in(const ir::Node& node, size_t first, size_t end) {
   return number >= first && number < end;
 }
 
-// An inner loop runs again instead, so that its own residuals are kept for one outer step only.
-bool is_costly(const ir::Graph& graph, const ir::Node& node) {
-  const Op op = node.op == Op::kResult ? graph[node.operands[0]].op : node.op;
-  return ir::kind(op) == ir::OpKind::kLibrary && !ir::is_loop(op) && !node.has_several_results();
+bool is_costly(Op op, bool saves_loops) {
+  return ir::kind(op) == ir::OpKind::kLibrary && (saves_loops || !ir::is_loop(op));
+}
+
+double bytes_of(const ir::Graph& graph, const std::vector<NodeId>& nodes) {
+  double bytes = 0;
+  for (const NodeId id : nodes) bytes += static_cast<double>(graph[id].type.bytes());
+  return bytes;
 }
 
 bool reads_small_part(const ir::Graph& graph, const ir::Node& node) {
@@ -68,16 +88,23 @@ std::optional<ir::Bits> splat_bits(const Tensor& x) {
 LinearizedStep::LinearizedStep(Tape& tape, const Operation& loop, const Tensors& operands,
                                const Marks& wanted, bool always_runs)
     : device_(loop.device) {
-  const ir::Graph& body = tape.body_of(loop);
+  ir::Graph& body = tape.body_of(loop);
+  const bool is_branch = ir::is_branch(*loop.graph, loop.node());
+  if (is_branch) read_captures_from_state(body, operands);
   Marks active;
   for (const Tensor& operand : operands) active.push_back(tape.sums.wants(operand));
   differentiated_ = differentiated_parameters(body, active, wanted);
-  find_streams_and_counters(body, operands, ir::is_branch(*loop.graph, loop.node()));
+  find_streams_and_counters(body, operands, is_branch);
   const std::vector<NodeId> invariants = find_invariants(body, always_runs);
   invariants_ =
       tape.forward(body, bind_parameters(body, operands), invariants, invariants, device_);
   trace_both(body, operands, invariants);
-  choose_residuals();
+  // Running an inner loop again saves its stacks, but needs all the state that it starts from.
+  residuals_ = choose_residuals(/*saves_loops=*/false);
+  if (std::vector<NodeId> with_loops = choose_residuals(/*saves_loops=*/true);
+      bytes_of(both_.graph, with_loops) < bytes_of(both_.graph, residuals_)) {
+    residuals_ = std::move(with_loops);
+  }
 }
 
 void LinearizedStep::find_streams_and_counters(const ir::Graph& body, const Tensors& operands,
@@ -131,7 +158,8 @@ void LinearizedStep::trace_both(const ir::Graph& body, const Tensors& operands,
     const Tensors captures = part(given, parts() + adjoints.size());
     const Tensors hoisted = part(given, given.size() - sums.size());
     Tensors values = bind_parameters(body, joined({state, captures}));
-    Tape tape;
+    Cotangents cotangents;
+    Tape tape(cotangents);
     for (size_t i = 0; i < parts(); ++i) {
       if (differentiated_[i] && !is_stream_[i]) tape.sums.watch_in_place(state[i], {});
     }
@@ -157,7 +185,7 @@ void LinearizedStep::trace_both(const ir::Graph& body, const Tensors& operands,
 }
 
 // Everything else is computed again. That fuses with the backward step, and costs less than memory.
-void LinearizedStep::choose_residuals() {
+std::vector<NodeId> LinearizedStep::choose_residuals(bool saves_loops) const {
   const ir::Graph& graph = both_.graph;
   const absl::Span<const NodeId> outputs = graph.outputs;
   const auto is_state = [&](const ir::Node& node) { return is_parameter_in(node, 0, parts()); };
@@ -170,18 +198,22 @@ void LinearizedStep::choose_residuals() {
   const Marks is_backward = descendants(
       graph, [&](const ir::Node& node) { return is_parameter_in(node, parts(), outputs.size()); });
 
+  std::vector<NodeId> residuals;
   Marks is_needed(graph.size());
   for (const NodeId id : outputs.subspan(parts())) is_needed[id] = true;
   for (NodeId id = graph.size(); id-- > 0;) {
     if (!is_needed[id]) continue;
     const ir::Node& node = graph[id];
-    if (is_unknown(node) || (is_forward[id] && varies[id] && is_costly(graph, node)) ||
+    const NodeId maker = node.op == Op::kResult ? node.operands[0] : id;
+    if (is_unknown(node) ||
+        (is_forward[maker] && varies[id] && is_costly(graph[maker].op, saves_loops)) ||
         (!is_backward[id] && reads_small_part(graph, node) && reads_state[node.operands[0]])) {
-      residuals_.push_back(id);
+      residuals.push_back(id);
       continue;
     }
     for (const NodeId operand : node.operands) is_needed[operand] = true;
   }
+  return residuals;
 }
 
 Tensors LinearizedStep::bind(const Tensors& state, const Tensors& adjoints) const {

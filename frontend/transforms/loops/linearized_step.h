@@ -48,7 +48,7 @@ class LinearizedStep {
   [[nodiscard]] std::vector<ir::NodeId> find_invariants(const ir::Graph& body, bool hoists) const;
   void trace_both(const ir::Graph& body, const Tensors& operands,
                   const std::vector<ir::NodeId>& invariants);
-  void choose_residuals();
+  [[nodiscard]] std::vector<ir::NodeId> choose_residuals(bool saves_loops) const;
   [[nodiscard]] Tensors bind(const Tensors& state, const Tensors& adjoints) const;
 
   Device device_;

@@ -43,13 +43,12 @@ struct Stretch {
 double total_bytes(const Tensors& tensors) {
   double bytes = 0;
   for (const Tensor& x : packed(tensors)) bytes += static_cast<double>(node_of(x).bytes());
-  return bytes;
+  return bytes * TraceScope::examples();
 }
 
 // The value of a counter in the last of the steps. A scalar lets the loop's schedule see that an
 // index stays in range.
 Tensor in_last_step(const Tensor& first, ir::Bits increment, const Steps& steps) {
-  if (increment == 0) return first;
   if (!steps.is_known())
     return first + cast(steps.count - 1, first.dtype()) * bits_like(increment, first);
   const ir::Bits distance = increment * static_cast<ir::Bits>(steps.most - 1);
@@ -200,20 +199,19 @@ class ReversedLoop {
     const size_t parts = step_.parts();
     Tensors counters(parts);
     for (size_t i = 0; i < parts; ++i) {
-      if (step_.increment(i))
-        counters[i] = in_last_step(stretch.first[i], *step_.increment(i), stretch.steps);
+      if (const ir::Bits increment = step_.increment(i).value_or(0))
+        counters[i] = in_last_step(stretch.first[i], increment, stretch.steps);
     }
     const auto step = [&](const Tensors& state, const Tensors& residuals) {
       Tensors now = part(state, 0, parts);
       Tensors given = part(state, parts);
+      Tensors before(parts);
       for (size_t i = 0; i < parts; ++i) {
         if (step_.is_stream(i)) given[i] = streams_[i];
+        if (step_.increment(i) == 0) now[i] = first_[i];
+        if (!is_null(counters[i])) before[i] = now[i] + bits_like(-*step_.increment(i), now[i]);
       }
-      const Tensors earlier = step_.backward(now, residuals, given);
-      for (size_t i = 0; i < parts; ++i) {
-        if (step_.increment(i).value_or(0) != 0) now[i] += bits_like(-*step_.increment(i), now[i]);
-      }
-      return joined({now, earlier});
+      return joined({before, step_.backward(now, residuals, given)});
     };
     return part(unstacking(joined({counters, adjoints}), stretch, step), parts);
   }

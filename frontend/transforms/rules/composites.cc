@@ -116,6 +116,7 @@ bool is_causal(const Operation& attention) {
 // The forward call stays as it is, so it still fuses and keeps no scores. These compute them again.
 // A result that is not finite has no derivative, whatever the cleared keys would give.
 Tensor nan_unless_finite(const Tensor& y, const Tensor& t) {
+  if (is_null(t)) return t;
   return t * where(isfinite(y), constant_like(1, y), constant_like(NAN, y));
 }
 
@@ -136,16 +137,11 @@ void attention_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums
 
 Tensors batch_attention(const Batch& batch) {
   const Operation& call = batch.operation;
-  const int rank = call.node().type.rank();
-  Tensors operands = batch.x;
-  for (size_t i = 0; i < operands.size(); ++i) {
-    const ir::Type& type = call.operand_type(i);
+  Tensors operands;
+  for (size_t i = 0; i < batch.x.size(); ++i) {
     // With vectors for q, k or v, the new axis would read as rows.
-    if (i < 3 && type.rank() < 2) return find_rules(Op::kCall)->batch(batch);
-    if (!batch.is_mapped(i)) continue;
-    ir::Dims shape = with_rank(make_shape(type.shape), std::max(rank, type.rank()));
-    shape.insert(shape.begin(), batch.size);
-    operands[i] = reshaped(operands[i], make_shape(shape));
+    if (i < 3 && call.operand_type(i).rank() < 2) return find_rules(Op::kCall)->batch(batch);
+    operands.push_back(batch.aligned(i, call.node().type.rank()));
   }
   return {attention_call(operands, is_causal(call))};
 }

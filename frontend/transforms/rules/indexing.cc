@@ -96,8 +96,9 @@ void gather_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
     return sums.add(table, one_hot(places, *axis, g));
   const Tensor sum = sums.take(table);
   if (places.are_distinct()) {
-    const Tensor updates = is_null(sum) ? g : places.read(sum) + g;
-    sums.add(table, places.write(Op::kScatterSet, or_zeros(sum, table), updates));
+    const Tensor base = widened(or_zeros(sum, table));
+    sums.add(table, places.write(Op::kScatterSet, base,
+                                 is_null(sum) ? widened(g) : places.read(base) + g));
   } else {
     sums.add(table, places.write(Op::kScatterAdd, widened(or_zeros(sum, table)), widened(g)));
   }

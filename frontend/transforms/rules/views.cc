@@ -73,10 +73,7 @@ void concat_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
 }
 
 Tensors batch_broadcast(const Batch& batch) {
-  ir::Dims shape = batch.operation.operand_type(0).shape;
-  shape.insert(shape.begin(), batch.operation.node().type.shape.size() - shape.size(), 1);
-  shape.insert(shape.begin(), batch.size);
-  return batch.apply({reshaped(batch.x[0], make_shape(shape))}, {});
+  return batch.apply({batch.aligned(0, batch.operation.node().type.rank())}, {});
 }
 
 Tensors batch_permute(const Batch& batch) {
@@ -103,9 +100,7 @@ Tensors batch_pad(const Batch& batch) {
   if (!batch.is_mapped(1)) return batch.apply(batch.x, before);
   const Tensor zero = constant(0, fill.dtype(), {}, fill.device());
   const Tensor padded = batch.apply({batch.mapped(0), zero}, before)[0];
-  ir::Dims shape(padded.ndim(), 1);
-  shape[0] = batch.size;
-  return {where(inside_padding(batch.operation), padded, reshaped(fill, make_shape(shape)))};
+  return {where(inside_padding(batch.operation), padded, batch.aligned(1, padded.ndim() - 1))};
 }
 
 constexpr Rules view(Op op, VjpRule vjp, BatchRule batch) {

@@ -12,6 +12,19 @@ namespace {
 
 using ir::Op;
 
+Tensors stop_unless_jvp(const Step& step, const Tensors& tangents) {
+  return {where(step.x[1], tangents[0], constant_like(0, tangents[0]))};
+}
+
+void stop_unless_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
+  sums.add(step.x[0], stop_unless_jvp(step, cotangents)[0]);
+}
+
+Tensors batch_stop_unless(const Batch& batch) {
+  const Tensor x = batch.mapped(0);
+  return {stop_gradient_unless(x, batch.aligned(1, x.ndim() - 1))};
+}
+
 // The inputs are multiplied by a 1 that only the run knows, and that waits for the cotangent. So
 // the second computation is not merged with the first, and does not start early. The differentiated
 // function's own inputs, such as weights, are not worth that copy.
@@ -19,14 +32,23 @@ void checkpoint_vjp(const Step& step, const Tensors& cotangents, Cotangents& sum
   const Tensor arrived = reshape(packed(cotangents)[0], {-1})[0];
   const Tensor one = where(isnan(arrived), 1.0, 1.0);
   Tensors operands = step.x;
+  Marks is_copy;
   for (Tensor& x : operands) {
-    if (sums.wants(x) && !node_of(x).is_stored()) x = x * cast(one, x.dtype());
+    is_copy.push_back(sums.wants(x) && !node_of(x).is_stored());
+    if (!is_copy.back()) continue;
+    x = x * cast(one, x.dtype());
+    sums.watch(x);
   }
-  const ir::Graph body = ir::body_of(*step.operation.graph, step.operation.node());
-  const auto compute = [&](const Tensors& x) {
-    return interpret_call(body, x, step.operation.device);
-  };
-  add_cotangents_of(compute, operands, cotangents, step.x, sums);
+  Tape tape(sums);
+  const ir::Graph& body = tape.body_of(step.operation);
+  const Tensors results =
+      tape.forward(body, bind_parameters(body, operands), body.outputs,
+                   marked_outputs(body, present(cotangents)), step.operation.device);
+  for (size_t i = 0; i < results.size(); ++i) sums.add(results[i], cotangents[i]);
+  tape.backward();
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (is_copy[i]) sums.add(step.x[i], sums.take(operands[i]));
+  }
 }
 
 // The number of inputs, if the call has the form that wrappers.h describes. Otherwise 0.
@@ -113,6 +135,8 @@ Tensors refuse_untraced(const Step& /*step*/, const Tensors& /*tangents*/) {
 
 constexpr Rules kStopGradientRules = {
     .op = Op::kCall, .derivative = Derivative::kZero, .batch = batch_within_call};
+constexpr Rules kStopUnlessRules = {
+    .op = Op::kCall, .jvp = stop_unless_jvp, .vjp = stop_unless_vjp, .batch = batch_stop_unless};
 constexpr Rules kCheckpointRules = {.op = Op::kCall,
                                     .derivative = Derivative::kOfBody,
                                     .vjp = checkpoint_vjp,
@@ -127,6 +151,10 @@ constexpr Rules kUntracedRules = {
 const Rules* find_wrapper_rules(const ir::Graph& graph, const ir::Node& call) {
   const std::string_view name = ir::callee(graph, call).name;
   if (name == kStopGradient) return &kStopGradientRules;
+  if (name == kStopUnless && call.operands.size() == 2 && !call.has_several_results() &&
+      graph[call.operands[1]].type.dtype == ir::DType::kBool) {
+    return &kStopUnlessRules;
+  }
   if (name == kCheckpoint) return &kCheckpointRules;
   if (name == kUntracedVjp) return &kUntracedRules;
   return custom_inputs(graph, call) > 0 ? &kCustomRules : nullptr;

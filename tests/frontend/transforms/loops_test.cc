@@ -101,6 +101,13 @@ TEST_P(LoopTransforms, OnlyTheChosenSideOfABranchCounts) {
   const auto gradient = [&](const Tensors& x) { return vjp(f, x, {weight, positive}).derivatives; };
   EXPECT_TRUE(are_close(vmap(gradient, mixed, {0, none}), by_loop(gradient, mixed, {0, none})));
   expect_derivatives([&](const Tensors& x) { return vmap(f, x, {0, none}); }, mixed);
+
+  const auto root = [](const Tensors& x) {
+    return cond(x[0] >= 0, [&] { return Tensors{sqrt(x[0])}; }, [&] { return x; });
+  };
+  EXPECT_THAT(
+      grad([&](const Tensors& x) { return sum(vmap(root, x)[0]); }, {tensor<float>({0, -1, 4})})[0],
+      HasValues<float>({kInf, 1, 0.25}));
 }
 
 TEST_P(LoopTransforms, ExamplesMayDifferInTheirNumberOfSteps) {
@@ -168,6 +175,52 @@ TEST_P(LoopTransforms, ARecurrenceAndItsAdjointAreOneKernelEach) {
   EXPECT_THAT(gradients, MatchesReference());
 }
 
+// Ten times the steps on ten times the elements must move ten times the bytes, not a hundred.
+TEST_P(LoopTransforms, AStepCostsWhatItTouches) {
+  const auto filled = [](const Tensors& x) {
+    const auto step = [&](const Tensor& i, const Tensors& s) {
+      const auto write = [&] {
+        Tensor b = s[0];
+        return Tensors{b.set(i, sin(b[i - 1]))};
+      };
+      return cond(x[0][i] > 0, write, [&] { return s; });
+    };
+    return Tensors{sum(fori_loop(1, x[0].size(), step, x)[0])};
+  };
+  // The sort keeps the side from being one kernel, for which explain counts whole tensors.
+  const auto summed = [](const Tensors& x) {
+    const auto step = [&](const Tensor& i, const Tensors& s) {
+      return cond(
+          s[0][0] > 0, [&] { return Tensors{sin(sort(s[0]) + x[0][i])}; },
+          [&] { return Tensors{s[0] + 1}; });
+    };
+    return Tensors{sum(fori_loop(0, x[0].size(), step, {x[0][slice(0, 2)]})[0])};
+  };
+  const auto checkpointed = [](const Tensors& x) {
+    const auto step = [&](const Tensor& i, const Tensors& s) {
+      return checkpoint([&](const Tensors& y) { return Tensors{sin(y[0] + y[1][i])}; },
+                        {s[0], x[0]});
+    };
+    return fori_loop(0, x[0].size(), step, {x[0][0]});
+  };
+  const std::vector<TensorFunction> losses = {
+      OF_X(filled({x[0][0]})), OF_X(checkpointed({x[0][0]})), OF_X(sum(vmap(summed, x)[0]))};
+  const auto gradient_of = [](const TensorFunction& f) {
+    return [f](const Tensors& x) { return value_and_grad(f, x).derivatives; };
+  };
+  std::vector<TensorFunction> gradients = {OF_X(vmap(gradient_of(summed), x))};
+  for (const TensorFunction& loss : losses) {
+    expect_derivatives(loss, {real({3, 6})});
+    gradients.emplace_back(gradient_of(loss));
+  }
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    const auto moved = [&](int64_t length) {
+      return explain(gradients[i]({real({3, length})})).bytes_moved();
+    };
+    EXPECT_LT(moved(2000), 12 * moved(200)) << i;
+  }
+}
+
 TEST_P(LoopTransforms, ALongLoopKeepsTheSquareRootOfItsStates) {
   constexpr int kSteps = 2501;
   const Tensor x = real({1 << 14}, 0.5, 1);
@@ -180,6 +233,8 @@ TEST_P(LoopTransforms, ALongLoopKeepsTheSquareRootOfItsStates) {
   const Tensor gradient = vjp(f, {x}, {ones_like(x)}).derivatives[0];
   EXPECT_LT(explain({gradient}).peak_bytes(), 200 * x.size() * 8);
   EXPECT_TRUE(are_close({gradient}, jvp(f, {x}, {ones_like(x)}).derivatives));
+  const Tensors each = vmap(OF_X(vjp(f, x, x).derivatives), {reshape(x, {16, -1})});
+  EXPECT_LT(explain(each).peak_bytes(), 200 * x.size() * 8);
 }
 
 }  // namespace

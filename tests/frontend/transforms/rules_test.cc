@@ -204,6 +204,30 @@ TEST_P(DerivativeRules, MaskedEntriesOfASoftmaxHaveNoEffect) {
   EXPECT_THAT(slopes(logsumexp, {-INFINITY, -INFINITY}), ElementsAre(0, 0));
 }
 
+TEST_P(DerivativeRules, DiscardedElementsAddNoNan) {
+  EXPECT_THAT(slopes([](const Tensor& x) { return sqrt(x[x > 0] * x[0]); }, {4, -1, 0}),
+              ElementsAre(1, 0, 0));
+  EXPECT_THAT(slopes([](const Tensor& x) { return var(x[!isnan(x)]); }, {1, NAN, 3}),
+              ElementsAre(-1, 0, 1));
+  const Tensor data = tensor<double>({1, NAN, 3});
+  const Tensor is_known = !isnan(data);
+  EXPECT_THAT(slopes([&](const Tensor& x) { return mean(square(x[is_known] - data[is_known])); },
+                     {2, 2, 2}),
+              ElementsAre(1, 0, -1));
+  const auto roots = [](Tensor x) {
+    const Tensor is_positive = x > 0;
+    return x.set(is_positive, sqrt(x[is_positive]));
+  };
+  EXPECT_THAT(slopes(roots, {4, -1}), ElementsAre(0.25, 1));
+  const auto lengths = [](const Tensor& x) {
+    const auto combine = [](const Tensors& a, const Tensors& b) {
+      return Tensors{sqrt(a[0] * a[0] + b[0] * b[0])};
+    };
+    return associative_scan(combine, {x})[0];
+  };
+  EXPECT_THAT(slopes(lengths, {0, 3, 4}), Pointwise(DoubleNear(1e-15), {1.0, 1.6, 0.8}));
+}
+
 TEST_P(DerivativeRules, ProductsWithZerosAndSingularMatricesHaveDerivatives) {
   const auto product = [](const Tensor& x) { return prod(x); };
   EXPECT_THAT(slopes(product, {2, 0, 3}), ElementsAre(0, 6, 0));
@@ -229,6 +253,13 @@ TEST_P(DerivativeRules, AHiddenKeyHasNoEffectOnAttentionsGradients) {
   spoilt[1].set(2, NAN);
   spoilt[2].set(2, INFINITY);
   EXPECT_TRUE(are_close(grad(loss, spoilt), grad(loss, x)));
+  spoilt[0].set(1, NAN);
+  spoilt[2].set(2, std::numeric_limits<double>::max());
+  EXPECT_TRUE(are_close(grad(loss, spoilt), grad(loss, x)));
+  const Tensor no_keys = zeros({0, 2}, f64, device());
+  EXPECT_TRUE(
+      are_close(jvp(OF_X(nn::attention(x[0], no_keys, no_keys)), {x[0]}, {x[0]}).derivatives,
+                {zeros_like(x[0])}));
   spoilt[1].set(0, NAN);
   EXPECT_TRUE(std::isnan(grad(loss, spoilt)[0][{0, 0}].item<double>()));
 }
@@ -243,6 +274,13 @@ TEST_P(DerivativeRules, HalfTypesKeepTheirDTypeAndAddWidely) {
     EXPECT_TRUE(are_close({gradient}, grad(f, {x.astype(f64)}), 0.005)) << dtype;
     EXPECT_EQ(jvp(OF_X(x[0].astype(f64)), {x}, {x}).derivatives[0].dtype(), f64);
   }
+  const auto many_uses = [](const Tensor& x) {
+    Tensor total = zeros({}, f32, x.device());
+    for (int i = 0; i < 300; ++i) total += x[0].astype(f32);
+    return total;
+  };
+  EXPECT_EQ(slopes(many_uses, {1}, bf16)[0], 300);
+  EXPECT_EQ(slopes(many_uses, std::vector<double>(20, 1), bf16)[0], 300);
 }
 
 }  // namespace

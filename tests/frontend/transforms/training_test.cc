@@ -75,7 +75,7 @@ TEST_P(Training, OptimisersFollowTheirFormulas) {
   EXPECT_NEAR(by_sgd[0].item<double>(), plain, 1e-13);
   EXPECT_NEAR(by_adamw[0].item<double>(), adaptive, 1e-13);
   EXPECT_REFUSED(optim::adamw(by_adamw, velocities, by_sgd, 0.1),
-                 "there are 1 tensors in the state, not 3");
+                 "from adamw_state should be 3 tensors");
   EXPECT_REFUSED(optim::sgd(by_sgd, velocities, {input({2})}, 0.1),
                  "tensor 0 of the gradients is f32[2]");
   EXPECT_NEAR(by_sgd[0].item<double>(), plain, 1e-13);

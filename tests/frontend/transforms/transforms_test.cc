@@ -1,4 +1,7 @@
 // The public transforms: how they nest, what they cost, and what they refuse.
+#include <numbers>
+#include <thread>
+
 #include "frontend/custom/custom.h"
 #include "tests/frontend/transforms/checks.h"
 
@@ -123,6 +126,23 @@ TEST_P(Transforms, ACustomRuleServesBothModesAndHigherOrders) {
     return custom_vjp([](const Tensors& x) { return Tensors{exp(x[0] * x[1]), x[0]}; }, rule, in);
   };
   expect_derivatives(OF_X(vmap(scaled, x, {0, none})), {real({2, 3}), real({})}, 2);
+}
+
+TEST_P(Transforms, ACustomRuleHoldsOnAnotherThreadAndInAJacobian) {
+  const auto on_thread = [](const Tensors& x) {
+    Tensor y;
+    std::thread([&] { y = rounded_straight_through(x[0]); }).join();
+    return sum(y);
+  };
+  const Tensor a = tensor<float>({0.25});
+  EXPECT_THAT(grad(on_thread, {a})[0], HasValues<float>({1}));
+  const auto clipped = [](const Tensor& y) {
+    const auto rule = [](const Tensors&, const Tensors&, const Tensors& g) {
+      return Tensors{minimum(g[0], 1)};
+    };
+    return 5 * custom_vjp(OF_X(x[0]), rule, {y})[0].astype(f64);
+  };
+  EXPECT_THAT(jacobian(clipped, a), HasValues<float>({1}));
 }
 
 TEST_P(Transforms, CustomCodeNeedsARuleOnlyIfADerivativeReachesIt) {
