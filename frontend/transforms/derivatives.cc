@@ -125,8 +125,14 @@ Tensor jacobian_of(absl::FunctionRef<Tensor(const Tensor&)> function, const Tens
 
 Tensors grad(const std::function<Tensor(const Tensors&)>& f, const Tensors& x, Location location) {
   const Call call("grad", location);
+  return value_and_grad(f, x).derivatives;
+}
+
+Derived value_and_grad(const std::function<Tensor(const Tensors&)>& f, const Tensors& x,
+                       Location location) {
+  const Call call("value_and_grad", location);
   const auto listed = [&](const Tensors& given) { return Tensors{call_user(f, given)}; };
-  return gradient_of_first(record_for_derivative(listed, x), x).derivatives;
+  return gradient_of_first(record_for_derivative(listed, x), x);
 }
 
 Derived value_and_grad(const TensorFunction& f, const Tensors& x, Location location) {

@@ -24,6 +24,8 @@ struct Derived {
 // The first value is differentiated. The others, such as an accuracy, are passed through.
 [[nodiscard]] Derived value_and_grad(const TensorFunction& f, const Tensors& x,
                                      Location location = Location::current());
+[[nodiscard]] Derived value_and_grad(const std::function<Tensor(const Tensors&)>& f,
+                                     const Tensors& x, Location location = Location::current());
 // There is a cotangent like each value. One that is default-constructed stands for zeros.
 [[nodiscard]] Derived vjp(const TensorFunction& f, const Tensors& x, const Tensors& cotangents,
                           Location location = Location::current());

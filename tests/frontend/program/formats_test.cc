@@ -2,6 +2,7 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "braze/transforms.h"
 #include "frontend/program/replay.h"
 #include "frontend/program/saved_graph.h"
 #include "ir/function.h"
@@ -63,6 +64,13 @@ TEST_P(Formats, EachFixtureGivesItsResultsAndCanBeSavedAgain) {
       expect_saved_results(resaved, path, device());
     }
   }
+}
+
+TEST_P(Formats, ASavedProgramKeepsItsRulesForDerivatives) {
+  const Program program = Program::load(fixture("programs/version_2/rules.braze"));
+  EXPECT_THAT(
+      grad([&](const Tensors& x) { return program(x)[0]; }, {tensor<float>({-200, 0, 2.25})})[0],
+      HasValues<float>({1, 2, 2}));
 }
 
 TEST(Format, TheLatestFixturesUseEverySavedOperation) {

@@ -161,6 +161,25 @@ TEST_P(Transforms, CustomCodeNeedsARuleOnlyIfADerivativeReachesIt) {
               HasValues<float>({2, 4}));
 }
 
+TEST_P(Transforms, VmapLaunchesACustomKernelForEachExample) {
+  const CustomKernel add({
+      .name = "add",
+      .source = "__global__ void add(const T* x, const T* y, T* out) {"
+                "  out[threadIdx.x] = x[threadIdx.x] + y[threadIdx.x]; }",
+      .inputs = 2,
+      .launch = [](const Tensors& in, const Scalars&) -> KernelLaunch {
+        return {.outputs = {{in[0].shape()}}, .grid = 1, .block = in[0].size()};
+      },
+  });
+  const Tensors inputs = {input({3, 8}), input({8})};
+  const Tensor sums = vmap(OF_X(frontend::trace_as_cuda(add, x, {})), inputs, {0, none})[0];
+  EXPECT_EQ(sums.shape(), inputs[0].shape());
+  EXPECT_THAT(explain({sums}, "sm_90").text(), HasSubstr("vmap of 3 steps"));
+  if (on_gpu()) {
+    EXPECT_THAT(sums, HasBitsOf(inputs[0] + inputs[1]));
+  }
+}
+
 TEST_P(Transforms, ACheckpointKeepsOnlyItsInputs) {
   const Tensor w = input({64, 64}, f64, -0.2, 0.2);
   const Tensor rows = real({256, 64});

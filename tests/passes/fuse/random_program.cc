@@ -112,7 +112,8 @@ class Builder {
       element = whole ? ir::from_int(number, frontend::to_ir(dtype))
                       : ir::from_double(fraction, frontend::to_ir(dtype));
       if (spoiled && one_in(1 + std::ssize(elements) / 3)) {
-        element = ir::from_double(one_of({kInf, -kInf, std::nan(""), -0.0}), frontend::to_ir(dtype));
+        element =
+            ir::from_double(one_of({kInf, -kInf, std::nan(""), -0.0}), frontend::to_ir(dtype));
       }
     }
     return from_bits(elements, shape, dtype, device_);

@@ -160,9 +160,10 @@ TEST_P(RandomBodies, AgreeWithTheirStepsOneByOne) {
           absl::StrCat("seed ", seed, ", form ", static_cast<int>(form), ", ", count, " steps"));
       const Tensors expected = run_loop(body, LoopForm::kEachStep, count);
       Tensors last = run_loop(body, form, count);
-      for (const std::string& name : loop_forms(last))
+      const std::vector<std::string> forms = loop_forms(last);
+      for (const std::string& name : forms)
         reached.insert(name.substr(0, name.ends_with("rows") && name[0] != 's' ? 0 : 5));
-      if (count > 1 && (form != LoopForm::kPlain || !loop_forms(last).empty())) {
+      if (count > 1 && (form != LoopForm::kPlain || !forms.empty())) {
         // What no step changes is already stored, and the reference refuses to compare that.
         for (Tensor& part : last) part = part ^ 0;
         EXPECT_THAT(last, MatchesReferenceInPlace());
