@@ -159,9 +159,12 @@ Tensor attention_call(const Tensors& arguments, bool is_causal) {
 
 Tensor differentiable_attention(Tensors arguments, bool is_causal) {
   const bool has_mask = arguments.size() > 4;
-  const bool hides_keys = is_causal || (has_mask && arguments[4].dtype() == DType::boolean);
-  for (int i = has_mask ? 0 : 1; i < (hides_keys ? 3 : 1); ++i)
-    arguments[i] = where(isfinite(arguments[i]), arguments[i], constant_like(0, arguments[i]));
+  const auto clear = [](Tensor& x) { x = where(isfinite(x), x, constant_like(0, x)); };
+  if (has_mask) clear(arguments[0]);
+  if (is_causal || (has_mask && arguments[4].dtype() == DType::boolean)) {
+    clear(arguments[1]);
+    clear(arguments[2]);
+  }
   const nn::Attention attention(arguments, /*is_differentiable=*/true);
   if (has_mask) return attention.masked(arguments[4]);
   return is_causal ? attention.causal() : attention.plain();
