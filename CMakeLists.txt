@@ -6,7 +6,7 @@ option(BRAZE_CUDA "Build the CUDA back end if the CUDA toolkit is found" ON)
 option(BRAZE_CUDNN "Use cuDNN for attention if its headers are found" ON)
 option(BRAZE_UNITY "Compile each folder as one unit, which is several times faster" ON)
 option(BRAZE_WERROR "Treat warnings as errors" OFF)
-set(BRAZE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined, for all but the tests' code")
+set(BRAZE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined, for the library and the command")
 
 # Inside another project, the build type and BUILD_TESTING are that project's, and stay as they are.
 if(PROJECT_IS_TOP_LEVEL)
@@ -47,9 +47,9 @@ else()
   add_link_options(LINKER:--allow-shlib-undefined)
 endif()
 
+# Tests, examples and the benchmark are not instrumented, so ccache has them from a plain build.
 if(BRAZE_SANITIZE)
   set(sanitizer_options -O0 -g1 -fsanitize=${BRAZE_SANITIZE} -fno-sanitize-recover=all)
-  add_compile_options(${sanitizer_options})
   add_link_options(-fsanitize=${BRAZE_SANITIZE})
 endif()
 
@@ -88,7 +88,7 @@ if(CUDAToolkit_FOUND)
 endif()
 
 # A switch on an enum lists every member, so that the compiler finds those that a new one needs.
-set(layer_options -Wswitch-enum
+set(layer_options -Wswitch-enum ${sanitizer_options}
   -fno-semantic-interposition -fno-plt -fvisibility-inlines-hidden -ffunction-sections -fdata-sections)
 
 # Parsing these is half of the library's build. They are the system's, so ccache can share the result.

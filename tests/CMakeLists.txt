@@ -1,10 +1,8 @@
 find_package(GTest REQUIRED)
 
 # Tests spend their time in the library and in generated kernels, so optimising them only slows
-# the build. They are not instrumented either, so ccache has them from a build without sanitizers.
-get_directory_property(options COMPILE_OPTIONS)
-list(REMOVE_ITEM options "" ${sanitizer_options})
-set_directory_properties(PROPERTIES COMPILE_OPTIONS "${options};-O0")
+# the build.
+add_compile_options(-O0)
 
 braze_glob(files support/*.cc)
 braze_sources(sources ${files})

@@ -1,7 +1,8 @@
 // A plan that keeps coming back is recorded by a GPU, and has to behave as it did at first.
+#include <dlfcn.h>
+
 #include <thread>
 
-#include "absl/base/config.h"
 #include "support/own_threads.h"
 #include "tests/support/device_test.h"
 #include "tests/support/errors.h"
@@ -96,9 +97,8 @@ TEST_P(WarmPlans, ThreadsThatKeepReadingScalarsGetTheirOwn) {
 }
 
 TEST_P(WarmPlans, OnlyAThreadOfTheApplicationKeepsLibraryCallsFromBeingCaptured) {
-#ifdef ABSL_HAVE_THREAD_SANITIZER
-  GTEST_SKIP() << "the sanitizer has a thread of its own";
-#endif
+  if (dlsym(RTLD_DEFAULT, "__tsan_init") != nullptr)
+    GTEST_SKIP() << "the sanitizer has a thread of its own";
   eval({matmul(input({300, 300}), input({300, 300})), exp(input({1 << 20}))});
   EXPECT_TRUE(support::is_only_application_thread());
   std::jthread([] { EXPECT_FALSE(support::is_only_application_thread()); }).join();
