@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -14,6 +13,7 @@
 
 #include "llama.h"
 #include "llama/plain_model.h"
+#include "temporary_folder.h"
 
 namespace llama::self_check {
 
@@ -24,22 +24,8 @@ inline void require(bool holds, const std::string& claim) {
 }
 
 // The files of a PlainModel, in a temporary folder.
-class Folder {
+class Folder : public example::TemporaryFolder {
  public:
-  Folder() {
-    std::string name = std::filesystem::temp_directory_path() / "braze-llama-XXXXXX";
-    if (mkdtemp(name.data()) == nullptr) throw std::runtime_error("cannot create " + name);
-    path_ = name;
-  }
-  Folder(const Folder&) = delete;
-  Folder& operator=(const Folder&) = delete;
-  ~Folder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-
   void write_shards(const PlainModel& model) const {
     std::map<std::string, NamedTensors> shards;
     Json index;
@@ -49,14 +35,14 @@ class Folder {
       shards[shard][name] = tensor_of(parameter).astype(is_mlp ? DType::bf16 : DType::f32);
       index["weight_map"][name] = shard;
     }
-    for (const auto& [shard, tensors] : shards) save_all(path_ / shard, tensors);
-    std::ofstream(path_ / "model.safetensors.index.json") << index;
+    for (const auto& [shard, tensors] : shards) save_all(path() / shard, tensors);
+    std::ofstream(path() / "model.safetensors.index.json") << index;
   }
 
   void write_one_file(const PlainModel& model) const {
     NamedTensors tensors;
     for (const auto& [name, parameter] : model.parameters()) tensors[name] = tensor_of(parameter);
-    save_all(path_ / "model.safetensors", tensors);
+    save_all(path() / "model.safetensors", tensors);
   }
 
   // `changes` is JSON whose keys replace those of the model's own config.
@@ -68,7 +54,7 @@ class Folder {
       "rope_parameters": {"rope_type": "llama3", "rope_theta": 500, "factor": 8,
         "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 32}})");
     config.update(Json::parse(changes));
-    std::ofstream(path_ / "config.json") << config;
+    std::ofstream(path() / "config.json") << config;
   }
 
  private:
@@ -76,8 +62,6 @@ class Folder {
     return asarray(std::vector<float>(parameter.values.begin(), parameter.values.end()),
                    parameter.shape);
   }
-
-  std::filesystem::path path_;
 };
 
 inline double largest_difference(const std::vector<double>& a, const std::vector<double>& b) {

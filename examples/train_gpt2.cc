@@ -12,11 +12,11 @@
 #include <charconv>
 #include <cmath>
 #include <fstream>
-#include <random>
 #include <utility>
 
 #include "example.h"
 #include "gpt2.h"
+#include "temporary_folder.h"
 
 namespace {
 
@@ -256,26 +256,10 @@ std::vector<double> train(const Run& run) {
   return losses;
 }
 
-class TemporaryFolder {
- public:
-  TemporaryFolder() { require(fs::create_directory(path_), path_.string() + " is new"); }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-
-  [[nodiscard]] fs::path path(const std::string& name) const { return path_ / name; }
-  [[nodiscard]] fs::path write(const std::string& name, const std::string& text) const {
-    std::ofstream(path(name)) << text;
-    return path(name);
-  }
-
- private:
-  fs::path path_ =
-      fs::temp_directory_path() / ("train_gpt2." + std::to_string(std::random_device()()));
-};
+fs::path write_text(const fs::path& file, const std::string& text) {
+  std::ofstream{file} << text;
+  return file;
+}
 
 void require_refusal(const Run& run, const std::string& reason) {
   std::string message;
@@ -291,8 +275,8 @@ void check_tiny_model() {
   const TemporaryFolder folder;
   std::string text;
   for (int i = 0; i < 200; ++i) text += std::to_string(i) + " green bottles on the wall\n";
-  Run run{.text = folder.write("text", text),
-          .checkpoint = folder.path("whole.safetensors"),
+  Run run{.text = write_text(folder.path() / "text", text),
+          .checkpoint = folder.path() / "whole.safetensors",
           .steps = 60,
           .layers = 1,
           .heads = 1,
@@ -302,7 +286,7 @@ void check_tiny_model() {
   // The frequencies of the bytes alone would give 2.8.
   require(whole.front() > 5 && whole.back() < 2, "the loss falls");
 
-  run.checkpoint = folder.path("interrupted.safetensors");
+  run.checkpoint = folder.path() / "interrupted.safetensors";
   run.steps = 55;
   train(run);
   run.steps = 60;
@@ -310,12 +294,12 @@ void check_tiny_model() {
   require(std::ranges::equal(resumed, std::span(whole).subspan(55)),
           "a resumed run gives the same losses");
 
-  require_refusal({.text = folder.path("missing")}, "cannot read");
-  require_refusal({.text = folder.write("empty", "")}, "is empty");
-  require_refusal({.text = folder.write("short", "0 green")}, "is too short");
+  require_refusal({.text = folder.path() / "missing"}, "cannot read");
+  require_refusal({.text = write_text(folder.path() / "empty", "")}, "is empty");
+  require_refusal({.text = write_text(folder.path() / "short", "0 green")}, "is too short");
   require_refusal({.text = run.text, .checkpoint = run.checkpoint, .context = 16, .batch = 4},
                   "trained with --heads 1, not 2");
-  run.text = folder.write("other", text + ".");
+  run.text = write_text(folder.path() / "other", text + ".");
   require_refusal(run, "another text");
 }
 

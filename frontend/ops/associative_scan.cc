@@ -109,7 +109,7 @@ class AssociativeScan {
   }
 
   [[nodiscard]] Tensors combined(const Tensors& earlier, const Tensors& later) const {
-    Tensors result = Call::outside([&] { return combine_(earlier, later); });
+    Tensors result = call_user(combine_, earlier, later);
     check_returned(result, later, "the operation", "it was given");
     return result;
   }

@@ -37,6 +37,12 @@ void Cotangents::watch_in_place(const Tensor& value, const Tensor& sum) {
   sums_[&node_of(value)] = {.value = value, .terms = sum, .dense_terms_left = 0};
 }
 
+std::vector<bool> Cotangents::wants_each(const Tensors& values) const {
+  std::vector<bool> marks;
+  for (const Tensor& value : values) marks.push_back(wants(value));
+  return marks;
+}
+
 Cotangents::Sum& Cotangents::sum_for(const Tensor& value) {
   const Node* node = &node_of(value);
   while (node->op == Op::kReshape) node = node->operands[0];

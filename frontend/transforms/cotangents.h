@@ -21,6 +21,7 @@ class Cotangents {
   // For a value that every step of a loop adds to, with the sum so far.
   void watch_in_place(const Tensor& value, const Tensor& sum);
   [[nodiscard]] bool wants(const Tensor& value) const { return sums_.contains(&node_of(value)); }
+  [[nodiscard]] std::vector<bool> wants_each(const Tensors& values) const;
 
   // `term` has the value's shape. Nothing happens if it is null, or if the value is not wanted.
   void add(const Tensor& value, const Tensor& term);

@@ -32,6 +32,12 @@ Marks dependent_results(const ir::Graph& graph, const ir::Node& node, Marks oper
 
 }  // namespace
 
+bool is_parameter_in(const ir::Node& node, size_t first, size_t end) {
+  if (node.op != Op::kParameter) return false;
+  const auto number = static_cast<size_t>(ir::parameter_info(node).number);
+  return number >= first && number < end;
+}
+
 ResultMarks::ResultMarks(const ir::Graph& graph) : firsts_(1) {
   for (const ir::Node& node : graph.nodes)
     firsts_.push_back(firsts_.back() + static_cast<int>(node.result_types().size()));

@@ -13,6 +13,12 @@ namespace braze::frontend {
 using Marks = std::vector<bool>;
 inline bool any_marked(const Marks& marks) { return std::ranges::count(marks, true) > 0; }
 
+// Whether the node is a parameter whose number is from `first` up to `end`, or is `number`.
+bool is_parameter_in(const ir::Node& node, size_t first, size_t end);
+inline bool is_parameter(const ir::Node& node, size_t number) {
+  return is_parameter_in(node, number, number + 1);
+}
+
 // A mark for each result of each node.
 class ResultMarks {
  public:

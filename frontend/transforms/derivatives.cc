@@ -29,14 +29,11 @@ Recording record_users(const TensorFunction& f, const Tensors& x) {
   return record_for_derivative([&](const Tensors& given) { return call_user(f, given); }, x);
 }
 
-// Zeros of each output's type.
-Tensors like_outputs(const Recording& f) {
-  Tensors zeros;
-  for (const ir::NodeId id : f.graph.outputs) {
-    const ir::Type& type = f.graph[id].type;
-    zeros.push_back(constant(0, from_ir(type.dtype), make_shape(type.shape), f.device));
-  }
-  return zeros;
+Tensors like_outputs(const Recording& f) { return zeros_like_nodes(f, f.graph.outputs); }
+
+void check_float_result(const Tensor& y) {
+  if (!is_float(y.dtype()))
+    fail("the function gives ", describe(y), ", and only floats have derivatives");
 }
 
 void check_seeds(const Tensors& seeds, const Tensors& likes, const char* seed, const char* like) {
@@ -75,8 +72,7 @@ Derived gradient_of_first(const Recording& f, const Tensors& x) {
     fail("the function gives ", describe(value),
          ", not one number; reduce it with sum or mean, or use vjp or jacobian");
   }
-  if (!is_float(value.dtype()))
-    fail("the function gives ", describe(value), ", and only floats have derivatives");
+  check_float_result(value);
   Tensors seeds(f.graph.outputs.size());
   seeds[0] = constant_like(1, value);
   return reverse_mode(f, x, seeds);
@@ -104,8 +100,7 @@ Tensor jacobian_of(absl::FunctionRef<Tensor(const Tensor&)> function, const Tens
   const Recording f =
       record_for_derivative([&](const Tensors& given) { return Tensors{function(given[0])}; }, {x});
   const Tensor y = like_outputs(f)[0];
-  if (!is_float(y.dtype()))
-    fail("the function gives ", describe(y), ", and only floats have derivatives");
+  check_float_result(y);
   Obstacles obstacles;
   find_obstacles(f.graph, obstacles);
   const bool is_forward = obstacles.to_reverse || (!obstacles.to_forward && x.size() <= y.size());

@@ -99,9 +99,7 @@ Derived pull_back(const Recording& f, const Tensors& x, const Tensors& cotangent
 void add_cotangents_of(absl::FunctionRef<Tensors(const Tensors&)> f, const Tensors& x,
                        const Tensors& cotangents, const Tensors& values, Cotangents& sums) {
   const Recording recording = record_function(f, x, TraceScope::Kind::kDerivative);
-  Marks wanted;
-  for (const Tensor& value : values) wanted.push_back(sums.wants(value));
-  const Tensors terms = pull_back(recording, x, cotangents, wanted).derivatives;
+  const Tensors terms = pull_back(recording, x, cotangents, sums.wants_each(values)).derivatives;
   for (size_t i = 0; i < values.size(); ++i) sums.add(values[i], terms[i]);
 }
 

@@ -8,6 +8,15 @@ Marks present(const Tensors& tensors) {
   return marks;
 }
 
+Tensors zeros_like_nodes(const Recording& f, absl::Span<const ir::NodeId> nodes) {
+  Tensors zeros;
+  for (const ir::NodeId id : nodes) {
+    const ir::Type& type = f.graph[id].type;
+    zeros.push_back(constant(0, from_ir(type.dtype), make_shape(type.shape), f.device));
+  }
+  return zeros;
+}
+
 Tensors packed(const Tensors& tensors) {
   Tensors kept = tensors;
   std::erase_if(kept, is_null);

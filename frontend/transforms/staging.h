@@ -17,6 +17,8 @@ Marks present(const Tensors& tensors);  // true for those that are not null
 using Derive = absl::FunctionRef<Derived(const Tensors& parameters, const Tensors& seeds)>;
 Derived stage(const Recording& f, const Tensors& x, const Tensors& seeds, Derive derive);
 
+Tensors zeros_like_nodes(const Recording& f, absl::Span<const ir::NodeId> nodes);
+
 // For lists with null entries: without them, and with them again where `marks` is false.
 Tensors packed(const Tensors& tensors);
 Tensors unpacked(absl::Span<const Tensor> tensors, const Marks& marks);

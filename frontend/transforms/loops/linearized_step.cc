@@ -10,11 +10,6 @@ namespace {
 using ir::NodeId;
 using ir::Op;
 
-bool is_parameter(const ir::Node& node, size_t number) {
-  return node.op == Op::kParameter &&
-         static_cast<size_t>(ir::parameter_info(node).number) == number;
-}
-
 std::optional<ir::Bits> increment_of(const ir::Graph& body, size_t part) {
   const ir::Node& next = body[body.outputs[part]];
   if (is_parameter(next, part)) return 0;
@@ -56,12 +51,6 @@ Marks descendants(const ir::Graph& graph, absl::FunctionRef<bool(const ir::Node&
   return marks;
 }
 
-bool is_parameter_in(const ir::Node& node, size_t first, size_t end) {
-  if (node.op != Op::kParameter) return false;
-  const auto number = static_cast<size_t>(ir::parameter_info(node).number);
-  return number >= first && number < end;
-}
-
 bool is_costly(Op op, bool saves_loops) {
   return ir::kind(op) == ir::OpKind::kLibrary && (saves_loops || !ir::is_loop(op));
 }
@@ -91,9 +80,7 @@ LinearizedStep::LinearizedStep(Tape& tape, const Operation& loop, const Tensors&
   ir::Graph& body = tape.body_of(loop);
   const bool is_branch = ir::is_branch(*loop.graph, loop.node());
   if (is_branch) read_captures_from_state(body, operands);
-  Marks active;
-  for (const Tensor& operand : operands) active.push_back(tape.sums.wants(operand));
-  differentiated_ = differentiated_parameters(body, active, wanted);
+  differentiated_ = differentiated_parameters(body, tape.sums.wants_each(operands), wanted);
   find_streams_and_counters(body, operands, is_branch);
   const std::vector<NodeId> invariants = find_invariants(body, always_runs);
   invariants_ =
@@ -245,14 +232,7 @@ Tensors LinearizedStep::backward(const Tensors& counters, const Tensors& residua
   return unpacked(interpret(both_.graph, std::move(values), wanted, device_), is_given);
 }
 
-Tensors LinearizedStep::zeros_like_residuals() const {
-  Tensors zeros;
-  for (const NodeId id : residuals_) {
-    const ir::Type& type = both_.graph[id].type;
-    zeros.push_back(constant(0, from_ir(type.dtype), make_shape(type.shape), device_));
-  }
-  return zeros;
-}
+Tensors LinearizedStep::zeros_like_residuals() const { return zeros_like_nodes(both_, residuals_); }
 
 Marks LinearizedStep::needed_parts() const {
   Marks needed;

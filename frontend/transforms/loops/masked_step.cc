@@ -48,8 +48,7 @@ class MaskedStep {
          id = body_[id].operands[0]) {
       chain.push_back(id);
     }
-    is_in_place_[part] = body_[id].op == Op::kParameter &&
-                         static_cast<size_t>(ir::parameter_info(body_[id]).number) == part;
+    is_in_place_[part] = is_parameter(body_[id], part);
     if (!is_in_place_[part]) return;
     for (const NodeId scatter : chain) has_own_rows_[scatter] = true;
   }

@@ -254,10 +254,9 @@ Tensors record_loop(Tape& tape, const Operation& loop, const Tensors& operands,
                     const Marks& wanted) {
   if (loop.op() == ir::Op::kWhile) {
     Tensors results = loop.apply(operands);
-    Marks active;
-    for (const Tensor& operand : operands) active.push_back(tape.sums.wants(operand));
     tape.note(
-        results, differentiated_parameters(tape.body_of(loop), active, wanted),
+        results,
+        differentiated_parameters(tape.body_of(loop), tape.sums.wants_each(operands), wanted),
         [](const Tensors& /*cotangents*/) {
           fail(
               "reverse mode needs the number of steps; use fori_loop with a largest count and "

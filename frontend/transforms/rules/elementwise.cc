@@ -17,12 +17,17 @@ Tensors partial_jvp(const Step& step, const Tensors& tangents) {
   return {is_null(total) ? total : cast(total, step.y[0].dtype())};
 }
 
-void partial_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
+// The partials are taken `at` the step, or at its copy in wider floats.
+void add_partials(const Step& step, const Step& at, const Tensor& g, Cotangents& sums) {
   for (int i = 0; i < std::ssize(step.x); ++i) {
     if (!sums.wants(step.x[i])) continue;
-    const Tensor term = step.rules->partial(step, i, cotangents[0]);
+    const Tensor term = step.rules->partial(at, i, g);
     if (!is_null(term)) sums.add(step.x[i], cast(term, step.x[i].dtype()));
   }
+}
+
+void partial_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
+  add_partials(step, step, cotangents[0], sums);
 }
 
 Step in_wide_floats(Step step) {
@@ -145,12 +150,7 @@ Tensors widened_jvp(const Step& step, const Tensors& tangents) {
 }
 
 void widened_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
-  const Step wide = in_wide_floats(step);
-  for (int i = 0; i < std::ssize(step.x); ++i) {
-    if (!sums.wants(step.x[i])) continue;
-    const Tensor term = step.rules->partial(wide, i, widened(cotangents[0]));
-    sums.add(step.x[i], cast(term, step.x[i].dtype()));
-  }
+  add_partials(step, in_wide_floats(step), widened(cotangents[0]), sums);
 }
 
 absl::Span<const Rules> elementwise_rules() { return kElementwiseRules; }
