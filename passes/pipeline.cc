@@ -52,7 +52,10 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
      }},
     {"solvers", [](Graph&& graph, const Machine&) { return guard_solvers(std::move(graph)); }},
     {"simplify", [](Graph&& graph, const Machine&) { return simplify(graph); }},
-    {"cse", [](Graph&& graph, const Machine&) { return merge_common_nodes(graph); }},
+    {"cse",
+     [](Graph&& graph, const Machine& machine) {
+       return merge_common_nodes(graph, machine.target.tuning->fusion.large_value);
+     }},
     {"dead-code", [](Graph&& graph, const Machine&) { return remove_dead_nodes(graph); }},
     {"loop-state",
      [](Graph&& graph, const Machine& machine) {

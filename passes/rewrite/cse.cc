@@ -50,14 +50,33 @@ void share_offsets(Node& node, OffsetSlots& slots, ir::Rewriter& rewriter) {
   }
 }
 
+// The first scalar seen for each (operation, its other operand, the scalar's side, its value).
+using AppliedScalars = absl::flat_hash_map<std::tuple<Op, NodeId, int, ir::Bits>, NodeId>;
+
+void share_scalar(Node& node, AppliedScalars& scalars, ir::Rewriter& rewriter) {
+  if (kind(node.op) != ir::OpKind::kElementwise || node.operands.size() != 2) return;
+  const ir::Graph& graph = rewriter.result();
+  const int side = graph[node.operands[0]].op == Op::kScalar ? 0 : 1;
+  NodeId& scalar = node.operands[side];
+  if (graph[scalar].op != Op::kScalar || !ir::is_float(graph[scalar].type.dtype)) return;
+  const auto slot = static_cast<int>(ir::scalar_slot(graph[scalar]));
+  const NodeId first =
+      scalars.try_emplace({node.op, node.operands[1 - side], side, graph.scalars[slot]}, scalar)
+          .first->second;
+  if (first == scalar || graph[first].type != graph[scalar].type) return;
+  rewriter.guard({.slot = slot, .other_slot = static_cast<int>(ir::scalar_slot(graph[first]))});
+  scalar = first;
+}
+
 }  // namespace
 
-ir::Graph merge_common_nodes(const ir::Graph& graph) {
+ir::Graph merge_common_nodes(const ir::Graph& graph, int64_t costly_bytes) {
   ir::Rewriter rewriter(graph);
   const ByMeaning by_meaning{&rewriter.result()};
   absl::flat_hash_set<NodeId, ByMeaning, ByMeaning> distinct(0, by_meaning, by_meaning);
   distinct.reserve(graph.nodes.size());
   OffsetSlots slots;
+  AppliedScalars scalars;
   const std::vector<int> stretches = stretches_of(graph);
   std::vector<NodeId> large;  // of this stretch
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -66,6 +85,7 @@ ir::Graph merge_common_nodes(const ir::Graph& graph) {
     }
     Node node = rewriter.translate(id);
     share_offsets(node, slots, rewriter);
+    if (node.type.bytes() >= costly_bytes) share_scalar(node, scalars, rewriter);
     if (const auto found = distinct.find(node); found != distinct.end()) {
       rewriter.replace(id, *found);
     } else {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstdint>
+#include <limits>
+
 #include "ir/graph.h"
 
 namespace braze::passes {
@@ -7,9 +10,12 @@ namespace braze::passes {
 // Makes one node of those that apply the same operation to the same operands, so that it is
 // computed once and has one value.
 //
-// Scalars are never merged by value, or the plan would depend on them. The exception is the offsets
-// of windows on one operand: those that are equal in this run share a slot, under a guard, so that
-// x.set(s, x[s] + 1) is seen to read only where it writes.
-ir::Graph merge_common_nodes(const ir::Graph& graph);
+// Merging scalars by value makes the plan depend on them, so it happens under a guard, and in two
+// cases only. The offsets of windows on one operand share a slot if they are equal in this run, so
+// that x.set(s, x[s] + 1) is seen to read only where it writes. So do the floats that one operation
+// applies to one value of at least `costly_bytes`, as when a model is run again with one of its
+// parameters changed.
+ir::Graph merge_common_nodes(const ir::Graph& graph,
+                             int64_t costly_bytes = std::numeric_limits<int64_t>::max());
 
 }  // namespace braze::passes

@@ -1,4 +1,6 @@
 // Scans share kernels with each other, and with the reductions along their axis.
+#include "frontend/trace/to_graph.h"
+#include "runtime/compile/planning.h"
 #include "tests/support/device_test.h"
 
 namespace braze::test {
@@ -70,6 +72,24 @@ TEST_P(FusedScans, ASecondPassTakesAKernelOfItsOwn) {
   const Tensor result = totals - max(totals, 1, keepdims);
   EXPECT_EQ(explain({result}, "sm_90").kernel_count(), 2);
   EXPECT_THAT(result, MatchesReference());
+}
+
+BRAZE_DEVICE_SUITE(EqualScalars);
+
+TEST_P(EqualScalars, ShareCostlyWorkOnlyWhileTheyAreEqual) {
+  const Tensor x = input({1 << 12, 1 << 8});
+  const auto walks = [&](double first, double second) {
+    return Tensors{sum(cumulative_sum(first * x, 1), 1), mean(cumulative_sum(second * x, 1), 1)};
+  };
+  const auto scans = [](const Tensors& results) {
+    const ir::Plan plan =
+        *runtime::make_plan(frontend::to_graph(results).graph, {ir::cuda_target(90)});
+    return std::ranges::count(plan.graph.nodes, ir::Op::kCumulativeSum, &ir::Node::op);
+  };
+  EXPECT_EQ(scans(walks(2, 2)), 1);
+  EXPECT_EQ(scans(walks(2, 3)), 2);
+  EXPECT_THAT(walks(2, 2), MatchesReferenceOnDevice());
+  EXPECT_THAT(walks(2, 3), MatchesReferenceOnDevice());
 }
 
 }  // namespace
