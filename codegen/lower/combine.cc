@@ -120,13 +120,18 @@ void Combiner::across_threads(std::vector<Partial>& partials) {
 Value Combiner::arrives_last() {
   const Memory counters = context_.arrival_counters();
   const Value is_first_thread = b_.compute(Op::kEqual, b_.thread(), b_.integer(DType::kI32, 0));
-  b_.fence();
+  // A fence is slow, and beside a barrier that of one thread orders the accesses of its block.
+  const auto fence_if = [&](Value condition) {
+    b_.if_then(context_.simt ? condition : kNoValue, [&] { b_.fence(); });
+  };
   if (context_.simt) b_.barrier();
+  fence_if(is_first_thread);
   const Value counter = addressing_.atomic(counters, Op::kAdd, tiling_.row_tile(), is_first_thread,
                                            b_.integer(DType::kU32, 1));
   const Value is_last = b_.compute(
       Op::kEqual, counter, b_.size("last_ticket", DType::kU32, context_.schedule.splits - 1));
   addressing_.store_now(counters, tiling_.row_tile(), 0, is_last, b_.integer(DType::kU32, 0));
+  fence_if(is_last);
   if (!context_.simt) return b_.shuffle(Code::kShuffleFrom, is_last, 0);
   const Memory flag = context_.shared("is_last", DType::kBool, 1);
   addressing_.store_now(flag, addressing_.literal(0), 0, is_first_thread, is_last);
@@ -212,10 +217,7 @@ void Combiner::across_blocks(std::vector<Partial>& partials, absl::FunctionRef<v
         hand_in(partials, scratch);
         const Value is_last = arrives_last();
         b_.write(goes_on, is_last);
-        b_.if_then(is_last, [&] {
-          b_.fence();
-          merge_splits(partials, scratch, states);
-        });
+        b_.if_then(is_last, [&] { merge_splits(partials, scratch, states); });
       });
     });
   });
