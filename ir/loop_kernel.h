@@ -105,6 +105,9 @@ struct LoopKernel {
   int steps_at_once = 1;  // whose loads are made together
   bool is_staged = false;
   std::vector<Staged> staged;
+  // A slot that advances by one element. Runs of staged steps start where it is a multiple of their
+  // length, so that they cover whole cache lines. Negative if there is none.
+  int64_t aligned_slot = -1;
 
   // Of time tiles.
   Dims grid;

@@ -204,26 +204,38 @@ class RecurrenceKernel {
     Value slot;
   };
 
+  // The first run lacks this many steps at its start.
+  Value missing_steps() {
+    const int64_t slot = kernel_.aligned_slot;
+    if (slot < 0) return number(0);
+    const Value start = b_.scalar("start", DType::kI64, {ir::Binding::Kind::kScalar, slot});
+    return b_.compute(Op::kAnd, kernel_.strides[slot] > 0 ? start : b_.compute(Op::kNot, start),
+                      number(kernel_.steps_at_once - 1));
+  }
+
   void run_staged(LoopState& state) {
     declare_arrays();
     const int run = kernel_.steps_at_once;
     const Value column = b_.compute(Op::kAnd, thread_, addressing_.literal(run - 1));
     const Value top =
         b_.compute(Op::kShiftRight, thread_, addressing_.literal(std::countr_zero<unsigned>(run)));
-    b_.for_range(number(0), state.count(), number(run), [&](Value first) {
+    const Value begin = b_.difference(number(0), missing_steps());
+    b_.for_range(begin, state.count(), number(run), [&](Value first) {
       const Value step = b_.offset(b_.named(first, "first_step"), b_.cast(column, DType::kI64));
+      const Value is_taken = b_.both(b_.compute(Op::kLessEqual, number(0), step),
+                                     b_.compute(Op::kLess, step, state.count()));
       std::vector<Cell> cells;
       for (int below = 0; below < kernel_.rows_per_block; below += kernel_.threads / run) {
         const Value in_block = b_.offset_by(top, below);
         Row row = row_at(in_block);
-        row.exists = b_.both(row.exists, b_.compute(Op::kLess, step, state.count()));
+        row.exists = b_.both(row.exists, is_taken);
         cells.push_back({row, b_.offset(b_.scale_by(in_block, pitch()), column)});
       }
       bring_in(state, step, cells);
       b_.barrier();
       b_.if_then(own_.exists, [&] {
         const Value end = b_.compute(Op::kMinimum, b_.offset_by(first, run), state.count());
-        b_.for_range(first, end, number(1), [&](Value own) {
+        b_.for_range(b_.compute(Op::kMaximum, first, number(0)), end, number(1), [&](Value own) {
           const Value within = b_.cast(b_.difference(own, first), addressing_.index_type());
           take_steps(state, own, 1, kNoValue, b_.offset(b_.scale_by(thread_, pitch()), within));
         });

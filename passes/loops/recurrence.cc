@@ -207,6 +207,25 @@ class Dealing {
     return nodes;
   }
 
+  // Those that move the element to its neighbour in each step.
+  void add_dense_slots(NodeId id, const ir::Coordinates& at, std::vector<int64_t>& slots) {
+    const ir::Index index = ir::flatten(walk_.pool, at, graph_[id].type.shape);
+    for (const ir::Term& term : walk_.pool[index].terms) {
+      const ir::Atom& atom = walk_.pool.atom(term.atom);
+      if (atom.kind == ir::Atom::Kind::kSlot && term.coefficient == 1 &&
+          std::abs(kernel_.strides[atom.key]) == 1) {
+        slots.push_back(atom.key);
+      }
+    }
+  }
+
+  // By their values in this run, which decide only the speed.
+  [[nodiscard]] int64_t most_common(const std::vector<int64_t>& slots) const {
+    const auto value = [&](int64_t slot) { return graph_.scalars[slot]; };
+    const auto votes = [&](int64_t slot) { return std::ranges::count(slots, value(slot), value); };
+    return slots.empty() ? -1 : std::ranges::max(slots, {}, votes);
+  }
+
   bool stage() {
     LoopKernel kernel = kernel_;
     int64_t bytes =
@@ -225,6 +244,11 @@ class Dealing {
       kernel.staged.push_back({id, part});
       count(id, part);
     }
+    std::vector<int64_t> slots;
+    for (const StepWalk::Element& element : walk_.elements) {
+      if (graph_[element.node].op == ir::Op::kParameter)
+        add_dense_slots(element.node, element.at, slots);
+    }
     for (LoopKernel::Stream& stream : kernel.streams) {
       const ir::Node& update = graph_[stream.update];
       const ir::Dims& shape = graph_[window(stream)].type.shape;
@@ -234,6 +258,7 @@ class Dealing {
       stream.is_staged =
           stream.share.rows == kernel.rows && is_strided(bytes_per_step(stream.update, at));
       if (stream.is_staged) count(window(stream), stream.share);
+      add_dense_slots(stream.update, at, slots);
     }
     if (bytes == 0) return false;
     kernel.is_staged = true;
@@ -244,6 +269,7 @@ class Dealing {
     while (kernel.rows_per_block * (steps + 1) * bytes > tuning_.max_staged_bytes && steps > 1)
       steps /= 2;
     if (steps * kernel.rows_per_block < kernel.threads) return false;
+    kernel.aligned_slot = most_common(slots);
     kernel_ = std::move(kernel);
     return true;
   }
