@@ -48,6 +48,8 @@ struct Loop {
   int64_t steps_per_run = 1;
   int64_t steps_slot = -1;
   int64_t first_step_slot = -1;  // and one says how many came before, if the body needs that
+  // Of a kWhile. If several, a run after the last step changes nothing, and they are whole periods.
+  int64_t runs_per_test = 1;
   Rotation rotation;
 };
 

@@ -50,7 +50,8 @@ struct FusionTuning {
   int max_batch = 128;
   // A plan may take this much more than twice what its operations would take one by one.
   int64_t memory_allowance = int64_t{32} << 20;
-  // A larger value of which only a small part is read is not computed whole.
+  // A larger value of which only a small part is read is not computed whole, and is worth a guard
+  // that saves computing it twice.
   int64_t large_value = int64_t{4} << 20;
 };
 
@@ -344,6 +345,10 @@ struct LoopTuning {
   // Filling or copying less than this costs about as much as the launches that would avoid it.
   int64_t least_narrowed_bytes = 4 << 20;
 
+  // Testing a kWhile's condition takes a GPU about 4 microseconds, so short steps share a test. At
+  // most this much time then goes to steps after the last.
+  double seconds_between_tests = 8e-5;
+  int64_t max_steps_between_tests = 8;
   // Shorter plain loops gain nothing from being rolled.
   int least_rolled_steps = 8;
   int least_rolled_operations = 192;
@@ -380,6 +385,7 @@ inline constexpr Tuning kX86Tuning = {.fusion = {.byte_cost = 6, .launch_cost = 
                                                 .tile_step_seconds = 1e-8,
                                                 .least_tile_gain = 0.8,
                                                 .max_tile_steps = 64,
-                                                .max_tile_bytes = 62 << 10}};
+                                                .max_tile_bytes = 62 << 10,
+                                                .max_steps_between_tests = 1}};
 
 }  // namespace braze::ir

@@ -17,6 +17,8 @@ std::string describe_loop_step(const ir::Plan& plan, const ir::Loop& loop) {
     absl::StrAppend(&text, "; it is not one kernel, because ",
                     std::string(loop.why_not_one_kernel));
   }
+  if (loop.runs_per_test > 1)
+    absl::StrAppend(&text, "; its condition is tested after every ", loop.runs_per_test, " steps");
   return text;
 }
 

@@ -6,6 +6,7 @@
 #include "ir/dependencies.h"
 #include "ir/library/loop.h"
 #include "passes/checks.h"
+#include "passes/loops/idle_steps.h"
 #include "passes/loops/rotation.h"
 #include "passes/loops/schedules.h"
 #include "support/status.h"
@@ -25,6 +26,20 @@ void start_results(const Graph& graph, const Node& node, ir::Loop& loop) {
   }
 }
 
+// `body` is the graph of the loop's plan.
+absl::Status share_tests(const Graph& body, const Machine& machine, const Lowering& lower,
+                         ir::Loop& loop) {
+  const int64_t steps = steps_for_each_test(loop.body);
+  if (steps == 1) return absl::OkStatus();
+  BRAZE_ASSIGN_OR_RETURN(ir::Plan masked, make_plan(mask_body(body), machine, lower));
+  const int64_t runs = steps - steps % rotate_buffers(masked).period;
+  if (runs > 1 && costs_no_more(masked, loop.body)) {
+    loop.body = std::move(masked);
+    loop.runs_per_test = runs;
+  }
+  return absl::OkStatus();
+}
+
 absl::Status plan_step_by_step(Graph& graph, const Machine& machine, const Lowering& lower,
                                ir::Loop& loop) {
   const Node& node = graph[loop.node];
@@ -37,7 +52,8 @@ absl::Status plan_step_by_step(Graph& graph, const Machine& machine, const Lower
     if (!info.donated) info.alignment = ir::alignment_of(graph, node.operands[info.number]);
     each.attributes = info.attributes();
   }
-  BRAZE_ASSIGN_OR_RETURN(loop.body, make_plan(std::move(body), machine, lower));
+  BRAZE_ASSIGN_OR_RETURN(loop.body, make_plan(body, machine, lower));
+  if (node.op == Op::kWhile) BRAZE_RETURN_IF_ERROR(share_tests(body, machine, lower, loop));
   const absl::Span<const int64_t> slots = ir::call_attributes(node).slots;
   loop.slots.assign(slots.begin(), slots.end());
   for (ir::Guard guard : loop.body.graph.guards) {

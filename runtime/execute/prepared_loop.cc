@@ -78,6 +78,15 @@ class PreparedLoop::Run {
   }
 
   absl::Status run_while(const Turn& turn) const {
+    // The profiler and the debug modes see only the steps that count.
+    if (loop_.runs_per_test > 1 && !turn.one_at_a_time) {
+      return turn.launcher.loop(goes_on(), [&](Launcher& launcher) {
+        Run runs(*this);
+        for (int64_t i = 0; i < loop_.runs_per_test; ++i)
+          BRAZE_RETURN_IF_ERROR(runs.run_body(turn.with(launcher)));
+        return absl::OkStatus();
+      });
+    }
     const int64_t period = loop_.rotation.period <= kMaxWhilePeriod ? loop_.rotation.period : 1;
     return turn.launcher.loop(goes_on(), [&](Launcher& launcher) {
       return Run(*this).run_period(turn.with(launcher), period);

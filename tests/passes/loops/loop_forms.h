@@ -13,6 +13,7 @@ namespace braze::test {
 
 inline std::string loop_form(const ir::Loop& loop) {
   if (loop.steps_per_run > 1) return "tiles";
+  if (loop.runs_per_test > 1) return "several steps for each test";
   if (!loop.is_one_kernel) return absl::StrCat("steps: ", std::string(loop.why_not_one_kernel));
   const ir::LoopKernel& kernel = *loop.body.steps[0].loop_kernel;
   return absl::StrCat(kernel.is_staged ? "staged " : "", kernel.rows / kernel.lanes,

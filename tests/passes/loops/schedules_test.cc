@@ -68,6 +68,48 @@ TEST_P(LoopSchedules, ColumnsThatAreContiguousGoThroughSharedMemory) {
   }
 }
 
+TEST_P(LoopSchedules, StagedStepsMayStartAnywhereInACacheLine) {
+  const Tensor a = input({40, 64}, f64);
+  for (const int begin : {0, 15, 17}) {
+    for (const int direction : {1, -1}) {
+      const auto step = [&](const auto& i, const Tensors& s) {
+        const auto k = direction > 0 ? i + 0 : 63 - i;
+        const Tensor x = s[0] / 2 + a[{kAll, k}] * a[{kAll, k}] - 1;
+        Tensor all = s[1];
+        return Tensors{x, all.set({kAll, k}, x)};
+      };
+      expect_form("staged 40 rows", begin, 61, step, {input({40}, f64), input({40, 64}, f64)});
+    }
+  }
+}
+
+TEST_P(LoopSchedules, StepsAfterTheLastOfAWhileLoopChangeNothing) {
+  // Integers, so that the order of the sum plays no part.
+  const auto step = [](const Tensors& s) -> Tensors {
+    const Tensor next = s[1] * 3 + sum(s[1]) + s[2];
+    return {s[0] + 1, next, s[2] - next};
+  };
+  for (const int count : {0, 1, 7, 8, 9, 21}) {
+    const Tensors first = {zeros({}, i64, device()), input({6000}, i64), input({6000}, i64)};
+    Tensors expected = first;
+    for (int i = 0; i < count; ++i) eval(expected = step(expected));
+    const Tensors last = while_loop([&](const Tensors& s) { return s[0] < count; }, step, first);
+    EXPECT_THAT(loop_forms(last), ElementsAre("several steps for each test"));
+    EXPECT_THAT(last, MatchesReferenceInPlace());
+    EXPECT_THAT(last, HasBitsOf(expected));
+  }
+}
+
+TEST_P(LoopSchedules, AWhileLoopThatIndexesTakesNoStepAfterItsLast) {
+  const Tensor rows = input({3, 6000});
+  const Tensors last = while_loop(
+      [](const Tensors& s) { return s[0] < 3; },
+      [&](const Tensors& s) -> Tensors { return {s[0] + 1, s[1] + sum(s[1]) * rows[s[0]]}; },
+      {zeros({}, i64, device()), input({6000})});
+  EXPECT_THAT(loop_forms(last), ElementsAre(HasSubstr("steps: ")));
+  EXPECT_THAT(last[0], HasValues<int64_t>({3}));
+}
+
 TEST_P(LoopSchedules, AStepReadsTwoEarlierRowsAndALaterOne) {
   const auto step = [](const auto& i, const Tensors& s) {
     Tensor x = s[0];

@@ -211,7 +211,11 @@ class Run {
     }
     ir::Plan body = loop.body;
     bool has_failed = false;
-    while (node.op == Op::kWhile ? values[0][0] != std::byte{0} && !has_failed : left > 0) {
+    const auto goes_on = [&](int64_t runs) {
+      if (node.op != Op::kWhile) return left > 0;
+      return runs % loop.runs_per_test != 0 || (values[0][0] != std::byte{0} && !has_failed);
+    };
+    for (int64_t runs = 0; goes_on(runs); ++runs) {
       if (loop.steps_slot >= 0)
         body.graph.scalars[loop.steps_slot] = std::min(left, loop.steps_per_run);
       left -= loop.steps_per_run;
