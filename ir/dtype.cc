@@ -20,25 +20,20 @@ int64_t sign_extend(Bits value, DType dtype) {
   return static_cast<int64_t>(value << unused) >> unused;
 }
 
-// The fields of a 16-bit float.
-struct HalfFormat {
-  int fraction_bits;
-  int least_exponent;  // the smallest subnormal is two to this power
-  Bits infinity;
-};
-constexpr HalfFormat half_format(DType dtype) {
-  return dtype == DType::kF16 ? HalfFormat{10, -24, 0x7c00} : HalfFormat{7, -133, 0x7f80};
+// The smallest subnormal is two to this power.
+constexpr int least_exponent(DType dtype) {
+  return least_normal_exponent(dtype) - info(dtype).fraction_bits;
 }
 
 // Rounds significand * 2^exponent in one step: going through f32 would round twice.
-Bits round_to_half(bool negative, uint64_t significand, int exponent, DType to) {
-  const HalfFormat format = half_format(to);
+Bits round_to_narrow(bool negative, uint64_t significand, int exponent, DType to) {
+  const int fraction_bits = info(to).fraction_bits;
   const Bits sign = negative ? sign_bit(to) : 0;
   if (significand == 0) return sign;
   const int leading = std::countl_zero(significand);
   significand <<= leading;
   exponent -= leading;
-  const int last_place = std::max(exponent + 63 - format.fraction_bits, format.least_exponent);
+  const int last_place = std::max(exponent + 63 - fraction_bits, least_exponent(to));
   const int dropped = last_place - exponent;
   if (dropped > 64) return sign;
   Bits kept = dropped == 64 ? 0 : significand >> dropped;
@@ -46,31 +41,35 @@ Bits round_to_half(bool negative, uint64_t significand, int exponent, DType to) 
   constexpr uint64_t kTie = uint64_t{1} << 63;
   if (rest > kTie || (rest == kTie && kept % 2 == 1)) ++kept;
   // The leading one of `kept` carries into the exponent field.
-  const auto field = static_cast<Bits>(last_place - format.least_exponent);
-  return sign | std::min((field << format.fraction_bits) + kept, format.infinity);
+  const auto field = static_cast<Bits>(last_place - least_exponent(to));
+  return sign | std::min((field << fraction_bits) + kept, highest(to));
 }
 
-Bits double_to_half(double value, DType to) {
-  const HalfFormat format = half_format(to);
+Bits quiet_nan(DType dtype) {
+  return highest(dtype) + (has_infinity(dtype) ? Bits{1} << (info(dtype).fraction_bits - 1) : 1);
+}
+
+Bits double_to_narrow(double value, DType to) {
   const Bits sign = std::signbit(value) ? sign_bit(to) : 0;
-  if (std::isnan(value)) return sign | format.infinity | (Bits{1} << (format.fraction_bits - 1));
-  if (std::isinf(value)) return sign | format.infinity;
+  if (std::isnan(value)) return sign | quiet_nan(to);
+  if (std::isinf(value)) return sign | highest(to);
   int exponent = 0;
   const double fraction = std::frexp(std::fabs(value), &exponent);
-  return round_to_half(sign != 0, static_cast<uint64_t>(fraction * 0x1p53), exponent - 53, to);
+  return round_to_narrow(sign != 0, static_cast<uint64_t>(fraction * 0x1p53), exponent - 53, to);
 }
 
-double f16_to_double(Bits value) {
-  const auto field = static_cast<int>((value >> 10) & 0x1f);
-  const auto fraction = static_cast<double>(value & 0x3ff);
-  double magnitude = fraction * 0x1p-24;
-  if (field == 0x1f) {
-    magnitude = fraction == 0 ? std::numeric_limits<double>::infinity()
-                              : std::numeric_limits<double>::quiet_NaN();
-  } else if (field != 0) {
-    magnitude = (magnitude + 0x1p-14) * (1 << (field - 1));
-  }
-  return (value & sign_bit(DType::kF16)) != 0 ? -magnitude : magnitude;
+// For the types whose values, counted in smallest subnormals, fit 64 bits.
+double narrow_to_double(Bits value, DType from) {
+  const int fraction_bits = info(from).fraction_bits;
+  const Bits bits = value & (sign_bit(from) - 1);
+  // A subnormal has the scale of the first normal exponent, and no leading one.
+  const Bits scale = std::max<Bits>(bits >> fraction_bits, 1) - 1;
+  const Bits units = (bits - (scale << fraction_bits)) << scale;
+  double magnitude = static_cast<double>(units) / (1 << -least_exponent(from));
+  if (bits > highest(from)) magnitude = std::numeric_limits<double>::quiet_NaN();
+  if (bits == highest(from) && has_infinity(from))
+    magnitude = std::numeric_limits<double>::infinity();
+  return (value & sign_bit(from)) != 0 ? -magnitude : magnitude;
 }
 
 Bits saturate(double value, DType to) {
@@ -89,9 +88,9 @@ Bits from_integer(Integer value, DType to) {
   if (to == DType::kBool) return value != 0 ? 1 : 0;
   if (to == DType::kF64) return std::bit_cast<Bits>(static_cast<double>(value));
   if (to == DType::kF32) return std::bit_cast<uint32_t>(static_cast<float>(value));
-  if (!is_half(to)) return bits & all_ones(to);
-  return value > 0 || value == 0 ? round_to_half(false, bits, 0, to)
-                                 : round_to_half(true, -bits, 0, to);
+  if (!is_narrow_float(to)) return bits & all_ones(to);
+  return value > 0 || value == 0 ? round_to_narrow(false, bits, 0, to)
+                                 : round_to_narrow(true, -bits, 0, to);
 }
 
 }  // namespace
@@ -120,7 +119,7 @@ Bits from_double(double value, DType to) {
   if (to == DType::kBool) return value != 0 ? 1 : 0;
   if (to == DType::kF64) return std::bit_cast<Bits>(value);
   if (to == DType::kF32) return std::bit_cast<uint32_t>(static_cast<float>(value));
-  return is_half(to) ? double_to_half(value, to) : saturate(value, to);
+  return is_narrow_float(to) ? double_to_narrow(value, to) : saturate(value, to);
 }
 
 Bits from_int(int64_t value, DType to) { return from_integer(value, to); }
@@ -134,7 +133,9 @@ double to_double(Bits value, DType from) {
     case DType::kBF16:
       return std::bit_cast<float>(static_cast<uint32_t>(value << 16));
     case DType::kF16:
-      return f16_to_double(value);
+    case DType::kF8E4M3:
+    case DType::kF8E5M2:
+      return narrow_to_double(value, from);
     case DType::kI8:
     case DType::kI16:
     case DType::kI32:
@@ -168,7 +169,7 @@ Bits highest(DType dtype) {
     case NumberKind::kUnsigned:
       return all_ones(dtype);
     case NumberKind::kFloat:
-      return sign_bit(dtype) - (Bits{1} << info(dtype).fraction_bits);
+      return sign_bit(dtype) - (has_infinity(dtype) ? Bits{1} << info(dtype).fraction_bits : 2);
   }
   support::unreachable();
 }

@@ -24,7 +24,9 @@ enum class DType : uint8_t {
   kF16,
   kBF16,
   kF32,
-  kF64
+  kF64,
+  kF8E4M3,
+  kF8E5M2
 };
 
 enum class NumberKind : uint8_t { kBool, kSigned, kUnsigned, kFloat };
@@ -52,6 +54,8 @@ inline constexpr auto kDTypes = std::to_array<DTypeInfo>({
     {DType::kBF16, "bf16", NumberKind::kFloat, 2, DType::kF32, 7},
     {DType::kF32, "f32", NumberKind::kFloat, 4, DType::kF32, 23},
     {DType::kF64, "f64", NumberKind::kFloat, 8, DType::kF64, 52},
+    {DType::kF8E4M3, "f8e4m3", NumberKind::kFloat, 1, DType::kF32, 3},
+    {DType::kF8E5M2, "f8e5m2", NumberKind::kFloat, 1, DType::kF32, 2},
 });
 static_assert(support::follows_enum(kDTypes, &DTypeInfo::dtype));
 inline constexpr int kDTypeCount = kDTypes.size();
@@ -70,9 +74,17 @@ constexpr bool is_integer(DType dtype) {
 }
 constexpr int byte_size(DType dtype) { return info(dtype).bytes; }
 constexpr bool is_half(DType dtype) { return is_float(dtype) && byte_size(dtype) == 2; }
+constexpr bool is_float8(DType dtype) { return is_float(dtype) && byte_size(dtype) == 1; }
+// Whether it is a float that is only stored, and computes in f32.
+constexpr bool is_narrow_float(DType dtype) { return is_half(dtype) || is_float8(dtype); }
 // Whether it is a float that arithmetic is done in.
 constexpr bool is_wide_float(DType dtype) {
   return is_float(dtype) && info(dtype).arithmetic == dtype;
+}
+constexpr bool has_infinity(DType dtype) { return is_float(dtype) && dtype != DType::kF8E4M3; }
+// Of a float: the smallest normal value is two to this power.
+constexpr int least_normal_exponent(DType dtype) {
+  return 2 - (1 << (8 * byte_size(dtype) - 2 - info(dtype).fraction_bits));
 }
 DType unsigned_dtype(int bytes);  // of 1, 2, 4 or 8
 
@@ -86,7 +98,8 @@ std::optional<DType> parse_dtype(std::string_view text);
 using Bits = uint64_t;
 
 // What Op::kCast does: integers wrap, floats round once to nearest even, float to integer truncates
-// and saturates with NaN giving 0, and anything but zero is true.
+// and saturates with NaN giving 0, and anything but zero is true. A float that overflows becomes
+// highest() or lowest().
 Bits convert(Bits value, DType from, DType to);
 
 Bits from_double(double value, DType to);
@@ -94,7 +107,8 @@ Bits from_int(int64_t value, DType to);
 double to_double(Bits value, DType from);
 int64_t to_int(Bits value, DType from);
 
-// The ends of the type's order: the infinities, for floats.
+// The ends of the type's order: the infinities, for floats that have them. Every larger magnitude
+// of a float is a NaN.
 Bits lowest(DType dtype);
 Bits highest(DType dtype);
 

@@ -76,9 +76,11 @@ Expression convert(const Expression& value, DType to, CudaHelpers& helpers) {
 
 Expression bitcast(const Expression& value, DType to, CudaHelpers& helpers) {
   const DType from = value.dtype;
-  // A half is held as its bits.
-  if (from == to || (ir::is_half(from) && to == DType::kU16) ||
-      (ir::is_half(to) && from == DType::kU16)) {
+  // A narrow float is held as its bits.
+  const auto held = [](DType dtype) {
+    return ir::is_narrow_float(dtype) ? ir::unsigned_dtype(ir::byte_size(dtype)) : dtype;
+  };
+  if (held(from) == held(to)) {
     return {value.text, to, value.precedence};
   }
   if (from == DType::kF32) {
@@ -203,7 +205,7 @@ Expression exchange(const ir::Instruction& instruction, const Expression& value,
 Expression literal(ir::Bits bits, DType dtype) {
   bits &= ~ir::Bits{0} >> (64 - 8 * ir::byte_size(dtype));
   if (dtype == DType::kBool) return {bits != 0 ? "true" : "false", dtype};
-  if (ir::is_half(dtype)) {
+  if (ir::is_narrow_float(dtype)) {
     return {absl::StrFormat("%#x /* %g */", bits, ir::to_double(bits, dtype)), dtype};
   }
   if (ir::is_float(dtype)) return float_literal(bits, dtype);

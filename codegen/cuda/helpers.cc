@@ -56,11 +56,13 @@ std::string CudaHelpers::type(DType dtype) {
                                                                "unsigned short",
                                                                "unsigned short",
                                                                "float",
-                                                               "double"};
+                                                               "double",
+                                                               "unsigned char",
+                                                               "unsigned char"};
   const char* spelled = kTypes[static_cast<size_t>(dtype)];
   if (dtype == DType::kBool || dtype == DType::kI32 || ir::is_wide_float(dtype)) return spelled;
   add_once(aliases_, StrCat("using ", name_of(dtype), " = ", spelled, ";",
-                            ir::is_half(dtype) ? "  // its bits" : "", "\n"));
+                            ir::is_narrow_float(dtype) ? "  // its bits" : "", "\n"));
   return name_of(dtype);
 }
 
@@ -233,7 +235,7 @@ bool is_reserved_in_cuda(const std::string& name) {
       "floats_to_bf16x2 abs_i8 abs_i16 abs_i32 abs_i64 atomic_add saturate_to_i8 saturate_to_i16 "
       "saturate_to_i32 saturate_to_i64 saturate_to_u8 saturate_to_u16 saturate_to_u32 "
       "saturate_to_u64 maximum minimum maximum_number minimum_number batch thread block "
-      "dynamic_shared",
+      "dynamic_shared f8e4m3 f8e5m2",
       ' '));
   const auto is_function = [](const std::string& text) {
     return !text.empty() && std::ranges::count(ir::kOps, text, &ir::OpInfo::maths_function) > 0;

@@ -37,7 +37,9 @@ std::string masked(const char* access, Words words, ir::Space space, char sigil,
 }  // namespace
 
 Words Words::of(const ir::Instruction& access) {
-  return {.dtype = ir::is_half(access.dtype) ? DType::kU16 : access.dtype, .count = access.width};
+  const DType dtype = access.dtype;
+  return {.dtype = ir::is_narrow_float(dtype) ? ir::unsigned_dtype(ir::byte_size(dtype)) : dtype,
+          .count = access.width};
 }
 
 std::string ptx_type(DType dtype) {

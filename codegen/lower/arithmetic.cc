@@ -7,8 +7,8 @@ using enum ir::Op;
 
 int bit_count(DType dtype) { return 8 * byte_size(dtype); }
 
-// Rounding to f32 and then to a half type would round twice. So the first step rounds to odd: it
-// truncates, and sets the last bit if anything was lost.
+// Rounding to f32 and then to a narrower float would round twice. So the first step rounds to odd:
+// it truncates, and sets the last bit if anything was lost.
 Value to_odd_f32(Builder& b, Value wide) {
   const Value nearest = b.cast(wide, DType::kF32);
   const Value back = b.cast(nearest, DType::kF64);
@@ -155,8 +155,8 @@ Value binary(Builder& b, Op op, Value x, Value y) {
 Value convert(Builder& b, Value value, DType to) {
   const DType from = b.dtype(value);
   if (from == to) return value;
-  if (is_half(from)) return b.cast(b.cast(value, DType::kF32), to);
-  if (!is_half(to)) return b.cast(value, to);
+  if (is_narrow_float(from)) return b.cast(b.cast(value, DType::kF32), to);
+  if (!is_narrow_float(to)) return b.cast(value, to);
   if (from == DType::kF32 || byte_size(from) <= 2) return b.cast(b.cast(value, DType::kF32), to);
   const bool is_long = is_integer(from) && byte_size(from) == 8;
   return b.cast(to_odd_f32(b, is_long ? to_odd_f64(b, value) : b.cast(value, DType::kF64)), to);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/hash/hash.h"
+#include "codegen/lower/float8.h"
 
 namespace braze::codegen {
 
@@ -78,6 +79,18 @@ Value Builder::cast(Value value, DType to) {
   if (dtype(value) == to) return value;
   if (body_[value].code == Code::kConstant) {
     return bits(to, ir::convert(body_[value].immediate, dtype(value), to));
+  }
+  if (is_float8(to)) return f32_to_float8(*this, cast(value, DType::kF32), to);
+  if (is_float8(dtype(value))) {
+    const Value wide = float8_to_f32(*this, value);
+    widened_float8_.insert(wide);
+    return cast(wide, to);
+  }
+  // Both half types hold every 8-bit float, so a product's weights need not pass through one.
+  if (const ir::Instruction& source = body_[value];
+      is_half(source.dtype) && source.code == Code::kCompute && source.op == Op::kCast &&
+      widened_float8_.contains(source.operands[0])) {
+    return cast(source.operands[0], to);
   }
   return pure({.code = Code::kCompute, .dtype = to, .op = Op::kCast, .operands = {value}});
 }
@@ -180,6 +193,8 @@ void Builder::write(Value variable, Value value) {
 }
 
 Value Builder::shuffle(Code code, Value value, int lane) {
+  if (const DType type = dtype(value); is_narrow_float(type))
+    return bitcast(shuffle(code, bitcast(value, ir::unsigned_dtype(byte_size(type))), lane), type);
   return effect({.code = code, .dtype = dtype(value), .immediate = lane, .operands = {value}});
 }
 

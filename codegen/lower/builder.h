@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "ir/kernel.h"
 #include "ir/plan.h"
@@ -51,7 +52,7 @@ class Builder {
   Value compute(Op op, Value a);
   Value compute(Op op, Value a, Value b);
   Value compute(Code code, absl::InlinedVector<Value, 4> operands);
-  Value cast(Value value, DType to);
+  Value cast(Value value, DType to);  // expands those of 8-bit floats: see float8.h
   Value bitcast(Value value, DType to);
   // A condition of kNoValue is true.
   Value select(Value condition, Value if_true, Value if_false);
@@ -119,6 +120,7 @@ class Builder {
   std::vector<ir::Instruction> body_;
   std::vector<Home> homes_;
   std::vector<bool> opaque_;
+  absl::flat_hash_set<Value> widened_float8_;
   std::vector<Region> regions_;
   absl::flat_hash_map<ir::Instruction, Value, InstructionHash> known_;
   absl::flat_hash_map<std::tuple<std::string, DType, ir::Binding::Kind, int64_t>, int> arguments_;

@@ -21,11 +21,16 @@ using namespace frontend;
 
 namespace {
 
-constexpr uint8_t kDlBool = 6;  // newer than Debian's header
+// These are newer than Debian's header.
+constexpr uint8_t kDlBool = 6;
+constexpr uint8_t kDlFloat8E4M3Fn = 10;
+constexpr uint8_t kDlFloat8E5M2 = 12;
 
 DLDataType to_dl(DType dtype) {
   const uint8_t code = dtype == DType::boolean               ? kDlBool
                        : dtype == DType::bf16                ? uint8_t{kDLBfloat}
+                       : dtype == DType::f8e4m3              ? kDlFloat8E4M3Fn
+                       : dtype == DType::f8e5m2              ? kDlFloat8E5M2
                        : is_float(dtype)                     ? uint8_t{kDLFloat}
                        : ir::is_signed_integer(to_ir(dtype)) ? uint8_t{kDLInt}
                                                              : uint8_t{kDLUInt};

@@ -23,8 +23,9 @@ struct DLManagedTensorVersioned {
 
 namespace braze::frontend {
 
-// Later minor versions add only types and devices that Braze does not export.
-inline constexpr DLPackVersion kDlVersion = {.major = 1, .minor = 0};
+// 1.1 has the 8-bit floats. Later minor versions add only types and devices that Braze does not
+// export.
+inline constexpr DLPackVersion kDlVersion = {.major = 1, .minor = 1};
 inline constexpr uint64_t kDlReadOnly = 1;
 
 static_assert(offsetof(DLManagedTensorVersioned, flags) == 24 &&

@@ -11,9 +11,10 @@
 namespace braze::frontend {
 namespace {
 
-// By DType. NumPy has no bf16: ml_dtypes, JAX and MLX write it as two opaque bytes.
+// By DType. NumPy has no bf16: ml_dtypes, JAX and MLX write it as two opaque bytes. One
+// opaque byte would not say which 8-bit float it is, so those have no code.
 constexpr std::array<std::string_view, ir::kDTypeCount> kCodes = {
-    "b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "V2", "f4", "f8"};
+    "b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "V2", "f4", "f8", "", ""};
 
 constexpr uint64_t kMaxHeaderBytes = uint64_t{1} << 20;
 constexpr int kHeaderAlignment = 64;
@@ -111,7 +112,12 @@ class HeaderParser {
     header_.big_endian = text.starts_with('>');
     const std::string_view code = text.substr(text.find_first_of("<>|=") == 0 ? 1 : 0);
     const auto* found = std::ranges::find(kCodes, code == "?" ? "b1" : code);
-    if (found == kCodes.end()) {
+    if (code == "V1" || code == "f1") {
+      source_.refuse(
+          "the dtype is '", std::string(text),
+          "', which does not name one 8-bit float; save it as .safetensors, or as uint8");
+    }
+    if (found == kCodes.end() || code.empty()) {
       constexpr size_t kShown = 20;
       const char* kind = code.starts_with('O')   ? "object"
                          : code.starts_with('c') ? "complex"
@@ -156,6 +162,10 @@ Tensor read_npy(Source& source, Device device) {
 }
 
 void write_npy(const Tensor& tensor, Sink sink) {
+  if (kCodes[static_cast<int>(tensor.dtype())].empty()) {
+    fail("NumPy's formats have no type for ", describe(tensor.dtype()),
+         "; save it as .safetensors, or convert it with astype or bitcast");
+  }
   const char* order = ir::byte_size(to_ir(tensor.dtype())) == 1 ? "|" : "<";
   std::string text =
       absl::StrCat("{'descr': '", order, std::string(kCodes[static_cast<int>(tensor.dtype())]),

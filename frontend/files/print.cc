@@ -87,6 +87,8 @@ std::string with_decimals(double value, std::chars_format format, int decimals) 
 
 // The fewest decimals that tell the value from its neighbours in its dtype, up to the most shown.
 int decimals_needed(double value, ir::DType dtype, std::chars_format format) {
+  // 8-bit floats are so far apart that 0.1 would stand for 0.1015625, and 6e4 for 57344.
+  if (ir::is_float8(dtype)) dtype = ir::DType::kF32;
   const auto read = [](const std::string& text) {
     double parsed = 0;
     std::from_chars(text.data(), text.data() + text.size(), parsed);

@@ -12,7 +12,8 @@ using Json = nlohmann::json;
 
 // By DType.
 constexpr std::array<std::string_view, ir::kDTypeCount> kDTypeNames = {
-    "BOOL", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "F16", "BF16", "F32", "F64"};
+    "BOOL", "I8",  "I16",  "I32", "I64", "U8",      "U16",    "U32",
+    "U64",  "F16", "BF16", "F32", "F64", "F8_E4M3", "F8_E5M2"};
 
 constexpr const char* kMetadata = "__metadata__";
 constexpr int kLengthBytes = 8;

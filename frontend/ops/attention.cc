@@ -30,6 +30,16 @@ Tensor scale_of(const Tensor& q, const Tensor& k, std::optional<double> scale) {
   return full({}, scale.value_or(1 / std::sqrt(size)), score_dtype(q, k), q.device());
 }
 
+// The weights take the dtype of the queries and keys, and most would round to 0 in an 8-bit float.
+Tensors without_float8(Tensors arguments) {
+  const DType dtype =
+      frontend::product_dtype(frontend::promote(absl::MakeSpan(arguments).first(3)));
+  for (Tensor& x : arguments) {
+    if (frontend::is_float8(x.dtype())) x = x.astype(frontend::as_float(dtype));
+  }
+  return arguments;
+}
+
 Tensor has_key(const Tensor& mask) {
   const bool is_added = mask.dtype() != DType::boolean;
   return any(is_added ? mask != constant_like(kHidden, mask) : mask, -1, keepdims);
@@ -128,7 +138,7 @@ class Attention {
 Tensor attention(Input q, Input k, Input v, Causal causal, std::optional<double> scale) {
   const frontend::Call call("attention", q.location());
   return frontend::attention_call(
-      {q.tensor(), k.tensor(), v.tensor(), scale_of(q.tensor(), k.tensor(), scale)},
+      without_float8({q.tensor(), k.tensor(), v.tensor(), scale_of(q.tensor(), k.tensor(), scale)}),
       causal == Causal::yes);
 }
 
@@ -140,7 +150,8 @@ Tensor attention(Input q, Input k, Input v, Input mask, std::optional<double> sc
                    frontend::describe(mask.tensor()), "; for ones and zeros, pass mask != 0");
   }
   return frontend::attention_call(
-      {q.tensor(), k.tensor(), v.tensor(), scale_of(q.tensor(), k.tensor(), scale), mask.tensor()},
+      without_float8({q.tensor(), k.tensor(), v.tensor(), scale_of(q.tensor(), k.tensor(), scale),
+                      mask.tensor()}),
       /*is_causal=*/false);
 }
 

@@ -55,7 +55,10 @@ DType compared_dtype(DType floats, const Operand& scalar) {
   const double value = scalar_value(scalar);
   const double rounded = ir::to_double(scalar_bits(scalar, floats), to_ir(floats));
   if (is_integer(dtype_of(scalar)) && rounded != value) return DType::f64;
-  const bool is_lost = (rounded == 0) != (value == 0) || std::isinf(rounded) != std::isinf(value);
+  const ir::DType type = to_ir(floats);
+  const bool saturates = std::abs(value) > ir::to_double(ir::highest(type), type);
+  const bool is_lost =
+      saturates || (rounded == 0) != (value == 0) || std::isinf(rounded) != std::isinf(value);
   return is_lost ? holding_scalars(floats, scalar, scalar) : floats;
 }
 

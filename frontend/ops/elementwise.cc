@@ -79,9 +79,14 @@ Tensor bounded(Op op, Tensor x, Operand bound) {
   return op == Op::kMaximum ? maximum(x, std::move(bound)) : minimum(x, std::move(bound));
 }
 
+// In a float dtype that has infinities to compare with.
+Tensor with_infinities(const Tensor& x) {
+  const DType dtype = as_float(x.dtype());
+  return cast(x, ir::has_infinity(to_ir(dtype)) ? dtype : arithmetic_dtype(dtype));
+}
+
 Tensor signed_bits(const Tensor& floats) {
-  const int width = ir::byte_size(to_ir(floats.dtype()));
-  return bitcast(floats, width == 2 ? DType::i16 : width == 4 ? DType::i32 : DType::i64);
+  return bitcast(floats, signed_dtype_like(floats.dtype()));
 }
 
 Tensor unchanged(const char* name, const Input& x) {
@@ -168,14 +173,14 @@ Tensor isnan(Input x) {
 Tensor isinf(Input x) {
   const Call call("isinf", x.location());
   if (const Selector select = unselect(x)) return select(isinf(x));
-  const Tensor magnitude = abs(cast(x.tensor(), as_float(x.tensor().dtype())));
+  const Tensor magnitude = abs(with_infinities(x.tensor()));
   return magnitude == constant_like(kInfinity, magnitude);
 }
 
 Tensor isfinite(Input x) {
   const Call call("isfinite", x.location());
   if (const Selector select = unselect(x)) return select(isfinite(x));
-  const Tensor magnitude = abs(cast(x.tensor(), as_float(x.tensor().dtype())));
+  const Tensor magnitude = abs(with_infinities(x.tensor()));
   return magnitude < constant_like(kInfinity, magnitude);
 }
 

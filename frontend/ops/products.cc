@@ -37,7 +37,7 @@ Tensor multiply_matrices(const Tensor& a, const Tensor& b, const Shape& batch,
   const DType result = promote(a.dtype(), b.dtype());
   const Shape shape = with_axes(batch, {m, n});
   if (k == 0) return constant(0, result, shape, a.device());
-  const DType dtype = result == DType::boolean ? DType::i64 : result;
+  const DType dtype = result == DType::boolean ? DType::i64 : product_dtype(result);
   ir::Dims attributes;
   if (dtype == DType::f32 && precision != Precision::full) {
     attributes.push_back(static_cast<int64_t>(precision));

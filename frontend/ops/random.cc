@@ -61,10 +61,9 @@ Tensor joined_words(const Tensor& low, const Tensor& high) {
 // are used as `dtype` can hold, so that nothing rounds up to 1.
 Tensor unit_interval(const Tensor& bits, DType dtype) {
   const DType wide = dtype == DType::f64 ? DType::f64 : DType::f32;
-  const ir::Bits mantissa = dtype == DType::f64   ? 0xfffffffffffff
-                            : dtype == DType::f32 ? 0x7fffff
-                            : dtype == DType::f16 ? 0x7ff000
-                                                  : 0x7f8000;
+  const int kept = ir::info(to_ir(dtype)).fraction_bits;
+  const ir::Bits mantissa = ((ir::Bits{1} << kept) - 1)
+                            << (ir::info(to_ir(wide)).fraction_bits - kept);
   const Tensor one = bits_like(ir::from_double(1, to_ir(wide)), bits);
   const Tensor shifted = bitcast((bits & bits_like(mantissa, bits)) | one, wide);
   return cast(shifted - constant_like(1, shifted), dtype);

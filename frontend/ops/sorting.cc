@@ -36,9 +36,7 @@ Tensor sort_along(Op op, const Tensor& x, int axis, SortOrder order) {
 // Integers or bools that are in the order in which sort puts the elements.
 Tensor integer_keys(const Tensor& x) {
   if (!is_float(x.dtype())) return x;
-  const DType dtype = x.dtype() == DType::f64   ? DType::i64
-                      : x.dtype() == DType::f32 ? DType::i32
-                                                : DType::i16;
+  const DType dtype = signed_dtype_like(x.dtype());
   const auto highest = static_cast<int64_t>(ir::highest(to_ir(dtype)));
   const Tensor bits = bitcast(x, dtype);
   return where(isnan(x), highest, where(bits < 0, -(bits & highest), bits));

@@ -1,5 +1,7 @@
 #include "braze/type_info.h"
 
+#include <cmath>
+
 #include "frontend/trace/operands.h"
 
 namespace braze {
@@ -31,13 +33,12 @@ FloatInfo finfo(DType dtype, Location location) {
   const Call call("finfo", location);
   if (!is_float(dtype)) fail("needs a float dtype, not ", describe(dtype));
   const ir::DType type = to_ir(dtype);
-  const ir::Bits infinity = ir::highest(type);  // every bit of the exponent
-  const double max = ir::to_double(infinity - 1, type);
+  const double max = ir::to_double(ir::highest(type) - (ir::has_infinity(type) ? 1 : 0), type);
   return {.bits = 8 * ir::byte_size(type),
           .eps = ir::to_double(ir::from_double(1, type) + 1, type) - 1,
           .max = max,
           .min = -max,
-          .smallest_normal = ir::to_double(infinity & -infinity, type),
+          .smallest_normal = std::ldexp(1.0, ir::least_normal_exponent(type)),
           .dtype = dtype};
 }
 

@@ -42,7 +42,7 @@ std::string describe_tensors(std::initializer_list<const Operand*> operands) {
 DType promote(DType a, DType b) {
   if (a == b) return a;
   if (category(a) != category(b)) return category(a) > category(b) ? a : b;
-  if (is_float(a) && width(a) == width(b)) return DType::f32;  // f16 with bf16
+  if (is_float(a) && width(a) == width(b)) return width(a) == 1 ? DType::bf16 : DType::f32;
   if (is_signed(a) == is_signed(b)) return width(a) > width(b) ? a : b;
   const DType with_sign = is_signed(a) ? a : b;
   const DType without = is_signed(a) ? b : a;
@@ -54,10 +54,14 @@ DType promote(DType a, DType b) {
 }
 
 DType promote(absl::Span<const Tensor> tensors) {
-  // Floats go first: u64 with a signed integer gives f64 only where there is no float.
+  // Floats go first: u64 with a signed integer gives f64 only where there is no float. Of those,
+  // the 8-bit ones go last, since the two give bf16 only where there is no f16.
   DType dtype = DType::boolean;
-  for (const Tensor& tensor : tensors) {
-    if (is_float(tensor.dtype())) dtype = promote(dtype, tensor.dtype());
+  for (const bool is_wide : {true, false}) {
+    for (const Tensor& tensor : tensors) {
+      if (is_float(tensor.dtype()) && is_float8(tensor.dtype()) != is_wide)
+        dtype = promote(dtype, tensor.dtype());
+    }
   }
   for (const Tensor& tensor : tensors) dtype = promote(dtype, tensor.dtype());
   return dtype;
@@ -101,6 +105,7 @@ double scalar_value(const Operand& scalar) {
 DType holding_scalars(DType dtype, const Operand& a, const Operand& b) {
   for (const Operand* operand : {&a, &b}) {
     if (!is_scalar(*operand) || !is_float(dtype)) continue;
+    if (is_float8(dtype)) dtype = DType::f32;
     const double size = std::abs(scalar_value(*operand));
     // Every float holds these, and nearly every scalar is among them.
     if ((size >= kLeastNormalF16 && size <= kLargestF16) || size == 0 || !std::isfinite(size))
@@ -110,6 +115,11 @@ DType holding_scalars(DType dtype, const Operand& a, const Operand& b) {
     if (dtype == DType::f16) dtype = DType::f32;
   }
   return dtype;
+}
+
+DType signed_dtype_like(DType dtype) {
+  const int bytes = width(dtype);
+  return bytes == 1 ? DType::i8 : bytes == 2 ? DType::i16 : bytes == 4 ? DType::i32 : DType::i64;
 }
 
 DType sum_dtype(DType dtype) {

@@ -17,16 +17,20 @@ DType promote(DType a, DType b);  // of an operation on two tensors
 DType promote(absl::Span<const Tensor> tensors);
 DType promote_with_scalar(DType tensor, DType scalar);
 DType common_dtype(const Operand& a, const Operand& b);
+inline bool is_float8(DType dtype) { return ir::is_float8(to_ir(dtype)); }
 inline DType as_float(DType dtype) { return is_float(dtype) ? dtype : default_float(); }
 inline DType arithmetic_dtype(DType dtype) { return from_ir(ir::arithmetic_type(to_ir(dtype))); }
+// What the operands of a product are converted to, exactly, for the routes that half types have.
+inline DType product_dtype(DType dtype) { return is_float8(dtype) ? DType::bf16 : dtype; }
 // The narrowest of f32 and f64 that holds every value of a dtype, or else f64.
 DType exact_float(DType dtype);
 // What to compute in, for a result that is rounded once to as_float(dtype).
 inline DType working_float(DType dtype) { return promote(exact_float(dtype), as_float(dtype)); }
 double scalar_value(const Operand& scalar);
 // `dtype`, unless it is a float whose normal range lacks the value of one of the scalars. Then the
-// next wider float that has it.
+// next wider float that has it. An 8-bit float has too few digits for any scalar.
 DType holding_scalars(DType dtype, const Operand& a, const Operand& b);
+DType signed_dtype_like(DType dtype);  // the signed integer of its size
 // What sums and products of a dtype are given in.
 DType sum_dtype(DType dtype);
 

@@ -100,6 +100,7 @@ absl::Status verify_matmul(const Graph& graph, const Node& node) {
   BRAZE_RETURN_IF_ERROR(require(node.attributes.size() <= 1, "the number of attributes is wrong"));
   BRAZE_RETURN_IF_ERROR(
       require(a.dtype == dtype && b.dtype == dtype, "the result's dtype is not the operand's"));
+  BRAZE_RETURN_IF_ERROR(require(!is_float8(dtype), "8-bit floats must be converted first"));
   const int rank = node.type.rank();
   BRAZE_RETURN_IF_ERROR(
       require(rank >= 2 && a.rank() == rank && b.rank() == rank &&
@@ -126,6 +127,7 @@ absl::Status verify_gemm(const Graph& graph, const Node& node) {
               "an extent is out of range"));
 
   const DType dtype = node.type.dtype;
+  BRAZE_RETURN_IF_ERROR(require(!is_float8(dtype), "8-bit floats must be converted first"));
   const DType given = graph[node.operands[0]].type.dtype;
   const DType input = dtype == DType::kF32 && is_half(given) ? given : dtype;
   BRAZE_RETURN_IF_ERROR(

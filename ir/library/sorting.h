@@ -36,7 +36,7 @@ struct SortProblem {
   int key_bytes;
   bool gives_positions;
   Bits sign;      // 0 for unsigned types
-  Bits infinity;  // 0 for integers
+  Bits infinity;  // or the largest value of a float without one; 0 for integers
   Bits flip;
 };
 

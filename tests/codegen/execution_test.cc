@@ -183,7 +183,7 @@ TEST_P(Execution, ShufflesMoveEveryType) {
   std::vector<Elements> arguments;
   std::vector<Elements> expected;
   for (const DType dtype : every_dtype()) {
-    if (ir::is_half(dtype)) continue;
+    if (ir::is_narrow_float(dtype)) continue;
     const Value value = builder.load({builder.input(dtype), thread});
     for (const Code code : {Code::kShuffleXor, Code::kShuffleUp, Code::kShuffleFrom}) {
       builder.store({builder.output(dtype), thread}, {builder.apply(code, {value}, 5)});

@@ -155,7 +155,9 @@ void apply_every_operation(Twins& twins, DType dtype) {
     }
     twins.apply(op, ir::is_comparison(op) ? DType::kBool : dtype, operands);
   }
-  const Twins::Pair number = ir::is_half(dtype) ? *twins.apply(Op::kCast, DType::kF32, {b}) : b;
+  const Twins::Pair number = ir::is_half(dtype)     ? *twins.apply(Op::kCast, DType::kF32, {b})
+                             : ir::is_float8(dtype) ? *twins.apply(Op::kBitcast, DType::kU8, {b})
+                                                    : b;
   const Twins::Pair condition = *twins.apply(Op::kCast, DType::kBool, {number});
   for (const Bits constant : {ir::lowest(dtype), Bits{1}, ir::from_double(-1 / 3.0, dtype)}) {
     twins.apply(Op::kSelect, dtype, {condition, a, twins.constant(constant, dtype)});

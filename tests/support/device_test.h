@@ -68,6 +68,10 @@ inline std::vector<DType> dtypes_where(bool (*holds)(ir::DType)) {
 }
 inline const std::vector<DType> kAllDTypes = dtypes_where(ir::is_known);
 inline const std::vector<DType> kFloatDTypes = dtypes_where(ir::is_float);
+inline const std::vector<DType> kFloat8DTypes = dtypes_where(ir::is_float8);
+// Those that libraries multiply.
+inline const std::vector<DType> kProductDTypes =
+    dtypes_where([](ir::DType dtype) { return ir::is_float(dtype) && !ir::is_float8(dtype); });
 
 // A stored tensor with these bits for elements. It launches no kernel, whatever the dtype.
 Tensor from_bits(const std::vector<uint64_t>& elements, const Shape& shape, DType dtype,

@@ -12,7 +12,23 @@ concept Number = std::is_arithmetic_v<T>;
 template <class T>
 concept Integer = std::integral<T> && !std::same_as<T, bool>;
 
-enum class DType { boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64 };
+enum class DType {
+  boolean,
+  i8,
+  i16,
+  i32,
+  i64,
+  u8,
+  u16,
+  u32,
+  u64,
+  f16,
+  bf16,
+  f32,
+  f64,
+  f8e4m3,  // PyTorch's float8_e4m3fn. It has no infinity, so what is too large becomes 448.
+  f8e5m2
+};
 
 // Opt in with `using namespace braze::dtypes`: programs often have their own f32 and u8.
 namespace dtypes {

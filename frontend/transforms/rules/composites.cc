@@ -94,7 +94,7 @@ Tensor with_kept_axes(const Step& step, const Tensor& y) {
 
 // A row of impossible events, all minus infinity, has no effect.
 Tensor logsumexp_weights(const Step& step) {
-  const Tensor y = with_kept_axes(step, step.y[0]);
+  const Tensor y = widened(with_kept_axes(step, step.y[0]));
   const Tensor weights = probabilities(step);
   return where(y == constant_like(-INFINITY, y), constant_like(0, weights), weights);
 }

@@ -50,6 +50,16 @@ TEST_P(Dlpack, EveryDTypeGoesThroughTheVersionedStructureAndBack) {
   for (int i = 0; i < 100'000; ++i) x = from_dlpack(to_dlpack_versioned(x));  // builds no chain
 }
 
+TEST_P(Dlpack, EightBitFloatsHaveTheCodesOfVersion1Point1) {
+  for (const auto& [dtype, code] : {std::pair(DType::f8e4m3, 10), std::pair(DType::f8e5m2, 12)}) {
+    DLManagedTensorVersioned* managed = to_dlpack_versioned(input({3}, dtype));
+    EXPECT_EQ(managed->version.minor, 1);
+    EXPECT_EQ(managed->dl_tensor.dtype.code, code);
+    EXPECT_EQ(managed->dl_tensor.dtype.bits, 8);
+    managed->deleter(managed);
+  }
+}
+
 TEST_P(Dlpack, AWritableImportIsSharedAndDeletedOnce) {
   {
     const Tensor x = from_dlpack(foreign(0));

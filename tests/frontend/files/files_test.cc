@@ -23,7 +23,7 @@ BRAZE_ON_EVERY_DEVICE(Files);
 
 TEST_P(Files, EveryDTypeAndShapeComesBack) {
   NamedTensors tensors = {{"0-d", input({})}, {"empty/é \"x\"", input({2, 0})}, {"", input({1})}};
-  for (const DType dtype : kAllDTypes)
+  for (const DType dtype : dtypes_where([](ir::DType type) { return !ir::is_float8(type); }))
     tensors[testing::PrintToString(dtype)] = input({3, 5}, dtype);
   for (const char* name : {"all.npz", "ALL.NPZ", "all.SafeTensors"}) {
     save_all(path(name), tensors);
@@ -38,6 +38,27 @@ TEST_P(Files, EveryDTypeAndShapeComesBack) {
     save(path("one"), tensor);
     EXPECT_THAT(load(path("one"), device()), HasBitsOf(tensor)) << key;
   }
+}
+
+TEST_P(Files, OnlySafetensorsHolds8BitFloats) {
+  const NamedTensors read = all_loaded(safetensors(
+      R"({"a":{"dtype":"F8_E4M3","shape":[2],"data_offsets":[0,2]},
+          "b":{"dtype":"F8_E5M2","shape":[2],"data_offsets":[2,4]}})",
+      "\x38\xfe\x3c\xfb"));
+  EXPECT_EQ(read.at("a").dtype(), DType::f8e4m3);
+  EXPECT_EQ(read.at("a").to_vector<float>(), std::vector<float>({1, -448}));
+  EXPECT_EQ(read.at("b").dtype(), DType::f8e5m2);
+  EXPECT_EQ(read.at("b").to_vector<float>(), std::vector<float>({1, -57344}));
+  save_all(path("both.safetensors"), read);
+  for (const auto& [key, tensor] : load_all(path("both.safetensors"), device()))
+    EXPECT_THAT(tensor, HasBitsOf(read.at(key)));
+
+  EXPECT_REFUSED(save(path("a.npy"), read.at("a")), "no type for f8e4m3; save it as .safetensors");
+  EXPECT_REFUSED(save_all(path("both.npz"), read), "no type for f8e4m3");
+  EXPECT_FALSE(fs::exists(path("a.npy")) || fs::exists(path("both.npz")));
+  for (const char* code : {"'<V1'", "'<f1'"})
+    EXPECT_REFUSED(loaded(npy(header(code, "(1,)"), "\x38")), "does not name one 8-bit float");
+  EXPECT_REFUSED(loaded(npy(header("'|'", "(1,)"), "\x38")), "are not supported");
 }
 
 TEST_P(Files, AnNpyFileHasNumPysBytes) {
@@ -92,7 +113,7 @@ TEST_P(Files, WhatCannotBeLoadedIsRefusedWithItsNameAndTheCause) {
                        "1234");
   };
   EXPECT_EQ(all_loaded(one("U8", "[4]", "[0,4]")).size(), 1);
-  EXPECT_REFUSED(all_loaded(one("F8_E4M3", "[4]", "[0,4]")), "\"F8_E4M3\", which is not supported");
+  EXPECT_REFUSED(all_loaded(one("F8_E8M0", "[4]", "[0,4]")), "\"F8_E8M0\", which is not supported");
   EXPECT_REFUSED(all_loaded(one("U8", "[5]", "[0,4]")), "do not match its type");
   EXPECT_REFUSED(all_loaded(one("U8", "[3]", "[1,4]")), "follows a gap");
   EXPECT_REFUSED(all_loaded(one("U8", "[-4]", "[0,4]")), "no valid \"shape\"");

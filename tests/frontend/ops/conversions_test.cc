@@ -146,7 +146,7 @@ TEST_P(Conversions, MathsFunctionsKeepSubnormals) {
 }
 
 TEST_P(Conversions, ActivationsHaveTheirLimitsAtInfinity) {
-  for (const DType dtype : kFloatDTypes) {
+  for (const DType dtype : dtypes_where(ir::has_infinity)) {
     const Tensor x = tensor<float>({-kInf, kInf, kNan}).astype(dtype).eval();
     for (const Tensor& y : {nn::gelu(x), nn::gelu_tanh(x), nn::silu(x), nn::relu(x)}) {
       EXPECT_THAT(y.to_vector<float>(), ElementsAre(0, kInf, ::testing::IsNan())) << dtype;

@@ -89,7 +89,7 @@ TEST_P(Functions, OfOneArgumentHaveTheStandardsSpecialCases) {
       {"tanh", tanh, {kNan, kZero, -kZero, 1, -1}},
       {"trunc", trunc, {kNan, kZero, -kZero, kInf, -kInf, 1, -1, -2}},
   };
-  for (const DType dtype : kFloatDTypes) {
+  for (const DType dtype : dtypes_where(ir::has_infinity)) {
     const Tensor x = column(arguments, dtype);
     Tensors results;
     for (const Row& row : rows) results.push_back(row.function(x));
@@ -194,7 +194,7 @@ TEST_P(Functions, OfTwoArgumentsHaveTheStandardsSpecialCases) {
       {"greater_equal", greater_equal, {{kNan, 1, 0}, {kMinus, 0, 1}}},
       {"logical_xor", logical_xor, {{kNan, kMinus, 1}, {2, 3, 0}}},
   };
-  for (const DType dtype : kFloatDTypes) {
+  for (const DType dtype : dtypes_where(ir::has_infinity)) {
     for (const Row& row : rows) {
       SCOPED_TRACE(testing::Message() << row.name << " of " << dtype);
       std::array<std::vector<double>, 3> columns;

@@ -27,7 +27,7 @@ TEST_P(Matmul, VectorsAreRowsOnTheLeftAndColumnsOnTheRight) {
 }
 
 TEST_P(Matmul, EveryFloatTypeIsOneCall) {
-  for (const DType dtype : kFloatDTypes) {
+  for (const DType dtype : kProductDTypes) {
     const Tensor y = matmul(input({19, 37}, dtype), input({37, 21}, dtype));
     EXPECT_EQ(steps({y}), "gemm [19,37] by [37,21]");
     EXPECT_THAT(steps({y}, "cpu"), HasSubstr("gemm [19,37] by [37,21]"));

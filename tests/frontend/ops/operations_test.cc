@@ -14,7 +14,7 @@ using frontend::is_integer;
 
 std::vector<uint64_t> special_floats(ir::DType dtype) {
   const ir::Bits infinity = ir::highest(dtype);
-  const ir::Bits smallest_normal = infinity & -infinity;
+  const ir::Bits smallest_normal = ir::Bits{1} << ir::info(dtype).fraction_bits;
   const ir::Bits one = ir::from_double(1, dtype);
   std::vector<uint64_t> values = {0,       1,   smallest_normal - 1, smallest_normal, one - 1,
                                   one + 1, one, infinity - 1,        infinity};
@@ -124,8 +124,8 @@ TEST_P(Operations, ExactOnesGiveTheReferenceBits) {
 }
 
 TEST_P(Operations, NarrowResultsWrapOrRoundBeforeTheyAreUsed) {
-  for (const DType dtype :
-       {DType::i8, DType::u8, DType::i16, DType::u16, DType::f16, DType::bf16}) {
+  for (const DType dtype : {DType::i8, DType::u8, DType::i16, DType::u16, DType::f16, DType::bf16,
+                            DType::f8e4m3, DType::f8e5m2}) {
     const auto [a, b] = special_pairs(dtype);
     EXPECT_THAT((Tensors{(a + b).astype(DType::f64), a * b < a, floor_divide(a - b, 3),
                          maximum(-a, abs(b)), (a * a + b) / 2}),

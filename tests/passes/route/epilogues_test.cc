@@ -34,7 +34,7 @@ class Epilogues : public DeviceTest {
 BRAZE_ON_EVERY_DEVICE(Epilogues);
 
 TEST_P(Epilogues, ScalesAndSumsAreAlphaAndBeta) {
-  for (const DType dtype : kFloatDTypes) {
+  for (const DType dtype : kProductDTypes) {
     const Tensor c = input({24, 32}, dtype);
     expect(product(dtype) / 7, ", scaled");
     expect(c + product(dtype), ", accumulated");
@@ -189,7 +189,7 @@ TEST_P(Batching, AHundredSeparateProductsAreOneCall) {
 }
 
 TEST_P(Batching, EveryTypeAndSizeIsBatched) {
-  for (const DType dtype : kFloatDTypes) {
+  for (const DType dtype : kProductDTypes) {
     for (const auto& [a, b] : std::vector<std::pair<Shape, Shape>>{
              {{17, 33}, {33, 35}}, {{8, 136}, {136, 16}}, {{2, 16, 24}, {2, 24, 16}}}) {
       const Tensors all = products(3, a, b, dtype);

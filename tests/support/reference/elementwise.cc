@@ -150,9 +150,9 @@ Float maths_function(Op op, Float a, Float b) {
   }
 }
 
-// Half types compute in f32, and then round.
+// Narrow floats compute in f32, and then round.
 Bits round_to(double value, DType dtype) {
-  return ir::from_double(ir::is_half(dtype) ? static_cast<float>(value) : value, dtype);
+  return ir::from_double(ir::is_narrow_float(dtype) ? static_cast<float>(value) : value, dtype);
 }
 
 // Lets `element` stand for `other` too.

@@ -13,10 +13,7 @@ using Real = long double;
 constexpr Real kRealNaN = std::numeric_limits<Real>::quiet_NaN();
 
 // The largest relative error of one rounding.
-Real roundoff(DType dtype) {
-  if (ir::is_half(dtype)) return dtype == DType::kF16 ? 0x1p-11 : 0x1p-8;
-  return dtype == DType::kF32 ? 0x1p-24 : 0x1p-53;
-}
+Real roundoff(DType dtype) { return Real{1} / (uint64_t{2} << ir::info(dtype).fraction_bits); }
 
 // Of the type that sums and products of `dtype` are kept in.
 struct Limits {
