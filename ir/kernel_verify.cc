@@ -140,6 +140,7 @@ class Verifier {
       return operands_are(instruction, result, 1);
     }
     if (op == Op::kCast) {
+      if (is_float8(operand) || is_float8(result)) return "lowering expands casts of 8-bit floats";
       return expect((!is_half(operand) || result == DType::kF32) &&
                         (!is_half(result) || operand == DType::kF32),
                     "half types convert only to and from f32");
@@ -155,8 +156,8 @@ class Verifier {
     if (!takes(op, operand)) return "the operation does not take this type";
     const bool orders =
         op == Op::kMaximum || op == Op::kMinimum || op == Op::kLess || op == Op::kLessEqual;
-    if (is_half(operand) || has_flag(op, kExpanded) || (op == Op::kPow && !is_float(operand)) ||
-        (orders && operand == DType::kBool)) {
+    if (is_narrow_float(operand) || has_flag(op, kExpanded) ||
+        (op == Op::kPow && !is_float(operand)) || (orders && operand == DType::kBool)) {
       return "lowering expands this operation on this type";
     }
     if (result != (is_comparison(op) ? DType::kBool : operand)) return "the result type is wrong";
@@ -252,7 +253,7 @@ class Verifier {
       case Code::kQuotient:
         return uniformly_typed(is_integer(dtype));
       case Code::kModulo:
-        return uniformly_typed(dtype != DType::kBool && !is_half(dtype));
+        return uniformly_typed(dtype != DType::kBool && !is_narrow_float(dtype));
       case Code::kLoad:
       case Code::kStore:
       case Code::kAtomic:
@@ -283,7 +284,7 @@ class Verifier {
       case Code::kShuffleUp:
       case Code::kShuffleFrom:
         if (immediate < 0 || immediate >= kMaxWarpSize) return "a warp has no such lane";
-        return uniformly_typed(!is_half(dtype));
+        return uniformly_typed(!is_narrow_float(dtype));
       case Code::kLoop:
       case Code::kBarrier:
       case Code::kWarpBarrier:

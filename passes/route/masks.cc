@@ -54,7 +54,8 @@ bool fits(const Linear& value, DType dtype) {
   }
   if (dtype == DType::kBool) return true;
   const double size = std::max(-low, high);
-  if (ir::is_float(dtype)) return size <= (ir::is_half(dtype) ? 0x1p8 : 0x1p24);
+  if (ir::is_float(dtype))
+    return size <= (ir::is_float8(dtype) ? 0x1p3 : ir::is_half(dtype) ? 0x1p8 : 0x1p24);
   return size <= kLargestPosition && low >= ir::to_double(ir::lowest(dtype), dtype) &&
          high <= ir::to_double(ir::highest(dtype), dtype);
 }

@@ -96,7 +96,8 @@ bool can_split_scan(const Problem& problem) {
   if (scan_needs_whole_rows(problem.graph, problem.group.members)) return false;
   return std::ranges::all_of(problem.group.members, [&](const ir::Member& member) {
     const ir::Node& node = problem.graph[member.node];
-    return !member.stored || (node.op == ir::Op::kCumulativeSum && !ir::is_half(node.type.dtype));
+    return !member.stored ||
+           (node.op == ir::Op::kCumulativeSum && !ir::is_narrow_float(node.type.dtype));
   });
 }
 
