@@ -32,10 +32,10 @@ Tensor scale_of(const Tensor& q, const Tensor& k, std::optional<double> scale) {
 
 // The weights take the dtype of the queries and keys, and most would round to 0 in an 8-bit float.
 Tensors without_float8(Tensors arguments) {
-  const DType dtype =
-      frontend::product_dtype(frontend::promote(absl::MakeSpan(arguments).first(3)));
+  const DType common = frontend::promote(absl::MakeSpan(arguments).first(3));
+  const DType dtype = frontend::is_float8(common) ? DType::bf16 : frontend::as_float(common);
   for (Tensor& x : arguments) {
-    if (frontend::is_float8(x.dtype())) x = x.astype(frontend::as_float(dtype));
+    if (frontend::is_float8(x.dtype())) x = x.astype(dtype);
   }
   return arguments;
 }

@@ -29,15 +29,16 @@ Tensor frontend::sum_in_dtype(const Tensor& x, const Axes& axes) {
 
 namespace {
 
+// Of operands that have one dtype.
 Tensor multiply_matrices(const Tensor& a, const Tensor& b, const Shape& batch,
                          Precision precision) {
   const int64_t m = a.shape()[-2];
   const int64_t k = a.shape()[-1];
   const int64_t n = b.shape()[-1];
-  const DType result = promote(a.dtype(), b.dtype());
+  const DType result = a.dtype();
   const Shape shape = with_axes(batch, {m, n});
   if (k == 0) return constant(0, result, shape, a.device());
-  const DType dtype = result == DType::boolean ? DType::i64 : product_dtype(result);
+  const DType dtype = result == DType::boolean ? DType::i64 : result;
   ir::Dims attributes;
   if (dtype == DType::f32 && precision != Precision::full) {
     attributes.push_back(static_cast<int64_t>(precision));
@@ -47,6 +48,17 @@ Tensor multiply_matrices(const Tensor& a, const Tensor& b, const Shape& batch,
                      broadcast(cast(b, dtype), with_axes(batch, {k, n}))},
                     attributes),
               result);
+}
+
+// The dtypes that an operand is converted to in turn, for a product that is given in `result`.
+// Routing sees through the widening of a half type to f32, so an operand passes through one if it
+// can.
+std::pair<DType, DType> conversions_for(DType common, DType result) {
+  if (!is_float(result)) return {result, result};
+  DType first = is_float(common) ? common : arithmetic_dtype(result);
+  // Both half types hold every value of a byte.
+  if (ir::byte_size(to_ir(common)) == 1) first = result == DType::f16 ? result : DType::bf16;
+  return {first, first == result ? result : arithmetic_dtype(promote(first, result))};
 }
 
 // The axes of `x` that are not listed, and their extents.
@@ -60,14 +72,8 @@ std::pair<ir::Dims, ir::Dims> other_axes(const Tensor& x, const ir::Dims& listed
   return others;
 }
 
-}  // namespace
-
-Tensor matmul(Input a, Input b) { return matmul(std::move(a), std::move(b), settings().precision); }
-
-Tensor matmul(Input a, Input b, Precision precision) {
-  const Call call("matmul", a.location());
-  const Tensor& left = a.tensor();
-  const Tensor& right = b.tensor();
+Tensor checked_matmul(const Tensor& left, const Tensor& right, std::optional<DType> result,
+                      Precision precision) {
   const auto both = [&] { return absl::StrCat(describe(left), " and ", describe(right)); };
   check_same_device(left, right);
   check_precision(precision);
@@ -78,12 +84,37 @@ Tensor matmul(Input a, Input b, Precision precision) {
   const std::optional<Shape> batch = broadcast_shapes(batch_shape(rows), batch_shape(columns));
   if (!batch) fail("the batch axes do not broadcast: ", both());
 
-  Tensor product = multiply_matrices(rows, columns, *batch, precision);
+  const DType common = promote(left.dtype(), right.dtype());
+  const DType dtype = result.value_or(common);
+  const bool has_float = is_float(left.dtype()) || is_float(right.dtype());
+  if ((has_float && !is_float(dtype)) || (dtype == DType::boolean && common != dtype)) {
+    fail("cannot give the product of ", both(), " in ", describe(dtype),
+         "; convert it with astype");
+  }
+  const auto [first, working] = conversions_for(common, dtype);
+  Tensor product = cast(multiply_matrices(cast(cast(rows, first), working),
+                                          cast(cast(columns, first), working), *batch, precision),
+                        dtype);
   if (left.ndim() > 1 && right.ndim() > 1) return product;
   ir::Dims kept;
   if (left.ndim() > 1) kept.push_back(rows.shape()[-2]);
   if (right.ndim() > 1) kept.push_back(columns.shape()[-1]);
   return reshaped(std::move(product), with_axes(*batch, kept));
+}
+
+}  // namespace
+
+Tensor matmul(Input a, Input b) { return matmul(std::move(a), std::move(b), settings().precision); }
+
+Tensor matmul(Input a, Input b, Precision precision) {
+  const Call call("matmul", a.location());
+  return checked_matmul(a.tensor(), b.tensor(), std::nullopt, precision);
+}
+
+Tensor matmul(Input a, Input b, DType result) {
+  const Call call("matmul", a.location());
+  check_dtype(result);
+  return checked_matmul(a.tensor(), b.tensor(), result, settings().precision);
 }
 
 Tensor matrix_transpose(Input x) {

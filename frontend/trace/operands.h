@@ -20,8 +20,6 @@ DType common_dtype(const Operand& a, const Operand& b);
 inline bool is_float8(DType dtype) { return ir::is_float8(to_ir(dtype)); }
 inline DType as_float(DType dtype) { return is_float(dtype) ? dtype : default_float(); }
 inline DType arithmetic_dtype(DType dtype) { return from_ir(ir::arithmetic_type(to_ir(dtype))); }
-// What the operands of a product are converted to, exactly, for the routes that half types have.
-inline DType product_dtype(DType dtype) { return is_float8(dtype) ? DType::bf16 : dtype; }
 // The narrowest of f32 and f64 that holds every value of a dtype, or else f64.
 DType exact_float(DType dtype);
 // What to compute in, for a result that is rounded once to as_float(dtype).

@@ -14,6 +14,9 @@ namespace braze {
 // and a column on the right.
 [[nodiscard]] Tensor matmul(Input a, Input b);
 [[nodiscard]] Tensor matmul(Input a, Input b, Precision precision);
+// The sums are kept in a dtype at least as wide as `result`, and converted to it once: bf16 to f32,
+// i8 to i32, f8e4m3 to bf16. Floats need a float result.
+[[nodiscard]] Tensor matmul(Input a, Input b, DType result);
 [[nodiscard]] Tensor matrix_transpose(Input x);  // x.T()
 
 // Dot products along one axis, which is counted from the last. The other axes broadcast.

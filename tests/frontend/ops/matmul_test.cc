@@ -42,6 +42,68 @@ TEST_P(Matmul, MixedTypesArePromoted) {
   EXPECT_EQ(matmul(input({2, 2}, f16), input({2, 2}, bf16)).dtype(), f32);
 }
 
+TEST_P(Matmul, AWiderResultKeepsWhatTheOperandsTypeWouldLose) {
+  const auto squares = [](double value, DType dtype, DType result) {
+    const Tensor a = full({8, 257}, value, dtype, device()).eval();
+    return matmul(a, a.T(), result);
+  };
+  const auto all_are = [](double value, DType dtype) {
+    return HasValues(std::vector(64, value), dtype);
+  };
+  EXPECT_THAT(squares(1, bf16, f32), all_are(257, f32));
+  EXPECT_THAT(squares(300, f16, f32), all_are(257 * 90'000, f32));
+  EXPECT_THAT(squares(256, f16, bf16), all_are(0x1p24, bf16));
+  EXPECT_THAT(squares(4097, f32, f64), all_are(257 * 4097.0 * 4097, f64));
+  EXPECT_THAT(squares(-128, i8, i32), all_are(257 * 16'384, i32));
+  EXPECT_THAT(squares(255, u8, f32), all_are(257 * 65'025, f32));
+  EXPECT_THAT(squares(1, boolean, i32), all_are(257, i32));
+  EXPECT_THAT(squares(256, f8e4m3, bf16), all_are(0x1p24, bf16));
+  EXPECT_THAT(squares(3, f8e5m2, f32), all_are(257 * 9, f32));
+}
+
+TEST_P(Matmul, AResultDTypeIsRoundedToOnce) {
+  // 17 is a tie in f8e4m3, and a rounding to bf16 would lose what breaks it.
+  const Tensor terms = tensor<float>({16, 1, 0x1p-9}).astype(f8e4m3).eval();
+  EXPECT_THAT(matmul(terms, ones_like(terms)), HasValues<float>({18}, f8e4m3));
+  const Tensor wide = tensor<float>({257, -256});
+  EXPECT_THAT(matmul(wide, ones_like(wide), bf16), HasValues<float>({1}, bf16));
+}
+
+TEST_P(Matmul, NarrowOperandsOfAnyResultReachTheLibraryAsHalves) {
+  for (const auto& [left, right, result, half] :
+       std::vector<std::array<DType, 4>>{{bf16, bf16, f32, bf16},
+                                         {f16, f16, f32, f16},
+                                         {f8e4m3, f8e5m2, bf16, bf16},
+                                         {f8e4m3, f8e4m3, f32, bf16},
+                                         {f8e4m3, f8e4m3, f16, f16},
+                                         {f16, f8e4m3, f32, f16},
+                                         {i8, i8, f32, bf16}}) {
+    SCOPED_TRACE(testing::Message() << left << " by " << right << " to " << result);
+    const Tensor y = matmul(input({2, 19, 40}, left), input({24, 40}, right).T(), result);
+    EXPECT_EQ(y.dtype(), result);
+    const ir::Graph graph = plan_for({y}, "sm_90").graph;
+    const auto gemm = std::ranges::find(graph.nodes, ir::Op::kGemm, &ir::Node::op);
+    ASSERT_NE(gemm, graph.nodes.end());
+    EXPECT_EQ(graph[gemm->operands[0]].type.dtype, static_cast<ir::DType>(half));
+    EXPECT_THAT(y, MatchesReference());
+  }
+  // With one row, the weights are converted where they are read.
+  const Tensor y = matmul(input({512}, bf16), input({96, 512}, f8e4m3).T(), f32);
+  EXPECT_EQ(steps({y}), "kernel");
+  EXPECT_THAT(y, MatchesReference());
+}
+
+TEST_P(Matmul, AResultDTypeMustSuitTheOperands) {
+  const Tensor whole = input({2, 2}, i8);
+  EXPECT_THAT([&] { return matmul(input({2, 2}, bf16), whole, i32); },
+              ThrowsError("matmul: cannot give the product of bf16[2,2] and i8[2,2] in i32"));
+  EXPECT_THAT([&] { return matmul(whole, whole, boolean); }, ThrowsError("in bool"));
+  EXPECT_THAT([&] { return matmul(whole, input({3}, i8), i32); },
+              ThrowsError("inner sizes differ: i8[2,2] and i8[3]"));
+  EXPECT_THAT([&] { return matmul(whole, whole, static_cast<DType>(99)); }, ThrowsError("dtype"));
+  EXPECT_THAT(matmul(input({1, 0}, f16), input({0, 2}, f16), f32), HasValues<float>({0, 0}));
+}
+
 TEST_P(Matmul, HalfTypesAccumulateInF32EvenWhenTheInnerAxisIsSplit) {
   const Tensor a = ones({2, 16384}, f16, device());
   EXPECT_THAT(matmul(a, a.T()), HasValues<float>({16384, 16384, 16384, 16384}, f16));

@@ -9,6 +9,27 @@ using enum DType;
 
 BRAZE_TRANSFORM_SUITE(Training);
 
+TEST_P(Training, AProductWithAResultDTypeHasDerivativesInItsOperandsDTypes) {
+  expect_derivatives(OF_X(matmul(x[0], x[1], f64)), {real({2, 3, 4}), real({4, 5})});
+  // Small whole numbers keep every derivative exact, even in 8 bits.
+  const auto whole = [&](const Shape& shape) { return input(shape, i8, -1, 2).astype(f64).eval(); };
+  const Tensors exact = {whole({2, 3, 4}), whole({4, 5})};
+  const Tensor weights = whole({2, 3, 5});
+  const Tensors expected =
+      grad([&](const Tensors& x) { return sum(matmul(x[0], x[1]) * weights); }, exact);
+  for (const auto& [dtype, result] : std::vector<std::pair<DType, DType>>{
+           {bf16, f32}, {f16, f32}, {f32, f64}, {f8e4m3, bf16}, {f8e5m2, f32}}) {
+    const Tensors narrow = {exact[0].astype(dtype), exact[1].astype(dtype)};
+    const auto product = [to = result](const Tensors& x) { return matmul(x[0], x[1], to); };
+    EXPECT_THAT(grad([&](const Tensors& x) { return sum(product(x) * weights); }, narrow),
+                HasBitsOf({expected[0].astype(dtype), expected[1].astype(dtype)}))
+        << dtype;
+    const Tensor tangent = jvp(OF_X(product(x)), narrow, narrow).derivatives[0];
+    EXPECT_EQ(tangent.dtype(), result);
+    EXPECT_TRUE(are_close({tangent}, {2 * matmul(exact[0], exact[1])})) << dtype;
+  }
+}
+
 TEST_P(Training, CrossEntropyIsTheMeanOverTheLabelsThatCount) {
   const Tensor logits = log(tensor<double>({1, 3, 4, 4, NAN, 1}, {3, 2}));
   EXPECT_NEAR(nn::cross_entropy(logits, tensor<int>({0, 1, -100})).item<double>(), std::log(8) / 2,
