@@ -56,14 +56,11 @@ void check_identifier(std::string_view name) {
 
 const char* cuda_type(DType dtype) {
   constexpr std::array<const char*, ir::kDTypeCount> kTypes = {
-      "bool",     "int8_t",   "int16_t", "int32_t", "int64_t", "uint8_t", "uint16_t",
-      "uint32_t", "uint64_t", nullptr,   nullptr,   "float",   "double"};
-  const auto number = static_cast<size_t>(dtype);
-  if (number >= kTypes.size() || kTypes[number] == nullptr) {
-    fail("CUDA source has no type for ", describe(dtype),
-         "; convert it with astype, or pass its bits with bitcast");
-  }
-  return kTypes[number];
+      "bool",       "int8_t",   "int16_t",  "int32_t",       "int64_t",
+      "uint8_t",    "uint16_t", "uint32_t", "uint64_t",      "float16_t",
+      "bfloat16_t", "float",    "double",   "float8_e4m3_t", "float8_e5m2_t"};
+  check_dtype(dtype);
+  return kTypes[static_cast<size_t>(dtype)];
 }
 
 std::string with_prelude(const std::string& name, std::string_view source, DType dtype) {

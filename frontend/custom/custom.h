@@ -23,7 +23,7 @@ void check_equivalent_result(const Tensor& result, DType dtype, const Shape& sha
 
 void check_identifier(std::string_view name);
 
-const char* cuda_type(DType dtype);
+const char* cuda_type(DType dtype);  // that of a narrow float needs narrow_floats.h
 // The definitions of T and of the <cstdint> names, then the user's text, which the compiler's log
 // calls `name`.
 std::string with_prelude(const std::string& name, std::string_view source, DType dtype);

@@ -4,6 +4,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
 #include "frontend/custom/custom.h"
+#include "frontend/custom/narrow_floats.h"
 #include "frontend/device/devices.h"
 #include "frontend/trace/node.h"
 #include "ir/custom.h"
@@ -48,10 +49,7 @@ class Application {
       fail("takes ", definition.inputs, " tensors and ", definition.scalars, " scalars, not ",
            inputs.size(), " and ", scalars.size());
     }
-    for (const Tensor& input : inputs) {
-      check_same_device(inputs[0], input);
-      cuda_type(input.dtype());
-    }
+    for (const Tensor& input : inputs) check_same_device(inputs[0], input);
     const auto leader =
         std::ranges::find_if(inputs, [](const Tensor& x) { return is_float(x.dtype()); });
     dtype_ = (leader == inputs.end() ? inputs[0] : *leader).dtype();
@@ -97,7 +95,8 @@ class Application {
     for (const Scalar& value : launch_.scalars) add(cuda_type(dtype_of(value)), "scalar");
     return ir::make_source(
         definition_.name,
-        absl::StrCat(kAsDeviceFunction, with_prelude(definition_.name, definition_.source, dtype_),
+        absl::StrCat(std::string(has_narrow_floats() ? kNarrowFloatSource : ""), kAsDeviceFunction,
+                     with_prelude(definition_.name, definition_.source, dtype_),
                      absl::Substitute(kEntry, ir::product(sizes_.block), ir::kCustomEntry,
                                       absl::StrJoin(parameters, ", "), definition_.name,
                                       absl::StrJoin(names, ", "))));
@@ -115,6 +114,14 @@ class Application {
  private:
   static DType dtype_of(const Scalar& value) { return value.is_float() ? DType::f64 : DType::i64; }
 
+  // Other calls do not define those types, so their sources may use the names.
+  [[nodiscard]] bool has_narrow_floats() const {
+    const auto is_narrow = [](DType dtype) { return ir::is_narrow_float(to_ir(dtype)); };
+    return std::ranges::any_of(inputs_, is_narrow, &Tensor::dtype) ||
+           std::ranges::any_of(launch_.outputs,
+                               [&](const auto& out) { return is_narrow(*out.dtype); });
+  }
+
   void ask_for_launch() {
     try {
       launch_ = Call::outside([this] { return definition_.launch(inputs_, scalars_); });
@@ -130,7 +137,7 @@ class Application {
     for (auto& [shape, dtype] : launch_.outputs) {
       check_shape(shape);
       dtype = dtype.value_or(dtype_);
-      cuda_type(*dtype);
+      check_dtype(*dtype);
       has_elements |= ir::product(extents(shape)) > 0;
     }
     const auto& [grid, block] = std::tie(launch_.grid, launch_.block);

@@ -36,7 +36,7 @@ class CustomFunction {
                                                   Equivalent equivalent = {},
                                                   Location location = Location::current());
 
-  // The arguments broadcast and promote as those of + do. f16 and bf16 are computed in f32.
+  // The arguments broadcast and promote as those of + do. Narrower floats are computed in f32.
   template <std::convertible_to<Operand>... Rest>
   [[nodiscard]] Tensor operator()(Operand first, const Rest&... rest) const {
     return call({std::move(first), Operand(rest)...});
@@ -101,7 +101,8 @@ struct KernelLaunch {
 
 // A whole kernel. It takes a pointer to each input, a pointer to each output, and then the scalars.
 // Inputs and outputs are dense and row-major. T is the dtype of the first floating-point input, or
-// else of the first input.
+// else of the first input. Floats narrower than f32 are structures that convert to and from float:
+// float16_t, bfloat16_t, float8_e4m3_t and float8_e5m2_t.
 class CustomKernel {
  public:
   struct Definition {

@@ -79,6 +79,52 @@ CustomKernel mirror() {
                        }});
 }
 
+// Gives its input in another dtype.
+CustomKernel converter(DType to) {
+  return CustomKernel(
+      {.name = "convert",
+       .source = R"(template <class From, class To>
+       __global__ void convert(const From* x, To* out, int n) {
+         const int i = blockIdx.x * blockDim.x + threadIdx.x;
+         if (i < n) out[i] = x[i];
+       })",
+       .launch = [to](const Tensors& in, const Scalars& /*scalars*/) -> KernelLaunch {
+         return {.outputs = {{in[0].shape(), to}},
+                 .grid = (in[0].size() + 127) / 128,
+                 .block = 128,
+                 .scalars = {in[0].size()}};
+       },
+       .equivalent = [to](const Tensors& in, const Scalars& /*scalars*/) -> Tensors {
+         return {in[0].astype(to)};
+       }});
+}
+
+// What the manual promises of a narrow T, on one block of 64 elements.
+CustomKernel narrow_arithmetic() {
+  return CustomKernel(
+      {.name = "narrow",
+       .source = R"(__global__ void narrow(const T* x, T* out, int32_t* bits, T scale, T count) {
+         __shared__ T kept[64];
+         const int i = threadIdx.x;
+         kept[i] = x[i];
+         __syncthreads();
+         T y = 0;
+         y += scale * kept[63 - i] + fabs(x[i]);
+         y *= count;
+         out[i] = y < 0 ? 0.f : float(y);
+         bits[i] = x[i].bits;
+       })",
+       .launch = [](const Tensors& /*in*/, const Scalars& /*scalars*/) -> KernelLaunch {
+         return {.outputs = {{{64}}, {{64}, i32}}, .block = 64, .scalars = {0.75, 3}};
+       },
+       .equivalent = [](const Tensors& in, const Scalars& /*scalars*/) -> Tensors {
+         const Tensor x = in[0].astype(f32);
+         const Tensor y = (0.75 * flip(x, 0) + abs(x)).astype(in[0].dtype()) * 3;
+         return {where(y < 0, 0, y),
+                 bitcast(in[0], finfo(y.dtype()).bits == 8 ? u8 : u16).astype(i32)};
+       }});
+}
+
 BRAZE_DEVICE_SUITE(Custom);
 
 TEST_P(Custom, OneFunctionServesEachDType) {
@@ -134,6 +180,32 @@ TEST_P(Custom, OneKernelServesF32AndF64) {
   EXPECT_EQ(axpy({nothing, nothing}, {3})[0].eval().size(), 0);
 }
 
+TEST_P(Custom, AKernelConvertsNarrowFloatsAsAstypeDoes) {
+  const Tensor patterns = arange(1 << 16, u16, device());
+  // Every tie of the 8-bit floats is among the bf16 values, and some of those of each half type
+  // are among the multiples.
+  const Tensor values = bitcast(patterns, bf16).astype(f64);
+  const Tensor ties = concat({values, values * (1 + 0x1p-8), values * (1 + 0x1p-11)});
+  const Tensor near = concat({ties, ties * (1 + 0x1p-40), ties * (1 - 0x1p-40)}).eval();
+  for (const DType dtype : dtypes_where(ir::is_narrow_float)) {
+    const Tensor every = bitcast(patterns.astype(finfo(dtype).bits == 8 ? u8 : u16), dtype).eval();
+    EXPECT_THAT(converter(f32)({every})[0], HasBitsOf(every.astype(f32))) << dtype;
+    for (const Tensor& x : {near, near.astype(f32), bitcast(patterns, f16)})
+      EXPECT_THAT(converter(dtype)({x})[0], HasBitsOf(x.astype(dtype)))
+          << x.dtype() << " to " << dtype;
+  }
+}
+
+TEST_P(Custom, AKernelComputesOnNarrowFloatsInF32) {
+  for (const DType dtype : dtypes_where(ir::is_narrow_float)) {
+    const Tensor x = input({64}, dtype);
+    const Tensors results = narrow_arithmetic()({x});
+    const Tensors on_cpu = narrow_arithmetic()({x.to(Device::cpu())});
+    EXPECT_EQ(results[0].dtype(), dtype);
+    EXPECT_THAT(results, HasBitsOf(on_cpu)) << dtype;
+  }
+}
+
 TEST_P(Custom, AKernelGivesSeveralOutputs) {
   const Tensor x = input({3, 7001}, f64);
   EXPECT_THAT(mirror()({x}), HasBitsOf({flip(x, 1), x > 0, sum(x > 0) << 31}));
@@ -185,7 +257,6 @@ TEST_P(Custom, MistakesAreReportedAtTheCallersLine) {
   EXPECT_REFUSED(CustomFunction::from_expression("a b", {"x"}, "x"), "not a C++ identifier");
   EXPECT_REFUSED(axpy({x}, {1}), "axpy: takes 2 tensors and 1 scalars, not 1 and 1");
   EXPECT_REFUSED(axpy({x, input({5})}, {1}), "axpy: x and y differ in shape");
-  EXPECT_REFUSED(axpy({x.astype(f16), x}, {1}), "no type for f16");
   EXPECT_REFUSED(mirror()({zeros({70'000, 1}, f32, device())}), "1 to 65535 along y and z");
 }
 
@@ -215,6 +286,25 @@ TEST(CustomWithoutGpu, CompileErrorsComeWithTheLog) {
   EXPECT_REFUSED(CustomKernel(miscounted).check({x, x}, {1, 2}), "too many arguments");
   EXPECT_REFUSED(CustomKernel(axpy_definition()).check({x, x.astype(f32)}, {1}), "incompatible");
   EXPECT_REFUSED(mirror().check({ones({1, 90'000}, f64, Device::cpu())}), "shared memory");
+}
+
+TEST(CustomWithoutGpu, NarrowFloatsCompileAndLeaveOtherSourcesTheirNames) {
+  if (!tests_nvrtc()) GTEST_SKIP() << "NVRTC is left out";
+  const Tensor wide = ones({64}, f64, Device::cpu());
+  for (const DType dtype : dtypes_where(ir::is_narrow_float)) {
+    const Tensor x = wide.astype(dtype);
+    narrow_arithmetic().check({x}, {}, "sm_75");
+    CustomKernel(axpy_definition()).check({x, x}, {0.5});
+    converter(dtype).check({wide});
+    converter(bf16).check({x});
+    EXPECT_THAT(explain(frontend::trace_as_cuda(narrow_arithmetic(), {x}, {}), "sm_90").text(),
+                HasSubstr("narrow"));
+  }
+  EXPECT_REFUSED(CustomKernel(axpy_definition()).check({wide.astype(f16), wide.astype(bf16)}, {1}),
+                 "incompatible");
+  CustomKernel::Definition own_names = axpy_definition();
+  own_names.source.insert(0, "using float16_t = unsigned short;");
+  CustomKernel(own_names).check({wide, wide}, {1});
 }
 
 TEST(CustomWithoutGpu, PlansForAGpuAndKeepsItsSourceAsText) {
