@@ -173,14 +173,17 @@ TEST_P(Float8, LongSumsAreKeptInF32) {
   EXPECT_THAT(cumulative_sum(row), HasBitsOf(cumulative_sum(row.astype(f32)).astype(f8e5m2)));
 }
 
+// The lanes of a warp share a row, and so shuffle values of the narrow type.
 TEST_P(Float8, IsTheStateOfALoop) {
   for (const DType dtype : {f8e4m3, f8e5m2, bf16}) {
-    const auto step = [](const Tensor& x) { return (roll(x, 1, 1) + x) * 0.5; };
+    const Tensor w = input({32, 32}, dtype);
+    const auto step = [&](const Tensor& x) { return max(x[{slice(), newaxis}] + w, {-1}) - x; };
     const Tensor start = input({8, 32}, dtype);
     Tensor looped = start;
     Tensor expected = start;
     for (int i = 0; i < 40; ++i) expected = step(expected).eval();
     for (int i = 0; i < 40; ++i) looped = step(looped);
+    EXPECT_THAT(explain({looped}, "sm_90").text(), HasSubstr("recurrence"));
     EXPECT_THAT(looped, MatchesReference()) << dtype;
     EXPECT_THAT(looped, HasBitsOf(expected)) << dtype;
   }
