@@ -73,7 +73,8 @@ Tensors fori_loop(Operand begin, Operand end,
                                        : Access::tensor(is_scalar(begin) ? end : begin).device();
   const Tensor first = loop_bound(Operand(begin), device);
   const Tensor last = loop_bound(Operand(end), device);
-  const Tensor count = is_fixed ? Tensor() : last - first;
+  // The difference of reversed bounds could wrap around to a positive count.
+  const Tensor count = is_fixed ? Tensor() : maximum(last, first) - first;
 
   LoopBody loop;
   const Tensor i = loop.state(first);
