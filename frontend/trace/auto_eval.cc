@@ -226,7 +226,6 @@ float share_of(const Node& node, int64_t memory_limit) {
 }
 
 void flush_after(Node& newest) {
-  if (newest.is_result || newest.has_several_results()) return;  // its siblings are still to come
   if (newest.depth.load(std::memory_order_relaxed) > kFlushDepth) {
     const Tensors state = cut_deep_work(newest);
     if (!state.empty()) check(evaluate_in_parts(state));

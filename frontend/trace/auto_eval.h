@@ -27,6 +27,7 @@ inline constexpr double kMaxOutlivedBytes = 4 << 20;
 // A stored node's Node::share.
 float share_of(const Node& node, int64_t memory_limit);
 
+// If `newest` is one of several results, all of them have to be recorded by now.
 void flush_after(Node& newest);
 
 // Called on each new operation that has operands.
@@ -45,7 +46,8 @@ inline void limit_pending_work(Node& node, PendingWork& work) {
   node.depth.store(depth, std::memory_order_relaxed);
   work.largest = std::max(work.largest, node.size);
   list_as_pending(node, work);
-  if (depth > kFlushDepth || work.needs_survey) flush_after(node);
+  if (depth <= kFlushDepth && !work.needs_survey) return;
+  if (!node.is_result && !node.has_several_results()) flush_after(node);
 }
 
 // Comes before the program takes more memory, so that earlier work runs in the room that it would

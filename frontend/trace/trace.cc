@@ -54,7 +54,7 @@ Tensors record_results(ir::Op op, std::vector<ir::Type> results, Device device, 
   const bool has_several = results.size() > 1;
   const ir::Type type = has_several ? ir::Type() : results[0];
   if (has_several) callee.results = results;
-  const Tensor whole =
+  Tensor whole =
       record(op, from_ir(type.dtype), make_shape(type.shape), device, absl::MakeSpan(operands),
              attributes, std::make_shared<const Callee>(std::move(callee)));
   if (!has_several) return {whole};
@@ -64,6 +64,11 @@ Tensors record_results(ir::Op op, std::vector<ir::Type> results, Device device, 
     tensors.push_back(record(ir::Op::kResult, from_ir(dtype), make_shape(shape), device,
                              {&operand, 1}, {std::ssize(tensors)}));
   }
+  whole = Tensor();  // a cut would count it as a value that the program holds
+  // A result without elements is a constant.
+  const auto last = std::find_if(tensors.rbegin(), tensors.rend(),
+                                 [](const Tensor& result) { return node_of(result).is_result; });
+  if (last != tensors.rend() && !node_of(*last).is_tracer()) flush_after(node_of(*last));
   return tensors;
 }
 

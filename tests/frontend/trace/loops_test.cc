@@ -2,6 +2,8 @@
 #include <pthread.h>
 
 #include "absl/cleanup/cleanup.h"
+#include "frontend/device/devices.h"
+#include "frontend/trace/auto_eval.h"
 #include "tests/support/device_test.h"
 
 namespace braze::test {
@@ -50,6 +52,35 @@ TEST_P(Loops, AMillionStepsStopCompilingAndKeepNothing) {
     EXPECT_LE(stats(device()).peak_bytes - in_use, 1024);
     EXPECT_THAT(x.to_vector<int>(), ElementsAre(1'000'000, 1'000'001));
   });
+}
+
+TEST_P(Loops, AChainOfExplicitLoopsIsEvaluatedAsItGrows) {
+  constexpr int kCalls = 3000;
+  const auto step = [](const Tensor& /*i*/, const Tensors& s) {
+    return Tensors{s[0] + 1, s[1] + s[0]};
+  };
+  Tensors state = {tensor<int>({0}), tensor<int>({0})};
+  int64_t plans = 0;
+  for (int call = 0; call < kCalls; ++call) {
+    if (call == kCalls / 2) plans = frontend::open(device()).stats().plans_made;
+    state = fori_loop(0, 2, step, state);
+    ASSERT_LE(frontend::node_of(state[1]).depth, frontend::kFlushDepth) << call;
+  }
+  EXPECT_EQ(frontend::open(device()).stats().plans_made, plans);
+  EXPECT_EQ(state[0].item<int>(), 2 * kCalls);
+  EXPECT_EQ(state[1].item<int>(), kCalls * (2 * kCalls - 1));
+}
+
+TEST_P(Loops, AChainOfScansDoesNotPinItsSequences) {
+  constexpr int64_t kLength = 1 << 16;
+  constexpr int64_t kBytes = 4 * kLength * sizeof(float);
+  const auto add = [](const Tensors& s, const Tensors& x) { return Scanned{{s[0] + x[0]}, {}}; };
+  Tensors total = {zeros({kLength}, f32, device())};
+  const int64_t in_use = start_measuring_memory();
+  for (int call = 0; call < 240; ++call)
+    total = scan(add, total, {full({4, kLength}, call, f32, device()).eval()}).state;
+  EXPECT_THAT(total[0].to_vector<float>(), Each(2 * 240 * 239));
+  EXPECT_LE(stats(device()).peak_bytes - in_use, 160 * kBytes);
 }
 
 TEST_P(Loops, ALongChainIsDroppedWithoutRecursion) {
