@@ -15,6 +15,7 @@ struct Machine {
   ir::Target target;
   AttentionObstacle attention_obstacle;  // empty for a target that is only described
   bool rolls_loops = true;
+  bool shares_equal_scalars = true;  // see passes/rewrite/cse.h
 };
 
 }  // namespace braze::passes

@@ -54,6 +54,7 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
     {"simplify", [](Graph&& graph, const Machine&) { return simplify(graph); }},
     {"cse",
      [](Graph&& graph, const Machine& machine) {
+       if (!machine.shares_equal_scalars) return merge_common_nodes(graph);
        return merge_common_nodes(graph, machine.target.tuning->fusion.large_value);
      }},
     {"dead-code", [](Graph&& graph, const Machine&) { return remove_dead_nodes(graph); }},

@@ -14,7 +14,8 @@ namespace braze::passes {
 // cases only. The offsets of windows on one operand share a slot if they are equal in this run, so
 // that x.set(s, x[s] + 1) is seen to read only where it writes. So do the floats that one operation
 // applies to one value of at least `costly_bytes`, as when a model is run again with one of its
-// parameters changed.
+// parameters changed. Only a graph's first plan does that, so that floats that vary from run to run
+// need one more plan, and not one for each pattern.
 ir::Graph merge_common_nodes(const ir::Graph& graph,
                              int64_t costly_bytes = std::numeric_limits<int64_t>::max());
 

@@ -25,6 +25,11 @@ std::shared_ptr<const Executable> PlanCache::find(const support::Digest& key,
   return variants->front();
 }
 
+bool PlanCache::contains(const support::Digest& key) {
+  const support::Lock lock(mutex_);
+  return entries_.find(key) != nullptr;
+}
+
 void PlanCache::add(const support::Digest& key, std::shared_ptr<const Executable> executable) {
   std::vector<Variants> displaced;  // unloading their kernels may wait, so it follows the unlock
   const support::Lock lock(mutex_);

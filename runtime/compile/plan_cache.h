@@ -21,6 +21,8 @@ class PlanCache {
   // A plan whose guards hold for these scalars, or null.
   std::shared_ptr<const Executable> find(const support::Digest& key,
                                          absl::Span<const ir::Bits> scalars);
+  // Whether there is a plan for any scalars at all.
+  bool contains(const support::Digest& key);
   void add(const support::Digest& key, std::shared_ptr<const Executable> executable);
 
  private:

@@ -48,8 +48,12 @@ Machine without_fused_attention(Device& device, const absl::Status& failure) {
 }
 
 absl::StatusOr<ExecutableHandle> make_executable(Device& device, const Request& request,
-                                                 CompileOptions options, const Machine& machine) {
+                                                 CompileOptions options, Machine machine) {
   const support::Stopwatch stopwatch;
+  PlanCache& plans = plans_for(device, request);
+  const support::Digest key = plan_key(request, options);
+  // Scalars that have failed a guard vary, and each pattern of equal ones would need a plan.
+  machine.shares_equal_scalars = !plans.contains(key);
   BRAZE_ASSIGN_OR_RETURN(ir::Plan plan, make_plan(graph_of(request), machine));
   if (is_logging()) log_new_plan(device, graph_of(request), plan, stopwatch.seconds());
   if (plan.graph.scalars.size() != request.scalars.size()) {
@@ -59,7 +63,7 @@ absl::StatusOr<ExecutableHandle> make_executable(Device& device, const Request& 
   absl::StatusOr<ExecutableHandle> executable =
       Executable::prepare(device, std::move(plan), options);
   if (executable.ok()) {
-    plans_for(device, request).add(plan_key(request, options), *executable);
+    plans.add(key, *executable);
     device.count_plan();
   } else if (has_other_plan && !absl::IsResourceExhausted(executable.status())) {
     return make_executable(device, request, options,

@@ -1,4 +1,5 @@
 // Scans share kernels with each other, and with the reductions along their axis.
+#include "frontend/device/devices.h"
 #include "frontend/trace/to_graph.h"
 #include "runtime/compile/planning.h"
 #include "tests/support/device_test.h"
@@ -90,6 +91,24 @@ TEST_P(EqualScalars, ShareCostlyWorkOnlyWhileTheyAreEqual) {
   EXPECT_EQ(scans(walks(2, 3)), 2);
   EXPECT_THAT(walks(2, 2), MatchesReferenceOnDevice());
   EXPECT_THAT(walks(2, 3), MatchesReferenceOnDevice());
+}
+
+TEST_P(EqualScalars, ThatVaryNeedOnlyOneMorePlan) {
+  constexpr int kTerms = 4;
+  const Tensor x = ones({1 << 20}, DType::f32, device()).eval();
+  const int64_t plans = frontend::open(device()).stats().plans_made;
+  // Each digit is a scalar. They are all equal at first, and then in every other pattern.
+  for (int digits = 0; digits < 1 << 2 * kTerms; ++digits) {
+    Tensor y = x;
+    float expected = 1;
+    for (int term = 0; term < kTerms; ++term) {
+      const auto scale = static_cast<float>(2 + (digits >> 2 * term) % 4);
+      y = y + y + scale * x;
+      expected = 2 * expected + scale;
+    }
+    ASSERT_EQ(y.to_vector<float>().back(), expected) << digits;
+  }
+  EXPECT_EQ(frontend::open(device()).stats().plans_made - plans, 2);
 }
 
 }  // namespace
