@@ -33,6 +33,12 @@ struct Interval {
     return stride == other.stride &&
            (first + span() <= other.first || other.first + other.span() <= first);
   }
+  // Both advance, each in the gaps that the other leaves, as the even and the odd rows do.
+  [[nodiscard]] bool interleaves_with(const Interval& other) const {
+    if (stride == 0 || stride != other.stride) return false;
+    const int64_t distance = ir::floor_mod(other.first - first, std::abs(stride));
+    return span() <= distance && distance + other.span() <= std::abs(stride);
+  }
 };
 using Box = absl::InlinedVector<Interval, 4>;
 
@@ -43,6 +49,7 @@ bool are_disjoint(const Box& a, const Box& b, When when) {
     if (a[axis].stays_clear_of(b[axis]) && (when == When::kInOneStep || a[axis].stride == 0)) {
       return true;
     }
+    if (a[axis].interleaves_with(b[axis])) return true;
   }
   return false;
 }

@@ -102,10 +102,11 @@ TEST_P(LoopSchedules, StepsAfterTheLastOfAWhileLoopChangeNothing) {
 
 TEST_P(LoopSchedules, AWhileLoopThatIndexesTakesNoStepAfterItsLast) {
   const Tensor rows = input({3, 6000});
-  const Tensors last = while_loop(
-      [](const Tensors& s) { return s[0] < 3; },
-      [&](const Tensors& s) -> Tensors { return {s[0] + 1, s[1] + sum(s[1]) * rows[s[0]]}; },
-      {zeros({}, i64, device()), input({6000})});
+  const Tensors last = while_loop([](const Tensors& s) { return s[0] < 3; },
+                                  [&](const Tensors& s) -> Tensors {
+                                    return {s[0] + 1, s[1] + sum(s[1]) * rows[s[0]]};
+                                  },
+                                  {zeros({}, i64, device()), input({6000})});
   EXPECT_THAT(loop_forms(last), ElementsAre(HasSubstr("steps: ")));
   EXPECT_THAT(last[0], HasValues<int64_t>({3}));
 }
@@ -116,6 +117,40 @@ TEST_P(LoopSchedules, AStepReadsTwoEarlierRowsAndALaterOne) {
     return Tensors{x.set(-i, x[1 - i] + x[2 - i] * 3 - x[-1 - i])};
   };
   expect_form("50 rows", 3, 42, step, {input({43, 50}, i32)});
+}
+
+// A plain loop that keeps two old values is rolled two steps at a time, so it writes two rows.
+TEST_P(LoopSchedules, ASecondOrderRecurrenceRecordsEachStep) {
+  const Tensor c = input({50}, i32);
+  const auto step = [&](const auto& t, const Tensors& s) {
+    const Tensor next = 2 * c * s[0] - s[1];
+    Tensor all = s[2];
+    return Tensors{next, s[0], all.set(t, next)};
+  };
+  for (const int end : {60, 61})
+    expect_form("50 rows", 0, end, step,
+                {input({50}, i32), input({50}, i32), input({61, 50}, i32)});
+}
+
+TEST_P(LoopSchedules, WindowsMayInterleaveButNotOverlap) {
+  const auto run = [&](const std::string& form, int stride, int offset) {
+    const auto step = [&](const auto& i, const Tensors& s) {
+      const auto row = 40 + i * stride;
+      Tensor x = s[0];
+      x.set(row, x[row - stride + offset] * 3 + x[row + stride]);
+      return Tensors{x.set(row + offset, x[row] - x[row - stride] + x[row + offset])};
+    };
+    const Tensors first = {input({80, 50}, i32)};
+    const Tensors last = explicit_loop(0, 10, step, first);
+    EXPECT_THAT(loop_forms(last), ElementsAre(HasSubstr(form))) << stride << " " << offset;
+    EXPECT_THAT(last, MatchesReferenceInPlace());
+    EXPECT_THAT(last, HasBitsOf(plain_loop(0, 10, step, first)));
+  };
+  run("50 rows", 2, 1);
+  run("50 rows", -2, 1);
+  run("50 rows", 3, -4);
+  run("windows that overlap", 2, 2);
+  run("windows that overlap", -2, 4);
 }
 
 TEST_P(LoopSchedules, AThreadKeepsAShortAxisThatItSums) {
