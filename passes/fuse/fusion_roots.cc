@@ -23,6 +23,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "ir/attributes.h"
 #include "ir/views.h"
+#include "passes/memory/own_window.h"
 #include "passes/memory/stretches.h"
 
 namespace braze::passes {
@@ -170,8 +171,8 @@ class RootChoice {
     const Node& node = graph_[id];
     return id < change && change < graph_.size() && node.op != Op::kBroadcast &&
            node.op != Op::kReshape && node.type.size() * 2 < graph_[change].type.size() &&
-           std::ranges::any_of(
-               demands_[id], [&](const Demand& demand) { return demand.root > change; });
+           std::ranges::any_of(demands_[id],
+                               [&](const Demand& demand) { return demand.root > change; });
   }
 
   void count_as_reader(NodeId id) {
@@ -211,6 +212,7 @@ class RootChoice {
       roots_[id].overwrites_base = true;
       expiries_[base] = id;
     }
+    if (reads_only_own_window(graph_, id, [&](NodeId value) { return in_memory(value); })) return;
     for (size_t i = 1; i < node.operands.size(); ++i) {
       if (may_read(node.operands[i], base)) {
         store(node.operands[i], "it reads the tensor that it is written into");

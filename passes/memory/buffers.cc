@@ -10,6 +10,7 @@
 #include "ir/library/descriptor.h"
 #include "ir/loop_plan.h"
 #include "ir/views.h"
+#include "passes/memory/own_window.h"
 
 namespace braze::passes {
 namespace {
@@ -198,6 +199,13 @@ class BufferPlanner {
     return true;
   }
 
+  // The read and the write of a change in place then count as one use of its base.
+  [[nodiscard]] bool changes_what_it_reads(const ir::Group& group) const {
+    const auto is_input = [&](NodeId id) { return std::ranges::binary_search(group.inputs, id); };
+    const NodeId update = group.members[0].node;
+    return is_input(base_of(update)) && reads_only_own_window(graph_, update, is_input);
+  }
+
   struct Copy {
     NodeId from;
     NodeId to;
@@ -212,7 +220,9 @@ class BufferPlanner {
         step.nodes, [&](NodeId id) { return std::ranges::binary_search(plan_.checks, id); });
     for (const ir::Part& part : step.parts) {
       for (const NodeId input : part.group.inputs) ++readers_[input];
-      if (part.group.members[0].writes_in_place) ++readers_[base_of(part.group.members[0].node)];
+      const ir::Member& first = part.group.members[0];
+      if (first.writes_in_place && !changes_what_it_reads(part.group))
+        ++readers_[base_of(first.node)];
     }
     for (const ir::Part& part : step.parts) {
       const ir::Member& first = part.group.members[0];

@@ -1,4 +1,6 @@
 // How the steps of real programs fuse: stencil loops, and the layers of a transformer.
+#include <nlohmann/json.hpp>
+
 #include "tests/support/device_test.h"
 
 namespace braze::test {
@@ -33,6 +35,39 @@ TEST_P(Programs, AnEdgeIsSetByTheKernelThatRewritesTheRest) {
   x.set(rest, x[rest] * 2);
   EXPECT_EQ(kernels(x), 1);
   EXPECT_THAT(x, MatchesReferenceOnDevice());
+}
+
+TEST_P(Programs, AddingToAWindowTakesOneKernelAndNoCopy) {
+  const auto expect_steps = [&](int steps, const std::function<void(Tensor&)>& change) {
+    const Tensor first = input({300, 301}, i32);
+    Tensor x = first * 3;
+    change(x);
+    const nlohmann::json report = nlohmann::json::parse(explain({x}, "sm_90").json());
+    EXPECT_EQ(report["steps"].size(), 1 + steps);
+    EXPECT_THAT(x, MatchesReferenceInPlace());
+    x = first;  // held, so the change goes into a copy
+    change(x);
+    EXPECT_THAT(x, MatchesReference());
+  };
+  const Tensor y = input({301}, i32);
+  const Slice odd(1, 200, 2);
+  expect_steps(1, [&](Tensor& x) { x.at({14, 150}) += y[3]; });
+  expect_steps(1, [&](Tensor& x) { x.at({slice(), 7}) *= y[slice(1, none)]; });
+  expect_steps(1, [&](Tensor& x) { x.at({odd, slice(3, none)}) -= y[slice(3, none)]; });
+  expect_steps(1, [&](Tensor& x) { x.set(slice(5, 90), x[slice(5, 90)] * x[slice(5, 90)] + y); });
+  // These read elements that other threads write, so the value is stored first.
+  expect_steps(2, [&](Tensor& x) { x.at(slice(5, 90)) += x[slice(4, 89)]; });
+  expect_steps(2, [&](Tensor& x) { x.at(5) += flip(x[5], 0); });
+  expect_steps(2, [&](Tensor& x) { x.at({odd, odd}) += x[{odd, odd}].T(); });
+}
+
+TEST_P(Programs, AChangeInPlaceIsNotReusedForAShiftedRead) {
+  const Tensor first = input({300, 301}, i32);
+  for (const int from : {5, 4, 6}) {
+    Tensor x = first * 3;
+    x.set(slice(5, 90), x[slice(from, from + 85)] + 1);
+    EXPECT_THAT(x, MatchesReference()) << from;
+  }
 }
 
 TEST_P(Programs, TheLayersOfASmallResidualStreamShareTheirKernels) {
