@@ -18,6 +18,7 @@
 #include "passes/loops/roll.h"
 #include "passes/loops/starts.h"
 #include "passes/loops/trim.h"
+#include "passes/loops/widen.h"
 #include "passes/memory/buffers.h"
 #include "passes/memory/inlays.h"
 #include "passes/memory/step_order.h"
@@ -61,6 +62,10 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
     {"loop-state",
      [](Graph&& graph, const Machine& machine) {
        return trim_loops(sink_captures(std::move(graph), machine.target));
+     }},
+    {"loop-rows",
+     [](Graph&& graph, const Machine& machine) {
+       return widen_loop_rows(std::move(graph), machine.target);
      }},
     {"excerpts",
      [](Graph&& graph, const Machine& machine) {

@@ -351,7 +351,7 @@ Obstacle schedule_recurrence(LoopSchedule& schedule, const ir::Target& target) {
     std::move(dealing).finish(schedule);
     return {};
   }
-  return "each element of its state depends on too many others";
+  return kNoRows;
 }
 
 }  // namespace braze::passes

@@ -7,6 +7,7 @@
 #include "ir/rewriter.h"
 #include "passes/loops/schedules.h"
 #include "passes/loops/step_pattern.h"
+#include "passes/loops/widen.h"
 #include "support/intern.h"
 
 namespace braze::passes {
@@ -103,7 +104,10 @@ class Rolling {
     RolledStretch found{pattern->stretch(), pattern->roll()};
     if (found.rolled.state.empty()) return std::nullopt;
     found.function = ir::make_function(std::move(found.rolled.function));
-    const LoopSchedule schedule = try_schedule(found);
+    Graph trial{.scalars = graph_.scalars, .functions = {found.function}};
+    const Node loop = trial_loop(found, trial);
+    const LoopSchedule schedule = schedule_loop(trial, loop, target_);
+    if (schedule.obstacle == kNoRows && can_widen_rows(trial, loop, target_)) return found;
     if (!schedule.obstacle.empty()) {
       note = support::intern(
           absl::StrCat("The steps of this loop are not rolled into one kernel, because ",
@@ -114,15 +118,14 @@ class Rolling {
                                                       : std::optional(std::move(found));
   }
 
-  [[nodiscard]] LoopSchedule try_schedule(const RolledStretch& found) const {
-    Graph trial{.scalars = graph_.scalars, .functions = {found.function}};
+  // Adds stand-ins for the loop's operands to `trial`.
+  [[nodiscard]] Node trial_loop(const RolledStretch& found, Graph& trial) const {
     const auto add = [&](const Node& node) { return trial.add(node); };
     const auto operand = [&](NodeId id) {
       const Node& node = graph_[id];
       return add(node.operands.empty() ? node : ir::parameter(node.type, {}));
     };
-    const Node loop = loop_node(found, 0, add, operand);
-    return schedule_loop(trial, loop, target_);
+    return loop_node(found, 0, add, operand);
   }
 
   // Such steps are one kernel as they are, which also takes in the work before and after them.

@@ -7,6 +7,7 @@
 namespace braze::passes {
 
 inline constexpr Obstacle kNoStencil = "it is no stencil on one grid";
+inline constexpr Obstacle kNoRows = "each element of its state depends on too many others";
 
 struct LoopSchedule {
   StepGraph step;

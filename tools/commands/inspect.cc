@@ -36,7 +36,7 @@ Views:
   json       the same, for scripts
   dot        the operations for Graphviz, with a cluster for each step
   graph      the graph as text IR: as traced, or --after inline, roll, solvers, simplify, cse,
-             dead-code, loop-state, excerpts, route, one-pass, pieces or results
+             dead-code, loop-state, loop-rows, excerpts, route, one-pass, pieces or results
   kernel-ir  the kernels as lowered, for any target
   cuda, ptx  the kernels of a GPU target
   registers  their registers, spills and shared memory

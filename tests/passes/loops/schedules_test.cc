@@ -192,6 +192,62 @@ TEST_P(LoopSchedules, AWarpMultipliesItsRowByASmallMatrix) {
               {input({33, 64}, i32, -50, 50), input({20, 33, 64}, i64)});
 }
 
+TEST_P(LoopSchedules, AWarpSharesARowThatItsLanesDoNotDivide) {
+  for (const int states : {37, 45, 63}) {
+    const Tensor transitions = input({states, states}, i32, -50, 50);
+    const Tensor is_padding = input({30, 33, 1}, i32, 0, 4) == 0;
+    const auto step = [&](const auto& t, const Tensors& s) {
+      const Tensor scores = s[0][{kAll, kAll, newaxis}] + transitions;
+      const Tensor best = where(is_padding[t], s[0], max(scores, {1}));
+      Tensor pointers = s[1];
+      return Tensors{best - max(best, -1, keepdims), pointers.set(t, argmax(scores, 1)),
+                     s[2] + sum(best, -1) * argmin(best, -1)};
+    };
+    expect_form(
+        "33 shared rows", 1, 29, step,
+        {input({33, states}, i32, -50, 50), input({30, 33, states}, i64), input({33}, i64)});
+  }
+}
+
+TEST_P(LoopSchedules, ALaterLoopReadsWhatWidenedRowsHaveWritten) {
+  constexpr int kStates = 45;
+  const Tensor transitions = input({kStates, kStates});
+  const Tensor emissions = input({11, kStates});
+  const auto decode = [&](const Tensor& words) {
+    const auto advance = [&](const Tensors& s, const Tensors& x) {
+      const Tensor scores = s[0][{kAll, kAll, newaxis}] + transitions;
+      return Scanned{{max(scores, {1}) + emissions[x[0]]}, {argmax(scores, 1).astype(i32)}};
+    };
+    const auto retrace = [](const Tensors& s, const Tensors& x) {
+      const Tensor before = take_along_axis(x[0], s[0][{kAll, newaxis}], 1)[{kAll, 0}];
+      return Scanned{{before}, {before}};
+    };
+    const Scanned forward = scan(advance, {emissions[words[0]]}, {words});
+    const Tensor last = argmax(forward.state[0], 1).astype(i32);
+    return scan(retrace, {last}, forward.outputs, 0, Direction::backward).outputs;
+  };
+  const Tensors tags = decode(input({9, 7}, i32, 0, 11));
+  EXPECT_THAT(loop_forms(tags), ElementsAre("7 shared rows", "7 rows"));
+  EXPECT_THAT(tags, MatchesReference());
+
+  // The pointers are stored once, with 64 columns.
+  const Tensors many = decode(zeros({1000, 500}, i32, device()).eval());
+  EXPECT_THAT(loop_forms(many), ElementsAre("500 shared rows", "500 rows"));
+  EXPECT_LT(explain(many, "sm_90").peak_bytes(), 1000 * 500 * 70 * 4);
+}
+
+TEST_P(LoopSchedules, AWhileLoopNormalisesAWidenedRow) {
+  const Tensor weights = input({50, 50}, f64, 0.1, 1);
+  const auto step = [&](const Tensors& s) {
+    const Tensor next = sum(s[0][{kAll, newaxis}] * weights, 0);
+    return Tensors{next / sum(next), s[1] + 1};
+  };
+  const Tensors last = while_loop([](const Tensors& s) { return s[1] < 5; }, step,
+                                  {ones({50}, f64, device()), zeros({}, i32, device())});
+  EXPECT_THAT(loop_forms(last), ElementsAre("1 shared rows"));
+  EXPECT_THAT(last, MatchesReference());
+}
+
 TEST_P(LoopSchedules, ACheapCaptureIsComputedInTheBodyAndNotStored) {
   const Tensor rows = arange(300, i32, device());
   const auto run = [&](int period) {
