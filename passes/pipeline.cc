@@ -14,6 +14,7 @@
 #include "passes/fuse/fusion.h"
 #include "passes/fuse/horizontal_fusion.h"
 #include "passes/loops/captures.h"
+#include "passes/loops/fission.h"
 #include "passes/loops/plan_loops.h"
 #include "passes/loops/roll.h"
 #include "passes/loops/starts.h"
@@ -65,7 +66,8 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
      }},
     {"loop-rows",
      [](Graph&& graph, const Machine& machine) {
-       return widen_loop_rows(std::move(graph), machine.target);
+       return split_off_reductions(widen_loop_rows(std::move(graph), machine.target),
+                                   machine.target);
      }},
     {"excerpts",
      [](Graph&& graph, const Machine& machine) {

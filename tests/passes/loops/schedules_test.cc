@@ -248,6 +248,63 @@ TEST_P(LoopSchedules, AWhileLoopNormalisesAWidenedRow) {
   EXPECT_THAT(last, MatchesReference());
 }
 
+TEST_P(LoopSchedules, ReductionsThatAreOnlyRecordedLeaveTheLoop) {
+  const Tensor drive = input({23}, i32);
+  const auto step = [&](const auto& t, const Tensors& s) {
+    const Tensor v = s[0] * 3 + drive[t];
+    const Tensor total = sum(v);
+    Tensor totals = s[1];
+    Tensor peaks = s[2];
+    return Tensors{v, totals.set(t, total + s[3] + t), peaks.set(t, argmax(v, 0)), s[3] - total};
+  };
+  // A strip has 10 steps of the smaller state on the CPU, and 5 of the larger one on a GPU.
+  for (const auto& [length, end] :
+       {std::pair{4096, 9}, {4096, 15}, {4096, 20}, {4096, 23}, {1 << 17, 20}, {1 << 17, 23}}) {
+    const Tensors first = {input({length, 2}, i32), input({23}, i64), input({23, 2}, i64),
+                           input({}, i64)};
+    Tensors expected = first;
+    for (int t = 0; t < end; ++t) eval(expected = step(t, expected));
+    const Tensors last = explicit_loop(0, end, step, first);
+    EXPECT_THAT(explain(last, "sm_90").text(), ::testing::Not(HasSubstr("too many others")));
+    EXPECT_EQ(loop_forms(last).back(), "2 rows");  // the columns of the peaks
+    if (length == 4096) {
+      EXPECT_EQ(loop_forms(last, ir::cpu_target()).back(), "2 rows");
+      EXPECT_THAT(last, MatchesReferenceInPlace());
+    }
+    EXPECT_THAT(last, HasBitsOf(expected)) << length << " " << end;
+  }
+}
+
+TEST_P(LoopSchedules, AReductionThatTheStateReadsStaysInTheLoop) {
+  const auto step = [&](const Tensor& t, const Tensors& s) {
+    Tensor totals = s[2];
+    return Tensors{s[0] + s[1], max(s[0]), totals.set(t, s[1])};
+  };
+  const Tensors last =
+      explicit_loop(0, 9, step, {input({6000}, i32), input({}, i32), input({9}, i32)});
+  EXPECT_THAT(loop_forms(last), ElementsAre(HasSubstr("steps: ")));
+  EXPECT_THAT(last, MatchesReferenceInPlace());
+}
+
+TEST_P(LoopSchedules, StripsKeepTheDrawsAndTheFaultsOfTheirLoop) {
+  const int64_t length = device() == Device::cpu() ? 1 << 14 : 1 << 19;  // for several strips
+  const Tensor table = input({20}, i32);
+  const auto run = [&](int shift, bool is_explicit) {
+    Generator random(5);
+    const auto step = [&](const auto& t, const Tensors& s) {
+      const Tensor v = s[0] + (random.uniform({length}, f32, device()) * 9).astype(i32);
+      Tensor totals = s[1];
+      return Tensors{v + table[t + shift], totals.set(t, sum(v))};
+    };
+    const Tensors first = {zeros({length}, i32, device()), zeros({20}, i64, device())};
+    return is_explicit ? explicit_loop(0, 20, step, first) : plain_loop(0, 20, step, first);
+  };
+  EXPECT_THAT(explain(run(0, true)).text(), HasSubstr("it holds another loop"));
+  EXPECT_THAT(run(0, true), HasBitsOf(run(0, false)));
+  EXPECT_THAT(error_of([&] { (void)run(2, true)[1].to_vector<int64_t>(); }),
+              ::testing::AllOf(HasSubstr("out of range"), HasSubstr("schedules_test.cc")));
+}
+
 TEST_P(LoopSchedules, ACheapCaptureIsComputedInTheBodyAndNotStored) {
   const Tensor rows = arange(300, i32, device());
   const auto run = [&](int period) {
