@@ -1,8 +1,9 @@
 #include "runtime/execute/output_checks.h"
 
 #include <algorithm>
+#include <bit>
 
-#include "absl/container/flat_hash_set.h"
+#include "absl/container/flat_hash_map.h"
 #include "ir/attributes.h"
 #include "ir/dependencies.h"
 
@@ -45,18 +46,48 @@ std::vector<CheckLists> inherited_checks(const Request& request) {
   return by_output;
 }
 
-Checks merged(const CheckLists& lists, std::vector<Check> newest) {
-  if (newest.empty() && lists.size() <= 1) return lists.empty() ? nullptr : lists[0];
-  auto all = std::make_shared<std::vector<Check>>();
-  absl::flat_hash_set<const Fault*> known;
-  for (const Checks& list : lists) {
-    for (const Check& check : *list) {
-      if (lists.size() == 1 || known.insert(check.fault.get()).second) all->push_back(check);
+// The lists of a model's state have most of their checks in common. So each check is looked up once
+// for all the outputs, and a list is then a set of bits.
+class CheckMerger {
+ public:
+  Checks merged(const CheckLists& lists, std::vector<Check> newest) {
+    if (newest.empty() && lists.size() <= 1) return lists.empty() ? nullptr : lists[0];
+    Members members;
+    for (const Checks& list : lists) {
+      const Members& own = members_of(list);
+      members.resize(std::max(members.size(), own.size()));
+      std::ranges::transform(own, members, members.begin(), std::bit_or());
     }
+    auto all = std::make_shared<std::vector<Check>>();
+    for (size_t word = 0; word < members.size(); ++word) {
+      for (uint64_t bits = members[word]; bits != 0; bits &= bits - 1)
+        all->push_back(*checks_[word * kWordBits + std::countr_zero(bits)]);
+    }
+    std::ranges::move(newest, std::back_inserter(*all));
+    return all;
   }
-  std::ranges::move(newest, std::back_inserter(*all));
-  return all;
-}
+
+ private:
+  using Members = std::vector<uint64_t>;
+  static constexpr size_t kWordBits = 64;
+
+  const Members& members_of(const Checks& list) {
+    const auto [found, is_new] = lists_.try_emplace(list.get());
+    Members& members = found->second;
+    if (!is_new) return members;
+    members.resize((checks_.size() + list->size()) / kWordBits + 1);
+    for (const Check& check : *list) {
+      const size_t number = numbers_.try_emplace(check.fault.get(), checks_.size()).first->second;
+      if (number == checks_.size()) checks_.push_back(&check);
+      members[number / kWordBits] |= uint64_t{1} << number % kWordBits;
+    }
+    return members;
+  }
+
+  std::vector<const Check*> checks_;
+  absl::flat_hash_map<const Fault*, size_t> numbers_;
+  absl::flat_hash_map<const std::vector<Check>*, Members> lists_;
+};
 
 }  // namespace
 
@@ -70,6 +101,7 @@ void attach_checks(const Executable& executable, const Request& request, const F
   if (inherited.empty() && frame.faults().empty()) return;
   inherited.resize(outputs.size());
   const std::vector<std::vector<int>>& own = executable.plan().output_checks;
+  CheckMerger merger;
   for (size_t i = 0; i < outputs.size(); ++i) {
     // Outputs with the same checks share one list, so that the next run has few to merge.
     if (i > 0 && inherited[i] == inherited[i - 1] && own[i] == own[i - 1]) {
@@ -82,7 +114,7 @@ void attach_checks(const Executable& executable, const Request& request, const F
       if (fault->state() != Fault::State::kClear)
         made.push_back(executable.check(check, request.computation, fault));
     }
-    outputs[i].checks = merged(inherited[i], std::move(made));
+    outputs[i].checks = merger.merged(inherited[i], std::move(made));
   }
 }
 
