@@ -74,6 +74,7 @@ class BodyWidening {
   Graph run() && {
     for (NodeId id = 0; id < body_.size(); ++id) add(id);
     std::vector<NodeId> outputs;
+    outputs.reserve(body_.outputs.size());
     for (const NodeId id : body_.outputs) outputs.push_back(twins_[id]);
     Graph result = std::move(rewriter_).finish();
     result.outputs = std::move(outputs);
@@ -207,7 +208,7 @@ std::optional<WideLoop> find_wide_loop(const Graph& graph, const Node& loop,
     ir::Function function = ir::callee(graph, loop);
     const Graph body = ir::inline_calls(std::move(function.body));
     function.body = BodyWidening(body, ir::state_count(loop), rows).run();
-    const WideLoop wide{rows, ir::make_function(std::move(function))};
+    WideLoop wide{rows, ir::make_function(std::move(function))};
     if (is_one_kernel(graph, loop, wide, target)) return wide;
   }
   return std::nullopt;
