@@ -38,10 +38,8 @@ Coordinates Point::in(IndexPool& pool, const Graph& graph, const Domain& domain,
 std::vector<Access> accesses(IndexPool& pool, const Graph& graph, const Group& group,
                              const Point& point) {
   std::vector<Access> result;
-  absl::flat_hash_set<NodeId> members;
   std::vector<Read> pending;
   for (const Member& member : group.members) {
-    members.insert(member.node);
     if (member.per_row) continue;
     const Coordinates at = point.in(pool, graph, group.domain, member);
     const Reads first = member_reads(pool, graph, member.node, member.writes_in_place, at);
@@ -53,6 +51,16 @@ std::vector<Access> accesses(IndexPool& pool, const Graph& graph, const Group& g
     }
   }
 
+  std::ranges::copy(loads_behind(pool, graph, group, std::move(pending)),
+                    std::back_inserter(result));
+  return result;
+}
+
+std::vector<Access> loads_behind(IndexPool& pool, const Graph& graph, const Group& group,
+                                 std::vector<Read> pending) {
+  std::vector<Access> result;
+  absl::flat_hash_set<NodeId> members;
+  for (const Member& member : group.members) members.insert(member.node);
   absl::flat_hash_set<std::pair<NodeId, Index>> seen;
   while (!pending.empty()) {
     const Read read = std::move(pending.back());

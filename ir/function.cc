@@ -17,12 +17,13 @@ struct CallSite {
 
 // Appends the nodes of `graph` to `result`, and gives its outputs there. Without a site, `graph` is
 // the outermost.
-std::vector<NodeId> append_inlined(const Graph& graph, const CallSite* site, Graph& result) {
+std::vector<NodeId> append_inlined(const Graph& graph, const CallSite* site,
+                                   bool (*stays)(const Function&), Graph& result) {
   std::vector<NodeId> ids(graph.size(), kNoNode);
   absl::flat_hash_map<NodeId, std::vector<NodeId>> call_results;
   for (NodeId id = 0; id < graph.size(); ++id) {
     Node node = graph[id];
-    if (node.op == Op::kResult && graph[node.operands[0]].op == Op::kCall) {
+    if (node.op == Op::kResult && call_results.contains(node.operands[0])) {
       ids[id] = call_results[node.operands[0]][result_index(node)];
       continue;
     }
@@ -35,9 +36,9 @@ std::vector<NodeId> append_inlined(const Graph& graph, const CallSite* site, Gra
       node.origin = site->origin;
       for_each_slot(node.op, node.attributes, [&](int64_t& slot) { slot = site->slots[slot]; });
     }
-    if (node.op == Op::kCall) {
+    if (node.op == Op::kCall && (stays == nullptr || !stays(callee(graph, node)))) {
       const CallSite inner{node.operands, call_attributes(node).slots, node.origin};
-      std::vector<NodeId> outputs = append_inlined(callee(graph, node).body, &inner, result);
+      std::vector<NodeId> outputs = append_inlined(callee(graph, node).body, &inner, stays, result);
       ids[id] = outputs[0];
       if (node.has_several_results()) call_results[id] = std::move(outputs);
       continue;
@@ -115,14 +116,14 @@ int64_t inlined_size(const Graph& graph) {
   return size;
 }
 
-Graph inline_calls(Graph graph) {
+Graph inline_calls(Graph graph, bool (*stays)(const Function&)) {
   if (graph.functions.empty()) return graph;
   Graph result{.scalars = std::move(graph.scalars),
                .guards = std::move(graph.guards),
                .notes = std::move(graph.notes),
                .lines = std::move(graph.lines)};
   result.nodes.reserve(inlined_size(graph));
-  result.outputs = append_inlined(graph, nullptr, result);
+  result.outputs = append_inlined(graph, nullptr, stays, result);
   return result;
 }
 

@@ -48,7 +48,8 @@ inline FunctionHandle make_function(std::string name, Graph body) {
 // The number of nodes with every call inlined. It stops growing at 2^40.
 int64_t inlined_size(const Graph& graph);
 
-// Replaces each kCall by its function's nodes, which take the call's origin.
-Graph inline_calls(Graph graph);
+// Replaces each kCall by its function's nodes, which take the call's origin, unless `stays` says so
+// of the function.
+Graph inline_calls(Graph graph, bool (*stays)(const Function&) = nullptr);
 
 }  // namespace braze::ir

@@ -35,8 +35,8 @@ enum class Code : uint8_t {
 
   // The elementwise `op` with the graph's meaning, except that lowering has already removed:
   // the ops marked kExpanded, and integer kPow; shift counts out of range; kMaximum,
-  // kMinimum and ordered comparisons of bools; and any use of a half type other than kSelect,
-  // kBitcast, and kCast to and from f32.
+  // kMinimum and ordered comparisons of bools; and any use of a narrow float other than kSelect,
+  // kBitcast, and a kCast of a half type to or from f32.
   kCompute,
   kFma,              // (a, b, c): a * b + c, rounded once. Nothing else is ever contracted.
   kRoughExp2,        // (a): 2^a for an f32 on a GPU, within 2 ulp, and 0 in place of a subnormal
@@ -49,6 +49,7 @@ enum class Code : uint8_t {
   // Memory: element `index + immediate` of Kernel::arguments[target], or of Kernel::shared[target]
   // when `space` says so. An index is an i32 or an i64. Where the mask is false nothing is touched
   // and a load gives 0; kNoValue is true. A wide access is aligned to its size, 16 bytes at most.
+  // On a GPU it may move unsigned words, and its index still counts the buffer's elements.
   kLoad,    // (index, mask): `width` elements; if more than one, only kLane reads the result
   kLane,    // (wide load): its element `immediate`
   kStore,   // (index, mask, `width` values...). Threads that share an address store equal values.
@@ -69,19 +70,36 @@ enum class Code : uint8_t {
   kWarpBarrier,  // every thread of the warp reaches it; it orders their shared accesses
   kFence,        // orders this thread's global accesses, as seen from other blocks
 
-  // Every thread of the warp reaches a shuffle. Values are of any type but the half types.
+  // Every thread of the warp reaches a shuffle. Values are of any type but the narrow floats.
   kShuffleXor,   // (value): from the lane `own ^ immediate`
   kShuffleUp,    // (value): from the lane `own - immediate`, or its own if there is none
   kShuffleFrom,  // (value): from the lane `immediate`, which makes it uniform
   kMatchBit,     // (u32): on a GPU, the mask of the lanes whose bit `immediate` is the same as this
                  // one's
 
+  // Pairs: two values of the half type `immediate` in one u32, the first in its low bits.
+  kPackHalves,  // (low, high): two f32, rounded
+  kFmaPairs,    // (a, b, c): as kFma, on each half
+  kPickBytes,   // (a, b): byte i of the u32 is the byte of b:a that digit i of `immediate` names
+
+  // Tensor cores, and the copies that feed them. See ir/matrix.h for the layouts. Each addresses
+  // the launch's dynamic shared memory by an i32 that counts chunks of 16 bytes.
+  kCopyAsync,       // (index, mask, chunk): starts to copy 16 bytes there, or zeros if masked
+  kCommitCopies,    // makes a batch of the copies that the thread has started since the last
+  kAwaitCopies,     // until at most `immediate` of the thread's batches are under way
+  kLoadMatrices,    // (chunk): four u32, read by kLane. Transposed if `immediate` is 1.
+  kMultiply,        // (4 pairs of a, 2 pairs of b, 4 variables): a warp adds a 16x8x16 product
+  kMultiplyAsync,   // (chunk of b, chunk or 4 pairs of a, variables...): four warps start a product
+  kFenceShared,     // shows the thread's shared writes to a kMultiplyAsync after the next barrier
+  kFenceProducts,   // (variables...): precedes a kMultiplyAsync that uses what was written to them
+  kCommitProducts,  // as for copies
+  kAwaitProducts,   // (variables...): as for copies. Only then may those be read or written.
+
   // Only legalised kernels have the rest.
   kFirstBlock,     // (part): where that part of the batch starts
   kSelectPart,     // (part): arguments are that part's from here on. None is used before this.
   kCompareSwap,    // (index, mask, expected, desired): atomic, on words. Gives the old value.
   kExtremeNumber,  // (a, b): kMaximum or kMinimum of floats, as `op` says, but a NaN is dropped
-  kPackHalves,     // (low, high): two f32, rounded to the half type `immediate`, in one u32
 };
 
 enum class Space : uint8_t {
@@ -145,9 +163,9 @@ struct Kernel {
   // The functions that kCustom instructions name by their `immediate`. A kernel with no body is a
   // user's: this is then its whole source, which defines kCustomEntry.
   std::vector<SourceHandle> sources;
-  // In a legalised kernel, kBlock counts from the start of the launch, and an access may move
-  // unsigned words: its index still counts the buffer's elements. An f32 atomic addition may flush
-  // subnormals, if the target's does.
+  // In a legalised kernel, kBlock counts from the start of the launch, and no access moves several
+  // elements that are narrower than a register. An f32 atomic addition may flush subnormals, if the
+  // target's does.
   bool is_legalised = false;
 
   [[nodiscard]] bool is_source() const { return body.empty() && !sources.empty(); }
@@ -158,6 +176,12 @@ struct Kernel {
   [[nodiscard]] int64_t argument_bytes() const {
     return int64_t{sizeof(Bits)} *
            (batch / 2 + std::max(batch, 1) * part_arguments() + common_arguments);
+  }
+  [[nodiscard]] bool has(Code code) const {
+    return std::ranges::find(body, code, &Instruction::code) != body.end();
+  }
+  [[nodiscard]] bool uses_tensor_cores() const {
+    return has(Code::kMultiply) || has(Code::kMultiplyAsync);
   }
   // Of the buffer or the shared array that an access names.
   [[nodiscard]] DType element_type(const Instruction& access) const {

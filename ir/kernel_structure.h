@@ -14,6 +14,7 @@ enum class CodeKind : uint8_t {
   kControl,
   kSynchronisation,
   kExchange,  // between the threads of a warp, which all reach it
+  kMatrix,    // of tensor cores, or of the copies that feed them, but for kCopyAsync
   kOther,
 };
 
@@ -21,7 +22,7 @@ enum class CodeKind : uint8_t {
 // clang-format off
 enum class Arithmetic : uint8_t {
   kCompute, kFma, kRoughExp2, kRoughReciprocal, kMulHigh, kQuotient, kModulo, kPopCount,
-  kExtremeNumber, kPackHalves,
+  kExtremeNumber, kPackHalves, kFmaPairs, kPickBytes,
 };
 // clang-format on
 
@@ -30,6 +31,7 @@ enum CodeFlag : uint8_t {
   kHasEffect = 2,  // it stays, and keeps its place, even if nothing reads it
   kOpensRegion = 4,
   kLegalisedOnly = 8,
+  kWritesVariables = 16,  // those among its operands
 };
 
 struct CodeInfo {
@@ -63,7 +65,7 @@ inline constexpr auto kCodeTable = std::to_array<CodeInfo>({
     {Code::kAtomic, "atomic", CodeKind::kAccess, 3, kHasResult | kHasEffect},
     {Code::kVariable, "variable", CodeKind::kOther, 1, kHasResult},
     {Code::kRead, "read", CodeKind::kOther, 1, kHasResult},
-    {Code::kWrite, "write", CodeKind::kOther, 2, kHasEffect},
+    {Code::kWrite, "write", CodeKind::kOther, 2, kHasEffect | kWritesVariables},
     {Code::kFor, "for", CodeKind::kControl, 3, kHasResult | kHasEffect | kOpensRegion},
     {Code::kIf, "if", CodeKind::kControl, 1, kHasEffect | kOpensRegion},
     {Code::kLoop, "loop", CodeKind::kControl, 0, kHasEffect | kOpensRegion},
@@ -76,14 +78,29 @@ inline constexpr auto kCodeTable = std::to_array<CodeInfo>({
     {Code::kShuffleUp, "shuffle_up", CodeKind::kExchange, 1, kHasResult},
     {Code::kShuffleFrom, "shuffle_from", CodeKind::kExchange, 1, kHasResult},
     {Code::kMatchBit, "match_bit", CodeKind::kExchange, 1, kHasResult},
+    {Code::kPackHalves, "pack_halves", CodeKind::kArithmetic, 2, kHasResult,
+     Arithmetic::kPackHalves},
+    {Code::kFmaPairs, "fma_pairs", CodeKind::kArithmetic, 3, kHasResult, Arithmetic::kFmaPairs},
+    {Code::kPickBytes, "pick_bytes", CodeKind::kArithmetic, 2, kHasResult, Arithmetic::kPickBytes},
+    {Code::kCopyAsync, "copy_async", CodeKind::kAccess, 3, kHasEffect},
+    {Code::kCommitCopies, "commit_copies", CodeKind::kMatrix, 0, kHasEffect},
+    {Code::kAwaitCopies, "await_copies", CodeKind::kMatrix, 0, kHasEffect},
+    {Code::kLoadMatrices, "load_matrices", CodeKind::kMatrix, 1, kHasResult | kHasEffect},
+    {Code::kMultiply, "multiply_matrices", CodeKind::kMatrix, 10, kHasEffect | kWritesVariables},
+    {Code::kMultiplyAsync, "multiply_async", CodeKind::kMatrix, kVaries,
+     kHasEffect | kWritesVariables},
+    {Code::kFenceShared, "fence_shared", CodeKind::kMatrix, 0, kHasEffect},
+    {Code::kFenceProducts, "fence_products", CodeKind::kMatrix, kVaries,
+     kHasEffect | kWritesVariables},
+    {Code::kCommitProducts, "commit_products", CodeKind::kMatrix, 0, kHasEffect},
+    {Code::kAwaitProducts, "await_products", CodeKind::kMatrix, kVaries,
+     kHasEffect | kWritesVariables},
     {Code::kFirstBlock, "first_block", CodeKind::kOther, 1, kHasResult | kLegalisedOnly},
     {Code::kSelectPart, "select_part", CodeKind::kOther, 1, kHasEffect | kLegalisedOnly},
     {Code::kCompareSwap, "compare_swap", CodeKind::kAccess, 4,
      kHasResult | kHasEffect | kLegalisedOnly},
     {Code::kExtremeNumber, "extreme_number", CodeKind::kArithmetic, 2, kHasResult | kLegalisedOnly,
      Arithmetic::kExtremeNumber},
-    {Code::kPackHalves, "pack_halves", CodeKind::kArithmetic, 2, kHasResult | kLegalisedOnly,
-     Arithmetic::kPackHalves},
 });
 static_assert(support::follows_enum(kCodeTable, &CodeInfo::code));
 
@@ -93,6 +110,7 @@ constexpr CodeKind kind(Code code) { return info(code).kind; }
 constexpr bool has_result(Code code) { return (info(code).flags & kHasResult) != 0; }
 constexpr bool has_effect(Code code) { return (info(code).flags & kHasEffect) != 0; }
 constexpr bool opens_region(Code code) { return (info(code).flags & kOpensRegion) != 0; }
+constexpr bool writes_variables(Code code) { return (info(code).flags & kWritesVariables) != 0; }
 constexpr bool is_leaf(Code code) { return kind(code) == CodeKind::kLeaf; }
 constexpr bool is_arithmetic(Code code) { return kind(code) == CodeKind::kArithmetic; }
 constexpr bool is_access(Code code) { return kind(code) == CodeKind::kAccess; }

@@ -10,6 +10,7 @@
 #include "ir/custom.h"
 #include "ir/graph.h"
 #include "ir/kernel_structure.h"
+#include "ir/matrix.h"
 #include "ir/text/kernel_text.h"
 
 namespace braze::ir {
@@ -27,9 +28,20 @@ bool is_index(DType dtype) { return dtype == DType::kI32 || dtype == DType::kI64
 
 size_t operand_count(const Instruction& instruction) {
   if (instruction.code == Code::kStore) return 2 + instruction.width;
+  if (writes_variables(instruction.code) && info(instruction.code).operands == kVaries)
+    return instruction.operands.size();
   if (instruction.code != Code::kCompute) return info(instruction.code).operands;
   if (instruction.op == Op::kCustom) return std::max<size_t>(instruction.operands.size(), 1);
   return info(instruction.op).arity;
+}
+
+// Among the operands of a CodeKind::kMatrix.
+size_t first_variable(const Instruction& instruction) {
+  const size_t count = instruction.operands.size();
+  if (instruction.code == Code::kMultiplyAsync)
+    return count - std::min<size_t>(AsyncProduct::of(instruction.immediate).sums(), count);
+  if (instruction.code == Code::kMultiply) return count - 4;
+  return writes_variables(instruction.code) ? 0 : count;
 }
 
 Flaw check_heading(const Kernel& kernel) {
@@ -110,8 +122,9 @@ class Verifier {
     if (instruction.operands.size() != operand_count(instruction)) {
       return "the number of operands is wrong";
     }
-    if (instruction.width != 1 && code != Code::kLoad && code != Code::kStore) {
-      return "only loads and stores are wide";
+    if (instruction.width != 1 && code != Code::kLoad && code != Code::kStore &&
+        code != Code::kLoadMatrices && code != Code::kCopyAsync) {
+      return "only loads, stores and copies are wide";
     }
     for (size_t i = 0; i < instruction.operands.size(); ++i) {
       const Value operand = instruction.operands[i];
@@ -124,8 +137,9 @@ class Verifier {
         return "a lane, and nothing else, reads a wide load";
       }
       const bool wants_variable = i == 0 && (code == Code::kRead || code == Code::kWrite);
-      if ((source.code == Code::kVariable) != wants_variable) {
-        return "a read or a write, and nothing else, names a variable";
+      const bool is_sum = kind(code) == CodeKind::kMatrix && i >= first_variable(instruction);
+      if ((source.code == Code::kVariable) != (wants_variable || is_sum)) {
+        return "a read, a write or a product, and nothing else, names a variable";
       }
     }
     return {};
@@ -167,9 +181,8 @@ class Verifier {
   [[nodiscard]] Flaw check_target(const Instruction& instruction) const {
     const auto target = static_cast<size_t>(instruction.target);
     const auto holds = [&](DType element) {
-      return element == instruction.dtype ||
-             (kernel_.is_legalised && is_unsigned_integer(instruction.dtype) &&
-              byte_size(instruction.dtype) >= byte_size(element));
+      return element == instruction.dtype || (is_unsigned_integer(instruction.dtype) &&
+                                              byte_size(instruction.dtype) >= byte_size(element));
     };
     if (instruction.space == Space::kShared) {
       return expect(target < kernel_.shared.size() && holds(kernel_.shared[target].dtype),
@@ -180,7 +193,7 @@ class Verifier {
         !holds(kernel_.arguments[target].dtype)) {
       return "there is no such buffer of this type";
     }
-    return expect(instruction.code == Code::kLoad ||
+    return expect(instruction.code == Code::kLoad || instruction.code == Code::kCopyAsync ||
                       kernel_.arguments[target].kind == Argument::Kind::kOutput,
                   "an input is written");
   }
@@ -196,6 +209,11 @@ class Verifier {
       return "an access is a power of two wide, and 16 bytes at most";
     }
     if (instruction.multiple == 0) return "an address is a multiple of at least one element";
+    if (instruction.code == Code::kCopyAsync) {
+      return expect(instruction.space == Space::kGlobal && type_of(instruction, 2) == DType::kI32 &&
+                        instruction.width * byte_size(instruction.dtype) == kChunkBytes,
+                    "a copy takes 16 bytes of global memory to a chunk");
+    }
     if (instruction.code == Code::kAtomic) {
       const Op op = instruction.op;
       if ((op != Op::kAdd && op != Op::kMaximum && op != Op::kMinimum) ||
@@ -207,6 +225,26 @@ class Verifier {
       }
     }
     return operands_are(instruction, instruction.dtype, 2);
+  }
+
+  [[nodiscard]] Flaw check_product(const Instruction& product) const {
+    const size_t inputs = first_variable(product);
+    size_t chunks = 0;
+    auto half = static_cast<DType>(product.immediate);
+    if (product.code == Code::kMultiplyAsync) {
+      const AsyncProduct form = AsyncProduct::of(product.immediate);
+      if (form.columns < kStepColumns || form.columns > 256 || form.columns % kStepColumns != 0 ||
+          (inputs != 2 && (inputs != 5 || form.a_is_transposed))) {
+        return "the product has no such form";
+      }
+      half = form.half;
+      chunks = inputs == 2 ? 2 : 1;
+    }
+    for (size_t i = 0; i < inputs; ++i) {
+      if (type_of(product, i) != (i < chunks ? DType::kI32 : DType::kU32))
+        return "an operand has the wrong type";
+    }
+    return is_half(half) ? operands_are(product, DType::kF32, inputs) : "the type is not a half";
   }
 
   [[nodiscard]] Flaw check_meaning(const Instruction& instruction) const {
@@ -241,6 +279,16 @@ class Verifier {
         if (dtype != DType::kU32 || !is_half(DType(immediate)))
           return "the result is not two halves";
         return operands_are(instruction, DType::kF32);
+      case Code::kFmaPairs:
+        return uniformly_typed(dtype == DType::kU32 && is_half(DType(immediate)));
+      case Code::kPickBytes:
+        return uniformly_typed(dtype == DType::kU32 && (immediate & ~0x7777) == 0);
+      case Code::kLoadMatrices:
+        if (dtype != DType::kU32 || instruction.width != 4) return "the result is not four pairs";
+        return operands_are(instruction, DType::kI32);
+      case Code::kMultiply:
+      case Code::kMultiplyAsync:
+        return check_product(instruction);
       case Code::kPopCount:
         return uniformly_typed(dtype == DType::kU32);
       case Code::kMatchBit:
@@ -258,6 +306,7 @@ class Verifier {
       case Code::kStore:
       case Code::kAtomic:
       case Code::kCompareSwap:
+      case Code::kCopyAsync:
         return check_access(instruction);
       case Code::kLane:
         if (immediate < 0 || immediate >= kernel_.body[instruction.operands[0]].width) {
@@ -289,6 +338,12 @@ class Verifier {
       case Code::kBarrier:
       case Code::kWarpBarrier:
       case Code::kFence:
+      case Code::kCommitCopies:
+      case Code::kAwaitCopies:
+      case Code::kFenceShared:
+      case Code::kFenceProducts:
+      case Code::kCommitProducts:
+      case Code::kAwaitProducts:
         break;
     }
     return {};

@@ -21,6 +21,7 @@ constexpr auto kTable = std::to_array<OpInfo>({
     {Op::kIota, "iota", S::kIota, 0, kAny, 1, kSaved | kReadInPlace},
     {Op::kUndefined, "undefined", S::kUndefined, 0, kAny, 0, kSaved | kReadInPlace},
     {Op::kRandomBits, "random_bits", S::kRandomBits, 2, kIntegers, 20, kSaved},
+    {Op::kScores, "scores", S::kScores, 0, kAny, 0},
     {Op::kCast, "cast", E::kCast, 1, kAny, 1, kSaved},
     {Op::kBitcast, "bitcast", E::kBitcast, 1, kNumbers, 0, kSaved},
     {Op::kNegate, "negate", E::kNegate, 1, kNumbers, 1, kSaved},
@@ -108,6 +109,9 @@ constexpr auto kTable = std::to_array<OpInfo>({
      Op::kMultiply},
     {Op::kPiece, "piece", OpKind::kAssembly, 1, kAny, 0},
     {Op::kAssemble, "assemble", OpKind::kAssembly, kVariadic, kAny, 0},
+    {Op::kProduct, "product", OpKind::kContraction, 2, kFloats, 2},
+    {Op::kFusedAttention, "fused_attention", OpKind::kContraction, 8, kFloats, 4},
+
     {Op::kMatmul, "matmul", L::kMatmul, 2, kNumbers, 2, kSaved},
     {Op::kGemm, "gemm", L::kGemm, kVariadic, kFloats, 2},
     {Op::kAttention, "attention", L::kAttention, kVariadic, kFloats, 4},

@@ -22,6 +22,8 @@ enum class Op : uint8_t {
   kRandomBits,  // (seed, stream), both u64[], gives u32. Element e is word e % 4 of Philox4x32-10
                 // with the key `seed` and the counter (e / 4, stream), low halves first.
 
+  kScores,  // f32: the products of queries and keys, for the kFusedAttention that reads it
+
   // Elementwise. Operands have the result's shape and, but for casts, comparisons and kSelect's
   // condition, its dtype. Half types compute in f32 and round once.
   kCast,     // see convert()
@@ -123,6 +125,11 @@ enum class Op : uint8_t {
   kPiece,     // (value) {axis, start}: has the whole's type; defined only where the value lies
   kAssemble,  // (pieces...)
 
+  // Contractions, whose kernel computes their operands where it needs them, and multiplies them on
+  // tensor cores. Only routing makes these. See ir/contraction.h.
+  kProduct,
+  kFusedAttention,
+
   // Library calls, whose operands and result are stored. See ir/library/descriptor.h.
   kMatmul,     // [batch..., m, k] by [batch..., k, n], with equal batch axes and dtypes. It has no
                // attribute, or {Precision}. Routing replaces it.
@@ -162,6 +169,7 @@ enum class OpKind : uint8_t {
   kReduction,
   kScan,
   kAssembly,
+  kContraction,
   kLibrary,
   kCall,
   kResult,
@@ -171,7 +179,7 @@ enum class OpKind : uint8_t {
 // its member, so a new op needs a new member, and the compiler then finds each switch that lacks
 // it.
 // clang-format off
-enum class SourceOp : uint8_t { kParameter, kScalar, kConstant, kIota, kUndefined, kRandomBits };
+enum class SourceOp : uint8_t { kParameter, kScalar, kConstant, kIota, kUndefined, kRandomBits, kScores };
 enum class ElementwiseOp : uint8_t {
   kCast, kBitcast, kNegate, kAbs, kSign, kNot, kFloor, kCeil, kTrunc, kRound, kSqrt,
   kMaths,  // every function that need not round correctly on floats: see OpInfo::maths_function

@@ -62,6 +62,7 @@ int64_t Schedule::row_tiles() const {
 }
 
 std::string_view family(const Schedule& schedule) {
+  if (schedule.is_contraction()) return "matrix";
   if (schedule.kind == Schedule::Kind::kScan) return "scan";
   if (schedule.kind == Schedule::Kind::kStencil) return "stencil";
   if (schedule.kind == Schedule::Kind::kReduce) return schedule.inner_fastest ? "rows" : "columns";
@@ -69,6 +70,13 @@ std::string_view family(const Schedule& schedule) {
 }
 
 std::string describe(const Schedule& schedule) {
+  if (schedule.is_contraction()) {
+    return absl::StrCat(
+        "tiles of ", schedule.rows[1].span(), "x", schedule.rows[2].span(), " on tensor cores, ",
+        schedule.matrix.depth, " of ", schedule.inner.extent,
+        schedule.kind == Schedule::Kind::kAttention ? " keys" : " terms", " at a time",
+        schedule.splits > 1 ? absl::StrCat(", split over ", schedule.splits, " blocks") : "");
+  }
   std::string text(family(schedule));
   if (schedule.kind == Schedule::Kind::kStencil) {
     const auto list = [](const StencilStage& stage, auto field) {

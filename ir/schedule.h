@@ -1,6 +1,7 @@
 // What one kernel computes (Group), and how that work is dealt to threads (Schedule).
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -118,6 +119,10 @@ enum class ScheduleRule : uint8_t {
   kWarpScan,
   kBlockScan,
   kLookBackScan,
+  kStreamedWeights,
+  kProductTiles,
+  kAttentionTiles,
+  kSplitKeys,
   kContiguousLanes,
   kTransposedLanes,
   kLanePatches,
@@ -156,6 +161,10 @@ inline constexpr auto kScheduleRules = std::to_array<ScheduleRuleInfo>({
     {ScheduleRule::kWarpScan, "a warp for each scan", Execution::kSimt},
     {ScheduleRule::kBlockScan, "a block for each scan", Execution::kSimt},
     {ScheduleRule::kLookBackScan, "decoupled look-back", Execution::kSimt},
+    {ScheduleRule::kStreamedWeights, "streamed weights", Execution::kSimt},
+    {ScheduleRule::kProductTiles, "tiles of a product", Execution::kSimt},
+    {ScheduleRule::kAttentionTiles, "tiles of queries", Execution::kSimt},
+    {ScheduleRule::kSplitKeys, "split keys", Execution::kSimt},
     {ScheduleRule::kContiguousLanes, "contiguous lanes", Execution::kVectorLanes},
     {ScheduleRule::kTransposedLanes, "transposed lanes", Execution::kVectorLanes},
     {ScheduleRule::kLanePatches, "stencil patches of lanes", Execution::kVectorLanes},
@@ -171,10 +180,35 @@ constexpr std::string_view name(ScheduleRule rule) {
   return kScheduleRules[static_cast<size_t>(rule)].name;
 }
 
+// The rest of a contraction's schedule. Its `rows` are the batches, the rows and the columns of the
+// result, and `inner` is the depth or the keys, with the block's threads.
+struct MatrixSchedule {
+  int warps = 0;
+  // So many warps share each sum, and take different parts of the depth or of the keys.
+  int planes = 1;
+  int depth = 0;  // of one step of the block
+  // Blocks that follow each other take so many row tiles of a product, or batches of attention, and
+  // then move on along the other axis. They then share what they load in the L2 cache.
+  int64_t neighbours = 1;
+  bool may_split = false;                  // the kernel serves any number of splits
+  bool is_async = false;                   // warpgroups multiply, with kMultiplyAsync
+  int stages = 0;                          // tiles of each operand in shared memory
+  std::array<bool, 2> is_transposed = {};  // by operand: it is not contiguous along the depth
+  int run = 0;  // of streamed weights: the neighbours along the depth that a lane takes
+};
+
 // A block takes one tile of each of `rows`, and walks along them. Without reduced axes, the
 // extents of `rows` and `inner` are any factors of the domain's size.
 struct Schedule {
-  enum class Kind : uint8_t { kElementwise, kReduce, kScan, kStencil };
+  enum class Kind : uint8_t {
+    kElementwise,
+    kReduce,
+    kScan,
+    kStencil,
+    kStreamedProduct,
+    kTiledProduct,
+    kAttention
+  };
 
   Kind kind = Kind::kElementwise;
   ScheduleRule rule = ScheduleRule::kFlat;
@@ -191,8 +225,10 @@ struct Schedule {
   // Of a stencil kernel, whose last stage is its members. Each of `rows` is then an axis of that
   // stage, and `inner` only holds the block's threads.
   std::vector<StencilStage> stages;
+  MatrixSchedule matrix;
   int min_blocks_per_sm = 0;
 
+  [[nodiscard]] bool is_contraction() const { return matrix.warps > 0; }
   [[nodiscard]] int row_threads() const;
   [[nodiscard]] int threads() const { return row_threads() * inner.threads; }
   [[nodiscard]] int64_t row_tiles() const;

@@ -19,6 +19,7 @@ struct Architecture {
 
 // From here on, tensor cores take bf16 and TF32, and single instructions pack halves and keep NaN.
 constexpr int kAmpere = 80;
+constexpr int kHopper = 90;
 
 // Only Hopper has been measured, so the others take its tuning.
 
@@ -71,6 +72,8 @@ Target cuda_target(int compute_capability) {
           .instructions = {.rough_maths = true,
                            .slow_division = true,
                            .one_immediate = true,
+                           .tensor_cores = from_ampere,
+                           .async_products = compute_capability == kHopper,
                            .packs_halves = from_ampere,
                            .nan_keeping_extremes = from_ampere,
                            .atomic_add_flushes = true},

@@ -24,7 +24,9 @@ struct Instructions {
   bool rough_maths = false;  // kRoughExp2 and kRoughReciprocal
   // Division is a subroutine, which a reciprocal shared by several elements avoids.
   bool slow_division = false;
-  bool one_immediate = false;  // an instruction holds one constant, and others need registers
+  bool one_immediate = false;   // an instruction holds one constant, and others need registers
+  bool tensor_cores = false;    // the pairs, the copies and kMultiply
+  bool async_products = false;  // kMultiplyAsync
   // These count only for legalisation.
   bool packs_halves = false;          // rounds two f32 to halves at once, and to bf16 at all
   bool nan_keeping_extremes = false;  // an f32 maximum and minimum that propagate NaN

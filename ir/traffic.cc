@@ -131,7 +131,8 @@ class TrafficCounter {
     if (in_place_.contains(id) && (node.op == Op::kUpdate || node.op == Op::kScatterSet))
       counts = {0};
     const bool reads_all = sort == OpKind::kReduction || sort == OpKind::kScan ||
-                           sort == OpKind::kScatter || sort == OpKind::kLibrary;
+                           sort == OpKind::kScatter || sort == OpKind::kContraction ||
+                           sort == OpKind::kLibrary;
     counts.resize(node.operands.size(), reads_all ? kMaxElements : count);
     for (size_t i = 0; i < counts.size(); ++i) need(node.operands[i], counts[i]);
   }

@@ -135,6 +135,67 @@ struct ProductTuning {
   double long_call = 0x1p32;
 };
 
+// Generated kernels for tensor cores.
+struct MatrixTuning {
+  // ---- Products ----
+  // With fewer multiplications than this, a reduction is as quick, and fuses with more.
+  int64_t least_product = 1 << 14;
+  int64_t least_depth = 32;
+  // With stored weights, a shorter depth leaves a block too little to read.
+  int64_t least_stored_depth = 256;
+  // Positions along an axis are 32 bits wide, with room for the last tile.
+  int64_t largest_extent = 1 << 30;
+  // A block takes this many tokens. Two passes over one matrix of weights still beat storing it.
+  int block_tokens = 64;
+  int64_t max_streamed_tokens = 128;
+  // With more tokens, a library streams stored weights as quickly, and reads the tokens less often.
+  int64_t max_tokens_for_stored_weights = 16;
+  // Loads of 16 bytes that a lane has under way.
+  int lane_loads = 8;
+  // Warps in a block with one step of tokens, and in an SM. Their sums fill this much shared
+  // memory.
+  int streaming_warps = 16;
+  int64_t max_plane_bytes = 80 << 10;
+  // With this many tiles for each SM, smaller blocks overlap each other's starts and ends.
+  int64_t many_tiles_per_sm = 3;
+  int warps_with_many_tiles = 4;
+  // The sums that a lane's registers hold.
+  int lane_sums = 128;
+  // A block reads at least this much, or merging its sums with another's would take longer.
+  int64_t least_split_bytes = 64 << 10;
+  // Each block reduces this many rows of tokens for itself, as a norm does, up to this length.
+  int64_t max_prologue_rows = 8;
+  int64_t max_prologue_length = 8192;
+  // Stored weights leave a kernel waiting for memory, which hides all but this share of the
+  // arithmetic on its tokens.
+  double exposed_token_work = 0.1;
+  int tile_rows = 128;
+  int max_stages = 4;
+  // Row tiles that share their columns in the L2 cache.
+  int64_t neighbouring_tiles = 8;
+
+  // ---- Attention ----
+  int64_t largest_head = 256;
+  // With less shared memory for a block, the widest heads take half as many rows.
+  int64_t roomy_shared_bytes = 160 << 10;
+  // A block lists the tiles of keys that it visits in shared memory.
+  int64_t max_key_tiles = 8192;
+  // With no more scores than this, or in a row, finding the hidden tiles costs more than it saves.
+  int64_t max_untabled_scores = 1 << 24;
+  int64_t max_untabled_keys = 512;
+  // Up to this cost, computing a bias for each score beats loading it.
+  double max_bias_cost = 32;
+  // The keys and values of the batches that run together stay in the L2 cache.
+  int64_t cached_key_bytes = 16 << 20;
+  // Decoding splits the keys until each SM has this many blocks.
+  int64_t decoding_blocks_per_sm = 3;
+  int64_t max_key_splits = 64;
+  // From this many queries and keys on, cuDNN's kernel is worth its compile time.
+  int64_t least_library_length = 1024;
+  // With wide heads and more keys than this, it also repays the passes that keep hidden keys out.
+  int64_t max_guarded_keys = 4096;
+};
+
 // What the schedules of every target share.
 struct ScheduleTuning {
   // How much work one thread's unrolled code may hold.
@@ -358,6 +419,7 @@ struct Tuning {
   FusionTuning fusion;
   StencilTuning stencils;
   ProductTuning products;
+  MatrixTuning matrices;
   ScheduleTuning schedule;
   LoweringTuning lowering;
   SimtTuning simt;

@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "ir/attributes.h"
+#include "ir/contraction.h"
 #include "ir/custom.h"
 #include "ir/function.h"
 #include "ir/library/descriptor.h"
@@ -101,6 +102,7 @@ class NodeRules {
         return node_.op == Op::kPiece ? piece() : assemble();
       case OpKind::kResult:
         return result();
+      case OpKind::kContraction:
       case OpKind::kLibrary:
       case OpKind::kCall:
         return nullptr;  // see verify_node()
@@ -143,6 +145,7 @@ class NodeRules {
         if (!has_attributes(0)) return kAttributeCount;
         return type_.dtype == DType::kI64 ? nullptr : "the result is not i64";
       case SourceOp::kUndefined:
+      case SourceOp::kScores:
         return has_attributes(0) ? nullptr : kAttributeCount;
       case SourceOp::kRandomBits:
         if (!has_attributes(0)) return kAttributeCount;
@@ -437,6 +440,7 @@ absl::Status verify_node(const Graph& graph, NodeId id) {
   if (const Broken rule = NodeRules(graph, id).check()) return absl::InvalidArgumentError(rule);
   const Node& node = graph[id];
   if (has_function(node.op)) BRAZE_RETURN_IF_ERROR(verify_call(graph, node));
+  if (kind(node.op) == OpKind::kContraction) return verify_contraction(graph, node);
   return kind(node.op) == OpKind::kLibrary ? descriptor(node.op).verify(graph, node)
                                            : absl::OkStatus();
 }

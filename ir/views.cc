@@ -198,9 +198,10 @@ Coordinates reshape(IndexPool& pool, const Coordinates& at, const Dims& from, co
   return result;
 }
 
-Coordinates any_element(IndexPool& pool, const Dims& shape) {
+Coordinates any_element(IndexPool& pool, const Dims& shape, int64_t first_key) {
   Coordinates result;
-  for (const int64_t extent : shape) result.push_back(pool.variable(std::ssize(result), extent));
+  for (const int64_t extent : shape)
+    result.push_back(pool.variable(first_key + std::ssize(result), extent));
   return result;
 }
 
@@ -274,6 +275,12 @@ Reads reads(IndexPool& pool, const Graph& graph, NodeId id, const Coordinates& a
     return {{node.operands[0], reduced_position(pool, graph, node, at, position)}};
   }
   Reads result;
+  if (kind(node.op) == OpKind::kContraction) {
+    for (const NodeId operand : node.operands)
+      result.push_back({operand, any_element(pool, graph[operand].type.shape,
+                                             kMaxRank + 3 * std::ssize(result))});
+    return result;
+  }
   for (const NodeId operand : node.operands) {
     result.push_back({operand, node.op == Op::kRandomBits ? Coordinates() : at});
   }

@@ -17,7 +17,7 @@ Index flatten(IndexPool& pool, const Coordinates& at, const Dims& shape);
 // The same element under another shape of the same size.
 Coordinates reshape(IndexPool& pool, const Coordinates& at, const Dims& from, const Dims& to);
 // A variable for each axis.
-Coordinates any_element(IndexPool& pool, const Dims& shape);
+Coordinates any_element(IndexPool& pool, const Dims& shape, int64_t first_key = 0);
 
 // The node that holds the memory of `id`.
 NodeId behind_reshapes(const Graph& graph, NodeId id);
@@ -66,7 +66,7 @@ using Reads = absl::InlinedVector<Read, 3>;
 uint64_t mask_of(const IndexPool& pool, const Read& read, uint64_t mask);
 
 // For a node that is computed where it is used. Atoms stand for the indices that a gather loads
-// and for the position within a reduction.
+// and for the position within a reduction. A contraction reads any element of each operand.
 Reads reads(IndexPool& pool, const Graph& graph, NodeId id, const Coordinates& at);
 
 // What a kernel member iterates over: the operand of a reduction, what an update, a scatter or a

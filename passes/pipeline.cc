@@ -32,6 +32,7 @@
 #include "passes/rewrite/results.h"
 #include "passes/rewrite/simplify.h"
 #include "passes/rewrite/solver_guards.h"
+#include "passes/route/attention.h"
 #include "passes/route/route.h"
 #include "passes/schedule/schedule.h"
 #include "support/status.h"
@@ -42,12 +43,18 @@ namespace {
 using ir::Graph;
 
 Graph route(Graph graph, const Machine& machine) {
-  if (std::ranges::count(graph.nodes, ir::Op::kMatmul, &ir::Node::op) == 0) return graph;
+  const auto multiplies = [](ir::Op op) {
+    return op == ir::Op::kMatmul || op == ir::Op::kFusedAttention;
+  };
+  if (std::ranges::none_of(graph.nodes, multiplies, &ir::Node::op)) return graph;
   return remove_dead_nodes(merge_common_nodes(simplify(route_library_calls(graph, machine))));
 }
 
 constexpr auto kRewrites = std::to_array<Rewrite>({
-    {"inline", [](Graph&& graph, const Machine&) { return ir::inline_calls(std::move(graph)); }},
+    {"inline",
+     [](Graph&& graph, const Machine& machine) {
+       return inline_or_fuse_calls(std::move(graph), machine);
+     }},
     {"roll",
      [](Graph&& graph, const Machine& machine) {
        return machine.rolls_loops ? roll_loops(std::move(graph), machine.target) : std::move(graph);
@@ -66,6 +73,7 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
      }},
     {"loop-rows",
      [](Graph&& graph, const Machine& machine) {
+       if (machine.is_memory_limited) return std::move(graph);
        return split_off_reductions(widen_loop_rows(std::move(graph), machine.target),
                                    machine.target);
      }},

@@ -179,6 +179,18 @@ class CpuEmitter final : CpuMemory {
       case Code::kCompareSwap:
       case Code::kExtremeNumber:
       case Code::kPackHalves:
+      case Code::kFmaPairs:
+      case Code::kPickBytes:
+      case Code::kCopyAsync:
+      case Code::kCommitCopies:
+      case Code::kAwaitCopies:
+      case Code::kLoadMatrices:
+      case Code::kMultiply:
+      case Code::kMultiplyAsync:
+      case Code::kFenceShared:
+      case Code::kFenceProducts:
+      case Code::kCommitProducts:
+      case Code::kAwaitProducts:
         support::unreachable();  // only a GPU has these
     }
   }

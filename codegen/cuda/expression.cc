@@ -254,6 +254,12 @@ Expression compute(const ir::Instruction& instruction, Operands operands, CudaHe
     case ir::Arithmetic::kExtremeNumber:
     case ir::Arithmetic::kPackHalves:
       return call(helpers.binary(instruction), operands, dtype);
+    case ir::Arithmetic::kFmaPairs:
+      return call(helpers.fma_pairs(DType(instruction.immediate)), operands, dtype);
+    case ir::Arithmetic::kPickBytes:
+      return call("__byte_perm",
+                  {operands[0], operands[1], {absl::StrFormat("%#06x", instruction.immediate)}},
+                  dtype);
     case ir::Arithmetic::kCompute:
       return elementwise(instruction, operands, helpers);
   }

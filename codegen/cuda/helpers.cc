@@ -134,6 +134,16 @@ std::string CudaHelpers::binary(const ir::Instruction& instruction) {
                            packs ? "b" : "a", packs ? "a" : "b"));
 }
 
+std::string CudaHelpers::fma_pairs(DType half) {
+  return define("unsigned", StrCat("fma_", name_of(half), "x2"),
+                Substitute(R"((unsigned a, unsigned b, unsigned c) {
+  unsigned result;
+  asm("fma.rn.$0x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+})",
+                           name_of(half)));
+}
+
 std::string CudaHelpers::match_bit(int bit) {
   return define("unsigned", StrCat("match_bit_", bit),
                 Substitute(R"((unsigned x) {
@@ -235,7 +245,8 @@ bool is_reserved_in_cuda(const std::string& name) {
       "floats_to_bf16x2 abs_i8 abs_i16 abs_i32 abs_i64 atomic_add saturate_to_i8 saturate_to_i16 "
       "saturate_to_i32 saturate_to_i64 saturate_to_u8 saturate_to_u16 saturate_to_u32 "
       "saturate_to_u64 maximum minimum maximum_number minimum_number batch thread block "
-      "dynamic_shared f8e4m3 f8e5m2",
+      "dynamic_shared f8e4m3 f8e5m2 fma_f16x2 fma_bf16x2 copy_async load_matrices load_transposed "
+      "multiply_f16 multiply_bf16 describe_tile first_chunk",
       ' '));
   const auto is_function = [](const std::string& text) {
     return !text.empty() && std::ranges::count(ir::kOps, text, &ir::OpInfo::maths_function) > 0;

@@ -21,6 +21,7 @@ class CudaHelpers {
   std::string float_to_f16();
   std::string saturate(ir::DType from, ir::DType to);
   std::string binary(const ir::Instruction& instruction);  // see ptx_binary()
+  std::string fma_pairs(ir::DType half);
   std::string match_bit(int bit);
   std::string rough(ir::Code code);                     // kRoughExp2 or kRoughReciprocal
   std::string out_of_line(ir::Op op, ir::DType dtype);  // a maths function
@@ -34,9 +35,10 @@ class CudaHelpers {
 
   [[nodiscard]] std::string declarations() const;
 
- private:
+  // Any other function. `rest` is its parameters and its body.
   std::string define(const std::string& result, const std::string& name, const std::string& rest);
 
+ private:
   std::vector<std::string> aliases_;
   std::vector<std::string> functions_;  // callees first
   const std::vector<ir::SourceHandle>& sources_;

@@ -79,7 +79,10 @@ class Placer {
     };
     for (Value value = 0; value < std::ssize(kernel_.body); ++value) {
       const Instruction& instruction = kernel_.body[value];
-      if (instruction.code == Code::kWrite) facts_[instruction.operands[0]].parts.push_back(value);
+      for (const Value operand : instruction.operands) {
+        if (ir::writes_variables(instruction.code) && kernel_.body[operand].code == Code::kVariable)
+          facts_[operand].parts.push_back(value);
+      }
       if (instruction.code == Code::kBreakIf) facts_[regions_.owner[value]].parts.push_back(value);
       if (is_always_printed(instruction.code)) keep(value);
     }
@@ -107,7 +110,8 @@ class Placer {
       Facts& facts = facts_[value];
       if (is_named_in_place(instruction.code)) {
         placements_[value] = Placement::kInline;
-      } else if (facts.uses == 0 && instruction.code != Code::kFor) {
+      } else if (facts.uses == 0 && instruction.code != Code::kFor &&
+                 instruction.code != Code::kLoadMatrices) {
         placements_[value] = Placement::kEffect;
       } else if (is_expression(instruction.code) && facts.uses == 1 && !named[value] &&
                  regions_.owner[facts.user] == regions_.owner[value]) {

@@ -8,12 +8,15 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
 #include "codegen/cuda/expression.h"
 #include "codegen/cuda/helpers.h"
+#include "codegen/cuda/matrix.h"
 #include "codegen/cuda/placement.h"
 #include "ir/custom.h"
 #include "ir/kernel_structure.h"
+#include "ir/matrix.h"
 
 namespace braze::codegen {
 namespace {
@@ -90,6 +93,12 @@ class Printer {
     return values_[instruction.operands[i]];
   }
 
+  [[nodiscard]] std::vector<Expression> operands(const Instruction& instruction) const {
+    std::vector<Expression> all;
+    for (const Value value : instruction.operands) all.push_back(values_[value]);
+    return all;
+  }
+
   std::string argument(int32_t target) {
     argument_used_[target] = true;
     return arguments_[target];
@@ -128,7 +137,11 @@ class Printer {
   }
 
   void print_shared_arrays() {
-    bool has_dynamic = false;
+    bool has_dynamic = uses_chunks_;
+    if (uses_chunks_) {
+      line(StrCat("extern __shared__ __align__(", ir::kTileAlignment, ") uint4 dynamic_shared[];"));
+      line(kFirstChunkLine);
+    }
     for (size_t i = 0; i < shared_.size(); ++i) {
       if (!shared_used_[i]) continue;
       const ir::SharedArray& array = kernel_.shared[i];
@@ -269,14 +282,35 @@ class Printer {
       case Code::kPopCount:
       case Code::kExtremeNumber:
       case Code::kPackHalves:
+      case Code::kFmaPairs:
+      case Code::kPickBytes:
       case Code::kShuffleXor:
       case Code::kShuffleUp:
       case Code::kShuffleFrom:
-      case Code::kMatchBit: {
-        std::vector<Expression> operands;
-        for (const Value value : instruction.operands) operands.push_back(values_[value]);
-        return compute(instruction, operands, helpers_);
-      }
+      case Code::kMatchBit:
+        return compute(instruction, operands(instruction), helpers_);
+      case Code::kLoadMatrices:
+        uses_chunks_ = true;
+        return {print_matrix(instruction, operands(instruction), helpers_), dtype};
+      case Code::kCopyAsync:
+        uses_chunks_ = true;
+        line(print_copy(StrCat("&", buffer(instruction), "[", index(instruction).text, "]"),
+                        mask(instruction), operand(instruction, 2), helpers_) +
+             ";");
+        break;
+      case Code::kCommitCopies:
+      case Code::kAwaitCopies:
+      case Code::kMultiply:
+      case Code::kMultiplyAsync:
+      case Code::kFenceShared:
+      case Code::kFenceProducts:
+      case Code::kCommitProducts:
+      case Code::kAwaitProducts:
+        uses_chunks_ |= instruction.code == Code::kMultiplyAsync;
+        for (const auto part :
+             absl::StrSplit(print_matrix(instruction, operands(instruction), helpers_) + ";", '\n'))
+          line(std::string(part));
+        break;
       case Code::kStore:
         print_store(instruction);
         break;
@@ -357,6 +391,7 @@ class Printer {
   std::vector<bool> shared_used_;
   bool uses_thread_ = false;
   bool uses_block_ = false;
+  bool uses_chunks_ = false;
 
   std::string part_;          // the number of a batch's part
   size_t part_position_ = 0;  // in the statements, where its arguments are declared

@@ -231,6 +231,9 @@ Value* Emitter::compute(const ir::Instruction& instruction, Operands operands) {
     case ir::Arithmetic::kExtremeNumber:
     case ir::Arithmetic::kPackHalves:
       return device_instruction(instruction, operands);
+    case ir::Arithmetic::kFmaPairs:
+    case ir::Arithmetic::kPickBytes:
+      support::unreachable();  // NVRTC compiles the kernels that use tensor cores
     case ir::Arithmetic::kMulHigh: {
       const unsigned bits = type->getScalarSizeInBits();
       llvm::Type* wide = type->getWithNewBitWidth(2 * bits);

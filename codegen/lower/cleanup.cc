@@ -29,7 +29,7 @@ void narrow_loads(Builder::Draft& draft) {
   std::vector<Instruction>& body = draft.kernel.body;
   std::vector<unsigned> lanes(body.size());
   for (const Value value : draft.order) {
-    if (body[value].code == Code::kLane)
+    if (body[value].code == Code::kLane && body[body[value].operands[0]].code == Code::kLoad)
       lanes[body[value].operands[0]] |= 1U << body[value].immediate;
   }
   std::vector<int> first_lane(body.size());
@@ -44,7 +44,8 @@ void narrow_loads(Builder::Draft& draft) {
       const unsigned high = std::bit_width(lanes[value]) - 1;
       instruction.width = 1U << std::bit_width(low ^ high);
       first_lane[value] = static_cast<int>(low - low % instruction.width);
-      instruction.immediate += first_lane[value];
+      instruction.immediate += first_lane[value] * byte_size(instruction.dtype) /
+                               byte_size(draft.kernel.element_type(instruction));
     } else if (instruction.code == Code::kLane) {
       const Value load = instruction.operands[0];
       instruction.immediate -= first_lane[load];

@@ -117,26 +117,28 @@ void Combiner::across_threads(std::vector<Partial>& partials) {
 }
 
 // The same for all threads of the block. The last also resets the counter for the next launch.
-Value Combiner::arrives_last() {
-  const Memory counters = context_.arrival_counters();
-  const Value is_first_thread = b_.compute(Op::kEqual, b_.thread(), b_.integer(DType::kI32, 0));
+Value arrives_last(Context& context, Value tile) {
+  Builder& b = context.b;
+  Addressing& addressing = context.addressing;
+  const Memory counters = context.arrival_counters();
+  const Value is_first_thread = b.compute(Op::kEqual, b.thread(), b.integer(DType::kI32, 0));
   // A fence is slow, and beside a barrier that of one thread orders the accesses of its block.
   const auto fence_if = [&](Value condition) {
-    b_.if_then(context_.simt ? condition : kNoValue, [&] { b_.fence(); });
+    b.if_then(context.simt ? condition : kNoValue, [&] { b.fence(); });
   };
-  if (context_.simt) b_.barrier();
+  if (context.simt) b.barrier();
   fence_if(is_first_thread);
-  const Value counter = addressing_.atomic(counters, Op::kAdd, tiling_.row_tile(), is_first_thread,
-                                           b_.integer(DType::kU32, 1));
-  const Value is_last = b_.compute(
-      Op::kEqual, counter, b_.size("last_ticket", DType::kU32, context_.schedule.splits - 1));
-  addressing_.store_now(counters, tiling_.row_tile(), 0, is_last, b_.integer(DType::kU32, 0));
+  const Value counter =
+      addressing.atomic(counters, Op::kAdd, tile, is_first_thread, b.integer(DType::kU32, 1));
+  const Value is_last = b.compute(Op::kEqual, counter,
+                                  b.size("last_ticket", DType::kU32, context.schedule.splits - 1));
+  addressing.store_now(counters, tile, 0, is_last, b.integer(DType::kU32, 0));
   fence_if(is_last);
-  if (!context_.simt) return b_.shuffle(Code::kShuffleFrom, is_last, 0);
-  const Memory flag = context_.shared("is_last", DType::kBool, 1);
-  addressing_.store_now(flag, addressing_.literal(0), 0, is_first_thread, is_last);
-  b_.barrier();
-  return addressing_.load_now(flag, addressing_.literal(0), 0);
+  if (!context.simt) return b.shuffle(Code::kShuffleFrom, is_last, 0);
+  const Memory flag = context.shared("is_last", DType::kBool, 1);
+  addressing.store_now(flag, addressing.literal(0), 0, is_first_thread, is_last);
+  b.barrier();
+  return addressing.load_now(flag, addressing.literal(0), 0);
 }
 
 int Combiner::splits_at_once(const std::vector<Partial>& partials) const {
@@ -215,7 +217,7 @@ void Combiner::across_blocks(std::vector<Partial>& partials, absl::FunctionRef<v
       b_.if_then(b_.compute(Op::kEqual, round, one), then);
       b_.if_then(b_.compute(Op::kLess, round, one), [&] {
         hand_in(partials, scratch);
-        const Value is_last = arrives_last();
+        const Value is_last = arrives_last(context_, tiling_.row_tile());
         b_.write(goes_on, is_last);
         b_.if_then(is_last, [&] { merge_splits(partials, scratch, states); });
       });

@@ -15,6 +15,10 @@ struct Partial {
   State state;
 };
 
+// Whether this block is the last to get here of the Schedule::splits that share `tile`. It then
+// sees what the others have written to coherent memory.
+Value arrives_last(Context& context, Value tile);
+
 class Combiner {
  public:
   Combiner(Context& context, Tiling& tiling);
@@ -35,7 +39,6 @@ class Combiner {
   void collect(const std::vector<Published>& published);
   State load(const Arrays& arrays, Value slot, int64_t offset, Value mask = kNoValue);
   void hand_in(const std::vector<Partial>& partials, const std::vector<Arrays>& scratch);
-  Value arrives_last();
   [[nodiscard]] int splits_at_once(const std::vector<Partial>& partials) const;
   void merge_splits(const std::vector<Partial>& partials, const std::vector<Arrays>& scratch,
                     const std::vector<StateVariable>& totals);

@@ -6,9 +6,9 @@ namespace braze::codegen {
 void lower_elementwise(Context& context) {
   Tiling tiling(context);
   Values values(context);
-  Stores stores(context, tiling, values);
+  Stores stores(context, values);
   tiling.for_each_vector([&](absl::Span<const Vector> vectors) {
-    stores.add_points(vectors);
+    stores.add_points(tiling.points(vectors));
     stores.flush();
   });
 }

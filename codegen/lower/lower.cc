@@ -8,13 +8,14 @@
 #include "codegen/loops/kernels.h"
 #include "codegen/lower/cleanup.h"
 #include "codegen/lower/schedules.h"
+#include "codegen/matrix/kernels.h"
 
 namespace braze::codegen {
 namespace {
 
 constexpr size_t kOpsInName = 3;
 
-// The reductions and scans, then the costliest operations.
+// The contractions, reductions and scans, then the costliest operations.
 std::string kernel_name(std::string_view family, const ir::Graph& graph, const ir::Step& step) {
   std::vector<Op> ops;
   for (const NodeId id : step.nodes) {
@@ -22,8 +23,9 @@ std::string kernel_name(std::string_view family, const ir::Graph& graph, const i
     if (info(op).cost > 0 && std::ranges::count(ops, op) == 0) ops.push_back(op);
   }
   std::ranges::stable_sort(ops, std::greater(), [](Op op) {
-    return std::pair(info(op).combiner.has_value() || kind(op) == ir::OpKind::kScatter,
-                     info(op).cost);
+    return std::tuple(kind(op) == ir::OpKind::kContraction,
+                      info(op).combiner.has_value() || kind(op) == ir::OpKind::kScatter,
+                      info(op).cost);
   });
   std::string name(family);
   if (ops.empty()) return name + "_copy";
@@ -42,6 +44,12 @@ void lower_body(Context& context) {
       return lower_scan(context);
     case ir::Schedule::Kind::kStencil:
       return lower_stencil(context);
+    case ir::Schedule::Kind::kStreamedProduct:
+      return lower_streamed_product(context);
+    case ir::Schedule::Kind::kTiledProduct:
+      return lower_tiled_product(context);
+    case ir::Schedule::Kind::kAttention:
+      return lower_attention(context);
   }
 }
 
@@ -92,7 +100,9 @@ absl::Status lower_kernel(const ir::Plan& plan, const ir::Part& part, const Form
 absl::Status lower_fused(const ir::Plan& plan, ir::Step& step) {
   const ir::Schedule& schedule = step.parts[0].schedule;
   return lower_kernel(plan, step.parts[0],
-                      {family(schedule), schedule.threads(), schedule.blocks()}, lower_body, step);
+                      {family(schedule), schedule.threads(), schedule.blocks(),
+                       schedule.is_contraction() ? ir::kMaxPrefetchedBytes : kMaxEarlyBytes},
+                      lower_body, step);
 }
 
 absl::Status lower_loop(const ir::Plan& plan, ir::Step& step) {

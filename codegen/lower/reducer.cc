@@ -186,6 +186,15 @@ State Reducer::merge(const State& a, const State& b) const {
   return select(b_, b_.compute(kOr, beats(b[0], a[0]), wins_tie), b, a);
 }
 
+State Reducer::across_lanes(State state, int lanes) const {
+  for (int distance = 1; distance < lanes; distance *= 2) {
+    State other;
+    for (const Value value : state) other.push_back(b_.shuffle(Code::kShuffleXor, value, distance));
+    state = merge(state, other);
+  }
+  return state;
+}
+
 Value Reducer::finish(const State& state) const {
   Value result = state.back();
   if (op_ == kSumExp) {

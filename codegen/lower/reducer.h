@@ -28,6 +28,8 @@ class Reducer {
   // As merge(state, of(terms)), for terms that lie after all of the state's.
   [[nodiscard]] State add(const State& state, absl::Span<const Term> terms) const;
   [[nodiscard]] State merge(const State& a, const State& b) const;
+  // Merges the states of each `lanes` neighbouring threads, all of which get the result.
+  [[nodiscard]] State across_lanes(State state, int lanes) const;
   // Whether the result is a position, so that terms must be added in order.
   [[nodiscard]] bool is_search() const { return op_ == Op::kArgMax || op_ == Op::kArgMin; }
   // Whether merge gives the same bits for either order of its operands.

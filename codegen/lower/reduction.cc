@@ -15,7 +15,7 @@ class ReductionKernel {
       : context_(context),
         tiling_(context),
         values_(context),
-        stores_(context, tiling_, values_),
+        stores_(context, values_),
         combiner_(context, tiling_) {
     for (const NodeId input : context.schedule.cached) {
       const DType dtype = context.graph[input].type.dtype;
@@ -38,7 +38,7 @@ class ReductionKernel {
       const auto finish = [&] {
         running_->provide_results(partials);
         if (pass < passes - 1) return;
-        stores_.add_rows();
+        stores_.add_rows(tiling_);
         stores_.flush();
       };
       if (context_.schedule.splits > 1) {
@@ -92,7 +92,7 @@ class ReductionKernel {
     for (const Cache& cache : caches_)
       cache_writes.push_back(use_cache(cache, vectors, is_first_pass));
     const std::vector<State> states = running_->accumulate(vectors);
-    if (is_last_pass) stores_.add_points(vectors);
+    if (is_last_pass) stores_.add_points(tiling_.points(vectors));
 
     for (size_t i = 0; i < caches_.size(); ++i)
       context_.addressing.store(caches_[i].memory, cache_writes[i]);

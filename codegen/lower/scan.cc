@@ -206,7 +206,7 @@ void lower_scan(Context& context) {
   const ir::Tile& inner = context.schedule.inner;
   Tiling tiling(context);
   Values values(context);
-  Stores stores(context, tiling, values);
+  Stores stores(context, values);
   std::vector<RowScan> scans;
   for (const ir::Member& member : context.group.members) {
     if (kind(context.graph[member.node].op) == ir::OpKind::kScan)
@@ -217,7 +217,7 @@ void lower_scan(Context& context) {
   const auto visit = [&](absl::Span<const Vector> vectors) {
     for (RowScan& scan : scans) scan.scan_tile(vectors);
     reductions.keep(reductions.accumulate(vectors));
-    stores.add_points(vectors);
+    stores.add_points(tiling.points(vectors));
     stores.flush();
   };
   if (!context.schedule.looped) {
@@ -236,7 +236,7 @@ void lower_scan(Context& context) {
   std::vector<Partial> partials = reductions.partials();
   Combiner(context, tiling).across_threads(partials);
   reductions.provide_results(partials);
-  stores.add_rows();
+  stores.add_rows(tiling);
   stores.flush();
 }
 

@@ -7,12 +7,12 @@ namespace braze::codegen {
 
 using ir::Member;
 
-Stores::Stores(Context& context, Tiling& tiling, Values& values)
-    : context_(context), tiling_(tiling), values_(values), writes_(context.group.members.size()) {}
+Stores::Stores(Context& context, Values& values)
+    : context_(context), values_(values), writes_(context.group.members.size()) {}
 
-void Stores::add_points(absl::Span<const Vector> vectors) {
+void Stores::add_points(const Points& points) {
   const std::vector<Member>& members = context_.group.members;
-  const auto [sites, valid] = tiling_.points(vectors);
+  const auto& [sites, valid] = points;
   if (context_.target.instructions.slow_division) share_reciprocals(context_, values_, sites);
   for (size_t point = 0; point < sites.size(); ++point) {
     for (size_t i = 0; i < members.size(); ++i) {
@@ -22,13 +22,13 @@ void Stores::add_points(absl::Span<const Vector> vectors) {
   }
 }
 
-void Stores::add_rows() {
+void Stores::add_rows(Tiling& tiling) {
   const std::vector<Member>& members = context_.group.members;
-  for (const Row& row : tiling_.rows()) {
-    const Site site = tiling_.site(row);
+  for (const Row& row : tiling.rows()) {
+    const Site site = tiling.site(row);
     for (size_t i = 0; i < members.size(); ++i) {
       if (!members[i].stored || !is_row_valued(context_.graph, members[i])) continue;
-      add(i, site, context_.b.both(row.valid, tiling_.leads()));
+      add(i, site, context_.b.both(row.valid, tiling.leads()));
     }
   }
 }

@@ -12,11 +12,11 @@ namespace braze::codegen {
 
 class Stores {
  public:
-  Stores(Context& context, Tiling& tiling, Values& values);
+  Stores(Context& context, Values& values);
 
   // Computes the stored members that have an element for each point, or for each row.
-  void add_points(absl::Span<const Vector> vectors);
-  void add_rows();
+  void add_points(const Points& points);
+  void add_rows(Tiling& tiling);
   // Writes what was added, and raises faults.
   void flush();
 
@@ -25,7 +25,6 @@ class Stores {
   Write scattered(const ir::Member& member, const Site& site, Value valid);
 
   Context& context_;
-  Tiling& tiling_;
   Values& values_;
   std::vector<std::vector<Write>> writes_;  // by member
 };

@@ -169,7 +169,12 @@ Value Values::attempt(const Element& element) {
     case OpKind::kSource:
       if (node.op == Op::kRandomBits) return random_bits(element);
       if (node.op == Op::kUndefined) return b_.bits(node.type.dtype, 0);
-      if (node.op == Op::kIota) return b_.cast(addressing_.emit(element.index), DType::kI64);
+      if (node.op == Op::kIota) {
+        const Value position = addressing_.emit(element.index);
+        const Value wide = b_.cast(position, DType::kI64);
+        narrow_positions_[wide] = position;
+        return wide;
+      }
       break;
     case OpKind::kView:
       return node.op == Op::kGather ? gather(element) : view(element);
@@ -180,6 +185,7 @@ Value Values::attempt(const Element& element) {
     case OpKind::kScatter:
     case OpKind::kScan:
     case OpKind::kAssembly:
+    case OpKind::kContraction:
     case OpKind::kLibrary:
     case OpKind::kCall:
     case OpKind::kResult:
@@ -197,6 +203,12 @@ Value Values::elementwise(const Element& element) {
     operands.push_back(need(wanted));
   }
   if (!missing_.empty()) return kNoValue;
+  // The distance between two positions needs no more bits than they do.
+  if (node.op == Op::kSubtract && narrow_positions_.contains(operands[0]) &&
+      narrow_positions_.contains(operands[1])) {
+    return b_.cast(b_.difference(narrow_positions_[operands[0]], narrow_positions_[operands[1]]),
+                   DType::kI64);
+  }
   if (context_.target.instructions.one_immediate && node.op == Op::kOr)
     operands[1] = bits_to_set(b_, operands[0], operands[1]);
   if (node.op != Op::kCustom) return apply(b_, node.op, node.type.dtype, operands);
@@ -315,13 +327,7 @@ Value Values::short_reduction(const Element& element) {
   }
   if (!missing_.empty()) return kNoValue;
   const Reducer reducer(context_, element.node);
-  State state = reducer.of(terms);
-  for (int distance = 1; distance < lanes; distance *= 2) {
-    State other;
-    for (const Value value : state) other.push_back(b_.shuffle(Code::kShuffleXor, value, distance));
-    state = reducer.merge(state, other);
-  }
-  return reducer.finish(state);
+  return reducer.finish(reducer.across_lanes(reducer.of(terms), lanes));
 }
 
 }  // namespace braze::codegen

@@ -94,6 +94,7 @@ class Values {
   absl::flat_hash_map<NodeId, const ir::Member*> members_;
   absl::flat_hash_map<std::tuple<NodeId, Index, Value>, Value> known_;
 
+  absl::flat_hash_map<Value, Value> narrow_positions_;  // by the element of an iota
   const Site* site_ = nullptr;
   Source source_;
   int lanes_ = 1;

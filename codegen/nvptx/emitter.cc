@@ -428,6 +428,19 @@ class NvptxEmitter final : Emitter {
         break;
       case Code::kPart:
         support::unreachable();  // legalisation replaces it
+      case Code::kFmaPairs:
+      case Code::kPickBytes:
+      case Code::kCopyAsync:
+      case Code::kCommitCopies:
+      case Code::kAwaitCopies:
+      case Code::kLoadMatrices:
+      case Code::kMultiply:
+      case Code::kMultiplyAsync:
+      case Code::kFenceShared:
+      case Code::kFenceProducts:
+      case Code::kCommitProducts:
+      case Code::kAwaitProducts:
+        support::unreachable();  // NVRTC compiles the kernels that use tensor cores
     }
     return nullptr;
   }

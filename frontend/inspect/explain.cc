@@ -5,6 +5,7 @@
 #include "frontend/inspect/report.h"
 #include "frontend/program/replay.h"
 #include "frontend/trace/linear_trace.h"
+#include "ir/contraction.h"
 #include "ir/source_lines.h"
 #include "ir/steps.h"
 #include "runtime/compile/compiler.h"
@@ -26,9 +27,7 @@ runtime::Machine frontend::machine_named(std::string_view name) {
 
 namespace {
 
-// A report speaks of single operations, so each one of a composite becomes an origin of its own.
-ir::Graph without_calls(ir::Graph graph) {
-  graph = ir::inline_calls(std::move(graph));
+ir::Graph with_own_origins(ir::Graph graph) {
   std::vector<ir::SourceLine> lines;
   lines.reserve(graph.size());
   for (ir::NodeId id = 0; id < graph.size(); ++id)
@@ -52,9 +51,17 @@ Report make_report(Explained explained) {
 
 }  // namespace
 
+// A report speaks of single operations, so each one of a composite becomes an origin of its own. A
+// call that the passes need whole takes that of its last.
 Explained frontend::explain_graph(ir::Graph traced, const runtime::Machine& machine) {
-  traced = without_calls(std::move(traced));
-  ir::Plan plan = checked(runtime::make_plan(traced, machine));
+  ir::Graph planned = with_own_origins(
+      ir::inline_calls(std::move(traced),
+                       machine.target.instructions.tensor_cores ? ir::is_half_attention : nullptr));
+  traced = ir::inline_calls(planned);
+  for (ir::NodeId id = 0; id < traced.size(); ++id) planned.nodes[traced[id].origin].origin = id;
+  traced = with_own_origins(std::move(traced));
+  planned.lines = traced.lines;
+  ir::Plan plan = checked(runtime::make_plan(std::move(planned), machine));
   return {.traced = std::move(traced), .plan = std::move(plan)};
 }
 

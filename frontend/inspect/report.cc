@@ -72,7 +72,9 @@ std::string operation_text(const ir::Graph& graph, NodeId id) {
     if (ir::is_signed_integer(dtype)) return StrCat(bare, " ", ir::to_int(bits, dtype));
     return StrCat(bare, " ", bits);
   }
-  return kind(node.op) == OpKind::kLibrary ? bare : text;
+  const bool is_encoded =
+      kind(node.op) == OpKind::kLibrary || kind(node.op) == OpKind::kContraction;
+  return is_encoded ? bare : text;
 }
 
 std::vector<Operation> operations_of(const ir::Graph& graph, const Step& step) {

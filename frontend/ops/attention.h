@@ -5,11 +5,12 @@
 #include <string_view>
 
 #include "braze/tensor.h"
+#include "ir/contraction.h"
 
 namespace braze::frontend {
 
-inline constexpr std::string_view kAttention = "attention";
-inline constexpr std::string_view kCausalAttention = "causal_attention";
+inline constexpr std::string_view kAttention = ir::kAttentionCall;
+inline constexpr std::string_view kCausalAttention = ir::kCausalAttentionCall;
 
 Tensor attention_call(const Tensors& arguments, bool is_causal);
 

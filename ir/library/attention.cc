@@ -14,9 +14,9 @@ absl::Status verify_attention(const Graph& graph, const Node& node) {
   BRAZE_RETURN_IF_ERROR(require(
       attention && is_library_extent(attention->keys) && is_library_extent(attention->head_size),
       "the attributes describe no attention"));
-  BRAZE_RETURN_IF_ERROR(require(node.type.rank() == 4 && is_half(node.type.dtype) &&
-                                    (node.operands.size() == 3 || node.operands.size() == 4),
-                                "the type or the number of operands is wrong"));
+  BRAZE_RETURN_IF_ERROR(
+      require(node.type.rank() == 4 && is_half(node.type.dtype) && node.operands.size() == 3,
+              "the type or the number of operands is wrong"));
   const auto& [dtype, shape] = node.type;
   BRAZE_RETURN_IF_ERROR(verify_view(graph, node.operands[0], dtype, attention->q,
                                     with_matrix(shape, shape[2], attention->head_size)));
@@ -24,21 +24,13 @@ absl::Status verify_attention(const Graph& graph, const Node& node) {
                                     with_matrix(shape, attention->keys, attention->head_size)));
   BRAZE_RETURN_IF_ERROR(verify_view(graph, node.operands[2], dtype, attention->v,
                                     with_matrix(shape, attention->keys, shape[3])));
-  if (node.operands.size() > Attention::kBiasOperand) {
-    const Dims& bias = graph[node.operands[Attention::kBiasOperand]].type.shape;
-    BRAZE_RETURN_IF_ERROR(require(bias.size() == 4 && (bias[0] == 1 || bias[0] == shape[0]) &&
-                                      (bias[1] == 1 || bias[1] == shape[1]) &&
-                                      bias[2] == shape[2] && bias[3] == attention->keys,
-                                  "the bias does not fit the scores"));
-  }
   return verify_factor(graph, attention->scale);
 }
 
 std::string describe_attention(const Graph& /*graph*/, const Node& node) {
   const Attention attention = Attention::of(node);
   return absl::StrCat(node.type.shape[2], " queries, ", attention.keys, " keys, head size ",
-                      attention.head_size, attention.causal ? ", causal" : "",
-                      node.operands.size() > Attention::kBiasOperand ? ", masked" : "");
+                      attention.head_size, attention.causal ? ", causal" : "");
 }
 
 }  // namespace braze::ir

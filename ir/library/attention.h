@@ -7,8 +7,7 @@
 
 namespace braze::ir {
 
-// softmax(scale * q @ k.T + bias) @ v, of type [batch, heads, queries, value size]. The operands
-// are q, k and v, then the bias if there is one: [batch or 1, heads or 1, queries, keys].
+// softmax(scale * q @ k.T) @ v, of type [batch, heads, queries, value size].
 struct Attention {
   int64_t keys = 0;
   int64_t head_size = 0;
@@ -17,8 +16,6 @@ struct Attention {
   Layout v;  // [batch, heads, keys, value size]
   Factor scale;
   bool causal = false;  // query i sees the keys up to i
-
-  static constexpr int kBiasOperand = 3;
 
   static Attention of(const Node& node);
   [[nodiscard]] Dims attributes() const;

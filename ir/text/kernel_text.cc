@@ -71,7 +71,13 @@ void append_instruction(std::string& text, const Kernel& kernel, Value value) {
     append_value(text += i == first ? " " : ", ", instruction.operands[i]);
   }
   if (code == Code::kLane || is_exchange(code)) absl::StrAppend(&text, ", ", instruction.immediate);
-  if (code == Code::kPackHalves) text.append(", ").append(name(DType(instruction.immediate)));
+  if (code == Code::kPickBytes || code == Code::kMultiplyAsync)
+    absl::StrAppendFormat(&text, ", %#x", instruction.immediate);
+  if (code == Code::kAwaitCopies || code == Code::kAwaitProducts)
+    absl::StrAppend(&text, " but ", instruction.immediate);
+  if (code == Code::kLoadMatrices && instruction.immediate != 0) text += " transposed";
+  if (code == Code::kPackHalves || code == Code::kFmaPairs || code == Code::kMultiply)
+    text.append(", ").append(name(DType(instruction.immediate)));
   if (code == Code::kCompute && instruction.op == Op::kCustom) {
     absl::StrAppend(&text, ", source ", instruction.immediate);
   }

@@ -7,6 +7,7 @@
 #include "ir/accesses.h"
 #include "ir/attributes.h"
 #include "passes/fuse/cluster_order.h"
+#include "passes/fuse/contractions.h"
 #include "passes/fuse/fusion_roots.h"
 #include "passes/memory/stretches.h"
 #include "passes/schedule/schedule.h"
@@ -28,7 +29,7 @@ constexpr size_t kSiblingCandidates = 4;
 using Refusal = std::string_view;  // completes "stored because"; empty if there is none
 
 struct Cluster {
-  enum class Kind : uint8_t { kElementwise, kReduce, kScan, kAlone };
+  enum class Kind : uint8_t { kElementwise, kReduce, kScan, kContraction, kAlone };
   Kind kind = Kind::kElementwise;
   Domain domain;
   std::vector<Member> members;
@@ -51,8 +52,10 @@ struct Cluster {
         return 1;
       case Kind::kScan:
         return 2;
-      case Kind::kAlone:
+      case Kind::kContraction:
         return 3;
+      case Kind::kAlone:
+        return 4;
     }
     support::unreachable();
   }
@@ -98,6 +101,28 @@ class Fusion {
     return ir::iteration_shape(graph_, id, roots_[id].writes_in_place);
   }
 
+  bool contracts(NodeId root) {
+    return clusters_[order_.find(root)].kind == Cluster::Kind::kContraction;
+  }
+
+  // Registers hold the sums of two products, as for a gate.
+  [[nodiscard]] Refusal refusal_of_contraction(const Cluster& host, const Cluster& guest) const {
+    if (guest.kind == Cluster::Kind::kElementwise)
+      return guest.domain == host.domain ? "" : "its reader has another number of elements";
+    if (guest.kind != Cluster::Kind::kContraction)
+      return "a product's kernel takes no reduction or scan of its result";
+    std::vector<const Node*> nodes;
+    for (const Cluster* cluster : {&host, &guest}) {
+      for (const Member& member : cluster->members) {
+        if (kind(graph_[member.node].op) == OpKind::kContraction)
+          nodes.push_back(&graph_[member.node]);
+      }
+    }
+    return nodes.size() == 2 && can_share_kernel(graph_, *nodes[0], *nodes[1])
+               ? ""
+               : "its reader has a product of its own";
+  }
+
   void start_cluster(NodeId id) {
     const Node& node = graph_[id];
     const FusionRoot& root = roots_[id];
@@ -109,7 +134,9 @@ class Fusion {
     } else {
       const bool alone =
           root.writes_in_place || sort == OpKind::kLibrary || sort == OpKind::kAssembly;
-      cluster.kind = alone ? Cluster::Kind::kAlone : Cluster::Kind::kElementwise;
+      cluster.kind = alone                          ? Cluster::Kind::kAlone
+                     : sort == OpKind::kContraction ? Cluster::Kind::kContraction
+                                                    : Cluster::Kind::kElementwise;
       cluster.domain = Domain::of(iteration_shape(id));
     }
     cluster.members = {{.node = id, .writes_in_place = root.writes_in_place}};
@@ -154,6 +181,8 @@ class Fusion {
     auto& readers = sibling_readers_[shared];
     for (auto reader = readers.rbegin(); reader != readers.rend(); ++reader) {
       if (scans_only && !scans(*reader) && !scans(id)) continue;
+      // Products that are left alone can share a launch whatever their sizes.
+      if (contracts(*reader) || contracts(id)) continue;
       if (ir::product(iteration_shape(*reader)) == points) join(*reader, id);
     }
     if (readers.size() == kSiblingCandidates) readers.erase(readers.begin());
@@ -215,7 +244,10 @@ class Fusion {
       return "the joined kernel would be too large";
     }
     std::vector<Member> guests = guest.members;
-    if (guest.kind != Cluster::Kind::kElementwise) {
+    if (host.kind == Cluster::Kind::kContraction) {
+      if (const Refusal refusal = refusal_of_contraction(host, guest); !refusal.empty())
+        return refusal;
+    } else if (guest.kind != Cluster::Kind::kElementwise) {
       if (host.domain != guest.domain) return "its reader reduces over other axes";
     } else if (guest.domain.size() != host.domain.size()) {
       if (host.kind == Cluster::Kind::kElementwise || guest.domain.size() != host.domain.rows()) {

@@ -22,7 +22,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "ir/attributes.h"
+#include "ir/contraction.h"
 #include "ir/views.h"
+#include "passes/fuse/contractions.h"
 #include "passes/memory/own_window.h"
 #include "passes/memory/stretches.h"
 
@@ -56,6 +58,13 @@ struct ReaderSummary {
 
 using Masks = absl::InlinedVector<uint64_t, 1>;  // see ir::mask_of()
 
+// What all the demands have in common that come from one read of a root.
+struct Origin {
+  double points;              // at which the kernel makes the read
+  bool is_tokens = false;     // of a streamed product
+  bool is_of_scores = false;  // it is made for each of attention's scores
+};
+
 // One place where a node's value is needed.
 struct Demand {
   NodeId root;
@@ -65,6 +74,7 @@ struct Demand {
   int64_t copies;  // in the code, from unrolled reductions
   bool at_border;
   Masks masks;
+  Origin origin;
 };
 
 class RootChoice {
@@ -74,7 +84,9 @@ class RootChoice {
       : graph_(graph),
         tuning_(target.tuning->fusion),
         stencil_tuning_(target.tuning->stencils),
+        matrix_tuning_(target.tuning->matrices),
         stencils_(stencils),
+        contractions_(find_contraction_roles(graph, *target.tuning)),
         limits_(limits),
         pool_(pool),
         roots_(graph.size()),
@@ -112,7 +124,7 @@ class RootChoice {
  private:
   NodeId store(NodeId id, std::string_view why) {
     id = ir::behind_reshapes(graph_, id);
-    if (!roots_[id].is_root && graph_[id].op != Op::kParameter) {
+    if (!roots_[id].is_root && graph_[id].op != Op::kParameter && !contractions_[id].needs_scores) {
       roots_[id].is_root = true;
       roots_[id].why = why;
     }
@@ -171,8 +183,8 @@ class RootChoice {
     const Node& node = graph_[id];
     return id < change && change < graph_.size() && node.op != Op::kBroadcast &&
            node.op != Op::kReshape && node.type.size() * 2 < graph_[change].type.size() &&
-           std::ranges::any_of(demands_[id],
-                               [&](const Demand& demand) { return demand.root > change; });
+           std::ranges::any_of(
+               demands_[id], [&](const Demand& demand) { return demand.root > change; });
   }
 
   void count_as_reader(NodeId id) {
@@ -242,9 +254,15 @@ class RootChoice {
         for (const NodeId piece : node.operands) take_buffer(id, piece, "");
         break;
       case OpKind::kReduction:
-        if (ir::reduced_length(graph_, node) > tuning_.max_inline_reduction) {
+        if (ir::reduced_length(graph_, node) > tuning_.max_inline_reduction &&
+            !contractions_[id].may_be_prologue) {
           store(id, "it is a reduction");
         }
+        break;
+      case OpKind::kContraction:
+        store(id, node.op == Op::kProduct ? "it is a product" : "it is attention");
+        for (const NodeId operand : operands_to_store(graph_, node))
+          store(operand, "attention reads it for each tile of queries");
         break;
       case OpKind::kScan:
         store(id, "it is a scan");
@@ -273,9 +291,15 @@ class RootChoice {
     if (node.op == Op::kUpdate && changes_a_small_part(node)) {
       result.selected_updates = estimates_[node.operands[0]].selected_updates + 1;
     }
-    if (in_memory(id)) {
+    if (in_memory(id) || contractions_[id].may_be_prologue) {
       result.bytes = element_bytes;
       result.loads = 1;
+      return result;
+    }
+    // An epilogue stores its halves for next to nothing, however long a residual's chain is.
+    if (node.op == Op::kCast && contractions_[id].is_widened) {
+      result.bytes = byte_size(graph_[node.operands[0]].type.dtype);
+      result.cost = result.loads = 1;
       return result;
     }
     result.cost = info(node.op).cost;
@@ -355,9 +379,7 @@ class RootChoice {
     absl::flat_hash_set<NodeId> counted;
     for (const Demand& demand : demands_[id]) {
       if (demand.at_border || (!with_neighbours && !counted.insert(demand.root).second)) continue;
-      const ir::Dims& shape =
-          ir::iteration_shape(graph_, demand.root, roots_[demand.root].writes_in_place);
-      evaluations += static_cast<double>(ir::product(shape)) * static_cast<double>(demand.copies);
+      evaluations += demand.origin.points * static_cast<double>(demand.copies);
     }
     return evaluations / static_cast<double>(graph_[id].type.size());
   }
@@ -373,8 +395,10 @@ class RootChoice {
   }
 
   // Whether the first kernel to need `id` computes each element once anyway, and so can store it.
+  // So can a contraction that it follows.
   [[nodiscard]] bool joins_first_reader(NodeId id) const {
     const NodeId first = std::ranges::min(demands_[id], {}, &Demand::root).root;
+    if (contractions_[id].is_epilogue && !contractions_[id].is_widened) return true;
     if (roots_[first].writes_in_place || kind(graph_[first].op) == OpKind::kAssembly) return false;
     const ir::Dims& shape = ir::iteration_shape(graph_, first, false);
     const ir::Index own = ir::flatten(pool_, ir::any_element(pool_, shape), shape);
@@ -388,7 +412,13 @@ class RootChoice {
   [[nodiscard]] std::string_view reason_to_materialise(NodeId id) const {
     const Node& node = graph_[id];
     const Estimate& estimate = estimates_[id];
-    if (node.operands.empty()) return {};
+    if (node.operands.empty() || contractions_[id].needs_scores) return {};
+    const auto all_demands = [&](bool Origin::* holds) {
+      return std::ranges::all_of(demands_[id],
+                                 [&](const Demand& demand) { return demand.origin.*holds; });
+    };
+    if (contractions_[id].may_be_prologue)
+      return all_demands(&Origin::is_tokens) ? "" : "it is a reduction";
     const bool reduces = kind(node.op) == OpKind::kReduction;
     if (reduces && !worth_unrolling(id)) return "it is a reduction";
     if (is_read_after_expiry(id)) return "the tensor that it reads is then changed in place";
@@ -435,6 +465,10 @@ class RootChoice {
     if (in_chain && (is_window(node) || stencils_[id].bordered != ir::kNoNode)) return {};
     const double times = repeats(id);
     if (is_free || (expands(id) && times <= tuning_.max_expanded_repeats)) return {};
+    const bool reads_little = estimate.bytes * tuning_.expansion < element_bytes;
+    if (all_demands(&Origin::is_of_scores) && reads_little &&
+        estimate.cost <= matrix_tuning_.max_bias_cost)
+      return {};
     const double apart = in_chain ? repeats(id, false) : times;
     // What has no taps of its own was counted in the choice to recompute its reader.
     const bool has_taps = stencils_[id].taps > 1;
@@ -452,7 +486,7 @@ class RootChoice {
     return {};
   }
 
-  void need(NodeId root, NodeId reader, ir::Reads reads, bool at_border = false,
+  void need(NodeId root, NodeId reader, ir::Reads reads, Origin origin, bool at_border = false,
             const Masks& masks = {0}) {
     const NodeId bordered = stencils_[reader].bordered;
     for (ir::Read& read : reads) {
@@ -479,8 +513,25 @@ class RootChoice {
         unrolled.push_back(atom.key);
         copies *= atom.high + 1;
       });
-      demands.push_back({root, reader, std::move(read.at), index, copies, is_rare, std::move(all)});
+      demands.push_back(
+          {root, reader, std::move(read.at), index, copies, is_rare, std::move(all), origin});
       if (!is_rare && (in_memory(read.operand) || !operand.operands.empty())) ++accesses_[root];
+    }
+  }
+
+  void need_operands(NodeId root) {
+    const Node& node = graph_[root];
+    const ir::Dims& shape = ir::iteration_shape(graph_, root, roots_[root].writes_in_place);
+    const ir::Reads reads = ir::member_reads(pool_, graph_, root, roots_[root].writes_in_place,
+                                             ir::any_element(pool_, shape));
+    if (kind(node.op) != OpKind::kContraction)
+      return need(root, root, reads, {static_cast<double>(ir::product(shape))});
+    for (int operand = 0; operand < std::ssize(reads); ++operand) {
+      need(root, root, {reads[operand]},
+           {.points = evaluations_of_operand(graph_, node, operand, matrix_tuning_),
+            .is_tokens = is_tokens(graph_, node, operand, matrix_tuning_),
+            .is_of_scores =
+                node.op == Op::kFusedAttention && operand >= ir::FusedAttention::kLogits});
     }
   }
 
@@ -512,24 +563,31 @@ class RootChoice {
       }
       user.work += demand.copies * own_work;
       if (!demand.at_border && !node.operands.empty()) --accesses_[demand.root];
-      need(demand.root, id, ir::reads(pool_, graph_, id, demand.at), demand.at_border,
-           demand.masks);
+      if (contractions_[id].may_be_prologue) {
+        // A block computes it once, in a loop.
+        const ir::Coordinates at =
+            ir::any_element(pool_, graph_[node.operands[0]].type.shape, 2 * ir::kMaxRank);
+        need(demand.root, id, {{node.operands[0], at}}, demand.origin);
+        continue;
+      }
+      need(demand.root, id, ir::reads(pool_, graph_, id, demand.at), demand.origin,
+           demand.at_border, demand.masks);
     }
 
     const bool has_kernel = kind(node.op) != OpKind::kLibrary && node.op != Op::kResult &&
                             node.op != Op::kAssemble && node.type.size() > 0;
     if (root.is_root && has_kernel) {
       root.work += own_work + 1;
-      const ir::Coordinates at =
-          ir::any_element(pool_, ir::iteration_shape(graph_, id, root.writes_in_place));
-      need(id, id, ir::member_reads(pool_, graph_, id, root.writes_in_place, at));
+      need_operands(id);
     }
   }
 
   const Graph& graph_;
   const ir::FusionTuning& tuning_;
   const ir::StencilTuning& stencil_tuning_;
+  const ir::MatrixTuning& matrix_tuning_;
   const std::vector<StencilRole>& stencils_;
+  const std::vector<ContractionRole> contractions_;
   const ir::KernelLimits& limits_;
   ir::IndexPool& pool_;
   std::vector<FusionRoot> roots_;

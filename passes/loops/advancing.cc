@@ -273,7 +273,8 @@ class Advancing {
 Obstacle obstacle_in(const Node& node) {
   if (ir::is_loop(node.op)) return "it holds another loop or a branch";
   const ir::OpKind sort = ir::kind(node.op);
-  if (sort == ir::OpKind::kLibrary) return "it holds a product, a sort or another library call";
+  if (sort == ir::OpKind::kLibrary || sort == ir::OpKind::kContraction)
+    return "it holds a product, a sort or another library call";
   if (sort == ir::OpKind::kScan) return "it holds a cumulative sum or product";
   if (sort == ir::OpKind::kScatter) return "it writes at places that are not known in advance";
   return {};

@@ -93,6 +93,7 @@ class Simplifier {
       case OpKind::kSource:
       case OpKind::kScatter:
       case OpKind::kAssembly:
+      case OpKind::kContraction:
       case OpKind::kLibrary:
       case OpKind::kCall:
       case OpKind::kResult:

@@ -11,25 +11,63 @@ namespace {
 using ir::NodeId;
 using ir::Op;
 
-// A scale, a bias and a mask, with a few to spare.
-constexpr int kMostSteps = 6;
+// Of the nodes that the search for the scores visits. A mask or a bias may have many.
+constexpr size_t kMostLogitNodes = 256;
 
 class Matcher {
  public:
   Matcher(const ir::Graph& graph, NodeId root) : graph_(graph), root_(root) {}
 
   std::optional<AttentionPattern> run() && {
-    const NodeId scores = softmax_input(graph_[root_].operands[0]);
-    if (scores == ir::kNoNode || !match_scores(scores)) return std::nullopt;
+    const NodeId e = graph_[root_].op == Op::kMatmul ? weights_of_product()
+                                                     : normalized(root_, /*after_product=*/true);
+    NodeId logits = softmax_input(e);
+    if (logits != ir::kNoNode && first_kept_) logits = without_sinks(logits);
+    if (logits == ir::kNoNode || !find_scores(logits)) return std::nullopt;
+    std::erase(pattern_.between, root_);
     return std::move(pattern_);
   }
 
  private:
+  NodeId weights_of_product() {
+    pattern_.product = root_;
+    NodeId weights = enter(graph_[root_].operands[0]);
+    if (drops_one_column(graph_[weights])) weights = graph_[weights].operands[0];
+    return normalized(weights, /*after_product=*/false);
+  }
+
+  bool drops_one_column(const ir::Node& node) {
+    if (node.op != Op::kSlice) return false;
+    ir::Dims wider = node.type.shape;
+    ++wider.back();
+    if (wider != graph_[node.operands[0]].type.shape) return false;
+    for (int axis = 0; axis < node.type.rank(); ++axis) {
+      if (ir::window_axis(node, axis).step != 1) return false;
+    }
+    const auto slot = static_cast<int>(ir::window_axis(node, node.type.rank() - 1).slot);
+    if (slot != ir::kNoSlot)
+      pattern_.guards.push_back({.slot = slot, .bits = graph_.scalars[slot]});
+    first_kept_ = slot == ir::kNoSlot ? 0 : graph_.scalars[slot];
+    return true;
+  }
+
+  // The piece of a concat that is left when the weights lose their column.
+  NodeId without_sinks(NodeId id) {
+    const ir::Node& joined = graph_[id];
+    if (joined.op != Op::kConcat || joined.operands.size() != 2) return ir::kNoNode;
+    pattern_.sinks = joined.operands[1 - *first_kept_];
+    const ir::Type& sinks = graph_[pattern_.sinks].type;
+    const bool is_column = sinks.shape.back() == 1 && joined.type.shape.back() > 1;
+    return is_column ? joined.operands[*first_kept_] : ir::kNoNode;
+  }
+
   // Whether the node is a cast that keeps all the precision of the product's dtype.
   [[nodiscard]] bool is_harmless_cast(NodeId id) const {
     const ir::Node& node = graph_[id];
     return node.op == Op::kCast && ir::is_float(graph_[node.operands[0]].type.dtype) &&
-           (node.type.dtype == graph_[root_].type.dtype || ir::is_wide_float(node.type.dtype));
+           (node.type.dtype ==
+                graph_[pattern_.product == ir::kNoNode ? root_ : pattern_.product].type.dtype ||
+            ir::is_wide_float(node.type.dtype));
   }
 
   // Takes the node into the pattern, and gives the one beneath any such casts.
@@ -66,12 +104,17 @@ class Matcher {
            enter(graph_[id].operands[0]) == input;
   }
 
-  // The e of e / sum(e) or e * (1 / sum(e)).
-  NodeId normalized(NodeId id) {
-    const ir::Node& node = graph_[enter(id)];
+  // The e of e / sum(e) or e * (1 / sum(e)), or of the same with matmul(e, values) for the first e.
+  NodeId normalized(NodeId id, bool after_product) {
+    const ir::Node& node = graph_[after_product ? id : enter(id)];
     if (node.op != Op::kDivide && node.op != Op::kMultiply) return ir::kNoNode;
     const bool swapped = node.op == Op::kMultiply && graph_[node.operands[0]].op == Op::kBroadcast;
-    const NodeId e = enter(node.operands[swapped ? 1 : 0]);
+    NodeId e = enter(node.operands[swapped ? 1 : 0]);
+    if (after_product) {
+      if (graph_[e].op != Op::kMatmul) return ir::kNoNode;
+      pattern_.product = e;
+      e = enter(graph_[e].operands[0]);
+    }
     NodeId sum = per_row(node.operands[swapped ? 0 : 1]);
     if (node.op == Op::kMultiply) {
       if (sum == ir::kNoNode || graph_[sum].op != Op::kDivide ||
@@ -83,98 +126,64 @@ class Matcher {
     return reduces(sum, Op::kSum, e) ? e : ir::kNoNode;
   }
 
-  NodeId softmax_input(NodeId id) {
-    const NodeId e = normalized(id);
+  NodeId softmax_input(NodeId e) {
     if (e == ir::kNoNode || graph_[e].op != Op::kExp) return ir::kNoNode;
-    const ir::Node& shifted = graph_[enter(graph_[e].operands[0])];
+    const NodeId x = before_shift(enter(graph_[e].operands[0]));
+    if (x == ir::kNoNode) return x;
+    // Some subtract the maximum, and then call a softmax.
+    const size_t entered = pattern_.between.size();
+    if (const NodeId earlier = before_shift(x); earlier != ir::kNoNode) return earlier;
+    pattern_.between.resize(entered);
+    return x;
+  }
+
+  // The x of x - max(x).
+  NodeId before_shift(NodeId id) {
+    const ir::Node& shifted = graph_[id];
     if (shifted.op != Op::kSubtract) return ir::kNoNode;
     const NodeId x = enter(shifted.operands[0]);
     return reduces(per_row(shifted.operands[1]), Op::kMax, x) ? x : ir::kNoNode;
   }
 
-  // Whether a few elementwise steps lead from `id` to a product.
-  [[nodiscard]] bool leads_to_product(NodeId id, int steps = kMostSteps) const {
-    const ir::Node& node = graph_[id];
-    if (node.op == Op::kMatmul) return true;
-    return steps > 0 && ir::kind(node.op) == ir::OpKind::kElementwise &&
-           std::ranges::any_of(
-               node.operands, [&](NodeId operand) { return leads_to_product(operand, steps - 1); });
-  }
-
-  // Walks from the softmax's input back to the product: masks and a bias first, then the scale.
-  bool match_scores(NodeId id) {
-    if (!leads_to_product(id)) return false;
-    for (int step = 0; step < kMostSteps && id != ir::kNoNode; ++step) {
-      id = enter(id);
-      if (graph_[id].op == Op::kMatmul) {
+  // Of the products that the logits are made from, the scores are the one with the longest depth.
+  bool find_scores(NodeId logits) {
+    const auto matrix = [&](NodeId id) {
+      return absl::MakeConstSpan(graph_[id].type.shape).last(2);
+    };
+    const auto depth = [&](NodeId id) {
+      return id == ir::kNoNode ? 0 : graph_[graph_[id].operands[0]].type.shape.back();
+    };
+    std::vector<NodeId> reached = {logits};
+    for (size_t next = 0; next < reached.size() && next < kMostLogitNodes; ++next) {
+      const NodeId id = reached[next];
+      const ir::Node& node = graph_[id];
+      if (node.op == Op::kMatmul && matrix(id) == matrix(logits) &&
+          depth(id) > depth(pattern_.scores))
         pattern_.scores = id;
-        return true;
+      if (kind(node.op) != ir::OpKind::kElementwise && node.op != Op::kReshape) continue;
+      for (const NodeId operand : node.operands) {
+        if (std::ranges::count(reached, operand) == 0) reached.push_back(operand);
       }
-      id = graph_[id].op == Op::kSelect ? undo_mask(id)
-           : graph_[id].op == Op::kAdd  ? undo_bias(id)
-                                        : undo_scale(id);
     }
-    pattern_.obstacle =
-        "Attention is not fused: the fused form takes a positive scale, then one bias or mask of "
-        "minus infinity and a causal mask, and nothing else between the product and the softmax.";
-    return true;
-  }
-
-  [[nodiscard]] bool has_bias() const { return pattern_.mask || pattern_.bias != ir::kNoNode; }
-
-  // Each gives the scores before the step, or no node if the step has no fused form.
-  NodeId undo_mask(NodeId id) {
-    const std::optional<Mask> mask = match_mask(graph_, id, pattern_.guards);
-    if (!mask || !pattern_.scale.is_one()) return ir::kNoNode;
-    // A finite fill hides a score only beside others that a bias or mask has not pushed as low.
-    if (pattern_.bias != ir::kNoNode && !std::isinf(mask->fill)) return ir::kNoNode;
-    if (is_causal(graph_, *mask, pattern_.guards)) {
-      pattern_.causal = true;
-      finite_fill_ |= !std::isinf(mask->fill);
-    } else if (!has_bias() && !finite_fill_ && std::isinf(mask->fill)) {
-      pattern_.mask = mask;
-    } else {
-      return ir::kNoNode;
+    if (pattern_.scores == ir::kNoNode) return false;
+    std::ranges::sort(reached);
+    std::vector<NodeId>& chain = pattern_.logits;
+    for (const NodeId id : reached) {
+      const ir::Node& node = graph_[id];
+      const bool follows = (kind(node.op) == ir::OpKind::kElementwise || node.op == Op::kReshape) &&
+                           std::ranges::any_of(node.operands, [&](NodeId operand) {
+                             return std::ranges::binary_search(chain, operand);
+                           });
+      if (follows || id == pattern_.scores) chain.push_back(id);
     }
-    return mask->kept;
-  }
-
-  NodeId undo_bias(NodeId id) {
-    const ir::Node& node = graph_[id];
-    const int side = leads_to_product(node.operands[0]) ? 0 : 1;
-    const NodeId term = node.operands[1 - side];
-    if (!pattern_.scale.is_one()) return ir::kNoNode;
-    if (!has_bias() && is_causal_bias(graph_, term, pattern_.guards)) {
-      pattern_.causal = finite_fill_ = true;
-    } else if (!has_bias() && !finite_fill_) {
-      pattern_.bias = term;
-    } else {
-      return ir::kNoNode;
-    }
-    return node.operands[side];
-  }
-
-  // The fused form may take the maximum before it scales, so the scale has to be positive.
-  NodeId undo_scale(NodeId id) {
-    const std::optional<Scaling> scaling =
-        match_scaling(graph_, id, pattern_.scale, pattern_.guards);
-    if (!scaling || scaling->factor.coefficient < 0) return ir::kNoNode;
-    const ir::Factor& factor = scaling->factor;
-    if (factor.slot != ir::kNoSlot) {
-      const ir::Bits sign = ir::Bits{1} << (8 * ir::byte_size(factor.dtype) - 1);
-      const bool positive = (graph_.scalars[factor.slot] & sign) == 0;
-      pattern_.guards.push_back(
-          {.slot = static_cast<int>(factor.slot), .bits = 0, .equal = positive, .mask = sign});
-      if (!positive) return ir::kNoNode;
-    }
-    pattern_.scale = factor;
-    return scaling->operand;
+    pattern_.between.insert(pattern_.between.end(), chain.begin(), chain.end());
+    return chain.back() == logits;
   }
 
   const ir::Graph& graph_;
   NodeId root_;
+  std::optional<ir::Bits> first_kept_;  // 0 or 1, of weights that lose a column
   AttentionPattern pattern_;
-  bool finite_fill_ = false;  // the causal mask may fill with a number other than minus infinity
 };
 
 }  // namespace

@@ -27,7 +27,8 @@ std::vector<bool> find_crowds(const ir::Graph& graph, const ir::Target& target) 
   for (NodeId id = 0; id < graph.size(); ++id) {
     const ir::Node& node = graph[id];
     for (const NodeId operand : node.operands) depths[id] = std::max(depths[id], depths[operand]);
-    if (ir::kind(node.op) == ir::OpKind::kLibrary) ++depths[id];
+    if (ir::kind(node.op) == ir::OpKind::kLibrary || ir::kind(node.op) == ir::OpKind::kContraction)
+      ++depths[id];
     if (is_batchable(node, target)) {
       alike[{depths[id], node.type.shape, ir::call_form(node)}].push_back(id);
     }

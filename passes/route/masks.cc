@@ -197,20 +197,18 @@ bool is_causal(const ir::Graph& graph, const Mask& mask, Guards& guards) {
   return true;
 }
 
-bool is_causal_bias(const ir::Graph& graph, NodeId id, Guards& guards) {
-  // Only views that keep the last two axes as they are leave a mask causal.
-  const auto matrix_of = [&](NodeId node) {
-    const ir::Dims& shape = graph[node].type.shape;
-    return absl::MakeConstSpan(shape).last(std::min<size_t>(shape.size(), 2));
+bool keeps_matrices(const ir::Graph& graph, NodeId id) {
+  const ir::Node& node = graph[id];
+  if (node.op != Op::kBroadcast && node.op != Op::kReshape && node.op != Op::kCast) return false;
+  const auto matrix_of = [](const ir::Type& type) {
+    return absl::MakeConstSpan(type.shape).last(std::min<size_t>(type.shape.size(), 2));
   };
-  while (graph[id].op == Op::kBroadcast || graph[id].op == Op::kReshape ||
-         graph[id].op == Op::kCast) {
-    const NodeId operand = graph[id].operands[0];
-    if (matrix_of(operand) != matrix_of(id) || !ir::is_float(graph[operand].type.dtype)) {
-      return false;
-    }
-    id = operand;
-  }
+  const ir::Type& operand = graph[node.operands[0]].type;
+  return matrix_of(operand) == matrix_of(node.type) && ir::is_float(operand.dtype);
+}
+
+bool is_causal_bias(const ir::Graph& graph, NodeId id, Guards& guards) {
+  while (keeps_matrices(graph, id)) id = graph[id].operands[0];
   Guards read;
   const std::optional<Mask> mask = match_mask(graph, id, read);
   // A score can make up for the lowest f16, which is then only a bias.

@@ -19,6 +19,10 @@ struct Mask {
 std::optional<Mask> match_mask(const ir::Graph& graph, ir::NodeId id, Guards& guards);
 // Whether the mask keeps column j of row i exactly where j <= i, by a comparison of positions.
 bool is_causal(const ir::Graph& graph, const Mask& mask, Guards& guards);
+// Whether the node is a view or a cast of floats that leaves each matrix as it is, and so a mask
+// causal.
+bool keeps_matrices(const ir::Graph& graph, ir::NodeId id);
+
 // Whether adding `id` is such a mask: it is 0 where j <= i, and very negative elsewhere.
 bool is_causal_bias(const ir::Graph& graph, ir::NodeId id, Guards& guards);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "ir/attributes.h"
 #include "passes/route/strided_view.h"
@@ -81,6 +82,25 @@ std::optional<Scaling> match_scaling(const ir::Graph& graph, NodeId id, ir::Fact
   return Scaling{.operand = node.operands[1 - side], .factor = *factor};
 }
 
+std::optional<Scaling> match_positive_scaling(const ir::Graph& graph, NodeId id, ir::Factor outer,
+                                              Guards& guards) {
+  std::optional<Scaling> scaling = match_scaling(graph, id, outer, guards);
+  if (!scaling || scaling->factor.coefficient < 0) return std::nullopt;
+  const ir::Factor& factor = scaling->factor;
+  if (factor.slot == outer.slot) return scaling;
+  const Bits sign = Bits{1} << (8 * ir::byte_size(factor.dtype) - 1);
+  const bool positive = (graph.scalars[factor.slot] & sign) == 0;
+  guards.push_back(
+      {.slot = static_cast<int>(factor.slot), .bits = 0, .equal = positive, .mask = sign});
+  return positive ? scaling : std::nullopt;
+}
+
+std::optional<DType> half_of_operands(const ir::Graph& graph, const ir::Node& matmul) {
+  if (ir::is_half(matmul.type.dtype)) return matmul.type.dtype;
+  const std::optional<DType> half = widened_from(graph, matmul.operands[0]);
+  return half == widened_from(graph, matmul.operands[1]) ? half : std::nullopt;
+}
+
 Readers::Readers(const ir::Graph& graph) : readers_(graph.nodes.size()) {
   const auto add = [&](NodeId id, NodeId reader) {
     if (readers_[id].empty() || readers_[id].back() != reader) readers_[id].push_back(reader);
@@ -124,6 +144,20 @@ NodeId Replacement::reshape(NodeId id, const ir::Dims& shape) {
 NodeId Replacement::broadcast(NodeId id, const ir::Dims& shape) {
   if (type(id).shape == shape) return id;
   return add({.op = Op::kBroadcast, .type = {type(id).dtype, shape}, .operands = {id}});
+}
+
+void Replacement::guard(const Guards& guards) {
+  for (const ir::Guard& each : guards) rewriter_.guard(each);
+}
+
+NodeId Replacement::transpose(NodeId id) {
+  const int rank = type(id).rank();
+  ir::Dims axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  std::swap(axes[rank - 2], axes[rank - 1]);
+  ir::Node node{Op::kPermute, type(id), {id}, axes};
+  std::swap(node.type.shape[rank - 2], node.type.shape[rank - 1]);
+  return add(std::move(node));
 }
 
 NodeId Replacement::before_widening(NodeId id) {

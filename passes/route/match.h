@@ -18,6 +18,9 @@ const ir::Node* uniform_source(const ir::Graph& graph, ir::NodeId id);
 // The half type from which `id` is widened, beneath any strided views.
 std::optional<ir::DType> widened_from(const ir::Graph& graph, ir::NodeId id);
 
+// The half type that both operands of a kMatmul have, or are widened from.
+std::optional<ir::DType> half_of_operands(const ir::Graph& graph, const ir::Node& matmul);
+
 // The number that fills all of `id` in this run. Adds the guard that keeps it so.
 std::optional<double> read_number(const ir::Graph& graph, ir::NodeId id, Guards& guards);
 
@@ -30,6 +33,10 @@ struct Scaling {
 // size. The guards added keep the answer the same, but leave the number free otherwise.
 std::optional<Scaling> match_scaling(const ir::Graph& graph, ir::NodeId id, ir::Factor outer,
                                      Guards& guards);
+
+// The same for a positive number. A softmax can then take its maximum before it scales.
+std::optional<Scaling> match_positive_scaling(const ir::Graph& graph, ir::NodeId id,
+                                              ir::Factor outer, Guards& guards);
 
 // Who reads each node of a graph that has no dead nodes.
 class Readers {
@@ -54,6 +61,7 @@ class Replacement {
   [[nodiscard]] ir::Type type(ir::NodeId id) const { return graph()[id].type; }
 
   ir::NodeId add(ir::Node node) { return rewriter_.add(old_, std::move(node)); }
+  void guard(const Guards& guards);
   // Has the type of its last operand, unless it compares.
   ir::NodeId elementwise(ir::Op op, std::initializer_list<ir::NodeId> operands);
   ir::NodeId constant(double value, const ir::Type& type);
@@ -61,6 +69,8 @@ class Replacement {
   ir::NodeId cast(ir::NodeId id, ir::DType dtype);
   ir::NodeId reshape(ir::NodeId id, const ir::Dims& shape);
   ir::NodeId broadcast(ir::NodeId id, const ir::Dims& shape);
+  // Exchanges the last two axes.
+  ir::NodeId transpose(ir::NodeId id);
   // The first `rank` axes shrink to extent 1 where `id` only repeats itself along them.
   ir::NodeId drop_repeats(ir::NodeId id, int rank);
   // The same views of the half value, for a node that widened_from() knows.

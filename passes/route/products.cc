@@ -122,9 +122,8 @@ bool has_products(const ir::Target& target, DType half) {
 
 NodeId call_library(Replacement& out, const ir::Node& matmul, const ir::Target& target) {
   // The products of halves are exact in f32, so a library can take them as they were.
-  const std::optional<DType> half = widened_from(out.graph(), matmul.operands[0]);
-  const bool takes_halves =
-      half && half == widened_from(out.graph(), matmul.operands[1]) && has_products(target, *half);
+  const std::optional<DType> half = half_of_operands(out.graph(), matmul);
+  const bool takes_halves = half && half != matmul.type.dtype && has_products(target, *half);
   const bool may_reduce = matmul.type.dtype == DType::kF32 && !takes_halves &&
                           target.libraries.tf32_products && target.libraries.bf16_products;
   const ir::Precision precision = may_reduce ? ir::precision_of(matmul) : ir::Precision::kFull;

@@ -4,8 +4,11 @@
 
 #include "ir/library/gemm.h"
 #include "passes/rewrite/dead_code.h"
-#include "passes/route/cuda/attention.h"
+#include "passes/rewrite/simplify.h"
+#include "passes/route/attention.h"
 #include "passes/route/epilogues.h"
+#include "passes/route/generated_attention.h"
+#include "passes/route/generated_products.h"
 #include "passes/route/products.h"
 #include "passes/route/shared_calls.h"
 
@@ -28,7 +31,9 @@ bool is_small_batch(const ir::Plan& plan, const ir::Step& step) {
 ir::Graph route_library_calls(const ir::Graph& graph, const Machine& machine) {
   const ir::Target& target = machine.target;
   ir::Graph routed = fuse_attention(remove_dead_nodes(graph), machine);
-  routed = route_products(routed, target);
+  if (std::ranges::count(routed.nodes, ir::Op::kFusedAttention, &ir::Node::op) > 0)
+    routed = fold_head_permutations(remove_dead_nodes(simplify(routed)));
+  routed = route_products(generate_products(remove_dead_nodes(routed), target), target);
   return fold_gemm_epilogues(remove_dead_nodes(routed), target);
 }
 

@@ -105,7 +105,7 @@ std::optional<StridedView> apply_view(StridedView view, const ir::Node& node) {
 
 bool is_stored_anyway(const ir::Node& node) {
   return node.op == Op::kParameter || ir::kind(node.op) == ir::OpKind::kLibrary ||
-         node.op == Op::kResult;
+         ir::kind(node.op) == ir::OpKind::kContraction || node.op == Op::kResult;
 }
 
 std::optional<StridedView> find_view(const ir::Graph& graph, ir::NodeId id,
@@ -129,7 +129,7 @@ std::optional<StridedView> find_operand(const ir::Graph& graph, ir::NodeId id,
     // A scalar of rank 0 has no place in memory.
     if (base.op == Op::kScalar && base.type.rank() == 0) return false;
     if (distinct_elements(view) < base.type.size() && !is_stored_anyway(base) &&
-        !adds_to_a_product(graph, base)) {
+        ir::kind(base.op) != ir::OpKind::kScatter && !adds_to_a_product(graph, base)) {
       return false;
     }
     return std::ranges::none_of(view.layout.strides, [](int64_t stride) { return stride < 0; }) &&
@@ -139,6 +139,13 @@ std::optional<StridedView> find_operand(const ir::Graph& graph, ir::NodeId id,
 
 StridedView deepest_view(const ir::Graph& graph, ir::NodeId id) {
   return *find_view(graph, id, [](const StridedView&) { return true; });
+}
+
+ir::Access beneath_views(ir::IndexPool& pool, const ir::Graph& graph, ir::NodeId id,
+                         ir::Coordinates at) {
+  for (; is_strided_view(graph[id].op); id = graph[id].operands[0])
+    at = ir::reads(pool, graph, id, at)[0].at;
+  return {id, ir::flatten(pool, at, graph[id].type.shape)};
 }
 
 int64_t distinct_elements(const StridedView& view) {

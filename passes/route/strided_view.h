@@ -5,6 +5,7 @@
 
 #include "absl/functional/function_ref.h"
 
+#include "ir/accesses.h"
 #include "ir/library/layout.h"
 
 namespace braze::passes {
@@ -40,6 +41,11 @@ std::optional<StridedView> find_operand(const ir::Graph& graph, ir::NodeId id,
 
 // The view of `id` over the deepest base of all.
 StridedView deepest_view(const ir::Graph& graph, ir::NodeId id);
+
+// The element of the value beneath the views of `id` that its element `at` is. Unlike strides,
+// index expressions can follow every chain of views.
+ir::Access beneath_views(ir::IndexPool& pool, const ir::Graph& graph, ir::NodeId id,
+                         ir::Coordinates at);
 
 // The elements of `view` that are not repeats along a broadcast axis.
 int64_t distinct_elements(const StridedView& view);

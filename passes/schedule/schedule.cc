@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ir/accesses.h"
+#include "passes/schedule/matrix.h"
 #include "passes/schedule/problem.h"
 #include "passes/schedule/stencil.h"
 
@@ -83,6 +84,8 @@ void spread_threads(Schedule& schedule, size_t first, int threads) {
 }
 
 Schedule choose_schedule(const ir::Graph& graph, const ir::Group& group, const ir::Target& target) {
+  if (std::optional<Schedule> schedule = schedule_contraction(graph, group, target))
+    return *std::move(schedule);
   if (!group.stencil_stages.empty() || is_stencil(graph, group)) {
     // Fusion has made sure of a plan for a group with stages.
     if (std::optional<StencilPlan> plan = plan_stencil(graph, group, target))
@@ -99,6 +102,9 @@ Schedule choose_schedule(const ir::Graph& graph, const ir::Group& group, const i
     case Schedule::Kind::kElementwise:
       return schedule_gpu_elementwise(problem);
     case Schedule::Kind::kStencil:
+    case Schedule::Kind::kStreamedProduct:
+    case Schedule::Kind::kTiledProduct:
+    case Schedule::Kind::kAttention:
       break;
   }
   support::unreachable();

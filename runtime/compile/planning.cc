@@ -9,7 +9,9 @@
 namespace braze::runtime {
 
 passes::Machine machine_of(const Device& device) {
-  return {device.target(), [&device] { return device.attention_obstacle(); }};
+  return {.target = device.target(),
+          .attention_obstacle = [&device] { return device.attention_obstacle(); },
+          .is_memory_limited = device.is_memory_limited()};
 }
 
 absl::StatusOr<ir::Plan> make_plan(ir::Graph graph, const passes::Machine& machine) {

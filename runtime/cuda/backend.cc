@@ -46,8 +46,9 @@ class CudaBackend final : public Backend, public Compiler {
 
   [[nodiscard]] absl::StatusOr<CompileJob> job(const ir::Kernel& kernel, const ir::Target& target,
                                                CompileOptions options) const override {
-    return takes_llvm(kernel, options) ? cuda::nvptx_job(kernel, target)
-                                       : cuda::nvrtc_job(print(kernel, target), target, options);
+    return takes_llvm(kernel, options)
+               ? cuda::nvptx_job(kernel, target)
+               : cuda::nvrtc_job(print(kernel, target), specific(kernel, target), options);
   }
 
   [[nodiscard]] std::string_view language() const override { return "cuda"; }
@@ -60,22 +61,29 @@ class CudaBackend final : public Backend, public Compiler {
                                                      const ir::Target& target,
                                                      CompileOptions options) const override {
     if (takes_llvm(kernel, options)) return cuda::ptx_through_llvm(kernel, target);
-    BRAZE_ASSIGN_OR_RETURN(cuda::Assembly code,
-                           cuda::assemble_with_nvrtc(print(kernel, target), target));
+    BRAZE_ASSIGN_OR_RETURN(
+        cuda::Assembly code,
+        cuda::assemble_with_nvrtc(print(kernel, target), specific(kernel, target)));
     return std::move(code.ptx);
   }
 
   [[nodiscard]] absl::StatusOr<KernelResources> resources(const ir::Kernel& kernel,
                                                           const ir::Target& target) const override {
-    BRAZE_ASSIGN_OR_RETURN(const cuda::Assembly code,
-                           cuda::assemble_with_nvrtc(print(kernel, target), target));
+    BRAZE_ASSIGN_OR_RETURN(
+        const cuda::Assembly code,
+        cuda::assemble_with_nvrtc(print(kernel, target), specific(kernel, target)));
     return code.resources;
   }
 
  private:
-  // Only NVRTC takes a user's source.
+  // Only NVRTC takes a user's source, or tensor cores.
   static bool takes_llvm(const ir::Kernel& kernel, CompileOptions options) {
-    return options.through_llvm && kernel.sources.empty();
+    return options.through_llvm && kernel.sources.empty() && !kernel.uses_tensor_cores();
+  }
+  // Only sm_90a has wgmma, and no other GPU runs its code.
+  static ir::Target specific(const ir::Kernel& kernel, ir::Target target) {
+    if (kernel.has(ir::Code::kMultiplyAsync)) target.name += 'a';
+    return target;
   }
 
   static std::string print(const ir::Kernel& kernel, const ir::Target& target) {

@@ -305,6 +305,8 @@ absl::StatusOr<std::unique_ptr<Device>> open_gpu(int ordinal) {
   CUdevice handle = 0;
   BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuDeviceGet, &handle, ordinal));
   BRAZE_ASSIGN_OR_RETURN(Properties properties, read_properties(ordinal));
+  // The NVPTX route works without NVRTC, and then leaves half products to the libraries.
+  if (!check_nvrtc(properties.target).ok()) properties.target.instructions.tensor_cores = false;
 
   CUcontext context = nullptr;
   BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuDevicePrimaryCtxRetain, &context, handle));

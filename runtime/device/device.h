@@ -77,6 +77,7 @@ class Device : protected MemorySource {
   [[nodiscard]] DeviceStats stats() const;
   Allocator& allocator() { return allocator_; }
   [[nodiscard]] int64_t memory_limit() const { return allocator_.limit(); }
+  [[nodiscard]] bool is_memory_limited() const { return memory_limit() != Allocator::kNoLimit; }
   KernelCache& kernels() { return kernels_; }
   PlanCache& plans() { return plans_; }
   void count_plan() { ++plans_made_; }

@@ -15,19 +15,20 @@
 namespace braze::runtime {
 namespace {
 
-// All that a plan depends on but its guards and its device: the graph, the options, and what each
-// argument's buffer allows.
-support::Digest plan_key(const Request& request, CompileOptions options) {
+// All that a plan depends on but its guards and its device: the graph, the options, whether memory
+// is limited, and what each argument's buffer allows.
+support::Digest plan_key(const Device& device, const Request& request, CompileOptions options) {
   constexpr size_t kInlineBytes = 1024;
   const support::Digest graph = request.computation.key();
   absl::FixedArray<char, kInlineBytes> bytes(sizeof(graph) + sizeof(options) +
-                                             request.arguments.size());
+                                             request.arguments.size() + 1);
   std::memcpy(bytes.data(), &graph, sizeof(graph));
   std::memcpy(bytes.data() + sizeof(graph), &options, sizeof(options));
   char* next = bytes.data() + sizeof(graph) + sizeof(options);
   for (const auto [value, donated] : request.arguments) {
     *next++ = static_cast<char>(value->buffer.alignment() * 2 + (donated ? 1 : 0));
   }
+  *next = static_cast<char>(device.is_memory_limited());
   return support::Digest::of({bytes.data(), bytes.size()});
 }
 
@@ -35,23 +36,23 @@ PlanCache& plans_for(Device& device, const Request& request) {
   return request.plans == nullptr ? device.plans() : *request.plans;
 }
 
-bool has_fused_attention(const ir::Plan& plan) {
+bool calls_cudnn(const ir::Plan& plan) {
   return std::ranges::count(plan.graph.nodes, ir::Op::kAttention, &ir::Node::op) > 0 ||
-         std::ranges::any_of(plan.loops,
-                             [](const auto& loop) { return has_fused_attention(loop->body); });
+         std::ranges::any_of(plan.loops, [](const auto& loop) { return calls_cudnn(loop->body); });
 }
 
-Machine without_fused_attention(Device& device, const absl::Status& failure) {
-  if (is_logging()) log_line(absl::StrCat("attention is not fused: ", failure.message()));
-  return {device.target(),
-          [] { return std::string_view("Attention is not fused: cuDNN has refused it."); }};
+Machine without_cudnn(Device& device, const absl::Status& failure) {
+  if (is_logging()) log_line(absl::StrCat("attention does not use cuDNN: ", failure.message()));
+  Machine machine = machine_of(device);
+  machine.attention_obstacle = [] { return std::string_view("cuDNN has refused it."); };
+  return machine;
 }
 
 absl::StatusOr<ExecutableHandle> make_executable(Device& device, const Request& request,
                                                  CompileOptions options, Machine machine) {
   const support::Stopwatch stopwatch;
   PlanCache& plans = plans_for(device, request);
-  const support::Digest key = plan_key(request, options);
+  const support::Digest key = plan_key(device, request, options);
   // Scalars that have failed a guard vary, and each pattern of equal ones would need a plan.
   machine.shares_equal_scalars = !plans.contains(key);
   BRAZE_ASSIGN_OR_RETURN(ir::Plan plan, make_plan(graph_of(request), machine));
@@ -59,15 +60,14 @@ absl::StatusOr<ExecutableHandle> make_executable(Device& device, const Request& 
   if (plan.graph.scalars.size() != request.scalars.size()) {
     return absl::InternalError("planning changed the number of scalars");
   }
-  const bool has_other_plan = has_fused_attention(plan);
+  const bool has_other_plan = calls_cudnn(plan);
   absl::StatusOr<ExecutableHandle> executable =
       Executable::prepare(device, std::move(plan), options);
   if (executable.ok()) {
     plans.add(key, *executable);
     device.count_plan();
   } else if (has_other_plan && !absl::IsResourceExhausted(executable.status())) {
-    return make_executable(device, request, options,
-                           without_fused_attention(device, executable.status()));
+    return make_executable(device, request, options, without_cudnn(device, executable.status()));
   }
   return executable;
 }
@@ -93,18 +93,18 @@ absl::Status recover(const Executable& failed, const Request& request, const abs
   for (const auto [value, donated] : request.arguments) {
     if (is_spoilt && donated) spoil(const_cast<Value&>(*value));
   }
-  if (!has_fused_attention(failed.plan()) || absl::IsResourceExhausted(failure)) return failure;
+  if (!calls_cudnn(failed.plan()) || absl::IsResourceExhausted(failure)) return failure;
   Device& device = failed.device();
   BRAZE_ASSIGN_OR_RETURN(
       const ExecutableHandle other,
-      make_executable(device, request, failed.options(), without_fused_attention(device, failure)));
+      make_executable(device, request, failed.options(), without_cudnn(device, failure)));
   outputs.clear();
   return is_spoilt ? failure : run(*other, request, outputs);
 }
 
 absl::StatusOr<ExecutableHandle> find_usual(Device& device, const Request& request) {
   const support::Digest key =
-      plan_key(request, device.usual_options.load(std::memory_order_relaxed));
+      plan_key(device, request, device.usual_options.load(std::memory_order_relaxed));
   if (ExecutableHandle known = plans_for(device, request).find(key, request.scalars)) return known;
   BRAZE_ASSIGN_OR_RETURN(const CompileOptions options, compiler_for(device.target()).options({}));
   device.usual_options = options;
@@ -117,7 +117,7 @@ absl::StatusOr<ExecutableHandle> find_usual(Device& device, const Request& reque
 absl::StatusOr<FoundPlan> find_or_plan(Device& device, const Request& request,
                                        CompileOptions options) {
   PlanCache& plans = plans_for(device, request);
-  const support::Digest key = plan_key(request, options);
+  const support::Digest key = plan_key(device, request, options);
   if (ExecutableHandle known = plans.find(key, request.scalars)) return FoundPlan{std::move(known)};
 
   BRAZE_ASSIGN_OR_RETURN(ExecutableHandle executable,

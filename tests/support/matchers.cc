@@ -1,7 +1,6 @@
 #include "tests/support/matchers.h"
 
 #include <optional>
-#include <set>
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
@@ -14,8 +13,8 @@
 #include "ir/loop_plan.h"
 #include "ir/text/graph_text.h"
 #include "ir/verify.h"
-#include "runtime/compile/compiler.h"
 #include "runtime/compile/planning.h"
+#include "tests/support/compile_kernels.h"
 #include "tests/support/reference/reference.h"
 #include "tests/support/simulator/simulator.h"
 #include "tests/support/simulator/targets.h"
@@ -43,21 +42,6 @@ std::string about(const std::string& subject, const std::string& complaint) {
 std::string fault_mismatch(bool faulted, const Expected& expected) {
   if (faulted) return expected.may_fault ? "" : "a bad index is reported, but there is none";
   return expected.must_fault() ? "a bad index goes unreported" : "";
-}
-
-std::string compile_kernels(const ir::Plan& plan) {
-  std::set<const ir::Kernel*> seen;
-  for (const ir::Step& step : plan.steps) {
-    for (const ir::Launch& launch : step.launches) {
-      if (!seen.insert(launch.kernel.get()).second) continue;
-      const absl::Status status = runtime::kernel_binary(*launch.kernel, plan.target).status();
-      if (!status.ok()) return status.ToString();
-    }
-  }
-  for (const auto& loop : plan.loops) {
-    if (std::string complaint = compile_kernels(loop->body); !complaint.empty()) return complaint;
-  }
-  return "";
 }
 
 std::string check_simulation(const ir::Plan& plan, const std::vector<Bytes>& parameters,

@@ -10,8 +10,11 @@
 #include "ir/library/descriptor.h"
 #include "ir/verify.h"
 #include "runtime/compile/planning.h"
+#include "tests/support/compile_kernels.h"
 #include "tests/support/reference/reference.h"
 #include "tests/support/simulator/simulator.h"
+#include "tests/support/simulator/targets.h"
+#include "tests/support/stages.h"
 
 namespace braze::test {
 namespace {
@@ -29,7 +32,13 @@ void allow(Expected& expected, double share) {
   }
 }
 
-std::string check_within(const Tensors& tensors, double share) {
+const char* kind_of_kernel(const ir::Schedule& schedule) {
+  if (!schedule.is_contraction()) return "kernel";
+  return schedule.kind == ir::Schedule::Kind::kAttention ? "attention kernel" : "product kernel";
+}
+
+std::string check_within(const Tensors& tensors, double share,
+                         const std::vector<ir::Target>& targets, bool compiles) {
   frontend::TracedGraph traced = frontend::to_graph(tensors);
   std::vector<Bytes> bytes;
   std::vector<Array> arrays;
@@ -42,15 +51,18 @@ std::string check_within(const Tensors& tensors, double share) {
   for (Expected& output : expected) allow(output, share);
 
   std::string complaints;
-  const auto compare = [&](const char* where, size_t i, const Bytes& actual) {
+  const auto compare = [&](const std::string& where, size_t i, const Bytes& actual) {
     const std::string found =
         differences(Array::from_bytes(expected[i].type, actual.data()), expected[i]);
     if (!found.empty()) absl::StrAppend(&complaints, "\n", where, " output ", i, ": ", found);
   };
-  if (tensors[0].device() == Device::cpu()) {
-    const absl::StatusOr<Simulation> simulation = simulate(plan_for(tensors, "sm_90"), bytes);
-    if (!simulation.ok()) return simulation.status().ToString();
-    for (size_t i = 0; i < tensors.size(); ++i) compare("simulated", i, simulation->outputs[i]);
+  for (const ir::Target& target : targets) {
+    if (tensors[0].device() != Device::cpu()) break;
+    const ir::Plan plan = runtime::make_plan(traced.graph, {target}).value();
+    if (compiles && target.sm_count > two_sm_target().sm_count) complaints += compile_kernels(plan);
+    const absl::StatusOr<Simulation> simulation = simulate(plan, bytes);
+    if (!simulation.ok()) return absl::StrCat(target.name, ": ", simulation.status().ToString());
+    for (size_t i = 0; i < tensors.size(); ++i) compare(target.name, i, simulation->outputs[i]);
   }
   try {
     eval(tensors);
@@ -78,7 +90,8 @@ std::string steps(const Tensors& tensors, std::string_view target) {
   for (const ir::Step& step : plan.steps) {
     if (!text.empty()) text += "; ";
     if (step.kind == ir::Step::Kind::kCopy || !step.parts.empty()) {
-      text += step.kind == ir::Step::Kind::kKernel ? "kernel" : "copy";
+      text +=
+          step.kind != ir::Step::Kind::kKernel ? "copy" : kind_of_kernel(step.parts[0].schedule);
       continue;
     }
     if (step.nodes.size() > 1) absl::StrAppend(&text, step.nodes.size(), " x ");
@@ -90,8 +103,15 @@ std::string steps(const Tensors& tensors, std::string_view target) {
 }
 
 ValueMatcher IsWithin(double share) {
-  return {absl::StrCat("is within ", share, " of the reference"),
-          [share](const Tensors& tensors) { return check_within(tensors, share); }};
+  return {absl::StrCat("is within ", share, " of the reference"), [share](const Tensors& tensors) {
+            return check_within(tensors, share, {ir::cuda_target(90)}, false);
+          }};
+}
+
+ValueMatcher IsWithinOnTensorCores(double share) {
+  return {absl::StrCat("is within ", share, " of the reference"), [share](const Tensors& tensors) {
+            return check_within(tensors, share, tensor_core_targets(), tests_nvrtc());
+          }};
 }
 
 double relative_error(const Tensor& actual, const Tensor& expected) {

@@ -18,6 +18,9 @@ std::string steps(const Tensors& tensors, std::string_view target = "sm_90");
 // further from the reference than `share` of the largest finite one, and NaNs and infinities are
 // the same. A tensor on the CPU is also planned for sm_90 and simulated.
 ValueMatcher IsWithin(double share);
+// The same for generated tensor-core kernels, whose plans for each of tensor_core_targets() are
+// simulated. NVRTC compiles those for real GPUs.
+ValueMatcher IsWithinOnTensorCores(double share);
 
 // The norm of the difference over the norm of `expected`. It is NaN if the shapes differ.
 double relative_error(const Tensor& actual, const Tensor& expected);

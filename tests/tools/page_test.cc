@@ -87,9 +87,9 @@ TEST_F(Page, ATransformerFoldsAndCanBeExplored) {
     expect("the wheel zooms", place("folded-2").width > 1.2 * width);
     expect("about the pointer", Math.abs(middle("folded-2")[0] - x - 40) < 2);
 
-    type("CAUSAL queries");
+    type("KEYS tensor");
     expect("a search marks its steps", all(".match").length === 1);
-    expect("and goes to one", side().includes("library call attention") && !side().includes("__global__"));
+    expect("and goes to one", side().includes("kernel matrix_fused_attention"));
     click("unfold");
     expect("all layers unfold", all(".step").length > 80 && all(".match").length === 12);
     type("no such thing");

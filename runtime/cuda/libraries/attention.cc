@@ -25,14 +25,13 @@ using ir::Dims;
 constexpr int64_t kOldestVersion = 91002;
 
 cudnnDataType_t cudnn_type(ir::DType dtype) {
-  if (dtype == ir::DType::kF32) return CUDNN_DATA_FLOAT;
   return dtype == ir::DType::kF16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
 }
 
 // The ids count the arguments in the order in which AttentionCall::run lists them.
 class AttentionGraph {
  public:
-  AttentionGraph(const ir::Node& node, const ir::Type* bias)
+  explicit AttentionGraph(const ir::Node& node)
       : type_(cudnn_type(node.type.dtype)), shape_(node.type.shape) {
     const ir::Attention attention = ir::Attention::of(node);
     const Tensor q = heads(attention.q, shape_[2], attention.head_size, false);
@@ -44,11 +43,6 @@ class AttentionGraph {
         builder_.intermediate(CUDNN_DATA_FLOAT, {shape_[0], shape_[1], shape_[2], attention.keys});
     builder_.matmul(q, k, scores);
     scores = builder_.pointwise(CUDNN_POINTWISE_MUL, {scores, builder_.host_float(++last_id_)});
-    if (bias != nullptr) {
-      const Tensor term = builder_.stored(++last_id_, cudnn_type(bias->dtype), bias->shape,
-                                          ir::dense_strides(bias->shape));
-      scores = builder_.pointwise(CUDNN_POINTWISE_ADD, {scores, term});
-    }
     if (attention.causal) scores = causal(scores);
     builder_.matmul(softmax(scores), v, result);
   }
@@ -114,7 +108,7 @@ PlanHandle share(cudnn::ExecutionPlan plan, Device& device) {
 }
 
 // cuDNN compiles a kernel for a plan, so each is made once for all layers and graphs.
-absl::StatusOr<PlanHandle> find_plan(const ir::Node& node, const ir::Type* bias, Device& device) {
+absl::StatusOr<PlanHandle> find_plan(const ir::Node& node, Device& device) {
   constexpr int64_t kCachedPlans = 256;
   static auto* const kMutex = new std::mutex;
   static auto* const kPlans = new support::LruCache<PlanHandle>(kCachedPlans);
@@ -124,16 +118,12 @@ absl::StatusOr<PlanHandle> find_plan(const ir::Node& node, const ir::Type* bias,
   for (const auto part : {absl::MakeConstSpan(node.type.shape), ir::call_form(node)}) {
     words.insert(words.end(), part.begin(), part.end());
   }
-  if (bias != nullptr) {
-    words.push_back(static_cast<uint64_t>(bias->dtype));
-    words.insert(words.end(), bias->shape.begin(), bias->shape.end());
-  }
   const support::Digest key = support::Digest::of_words(words);
   std::vector<PlanHandle> displaced;  // dropping one waits, so it follows the unlock
   const std::scoped_lock lock(*kMutex);
   if (const PlanHandle* known = kPlans->find(key)) return *known;
   BRAZE_ASSIGN_OR_RETURN(cudnn::ExecutionPlan made,
-                         AttentionGraph(node, bias).compile(gpu, device.target()));
+                         AttentionGraph(node).compile(gpu, device.target()));
   PlanHandle plan = share(std::move(made), device);
   displaced = kPlans->put(key, plan, 1);
   return plan;
@@ -159,9 +149,6 @@ class AttentionCall : public LibraryCall {
     float fill = -std::numeric_limits<float>::infinity();
     absl::InlinedVector<void*, 8> addresses = {start(0, attention_.q), start(1, attention_.k),
                                                start(2, attention_.v), frame.address(id_), &scale};
-    if (node_.operands.size() > ir::Attention::kBiasOperand) {
-      addresses.push_back(frame.address(node_.operands[ir::Attention::kBiasOperand]));
-    }
     if (attention_.causal) addresses.push_back(&fill);
     return cudnn::execute(*plan_, addresses, frame.workspace, gpu_, frame.queue.stream());
   }
@@ -178,11 +165,11 @@ class AttentionCall : public LibraryCall {
 
 std::string_view cudnn_obstacle(const ir::Target& target) {
   const std::optional<int64_t> version = cudnn::version();
-  if (!version) return "Attention is not fused: cuDNN 9 (libcudnn.so.9) cannot be loaded.";
-  if (*version < kOldestVersion) return "Attention is not fused: cuDNN is older than 9.10.2.";
+  if (!version) return "cuDNN 9 (libcudnn.so.9) cannot be loaded.";
+  if (*version < kOldestVersion) return "cuDNN is older than 9.10.2.";
   // cuDNN opens NVRTC by name, and finds it outside the system's paths only if we have loaded it.
   if (!nvrtc_job("", target, {}).ok()) {
-    return "Attention is not fused: cuDNN needs NVRTC, which cannot be loaded.";
+    return "cuDNN needs NVRTC, which cannot be loaded.";
   }
   return "";
 }
@@ -191,10 +178,7 @@ PreparedCall prepare_attention(const CallSetup& setup) {
   const ir::Plan& plan = setup.plan;
   const ir::NodeId id = setup.step.nodes.front();
   const ir::Node& node = plan.graph[id];
-  const ir::Type* bias = node.operands.size() > ir::Attention::kBiasOperand
-                             ? &plan.graph[node.operands[ir::Attention::kBiasOperand]].type
-                             : nullptr;
-  BRAZE_ASSIGN_OR_RETURN(PlanHandle compiled, find_plan(node, bias, setup.device));
+  BRAZE_ASSIGN_OR_RETURN(PlanHandle compiled, find_plan(node, setup.device));
   return std::make_unique<AttentionCall>(id, node, std::move(compiled), setup.device.id().ordinal);
 }
 
@@ -205,7 +189,7 @@ PreparedCall prepare_attention(const CallSetup& setup) {
 namespace braze::runtime::cuda {
 
 std::string_view cudnn_obstacle(const ir::Target& /*target*/) {
-  return "Attention is not fused: Braze was built without cuDNN's headers.";
+  return "Braze was built without cuDNN's headers.";
 }
 
 PreparedCall prepare_attention(const CallSetup& setup) {

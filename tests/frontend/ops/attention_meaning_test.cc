@@ -59,7 +59,7 @@ class AttentionMeaning : public DeviceTest {
     return result;
   }
 
-  // Fused, which on a GPU is through cuDNN for the half types, and one operation at a time.
+  // Fused, which on a GPU is one kernel for the half types, and one operation at a time.
   void expect_meaning(const Tensor& given, nn::Causal causal = nn::Causal::no,
                       Location location = Location::current()) {
     const ::testing::ScopedTrace trace(location.file_name(), location.line(), q_.dtype());
@@ -164,12 +164,10 @@ TEST_P(AttentionMeaning, ValuesThatBatchesShareAreNotCopiedForEachMask) {
   EXPECT_LT(explain({y}).peak_bytes(), 24 << 20);
 }
 
-TEST_P(AttentionMeaning, AHugeBiasIsNotGivenToTheLibrary) {
+TEST_P(AttentionMeaning, AHugeBiasIsFusedToo) {
   const Tensor x = zeros({1, 8, 16384, 64}, bf16, device());
   const Tensor bias = Generator(1).normal({1, 8, 16384, 16384}, bf16, device());
-  EXPECT_THAT(explain({nn::attention(x, x, x, bias)}, "sm_90").text(),
-              ::testing::HasSubstr("has 2^31 elements or more"));
-  EXPECT_THAT(steps({nn::attention(x, x, x, bias[0][0])}), ::testing::HasSubstr("attention"));
+  EXPECT_THAT(steps({nn::attention(x, x, x, bias)}), ::testing::EndsWith("attention kernel"));
 }
 
 }  // namespace

@@ -79,7 +79,7 @@ TEST_P(Matmul, NarrowOperandsOfAnyResultReachTheLibraryAsHalves) {
                                          {f16, f8e4m3, f32, f16},
                                          {i8, i8, f32, bf16}}) {
     SCOPED_TRACE(testing::Message() << left << " by " << right << " to " << result);
-    const Tensor y = matmul(input({2, 19, 40}, left), input({24, 40}, right).T(), result);
+    const Tensor y = matmul(input({2, 9, 40}, left), input({20, 40}, right).T(), result);
     EXPECT_EQ(y.dtype(), result);
     const ir::Graph graph = plan_for({y}, "sm_90").graph;
     const auto gemm = std::ranges::find(graph.nodes, ir::Op::kGemm, &ir::Node::op);
@@ -89,7 +89,7 @@ TEST_P(Matmul, NarrowOperandsOfAnyResultReachTheLibraryAsHalves) {
   }
   // With one row, the weights are converted where they are read.
   const Tensor y = matmul(input({512}, bf16), input({96, 512}, f8e4m3).T(), f32);
-  EXPECT_EQ(steps({y}), "kernel");
+  EXPECT_EQ(steps({y}), "product kernel");
   EXPECT_THAT(y, MatchesReference());
 }
 

@@ -25,8 +25,6 @@ Tensor written_softmax(const Tensor& x) {
 
 class Attention : public DeviceTest {
  protected:
-  static constexpr const char* kCall = "attention 24 queries, 24 keys, head size 16";
-
   void SetUp() override {
     DeviceTest::SetUp();
     if (!IsSkipped() && !HasFailure()) make_inputs({2, 2, 24, 16}, bf16);
@@ -39,20 +37,9 @@ class Attention : public DeviceTest {
   static Tensor columns() { return arange(24, i32, device()); }
   static Tensor rows() { return columns()[{slice(), newaxis}]; }
 
-  static void expect_fused(const Tensor& y, const std::string& expected = kCall,
-                           Location location = Location::current()) {
+  static void expect_fused(const Tensor& y, Location location = Location::current()) {
     const ::testing::ScopedTrace trace(location.file_name(), location.line(), "");
-    EXPECT_EQ(steps({y}), expected);
-    if (on_gpu()) {
-      EXPECT_THAT(explain({y}).text(), Not(HasSubstr("not fused")));
-    }
-    EXPECT_THAT(y, IsWithin(few_roundings(y.dtype())));
-  }
-  // Small steps around the call keep hidden keys out of it, and give a query with no key its zeros.
-  static void expect_guarded(const Tensor& y, const std::string& call,
-                             Location location = Location::current()) {
-    const ::testing::ScopedTrace trace(location.file_name(), location.line(), "");
-    EXPECT_THAT(steps({y}), HasSubstr(call + "; kernel"));
+    EXPECT_EQ(steps({y}), "attention kernel");
     EXPECT_THAT(y, IsWithin(few_roundings(y.dtype())));
   }
   static void expect_plain(const Tensors& tensors, const std::string& reason,
@@ -79,40 +66,33 @@ TEST_P(Attention, IsRecognisedHoweverTheSoftmaxIsWritten) {
   expect_fused(matmul((e * (1 / sum(e, -1, keepdims))).astype(bf16), v_));
 }
 
-TEST_P(Attention, TakesAnyPositiveScale) {
+TEST_P(Attention, TakesAnyScale) {
   expect_fused(attend(matmul(q_, k_.T())));
   expect_fused(attend(matmul(q_, k_.T()) / 3));
-  expect_fused(attend(matmul(q_ * 0.25, k_.T())), std::string("kernel; ") + kCall);
-  expect_fused(nn::attention(q_, k_, v_, Causal::no, 0.5));
-  expect_plain({nn::attention(q_, k_, v_, Causal::no, -0.5)}, "takes a positive scale");
-  expect_plain({nn::attention(q_, k_, v_, Causal::no, 0)}, "takes a positive scale");
+  expect_fused(attend(matmul(q_ * 0.25, k_.T())));
+  for (const double scale : {0.5, -0.5, 0.0})
+    expect_fused(nn::attention(q_, k_, v_, Causal::no, scale));
 }
 
 TEST_P(Attention, CausalMasksAreNeverStored) {
-  const std::string causal = std::string(kCall) + ", causal";
-  expect_fused(nn::attention(q_, k_, v_, Causal::yes), "kernel; " + causal + "; kernel");
-  expect_fused(attend(where(columns() > rows(), -kInfinity, scores())), causal);
-  expect_fused(attend(where(rows() >= columns(), scores(), -1e9)), causal);
-  expect_fused(attend(scores() + triu(full({24, 24}, -kInfinity, bf16, device()), 1)), causal);
-  expect_guarded(nn::attention(q_, k_, v_, tril(ones({24, 24}, boolean, device()))), causal);
+  expect_fused(nn::attention(q_, k_, v_, Causal::yes));
+  expect_fused(attend(where(columns() > rows(), -kInfinity, scores())));
+  expect_fused(attend(where(rows() >= columns(), scores(), -1e9)));
+  expect_fused(attend(scores() + triu(full({24, 24}, -kInfinity, bf16, device()), 1)));
   const Tensor lower = tril(ones({32, 32}, f32, device()))[{slice(0, 24), slice(0, 24)}];
-  expect_fused(attend(where(lower == 0, -kInfinity, scores())), causal);
-  expect_fused(attend(where(lower.astype(boolean), scores(), -kInfinity)), causal);
+  expect_fused(attend(where(lower == 0, -kInfinity, scores())));
+  expect_fused(attend(where(lower.astype(boolean), scores(), -kInfinity)));
   // The same graph with another diagonal must not reuse the causal plan.
-  for (const int diagonal : {0, 1}) {
-    const Tensor mask = tril(ones({24, 24}, boolean, device()), diagonal);
-    EXPECT_THAT(nn::attention(q_, k_, v_, mask), IsWithin(few_roundings(bf16)));
-  }
+  for (const int diagonal : {0, 1})
+    expect_fused(nn::attention(q_, k_, v_, tril(ones({24, 24}, boolean, device()), diagonal)));
 }
 
-TEST_P(Attention, OtherMasksAreABias) {
-  const std::string masked = std::string(kCall) + ", masked";
-  expect_guarded(nn::attention(q_, k_, v_, input({24, 24}, bf16)), masked);
-  expect_guarded(nn::attention(q_, k_, v_, input({2, 2, 24, 24}, f32)), masked);
-  expect_guarded(nn::attention(q_, k_, v_, input({2, 1, 1, 24}) < 1), masked);
-  expect_guarded(attend(where(columns() <= rows() + 1, scores(), -kInfinity)), masked);
-  expect_fused(attend(where(columns() <= rows(), scores() + input({2, 24, 24}, bf16), -kInfinity)),
-               std::string("kernel; ") + kCall + ", causal, masked");
+TEST_P(Attention, TakesOtherMasksAndBiases) {
+  expect_fused(nn::attention(q_, k_, v_, input({24, 24}, bf16)));
+  expect_fused(nn::attention(q_, k_, v_, input({2, 2, 24, 24}, f32)));
+  expect_fused(nn::attention(q_, k_, v_, input({2, 1, 1, 24}) < 1));
+  expect_fused(attend(where(columns() <= rows() + 1, scores(), -kInfinity)));
+  expect_fused(attend(where(columns() <= rows(), scores() + input({2, 24, 24}, bf16), -kInfinity)));
 }
 
 TEST_P(Attention, TakesEveryRankAndUnevenSizes) {
@@ -121,28 +101,24 @@ TEST_P(Attention, TakesEveryRankAndUnevenSizes) {
   make_inputs({2, 1, 2, 24, 16}, f16);
   expect_fused(attend(scores()));
   for (const Causal causal : {Causal::no, Causal::yes}) {
-    const std::string call = "attention 13 queries, 131 keys, head size 8";
     expect_fused(nn::attention(input({2, 13, 8}, f16, -1, 1), input({2, 131, 8}, f16, -1, 1),
-                               input({2, 131, 40}, f16), causal),
-                 causal == Causal::yes ? "kernel; " + call + ", causal; kernel" : call);
+                               input({2, 131, 40}, f16), causal));
   }
-  make_inputs({9, 256}, bf16);
-  expect_fused(nn::attention(q_, k_, v_), "attention 9 queries, 9 keys, head size 256");
+  const Tensor one_key = input({1, 16}, f16);
+  expect_fused(nn::attention(q_, one_key, one_key));
 }
 
 TEST_P(Attention, ReadsPackedAndSharedHeadsInPlace) {
   const Tensor packed = permute_dims(input({2, 24, 3, 2, 16}, bf16, -1, 1), {2, 0, 3, 1, 4});
   expect_fused(nn::attention(packed[0], packed[1], packed[2]));
   expect_fused(nn::attention(q_, input({2, 1, 24, 16}, bf16), input({2, 1, 24, 16}, bf16)));
-  expect_fused(attend(matmul(q_, input({2, 2, 16, 24}, bf16)) * 0.25),
-               std::string("kernel; ") + kCall);
+  expect_fused(attend(matmul(q_, input({2, 2, 16, 24}, bf16)) * 0.25));
 }
 
 // A fused softmax meets whole blocks of minus infinity before it has seen any finite score.
 TEST_P(Attention, MasksMayHideTheFirstKeys) {
   const Tensor keys = input({320, 16}, bf16, -1, 1);
-  expect_guarded(nn::attention(q_[{0, 0}], keys, keys, arange(320, i32, device()) >= 300),
-                 "attention 24 queries, 320 keys, head size 16, masked");
+  expect_fused(nn::attention(q_[{0, 0}], keys, keys, arange(320, i32, device()) >= 300));
 }
 
 TEST_P(Attention, PropagatesNaN) {
@@ -151,32 +127,27 @@ TEST_P(Attention, PropagatesNaN) {
 }
 
 TEST_P(Attention, ThePlainPlanRunsAndSaysWhy) {
-  EXPECT_THAT(explain({attend(scores())}, "cpu").text(), HasSubstr("takes cuDNN, on a GPU"));
-  EXPECT_THAT(explain({attend(scores())}, "sm_75").text(), HasSubstr("from sm_80 on"));
+  for (const char* target : {"cpu", "sm_75"})
+    EXPECT_THAT(explain({attend(scores())}, target).text(), HasSubstr("a GPU from sm_80 on"));
   const Tensor weights = nn::softmax(scores());
   expect_plain({matmul(weights, v_), weights}, "are needed elsewhere too");
-  expect_plain({attend(tanh(scores()))}, "nothing else between the product and the softmax");
-  expect_plain({nn::attention(q_[{ellipsis, slice(0, 1), slice()}], k_, v_)}, "with one query");
-  const Tensor one_key = k_[{ellipsis, slice(0, 1), slice()}];
-  EXPECT_THAT(steps({nn::attention(q_, one_key, one_key)}), Not(HasSubstr("attention")));
-  make_inputs({21, 16}, f16);
-  expect_plain({attend(scores() + input({21, 21}, f16))}, "keys has to be a multiple of 8");
-  make_inputs({24, 12}, f16);
-  expect_plain({attend(scores())}, "head sizes that are multiples of 8");
   make_inputs({24, 16}, f32);
   expect_plain({attend(scores())}, "all in f16 or all in bf16");
-  q_ = k_ = v_ = zeros({70000, 8, 8}, f16, device());
-  EXPECT_THAT(explain({attend(scores())}, "sm_90").text(), HasSubstr("more than 65,535 batches"));
+  make_inputs({24, 264}, f16);
+  expect_plain({attend(scores())}, "larger than 256");
 }
 
-TEST_P(Attention, AMissingLibraryIsNamed) {
+TEST_P(Attention, ALongPlainOneGoesToTheLibraryIfThatIsThere) {
+  make_inputs({1024, 8}, f16);
+  const Tensor y = attend(scores());
+  EXPECT_EQ(steps({y}), "attention 1024 queries, 1024 keys, head size 8");
   passes::Machine machine{ir::cuda_target(90)};
   machine.attention_obstacle = [] { return std::string_view("no cuDNN"); };
-  const ir::Graph graph =
-      runtime::make_plan(frontend::to_graph({attend(scores())}).graph, machine).value().graph;
-  EXPECT_EQ(std::ranges::count(graph.nodes, ir::Op::kGemm, &ir::Node::op), 2);
-  ASSERT_EQ(graph.notes.size(), 1);
-  EXPECT_EQ(graph.notes[0].text, "no cuDNN");
+  const ir::Graph graph = runtime::make_plan(frontend::to_graph({y}).graph, machine).value().graph;
+  EXPECT_EQ(std::ranges::count(graph.nodes, ir::Op::kFusedAttention, &ir::Node::op), 1);
+  const Tensor causal = attend(scores() + triu(full({1024, 1024}, -kInfinity, f16, device()), 1));
+  EXPECT_THAT(steps({causal}), ::testing::EndsWith("head size 8, causal"));
+  EXPECT_THAT((Tensors{y, causal}), IsWithin(few_roundings(f16)));
 }
 
 TEST_P(Attention, ASoftmaxOfColumnsIsSomethingElse) {

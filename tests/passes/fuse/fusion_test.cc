@@ -95,8 +95,8 @@ TEST_P(Programs, AttentionReadsItsHeadsFromAProductWithABias) {
   const Tensor packed = matmul(input({32, 32}, bf16), input({32, 96}, bf16)) + input({96}, bf16);
   const Tensor qkv = permute_dims(reshape(packed, {32, 3, 2, 16}), {1, 2, 0, 3});
   const Report report = explain({nn::attention(qkv[0], qkv[1], qkv[2])}, "sm_90");
-  EXPECT_EQ(report.kernel_count(), 0);
-  EXPECT_EQ(report.library_call_count(), 2);
+  EXPECT_EQ(report.kernel_count(), 1);
+  EXPECT_EQ(report.library_call_count(), 1);
 }
 
 TEST_P(Programs, ALargeHalfProductOfOddWidthIsPadded) {

@@ -102,11 +102,10 @@ TEST_P(LoopSchedules, StepsAfterTheLastOfAWhileLoopChangeNothing) {
 
 TEST_P(LoopSchedules, AWhileLoopThatIndexesTakesNoStepAfterItsLast) {
   const Tensor rows = input({3, 6000});
-  const Tensors last = while_loop([](const Tensors& s) { return s[0] < 3; },
-                                  [&](const Tensors& s) -> Tensors {
-                                    return {s[0] + 1, s[1] + sum(s[1]) * rows[s[0]]};
-                                  },
-                                  {zeros({}, i64, device()), input({6000})});
+  const Tensors last = while_loop(
+      [](const Tensors& s) { return s[0] < 3; },
+      [&](const Tensors& s) -> Tensors { return {s[0] + 1, s[1] + sum(s[1]) * rows[s[0]]}; },
+      {zeros({}, i64, device()), input({6000})});
   EXPECT_THAT(loop_forms(last), ElementsAre(HasSubstr("steps: ")));
   EXPECT_THAT(last[0], HasValues<int64_t>({3}));
 }
@@ -273,6 +272,24 @@ TEST_P(LoopSchedules, ReductionsThatAreOnlyRecordedLeaveTheLoop) {
     }
     EXPECT_THAT(last, HasBitsOf(expected)) << length << " " << end;
   }
+}
+
+TEST_P(LoopSchedules, NoStripsAreStoredUnderAMemoryLimit) {
+  const Tensor start = input({1 << 14}, i32);
+  const auto totals = [&] {
+    const auto step = [](const Tensor& t, const Tensors& s) {
+      Tensor sums = s[1];
+      return Tensors{s[0] * 3 + 1, sums.set(t, sum(s[0]))};
+    };
+    return explicit_loop(0, 20, step, {start, zeros({20}, i64, device())})[1];
+  };
+  const Tensor expected = totals().eval();
+  synchronize(device());
+  set_memory_limit(stats(device()).bytes_in_use + (400 << 10), device());
+  const std::string error =
+      error_of([&] { EXPECT_TRUE(all(totals().eval() == expected).item<bool>()); });
+  set_memory_limit(INT64_MAX, device());
+  EXPECT_EQ(error, "no error");
 }
 
 TEST_P(LoopSchedules, AReductionThatTheStateReadsStaysInTheLoop) {

@@ -3,7 +3,7 @@
 
 #include "frontend/trace/to_graph.h"
 #include "runtime/compile/planning.h"
-#include "tests/support/device_test.h"
+#include "tests/support/product_checks.h"
 #include "tests/support/simulator/targets.h"
 
 namespace braze::test {
@@ -28,6 +28,7 @@ TEST_P(ScheduleRules, EachIsReachedAndGivesTheRightValues) {
     for (int tap = 0; tap < 16; ++tap) total += x[{slice(), slice(tap, tap - 16)}];
     return total;
   };
+  const Tensor keys = input({20, 16}, DType::f16);
   for (const Tensor& result :
        {input({1000}) + 1,
         blur(blur(input({40, 1000}, DType::i32))),
@@ -48,6 +49,11 @@ TEST_P(ScheduleRules, EachIsReachedAndGivesTheRightValues) {
         nn::softmax(input({5000, 16}), 0),
         sum(input({20, 20'000}), 0),
         sum(input({5000, 32}), 0),
+        matmul(input({2, 256}, DType::bf16), input({256, 40}, DType::bf16)),
+        matmul(input({3, 130, 32}, DType::bf16),
+               input({2, 32, 136}, DType::bf16)[tensor({1, 0, 1})]),
+        nn::attention(input({1, 16}, DType::f16), keys, keys),
+        nn::attention(keys, keys, keys),
         cumulative_sum(input({100, 20}), 1),
         cumulative_sum(input({10, 100}), 1),
         cumulative_sum(input({2, 2000}), 1),
@@ -59,7 +65,9 @@ TEST_P(ScheduleRules, EachIsReachedAndGivesTheRightValues) {
         for (const ir::Part& part : step.parts) unreached.erase(ir::name(part.schedule.rule));
       }
     }
-    EXPECT_THAT(result, MatchesReference());
+    // Attention skips the rounding of its weights.
+    EXPECT_THAT(result, result.dtype() == DType::f16 ? IsWithin(few_roundings(DType::f16))
+                                                     : MatchesReference());
   }
   EXPECT_THAT(unreached, ::testing::IsEmpty());
 }

@@ -22,14 +22,21 @@ TEST(OnStandIn, Computes) {
 
 TEST(OnStandIn, CallsLibraries) {
   const Tensor x = ones({2, 64, 64}, DType::bf16);
-  for (const auto& [y, largest] :
-       {std::pair(matmul(x, x), 64), {linalg::inv(eye(8)), 1}, {nn::attention(x, x, x), 1}}) {
+  const Tensor keys = ones({1024, 8}, DType::bf16);
+  for (const auto& [y, largest] : {std::pair(matmul(x, x), 64),
+                                   {linalg::inv(eye(8)), 1},
+                                   {nn::attention(keys, keys, keys), 1}}) {
     try {
       EXPECT_EQ(max(y).item<float>(), largest);
     } catch (const OutOfMemory& error) {
       std::cout << error.what() << "\n";
     }
   }
+}
+
+TEST(OnStandIn, ExplainsAProduct) {
+  const Tensor w = ones({256, 256}, DType::bf16);
+  std::cout << explain({matmul(tril(w)[slice(0, 4)], triu(w))}).text();
 }
 
 class Machines : public ::testing::Test {
@@ -64,6 +71,13 @@ TEST_F(Machines, AGpuThatCannotWorkIsPassedOverWithTheReason) {
                 AllOf(ContainsRegex("cpu .*the default"), ContainsRegex("cuda:0 +unavailable"),
                       HasSubstr(reason)));
   }
+}
+
+TEST_F(Machines, WithoutNvrtcTheOtherCompilerLeavesProductsToTheLibrary) {
+  const std::string command = "BRAZE_CUDA_COMPILER=nvptx " + child("ExplainsAProduct");
+  EXPECT_THAT(run("libcuda.so.1", "86", command), HasSubstr("on tensor cores"));
+  EXPECT_THAT(run("libcuda.so.1 libnvrtc.so.12 libnvrtc.so.13", "86", command),
+              AllOf(HasSubstr("Plan for sm_86"), HasSubstr("library call gemm")));
 }
 
 TEST_F(Machines, TheFirstGpuThatWorksIsTheDefault) {

@@ -95,7 +95,7 @@ class Evaluation {
         return assembly();
       case ir::OpKind::kCall:
       case ir::OpKind::kResult:
-
+      case ir::OpKind::kContraction:
       case ir::OpKind::kLibrary:
         return library();
     }

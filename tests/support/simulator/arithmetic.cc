@@ -250,6 +250,23 @@ void simulate_arithmetic(const ir::Instruction& instruction, DType operand_type,
   if (is(Op::kCast)) return cast(instruction, operand_type, lanes);
   if (is(Op::kBitcast)) return lanes.apply([](Bits a, Bits, Bits) { return a; });
   if (is(Op::kSelect)) return lanes.apply([](Bits a, Bits b, Bits c) { return a != 0 ? b : c; });
+  if (instruction.code == Code::kPickBytes) {
+    return lanes.apply([digits = instruction.immediate](Bits a, Bits b, Bits) {
+      Bits result = 0;
+      for (int i = 0; i < 4; ++i)
+        result |= ((b << 32 | a) >> 8 * (digits >> 4 * i & 7) & 0xff) << 8 * i;
+      return result;
+    });
+  }
+  if (instruction.code == Code::kFmaPairs) {
+    return lanes.apply([half = static_cast<DType>(instruction.immediate)](Bits a, Bits b, Bits c) {
+      const auto fma = [&](int shift) {
+        const auto number = [&](Bits pair) { return ir::to_double(pair >> shift & 0xffff, half); };
+        return ir::from_double(std::fma(number(a), number(b), number(c)), half) << shift;
+      };
+      return fma(0) | fma(16);
+    });
+  }
   if (operand_type == DType::kF32) return on_floats<float>(instruction, lanes);
   if (operand_type == DType::kF64) return on_floats<double>(instruction, lanes);
   on_integers(instruction, operand_type, lanes);

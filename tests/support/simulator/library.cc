@@ -81,19 +81,12 @@ Values attention(const ir::Node& node, absl::Span<const Array> operands, Scalars
       multiply(read(operands[0], call.q, with_matrix(shape, queries, call.head_size), scalars),
                read(operands[1], call.k, with_matrix(shape, call.head_size, call.keys), scalars),
                queries, call.head_size, call.keys);
-  Values bias(scores.size());
-  if (operands.size() > ir::Attention::kBiasOperand) {
-    const Array& given = operands[ir::Attention::kBiasOperand];
-    ir::Layout layout{.strides = ir::dense_strides(given.type.shape)};
-    for (const int axis : {0, 1}) layout.strides[axis] *= given.type.shape[axis] > 1 ? 1 : 0;
-    bias = read(given, layout, with_matrix(shape, queries, call.keys), scalars);
-  }
   for (int64_t first = 0; first < std::ssize(scores); first += call.keys) {
     const absl::Span<double> row = absl::MakeSpan(scores).subspan(first, call.keys);
     for (int64_t key = 0; key < call.keys; ++key) {
       row[key] = call.causal && key > first / call.keys % queries
                      ? -std::numeric_limits<double>::infinity()
-                     : row[key] * call.scale.value(scalars) + bias[first + key];
+                     : row[key] * call.scale.value(scalars);
     }
     const double highest = std::ranges::max(row);
     for (double& score : row) score = std::exp(score - highest);

@@ -14,6 +14,7 @@
 #include "support/status.h"
 #include "tests/support/simulator/arithmetic.h"
 #include "tests/support/simulator/memory.h"
+#include "tests/support/simulator/tensor_cores.h"
 
 namespace braze::test {
 namespace {
@@ -41,7 +42,12 @@ class Machine {
  public:
   Machine(const ir::Kernel& kernel, absl::Span<const SimulatedPart> parts, const ir::Target& target,
           int64_t dynamic_shared_bytes)
-      : kernel_(kernel), regions_(kernel), target_(target), everyone_(kernel.threads) {
+      : kernel_(kernel),
+        regions_(kernel),
+        target_(target),
+        everyone_(kernel.threads),
+        dynamic_(std::make_shared<SharedMemory>(dynamic_shared_bytes)),
+        cores_(kernel, *dynamic_, clock_, [this](Value value) { return values(value); }) {
     std::iota(everyone_.begin(), everyone_.end(), 0);
     int64_t blocks = 0;
     for (const SimulatedPart& part : parts)
@@ -58,10 +64,9 @@ class Machine {
       if (ir::has_result(instruction.code)) count += size_t{instruction.width} * kernel.threads;
     }
     registers_ = std::make_unique_for_overwrite<Bits[]>(count);
-    const auto dynamic = std::make_shared<SharedMemory>(dynamic_shared_bytes);
     for (const ir::SharedArray& array : kernel.shared) {
       const int64_t bytes = array.elements * ir::byte_size(array.dtype);
-      shared_.push_back(bytes == 0 ? dynamic : std::make_shared<SharedMemory>(bytes));
+      shared_.push_back(bytes == 0 ? dynamic_ : std::make_shared<SharedMemory>(bytes));
     }
   }
 
@@ -73,6 +78,7 @@ class Machine {
         clock_.block_start = ++clock_.now;
         Threads threads = everyone_;
         run_region(0, static_cast<Value>(kernel_.body.size()), threads);
+        cores_.end_block();
       }
     } catch (const ThreadFault& fault) {
       return absl::InternalError(absl::StrFormat(
@@ -174,7 +180,8 @@ class Machine {
     if (access.space == Space::kShared) {
       shared_[access.target]->check(whole);
     } else {
-      global_[access.target].check(whole, access.code == Code::kLoad);
+      global_[access.target].check(whole,
+                                   access.code == Code::kLoad || access.code == Code::kCopyAsync);
     }
     return whole.byte;
   }
@@ -221,6 +228,15 @@ class Machine {
     for_each_element(load, threads, [&](const Touch& element, int lane, int shift) {
       result[lane * kernel_.threads + element.thread] |= (read(load, element) & valid) << shift;
     });
+  }
+
+  void run_copy(const Instruction& copy, const Threads& threads) {
+    std::vector<std::array<Bits, 4>> words(kernel_.threads);
+    for_each_element(copy, threads, [&](const Touch& element, int lane, int shift) {
+      words[element.thread][lane] |= read(copy, element) << shift;
+    });
+    for (const int t : threads)
+      cores_.start_copy(t, index_value(values(copy.operands[2])[t], DType::kI32), words[t]);
   }
 
   void run_store(const Instruction& store, const Threads& threads) {
@@ -335,8 +351,12 @@ class Machine {
         return run_atomic(value, threads);
       case Code::kVariable:
       case Code::kRead:
+        cores_.check_is_awaited(operands[0]);
         return copy(operands[0], value, threads);
+      case Code::kCopyAsync:
+        return run_copy(instruction, threads);
       case Code::kWrite:
+        cores_.check_is_awaited(operands[0]);
         return copy(operands[1], operands[0], threads);
       case Code::kFor:
         return run_for(value, threads);
@@ -368,6 +388,11 @@ class Machine {
       case Code::kMatchBit:
         return run_match(value, threads);
       default:
+        if (kind(instruction.code) == ir::CodeKind::kMatrix) {
+          if (threads.size() != everyone_.size())
+            throw ThreadFault{threads[0], "only part of the block gets here"};
+          return cores_.run(value);
+        }
         if (!ir::is_arithmetic(instruction.code))
           throw ThreadFault{threads[0], "the simulator lacks the instruction"};
         const Value second = operands[std::min<size_t>(1, operands.size() - 1)];
@@ -389,6 +414,8 @@ class Machine {
   std::vector<GlobalMemory> global_;
   std::vector<std::shared_ptr<SharedMemory>> shared_;
   SharedClock clock_;
+  std::shared_ptr<SharedMemory> dynamic_;
+  TensorCores cores_;
 
   std::vector<int64_t> first_blocks_;  // by part
   int part_ = 0;

@@ -21,4 +21,9 @@ inline std::vector<ir::Target> simulated_targets() {
   return {ir::cuda_target(90), two_sm_target(), ir::cuda_target(75)};
 }
 
+// The last has no warpgroups, and the least shared memory of those with tensor cores.
+inline std::vector<ir::Target> tensor_core_targets() {
+  return {ir::cuda_target(90), two_sm_target(), ir::cuda_target(86)};
+}
+
 }  // namespace braze::test

@@ -1,0 +1,147 @@
+#include "codegen/matrix/block.h"
+
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "codegen/matrix/pairs.h"
+
+namespace braze::codegen {
+
+MatrixBlock::MatrixBlock(Context& kernel)
+    : context(kernel),
+      b(kernel.b),
+      schedule(kernel.schedule),
+      matrix(schedule.matrix),
+      values(kernel),
+      thread(b, b.thread()),
+      lane((thread & (context.warp_size - 1)).named("lane")),
+      warp((thread >> std::countr_zero<unsigned>(context.warp_size)).named("warp")),
+      quad((lane >> std::countr_zero<unsigned>(ir::kQuadLanes)).named("quad")),
+      place((thread & (ir::kQuadLanes - 1)).named("place")) {
+  for (const ir::Member& member : context.group.members) {
+    if (kind(context.graph[member.node].op) == ir::OpKind::kContraction)
+      contractions.push_back(member.node);
+  }
+  half = context.graph[context.graph[contractions[0]].operands[0]].type.dtype;
+  find_tile();
+}
+
+std::pair<Expr, Expr> MatrixBlock::divide(Expr value, const std::string& name, int64_t divisor) {
+  const int shift = 31 + std::bit_width(static_cast<uint64_t>(divisor - 1));
+  const Expr reciprocal(b, b.size("per_" + name, DType::kU32, (int64_t{1} << shift) / divisor + 1));
+  const Expr product = value.as(DType::kU32).as(DType::kU64) * reciprocal.as(DType::kU64);
+  const Expr quotient = (product >> size(name + "_shift", shift).as(DType::kU64)).as(DType::kI32);
+  return {quotient, value - quotient * size(name, divisor)};
+}
+
+void MatrixBlock::find_tile() {
+  tile = {b, b.block()};
+  split = number(0);
+  if (matrix.may_split) std::tie(tile, split) = divide(tile, "splits", schedule.splits);
+  const bool is_attention = schedule.kind == ir::Schedule::Kind::kAttention;
+  const auto [rest, neighbour] = divide(tile, "neighbours", matrix.neighbours);
+  const auto [outer, along] =
+      divide(rest, "tiles_along", schedule.rows[is_attention ? 1 : 2].count());
+  const Expr across = outer * size("neighbours", matrix.neighbours) + neighbour;
+  if (is_attention) {
+    // Later queries tend to see more keys, and so start first.
+    batch = across;
+    row_tile = size("tiles_along", schedule.rows[1].count()) - along - 1;
+    first_column = number(0);
+  } else {
+    std::tie(batch, row_tile) = divide(across, "row_tiles", schedule.rows[1].count());
+    first_column = (along * schedule.rows[2].span()).named("first_column");
+  }
+  batch = batch.named("matrix");
+  first_row = (row_tile * schedule.rows[1].span()).named("first_row");
+}
+
+Index MatrixBlock::bind(Expr position, int64_t extent, int64_t multiple) {
+  return context.addressing.bind(wide(position).value(), extent, multiple);
+}
+
+Index MatrixBlock::clamped(Expr position, std::string_view axis, int64_t extent, int64_t multiple) {
+  const Expr last = size(absl::StrCat("last_", std::string(axis)), extent - multiple);
+  return bind(position.apply(Op::kMinimum, last), extent, multiple);
+}
+
+std::vector<Position> MatrixBlock::run_from(Expr first, int count, std::string_view axis,
+                                            int64_t extent) {
+  const auto together = static_cast<int>(std::gcd<int64_t>(count, extent));
+  std::vector<Position> run;
+  for (int i = 0; i < count; i += together) {
+    const Expr start = first + i;
+    const Index index = bind(start, extent, together);
+    const Value mask = (start < size(axis, extent)).value();
+    for (int j = 0; j < together; ++j)
+      run.push_back({context.pool.add(index, context.pool.literal(j)), mask});
+  }
+  return run;
+}
+
+void MatrixBlock::for_range(Expr begin, Expr end, Expr step, absl::FunctionRef<void(Expr)> body) {
+  b.for_range(begin.value(), end.value(), step.value(), [&](Value counter) { body({b, counter}); });
+}
+
+void MatrixBlock::issue(Code code, int64_t immediate, absl::Span<const Value> operands) {
+  b.effect({.code = code, .immediate = immediate, .operands = {operands.begin(), operands.end()}});
+}
+
+std::vector<Value> MatrixBlock::zeroed_variables(int count, DType dtype, std::string_view name) {
+  std::vector<Value> variables(count);
+  for (Value& variable : variables) variable = b.named(b.variable(b.bits(dtype, 0)), name);
+  return variables;
+}
+
+Exprs MatrixBlock::load(const Memory& memory, Expr index, int64_t immediate, int width, Expr mask) {
+  const int widest = std::min(width, ir::kChunkBytes / byte_size(memory.dtype));
+  Exprs loaded;
+  for (int first = 0; first < width; first += widest) {
+    const Value whole = b.effect({.code = Code::kLoad,
+                                  .dtype = memory.dtype,
+                                  .space = memory.space,
+                                  .width = static_cast<uint8_t>(widest),
+                                  .target = memory.target,
+                                  .immediate = immediate + first,
+                                  .operands = {index.value(), mask.value()}});
+    for (int i = 0; i < widest; ++i) {
+      loaded.emplace_back(b, widest == 1 ? whole
+                                         : b.pure({.code = Code::kLane,
+                                                   .dtype = memory.dtype,
+                                                   .immediate = i,
+                                                   .operands = {whole}}));
+    }
+  }
+  return loaded;
+}
+
+void MatrixBlock::store(const Memory& memory, Expr index, int64_t immediate, const Exprs& stored,
+                        Expr mask) {
+  const int widest = std::min<int>(std::ssize(stored), ir::kChunkBytes / byte_size(memory.dtype));
+  for (int first = 0; first < std::ssize(stored); first += widest) {
+    ir::Instruction store{.code = Code::kStore,
+                          .dtype = memory.dtype,
+                          .space = memory.space,
+                          .width = static_cast<uint8_t>(widest),
+                          .target = memory.target,
+                          .immediate = immediate + first,
+                          .operands = {index.value(), mask.value()}};
+    for (int i = 0; i < widest; ++i) store.operands.push_back(stored[first + i].value());
+    b.effect(std::move(store));
+  }
+}
+
+Value MatrixBlock::pair(NodeId operand, const ir::Coordinates& low, Value low_mask,
+                        const ir::Coordinates& high, Value high_mask) {
+  const auto element = [&](const ir::Coordinates& at, Value mask) {
+    const Value value = values.at(operand, at, mask);
+    // A masked load gives zeros by itself.
+    const Value source = b[value].code == Code::kLane ? b[value].operands[0] : value;
+    const bool is_loaded = b[source].code == Code::kLoad && b[source].operands[1] == mask;
+    return is_loaded ? value : b.select(mask, value, b.bits(half, 0));
+  };
+  const Value first = element(low, low_mask);
+  return pair_of(b, first, element(high, high_mask));
+}
+
+}  // namespace braze::codegen

@@ -1,0 +1,205 @@
+#include "codegen/matrix/tiles.h"
+
+namespace braze::codegen {
+namespace {
+
+using ir::kPanelChunks;
+using ir::kPanelHalves;
+using ir::kStepDepth;
+
+constexpr int kChunkWords = 4;
+
+// The load whose four words these are, in order, or kNoValue.
+Value whole_load(const Builder& b, const Exprs& pairs) {
+  Value load = kNoValue;
+  for (int i = 0; i < kChunkWords; ++i) {
+    const ir::Instruction& lane = b[pairs[i].value()];
+    if (lane.code != Code::kLane || lane.immediate != i || (i > 0 && lane.operands[0] != load))
+      return kNoValue;
+    load = lane.operands[0];
+  }
+  return b[load].space == ir::Space::kGlobal ? load : kNoValue;
+}
+
+}  // namespace
+
+Tiles::Tiles(MatrixBlock& block)
+    : block_(block), b_(block.b), words_(block.context.shared("tiles", DType::kU32, 0)) {
+  // The shuffle shows the compiler that a warp has one value, as the address of a tile needs.
+  if (block.matrix.is_async)
+    warpgroup_ = (block.warp >> 2).exchange(Code::kShuffleFrom, 0).named("warpgroup");
+}
+
+int Tiles::rows_at_once() const { return block_.schedule.threads() / kPanelChunks; }
+
+Exprs Tiles::own_chunks(const SharedTile& tile) {
+  const Expr own = (block_.thread ^ (block_.thread >> 3 & (kPanelChunks - 1))).named("own_chunk");
+  const Expr first = tile.start + own;
+  Exprs chunks;
+  for (int chunk = 0; chunk < tile.chunks(); chunk += block_.schedule.threads())
+    chunks.push_back(first + chunk);
+  return chunks;
+}
+
+Exprs Tiles::load_chunk(Expr chunk) {
+  return block_.load(words_, chunk * kChunkWords, 0, kChunkWords);
+}
+
+void Tiles::store_chunk(Expr chunk, const Exprs& pairs) {
+  block_.store(words_, chunk * kChunkWords, 0, pairs);
+}
+
+void Tiles::fill(const SharedTile& tile, const TileSource& source) {
+  const ir::Dims& shape = block_.context.graph[source.operand].type.shape;
+  const int64_t rows = shape[source.is_transposed ? 2 : 1];
+  const int64_t columns = shape[source.is_transposed ? 1 : 2];
+  const Expr own_row = source.first_row + (block_.thread >> 3);
+  const Expr own_column =
+      source.first_column + (block_.thread & (kPanelChunks - 1)) * ir::kChunkHalves;
+  std::vector<Exprs> contents;
+  for (int panel = 0; panel < tile.columns; panel += kPanelHalves) {
+    std::vector<Position> run =
+        block_.run_from(own_column + panel, ir::kChunkHalves, "width", columns);
+    if (columns % tile.columns == 0) {
+      for (Position& column : run) column.mask = kNoValue;
+    }
+    for (int below = 0; below < tile.rows; below += rows_at_once()) {
+      const Position row = block_.run_from(own_row + below, 1, "height", rows)[0];
+      const auto at = [&](const Position& column) {
+        return source.is_transposed ? ir::Coordinates{source.batch, column.index, row.index}
+                                    : ir::Coordinates{source.batch, row.index, column.index};
+      };
+      const auto mask = [&](const Position& column) { return b_.both(column.mask, row.mask); };
+      Exprs& pairs = contents.emplace_back();
+      for (size_t i = 0; i < run.size(); i += 2)
+        pairs.emplace_back(b_, block_.pair(source.operand, at(run[i]), mask(run[i]), at(run[i + 1]),
+                                           mask(run[i + 1])));
+    }
+  }
+  block_.values.raise_faults();
+  const Exprs chunks = own_chunks(tile);
+  for (size_t i = 0; i < chunks.size(); ++i) {
+    const Value load = whole_load(b_, contents[i]);
+    if (load == kNoValue) {
+      store_chunk(chunks[i], contents[i]);
+      continue;
+    }
+    ir::Instruction copy = b_[load];
+    copy.code = Code::kCopyAsync;
+    copy.operands[1] = b_.both(copy.operands[1], source.mask);
+    copy.operands.push_back(chunks[i].value());
+    b_.effect(std::move(copy));
+  }
+}
+
+void Tiles::await_copies(int batches, const std::function<void()>& in_between) {
+  block_.issue(Code::kAwaitCopies, batches);
+  if (in_between) in_between();
+  if (block_.matrix.is_async) block_.issue(Code::kFenceShared);
+  b_.barrier();
+}
+
+// The lane names the chunk `column_chunk`, or the next one, of `row`.
+std::vector<Value> Tiles::load_matrices(const SharedTile& tile, Expr row, int column_chunk,
+                                        Expr next_chunk, bool is_transposed) {
+  const Expr in_row = next_chunk ^ (block_.lane & (kPanelChunks - 1)) ^ column_chunk % kPanelChunks;
+  const Expr chunk = tile.start + (row * kPanelChunks + in_row) +
+                     column_chunk / kPanelChunks * tile.panel_chunks();
+  const Value loaded = b_.effect({.code = Code::kLoadMatrices,
+                                  .dtype = DType::kU32,
+                                  .width = kChunkWords,
+                                  .immediate = is_transposed ? 1 : 0,
+                                  .operands = {chunk.value()}});
+  std::vector<Value> pairs(kChunkWords);
+  for (int i = 0; i < kChunkWords; ++i)
+    pairs[i] =
+        b_.pure({.code = Code::kLane, .dtype = DType::kU32, .immediate = i, .operands = {loaded}});
+  return pairs;
+}
+
+std::vector<Value> Tiles::a_in_registers(const ProductOperand& a, int step) {
+  if (!a.tile) {
+    std::vector<Value> pairs;
+    for (const Value variable : a.pairs.subspan(size_t{4} * step, 4))
+      pairs.push_back(b_.read(variable));
+    return pairs;
+  }
+  const Expr lane = block_.lane;
+  if (!a.is_transposed)
+    return load_matrices(a.tile->from_row(block_.warp * ir::kWarpRows), lane & 15, 2 * step,
+                         lane >> 4, false);
+  SharedTile own = a.tile->from_row(block_.number(int64_t{step} * kStepDepth));
+  own.start = own.start + (block_.warp >> 2) * own.panel_chunks();
+  return load_matrices(own, (lane & 7) + (lane >> 4) * 8, 0,
+                       (block_.warp & 3) * 2 + (lane >> 3 & 1), true);
+}
+
+void Tiles::multiply_in_warps(absl::Span<const Value> sums, const ProductOperand& a,
+                              const ProductOperand& b, int step) {
+  const std::vector<Value> left = a_in_registers(a, step);
+  const Expr lane = block_.lane;
+  for (int group = 0; group < std::ssize(sums) / 8; ++group) {  // of 16 columns
+    const SharedTile rows =
+        b.tile->from_row(block_.number(int64_t{b.is_transposed ? step : group} * 16));
+    const std::vector<Value> right =
+        b.is_transposed
+            ? load_matrices(rows, lane & 15, 2 * group, lane >> 4, true)
+            : load_matrices(rows, (lane & 7) + (lane >> 4) * 8, 2 * step, lane >> 3 & 1, false);
+    for (const int side : {0, 1}) {
+      std::vector<Value> operands = left;
+      operands.insert(operands.end(), {right[2 * side], right[2 * side + 1]});
+      std::ranges::copy(sums.subspan(8 * group + 4 * side, 4), std::back_inserter(operands));
+      block_.issue(Code::kMultiply, static_cast<int64_t>(block_.half), operands);
+    }
+  }
+}
+
+void Tiles::multiply_in_warpgroups(absl::Span<const Value> sums, const ProductOperand& a,
+                                   const ProductOperand& b, int step, bool overwrites) {
+  const auto at_step = [step](const ProductOperand& operand) {
+    const int chunk = step * kStepDepth / ir::kChunkHalves;
+    const SharedTile& tile = *operand.tile;
+    return tile.start + (operand.is_transposed
+                             ? step * kStepDepth * kPanelChunks
+                             : chunk / kPanelChunks * tile.panel_chunks() + chunk % kPanelChunks);
+  };
+  std::vector<Value> operands = {at_step(b).value()};
+  if (a.tile) {
+    const int own = a.is_transposed ? a.tile->panel_chunks() : kPanelHalves * kPanelChunks;
+    operands.push_back((at_step(a) + warpgroup_ * own).value());
+  } else {
+    std::ranges::copy(a_in_registers(a, step), std::back_inserter(operands));
+  }
+  operands.insert(operands.end(), sums.begin(), sums.end());
+  const ir::AsyncProduct form{
+      .half = block_.half,
+      .overwrites = overwrites,
+      .a_is_transposed = a.is_transposed,
+      .b_is_transposed = b.is_transposed,
+      .columns = static_cast<int16_t>(2 * sums.size()),
+      .b_panel_chunks = static_cast<int16_t>(b.is_transposed ? b.tile->panel_chunks() : 1)};
+  block_.issue(Code::kMultiplyAsync, form.immediate(), operands);
+}
+
+void Tiles::multiply(absl::Span<const Value> sums, const ProductOperand& a, const ProductOperand& b,
+                     int depth, bool overwrites) {
+  const int steps = static_cast<int>(ir::ceil_div(depth, kStepDepth));
+  if (!block_.matrix.is_async) {
+    for (size_t i = 0; overwrites && i < sums.size(); ++i)
+      b_.write(sums[i], b_.number(DType::kF32, 0));
+    for (int step = 0; step < steps; ++step) multiply_in_warps(sums, a, b, step);
+    return;
+  }
+  std::vector<Value> variables(sums.begin(), sums.end());
+  variables.insert(variables.end(), a.pairs.begin(), a.pairs.end());
+  block_.issue(Code::kFenceProducts, 0, variables);
+  for (int step = 0; step < steps; ++step)
+    multiply_in_warpgroups(sums, a, b, step, overwrites && step == 0);
+  block_.issue(Code::kCommitProducts);
+}
+
+void Tiles::await_products(int batches, absl::Span<const Value> sums) {
+  if (block_.matrix.is_async) block_.issue(Code::kAwaitProducts, batches, sums);
+}
+
+}  // namespace braze::codegen

@@ -1,0 +1,82 @@
+#include "ir/contraction.h"
+
+#include "ir/function.h"
+#include "ir/library/layout.h"
+#include "ir/matrix.h"
+#include "support/status.h"
+
+namespace braze::ir {
+namespace {
+
+absl::Status verify_product(const Graph& graph, const Node& node) {
+  const Type& a = graph[node.operands[0]].type;
+  const Type& b = graph[node.operands[1]].type;
+  BRAZE_RETURN_IF_ERROR(require(a.rank() == 3 && b.rank() == 3 && node.attributes.empty(),
+                                "an operand's rank or the number of attributes is wrong"));
+  BRAZE_RETURN_IF_ERROR(require(is_half(a.dtype) && b.dtype == a.dtype &&
+                                    (node.type.dtype == a.dtype || node.type.dtype == DType::kF32),
+                                "a dtype is wrong"));
+  return require(a.shape[0] == b.shape[0] && a.shape[2] == b.shape[1] &&
+                     node.type.shape == Dims{a.shape[0], a.shape[1], b.shape[2]},
+                 "the shapes do not fit");
+}
+
+absl::Status verify_fused_attention(const Graph& graph, const Node& node) {
+  const auto type = [&](int operand) -> const Type& { return graph[node.operands[operand]].type; };
+  const Type& queries = type(FusedAttention::kQueries);
+  const Type& logits = type(FusedAttention::kLogits);
+  BRAZE_RETURN_IF_ERROR(require(node.attributes.size() == FusedAttention().attributes().size() &&
+                                    queries.rank() == 3 && logits.rank() == 3 &&
+                                    node.type.rank() == 4,
+                                "a rank or the number of attributes is wrong"));
+  const FusedAttention form = FusedAttention::of(node);
+  BRAZE_RETURN_IF_ERROR(require(std::min({form.heads_per_key, form.row_tile, form.key_tile}) > 0,
+                                "an attribute is not positive"));
+  const auto& [half, shape] = node.type;
+  const int64_t batches = shape[0] * shape[2];
+  const int64_t keys = logits.shape[2];
+  const int64_t head = round_up(queries.shape[2], kChunkHalves);
+  const std::array<Type, 8> expected = {{
+      {half, {batches, shape[1], head}},
+      {half, {batches / form.heads_per_key, keys, head}},
+      {half, {batches / form.heads_per_key, keys, round_up(shape[3], kChunkHalves)}},
+      {DType::kF32, {batches, shape[1], keys}},
+      {DType::kF32},
+      {DType::kBool, {batches, shape[1], keys}},
+      {DType::kI32, {batches, ceil_div(shape[1], form.row_tile), ceil_div(keys, form.key_tile)}},
+      {DType::kF32, {batches, shape[1], 1}},
+  }};
+  return require(is_half(half) && batches % form.heads_per_key == 0 &&
+                     std::ranges::equal(node.operands, expected, {},
+                                        [&](NodeId id) { return graph[id].type; }),
+                 "an operand's type is wrong");
+}
+
+}  // namespace
+
+ProductShape ProductShape::of(const Graph& graph, const Node& product) {
+  const Dims& shape = product.type.shape;
+  return {shape[0], shape[1], shape[2], graph[product.operands[0]].type.shape[2]};
+}
+
+FusedAttention FusedAttention::of(const Node& node) {
+  const Dims& given = node.attributes;
+  return {given[0], given[1], given[2], static_cast<Masking>(given[3]), given[4] != 0};
+}
+
+Dims FusedAttention::attributes() const {
+  return {heads_per_key, row_tile, key_tile, static_cast<int64_t>(masking), has_sinks ? 1 : 0};
+}
+
+bool is_half_attention(const Function& function) {
+  return (function.name == kAttentionCall || function.name == kCausalAttentionCall) &&
+         function.body.outputs.size() == 1 &&
+         is_half(function.body[function.body.outputs[0]].type.dtype);
+}
+
+absl::Status verify_contraction(const Graph& graph, const Node& node) {
+  return node.op == Op::kProduct ? verify_product(graph, node)
+                                 : verify_fused_attention(graph, node);
+}
+
+}  // namespace braze::ir

@@ -1,0 +1,73 @@
+// The two operations that are generated as kernels for tensor cores. Their matrices are f16 or
+// bf16, and have one batch axis. Elementwise work on the result joins the kernel as its epilogue.
+#pragma once
+
+#include <algorithm>
+
+#include "absl/status/status.h"
+#include "ir/graph.h"
+#include "ir/tuning.h"
+
+namespace braze::ir {
+
+// Of a kProduct: [batches, rows, depth] by [batches, depth, columns]. The result has the operands'
+// dtype, or is f32.
+struct ProductShape {
+  int64_t batches;
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+
+  static ProductShape of(const Graph& graph, const Node& product);
+
+  // The operand with fewer rows or columns is called the tokens, and the other the weights.
+  [[nodiscard]] int64_t tokens() const { return std::min(rows, columns); }
+  [[nodiscard]] int weights_operand() const { return rows > columns ? 0 : 1; }
+  // With few tokens, each weight goes from memory to a register, and is used there once.
+  [[nodiscard]] bool is_streamed(const MatrixTuning& tuning) const {
+    return tokens() <= (batches == 1 ? tuning.max_streamed_tokens : tuning.block_tokens);
+  }
+
+  bool operator==(const ProductShape&) const = default;
+};
+
+// softmax(where(mask, logits * scale, -infinity)) @ values, of type
+// [batches / heads, rows, heads, value size]. `heads` may be 1.
+struct FusedAttention {
+  enum Operand : uint8_t {
+    kQueries,  // [batches, rows, head size]
+    kKeys,     // [batches / heads_per_key, keys, head size]
+    kValues,   // likewise. Its last axis is padded to a multiple of 8, as the head size is.
+    kLogits,   // f32 [batches, rows, keys]: an elementwise function of kScores and of other values
+    kScale,    // f32 [], which is positive
+    kMask,     // bool, like the logits
+    kTiles,    // i32 [batches, row tiles, key tiles]: a Visibility for each
+    kSinks,    // f32 [batches, rows, 1]: a further logit, with no value, if `has_sinks`
+  };
+  enum Visibility : uint8_t { kHidden, kPartial, kVisible };
+  enum class Masking : uint8_t {
+    kNone,
+    kScores,     // and a row with no key gives zeros, here and below
+    kValuesToo,  // a hidden key has no effect, even if its value is not finite
+    kAdded,      // the logits hold the mask already, and it only says which rows have a key
+  };
+
+  int64_t heads_per_key = 1;
+  int64_t row_tile = 0;
+  int64_t key_tile = 0;
+  Masking masking = Masking::kNone;
+  bool has_sinks = false;
+
+  static FusedAttention of(const Node& node);
+  [[nodiscard]] Dims attributes() const;
+};
+
+// The names of nn::attention's calls. Their arguments are q, k, v, the scale, and any mask.
+inline constexpr std::string_view kAttentionCall = "attention";
+inline constexpr std::string_view kCausalAttentionCall = "causal_attention";
+// Whether it is one of those, with a half result. Passes may fuse it without inlining it.
+bool is_half_attention(const Function& function);
+
+absl::Status verify_contraction(const Graph& graph, const Node& node);
+
+}  // namespace braze::ir

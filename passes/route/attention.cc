@@ -1,0 +1,162 @@
+#include "passes/route/attention.h"
+
+#include <limits>
+
+#include "absl/container/flat_hash_map.h"
+#include "ir/function.h"
+#include "ir/matrix.h"
+#include "passes/route/attention_pattern.h"
+#include "passes/route/cuda/attention.h"
+#include "passes/route/generated_attention.h"
+
+namespace braze::passes {
+namespace {
+
+using ir::DType;
+using ir::NodeId;
+using ir::Op;
+using Masking = ir::FusedAttention::Masking;
+
+// Whether the arguments are matrices that the mask does not enlarge, and the scores are f32.
+bool is_ordinary_call(const ir::Graph& graph, const ir::Node& call) {
+  const auto type = [&](size_t i) -> const ir::Type& { return graph[call.operands[i]].type; };
+  const auto rows = [](const ir::Type& of) { return of.shape[of.rank() - 2]; };
+  if (call.operands.size() < 4 || call.type.size() == 0 || type(3) != ir::Type{DType::kF32})
+    return false;
+  for (size_t i = 0; i < 3; ++i) {
+    if (type(i).rank() < 2 || type(i).size() == 0) return false;
+  }
+  return rows(type(0)) == rows(call.type) && rows(type(1)) == rows(type(2)) &&
+         call.type.dtype == type(0).dtype &&
+         (call.operands.size() == 4 || type(4).dtype != DType::kF64);
+}
+
+NodeId fuse(Replacement& out, const AttentionOperands& operands, const Logits& logits,
+            Masking masking, NodeId has_key, const Machine& machine) {
+  const bool may_call = logits.is_plain() && (!logits.is_causal || masking == Masking::kScores);
+  const NodeId call =
+      may_call ? call_attention_library(out, operands, logits, machine) : ir::kNoNode;
+  return call != ir::kNoNode
+             ? call
+             : generate_attention(out, operands, logits, masking, has_key, machine.target);
+}
+
+// No node if it has to be inlined.
+NodeId fuse_call(Replacement& out, const ir::Node& call, bool is_causal, const Machine& machine) {
+  if (!is_ordinary_call(out.graph(), call)) return ir::kNoNode;
+  const auto with_matrix = [&](int64_t rows, int64_t columns) {
+    return ir::with_matrix(call.type.shape, rows, columns);
+  };
+  const auto spread = [&](int number) {
+    const ir::Dims shape = out.type(call.operands[number]).shape;
+    return out.broadcast(call.operands[number], with_matrix(shape[shape.size() - 2], shape.back()));
+  };
+  const AttentionOperands operands{spread(0), spread(1), spread(2)};
+  if (!obstacle_to_generating(out.graph(), operands, machine.target).empty()) return ir::kNoNode;
+  const size_t rows = call.type.rank() - 2;
+  const ir::Dims shape = with_matrix(call.type.shape[rows], out.type(operands.keys).shape[rows]);
+  if (is_causal && call.type.shape.back() > ir::kPanelHalves &&
+      std::min(shape[rows], shape.back()) > machine.target.tuning->matrices.max_guarded_keys &&
+      has_attention_library(machine)) {
+    return ir::kNoNode;
+  }
+  std::vector<NodeId> chain = {out.add({Op::kScores, {DType::kF32, shape}})};
+  chain.push_back(
+      out.elementwise(Op::kMultiply, {chain.back(), out.broadcast(call.operands[3], shape)}));
+  const NodeId mask = call.operands.size() > 4 ? call.operands[4] : ir::kNoNode;
+  const bool is_added = mask != ir::kNoNode && out.type(mask).dtype != DType::kBool;
+  const double hidden = -std::numeric_limits<double>::infinity();
+  NodeId has_key = ir::kNoNode;
+  if (is_added) {
+    chain.push_back(out.elementwise(
+        Op::kAdd, {chain.back(), out.broadcast(out.cast(mask, DType::kF32), shape)}));
+    has_key = out.broadcast(
+        out.elementwise(Op::kNotEqual, {mask, out.constant(hidden, out.type(mask))}), shape);
+  } else if (mask != ir::kNoNode) {
+    chain.push_back(out.elementwise(Op::kSelect, {out.broadcast(mask, shape), chain.back(),
+                                                  out.constant(hidden, {DType::kF32, shape})}));
+  }
+  Logits logits = split_logits(out, chain);
+  logits.is_causal |= is_causal;
+  return fuse(out, operands, logits, is_added ? Masking::kScores : Masking::kValuesToo, has_key,
+              machine);
+}
+
+// The reason why it stays as it is written, or nothing.
+std::string_view fuse_pattern(const ir::Graph& graph, const Readers& readers, NodeId id,
+                              const AttentionPattern& pattern, ir::Rewriter& rewriter,
+                              const Machine& machine) {
+  Replacement out(rewriter, id);
+  ir::Node scores = rewriter.translate(pattern.scores);
+  if (half_of_operands(out.graph(), scores) && !ir::is_half(scores.type.dtype)) {
+    for (NodeId& operand : scores.operands) operand = out.before_widening(operand);
+  }
+  NodeId values = rewriter[graph[pattern.product].operands[1]];
+  const ir::Dims matrix = out.type(values).shape;
+  values = out.reshape(
+      values, ir::with_matrix(scores.type.shape, matrix[matrix.size() - 2], matrix.back()));
+  const AttentionOperands operands{scores.operands[0], out.transpose(scores.operands[1]), values};
+  if (const std::string_view obstacle =
+          obstacle_to_generating(out.graph(), operands, machine.target);
+      !obstacle.empty())
+    return obstacle;
+  if (std::ranges::any_of(pattern.between,
+                          [&](NodeId node) { return graph[node].type.dtype == DType::kF64; }))
+    return "Attention is not fused: its scores are in f64.";
+  if (!readers.only_feed(pattern.between, id))
+    return "Attention is not fused: its scores or weights are needed elsewhere too.";
+
+  std::vector<NodeId> chain = {out.add({Op::kScores, {DType::kF32, scores.type.shape}})};
+  if (scores.type.dtype != DType::kF32) chain.push_back(out.cast(chain.back(), scores.type.dtype));
+  absl::flat_hash_map<NodeId, NodeId> copies = {{pattern.scores, chain.back()}};
+  for (const NodeId step : absl::MakeConstSpan(pattern.logits).subspan(1)) {
+    ir::Node node = graph[step];
+    for (NodeId& operand : node.operands)
+      operand = copies.contains(operand) ? copies[operand] : rewriter[operand];
+    node.origin = ir::kNoNode;
+    chain.push_back(copies[step] = out.add(std::move(node)));
+  }
+  out.guard(pattern.guards);
+  Logits logits = split_logits(out, chain);
+  if (pattern.sinks != ir::kNoNode) logits.sinks = out.cast(rewriter[pattern.sinks], DType::kF32);
+  const NodeId result = fuse(out, operands, logits, Masking::kScores, ir::kNoNode, machine);
+  rewriter.replace(id, out.reshape(out.cast(result, graph[id].type.dtype), graph[id].type.shape));
+  return {};
+}
+
+}  // namespace
+
+ir::Graph inline_or_fuse_calls(ir::Graph graph, const Machine& machine) {
+  if (!machine.target.instructions.tensor_cores) return ir::inline_calls(std::move(graph));
+  graph = ir::inline_calls(std::move(graph), ir::is_half_attention);
+  if (std::ranges::count(graph.nodes, Op::kCall, &ir::Node::op) == 0) return graph;
+  ir::Rewriter rewriter(graph);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    ir::Node node = rewriter.translate(id);
+    Replacement out(rewriter, id);
+    const NodeId fused =
+        node.op == Op::kCall
+            ? fuse_call(out, node, ir::callee(graph, node).name == ir::kCausalAttentionCall,
+                        machine)
+            : ir::kNoNode;
+    rewriter.replace(id, fused == ir::kNoNode ? out.add(std::move(node)) : fused);
+  }
+  return ir::inline_calls(std::move(rewriter).finish());
+}
+
+ir::Graph fuse_attention(const ir::Graph& graph, const Machine& machine) {
+  const Readers readers(graph);
+  ir::Rewriter rewriter(graph);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    rewriter.copy(id);
+    const Op op = graph[id].op;
+    if (op != Op::kMatmul && op != Op::kDivide && op != Op::kMultiply) continue;
+    const std::optional<AttentionPattern> pattern = match_attention(graph, id);
+    if (!pattern) continue;
+    const std::string_view obstacle = fuse_pattern(graph, readers, id, *pattern, rewriter, machine);
+    if (!obstacle.empty()) rewriter.note(id, obstacle);
+  }
+  return std::move(rewriter).finish();
+}
+
+}  // namespace braze::passes

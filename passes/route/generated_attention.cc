@@ -1,0 +1,189 @@
+#include "passes/route/generated_attention.h"
+
+#include <numeric>
+
+#include "ir/attributes.h"
+#include "ir/matrix.h"
+#include "passes/route/strided_view.h"
+#include "passes/route/tile_table.h"
+
+namespace braze::passes {
+namespace {
+
+using ir::Dims;
+using ir::DType;
+using ir::FusedAttention;
+using ir::NodeId;
+using ir::Op;
+
+Dims three_axes(const Dims& shape) {
+  return {ir::product(absl::MakeConstSpan(shape).first(shape.size() - 2)), shape[shape.size() - 2],
+          shape.back()};
+}
+
+// How many neighbouring matrices of a value with three axes are one and the same.
+int64_t repeated_matrices(const ir::Graph& graph, NodeId id) {
+  constexpr int64_t kMostHeads = 1024;
+  const Dims& shape = graph[id].type.shape;
+  for (int64_t count = std::min(shape[0], kMostHeads); count > 1; --count) {
+    if (shape[0] % count != 0) continue;
+    ir::IndexPool pool;
+    const ir::Coordinates at = ir::any_element(pool, {shape[0] / count, count, shape[1], shape[2]});
+    const ir::Access source =
+        beneath_views(pool, graph, id, {pool.add(at[1], at[0], count), at[2], at[3]});
+    if (pool.stride(source.index, at[1]) == 0) return count;
+  }
+  return 1;
+}
+
+NodeId first_of_each(Replacement& out, NodeId id, int64_t count) {
+  if (count == 1) return id;
+  const auto [dtype, shape] = out.type(id);
+  const NodeId groups = out.reshape(id, {shape[0] / count, count, shape[1], shape[2]});
+  const NodeId first = out.add({Op::kSlice,
+                                {dtype, {shape[0] / count, 1, shape[1], shape[2]}},
+                                {groups},
+                                ir::leading_window(4)});
+  return out.reshape(first, {shape[0] / count, shape[1], shape[2]});
+}
+
+// A warp has 16 queries, and of each a tile's scores and a result in its registers. A warpgroup is
+// a block of its own, so that one's softmax overlaps another's products.
+int64_t queries_in_tile(int64_t head, const ir::Target& target) {
+  const ir::MatrixTuning& tuning = target.tuning->matrices;
+  const bool is_cramped =
+      head > 2 * ir::kPanelHalves && target.shared_bytes_per_block < tuning.roomy_shared_bytes;
+  return is_cramped || target.instructions.async_products ? tuning.tile_rows / 2 : tuning.tile_rows;
+}
+
+void choose_tiles(FusedAttention& form, int64_t rows, int64_t head, const ir::Target& target) {
+  const bool decodes = rows <= ir::kWarpRows;
+  form.row_tile = decodes ? ir::kWarpRows : queries_in_tile(head, target);
+  const int64_t widest_for_more_keys = decodes ? ir::kPanelHalves : 2 * ir::kPanelHalves;
+  form.key_tile = (decodes ? 64 : 32) * (head <= widest_for_more_keys ? 2 : 1);
+}
+
+}  // namespace
+
+std::string_view obstacle_to_generating(const ir::Graph& graph, const AttentionOperands& operands,
+                                        const ir::Target& target) {
+  if (!target.instructions.tensor_cores)
+    return "Attention is not fused: that takes a GPU from sm_80 on.";
+  const ir::Type& queries = graph[operands.queries].type;
+  const ir::Type& values = graph[operands.values].type;
+  if (!ir::is_half(queries.dtype) || graph[operands.keys].type.dtype != queries.dtype ||
+      values.dtype != queries.dtype)
+    return "Attention is not fused: that takes q, k and v all in f16 or all in bf16.";
+  const ir::MatrixTuning& tuning = target.tuning->matrices;
+  const int64_t head = std::max(queries.shape.back(), values.shape.back());
+  // Two tiles each of 64 keys and values have to fit, with room for the list of tiles.
+  const int64_t least_bytes =
+      4 * 64 * ir::round_up(head, ir::kPanelHalves) * 2 + tuning.max_key_tiles * 4;
+  if (head > tuning.largest_head || (three_axes(queries.shape)[1] <= ir::kWarpRows &&
+                                     least_bytes > target.shared_bytes_per_block))
+    return "Attention is not fused: its heads are larger than 256, or than this GPU has room for.";
+  if (three_axes(values.shape)[1] > tuning.max_key_tiles * 32 ||
+      queries.size() / queries.shape.back() > tuning.largest_extent)
+    return "Attention is not fused: it has more than 262,144 keys, or 2^30 queries in all.";
+  return {};
+}
+
+NodeId generate_attention(Replacement& out, const AttentionOperands& operands, const Logits& logits,
+                          FusedAttention::Masking masking, NodeId has_key,
+                          const ir::Target& target) {
+  const ir::MatrixTuning& tuning = target.tuning->matrices;
+  const Dims scores = out.type(logits.scores).shape;
+  const auto flat = [&](NodeId id) { return out.reshape(id, three_axes(out.type(id).shape)); };
+  NodeId keys = flat(operands.keys);
+  NodeId values = flat(operands.values);
+  const int64_t group =
+      std::gcd(repeated_matrices(out.graph(), keys), repeated_matrices(out.graph(), values));
+  keys = padded(out, first_of_each(out, keys, group), 1, ir::kChunkHalves);
+  values = padded(out, first_of_each(out, values, group), 1, ir::kChunkHalves);
+  const int64_t head = std::max(out.type(keys).shape[2], out.type(values).shape[2]);
+
+  // A few queries of the heads that share their keys become the rows of one tile.
+  auto [batches, rows, key_count] =
+      std::tuple(three_axes(scores)[0], three_axes(scores)[1], scores.back());
+  int64_t packed = group;
+  const int64_t most_rows =
+      head > 2 * ir::kPanelHalves ? ir::kWarpRows : queries_in_tile(head, target);
+  while (packed > 1 && (group % packed != 0 || packed * rows > most_rows)) --packed;
+  batches /= packed;
+  rows *= packed;
+  FusedAttention form{.heads_per_key = group / packed, .has_sinks = logits.sinks != ir::kNoNode};
+  choose_tiles(form, rows, head, target);
+
+  NodeId mask = logits.mask;
+  if (logits.is_causal) {
+    const Dims matrix = {scores[scores.size() - 2], key_count};
+    const NodeId is_earlier = out.broadcast(
+        out.elementwise(Op::kLessEqual, {positions(out, matrix, 1), positions(out, matrix, 2)}),
+        scores);
+    mask = mask == ir::kNoNode ? is_earlier : out.elementwise(Op::kAnd, {mask, is_earlier});
+  }
+  TileTable table(out, scores, form);
+  NodeId tiles = ir::kNoNode;
+  if (mask == ir::kNoNode) {
+    form.masking =
+        has_key == ir::kNoNode ? FusedAttention::Masking::kNone : FusedAttention::Masking::kAdded;
+    mask = has_key == ir::kNoNode ? out.constant(1, {DType::kBool, scores}) : has_key;
+    tiles = table.all(FusedAttention::kVisible);
+  } else {
+    form.masking = masking;
+    const bool is_large =
+        key_count > tuning.max_untabled_keys || ir::product(scores) > tuning.max_untabled_scores;
+    const bool heads_agree = logits.mask == ir::kNoNode ||
+                             repeated_matrices(out.graph(), flat(logits.mask)) % packed == 0;
+    if (heads_agree && (is_large || logits.mask == ir::kNoNode)) tiles = table.bounded(mask);
+    if (heads_agree && is_large && tiles == ir::kNoNode) tiles = table.counted(mask);
+    if (tiles == ir::kNoNode) tiles = table.all(FusedAttention::kPartial);
+  }
+
+  const auto in_rows = [&](NodeId id) {
+    return out.reshape(id, {batches, rows, out.type(id).shape.back()});
+  };
+  ir::Type result = out.type(operands.queries);
+  result.shape.back() = out.type(operands.values).shape.back();
+  const NodeId fused =
+      out.add({Op::kFusedAttention,
+               {result.dtype, {batches, rows, 1, result.shape.back()}},
+               {padded(out, in_rows(operands.queries), 1, ir::kChunkHalves), keys, values,
+                in_rows(logits.rest), value_of(out, logits.scale), in_rows(mask),
+                first_of_each(out, flat(tiles), packed),
+                form.has_sinks ? in_rows(logits.sinks)
+                               : out.constant(0, {DType::kF32, {batches, rows, 1}})},
+               form.attributes()});
+  return out.reshape(fused, result.shape);
+}
+
+ir::Graph fold_head_permutations(const ir::Graph& graph) {
+  const Readers readers(graph);
+  ir::Rewriter rewriter(graph);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    rewriter.copy(id);
+    const ir::Node& node = graph[id];
+    if (node.op != Op::kPermute || node.type.rank() < 3) continue;
+    const NodeId heads = node.operands[0];
+    const NodeId fused = ir::behind_reshapes(graph, heads);
+    const size_t rank = node.type.rank();
+    Dims exchange(rank);
+    std::iota(exchange.begin(), exchange.end(), 0);
+    std::swap(exchange[rank - 3], exchange[rank - 2]);
+    if (graph[fused].op != Op::kFusedAttention || ir::permutation(node) != exchange ||
+        readers.of(heads).size() != 1 || readers.of(fused).size() != 1) {
+      continue;
+    }
+    ir::Node moved = rewriter.translate(fused);
+    Dims& shape = moved.type.shape;
+    const Dims& wanted = node.type.shape;
+    if (shape[2] != 1 || shape[1] != wanted[rank - 3] || shape[3] != wanted.back()) continue;
+    shape[2] = wanted[rank - 2];
+    shape[0] /= shape[2];
+    Replacement out(rewriter, id);
+    rewriter.replace(id, out.reshape(out.add(std::move(moved)), wanted));
+  }
+  return std::move(rewriter).finish();
+}
+
+}  // namespace braze::passes

@@ -1,0 +1,228 @@
+#include "passes/schedule/matrix.h"
+
+#include "absl/container/flat_hash_set.h"
+#include "ir/accesses.h"
+#include "ir/contraction.h"
+#include "ir/matrix.h"
+#include "ir/plan.h"
+#include "passes/schedule/problem.h"
+
+namespace braze::passes {
+namespace {
+
+using ir::ceil_div;
+using ir::NodeId;
+using ir::Schedule;
+
+// What the driver and a kernel's own small arrays take of a block's shared memory.
+constexpr int64_t kSpareSharedBytes = 2 * ir::kTileAlignment;
+
+int64_t largest_divisor(int64_t number, int64_t most) {
+  int64_t divisor = std::clamp<int64_t>(most, 1, number);
+  while (number % divisor != 0) --divisor;
+  return divisor;
+}
+
+class MatrixScheduler {
+ public:
+  MatrixScheduler(const ir::Graph& graph, const ir::Group& group, const ir::Target& target,
+                  std::vector<NodeId> contractions)
+      : graph_(graph),
+        group_(group),
+        target_(target),
+        tuning_(target.tuning->matrices),
+        contractions_(std::move(contractions)),
+        node_(graph[contractions_[0]]),
+        count_(static_cast<int>(contractions_.size())),
+        matrix_(schedule_.matrix) {}
+
+  Schedule run() && {
+    if (node_.op == ir::Op::kFusedAttention) {
+      attention();
+    } else if (const auto shape = ir::ProductShape::of(graph_, node_); shape.is_streamed(tuning_)) {
+      streamed(shape);
+    } else {
+      tiled(shape);
+    }
+    schedule_.inner.threads = matrix_.warps * target_.warp_size;
+    return std::move(schedule_);
+  }
+
+ private:
+  // How the largest input of a product's operand lies in memory.
+  struct Layout {
+    bool is_transposed = false;
+    int bits = 16;  // of it, for each element of the operand along the depth
+  };
+
+  [[nodiscard]] Layout layout_of(int side) const {
+    constexpr int kRun = 32;
+    const NodeId operand = node_.operands[side];
+    const int depth_axis = 2 - side;
+    ir::IndexPool pool;
+    ir::Coordinates at = ir::any_element(pool, graph_[operand].type.shape);
+    const std::vector<ir::Access> loads = ir::loads_behind(pool, graph_, group_, {{operand, at}});
+    if (loads.empty()) return {};
+    const ir::Access largest = std::ranges::max(
+        loads, {}, [&](const ir::Access& load) { return graph_[load.node].type.bytes(); });
+    const std::optional<int64_t> along = pool.stride(largest.index, at[depth_axis]);
+    const std::optional<int64_t> across = pool.stride(largest.index, at[1 + side]);
+    Layout layout{.is_transposed = across == 1 || (!across && along && std::abs(*along) > 1)};
+    const ir::Index first = pool.variable(3, graph_[operand].type.shape[depth_axis], kRun);
+    std::vector<ir::Read> run;
+    for (int i = 0; i < kRun; ++i) {
+      at[depth_axis] = pool.add(first, pool.literal(i));
+      run.push_back({operand, at});
+    }
+    absl::flat_hash_set<ir::Index> elements;
+    for (const ir::Access& load : ir::loads_behind(pool, graph_, group_, std::move(run))) {
+      if (load.node == largest.node) elements.insert(load.index);
+    }
+    layout.bits = std::max(1, static_cast<int>(elements.size()) * 8 *
+                                  byte_size(graph_[largest.node].type.dtype) / kRun);
+    return layout;
+  }
+
+  void set_tiles(const ir::Dims& extents, int rows, int columns, int vector_width, int64_t depth) {
+    schedule_.rows = {
+        {.extent = extents[0]},
+        {.extent = extents[1], .repeats = rows},
+        {.extent = extents[2], .vector_width = vector_width, .repeats = columns / vector_width}};
+    schedule_.inner.extent = depth;
+  }
+
+  void split(int64_t wanted) {
+    if (schedule_.row_tiles() <= ir::kArrivalCounterCount)
+      schedule_.splits = std::max<int64_t>(wanted, 1);
+    matrix_.may_split |= schedule_.splits > 1;
+  }
+
+  // Little here depends on the number of weights' rows, so that the products of one input share a
+  // kernel and a launch.
+  void streamed(const ir::ProductShape& shape) {
+    schedule_.kind = Schedule::Kind::kStreamedProduct;
+    schedule_.rule = ir::ScheduleRule::kStreamedWeights;
+    const int side = shape.weights_operand();
+    const Layout layout = layout_of(side);
+    const int tokens = power_of_two(shape.tokens(), ir::kStepColumns, tuning_.block_tokens);
+    const int token_tiles = tokens / ir::kStepColumns;
+    // More rows share each load of the tokens, and rows that are neighbours in memory share loads.
+    int lane_rows = layout.is_transposed ? 8 : std::min(2 * token_tiles, 8);
+    lane_rows = std::min(lane_rows, tuning_.lane_sums / (2 * token_tiles * count_));
+    matrix_.run = layout.is_transposed
+                      ? ir::kChunkHalves
+                      : power_of_two(8 * ir::kChunkBytes / layout.bits, ir::kChunkHalves, 32);
+    const int64_t runs = ceil_div(shape.depth, ir::kQuadLanes * matrix_.run);  // of a quad
+    const int repeats =
+        layout.is_transposed ? 1 : power_of_two(runs, 1, tuning_.lane_loads / (lane_rows * count_));
+    const int rows = 8 * lane_rows;
+    const int64_t plane_bytes = int64_t{sizeof(float)} * (side == 0 ? rows : tokens) *
+                                ((side == 0 ? tokens : rows) * count_ + ir::kPlanePadding);
+    const bool fills_gpu = shape.batches * ceil_div(std::max(shape.rows, shape.columns), rows) >=
+                           tuning_.many_tiles_per_sm * target_.sm_count;
+    const int most_warps =
+        std::min<int>(fills_gpu ? tuning_.warps_with_many_tiles
+                                : tuning_.streaming_warps / std::min(token_tiles, 2),
+                      std::bit_floor<uint64_t>(tuning_.max_plane_bytes / plane_bytes));
+    matrix_.planes = matrix_.warps = power_of_two(ceil_div(runs, repeats), 1, most_warps);
+    matrix_.depth = matrix_.warps * repeats * ir::kQuadLanes * matrix_.run;
+    const int width =
+        power_of_two(rows * tokens / (matrix_.warps * target_.warp_size), 2, ir::kChunkHalves);
+    set_tiles({shape.batches, shape.rows, shape.columns}, side == 0 ? rows : tokens,
+              side == 0 ? tokens : rows, width, shape.depth);
+    if (side == 1) matrix_.neighbours = schedule_.rows[1].count();
+    const int64_t bytes = rows * shape.depth * count_ * layout.bits / 8;
+    const int64_t blocks_per_sm = ceil_div(tuning_.streaming_warps, matrix_.warps);
+    split(std::min({target_.sm_count * blocks_per_sm / schedule_.row_tiles(),
+                    bytes / tuning_.least_split_bytes, ceil_div(shape.depth, matrix_.depth)}));
+    // Without a budget, ptxas saves registers by delaying the loads.
+    schedule_.min_blocks_per_sm =
+        token_tiles * lane_rows * count_ > 16 ? 1 : std::min<int>(blocks_per_sm, 8);
+  }
+
+  void tiled(const ir::ProductShape& shape) {
+    schedule_.kind = Schedule::Kind::kTiledProduct;
+    schedule_.rule = ir::ScheduleRule::kProductTiles;
+    matrix_.is_async = target_.instructions.async_products;
+    matrix_.warps = tuning_.tile_rows / ir::kWarpRows;
+    matrix_.depth = ir::kPanelHalves;
+    matrix_.is_transposed = {layout_of(0).is_transposed, layout_of(1).is_transposed};
+    const int64_t row_tiles = shape.batches * ceil_div(shape.rows, tuning_.tile_rows);
+    int columns = 2 * tuning_.lane_sums / count_;
+    const auto stage_bytes = [&] {
+      const bool shares_rows = graph_[contractions_.back()].operands[0] == node_.operands[0];
+      return int64_t{2} * matrix_.depth *
+             (tuning_.tile_rows * (shares_rows ? 1 : 2) + columns * count_);
+    };
+    const int64_t room = target_.shared_bytes_per_block - kSpareSharedBytes;
+    const int least_stages = matrix_.is_async ? 3 : 2;
+    while (columns > ir::kPanelHalves &&
+           (row_tiles * ceil_div(shape.columns, columns) < target_.sm_count ||
+            2 * shape.columns <= columns || least_stages * stage_bytes() > room ||
+            int64_t{sizeof(float)} * tuning_.tile_rows * (columns * count_ + ir::kPlanePadding) >
+                room)) {
+      columns /= 2;
+    }
+    matrix_.stages = static_cast<int>(std::min<int64_t>(tuning_.max_stages, room / stage_bytes()));
+    set_tiles({shape.batches, shape.rows, shape.columns}, tuning_.tile_rows, columns,
+              ir::kChunkHalves, shape.depth);
+    matrix_.neighbours = largest_divisor(row_tiles, tuning_.neighbouring_tiles);
+    schedule_.min_blocks_per_sm = 1;
+  }
+
+  void attention() {
+    const auto form = ir::FusedAttention::of(node_);
+    const ir::Dims& logits = graph_[node_.operands[ir::FusedAttention::kLogits]].type.shape;
+    const int64_t head = graph_[node_.operands[ir::FusedAttention::kQueries]].type.shape[2];
+    const int64_t columns = ir::round_up(node_.type.shape[3], ir::kPanelHalves);
+    const bool decodes = form.row_tile == ir::kWarpRows;
+    schedule_.kind = Schedule::Kind::kAttention;
+    schedule_.rule = decodes ? ir::ScheduleRule::kSplitKeys : ir::ScheduleRule::kAttentionTiles;
+    matrix_.is_async = !decodes && target_.instructions.async_products;
+    matrix_.warps = decodes ? ir::kWarpgroupWarps : static_cast<int>(form.row_tile) / ir::kWarpRows;
+    matrix_.planes = decodes ? matrix_.warps : 1;
+    matrix_.depth = static_cast<int>(form.key_tile);
+    // One kernel serves every length of a cache.
+    matrix_.may_split = decodes;
+    set_tiles({logits[0], logits[1], node_.type.shape[3]}, static_cast<int>(form.row_tile),
+              static_cast<int>(columns), decodes ? 2 : ir::kChunkHalves, logits[2]);
+    matrix_.neighbours = largest_divisor(logits[0], tuning_.cached_key_bytes * form.heads_per_key /
+                                                        (2 * logits[2] * (head + columns)));
+    const int64_t to_fill = target_.sm_count *
+                            (decodes ? tuning_.decoding_blocks_per_sm : 8 / matrix_.warps) /
+                            schedule_.row_tiles();
+    split(std::min(
+        {to_fill,
+         decodes ? ceil_div(logits[2], form.key_tile) : logits[2] / tuning_.max_untabled_keys,
+         tuning_.max_key_splits}));
+    // As many as the registers hold.
+    const int64_t widest = std::max(head, columns);
+    const int warps_per_sm = widest <= ir::kPanelHalves ? 16 : 8;
+    schedule_.min_blocks_per_sm = decodes ? 1 : warps_per_sm / matrix_.warps;
+  }
+
+  const ir::Graph& graph_;
+  const ir::Group& group_;
+  const ir::Target& target_;
+  const ir::MatrixTuning& tuning_;
+  std::vector<NodeId> contractions_;
+  const ir::Node& node_;  // the first
+  int count_;
+  Schedule schedule_;
+  ir::MatrixSchedule& matrix_;
+};
+
+}  // namespace
+
+std::optional<Schedule> schedule_contraction(const ir::Graph& graph, const ir::Group& group,
+                                             const ir::Target& target) {
+  std::vector<NodeId> contractions;
+  for (const ir::Member& member : group.members) {
+    if (kind(graph[member.node].op) == ir::OpKind::kContraction)
+      contractions.push_back(member.node);
+  }
+  if (contractions.empty()) return std::nullopt;
+  return MatrixScheduler(graph, group, target, std::move(contractions)).run();
+}
+
+}  // namespace braze::passes

@@ -1,0 +1,131 @@
+// Products that become kernels for tensor cores, with what fuses into them.
+#include "tests/support/errors.h"
+#include "tests/support/product_checks.h"
+
+namespace braze::test {
+namespace {
+
+using enum DType;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+class GeneratedProducts : public DeviceTest {
+ protected:
+  static void expect_generated(const Tensors& results, const std::string& plan = "product kernel",
+                               Location location = Location::current()) {
+    const ::testing::ScopedTrace trace(location.file_name(), location.line(), results[0].shape());
+    EXPECT_EQ(steps(results), plan);
+    EXPECT_THAT(results, IsWithinOnTensorCores(few_roundings(bf16) / 2));
+  }
+  Tensor weights(int64_t rows, int64_t depth) { return input({rows, depth}, bf16, -0.1, 0.1); }
+  static Tensor linear(const Tensor& x, const Tensor& w) { return matmul(x, w.T()); }
+};
+BRAZE_ON_EVERY_DEVICE(GeneratedProducts);
+
+TEST_P(GeneratedProducts, FewRowsOfAnySizeAndLayout) {
+  for (const auto& [rows, columns, depth, dtype] :
+       {std::tuple(1, 77, 263, bf16), {3, 40, 512, f16}, {9, 130, 320, bf16}, {16, 23, 257, f16}}) {
+    const Tensor x = input({rows, depth}, dtype);
+    expect_generated({linear(x, input({columns, depth}, dtype))});
+    expect_generated({matmul(x, input({depth, columns}, dtype))});
+    expect_generated({matmul(input({columns, depth}, dtype), x.T())});
+  }
+}
+
+TEST_P(GeneratedProducts, BlocksShareALongDepth) {
+  const Tensor y = linear(input({2, 20'011}, bf16), weights(19, 20'011));
+  EXPECT_THAT(explain({y}, "sm_90").text(), HasSubstr("split over"));
+  expect_generated({y});
+}
+
+TEST_P(GeneratedProducts, BatchesAndSlicesAreReadInPlace) {
+  expect_generated({matmul(input({3, 2, 256}, bf16), input({3, 256, 40}, bf16))});
+  expect_generated({linear(input({2, 3, 256}, bf16), weights(40, 256))});
+  expect_generated({linear(input({2, 300}, bf16)[{slice(), slice(3, 263)}],
+                           weights(90, 270)[{slice(1, none, 2), slice(5, 265)}])});
+}
+
+TEST_P(GeneratedProducts, KeepsSumsForAWiderResult) {
+  const Tensor y = matmul(input({2, 256}, bf16), input({256, 50}, bf16), f32);
+  EXPECT_EQ(steps({y}), "product kernel");
+  EXPECT_THAT(y, IsWithinOnTensorCores(few_roundings(f32)));
+}
+
+TEST_P(GeneratedProducts, PackedWeightsAreNeverStored) {
+  for (const auto& [rows, dtype] : {std::pair(1, bf16), {8, f16}, {37, bf16}, {100, bf16}}) {
+    const Tensor x = input({rows, 256}, dtype);
+    const Tensor packed = input({110, 128}, u8, 0, 256);
+    const Tensor fields = reshape(stack({packed & 15, packed >> 4}, -1), {110, 4, 64});
+    const Tensor scales = input({110, 4, 1}, dtype, 0.01, 0.1);
+    expect_generated({linear(x, reshape((fields.astype(dtype) - 8) * scales, {110, 256}))});
+    expect_generated(
+        {linear(x, input({110, 256}, i8, -128, 128).astype(dtype)) * input({110}, dtype, 0, 0.01)});
+    if (rows > 8) continue;
+    expect_generated({linear(x, reshape(input({16}, dtype)[fields], {110, 256}))});
+    expect_generated({matmul(x, input({256, 110}, i8).astype(dtype))});
+    expect_generated({linear(x, input({110, 256}, f8e4m3).astype(dtype))});
+  }
+}
+
+TEST_P(GeneratedProducts, ANormAndAGateJoinTheirProducts) {
+  for (const int rows : {1, 5}) {
+    const Tensor h = nn::rms_norm(input({rows, 264}, bf16), input({264}, bf16));
+    expect_generated({nn::silu(linear(h, weights(70, 264))) * linear(h, weights(70, 264))});
+  }
+}
+
+TEST_P(GeneratedProducts, EachLayerOfALongChainIsOneKernel) {
+  const Tensor gain = input({256}, bf16);
+  const auto layers = [&](const Tensors& in) {
+    Tensor x = in[0];
+    for (int i = 0; i < 12; ++i) x = x + linear(nn::rms_norm(x, gain), in[1 + i]);
+    return Tensors{x};
+  };
+  Tensors in = {input({1, 256}, bf16)};
+  for (int i = 0; i < 12; ++i) in.push_back(weights(256, 256));
+  const Program program = compile(layers, in);
+  EXPECT_EQ(explain(program, "sm_90").kernel_count(), 12);
+  const Tensor expected = [&] {
+    const ScopedOption apart(Fuse::no);
+    return layers(in)[0].eval();
+  }();
+  EXPECT_LT(relative_error(program(in)[0], expected), few_roundings(bf16));
+}
+
+TEST_P(GeneratedProducts, ProductsOfOneInputShareALaunch) {
+  const Tensor x = input({1, 256}, bf16);
+  expect_generated({linear(x, weights(128, 256)), linear(x, weights(64, 256))});
+}
+
+TEST_P(GeneratedProducts, AResidualAndAReluThatKeepsNaN) {
+  Tensor bias = input({70}, bf16);
+  bias.set({3}, kNan).eval();
+  expect_generated(
+      {nn::relu(linear(input({4, 256}, bf16), weights(70, 256)) + bias) + input({4, 70}, bf16)});
+}
+
+TEST_P(GeneratedProducts, PaddingHidesWhatIsNotFinite) {
+  Tensor x = input({3, 261}, bf16);
+  x.set({1, 260}, kInf).eval();
+  Tensor w = weights(41, 261);
+  w.set({40, 260}, kNan).eval();
+  expect_generated({linear(x, w)});
+}
+
+TEST_P(GeneratedProducts, TilesReadTheMatricesThatAnIndexPicks) {
+  const Tensor experts = tensor({1, 0, 1});
+  expect_generated(
+      {nn::relu(matmul(input({3, 130, 200}, bf16), input({2, 200, 136}, bf16)[experts]))});
+  expect_generated({linear(input({3, 129, 75}, f16), input({2, 131, 75}, f16)[experts])});
+  expect_generated({matmul(input({3, 72, 136}, bf16).T(), input({2, 72, 300}, bf16)[experts])});
+}
+
+TEST_P(GeneratedProducts, LargePlainOnesStayInTheLibrary) {
+  const Tensor y = linear(input({256, 256}, bf16), weights(256, 256));
+  EXPECT_THAT(steps({y}), ::testing::StartsWith("gemm"));
+  EXPECT_THAT(steps({linear(input({2, 256}, bf16), weights(256, 256))}, "sm_75"),
+              Not(HasSubstr("product kernel")));
+}
+
+}  // namespace
+}  // namespace braze::test
