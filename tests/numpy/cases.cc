@@ -88,6 +88,9 @@ class Cases : Inputs {
     CASE("np.searchsorted(np.sort(v), a, 'right')", searchsorted(sort(v), a, Side::right));
     CASE("np.stack(np.nonzero(a))", stack(nonzero(a)));
     CASE("a @ b.T", matmul(a, b.T()));
+    CASE("np.concatenate([a[:1] @ b.T, a[1:] @ a.T])",
+         grouped_matmul(a, stack({b.T(), a.T()}),
+                        asarray({int64_t{0}, int64_t{1}, a.shape()[0]}, a.device())));
     BINARY(vecdot);
     CASE("np.outer(v, v)", outer(v, v));
     CASE("np.tensordot(a, b, (0, 0))", tensordot(a, b, 0, 0));

@@ -17,6 +17,9 @@ namespace braze {
 // The sums are kept in a dtype at least as wide as `result`, and converted to it once: bf16 to f32,
 // i8 to i32, f8e4m3 to bf16. Floats need a float result.
 [[nodiscard]] Tensor matmul(Input a, Input b, DType result);
+// Rows offsets[g] to offsets[g + 1] of x [rows, k] are multiplied by w[g] [k, n]. Rows in no group
+// give zeros. Reading the result throws if an offset is negative, above `rows`, or below the last.
+[[nodiscard]] Tensor grouped_matmul(Input x, Input w, Input offsets);
 [[nodiscard]] Tensor matrix_transpose(Input x);  // x.T()
 
 // Dot products along one axis, which is counted from the last. The other axes broadcast.
