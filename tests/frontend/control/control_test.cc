@@ -101,9 +101,7 @@ TEST_P(ControlFlow, WhileLoopStopsAtEachPointOfItsBuffersPeriod) {
     Tensor expected = x;
     for (int i = 0; i < count; ++i) expected = step(expected).eval();
     const Tensors last = while_loop([&](const Tensors& s) { return s[1] < count; },
-                                    [&](const Tensors& s) {
-                                      return Tensors{step(s[0]), s[1] + 1};
-                                    },
+                                    [&](const Tensors& s) { return Tensors{step(s[0]), s[1] + 1}; },
                                     {x, zeros({}, i32, device())});
     EXPECT_THAT(last[0], HasBitsOf(expected));
     EXPECT_EQ(last[1].item<int>(), count);
@@ -128,26 +126,16 @@ TEST_P(ControlFlow, OnlyTheChosenSideRuns) {
     const Tensor x = input({size}, i32);
     const auto choose = [&](bool which) {
       return cond(
-          tensor<bool>({which}),
-          [&] {
-            return Tensors{x + 1, x, x * 2, x};
-          },
-          [&] {
-            return Tensors{x + x[bad], x - 1, x, -x};
-          });
+          tensor<bool>({which}), [&] { return Tensors{x + 1, x, x * 2, x}; },
+          [&] { return Tensors{x + x[bad], x - 1, x, -x}; });
     };
     EXPECT_THAT(choose(true), HasBitsOf({x + 1, x, x * 2, x}));
     EXPECT_REFUSED(choose(false)[0].to_vector<int>(), "an index is out of range");
     const Tensor y = input({size}, i32);
     for (const bool which : {false, true}) {
       EXPECT_THAT(cond(
-                      tensor<bool>({which}),
-                      [&] {
-                        return Tensors{x, x + y, x - y};
-                      },
-                      [&] {
-                        return Tensors{y, x * y, y};
-                      }),
+                      tensor<bool>({which}), [&] { return Tensors{x, x + y, x - y}; },
+                      [&] { return Tensors{y, x * y, y}; }),
                   HasBitsOf(which ? Tensors{x, x + y, x - y} : Tensors{y, x * y, y}));
     }
   }
@@ -243,9 +231,7 @@ TEST_P(ControlFlow, ABodyThatChangesItsStateOrReadsAValueIsRefusedAtItsLine) {
   // clang-format on
   EXPECT_THAT(run([](const Tensor& s) { return Tensors{s.astype(f64)}; }),
               HasSubstr("returns f64[3]"));
-  EXPECT_THAT(run([](const Tensor& s) {
-                return Tensors{s, s};
-              }),
+  EXPECT_THAT(run([](const Tensor& s) { return Tensors{s, s}; }),
               HasSubstr("returns 2 tensors, but it was given 1"));
   EXPECT_THAT(x + 1, MatchesReference());
 
@@ -334,8 +320,7 @@ TEST_P(ControlFlow, BothSidesOfABranchChangeTheStateInPlace) {
 TEST_P(ControlFlow, ABodyHoldsNothingOfThePendingWorkBeforeIt) {
   Tensor x = tensor<int>({27});
   for (int step = 0; step < 111; ++step) {
-    x = cond(
-        x % 2 == 0, [&] { return Tensors{x >> 1}; }, [&] { return Tensors{3 * x + 1}; })[0];
+    x = cond(x % 2 == 0, [&] { return Tensors{x >> 1}; }, [&] { return Tensors{3 * x + 1}; })[0];
   }
   EXPECT_EQ(x.item<int>(), 1);
 }
