@@ -75,15 +75,23 @@ void compile_something_unrelated(Device device) {
 class Caller {
  public:
   Caller(const Workload& workload, Device device)
-      : workload_(workload), inputs_(inputs_of(workload, device)) {}
+      : workload_(workload), inputs_(inputs_of(workload, device)) {
+    if (workload.form == Form::plain) return;
+    captured_.assign(inputs_.end() - static_cast<ptrdiff_t>(workload.captured), inputs_.end());
+    inputs_.resize(inputs_.size() - workload.captured);
+  }
 
-  [[nodiscard]] const Tensors& inputs() const { return inputs_; }
+  [[nodiscard]] Tensors inputs() const { return with_captured(inputs_); }
 
   Tensors operator()() {
     // compile() would compute a loop that has no input just once.
     const bool is_replayed = workload_.form == Form::compiled ||
                              (workload_.form == Form::explicit_control && !inputs_.empty());
-    if (is_replayed && !program_) program_ = compile(workload_.compute, inputs_);
+    if (is_replayed && !program_) {
+      program_ = compile(
+          [this](const Tensors& passed) { return workload_.compute(with_captured(passed)); },
+          inputs_);
+    }
     Tensors outputs = workload_.state == 0 ? apply(inputs_) : apply(give_up_state());
     eval(outputs);
     std::copy_n(outputs.begin(), workload_.state, inputs_.begin());
@@ -91,6 +99,11 @@ class Caller {
   }
 
  private:
+  [[nodiscard]] Tensors with_captured(Tensors inputs) const {
+    inputs.insert(inputs.end(), captured_.begin(), captured_.end());
+    return inputs;
+  }
+
   [[nodiscard]] Tensors apply(const Tensors& inputs) const {
     return program_ ? (*program_)(inputs) : workload_.compute(inputs);
   }
@@ -107,6 +120,7 @@ class Caller {
 
   const Workload& workload_;
   Tensors inputs_;
+  Tensors captured_;
   std::optional<Program> program_;
 };
 

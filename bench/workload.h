@@ -37,6 +37,7 @@ struct Workload {
   std::map<std::string, int64_t> arguments;  // what a peer has to know besides the inputs
   size_t state =
       0;  // so many first inputs are given up to each call, whose first outputs replace them
+  size_t captured = 0;  // so many last inputs are weights, which a whole Program holds on to
   Form form = Form::plain;
   Compute prepare;  // if set, makes the inputs of `compute` from the random ones, before the timing
 };
