@@ -27,4 +27,14 @@ WholeProgram mandelbrot1_program(Size size, Device device);
 WholeProgram arc_distance_program(Size size);
 WholeProgram compute_program(Size size);
 
+WholeProgram llama_decode_program(Size size);
+WholeProgram llama_decode_b32_program(Size size);
+WholeProgram llama_prefill_program(Size size);
+WholeProgram moe_program(Size size);
+WholeProgram int4_gemv_program(Size size);
+WholeProgram int8_m8_program(Size size);
+WholeProgram attn_window_program(Size size);
+WholeProgram atax_program(Size size);
+WholeProgram gesummv_program(Size size);
+
 }  // namespace braze::bench

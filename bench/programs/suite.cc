@@ -30,6 +30,15 @@ std::vector<Workload> science_workloads(Size size, Device device) {
       grad_clip_program(size),
       arc_distance_program(size),
       compute_program(size),
+      llama_decode_program(size),
+      llama_decode_b32_program(size),
+      llama_prefill_program(size),
+      moe_program(size),
+      int4_gemv_program(size),
+      int8_m8_program(size),
+      attn_window_program(size),
+      atax_program(size),
+      gesummv_program(size),
   };
   std::vector<Workload> workloads = time_stepping_workloads(size);
   for (const WholeProgram& program : programs) add_forms(program, workloads);

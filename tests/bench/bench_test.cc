@@ -9,6 +9,7 @@
 
 #include "bench/isolation.h"
 #include "bench/measure.h"
+#include "bench/programs/programs.h"
 #include "bench/workload.h"
 #include "tests/support/device_test.h"
 
@@ -43,16 +44,16 @@ Workload doubling(int64_t count, const std::function<Tensor(const Tensor&)>& com
 BRAZE_DEVICE_SUITE(Bench);
 
 TEST_P(Bench, TheDeviceAndTheHostHaveTheSameInputs) {
-  const std::vector<bench::InputSpec> specs = {{{7, 143}, DType::f32, 0.25, 10},
-                                               {{1001}, DType::bf16, -4, 4},
-                                               {{1001}, DType::i64, 0, 500},
-                                               bench::unit_f64({1001})};
+  const std::vector<bench::InputSpec> specs = {
+      {{7, 143}, DType::f32, 0.25, 10}, {{1001}, DType::bf16, -4, 4},
+      {{1001}, DType::i64, 0, 500},     {{1001}, DType::u8, 0, 256},
+      {{1001}, DType::i8, -128, 128},   bench::unit_f64({1001})};
   const Tensors tensors = bench::device_inputs(specs, device());
   const bench::HostInputs host = bench::host_inputs(specs);
   for (size_t i = 0; i < specs.size(); ++i) {
     const std::vector<double> values = tensors[i].to_vector<double>();
     EXPECT_EQ(values, bench::tabulate(1001, [&](int64_t at) { return host[i][at]; }));
-    EXPECT_GT(std::set(values.begin(), values.end()).size(), 300U);
+    EXPECT_GT(std::set(values.begin(), values.end()).size(), 200U);
   }
 }
 
@@ -66,7 +67,7 @@ TEST_P(Bench, EveryWorkloadMatchesItsReference) {
 
 TEST_P(Bench, EachScientificCodeMatchesItsReference) {
   const std::vector<Workload> workloads = bench::science_workloads(Size::tiny, device());
-  EXPECT_EQ(workloads.size(), 29U);
+  EXPECT_EQ(workloads.size(), 47U);
   for (const Workload& workload : workloads) {
     const Measurement measured = bench::measure(workload, as_whole_program(device()));
     EXPECT_EQ(measured.failure, "") << workload.name;
@@ -92,6 +93,39 @@ TEST_P(Bench, InputsArePreparedBeforeTheCalls) {
   Workload workload = doubling(100, [](const Tensor& prepared) { return prepared / 2; });
   workload.prepare = [](const Tensors& in) { return Tensors{in[0] * 4}; };
   EXPECT_EQ(bench::measure(workload, as_whole_program(device())).failure, "");
+}
+
+TEST_P(Bench, CapturedInputsReachEachFormAndCountAsRead) {
+  Workload workload = doubling(100, {});
+  workload.inputs.push_back({{100}, DType::f32, 2, 2});
+  workload.compute = [](const Tensors& in) { return Tensors{in[0] * in[1]}; };
+  workload.captured = 1;
+  for (const bench::Form form : {bench::Form::plain, bench::Form::compiled}) {
+    workload.form = form;
+    const Measurement measured = bench::measure(workload, as_whole_program(device()));
+    EXPECT_EQ(measured.failure, "");
+    EXPECT_EQ(measured.bytes, 1200);
+  }
+}
+
+// The tolerance of a chain of bf16 operations is wide, but must not hide a mistake in one of them.
+TEST_P(Bench, AModelsCheckSeesAMistakeInAnyInput) {
+  for (const bench::WholeProgram& program :
+       {bench::llama_decode_program(Size::tiny), bench::llama_prefill_program(Size::tiny),
+        bench::moe_program(Size::tiny), bench::int4_gemv_program(Size::tiny),
+        bench::int8_m8_program(Size::tiny), bench::attn_window_program(Size::tiny)}) {
+    for (size_t i = 0; i < program.plain.inputs.size(); ++i) {
+      if (bench::element_count(program.plain.inputs[i].shape) == 1) continue;
+      Workload workload = program.plain;
+      workload.prepare = [i](Tensors in) {
+        in[i] = reshape(flip(reshape(in[i], {-1}), 0), in[i].shape());
+        return in;
+      };
+      EXPECT_THAT(bench::measure(workload, as_whole_program(device())).failure,
+                  HasSubstr("wrong result"))
+          << workload.name << ", input " << i;
+    }
+  }
 }
 
 TEST_P(Bench, AProgramsStateIsUpdatedInPlace) {
