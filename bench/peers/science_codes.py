@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import science_models as models
 import science_programs as programs
 import science_stepping as stepping
 from expressions import Array
@@ -11,6 +12,8 @@ from science_library import State
 
 # It takes the peer's library, the inputs, and the row's arguments by name.
 Function = Callable[..., State]
+# It also takes `optimise`, and returns the call to time: see science_models.py.
+Builder = Callable[..., models.Call]
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,15 @@ class Code:
     tolerance: Callable[[dict[str, int]], float] | None = None
 
 
+@dataclass(frozen=True)
+class Model:
+    by_peer: dict[str, Builder]
+
+
+def torch_model(builder: Builder, compiled: Builder | None = None) -> Model:
+    return Model({"eager": builder, "compile": compiled or builder})
+
+
 def array_peers(function: Function, jax: Function | None = None) -> dict[str, Function]:
     return {"numpy": function, "cupy": function, "jax": jax or function}
 
@@ -31,7 +43,7 @@ def sampling_error(arguments: dict[str, int]) -> float:
     return float(5 * 2 * (2 / arguments["paths"]) ** 0.5)
 
 
-CODES = {
+CODES: dict[str, Code | Model] = {
     "jacobi": Code(array_peers(stepping.jacobi)),
     "fdtd": Code(array_peers(stepping.fdtd)),
     "cavity_flow": Code(array_peers(stepping.cavity_flow)),
@@ -54,4 +66,13 @@ CODES = {
     "grad_clip": Code({"eager": programs.grad_clip}, prepare=programs.parameters_with),
     "arc_distance": Code(array_peers(programs.arc_distance)),
     "compute": Code(array_peers(programs.compute)),
+    "llama_decode": torch_model(models.llama_decode),
+    "llama_decode_b32": torch_model(models.llama_decode),
+    "llama_prefill": torch_model(models.llama_prefill),
+    "moe": torch_model(models.moe),
+    "int4_gemv": torch_model(models.int4_gemv),
+    "int8_m8": torch_model(models.int8_m8),
+    "attn_window": torch_model(models.attn_window_by_mask, compiled=models.attn_window_by_flex),
+    "atax": Code(array_peers(programs.atax)),
+    "gesummv": Code(array_peers(programs.gesummv)),
 }

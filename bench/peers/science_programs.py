@@ -1,6 +1,7 @@
 """The programs of bench/programs/, each as a user of the peer would write it.
 
-jacobi_1d, hdiff, vadv, mandelbrot1, arc_distance and compute follow NPBench's problems.
+jacobi_1d, hdiff, vadv, mandelbrot1, arc_distance, compute, atax and gesummv follow NPBench's
+problems. The parts of models are in science_models.py.
 """
 
 import math
@@ -108,6 +109,14 @@ def arc_distance(xp: Library, lat_1: Array, lon_1: Array, lat_2: Array, lon_2: A
 
 def compute(xp: Library, a: Array, b: Array) -> State:
     return (xp.np.clip(a, 2, 10) * 4 + b * 3 + 9,)
+
+
+def atax(xp: Library, a: Array, x: Array) -> State:
+    return ((a @ x) @ a,)
+
+
+def gesummv(xp: Library, a: Array, b: Array, x: Array) -> State:
+    return (1.5 * a @ x + 1.2 * b @ x,)
 
 
 def blur_sobel_by_scipy(xp: Eager, image: Array) -> State:

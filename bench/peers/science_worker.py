@@ -5,16 +5,21 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import science_data
 from eager_framework import Eager
 from expressions import Array
 from gpu_lock import GpuLock
 from results import Timing, Workload
-from science_codes import CODES
+from science_codes import CODES, Code, Model
 from worker import BATCHES, collect_garbage, load_framework, seconds_per_call
 
+if TYPE_CHECKING:
+    from torch_framework import Torch
+
 SECONDS_FOR_LONG_CALLS = 1.0
+CALLS_TO_A_GRAPH = 3  # PyTorch warms up, records a CUDA graph, and then replays it
 
 
 class ScienceWorker:
@@ -26,6 +31,9 @@ class ScienceWorker:
             if framework in ("numpy", "cupy")
             else load_framework(framework, device, self._lock)
         )
+        if framework == "torch":
+            # Or else FlexAttention also computes what a backward pass would need.
+            self._library.np.set_grad_enabled(False)
         if framework == "jax":
             import jax
 
@@ -37,7 +45,11 @@ class ScienceWorker:
     def compile(self, peer: str, program: Workload) -> str:
         """Returns the library's version."""
         library, arguments = self._library, program["arguments"]
-        code = CODES[program["name"]].by_peer[peer]
+        entry = CODES[program["name"]]
+        if isinstance(entry, Model):
+            self._compiled[peer, program["name"]] = self._build(entry, peer, program), Timing()
+            return library.version
+        code = entry.by_peer[peer]
 
         def function(*inputs: Array) -> Array:
             return code(library, *inputs, **arguments)
@@ -56,7 +68,10 @@ class ScienceWorker:
 
     def measure(self, peer: str, program: Workload, batch_seconds: float) -> Timing:
         compiled, timing = self._compiled[peer, program["name"]]
-        call = functools.partial(compiled, *self._inputs(program))
+        entry = CODES[program["name"]]
+        # A model keeps the inputs that it was built with, whose addresses its CUDA graph holds.
+        inputs = [] if isinstance(entry, Model) else self._inputs(program)
+        call = functools.partial(compiled, *inputs)
         times: list[float] = []
 
         def timed_call() -> Array:
@@ -66,7 +81,7 @@ class ScienceWorker:
             times.append(time.perf_counter() - start)
             return results
 
-        own = CODES[program["name"]].tolerance
+        own = entry.tolerance if isinstance(entry, Code) else None
         tolerance = own(program["arguments"]) if own else program["tolerance"]
         sums = science_data.signed_sums(self._library, timed_call())
         science_data.check(sums, program["checksums"], tolerance)
@@ -84,8 +99,17 @@ class ScienceWorker:
         collect_garbage()
         self._library.free_memory()
 
+    def _build(self, model: Model, peer: str, program: Workload) -> Callable[..., Array]:
+        torch = cast("Torch", self._library)
+        optimise = functools.partial(torch.optimise, peer)
+        call = model.by_peer[peer](torch, optimise, *self._inputs(program), **program["arguments"])
+        for _ in range(CALLS_TO_A_GRAPH):
+            torch.wait(call())
+        return call
+
     def _inputs(self, program: Workload) -> list[Array]:
         with self._lock.held():
             inputs = science_data.make_inputs(self._library, program["inputs"])
             self._library.wait(inputs)
-        return CODES[program["name"]].prepare(self._library, inputs)
+        entry = CODES[program["name"]]
+        return entry.prepare(self._library, inputs) if isinstance(entry, Code) else inputs

@@ -61,19 +61,28 @@ class Torch:
     def jit(self, function: Callable[..., Array]) -> Callable[..., Array]:
         return function
 
-    def compile(
-        self, peer: str, function: Callable[..., Array], inputs: list[Array]
+    def optimise(
+        self, peer: str, function: Callable[..., Array], **settings: object
     ) -> Callable[..., Array]:
+        """The function as the peer runs it, with torch.compile's settings. It is not called."""
         if peer == "eager":
             return function
         if not self._on_gpu and not pick_vec_isa():
             raise RuntimeError("this PyTorch cannot compile vector code, so it is no fair peer")
         # Dynamo keeps its graphs on the code object, and searches them on every call.
         function.__code__ = function.__code__.replace()
-        mode = "max-autotune-no-cudagraphs" if peer == "autotune" else None
         compiled: Callable[..., Array] = torch.compile(
-            function, dynamic=False, fullgraph=True, mode=mode
+            function, dynamic=False, fullgraph=True, **settings
         )
+        return compiled
+
+    def compile(
+        self, peer: str, function: Callable[..., Array], inputs: list[Array]
+    ) -> Callable[..., Array]:
+        if peer == "eager":
+            return function
+        mode = "max-autotune-no-cudagraphs" if peer == "autotune" else None
+        compiled = self.optimise(peer, function, mode=mode)
         self.wait(compiled(*inputs))
         return compiled
 
