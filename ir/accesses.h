@@ -36,7 +36,7 @@ std::vector<Access> accesses(IndexPool& pool, const Graph& graph, const Group& g
 std::vector<Access> loads_behind(IndexPool& pool, const Graph& graph, const Group& group,
                                  std::vector<Read> pending);
 
-// Whether it has one value for each row, rather than for each point.
+// Whether it has one value for each row, or for each column, rather than for each point.
 inline bool is_row_valued(const Graph& graph, const Member& member) {
   return member.per_row || kind(graph[member.node].op) == OpKind::kReduction;
 }

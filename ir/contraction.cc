@@ -11,13 +11,16 @@ namespace {
 absl::Status verify_product(const Graph& graph, const Node& node) {
   const Type& a = graph[node.operands[0]].type;
   const Type& b = graph[node.operands[1]].type;
-  BRAZE_RETURN_IF_ERROR(require(a.rank() == 3 && b.rank() == 3 && node.attributes.empty(),
+  BRAZE_RETURN_IF_ERROR(require(a.rank() == 3 && b.rank() == 3 && node.attributes.size() == 2,
                                 "an operand's rank or the number of attributes is wrong"));
-  BRAZE_RETURN_IF_ERROR(require(is_half(a.dtype) && b.dtype == a.dtype &&
-                                    (node.type.dtype == a.dtype || node.type.dtype == DType::kF32),
-                                "a dtype is wrong"));
-  return require(a.shape[0] == b.shape[0] && a.shape[2] == b.shape[1] &&
-                     node.type.shape == Dims{a.shape[0], a.shape[1], b.shape[2]},
+  const DType result = node.type.dtype;
+  const bool fits = a.dtype == DType::kI8 ? result == DType::kI32
+                    : is_half(a.dtype)    ? result == a.dtype || result == DType::kF32
+                                          : is_float8(a.dtype) && is_half(result);
+  BRAZE_RETURN_IF_ERROR(require(fits && b.dtype == a.dtype, "a dtype is wrong"));
+  const int depth = depth_axis(a.dtype, 1);
+  return require(a.shape[0] == b.shape[0] && a.shape[2] == b.shape[depth] &&
+                     node.type.shape == Dims{a.shape[0], a.shape[1], b.shape[3 - depth]},
                  "the shapes do not fit");
 }
 
@@ -56,7 +59,12 @@ absl::Status verify_fused_attention(const Graph& graph, const Node& node) {
 
 ProductShape ProductShape::of(const Graph& graph, const Node& product) {
   const Dims& shape = product.type.shape;
-  return {shape[0], shape[1], shape[2], graph[product.operands[0]].type.shape[2]};
+  return {shape[0],
+          shape[1],
+          shape[2],
+          graph[product.operands[0]].type.shape[2],
+          product.attributes[0] != 0,
+          product.attributes[1]};
 }
 
 FusedAttention FusedAttention::of(const Node& node) {

@@ -1,35 +1,39 @@
-// The two operations that are generated as kernels for tensor cores. Their matrices are f16 or
-// bf16, and have one batch axis. Elementwise work on the result joins the kernel as its epilogue.
+// The two operations that are generated as kernels for tensor cores. Their matrices have one
+// batch axis. Elementwise work on the result joins the kernel as its epilogue.
 #pragma once
 
 #include <algorithm>
 
 #include "absl/status/status.h"
 #include "ir/graph.h"
-#include "ir/tuning.h"
 
 namespace braze::ir {
 
-// Of a kProduct: [batches, rows, depth] by [batches, depth, columns]. The result has the operands'
-// dtype, or is f32.
+// Of a kProduct: [batches, rows, depth] by [batches, depth, columns]. The result is of a half type
+// or f32. Tensor cores take 8-bit operands only along their rows, so with those the right one is
+// [batches, columns, depth]. The result of i8 is i32.
 struct ProductShape {
   int64_t batches;
   int64_t rows;
   int64_t columns;
   int64_t depth;
+  // With few tokens, each weight goes from memory to a register, and is used there once.
+  bool is_streamed = false;
+  // Of all the products that are expected to share its launch.
+  int64_t launch_columns = columns;
 
   static ProductShape of(const Graph& graph, const Node& product);
 
   // The operand with fewer rows or columns is called the tokens, and the other the weights.
   [[nodiscard]] int64_t tokens() const { return std::min(rows, columns); }
   [[nodiscard]] int weights_operand() const { return rows > columns ? 0 : 1; }
-  // With few tokens, each weight goes from memory to a register, and is used there once.
-  [[nodiscard]] bool is_streamed(const MatrixTuning& tuning) const {
-    return tokens() <= (batches == 1 ? tuning.max_streamed_tokens : tuning.block_tokens);
-  }
+  [[nodiscard]] Dims attributes() const { return {is_streamed ? 1 : 0, launch_columns}; }
 
   bool operator==(const ProductShape&) const = default;
 };
+
+// The axis of that operand of a kProduct along which its terms lie.
+inline int depth_axis(DType operands, int side) { return side == 1 && is_half(operands) ? 1 : 2; }
 
 // softmax(where(mask, logits * scale, -infinity)) @ values, of type
 // [batches / heads, rows, heads, value size]. `heads` may be 1.

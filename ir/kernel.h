@@ -64,7 +64,11 @@ enum class Code : uint8_t {
   kIf,       // (condition) opens a region
   kLoop,     // opens a region that repeats until a kBreakIf
   kBreakIf,  // (condition), directly inside a kLoop. `immediate` is 0 if that only waits.
-  kEnd,      // closes the innermost region
+  // (condition) opens a region outside all others. Whole warpgroups run it alongside those of the
+  // other roles, and then end. They first raise their registers to `immediate`, or lower them to
+  // its negation, unless it is 0.
+  kRole,
+  kEnd,  // closes the innermost region
 
   kBarrier,      // every thread of the block reaches it
   kWarpBarrier,  // every thread of the warp reaches it; it orders their shared accesses
@@ -88,12 +92,19 @@ enum class Code : uint8_t {
   kCommitCopies,    // makes a batch of the copies that the thread has started since the last
   kAwaitCopies,     // until at most `immediate` of the thread's batches are under way
   kLoadMatrices,    // (chunk): four u32, read by kLane. Transposed if `immediate` is 1.
-  kMultiply,        // (4 pairs of a, 2 pairs of b, 4 variables): a warp adds a 16x8x16 product
+  kMultiply,        // (4 words of a, 2 words of b, 4 variables): a warp adds a 16x8 product
   kMultiplyAsync,   // (chunk of b, chunk or 4 pairs of a, variables...): four warps start a product
   kFenceShared,     // shows the thread's shared writes to a kMultiplyAsync after the next barrier
   kFenceProducts,   // (variables...): precedes a kMultiplyAsync that uses what was written to them
   kCommitProducts,  // as for copies
   kAwaitProducts,   // (variables...): as for copies. Only then may those be read or written.
+
+  // Barriers between roles, each in a chunk. A phase ends when all its arrivals and bytes have
+  // come.
+  kInitBarrier,   // (chunk): each phase takes `immediate` arrivals
+  kArrive,        // (chunk): the phase also expects `immediate` more bytes
+  kAwaitBarrier,  // (chunk, parity): until the latest phase to end has that parity. The first is 0.
+  kCopyTile,      // see TileCopy in ir/matrix.h
 
   // Only legalised kernels have the rest.
   kFirstBlock,     // (part): where that part of the batch starts
@@ -106,6 +117,7 @@ enum class Space : uint8_t {
   kGlobal,
   kCoherent,  // global memory that another block of this launch writes or reads: never cached
   kShared,
+  kStreamed,  // global memory that is read once, and so should be the first to leave the caches
 };
 
 struct Instruction {

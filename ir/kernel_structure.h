@@ -70,6 +70,7 @@ inline constexpr auto kCodeTable = std::to_array<CodeInfo>({
     {Code::kIf, "if", CodeKind::kControl, 1, kHasEffect | kOpensRegion},
     {Code::kLoop, "loop", CodeKind::kControl, 0, kHasEffect | kOpensRegion},
     {Code::kBreakIf, "break_if", CodeKind::kControl, 1, kHasEffect},
+    {Code::kRole, "role", CodeKind::kControl, 1, kHasEffect | kOpensRegion},
     {Code::kEnd, "end", CodeKind::kControl, 0, kHasEffect},
     {Code::kBarrier, "barrier", CodeKind::kSynchronisation, 0, kHasEffect},
     {Code::kWarpBarrier, "warp_barrier", CodeKind::kSynchronisation, 0, kHasEffect},
@@ -95,6 +96,10 @@ inline constexpr auto kCodeTable = std::to_array<CodeInfo>({
     {Code::kCommitProducts, "commit_products", CodeKind::kMatrix, 0, kHasEffect},
     {Code::kAwaitProducts, "await_products", CodeKind::kMatrix, kVaries,
      kHasEffect | kWritesVariables},
+    {Code::kInitBarrier, "init_barrier", CodeKind::kMatrix, 1, kHasEffect},
+    {Code::kArrive, "arrive", CodeKind::kMatrix, 1, kHasEffect},
+    {Code::kAwaitBarrier, "await_barrier", CodeKind::kMatrix, 2, kHasEffect},
+    {Code::kCopyTile, "copy_tile", CodeKind::kMatrix, 8, kHasEffect},
     {Code::kFirstBlock, "first_block", CodeKind::kOther, 1, kHasResult | kLegalisedOnly},
     {Code::kSelectPart, "select_part", CodeKind::kOther, 1, kHasEffect | kLegalisedOnly},
     {Code::kCompareSwap, "compare_swap", CodeKind::kAccess, 4,
@@ -122,7 +127,7 @@ inline Arithmetic as_arithmetic(Code code) {
 
 // Whether its `target` is among Kernel::arguments.
 constexpr bool names_argument(const Instruction& instruction) {
-  return instruction.code == Code::kArgument ||
+  return instruction.code == Code::kArgument || instruction.code == Code::kCopyTile ||
          (is_access(instruction.code) && instruction.space != Space::kShared);
 }
 

@@ -194,6 +194,7 @@ class Verifier {
       return "there is no such buffer of this type";
     }
     return expect(instruction.code == Code::kLoad || instruction.code == Code::kCopyAsync ||
+                      instruction.code == Code::kCopyTile ||
                       kernel_.arguments[target].kind == Argument::Kind::kOutput,
                   "an input is written");
   }
@@ -230,21 +231,33 @@ class Verifier {
   [[nodiscard]] Flaw check_product(const Instruction& product) const {
     const size_t inputs = first_variable(product);
     size_t chunks = 0;
-    auto half = static_cast<DType>(product.immediate);
+    auto type = static_cast<DType>(product.immediate);
     if (product.code == Code::kMultiplyAsync) {
       const AsyncProduct form = AsyncProduct::of(product.immediate);
       if (form.columns < kStepColumns || form.columns > 256 || form.columns % kStepColumns != 0 ||
-          (inputs != 2 && (inputs != 5 || form.a_is_transposed))) {
+          (inputs != 2 && (inputs != 5 || form.a_is_transposed)) ||
+          (!is_half(form.operands) && (form.a_is_transposed || form.b_is_transposed))) {
         return "the product has no such form";
       }
-      half = form.half;
+      type = form.operands;
       chunks = inputs == 2 ? 2 : 1;
     }
     for (size_t i = 0; i < inputs; ++i) {
       if (type_of(product, i) != (i < chunks ? DType::kI32 : DType::kU32))
         return "an operand has the wrong type";
     }
-    return is_half(half) ? operands_are(product, DType::kF32, inputs) : "the type is not a half";
+    if (!is_narrow_float(type) && type != DType::kI8) return "tensor cores do not take this type";
+    return operands_are(product, type_of_sums(type), inputs);
+  }
+
+  [[nodiscard]] Flaw check_tile_copy(const Instruction& copy) const {
+    if (const Flaw flaw = check_target(copy); !flaw.empty()) return flaw;
+    for (const int size : {TileCopy::kRows, TileCopy::kColumns, TileCopy::kPitch}) {
+      if (kernel_.body[copy.operands[size]].code != Code::kArgument)
+        return "a size of the matrix is not an argument";
+    }
+    if (copy.immediate < 1 || copy.immediate > 256) return "a panel has 1 to 256 rows";
+    return operands_are(copy, DType::kI32);
   }
 
   [[nodiscard]] Flaw check_meaning(const Instruction& instruction) const {
@@ -289,6 +302,15 @@ class Verifier {
       case Code::kMultiply:
       case Code::kMultiplyAsync:
         return check_product(instruction);
+      case Code::kCopyTile:
+        return check_tile_copy(instruction);
+      case Code::kInitBarrier:
+      case Code::kArrive:
+      case Code::kAwaitBarrier:
+        return operands_are(instruction, DType::kI32);
+      case Code::kRole:
+        if (!open_.empty()) return "a role is inside another region";
+        return operands_are(instruction, DType::kBool);
       case Code::kPopCount:
         return uniformly_typed(dtype == DType::kU32);
       case Code::kMatchBit:

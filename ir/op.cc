@@ -109,7 +109,7 @@ constexpr auto kTable = std::to_array<OpInfo>({
      Op::kMultiply},
     {Op::kPiece, "piece", OpKind::kAssembly, 1, kAny, 0},
     {Op::kAssemble, "assemble", OpKind::kAssembly, kVariadic, kAny, 0},
-    {Op::kProduct, "product", OpKind::kContraction, 2, kFloats, 2},
+    {Op::kProduct, "product", OpKind::kContraction, 2, kNumbers, 2},
     {Op::kFusedAttention, "fused_attention", OpKind::kContraction, 8, kFloats, 4},
 
     {Op::kMatmul, "matmul", L::kMatmul, 2, kNumbers, 2, kSaved},

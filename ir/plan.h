@@ -87,8 +87,8 @@ struct Step {
   std::vector<NodeId> inputs;
   std::vector<NodeId> outputs;
 
-  // A fused kernel has one launch, and one of these for each part of that. A sort, a batch of small
-  // products and a user's kernel have none.
+  // One for each part of a fused kernel's launch, which only the merging of its column sums may
+  // follow. A sort, a batch of small products and a user's kernel have none.
   std::vector<Part> parts;
   std::vector<Launch> launches;
   std::shared_ptr<const LoopKernel> loop_kernel;  // of a kernel that runs many steps of a loop

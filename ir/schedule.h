@@ -1,6 +1,7 @@
 // What one kernel computes (Group), and how that work is dealt to threads (Schedule).
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
@@ -38,6 +39,8 @@ struct Member {
   NodeId node = kNoNode;
   bool per_row = false;  // evaluated once for each row, rather than at each point of the domain
   int stage = 0;         // how many passes along the row must end before its inputs are known
+  // A sum over the rows, in a kernel that reduces along them. A second launch finishes it.
+  bool per_column = false;
   bool stored = false;
   bool writes_in_place = false;  // an update or scatter that changes part of its base's buffer
 };
@@ -57,6 +60,9 @@ struct Group {
 
   // How often the kernel walks along a row.
   [[nodiscard]] int passes() const;
+  [[nodiscard]] bool sums_columns() const {
+    return std::ranges::any_of(members, &Member::per_column);
+  }
 };
 
 // How one axis is dealt out. A block covers threads * vector_width * repeats positions, and thread
@@ -111,6 +117,7 @@ enum class ScheduleRule : uint8_t {
   kRowsInSharedMemory,
   kLongRows,
   kSplitRows,
+  kRowsAndColumns,
   kShortColumns,
   kColumnsInRegisters,
   kLongColumns,
@@ -121,6 +128,7 @@ enum class ScheduleRule : uint8_t {
   kLookBackScan,
   kStreamedWeights,
   kProductTiles,
+  kPipelinedTiles,
   kAttentionTiles,
   kSplitKeys,
   kContiguousLanes,
@@ -153,6 +161,7 @@ inline constexpr auto kScheduleRules = std::to_array<ScheduleRuleInfo>({
     {ScheduleRule::kRowsInSharedMemory, "rows in shared memory", Execution::kSimt},
     {ScheduleRule::kLongRows, "long rows", Execution::kSimt},
     {ScheduleRule::kSplitRows, "split rows", Execution::kSimt},
+    {ScheduleRule::kRowsAndColumns, "rows with sums of columns", Execution::kSimt},
     {ScheduleRule::kShortColumns, "a thread for each column", Execution::kSimt},
     {ScheduleRule::kColumnsInRegisters, "columns in registers", Execution::kSimt},
     {ScheduleRule::kLongColumns, "long columns", Execution::kSimt},
@@ -163,6 +172,7 @@ inline constexpr auto kScheduleRules = std::to_array<ScheduleRuleInfo>({
     {ScheduleRule::kLookBackScan, "decoupled look-back", Execution::kSimt},
     {ScheduleRule::kStreamedWeights, "streamed weights", Execution::kSimt},
     {ScheduleRule::kProductTiles, "tiles of a product", Execution::kSimt},
+    {ScheduleRule::kPipelinedTiles, "a pipeline of tiles", Execution::kSimt},
     {ScheduleRule::kAttentionTiles, "tiles of queries", Execution::kSimt},
     {ScheduleRule::kSplitKeys, "split keys", Execution::kSimt},
     {ScheduleRule::kContiguousLanes, "contiguous lanes", Execution::kVectorLanes},
@@ -180,6 +190,13 @@ constexpr std::string_view name(ScheduleRule rule) {
   return kScheduleRules[static_cast<size_t>(rule)].name;
 }
 
+// An operand of a product, as matrices in memory whose rows start on multiples of 16 bytes.
+struct StoredMatrices {
+  NodeId base = kNoNode;
+  bool is_transposed = false;  // the depth runs down the rows
+  int64_t pitch = 0;           // in chunks
+};
+
 // The rest of a contraction's schedule. Its `rows` are the batches, the rows and the columns of the
 // result, and `inner` is the depth or the keys, with the block's threads.
 struct MatrixSchedule {
@@ -190,11 +207,18 @@ struct MatrixSchedule {
   // Blocks that follow each other take so many row tiles of a product, or batches of attention, and
   // then move on along the other axis. They then share what they load in the L2 cache.
   int64_t neighbours = 1;
-  bool may_split = false;                  // the kernel serves any number of splits
-  bool is_async = false;                   // warpgroups multiply, with kMultiplyAsync
-  int stages = 0;                          // tiles of each operand in shared memory
-  std::array<bool, 2> is_transposed = {};  // by operand: it is not contiguous along the depth
+  bool may_split = false;  // the kernel serves any number of splits
+  bool is_async = false;   // warpgroups multiply, with kMultiplyAsync
+  int stages = 0;          // tiles of each operand in shared memory
+  // By product and operand: it is not contiguous along the depth.
+  std::array<std::array<bool, 2>, 2> is_transposed = {};
   int run = 0;  // of streamed weights: the neighbours along the depth that a lane takes
+  std::vector<NodeId> read_once;  // inputs that should not push others out of the cache
+
+  // ---- Of a pipeline, where `warps` only multiply ----
+  int epilogue_warps = 0;
+  std::vector<std::array<StoredMatrices, 2>> operands;  // by product
+  DType staged = DType::kF32;                           // of the results in shared memory
 };
 
 // A block takes one tile of each of `rows`, and walks along them. Without reduced axes, the
@@ -207,6 +231,7 @@ struct Schedule {
     kStencil,
     kStreamedProduct,
     kTiledProduct,
+    kPipelinedProduct,
     kAttention
   };
 
@@ -227,12 +252,15 @@ struct Schedule {
   std::vector<StencilStage> stages;
   MatrixSchedule matrix;
   int min_blocks_per_sm = 0;
+  int64_t persistent_blocks = 0;  // above 0, so many take all the tiles in turn
 
   [[nodiscard]] bool is_contraction() const { return matrix.warps > 0; }
   [[nodiscard]] int row_threads() const;
   [[nodiscard]] int threads() const { return row_threads() * inner.threads; }
   [[nodiscard]] int64_t row_tiles() const;
-  [[nodiscard]] int64_t blocks() const { return row_tiles() * splits; }
+  [[nodiscard]] int64_t blocks() const {
+    return persistent_blocks > 0 ? persistent_blocks : row_tiles() * splits;
+  }
 };
 
 // "rows", "columns" and the like: a word for kernel names.

@@ -2,6 +2,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "ir/function.h"
+#include "ir/views.h"
 
 namespace braze::ir {
 
@@ -32,6 +33,17 @@ int64_t peak_bytes(const Plan& plan) {
     if (buffer.parameter < 0) bytes += round_up(buffer.bytes, kMaxAlignment);
   }
   return bytes;
+}
+
+std::vector<NodeId> changed_in_place(const Graph& graph, const Step& step) {
+  std::vector<NodeId> bases;
+  for (const Part& part : step.parts) {
+    for (const Member& member : part.group.members) {
+      if (member.writes_in_place)
+        bases.push_back(behind_reshapes(graph, graph[member.node].operands[0]));
+    }
+  }
+  return bases;
 }
 
 }  // namespace braze::ir

@@ -20,4 +20,7 @@ int64_t bytes_of(const Graph& graph, absl::Span<const NodeId> values);
 // What a run allocates, apart from the workspaces of libraries.
 int64_t peak_bytes(const Plan& plan);
 
+// The values whose buffers the step's kernel writes a part of.
+std::vector<NodeId> changed_in_place(const Graph& graph, const Step& step);
+
 }  // namespace braze::ir

@@ -26,7 +26,7 @@ struct Instructions {
   bool slow_division = false;
   bool one_immediate = false;   // an instruction holds one constant, and others need registers
   bool tensor_cores = false;    // the pairs, the copies and kMultiply
-  bool async_products = false;  // kMultiplyAsync
+  bool async_products = false;  // kMultiplyAsync, roles, their barriers and kCopyTile
   // These count only for legalisation.
   bool packs_halves = false;          // rounds two f32 to halves at once, and to bf16 at all
   bool nan_keeping_extremes = false;  // an f32 maximum and minimum that propagate NaN

@@ -2,6 +2,7 @@
 // legal. Each architecture in ir/target.cc names its Tuning; the defaults were measured on an H100.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -174,6 +175,31 @@ struct MatrixTuning {
   // Row tiles that share their columns in the L2 cache.
   int64_t neighbouring_tiles = 8;
 
+  // ---- Pipelines of tiles, and their choice over a library. Times are in nanoseconds. ----
+  // With more tokens, a pipeline beats streaming stored weights.
+  int64_t max_tokens_beside_pipeline = 8;
+  // With fewer, integers are summed as quickly without tensor cores.
+  int64_t least_integer_tokens = 4;
+  int max_pipeline_stages = 8;
+  // A smaller stage takes twice the depth, so that its barriers cost less.
+  int64_t least_stage_bytes = 20 << 10;
+  // The registers of the warps that multiply, copy and finish, where a block has five warpgroups.
+  std::array<int, 3> role_registers = {160, 32, 64};
+  // What one SM does in a nanosecond, under the power limit: multiplications of halves, bytes from
+  // the L2 cache, and instructions in the warps of an epilogue. Then the bytes from memory, for
+  // all.
+  double multiplication_rate = 2650;
+  double fill_rate = 70;
+  double epilogue_rate = 80;
+  double memory_rate = 2900;
+  double launch_time = 2000;
+  // Of an element of the result, in instructions.
+  double store_cost = 4;
+  // A library takes this much longer than those rates allow, and a smaller gain over it is not
+  // worth compiling for.
+  double library_loss = 0.08;
+  double least_gain = 0.03;
+
   // ---- Attention ----
   int64_t largest_head = 256;
   // With less shared memory for a block, the widest heads take half as many rows.
@@ -278,6 +304,11 @@ struct SimtTuning {
   // The driver keeps this much shared memory for each block, and a kernel's own arrays need a
   // little.
   int64_t reserved_shared_bytes = 2048;
+  // A kernel of rows also sums columns if each SM has this many rows, so that the blocks' partial
+  // sums are few beside them, and this many elements, so that reading them again costs more than a
+  // launch.
+  int64_t least_summed_rows_per_sm = 16;
+  int64_t least_summed_elements_per_sm = 1 << 15;
 
   // ---- All pairs, where arithmetic is the limit ----
   // Rows that share each load of an operand that does not depend on the row.

@@ -125,17 +125,30 @@ class KernelSet {
   absl::flat_hash_map<size_t, std::vector<std::shared_ptr<const ir::Kernel>>> kernels_;
 };
 
+double input_bytes(const Graph& graph) {
+  double bytes = 0;
+  for (const ir::Node& node : graph.nodes) {
+    if (node.op == ir::Op::kParameter) bytes += static_cast<double>(node.type.bytes());
+  }
+  return bytes;
+}
+
 absl::Status make_kernels(ir::Plan& plan, const ir::KernelLimits& limits, const Lowering& lower) {
   plan.steps.clear();
   plan.reasons.clear();
   fuse(plan, limits);
   KernelSet kernels;
+  const bool cache_keeps_inputs =
+      input_bytes(plan.graph) <= static_cast<double>(plan.target.cache_bytes);
   for (ir::Step& step : plan.steps) {
     if (step.parts.empty()) continue;
     ir::Part& part = step.parts[0];
     part.schedule = choose_schedule(plan.graph, part.group, plan.target);
+    // The next run will then read them again.
+    if (cache_keeps_inputs) part.schedule.matrix.read_once.clear();
     BRAZE_RETURN_IF_ERROR(lower(plan, step));
-    step.launches[0].kernel = kernels.intern(std::move(step.launches[0].kernel));
+    for (ir::Launch& launch : step.launches)
+      launch.kernel = kernels.intern(std::move(launch.kernel));
   }
   return absl::OkStatus();
 }

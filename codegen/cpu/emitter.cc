@@ -191,6 +191,11 @@ class CpuEmitter final : CpuMemory {
       case Code::kFenceProducts:
       case Code::kCommitProducts:
       case Code::kAwaitProducts:
+      case Code::kRole:
+      case Code::kInitBarrier:
+      case Code::kArrive:
+      case Code::kAwaitBarrier:
+      case Code::kCopyTile:
         support::unreachable();  // only a GPU has these
     }
   }

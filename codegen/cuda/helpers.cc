@@ -11,6 +11,7 @@
 #include "absl/strings/substitute.h"
 #include "ir/custom.h"
 #include "ir/kernel_structure.h"
+#include "ir/matrix.h"
 #include "ir/text/kernel_text.h"
 
 namespace braze::codegen {
@@ -78,6 +79,12 @@ std::string CudaHelpers::define(const std::string& result, const std::string& na
                                 const std::string& rest) {
   add_once(functions_, StrCat("__device__ __forceinline__ ", result, " ", name, rest, "\n"));
   return name;
+}
+
+std::string CudaHelpers::tile_maps(int64_t count) {
+  aliases_.push_back(Substitute("struct alignas(64) TileMaps { char of[$0][$1]; };\n", count,
+                                ir::TileMap::kBytes));
+  return "TileMaps";
 }
 
 std::string CudaHelpers::half_to_float(DType half) {
@@ -181,7 +188,10 @@ std::string CudaHelpers::wrapping_abs(DType dtype) {
 }
 
 std::string CudaHelpers::load(Words words, ir::Space space) {
-  return define(type(words), space == ir::Space::kCoherent ? "load_coherent" : "load_if",
+  const char* name = space == ir::Space::kCoherent   ? "load_coherent"
+                     : space == ir::Space::kStreamed ? "load_once"
+                                                     : "load_if";
+  return define(type(words), name,
                 Substitute(R"((const $0* address, bool mask) {
   $1 value = {};
   asm volatile("$2"

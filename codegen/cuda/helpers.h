@@ -16,6 +16,7 @@ class CudaHelpers {
 
   std::string type(ir::DType dtype);
   std::string type(Words words);
+  std::string tile_maps(int64_t count);  // the type of that parameter
 
   std::string half_to_float(ir::DType half);
   std::string float_to_f16();

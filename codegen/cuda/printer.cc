@@ -37,6 +37,7 @@ class Printer {
       : kernel_(kernel),
         placements_(lay_out(kernel)),
         helpers_(kernel),
+        tile_maps_(ir::tile_maps(kernel)),
         values_(kernel.body.size()),
         labels_(kernel.body.size()),
         argument_used_(kernel.arguments.size()),
@@ -45,6 +46,7 @@ class Printer {
       arguments_.push_back(claim(argument.name));
     for (const ir::SharedArray& array : kernel.shared) shared_.push_back(claim(array.name));
     for (const auto& [value, label] : kernel.names) labels_[value] = label;
+    if (!tile_maps_.empty()) maps_ = claim("maps");
   }
 
   std::string print() && {
@@ -129,6 +131,11 @@ class Printer {
       for (size_t i = 0; i < arguments_.size(); ++i) {
         StrAppend(&parameters, i > 0 ? "," : "", "\n    ", declaration_of_argument(i));
       }
+    }
+    if (!tile_maps_.empty()) {
+      StrAppend(&parameters, ",\n    const __grid_constant__ ",
+                helpers_.tile_maps(std::ssize(tile_maps_) * std::max(kernel_.batch, 1)), " ",
+                maps_);
     }
     const int blocks = kernel_.min_blocks_per_sm;
     return Substitute("$0extern \"C\" __global__ void __launch_bounds__($1$2) $3($4) {\n", text,
@@ -244,6 +251,14 @@ class Printer {
         .text;
   }
 
+  std::string tile_map(const Instruction& copy) {
+    const auto number =
+        std::ranges::find(tile_maps_, ir::TileMap::of(kernel_, copy)) - tile_maps_.begin();
+    return StrCat(maps_, ".of[",
+                  kernel_.batch > 0 ? StrCat(tile_maps_.size(), " * ", part_, " + ") : "", number,
+                  "]");
+  }
+
   // Prints an instruction that has no value, and gives the expression of any other.
   Expression translate(const Instruction& instruction) {
     const DType dtype = instruction.dtype;
@@ -306,10 +321,23 @@ class Printer {
       case Code::kFenceProducts:
       case Code::kCommitProducts:
       case Code::kAwaitProducts:
-        uses_chunks_ |= instruction.code == Code::kMultiplyAsync;
+      case Code::kInitBarrier:
+      case Code::kArrive:
+      case Code::kAwaitBarrier:
+        uses_chunks_ |=
+            instruction.code == Code::kMultiplyAsync || instruction.code == Code::kInitBarrier;
         for (const auto part :
              absl::StrSplit(print_matrix(instruction, operands(instruction), helpers_) + ";", '\n'))
           line(std::string(part));
+        break;
+      case Code::kCopyTile:
+        line(print_tile_copy(instruction, tile_map(instruction), operands(instruction), helpers_) +
+             ";");
+        break;
+      case Code::kRole:
+        open(StrCat("if (", operand(instruction, 0).text, ")"));
+        if (instruction.immediate != 0) line(print_register_change(instruction.immediate) + ";");
+        role_depth_ = depth_;
         break;
       case Code::kStore:
         print_store(instruction);
@@ -328,6 +356,10 @@ class Printer {
         line(StrCat("if (", operand(instruction, 0).text, ") break;"));
         break;
       case Code::kEnd:
+        if (depth_ == role_depth_) {
+          line("return;");
+          role_depth_ = 0;
+        }
         --depth_;
         line("}");
         break;
@@ -378,6 +410,8 @@ class Printer {
   const ir::Kernel& kernel_;
   std::vector<Placement> placements_;
   CudaHelpers helpers_;
+  std::vector<ir::TileMap> tile_maps_;
+  std::string maps_;  // their parameter
   std::vector<Expression> values_;
 
   std::vector<std::string> labels_;
@@ -397,6 +431,7 @@ class Printer {
   size_t part_position_ = 0;  // in the statements, where its arguments are declared
   std::string text_;
   size_t depth_ = 1;
+  size_t role_depth_ = 0;
 };
 
 }  // namespace

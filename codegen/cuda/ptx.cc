@@ -29,9 +29,10 @@ std::string address(Words words, char sigil) {
 
 std::string masked(const char* access, Words words, ir::Space space, char sigil,
                    const std::string& operands) {
-  return absl::StrFormat(
-      "{ .reg .pred p; setp.ne.b32 p, %c%d, 0; @p %s.%sglobal.%s %s; }", sigil, words.count + 1,
-      access, space == ir::Space::kCoherent ? "relaxed.gpu." : "", suffix(words), operands);
+  return absl::StrFormat("{ .reg .pred p; setp.ne.b32 p, %c%d, 0; @p %s.%sglobal.%s%s %s; }", sigil,
+                         words.count + 1, access,
+                         space == ir::Space::kCoherent ? "relaxed.gpu." : "",
+                         space == ir::Space::kStreamed ? "cs." : "", suffix(words), operands);
 }
 
 }  // namespace

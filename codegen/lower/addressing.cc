@@ -175,6 +175,37 @@ void Addressing::store_now(const Memory& memory, Value index, int64_t immediate,
   b_.effect(access(Code::kStore, memory, immediate, {index, mask, value}));
 }
 
+std::vector<Value> Addressing::load_run(const Memory& memory, Value index, int64_t immediate,
+                                        int count, Value mask) {
+  const int width = std::min(count, ir::kMaxAlignment / byte_size(memory.dtype));
+  std::vector<Value> loaded;
+  for (int first = 0; first < count; first += width) {
+    ir::Instruction load = access(Code::kLoad, memory, immediate + first, {index, mask});
+    load.width = static_cast<uint8_t>(width);
+    const Value whole = b_.effect(std::move(load));
+    for (int i = 0; i < width; ++i) {
+      loaded.push_back(width == 1 ? whole
+                                  : b_.pure({.code = Code::kLane,
+                                             .dtype = memory.dtype,
+                                             .immediate = i,
+                                             .operands = {whole}}));
+    }
+  }
+  return loaded;
+}
+
+void Addressing::store_run(const Memory& memory, Value index, int64_t immediate,
+                           absl::Span<const Value> values, Value mask) {
+  const int width = std::min<int>(std::ssize(values), ir::kMaxAlignment / byte_size(memory.dtype));
+  for (int first = 0; first < std::ssize(values); first += width) {
+    ir::Instruction store = access(Code::kStore, memory, immediate + first, {index, mask});
+    store.width = static_cast<uint8_t>(width);
+    store.operands.insert(store.operands.end(), values.begin() + first,
+                          values.begin() + first + width);
+    b_.effect(std::move(store));
+  }
+}
+
 Value Addressing::atomic(const Memory& memory, Op op, Value index, Value mask, Value value) {
   ir::Instruction update = access(Code::kAtomic, memory, 0, {index, mask, value});
   update.op = op;

@@ -61,6 +61,11 @@ class Addressing {
   // Single accesses that stay in order.
   Value load_now(const Memory& memory, Value index, int64_t immediate, Value mask = kNoValue);
   void store_now(const Memory& memory, Value index, int64_t immediate, Value mask, Value value);
+  // The same for neighbours, which are aligned to their whole size, or to 16 bytes.
+  std::vector<Value> load_run(const Memory& memory, Value index, int64_t immediate, int count,
+                              Value mask);
+  void store_run(const Memory& memory, Value index, int64_t immediate,
+                 absl::Span<const Value> values, Value mask);
   Value atomic(const Memory& memory, Op op, Value index, Value mask, Value value);
 
  private:

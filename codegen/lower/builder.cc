@@ -199,7 +199,8 @@ Value Builder::shuffle(Code code, Value value, int lane) {
 }
 
 Value Builder::open(ir::Instruction instruction) {
-  const size_t floor = instruction.code == Code::kIf ? regions_.size() : regions_.back().floor;
+  const bool is_branch = instruction.code == Code::kIf || instruction.code == Code::kRole;
+  const size_t floor = is_branch ? regions_.size() : regions_.back().floor;
   regions_.push_back({.opener = static_cast<Value>(body_.size()), .floor = floor});
   return effect(std::move(instruction));
 }
@@ -219,6 +220,12 @@ void Builder::for_range(Value begin, Value end, Value step, absl::FunctionRef<vo
 void Builder::if_then(Value condition, absl::FunctionRef<void()> body) {
   if (condition == kNoValue) return body();
   open({.code = Code::kIf, .operands = {condition}});
+  body();
+  close();
+}
+
+void Builder::role(Value condition, int registers, absl::FunctionRef<void()> body) {
+  open({.code = Code::kRole, .immediate = registers, .operands = {condition}});
   body();
   close();
 }

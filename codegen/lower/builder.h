@@ -83,6 +83,8 @@ class Builder {
   void for_range(Value begin, Value end, Value step, absl::FunctionRef<void(Value)> body);
   // Nothing is hoisted out of the body, which few threads may enter.
   void if_then(Value condition, absl::FunctionRef<void()> body);
+  // See Code::kRole.
+  void role(Value condition, int registers, absl::FunctionRef<void()> body);
   // Repeats the body until the condition that it returns holds.
   void repeat_until(absl::FunctionRef<Value()> body);
   // A loop that computes, where the one above waits for another block.

@@ -44,6 +44,8 @@ Memory Context::input(NodeId id) {
   const int alignment = ir::alignment_of(graph, id);
   return {.target = b.argument("in", Role::kInput, node.type.dtype, {Bound::kBuffer, id}),
           .dtype = node.type.dtype,
+          .space = std::ranges::count(schedule.matrix.read_once, id) > 0 ? ir::Space::kStreamed
+                                                                         : ir::Space::kGlobal,
           .width = widest_access(*this, node.type.dtype, alignment),
           .neighbours = neighbouring_rows(*this)};
 }

@@ -7,8 +7,10 @@
 #include "codegen/kernels/steps.h"
 #include "codegen/loops/kernels.h"
 #include "codegen/lower/cleanup.h"
+#include "codegen/lower/column_sums.h"
 #include "codegen/lower/schedules.h"
 #include "codegen/matrix/kernels.h"
+#include "support/status.h"
 
 namespace braze::codegen {
 namespace {
@@ -48,6 +50,8 @@ void lower_body(Context& context) {
       return lower_streamed_product(context);
     case ir::Schedule::Kind::kTiledProduct:
       return lower_tiled_product(context);
+    case ir::Schedule::Kind::kPipelinedProduct:
+      return lower_pipelined_product(context);
     case ir::Schedule::Kind::kAttention:
       return lower_attention(context);
   }
@@ -90,19 +94,26 @@ absl::Status lower_kernel(const ir::Plan& plan, const ir::Part& part, const Form
   arrange_arguments(draft);
   draft.kernel.name = kernel_name(form.family, plan.graph, step);
   draft.kernel.threads = form.threads;
-  draft.kernel.min_blocks_per_sm = part.schedule.min_blocks_per_sm;
-  step.launches = {{.kernel = std::make_shared<const ir::Kernel>(std::move(draft.kernel)),
-                    .parts = {{form.blocks, std::move(draft.bindings)}},
-                    .dynamic_shared_bytes = context->dynamic_shared_bytes}};
-  return check_limits(step.launches[0], plan.target);
+  if (step.launches.empty()) draft.kernel.min_blocks_per_sm = part.schedule.min_blocks_per_sm;
+  step.launches.push_back({.kernel = std::make_shared<const ir::Kernel>(std::move(draft.kernel)),
+                           .parts = {{form.blocks, std::move(draft.bindings)}},
+                           .dynamic_shared_bytes = context->dynamic_shared_bytes});
+  return check_limits(step.launches.back(), plan.target);
 }
 
 absl::Status lower_fused(const ir::Plan& plan, ir::Step& step) {
   const ir::Schedule& schedule = step.parts[0].schedule;
-  return lower_kernel(plan, step.parts[0],
-                      {family(schedule), schedule.threads(), schedule.blocks(),
-                       schedule.is_contraction() ? ir::kMaxPrefetchedBytes : kMaxEarlyBytes},
-                      lower_body, step);
+  BRAZE_RETURN_IF_ERROR(
+      lower_kernel(plan, step.parts[0],
+                   {family(schedule), schedule.threads(), schedule.blocks(),
+                    schedule.is_contraction() ? ir::kMaxPrefetchedBytes : kMaxEarlyBytes},
+                   lower_body, step));
+  if (!step.parts[0].group.sums_columns()) return absl::OkStatus();
+  return lower_kernel(
+      plan, step.parts[0],
+      {"merged_columns", ColumnSums::kMergingThreads,
+       ir::ceil_div(schedule.inner.extent, ColumnSums::kMergedColumns)},
+      [](Context& context) { ColumnSums(context).merge_blocks(); }, step);
 }
 
 absl::Status lower_loop(const ir::Plan& plan, ir::Step& step) {
@@ -131,6 +142,7 @@ absl::Status lower_loop(const ir::Plan& plan, ir::Step& step) {
 }  // namespace
 
 absl::Status lower(const ir::Plan& plan, ir::Step& step) {
+  step.launches.clear();
   if (step.loop_kernel != nullptr) return lower_loop(plan, step);
   if (!step.parts.empty()) return lower_fused(plan, step);
   switch (ir::as_library(plan.graph[step.nodes.front()].op)) {

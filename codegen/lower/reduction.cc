@@ -2,6 +2,7 @@
 // for each point are written in the last pass, when nothing reads the inputs any more.
 #include <optional>
 
+#include "codegen/lower/column_sums.h"
 #include "codegen/lower/row_reductions.h"
 #include "codegen/lower/schedules.h"
 #include "codegen/lower/stores.h"
@@ -11,9 +12,10 @@ namespace {
 
 class ReductionKernel {
  public:
-  explicit ReductionKernel(Context& context)
+  ReductionKernel(Context& context, Value block, ColumnSums* columns)
       : context_(context),
-        tiling_(context),
+        columns_(columns),
+        tiling_(context, block),
         values_(context),
         stores_(context, values_),
         combiner_(context, tiling_) {
@@ -93,6 +95,7 @@ class ReductionKernel {
       cache_writes.push_back(use_cache(cache, vectors, is_first_pass));
     const std::vector<State> states = running_->accumulate(vectors);
     if (is_last_pass) stores_.add_points(tiling_.points(vectors));
+    if (is_last_pass && columns_ != nullptr) columns_->add(tiling_, values_, vectors);
 
     for (size_t i = 0; i < caches_.size(); ++i)
       context_.addressing.store(caches_[i].memory, cache_writes[i]);
@@ -101,6 +104,7 @@ class ReductionKernel {
   }
 
   Context& context_;
+  ColumnSums* columns_;  // null if there are none
   Tiling tiling_;
   Values values_;
   Stores stores_;
@@ -111,6 +115,19 @@ class ReductionKernel {
 
 }  // namespace
 
-void lower_reduction(Context& context) { ReductionKernel(context).lower(); }
+void lower_reduction(Context& context) {
+  Builder& b = context.b;
+  if (!context.group.sums_columns()) return ReductionKernel(context, b.block(), nullptr).lower();
+  const ir::Schedule& schedule = context.schedule;
+  ColumnSums columns(context);
+  columns.clear();
+  b.for_range(b.block(), b.size("row_tiles", DType::kI32, schedule.row_tiles()),
+              b.size("blocks", DType::kI32, schedule.blocks()), [&](Value tile) {
+                ReductionKernel(context, tile, &columns).lower();
+                // The next row's partial results take the same places.
+                if (schedule.inner.threads > context.warp_size) b.barrier();
+              });
+  columns.hand_in();
+}
 
 }  // namespace braze::codegen

@@ -8,7 +8,7 @@ RowReductions::RowReductions(Context& context, Tiling& tiling, Values& values, i
     : context_(context), tiling_(tiling), values_(values) {
   for (const ir::Member& member : context.group.members) {
     const bool reduces = kind(context.graph[member.node].op) == ir::OpKind::kReduction;
-    if (!reduces || member.stage != pass) continue;
+    if (!reduces || member.per_column || member.stage != pass) continue;
     const Reducer& reducer = reducers_.emplace_back(context, member.node);
     for (const Row& row : tiling.rows()) {
       running_.push_back({&member, &row, &reducer, StateVariable(context.b, reducer.identity())});

@@ -27,7 +27,8 @@ void Stores::add_rows(Tiling& tiling) {
   for (const Row& row : tiling.rows()) {
     const Site site = tiling.site(row);
     for (size_t i = 0; i < members.size(); ++i) {
-      if (!members[i].stored || !is_row_valued(context_.graph, members[i])) continue;
+      if (!members[i].stored || members[i].per_column || !is_row_valued(context_.graph, members[i]))
+        continue;
       add(i, site, context_.b.both(row.valid, tiling.leads()));
     }
   }

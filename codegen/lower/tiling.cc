@@ -13,7 +13,7 @@ using ir::Tile;
 
 }  // namespace
 
-Tiling::Tiling(Context& context)
+Tiling::Tiling(Context& context, Value block)
     : context_(context),
       b_(context.b),
       addressing_(context.addressing),
@@ -25,7 +25,7 @@ Tiling::Tiling(Context& context)
       row_thread_(
           thread_digit(schedule_.inner_fastest ? inner_.threads : 1, schedule_.row_threads())),
       split_(addressing_.literal(0)),
-      row_tile_(b_.cast(b_.block(), addressing_.index_type())) {
+      row_tile_(b_.cast(block, addressing_.index_type())) {
   const bool elementwise = schedule_.kind == ir::Schedule::Kind::kElementwise;
   if (schedule_.row_tiles() == 1 && (elementwise || schedule_.splits > 1)) {
     std::swap(split_, row_tile_);

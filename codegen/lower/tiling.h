@@ -37,7 +37,9 @@ struct Points {
 
 class Tiling {
  public:
-  explicit Tiling(Context& context);
+  explicit Tiling(Context& context) : Tiling(context, context.b.block()) {}
+  // As the block of this number.
+  Tiling(Context& context, Value block);
 
   [[nodiscard]] const std::vector<Row>& rows() const { return rows_; }
   // The thread's number among those that share its rows, and among those that do not.

@@ -109,8 +109,8 @@ class AttentionKernel {
           return ir::Coordinates{batch_, row.index,
                                  context_.pool.add(place, context_.pool.literal(column + i))};
         };
-        pairs.push_back(column < head_size_ ? block_.pair(node_.operands[FusedAttention::kQueries],
-                                                          at(0), kNoValue, at(1), kNoValue)
+        pairs.push_back(column < head_size_ ? block_.word(node_.operands[FusedAttention::kQueries],
+                                                          {{at(0), kNoValue}, {at(1), kNoValue}})
                                             : b_.bits(DType::kU32, 0));
       }
     }
@@ -280,7 +280,7 @@ class AttentionKernel {
     for (size_t i = 0; i < weights_.size(); ++i) {
       b_.write(weights_[i], b_.pure({.code = Code::kPackHalves,
                                      .dtype = DType::kU32,
-                                     .immediate = static_cast<int64_t>(block_.half),
+                                     .immediate = static_cast<int64_t>(block_.operand_type),
                                      .operands = {weights.of_keys[2 * i].value(),
                                                   weights.of_keys[2 * i + 1].value()}}));
     }
@@ -292,7 +292,8 @@ class AttentionKernel {
     const Expr zero = block_.number(0).as(DType::kU32);
     // Zero times a value is NaN unless the value is finite.
     const auto tested = [&](Expr pair, Expr before) {
-      return Expr(b_, fma_pairs(b_, block_.half, pair.value(), zero.value(), before.value()));
+      return Expr(b_,
+                  fma_pairs(b_, block_.operand_type, pair.value(), zero.value(), before.value()));
     };
     Expr all = zero;
     for (const Expr& chunk : chunks) {

@@ -22,8 +22,8 @@ MatrixBlock::MatrixBlock(Context& kernel)
     if (kind(context.graph[member.node].op) == ir::OpKind::kContraction)
       contractions.push_back(member.node);
   }
-  half = context.graph[context.graph[contractions[0]].operands[0]].type.dtype;
-  find_tile();
+  operand_type = context.graph[context.graph[contractions[0]].operands[0]].type.dtype;
+  enter_tile({b, b.block()});
 }
 
 std::pair<Expr, Expr> MatrixBlock::divide(Expr value, const std::string& name, int64_t divisor) {
@@ -34,8 +34,8 @@ std::pair<Expr, Expr> MatrixBlock::divide(Expr value, const std::string& name, i
   return {quotient, value - quotient * size(name, divisor)};
 }
 
-void MatrixBlock::find_tile() {
-  tile = {b, b.block()};
+void MatrixBlock::enter_tile(Expr index) {
+  tile = index;
   split = number(0);
   if (matrix.may_split) std::tie(tile, split) = divide(tile, "splits", schedule.splits);
   const bool is_attention = schedule.kind == ir::Schedule::Kind::kAttention;
@@ -94,54 +94,30 @@ std::vector<Value> MatrixBlock::zeroed_variables(int count, DType dtype, std::st
 }
 
 Exprs MatrixBlock::load(const Memory& memory, Expr index, int64_t immediate, int width, Expr mask) {
-  const int widest = std::min(width, ir::kChunkBytes / byte_size(memory.dtype));
   Exprs loaded;
-  for (int first = 0; first < width; first += widest) {
-    const Value whole = b.effect({.code = Code::kLoad,
-                                  .dtype = memory.dtype,
-                                  .space = memory.space,
-                                  .width = static_cast<uint8_t>(widest),
-                                  .target = memory.target,
-                                  .immediate = immediate + first,
-                                  .operands = {index.value(), mask.value()}});
-    for (int i = 0; i < widest; ++i) {
-      loaded.emplace_back(b, widest == 1 ? whole
-                                         : b.pure({.code = Code::kLane,
-                                                   .dtype = memory.dtype,
-                                                   .immediate = i,
-                                                   .operands = {whole}}));
-    }
-  }
+  for (const Value value :
+       context.addressing.load_run(memory, index.value(), immediate, width, mask.value()))
+    loaded.emplace_back(b, value);
   return loaded;
 }
 
 void MatrixBlock::store(const Memory& memory, Expr index, int64_t immediate, const Exprs& stored,
                         Expr mask) {
-  const int widest = std::min<int>(std::ssize(stored), ir::kChunkBytes / byte_size(memory.dtype));
-  for (int first = 0; first < std::ssize(stored); first += widest) {
-    ir::Instruction store{.code = Code::kStore,
-                          .dtype = memory.dtype,
-                          .space = memory.space,
-                          .width = static_cast<uint8_t>(widest),
-                          .target = memory.target,
-                          .immediate = immediate + first,
-                          .operands = {index.value(), mask.value()}};
-    for (int i = 0; i < widest; ++i) store.operands.push_back(stored[first + i].value());
-    b.effect(std::move(store));
-  }
+  std::vector<Value> plain(stored.size());
+  std::ranges::transform(stored, plain.begin(), &Expr::value);
+  context.addressing.store_run(memory, index.value(), immediate, plain, mask.value());
 }
 
-Value MatrixBlock::pair(NodeId operand, const ir::Coordinates& low, Value low_mask,
-                        const ir::Coordinates& high, Value high_mask) {
-  const auto element = [&](const ir::Coordinates& at, Value mask) {
+Value MatrixBlock::word(NodeId operand, absl::Span<const Element> elements) {
+  absl::InlinedVector<Value, 4> parts;
+  for (const auto& [at, mask] : elements) {
     const Value value = values.at(operand, at, mask);
     // A masked load gives zeros by itself.
     const Value source = b[value].code == Code::kLane ? b[value].operands[0] : value;
     const bool is_loaded = b[source].code == Code::kLoad && b[source].operands[1] == mask;
-    return is_loaded ? value : b.select(mask, value, b.bits(half, 0));
-  };
-  const Value first = element(low, low_mask);
-  return pair_of(b, first, element(high, high_mask));
+    parts.push_back(is_loaded ? value : b.select(mask, value, b.bits(operand_type, 0)));
+  }
+  return parts.size() == 2 ? pair_of(b, parts[0], parts[1]) : word_of_bytes(b, parts);
 }
 
 }  // namespace braze::codegen

@@ -41,9 +41,15 @@ class MatrixBlock {
   void store(const Memory& memory, Expr index, int64_t immediate, const Exprs& stored,
              Expr mask = {});
 
-  // Two halves of an operand as one u32, with zeros where their masks are false.
-  Value pair(NodeId operand, const ir::Coordinates& low, Value low_mask,
-             const ir::Coordinates& high, Value high_mask);
+  // Neighbours of an operand as one u32, with zeros where their masks are false.
+  struct Element {
+    ir::Coordinates at;
+    Value mask;
+  };
+  Value word(NodeId operand, absl::Span<const Element> elements);
+
+  // Sets `tile` and the members after it.
+  void enter_tile(Expr index);
 
   Context& context;
   Builder& b;
@@ -51,7 +57,7 @@ class MatrixBlock {
   const ir::MatrixSchedule& matrix;
   Values values;
   std::vector<NodeId> contractions;  // among the members
-  DType half;
+  DType operand_type;
 
   Expr thread;
   Expr lane;
@@ -69,7 +75,6 @@ class MatrixBlock {
  private:
   // The quotient and the remainder. One kernel serves every divisor.
   std::pair<Expr, Expr> divide(Expr value, const std::string& name, int64_t divisor);
-  void find_tile();
 };
 
 }  // namespace braze::codegen

@@ -7,6 +7,7 @@ namespace braze::codegen {
 
 void lower_streamed_product(Context& context);
 void lower_tiled_product(Context& context);
+void lower_pipelined_product(Context& context);
 void lower_attention(Context& context);
 
 }  // namespace braze::codegen

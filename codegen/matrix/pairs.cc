@@ -19,6 +19,19 @@ struct Field {
   int64_t bias = 0;
 };
 
+// The word that holds a narrow lane of a load, which is at least a word wide.
+Value loaded_word(Builder& b, Value lane) {
+  const int element_bytes = byte_size(b.dtype(lane));
+  const int64_t number = b[lane].immediate * element_bytes / kWordBytes;
+  ir::Instruction load = b[b[lane].operands[0]];
+  load.dtype = DType::kU32;
+  load.width = load.width * element_bytes / kWordBytes;
+  const Value whole = b.pure(std::move(load));
+  if (b[whole].width == 1) return whole;
+  return b.pure(
+      {.code = Code::kLane, .dtype = DType::kU32, .immediate = number, .operands = {whole}});
+}
+
 class Pairing {
  public:
   Pairing(Builder& b, DType half) : b_(b), half_(half) {}
@@ -97,17 +110,9 @@ class Pairing {
     const int bits = bit_count(value);
     const bool is_signed = is_signed_integer(b_.dtype(value));
     if (b_[value].code == Code::kLane && bits < 32) {
-      ir::Instruction load = b_[operand(value, 0)];
-      const int64_t offset = b_[value].immediate * bits;
-      if (const int bytes = load.width * bits / 8; bytes >= kWordBytes) {
-        load.dtype = DType::kU32;
-        load.width = bytes / kWordBytes;
-        Value whole = b_.pure(std::move(load));
-        if (bytes > kWordBytes)
-          whole = b_.pure({.code = Code::kLane,
-                           .dtype = DType::kU32,
-                           .immediate = offset / 32,
-                           .operands = {whole}});
+      if (b_[operand(value, 0)].width * bits / 8 >= kWordBytes) {
+        const int64_t offset = b_[value].immediate * bits;
+        const Value whole = loaded_word(b_, value);
         return {whole, static_cast<int>(offset % 32), bits, is_signed};
       }
     }
@@ -216,6 +221,22 @@ class Pairing {
 
 Value pair_of(Builder& b, Value low, Value high) {
   return Pairing(b, b.dtype(low)).pair(low, high);
+}
+
+Value word_of_bytes(Builder& b, absl::Span<const Value> bytes) {
+  bool is_loaded_whole = true;
+  for (int i = 0; i < kWordBytes; ++i) {
+    const ir::Instruction& lane = b[bytes[i]];
+    is_loaded_whole &= lane.code == Code::kLane && lane.operands == b[bytes[0]].operands &&
+                       lane.immediate == b[bytes[0]].immediate / kWordBytes * kWordBytes + i;
+  }
+  if (is_loaded_whole) return loaded_word(b, bytes[0]);
+  Value word = b.bits(DType::kU32, 0);
+  for (int64_t i = 0; i < std::ssize(bytes); ++i) {
+    const Value wide = b.cast(b.bitcast(bytes[i], DType::kU8), DType::kU32);
+    word = b.compute(Op::kOr, word, b.compute(Op::kShiftLeft, wide, b.integer(DType::kU32, 8 * i)));
+  }
+  return word;
 }
 
 Value fma_pairs(Builder& b, DType half, Value x, Value y, Value z) {

@@ -15,6 +15,9 @@ namespace braze::codegen {
 
 Value pair_of(Builder& b, Value low, Value high);
 
+// Four elements of 8 bits, the lowest first.
+Value word_of_bytes(Builder& b, absl::Span<const Value> bytes);
+
 // a * b + c in each half.
 Value fma_pairs(Builder& b, DType half, Value x, Value y, Value z);
 

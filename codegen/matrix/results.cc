@@ -15,17 +15,20 @@ constexpr int kMostSplitsAtOnce = 16;
 
 }  // namespace
 
-TileResults::TileResults(MatrixBlock& block, std::optional<Softmax> softmax)
+TileResults::TileResults(MatrixBlock& block, Staging staging, std::optional<Softmax> softmax)
     : block_(block),
       b_(block.b),
       softmax_(std::move(softmax)),
+      first_thread_(staging.first_thread),
       rows_(static_cast<int>(block.schedule.rows[1].span())),
       columns_(static_cast<int>(block.schedule.rows[2].span())),
       width_(block.schedule.rows[2].vector_width),
       pitch_(columns_ * static_cast<int>(block.contractions.size()) + ir::kPlanePadding),
-      planes_(block.context.shared("planes", DType::kF32, 0)) {
+      planes_(block.context.shared("planes", block.matrix.staged, 0)),
+      first_element_(staging.first_byte / byte_size(planes_.dtype)) {
   int64_t& bytes = block.context.dynamic_shared_bytes;
-  bytes = std::max<int64_t>(bytes, int64_t{sizeof(float)} * block.matrix.planes * rows_ * pitch_);
+  bytes = std::max<int64_t>(bytes, staging.first_byte + int64_t{byte_size(planes_.dtype)} *
+                                                            block.matrix.planes * rows_ * pitch_);
   if (!block.matrix.may_split) return;
   splits_ = block.context.scratch(
       "of_block", DType::kF32,
@@ -39,11 +42,13 @@ void TileResults::put(Expr plane, Expr row, Expr column, int contraction, const 
 
 void TileResults::put_rows(Expr plane, Expr first_row, int contraction,
                            absl::Span<const Value> sums) {
-  const Expr first = (plane * rows_ + first_row + block_.quad) * pitch_ + block_.place * 2;
+  const Expr first =
+      (plane * rows_ + first_row + block_.quad) * pitch_ + block_.place * 2 + first_element_;
+  const auto staged = [&](int i) { return Expr(b_, b_.read(sums[i])).as(planes_.dtype); };
   for (int i = 0; i < std::ssize(sums); i += 2) {
     block_.store(planes_, first,
                  contraction * columns_ + i / 4 * ir::kStepColumns + i % 4 * 4 * pitch_,
-                 {{b_, b_.read(sums[i])}, {b_, b_.read(sums[i + 1])}});
+                 {staged(i), staged(i + 1)});
   }
 }
 
@@ -60,7 +65,7 @@ Exprs TileResults::identity() {
 }
 
 Exprs TileResults::load(const Memory& memory, Expr plane, const Item& item, Expr mask) {
-  const Expr row = (plane * rows_ + item.row.as(plane.dtype())) * pitch_;
+  const Expr row = (plane * rows_ + item.row.as(plane.dtype())) * pitch_ + first_element_;
   Exprs state;
   for (int64_t i = 0; i < std::ssize(block_.contractions); ++i)
     std::ranges::copy(
@@ -178,35 +183,41 @@ void TileResults::emit(const std::vector<Item>& items, std::vector<Exprs> sums) 
 }
 
 void TileResults::for_each_item(absl::FunctionRef<void(const std::vector<Item>&)> body) {
-  const int threads = block_.schedule.threads();
+  const int threads = block_.schedule.threads() - first_thread_;
   const int in_row = columns_ / width_;
   const Expr rows_left = block_.size("rows", block_.schedule.rows[1].extent) - block_.first_row;
   const Expr end = rows_left.apply(Op::kMinimum, block_.number(rows_)) * in_row;
   const bool has_loads = block_.context.group.members.size() > block_.contractions.size();
-  const int at_once =
-      has_loads && !block_.matrix.may_split && rows_ * in_row > threads ? kRunsAtOnce : 1;
-  block_.for_range(block_.thread, end, block_.number(int64_t{threads} * at_once), [&](Expr first) {
-    std::vector<Item> items;
-    for (int i = 0; i < at_once; ++i) {
-      const Expr number = first + int64_t{i} * threads;
-      const Expr row = (number.as(DType::kU32) / in_row).as(DType::kI32);
-      items.push_back({i == 0 ? Expr() : number < end, row, (number - row * in_row) * width_});
-    }
-    body(items);
+  // The warps of a pipeline's epilogue have fewer registers.
+  const int most =
+      first_thread_ > 0 ? 2 / static_cast<int>(block_.contractions.size()) : kRunsAtOnce;
+  const int at_once = has_loads && !block_.matrix.may_split && rows_ * in_row > threads ? most : 1;
+  block_.for_range(
+      block_.thread - first_thread_, end, block_.number(int64_t{threads} * at_once),
+      [&](Expr first) {
+        std::vector<Item> items;
+        for (int i = 0; i < at_once; ++i) {
+          const Expr number = first + int64_t{i} * threads;
+          const Expr row = (number.as(DType::kU32) / in_row).as(DType::kI32);
+          items.push_back({i == 0 ? Expr() : number < end, row, (number - row * in_row) * width_});
+        }
+        body(items);
+      });
+}
+
+void TileResults::emit_tile() {
+  for_each_item([&](const std::vector<Item>& items) {
+    std::vector<Exprs> sums;
+    sums.reserve(items.size());
+    for (const Item& item : items) sums.push_back(own_sums(item));
+    emit(items, std::move(sums));
   });
 }
 
 // With splits, the two rounds of a loop share one copy of the epilogue.
 void TileResults::finish() {
   b_.barrier();
-  if (!block_.matrix.may_split) {
-    return for_each_item([&](const std::vector<Item>& items) {
-      std::vector<Exprs> sums;
-      sums.reserve(items.size());
-      for (const Item& item : items) sums.push_back(own_sums(item));
-      emit(items, std::move(sums));
-    });
-  }
+  if (!block_.matrix.may_split) return emit_tile();
   const Expr is_shared = block_.size("splits", block_.schedule.splits) > 1;
   const Variable is_own(b_, {b_, b_.integer(DType::kBool, 1)});
   b_.repeat_until([&] {

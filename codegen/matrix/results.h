@@ -23,15 +23,24 @@ class TileResults {
     std::function<void(Run&)> on_final;  // makes the results of the merged sums
   };
 
-  // The planes start at the start of dynamic shared memory.
-  explicit TileResults(MatrixBlock& block, std::optional<Softmax> softmax = {});
+  struct Staging {
+    int64_t first_byte;  // of the planes, in dynamic shared memory
+    int first_thread;    // of those that compute the epilogue, which are the block's last
+  };
+
+  explicit TileResults(MatrixBlock& block, std::optional<Softmax> softmax = {})
+      : TileResults(block, Staging{0, 0}, std::move(softmax)) {}
+  TileResults(MatrixBlock& block, Staging staging, std::optional<Softmax> softmax = {});
 
   // `row` and `column` are within the tile.
   void put(Expr plane, Expr row, Expr column, int contraction, const Exprs& neighbours);
   // For the sums of a warp's 16 rows from `first_row` on, as products leave them.
   void put_rows(Expr plane, Expr first_row, int contraction, absl::Span<const Value> sums);
   void put_softmax(Expr plane, Expr row, Expr greatest, Expr total);
+  // Waits for the block's sums, merges them with those of other blocks, and emits the tile.
   void finish();
+  // Computes and stores the epilogue, once the planes hold all the sums.
+  void emit_tile();
 
  private:
   struct Item {
@@ -52,11 +61,13 @@ class TileResults {
   MatrixBlock& block_;
   Builder& b_;
   std::optional<Softmax> softmax_;
+  int first_thread_;
   int rows_;
   int columns_;
   int width_;
   int pitch_;
   Memory planes_;
+  int64_t first_element_;  // of the planes
   Memory splits_;
 };
 

@@ -76,8 +76,9 @@ class StreamedProduct {
     };
     Pairs result;
     for (size_t i = 0; i < depths.size(); i += 2) {
-      result.push_back(block_.pair(graph_[product].operands[side], at(depths[i]), depths[i].mask,
-                                   at(depths[i + 1]), depths[i + 1].mask));
+      result.push_back(
+          block_.word(graph_[product].operands[side],
+                      {{at(depths[i]), depths[i].mask}, {at(depths[i + 1]), depths[i + 1].mask}}));
     }
     return result;
   }
@@ -118,7 +119,7 @@ class StreamedProduct {
             std::vector<Value> operands = {upper[i],     lower[i],  upper[i + 1],
                                            lower[i + 1], tokens[i], tokens[i + 1]};
             std::ranges::copy(sums(c, row, tile), std::back_inserter(operands));
-            block_.issue(Code::kMultiply, static_cast<int64_t>(block_.half), operands);
+            block_.issue(Code::kMultiply, static_cast<int64_t>(block_.operand_type), operands);
           }
         }
       }

@@ -54,26 +54,29 @@ void Tiles::fill(const SharedTile& tile, const TileSource& source) {
   const int64_t rows = shape[source.is_transposed ? 2 : 1];
   const int64_t columns = shape[source.is_transposed ? 1 : 2];
   const Expr own_row = source.first_row + (block_.thread >> 3);
-  const Expr own_column =
-      source.first_column + (block_.thread & (kPanelChunks - 1)) * ir::kChunkHalves;
+  const int per_half = ir::per_half(block_.operand_type);
+  const int per_chunk = per_half * ir::kChunkHalves;
+  const Expr own_column = source.first_column + (block_.thread & (kPanelChunks - 1)) * per_chunk;
   std::vector<Exprs> contents;
-  for (int panel = 0; panel < tile.columns; panel += kPanelHalves) {
+  for (int64_t panel = 0; panel < tile.columns; panel += kPanelHalves) {
     std::vector<Position> run =
-        block_.run_from(own_column + panel, ir::kChunkHalves, "width", columns);
-    if (columns % tile.columns == 0) {
+        block_.run_from(own_column + panel * per_half, per_chunk, "width", columns);
+    if (columns % (int64_t{per_half} * tile.columns) == 0) {
       for (Position& column : run) column.mask = kNoValue;
     }
     for (int below = 0; below < tile.rows; below += rows_at_once()) {
       const Position row = block_.run_from(own_row + below, 1, "height", rows)[0];
-      const auto at = [&](const Position& column) {
-        return source.is_transposed ? ir::Coordinates{source.batch, column.index, row.index}
-                                    : ir::Coordinates{source.batch, row.index, column.index};
-      };
-      const auto mask = [&](const Position& column) { return b_.both(column.mask, row.mask); };
-      Exprs& pairs = contents.emplace_back();
-      for (size_t i = 0; i < run.size(); i += 2)
-        pairs.emplace_back(b_, block_.pair(source.operand, at(run[i]), mask(run[i]), at(run[i + 1]),
-                                           mask(run[i + 1])));
+      std::vector<MatrixBlock::Element> elements;
+      for (const Position& column : run) {
+        elements.push_back({source.is_transposed
+                                ? ir::Coordinates{source.batch, column.index, row.index}
+                                : ir::Coordinates{source.batch, row.index, column.index},
+                            b_.both(column.mask, row.mask)});
+      }
+      Exprs& words = contents.emplace_back();
+      const size_t per_word = per_chunk / kChunkWords;
+      for (size_t i = 0; i < run.size(); i += per_word)
+        words.emplace_back(b_, block_.word(source.operand, {&elements[i], per_word}));
     }
   }
   block_.values.raise_faults();
@@ -149,7 +152,7 @@ void Tiles::multiply_in_warps(absl::Span<const Value> sums, const ProductOperand
       std::vector<Value> operands = left;
       operands.insert(operands.end(), {right[2 * side], right[2 * side + 1]});
       std::ranges::copy(sums.subspan(8 * group + 4 * side, 4), std::back_inserter(operands));
-      block_.issue(Code::kMultiply, static_cast<int64_t>(block_.half), operands);
+      block_.issue(Code::kMultiply, static_cast<int64_t>(block_.operand_type), operands);
     }
   }
 }
@@ -172,7 +175,7 @@ void Tiles::multiply_in_warpgroups(absl::Span<const Value> sums, const ProductOp
   }
   operands.insert(operands.end(), sums.begin(), sums.end());
   const ir::AsyncProduct form{
-      .half = block_.half,
+      .operands = block_.operand_type,
       .overwrites = overwrites,
       .a_is_transposed = a.is_transposed,
       .b_is_transposed = b.is_transposed,
@@ -183,13 +186,28 @@ void Tiles::multiply_in_warpgroups(absl::Span<const Value> sums, const ProductOp
 
 void Tiles::multiply(absl::Span<const Value> sums, const ProductOperand& a, const ProductOperand& b,
                      int depth, bool overwrites) {
-  const int steps = static_cast<int>(ir::ceil_div(depth, kStepDepth));
+  const int steps =
+      static_cast<int>(ir::ceil_div(depth / ir::per_half(block_.operand_type), kStepDepth));
   if (!block_.matrix.is_async) {
     for (size_t i = 0; overwrites && i < sums.size(); ++i)
-      b_.write(sums[i], b_.number(DType::kF32, 0));
+      b_.write(sums[i], b_.bits(b_.dtype(sums[i]), 0));
     for (int step = 0; step < steps; ++step) multiply_in_warps(sums, a, b, step);
     return;
   }
+  if (!ir::is_float8(block_.operand_type)) return start_products(sums, a, b, steps, overwrites);
+  // Tensor cores keep only 14 bits of a sum of 8-bit floats, so they get a few terms at a time.
+  const std::vector<Value> part =
+      block_.zeroed_variables(static_cast<int>(sums.size()), DType::kF32, "part");
+  start_products(part, a, b, steps, true);
+  await_products(0, part);
+  for (size_t i = 0; i < sums.size(); ++i) {
+    const Value added = b_.read(part[i]);
+    b_.write(sums[i], overwrites ? added : b_.compute(Op::kAdd, b_.read(sums[i]), added));
+  }
+}
+
+void Tiles::start_products(absl::Span<const Value> sums, const ProductOperand& a,
+                           const ProductOperand& b, int steps, bool overwrites) {
   std::vector<Value> variables(sums.begin(), sums.end());
   variables.insert(variables.end(), a.pairs.begin(), a.pairs.end());
   block_.issue(Code::kFenceProducts, 0, variables);

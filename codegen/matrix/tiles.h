@@ -8,7 +8,7 @@ namespace braze::codegen {
 struct SharedTile {
   Expr start;  // a chunk
   int rows;
-  int columns;  // whole panels
+  int columns;  // in halves, and whole panels
 
   [[nodiscard]] int chunks() const { return rows * columns / ir::kChunkHalves; }
   [[nodiscard]] int panel_chunks() const { return rows * ir::kPanelChunks; }
@@ -49,6 +49,9 @@ class Tiles {
   // Awaits all but the thread's latest `batches` of copies, and then the other threads.
   void await_copies(int batches, const std::function<void()>& in_between = {});
 
+  // The thread's, where products are asynchronous.
+  [[nodiscard]] Expr warpgroup() const { return warpgroup_; }
+
   // The chunks that fill() gives this thread.
   Exprs own_chunks(const SharedTile& tile);
   Exprs load_chunk(Expr chunk);
@@ -69,6 +72,9 @@ class Tiles {
                          const ProductOperand& b, int step);
   void multiply_in_warpgroups(absl::Span<const Value> sums, const ProductOperand& a,
                               const ProductOperand& b, int step, bool overwrites);
+
+  void start_products(absl::Span<const Value> sums, const ProductOperand& a,
+                      const ProductOperand& b, int steps, bool overwrites);
 
   MatrixBlock& block_;
   Builder& b_;

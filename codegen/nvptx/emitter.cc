@@ -440,6 +440,11 @@ class NvptxEmitter final : Emitter {
       case Code::kFenceProducts:
       case Code::kCommitProducts:
       case Code::kAwaitProducts:
+      case Code::kRole:
+      case Code::kInitBarrier:
+      case Code::kArrive:
+      case Code::kAwaitBarrier:
+      case Code::kCopyTile:
         support::unreachable();  // NVRTC compiles the kernels that use tensor cores
     }
     return nullptr;

@@ -43,7 +43,9 @@ void append_address(std::string& text, const Kernel& kernel, const Instruction& 
     text += " shared ";
     append_target(text, kernel.shared, instruction.target);
   } else {
-    text += instruction.space == Space::kCoherent ? " coherent " : " ";
+    text += instruction.space == Space::kCoherent   ? " coherent "
+            : instruction.space == Space::kStreamed ? " streamed "
+                                                    : " ";
     append_target(text, kernel.arguments, instruction.target);
   }
   text += '[';
@@ -63,14 +65,17 @@ void append_instruction(std::string& text, const Kernel& kernel, Value value) {
   if (instruction.width != 1) absl::StrAppend(&text, "x", instruction.width);
 
   if (code == Code::kConstant) append_constant(text, instruction);
-  if (code == Code::kArgument) append_target(text += ' ', kernel.arguments, instruction.target);
+  if (code == Code::kArgument || code == Code::kCopyTile)
+    append_target(text += ' ', kernel.arguments, instruction.target);
   if (is_access(code)) append_address(text, kernel, instruction);
   const bool masked = is_access(code) && instruction.operands.size() > 1;
   const size_t first = is_access(code) ? 2 : 0;
   for (size_t i = first; i < instruction.operands.size(); ++i) {
     append_value(text += i == first ? " " : ", ", instruction.operands[i]);
   }
-  if (code == Code::kLane || is_exchange(code)) absl::StrAppend(&text, ", ", instruction.immediate);
+  if (code == Code::kLane || is_exchange(code) || code == Code::kRole ||
+      code == Code::kInitBarrier || code == Code::kArrive || code == Code::kCopyTile)
+    absl::StrAppend(&text, ", ", instruction.immediate);
   if (code == Code::kPickBytes || code == Code::kMultiplyAsync)
     absl::StrAppendFormat(&text, ", %#x", instruction.immediate);
   if (code == Code::kAwaitCopies || code == Code::kAwaitProducts)

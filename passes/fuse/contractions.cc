@@ -4,6 +4,7 @@
 #include "ir/contraction.h"
 #include "ir/matrix.h"
 #include "passes/route/strided_view.h"
+#include "passes/schedule/product_tiles.h"
 
 namespace braze::passes {
 namespace {
@@ -24,6 +25,30 @@ bool is_small_reduction(const ir::Graph& graph, const ir::Node& node,
          ir::reduced_axes(node) == ir::Dims{node.type.rank() - 1} && node.type.size() > 0 &&
          node.type.size() <= tuning.max_prologue_rows &&
          ir::reduced_length(graph, node) <= tuning.max_prologue_length;
+}
+
+bool repeats_matrices(const ir::Graph& graph, NodeId id) {
+  const ir::Node& node = graph[deepest_view(graph, id).base];
+  return node.op == Op::kGather && node.type.size() > graph[node.operands[0]].type.size() &&
+         ir::axis_sources(node).size() > 2;
+}
+
+std::vector<NodeId> operands_of_pipeline(const ir::Graph& graph, const ir::Node& product,
+                                         const ir::Target& target,
+                                         absl::FunctionRef<bool(NodeId)> is_stored) {
+  if (!target.instructions.async_products || ir::ProductShape::of(graph, product).is_streamed ||
+      getenv("NOPIPE"))
+    return {};
+  std::vector<NodeId> bases;
+  for (const int side : {0, 1}) {
+    const NodeId operand = product.operands[side];
+    const auto found = find_stored_matrices(
+        graph, operand, ir::depth_axis(graph[operand].type.dtype, side), is_stored);
+    // A matrix that many batches share is not copied for each.
+    if (!found || (repeats_matrices(graph, found->base) && !is_stored(found->base))) return {};
+    bases.push_back(found->base);
+  }
+  return bases;
 }
 
 }  // namespace
@@ -59,11 +84,10 @@ std::vector<ContractionRole> find_contraction_roles(const ir::Graph& graph,
   return roles;
 }
 
-bool is_tokens(const ir::Graph& graph, const ir::Node& node, int operand,
-               const ir::MatrixTuning& tuning) {
+bool is_tokens(const ir::Graph& graph, const ir::Node& node, int operand) {
   if (node.op != Op::kProduct) return false;
   const auto shape = ir::ProductShape::of(graph, node);
-  return shape.is_streamed(tuning) && operand != shape.weights_operand();
+  return shape.is_streamed && operand != shape.weights_operand();
 }
 
 double evaluations_of_operand(const ir::Graph& graph, const ir::Node& node, int operand,
@@ -86,7 +110,7 @@ double evaluations_of_operand(const ir::Graph& graph, const ir::Node& node, int 
   };
   const int64_t other_extent = operand == 0 ? shape.columns : shape.rows;
   // A tile finds a whole chunk by one index.
-  if (!shape.is_streamed(tuning))
+  if (!shape.is_streamed)
     return base_of(operand).op == Op::kGather ? size : times(other_extent, tuning.tile_rows);
   if (operand == shape.weights_operand()) return times(other_extent, tuning.block_tokens);
   // A warp computes whole steps of tokens for a few steps of weights.
@@ -99,8 +123,11 @@ double evaluations_of_operand(const ir::Graph& graph, const ir::Node& node, int 
                           : times(other_extent, ir::kWarpRows) * padding;
 }
 
-std::vector<NodeId> operands_to_store(const ir::Graph& graph, const ir::Node& node) {
-  if (node.op != Op::kFusedAttention || key_readings(node) <= 2) return {};
+std::vector<NodeId> operands_to_store(const ir::Graph& graph, const ir::Node& node,
+                                      const ir::Target& target,
+                                      absl::FunctionRef<bool(NodeId)> is_stored) {
+  if (node.op == Op::kProduct) return operands_of_pipeline(graph, node, target, is_stored);
+  if (key_readings(node) <= 2) return {};
   std::vector<NodeId> stored;
   for (const int operand : {FusedAttention::kKeys, FusedAttention::kValues}) {
     const NodeId id = node.operands[operand];

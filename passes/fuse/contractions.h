@@ -7,8 +7,9 @@
 
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "ir/graph.h"
-#include "ir/tuning.h"
+#include "ir/target.h"
 
 namespace braze::passes {
 
@@ -28,12 +29,13 @@ double evaluations_of_operand(const ir::Graph& graph, const ir::Node& node, int 
                               const ir::MatrixTuning& tuning);
 
 // Whether the operand is the tokens of a streamed product.
-bool is_tokens(const ir::Graph& graph, const ir::Node& node, int operand,
-               const ir::MatrixTuning& tuning);
+bool is_tokens(const ir::Graph& graph, const ir::Node& node, int operand);
 
-// What has to be in memory for the kernel to copy its keys and values in whole chunks, if it reads
-// them so often that this pays.
-std::vector<ir::NodeId> operands_to_store(const ir::Graph& graph, const ir::Node& node);
+// What has to be in memory for the kernel to copy its operands in whole chunks, if it reads them so
+// often that this pays.
+std::vector<ir::NodeId> operands_to_store(const ir::Graph& graph, const ir::Node& node,
+                                          const ir::Target& target,
+                                          absl::FunctionRef<bool(ir::NodeId)> is_stored);
 
 // Whether one kernel can compute both.
 bool can_share_kernel(const ir::Graph& graph, const ir::Node& a, const ir::Node& b);

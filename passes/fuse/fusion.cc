@@ -85,6 +85,7 @@ class Fusion {
       start_cluster(id);
       join_producers(id);
       join_siblings(id);
+      if (roots_[id].writes_in_place) join_last_change(id);
     }
     if (!graph_.fixed_slots.empty()) {
       const std::vector<int> in_order = leaders();
@@ -198,6 +199,37 @@ class Fusion {
       join_others_that_need(value, id, true);
   }
 
+  // Small changes in place of different tensors share a launch, as those of a cache's keys and
+  // values.
+  void join_last_change(NodeId id) {
+    const ir::FusionTuning& tuning = plan_.target.tuning->fusion;
+    const Cluster& guest = clusters_[id];
+    if (!plan_.target.is_simt() || guest.domain.size() > tuning.small_tensor) return;
+    const NodeId last = std::exchange(last_change_, id);
+    if (last == ir::kNoNode || stretches_[last] != stretches_[id]) return;
+    const auto touches = [&](NodeId change, NodeId other) {
+      return std::ranges::any_of(roots_[change].uses, [&](const Use& use) {
+        return use.source == other || use.source == roots_[other].uses[0].source;
+      });
+    };
+    Cluster& host = clusters_[last];
+    if (host.domain != guest.domain || touches(id, last) || touches(last, id) ||
+        is_too_large(host, guest) || !order_.can_merge(last, id)) {
+      return;
+    }
+    order_.merge(last, id);
+    host.members.push_back(guest.members[0]);
+    host.work += guest.work;
+    clusters_[id] = {};
+    last_change_ = ir::kNoNode;
+  }
+
+  [[nodiscard]] bool is_too_large(const Cluster& host, const Cluster& guest) const {
+    return host.work + guest.work > limits_.work ||
+           std::ssize(host.members) + std::ssize(guest.members) > limits_.members ||
+           host.accesses + guest.accesses > static_cast<size_t>(limits_.accesses);
+  }
+
   // Whether `user` reads `source` at the very point that it computes.
   bool is_pointwise(NodeId user, const Use& use) {
     const ir::Dims& shape = iteration_shape(user);
@@ -223,6 +255,7 @@ class Fusion {
       for (const Use& use : roots_[member.node].uses) {
         const auto source = std::ranges::lower_bound(joined.members, use.source, {}, &Member::node);
         if (source == joined.members.end() || source->node != use.source) continue;
+        if (source->per_column) return "the rows that it sums are shared between blocks";
         const bool is_reduction = reduces(use.source);
         member.stage = std::max(member.stage, source->stage + (is_reduction ? 1 : 0));
         if (order_.find(use.source) == order_.find(member.node)) continue;
@@ -236,19 +269,44 @@ class Fusion {
     return {};
   }
 
+  // Whether `columns` only sums the matrix down its columns that `rows` reduces along its rows.
+  [[nodiscard]] bool is_sum_of_columns(const Cluster& columns, const Cluster& rows) const {
+    const auto is_plain = [&](const Member& member) {
+      const Op op = graph_[member.node].op;
+      return !member.per_row && member.stage == 0 &&
+             (!reduces(member.node) || op == Op::kSum || op == Op::kMean);
+    };
+    const ir::Dims matrix = rows.domain.extents();
+    return matrix.size() == 2 && columns.kind == Cluster::Kind::kReduce &&
+           rows.kind == columns.kind && rows.domain == Domain::of(matrix, {1}) &&
+           columns.domain == Domain::of(matrix, {0}) &&
+           std::ranges::all_of(columns.members, is_plain);
+  }
+
+  // Whether each large input lies in memory as the domain's rows do.
+  bool reads_along_rows(const Cluster& cluster) {
+    return std::ranges::all_of(cluster.members, [&](const Member& member) {
+      const ir::Coordinates at = ir::any_element(pool_, iteration_shape(member.node));
+      const auto last = std::ranges::find_if(at.rbegin(), at.rend(), std::identity());
+      return member.per_row || std::ranges::all_of(roots_[member.node].uses, [&](const Use& use) {
+               return 2 * graph_[use.source].type.size() < cluster.domain.size() ||
+                      pool_.stride(use.index, *last) == 1;
+             });
+    });
+  }
+
   Refusal combine(const Cluster& host, const Cluster& guest, Cluster& joined) {
     if (host.kind == Cluster::Kind::kAlone) return "its reader is a step of its own";
-    if (host.work + guest.work > limits_.work ||
-        std::ssize(host.members) + std::ssize(guest.members) > limits_.members ||
-        host.accesses + guest.accesses > static_cast<size_t>(limits_.accesses)) {
-      return "the joined kernel would be too large";
-    }
+    if (is_too_large(host, guest)) return "the joined kernel would be too large";
     std::vector<Member> guests = guest.members;
     if (host.kind == Cluster::Kind::kContraction) {
       if (const Refusal refusal = refusal_of_contraction(host, guest); !refusal.empty())
         return refusal;
     } else if (guest.kind != Cluster::Kind::kElementwise) {
-      if (host.domain != guest.domain) return "its reader reduces over other axes";
+      if (host.domain != guest.domain) {
+        if (!is_sum_of_columns(guest, host)) return "its reader reduces over other axes";
+        for (Member& member : guests) member.per_column = reduces(member.node);
+      }
     } else if (guest.domain.size() != host.domain.size()) {
       if (host.kind == Cluster::Kind::kElementwise || guest.domain.size() != host.domain.rows()) {
         return "its reader has another number of elements";
@@ -259,6 +317,12 @@ class Fusion {
     std::ranges::merge(host.members, guests, std::back_inserter(joined.members), {}, &Member::node,
                        &Member::node);
     if (const Refusal refusal = link_members(joined); !refusal.empty()) return refusal;
+
+    if (std::ranges::any_of(joined.members, &Member::per_column) &&
+        (joined.kind != Cluster::Kind::kReduce || !reads_along_rows(joined) ||
+         !can_sum_columns(graph_, joined.domain, joined.members, plan_.target))) {
+      return "its reader reduces over other axes";
+    }
 
     const bool several_passes = std::ranges::any_of(
         joined.members, [](const Member& member) { return !member.per_row && member.stage > 0; });
@@ -282,7 +346,9 @@ class Fusion {
     if (clusters_[host].kind == Cluster::Kind::kAlone) return roots_[first].why;
     if (stretches_[first] != stretches_[second])
       return "fusing further would keep too much in memory";
-    if (clusters_[host].rank() < clusters_[guest].rank()) std::swap(host, guest);
+    if (clusters_[host].rank() < clusters_[guest].rank() ||
+        is_sum_of_columns(clusters_[host], clusters_[guest]))
+      std::swap(host, guest);
     Cluster joined;
     if (const Refusal refusal = combine(clusters_[host], clusters_[guest], joined);
         !refusal.empty()) {
@@ -445,6 +511,7 @@ class Fusion {
   ClusterOrder order_;
   std::vector<Cluster> clusters_;  // by the roots of order_
   std::vector<int> stretches_;
+  NodeId last_change_ = ir::kNoNode;  // in place, if it is small and alone in its kernel
   std::vector<absl::InlinedVector<NodeId, 4>> readers_;  // the roots so far that read each value
   absl::flat_hash_map<NodeId, absl::InlinedVector<NodeId, kSiblingCandidates>> sibling_readers_;
   absl::flat_hash_map<NodeId, ir::StoreReason> refusals_;

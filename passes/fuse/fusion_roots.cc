@@ -82,6 +82,7 @@ class RootChoice {
   RootChoice(const Graph& graph, const ir::Target& target, const ir::KernelLimits& limits,
              const std::vector<StencilRole>& stencils, ir::IndexPool& pool)
       : graph_(graph),
+        target_(target),
         tuning_(target.tuning->fusion),
         stencil_tuning_(target.tuning->stencils),
         matrix_tuning_(target.tuning->matrices),
@@ -261,8 +262,10 @@ class RootChoice {
         break;
       case OpKind::kContraction:
         store(id, node.op == Op::kProduct ? "it is a product" : "it is attention");
-        for (const NodeId operand : operands_to_store(graph_, node))
-          store(operand, "attention reads it for each tile of queries");
+        for (const NodeId operand : operands_to_store(
+                 graph_, node, target_, [this](NodeId value) { return in_memory(value); }))
+          store(operand, node.op == Op::kProduct ? "a product reads it for each of its tiles"
+                                                 : "attention reads it for each tile of queries");
         break;
       case OpKind::kScan:
         store(id, "it is a scan");
@@ -529,7 +532,7 @@ class RootChoice {
     for (int operand = 0; operand < std::ssize(reads); ++operand) {
       need(root, root, {reads[operand]},
            {.points = evaluations_of_operand(graph_, node, operand, matrix_tuning_),
-            .is_tokens = is_tokens(graph_, node, operand, matrix_tuning_),
+            .is_tokens = is_tokens(graph_, node, operand),
             .is_of_scores =
                 node.op == Op::kFusedAttention && operand >= ir::FusedAttention::kLogits});
     }
@@ -583,6 +586,7 @@ class RootChoice {
   }
 
   const Graph& graph_;
+  const ir::Target& target_;
   const ir::FusionTuning& tuning_;
   const ir::StencilTuning& stencil_tuning_;
   const ir::MatrixTuning& matrix_tuning_;

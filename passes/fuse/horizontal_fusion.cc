@@ -7,6 +7,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "ir/accesses.h"
+#include "ir/matrix.h"
+#include "ir/steps.h"
 #include "ir/views.h"
 #include "passes/memory/stretches.h"
 #include "passes/route/shared_calls.h"
@@ -21,13 +23,15 @@ using ir::Step;
 constexpr size_t kSharingCandidates = 8;
 
 int batch_capacity(const ir::Kernel& kernel, const ir::Target& target) {
-  const size_t part_bytes = kernel.arguments.size() * sizeof(ir::Bits) + sizeof(int32_t);
+  const size_t maps = ir::tile_maps(kernel).size();  // one more pays for their alignment
+  const size_t part_bytes = kernel.arguments.size() * sizeof(ir::Bits) + sizeof(int32_t) +
+                            (maps > 0 ? (maps + 1) * ir::TileMap::kBytes : 0);
   return std::min<int>(target.tuning->fusion.max_batch,
                        std::bit_floor(target.max_argument_bytes / part_bytes));
 }
 
 const ir::Kernel* kernel_of(const Step& step) {
-  return step.launches.empty() ? nullptr : step.launches[0].kernel.get();
+  return step.launches.size() == 1 ? step.launches[0].kernel.get() : nullptr;
 }
 
 // Moves the step's scratch and counters behind those of the parts that it joins.
@@ -57,10 +61,8 @@ class Merger {
     int level = 0;
     for (const NodeId input : step.inputs) level = std::max(level, levels_[input]);
     // A change in place follows the other readers of its buffer, or it would need a copy.
-    if (!step.parts.empty() && step.parts[0].group.members[0].writes_in_place) {
-      const NodeId base = plan_.graph[step.parts[0].group.members[0].node].operands[0];
-      level = std::max(level, read_until_[ir::behind_reshapes(plan_.graph, base)]);
-    }
+    for (const NodeId base : ir::changed_in_place(plan_.graph, step))
+      level = std::max(level, read_until_[base]);
     for (const NodeId input : step.inputs)
       read_until_[input] = std::max(read_until_[input], level + 1);
     Totals totals{.blocks = step.launches.empty() ? 0 : step.launches[0].blocks()};

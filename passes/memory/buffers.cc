@@ -200,9 +200,8 @@ class BufferPlanner {
   }
 
   // The read and the write of a change in place then count as one use of its base.
-  [[nodiscard]] bool changes_what_it_reads(const ir::Group& group) const {
+  [[nodiscard]] bool changes_what_it_reads(const ir::Group& group, NodeId update) const {
     const auto is_input = [&](NodeId id) { return std::ranges::binary_search(group.inputs, id); };
-    const NodeId update = group.members[0].node;
     return is_input(base_of(update)) && reads_only_own_window(graph_, update, is_input);
   }
 
@@ -220,14 +219,15 @@ class BufferPlanner {
         step.nodes, [&](NodeId id) { return std::ranges::binary_search(plan_.checks, id); });
     for (const ir::Part& part : step.parts) {
       for (const NodeId input : part.group.inputs) ++readers_[input];
-      const ir::Member& first = part.group.members[0];
-      if (first.writes_in_place && !changes_what_it_reads(part.group))
-        ++readers_[base_of(first.node)];
+      for (const ir::Member& member : part.group.members) {
+        if (member.writes_in_place && !changes_what_it_reads(part.group, member.node))
+          ++readers_[base_of(member.node)];
+      }
     }
     for (const ir::Part& part : step.parts) {
-      const ir::Member& first = part.group.members[0];
-      if (first.writes_in_place && !overwrite(first.node, base_of(first.node))) {
-        copied.push_back({base_of(first.node), first.node});
+      for (const ir::Member& member : part.group.members) {
+        if (member.writes_in_place && !overwrite(member.node, base_of(member.node)))
+          copied.push_back({base_of(member.node), member.node});
       }
       if (!can_fault) overwrite_pointwise_inputs(part.group);
     }

@@ -4,6 +4,7 @@
 #include <queue>
 #include <tuple>
 
+#include "ir/steps.h"
 #include "ir/views.h"
 #include "passes/memory/stretches.h"
 
@@ -75,11 +76,8 @@ void order_steps(ir::Plan& plan) {
     const auto [stretch, has_waited, due_node, index] = ready.top();
     ready.pop();
     Step& step = steps[index];
-    const bool would_copy = std::ranges::any_of(step.parts, [&](const ir::Part& part) {
-      const ir::Member& member = part.group.members[0];
-      return member.writes_in_place &&
-             readers_left[ir::behind_reshapes(graph, graph[member.node].operands[0])] > 1;
-    });
+    const bool would_copy = std::ranges::any_of(
+        ir::changed_in_place(graph, step), [&](NodeId base) { return readers_left[base] > 1; });
     if (would_copy && !has_waited) {
       ready.emplace(stretch, true, due_node, index);
       continue;

@@ -1,4 +1,4 @@
-// Chooses the half-precision products that become kernels of our own, for tensor cores.
+// Turns products into kernels of our own, for tensor cores.
 #pragma once
 
 #include "ir/graph.h"
@@ -6,11 +6,10 @@
 
 namespace braze::passes {
 
-// Replaces a kMatmul by a kProduct where that moves fewer bytes than a library would, or saves a
-// launch: if its larger operand would otherwise be stored for its sake, or if it has few tokens.
+// Replaces a kMatmul by a kProduct where choose_products() says so.
 //
-// The shifts and masks that unpack such an operand become constants, under guards, so that lowering
-// can see which bits they take.
+// The shifts and masks that unpack streamed weights become constants, under guards, so that
+// lowering can see which bits they take.
 ir::Graph generate_products(const ir::Graph& graph, const ir::Target& target);
 
 }  // namespace braze::passes

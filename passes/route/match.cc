@@ -172,11 +172,16 @@ NodeId Replacement::before_widening(NodeId id) {
   return id;
 }
 
-std::optional<DType> widened_from(const ir::Graph& graph, NodeId id) {
+std::optional<DType> converted_from(const ir::Graph& graph, NodeId id) {
   while (is_strided_view(graph[id].op)) id = graph[id].operands[0];
-  if (graph[id].op != Op::kCast || graph[id].type.dtype != DType::kF32) return std::nullopt;
-  const DType source = graph[graph[id].operands[0]].type.dtype;
-  return ir::is_half(source) ? std::optional(source) : std::nullopt;
+  if (graph[id].op != Op::kCast) return std::nullopt;
+  return graph[graph[id].operands[0]].type.dtype;
+}
+
+std::optional<DType> widened_from(const ir::Graph& graph, NodeId id) {
+  const std::optional<DType> source = converted_from(graph, id);
+  return source && ir::is_half(*source) && graph[id].type.dtype == DType::kF32 ? source
+                                                                               : std::nullopt;
 }
 
 NodeId Replacement::drop_repeats(NodeId id, int rank) {

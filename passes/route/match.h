@@ -15,7 +15,9 @@ using Guards = std::vector<ir::Guard>;
 // The scalar or constant that fills all of `id`, through any views; else null.
 const ir::Node* uniform_source(const ir::Graph& graph, ir::NodeId id);
 
-// The half type from which `id` is widened, beneath any strided views.
+// The dtype from which `id` is converted, beneath any strided views.
+std::optional<ir::DType> converted_from(const ir::Graph& graph, ir::NodeId id);
+// The same, if that widens a half type to f32.
 std::optional<ir::DType> widened_from(const ir::Graph& graph, ir::NodeId id);
 
 // The half type that both operands of a kMatmul have, or are widened from.
@@ -73,7 +75,7 @@ class Replacement {
   ir::NodeId transpose(ir::NodeId id);
   // The first `rank` axes shrink to extent 1 where `id` only repeats itself along them.
   ir::NodeId drop_repeats(ir::NodeId id, int rank);
-  // The same views of the half value, for a node that widened_from() knows.
+  // The same views of the narrow value, for a node that converted_from() knows.
   ir::NodeId before_widening(ir::NodeId id);
 
  private:

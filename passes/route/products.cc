@@ -69,6 +69,24 @@ NodeId multiply_and_sum(Replacement& out, const ir::Node& matmul) {
   return out.reshape(out.cast(sum, matmul.type.dtype), matmul.type.shape);
 }
 
+// The same with the operands exchanged and transposed, if a vector meets a transposed matrix. Its
+// sums then run through the matrix in the order of memory, and so can fuse with others that read
+// it.
+NodeId multiply_in_memory_order(Replacement& out, const ir::Node& matmul) {
+  const Dims& shape = matmul.type.shape;
+  const auto is_transposed = [&](int side) {
+    const Dims strides = deepest_view(out.graph(), matmul.operands[side]).layout.strides;
+    return strides[0] == 1 && strides[1] > 1;
+  };
+  if (shape.size() != 2 ||
+      !((shape[1] == 1 && is_transposed(0)) || (shape[0] == 1 && is_transposed(1))))
+    return multiply_and_sum(out, matmul);
+  const ir::Node exchanged{Op::kMatmul,
+                           {matmul.type.dtype, {shape[1], shape[0]}},
+                           {out.transpose(matmul.operands[1]), out.transpose(matmul.operands[0])}};
+  return out.reshape(multiply_and_sum(out, exchanged), shape);
+}
+
 // Converts each matrix once, however many batches it serves.
 NodeId convert_matrices(Replacement& out, NodeId operand,
                         absl::FunctionRef<NodeId(NodeId)> convert) {
@@ -185,7 +203,7 @@ NodeId call_with_padded_columns(Replacement& out, ir::Node matmul, const ir::Tar
 
 NodeId route(Replacement& out, const ir::Node& matmul, const ir::Target& target) {
   if (!is_worth_a_call(out.graph(), matmul, target.tuning->products))
-    return multiply_and_sum(out, matmul);
+    return target.is_simt() ? multiply_in_memory_order(out, matmul) : multiply_and_sum(out, matmul);
   return is_worth_padding(out.graph(), matmul, target)
              ? call_with_padded_columns(out, matmul, target)
              : call_library(out, matmul, target);

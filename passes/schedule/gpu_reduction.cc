@@ -26,9 +26,11 @@ class ReductionScheduler {
   Schedule run() && {
     const int densest = patterns_.densest_axis();
     const Tile* major = major_tile(schedule_);
-    if (one_pass_ && patterns_.reuses_operands() && patterns_.axes[densest].reduced &&
-        major != nullptr &&
-        problem_.group.domain.rows() >= tuning_.min_pair_rows_per_sm * target_.sm_count) {
+    if (problem_.group.sums_columns()) {
+      rows_and_columns();
+    } else if (one_pass_ && patterns_.reuses_operands() && patterns_.axes[densest].reduced &&
+               major != nullptr &&
+               problem_.group.domain.rows() >= tuning_.min_pair_rows_per_sm * target_.sm_count) {
       share_loads_between_rows();
     } else if (!patterns_.axes[densest].reduced) {
       columns(densest);
@@ -218,6 +220,33 @@ class ReductionScheduler {
     inner_.repeats = repeats_to_fill(schedule_.cached.empty() ? tuning_.max_loop_repeats : 2);
     spread_rows(std::max(1, tuning_.block_threads / inner_.threads));
     split_rows();
+  }
+
+  // A thread has the same columns in each of its rows, so no row is ragged.
+  void rows_and_columns() {
+    schedule_.rule = Rule::kRowsAndColumns;
+    const int items = std::min(tuning_.row_items, items_left());
+    inner_.vector_width = static_cast<int>(std::gcd<int64_t>(
+        patterns_.axes.back().extent, std::min(patterns_.widest_vector(), items)));
+    const int64_t vectors = length_ / inner_.vector_width;
+    const int most_repeats = items / inner_.vector_width;
+    const int threads = tuning_.max_register_row_threads;
+    inner_.threads = power_of_two(ceil_div(vectors, most_repeats), 1, threads);
+    inner_.repeats =
+        static_cast<int>(std::min<int64_t>(most_repeats, ceil_div(vectors, inner_.threads)));
+    schedule_.looped = inner_.count() > 1;
+    const int64_t bytes = length_ * (threads / inner_.threads) *
+                          bytes_of_column_sums(problem_.graph, problem_.group.members);
+    const bool two_fit =
+        2 * (bytes + 2 * tuning_.reserved_shared_bytes) <= target_.shared_bytes_per_sm;
+    if (schedule_.looped) {
+      if (!two_fit) inner_.threads = 2 * threads;
+      inner_.repeats = std::max(1, inner_.repeats / 2);
+    }
+    spread_threads(schedule_, schedule_.rows.size() - 1, std::max(1, threads / inner_.threads));
+    schedule_.min_blocks_per_sm = two_fit ? 2 : 1;
+    schedule_.persistent_blocks = std::min<int64_t>(
+        schedule_.row_tiles(), int64_t{schedule_.min_blocks_per_sm} * target_.sm_count);
   }
 
   void keep_row_in_shared_memory() {

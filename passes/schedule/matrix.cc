@@ -6,6 +6,7 @@
 #include "ir/matrix.h"
 #include "ir/plan.h"
 #include "passes/schedule/problem.h"
+#include "passes/schedule/product_tiles.h"
 
 namespace braze::passes {
 namespace {
@@ -34,31 +35,37 @@ class MatrixScheduler {
         contractions_(std::move(contractions)),
         node_(graph[contractions_[0]]),
         count_(static_cast<int>(contractions_.size())),
+        operand_type_(graph[node_.operands[0]].type.dtype),
         matrix_(schedule_.matrix) {}
 
   Schedule run() && {
     if (node_.op == ir::Op::kFusedAttention) {
       attention();
-    } else if (const auto shape = ir::ProductShape::of(graph_, node_); shape.is_streamed(tuning_)) {
+    } else if (const auto shape = ir::ProductShape::of(graph_, node_); shape.is_streamed) {
       streamed(shape);
+    } else if (find_stored_operands()) {
+      pipelined(shape);
     } else {
       tiled(shape);
     }
-    schedule_.inner.threads = matrix_.warps * target_.warp_size;
+    const int other_warps =
+        matrix_.epilogue_warps > 0 ? ir::kWarpgroupWarps + matrix_.epilogue_warps : 0;
+    schedule_.inner.threads = (matrix_.warps + other_warps) * target_.warp_size;
     return std::move(schedule_);
   }
 
  private:
   // How the largest input of a product's operand lies in memory.
   struct Layout {
+    NodeId input = ir::kNoNode;
     bool is_transposed = false;
     int bits = 16;  // of it, for each element of the operand along the depth
   };
 
-  [[nodiscard]] Layout layout_of(int side) const {
+  [[nodiscard]] Layout layout_of(int side, int product = 0) const {
     constexpr int kRun = 32;
-    const NodeId operand = node_.operands[side];
-    const int depth_axis = 2 - side;
+    const NodeId operand = graph_[contractions_[product]].operands[side];
+    const int depth_axis = ir::depth_axis(operand_type_, side);
     ir::IndexPool pool;
     ir::Coordinates at = ir::any_element(pool, graph_[operand].type.shape);
     const std::vector<ir::Access> loads = ir::loads_behind(pool, graph_, group_, {{operand, at}});
@@ -66,8 +73,9 @@ class MatrixScheduler {
     const ir::Access largest = std::ranges::max(
         loads, {}, [&](const ir::Access& load) { return graph_[load.node].type.bytes(); });
     const std::optional<int64_t> along = pool.stride(largest.index, at[depth_axis]);
-    const std::optional<int64_t> across = pool.stride(largest.index, at[1 + side]);
-    Layout layout{.is_transposed = across == 1 || (!across && along && std::abs(*along) > 1)};
+    const std::optional<int64_t> across = pool.stride(largest.index, at[3 - depth_axis]);
+    Layout layout{.input = largest.node,
+                  .is_transposed = across == 1 || (!across && along && std::abs(*along) > 1)};
     const ir::Index first = pool.variable(3, graph_[operand].type.shape[depth_axis], kRun);
     std::vector<ir::Read> run;
     for (int i = 0; i < kRun; ++i) {
@@ -95,6 +103,18 @@ class MatrixScheduler {
     if (schedule_.row_tiles() <= ir::kArrivalCounterCount)
       schedule_.splits = std::max<int64_t>(wanted, 1);
     matrix_.may_split |= schedule_.splits > 1;
+  }
+
+  void note_weights_read_once(const ir::ProductShape& shape) {
+    const int side = shape.weights_operand();
+    if (schedule_.rows[2 - side].count() > 1) return;
+    for (int product = 0; product < count_; ++product) {
+      const Layout layout = layout_of(side, product);
+      const int64_t size = graph_[node_.operands[side]].type.size();
+      if (layout.input != ir::kNoNode &&
+          8 * graph_[layout.input].type.bytes() >= size * layout.bits)
+        matrix_.read_once.push_back(layout.input);
+    }
   }
 
   // Little here depends on the number of weights' rows, so that the products of one input share a
@@ -130,6 +150,7 @@ class MatrixScheduler {
         power_of_two(rows * tokens / (matrix_.warps * target_.warp_size), 2, ir::kChunkHalves);
     set_tiles({shape.batches, shape.rows, shape.columns}, side == 0 ? rows : tokens,
               side == 0 ? tokens : rows, width, shape.depth);
+    note_weights_read_once(shape);
     if (side == 1) matrix_.neighbours = schedule_.rows[1].count();
     const int64_t bytes = rows * shape.depth * count_ * layout.bits / 8;
     const int64_t blocks_per_sm = ceil_div(tuning_.streaming_warps, matrix_.warps);
@@ -140,20 +161,88 @@ class MatrixScheduler {
         token_tiles * lane_rows * count_ > 16 ? 1 : std::min<int>(blocks_per_sm, 8);
   }
 
+  [[nodiscard]] int64_t bytes_of_stage(int rows, int columns) const {
+    const bool shares_rows = graph_[contractions_.back()].operands[0] == node_.operands[0];
+    return int64_t{byte_size(operand_type_)} * matrix_.depth *
+           (rows * (shares_rows ? 1 : 2) + columns * count_);
+  }
+
+  bool find_stored_operands() {
+    if (!target_.instructions.async_products || getenv("NOPIPE")) return false;
+    const auto is_input = [&](NodeId id) { return std::ranges::binary_search(group_.inputs, id); };
+    std::vector<std::array<ir::StoredMatrices, 2>> operands(count_);
+    for (int product = 0; product < count_; ++product) {
+      for (const int side : {0, 1}) {
+        const auto found =
+            find_stored_matrices(graph_, graph_[contractions_[product]].operands[side],
+                                 ir::depth_axis(operand_type_, side), is_input);
+        if (!found || !is_input(found->base)) return false;
+        operands[product][side] = *found;
+      }
+    }
+    matrix_.operands = std::move(operands);
+    return true;
+  }
+
+  void pipelined(ir::ProductShape shape) {
+    schedule_.kind = Schedule::Kind::kPipelinedProduct;
+    schedule_.rule = ir::ScheduleRule::kPipelinedTiles;
+    matrix_.is_async = true;
+    matrix_.staged =
+        graph_[contractions_.back()].type == node_.type ? node_.type.dtype : ir::DType::kF32;
+    shape.launch_columns = std::max(shape.launch_columns, count_ * shape.columns);
+    TileProblem problem{shape, operand_type_, byte_size(matrix_.staged), count_};
+    for (int product = 0; product < count_; ++product) {
+      const auto& [left, right] = matrix_.operands[product];
+      matrix_.is_transposed[product] = {left.is_transposed, right.is_transposed};
+      problem.needs_panels |= right.is_transposed;
+    }
+    for (const NodeId id : ir::computed_nodes(graph_, group_)) {
+      if (kind(graph_[id].op) == ir::OpKind::kElementwise)
+        problem.epilogue_cost += info(graph_[id].op).cost;
+    }
+    ProductTile tile = quickest_tile(problem, target_);
+    int deep = 0;
+    if (getenv("TILE")) {
+      sscanf(getenv("TILE"), "%d,%d,%d", &tile.rows, &tile.columns, &deep);
+      tile.columns = std::max(tile.columns, (problem.needs_panels ? 64 : 16) * count_);
+    }
+    const int columns = tile.columns / count_;
+    matrix_.warps = matrix_.epilogue_warps = tile.rows / ir::kWarpRows;
+    matrix_.depth = ir::kPanelHalves * ir::per_half(operand_type_);
+    if (deep)
+      matrix_.depth *= deep;
+    else if (bytes_of_stage(tile.rows, columns) < tuning_.least_stage_bytes &&
+             ir::is_half(operand_type_))
+      matrix_.depth *= 2;
+    const int64_t room =
+        target_.shared_bytes_per_block - kSpareSharedBytes -
+        int64_t{problem.result_bytes} * tile.rows * (tile.columns + ir::kPlanePadding);
+    matrix_.stages = static_cast<int>(
+        std::min<int64_t>(tuning_.max_pipeline_stages, room / bytes_of_stage(tile.rows, columns)));
+    set_tiles({shape.batches, shape.rows, shape.columns}, tile.rows, columns, ir::kChunkHalves,
+              shape.depth);
+    matrix_.neighbours =
+        largest_divisor(shape.batches * schedule_.rows[1].count(), 2 * tuning_.neighbouring_tiles);
+    schedule_.persistent_blocks = std::min<int64_t>(schedule_.row_tiles(), target_.sm_count);
+    note_weights_read_once(shape);
+    schedule_.min_blocks_per_sm = 1;
+  }
+
   void tiled(const ir::ProductShape& shape) {
     schedule_.kind = Schedule::Kind::kTiledProduct;
     schedule_.rule = ir::ScheduleRule::kProductTiles;
     matrix_.is_async = target_.instructions.async_products;
     matrix_.warps = tuning_.tile_rows / ir::kWarpRows;
-    matrix_.depth = ir::kPanelHalves;
-    matrix_.is_transposed = {layout_of(0).is_transposed, layout_of(1).is_transposed};
+    matrix_.depth = ir::kPanelHalves * ir::per_half(operand_type_);
+    matrix_.staged = ir::type_of_sums(operand_type_);
+    for (int product = 0; product < count_ && ir::is_half(operand_type_); ++product) {
+      matrix_.is_transposed[product] = {layout_of(0, product).is_transposed,
+                                        layout_of(1, product).is_transposed};
+    }
     const int64_t row_tiles = shape.batches * ceil_div(shape.rows, tuning_.tile_rows);
-    int columns = 2 * tuning_.lane_sums / count_;
-    const auto stage_bytes = [&] {
-      const bool shares_rows = graph_[contractions_.back()].operands[0] == node_.operands[0];
-      return int64_t{2} * matrix_.depth *
-             (tuning_.tile_rows * (shares_rows ? 1 : 2) + columns * count_);
-    };
+    int columns = (ir::is_float8(operand_type_) ? 1 : 2) * tuning_.lane_sums / count_;
+    const auto stage_bytes = [&] { return bytes_of_stage(tuning_.tile_rows, columns); };
     const int64_t room = target_.shared_bytes_per_block - kSpareSharedBytes;
     const int least_stages = matrix_.is_async ? 3 : 2;
     while (columns > ir::kPanelHalves &&
@@ -208,6 +297,7 @@ class MatrixScheduler {
   std::vector<NodeId> contractions_;
   const ir::Node& node_;  // the first
   int count_;
+  ir::DType operand_type_;
   Schedule schedule_;
   ir::MatrixSchedule& matrix_;
 };

@@ -62,6 +62,8 @@ int count_scans(const ir::Graph& graph, absl::Span<const ir::Member> members);
 ir::Tile* major_tile(ir::Schedule& schedule);
 // The rows that one thread takes.
 int row_items(const ir::Schedule& schedule);
+// Of the partial sums that the members keep for one column.
+int bytes_of_column_sums(const ir::Graph& graph, absl::Span<const ir::Member> members);
 
 ir::Schedule schedule_gpu_elementwise(const Problem& problem);
 ir::Schedule schedule_gpu_reduction(const Problem& problem);

@@ -104,6 +104,7 @@ Schedule choose_schedule(const ir::Graph& graph, const ir::Group& group, const i
     case Schedule::Kind::kStencil:
     case Schedule::Kind::kStreamedProduct:
     case Schedule::Kind::kTiledProduct:
+    case Schedule::Kind::kPipelinedProduct:
     case Schedule::Kind::kAttention:
       break;
   }
@@ -135,6 +136,26 @@ bool scan_needs_whole_rows(const ir::Graph& graph, absl::Span<const ir::Member> 
   return count_scans(graph, members) > 1 ||
          std::ranges::any_of(
              members, [&](const ir::Member& member) { return is_row_valued(graph, member); });
+}
+
+int bytes_of_column_sums(const ir::Graph& graph, absl::Span<const ir::Member> members) {
+  int bytes = 0;
+  for (const ir::Member& member : members) {
+    if (member.per_column)
+      bytes += byte_size(ir::arithmetic_type(graph[graph[member.node].operands[0]].type.dtype));
+  }
+  return bytes;
+}
+
+bool can_sum_columns(const ir::Graph& graph, const ir::Domain& domain,
+                     absl::Span<const ir::Member> members, const ir::Target& target) {
+  const ir::SimtTuning& tuning = target.tuning->simt;
+  const int64_t sums = std::max<int64_t>(ir::round_up(domain.row_length(), ir::kMaxAlignment),
+                                         tuning.max_register_row_threads * tuning.row_items);
+  return target.is_simt() && domain.rows() >= tuning.least_summed_rows_per_sm * target.sm_count &&
+         domain.size() >= tuning.least_summed_elements_per_sm * target.sm_count &&
+         sums * bytes_of_column_sums(graph, members) + 2 * tuning.reserved_shared_bytes <=
+             target.shared_bytes_per_block;
 }
 
 bool one_block_takes_a_row(const ir::Domain& domain, const ir::Target& target) {

@@ -21,4 +21,8 @@ bool scan_needs_whole_rows(const ir::Graph& graph, absl::Span<const ir::Member> 
 // Whether the device is well used with every row in one block, as several passes need.
 bool one_block_takes_a_row(const ir::Domain& domain, const ir::Target& target);
 
+// Whether a kernel that reduces along these rows gains by also summing its members' columns.
+bool can_sum_columns(const ir::Graph& graph, const ir::Domain& domain,
+                     absl::Span<const ir::Member> members, const ir::Target& target);
+
 }  // namespace braze::passes

@@ -80,9 +80,10 @@ absl::Status CudaQueue::release_kernels() {
 }
 
 absl::Status CudaQueue::launch(const Launch& launch, absl::Span<uint64_t> words) {
+  BRAZE_ASSIGN_OR_RETURN(void** parameters, parameters_.of(launch, words));
   return BRAZE_CU(cuLaunchKernel, function_of(launch), launch.grid[0], launch.grid[1],
                   launch.grid[2], launch.block[0], launch.block[1], launch.block[2],
-                  launch.dynamic_shared_bytes, stream_, parameters_.of(launch, words), nullptr);
+                  launch.dynamic_shared_bytes, stream_, parameters, nullptr);
 }
 
 // The application's stream may be one that cannot be captured, such as the default stream.

@@ -65,7 +65,8 @@ namespace braze::runtime::cuda {
   X(cuStreamEndCapture)           \
   X(cuStreamIsCapturing)          \
   X(cuStreamSynchronize)          \
-  X(cuStreamWaitEvent)
+  X(cuStreamWaitEvent)            \
+  X(cuTensorMapEncodeTiled)
 
 // The first CUDA whose graphs have an if with an else.
 #define BRAZE_CONDITIONAL_NODES_VERSION 12080

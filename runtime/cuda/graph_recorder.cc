@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <tuple>
 
 #include "absl/cleanup/cleanup.h"
@@ -30,7 +31,7 @@ class Chain final : public Launcher {
     std::tie(node.gridDimX, node.gridDimY, node.gridDimZ) = std::tuple_cat(launch.grid);
     std::tie(node.blockDimX, node.blockDimY, node.blockDimZ) = std::tuple_cat(launch.block);
     node.sharedMemBytes = launch.dynamic_shared_bytes;
-    node.kernelParams = parameters_.of(launch, words);
+    BRAZE_ASSIGN_OR_RETURN(node.kernelParams, parameters_.of(launch, words));
     const auto [before, count] = follow();
     return BRAZE_CU(cuGraphAddKernelNode, &last_, graph_, before, count, &node);
   }
@@ -139,6 +140,7 @@ class Chain final : public Launcher {
 
 bool has_conditional_nodes() {
 #if BRAZE_HAS_CONDITIONAL_NODES
+  if (absl::NullSafeStringView(std::getenv("BRAZE_CONDITIONAL_NODES")) == "0") return false;
   int version = 0;
   return driver().create_condition != nullptr && driver().add_graph_node != nullptr &&
          BRAZE_CU(cuDriverGetVersion, &version).ok() && version >= BRAZE_CONDITIONAL_NODES_VERSION;

@@ -8,7 +8,7 @@
 namespace braze::runtime::cuda {
 
 // Whether the driver, and the toolkit that Braze was built with, have conditional nodes with an
-// else: CUDA 12.8 and later.
+// else: CUDA 12.8 and later. The user may turn them off, since compute-sanitizer fails on them.
 bool has_conditional_nodes();
 // Such a node follows a launch of this, which tells it what to do.
 ir::Kernel condition_kernel();

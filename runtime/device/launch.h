@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "ir/kernel.h"
+#include "ir/matrix.h"
 
 namespace braze::runtime {
 
@@ -37,6 +38,7 @@ struct Launch {
   // The argument words are laid out as ir::Kernel::batch describes. Without one there is no header.
   int header_words = 0;
   int part_words = 0;
+  std::vector<ir::TileMap> tile_maps;
   int64_t cost = 0;       // about how many scalar instructions all the blocks take
   bool in_order = false;  // a block may wait for earlier ones, so none starts before them
 
@@ -45,7 +47,8 @@ struct Launch {
       : kernel(std::move(loaded)),
         block{source.threads, 1, 1},
         header_words(source.batch / 2),
-        part_words(source.part_arguments()) {}
+        part_words(source.part_arguments()),
+        tile_maps(ir::tile_maps(source)) {}
 
   void add_part(int64_t blocks) { part_starts.push_back(grid[0] += blocks); }
   [[nodiscard]] int64_t blocks() const { return part_starts.back(); }

@@ -23,11 +23,11 @@ class Epilogues : public DeviceTest {
   Tensor product(DType dtype = f32) {
     return matmul(input({24, 40}, dtype, -1, 1), input({40, 32}, dtype, -1, 1));
   }
-  // `rest` is what the GPU's plan has after the bare product.
+  // `rest` is what the plan has after the bare product, on a GPU that leaves those to the library.
   static void expect(const Tensor& y, const std::string& rest,
                      Location location = Location::current()) {
     const ::testing::ScopedTrace trace(location.file_name(), location.line(), y.dtype());
-    EXPECT_EQ(steps({y}), std::string(kCall) + rest);
+    EXPECT_EQ(steps({y}, "sm_80"), std::string(kCall) + rest);
     EXPECT_THAT(y, IsWithin(few_roundings(y.dtype())));
   }
 };

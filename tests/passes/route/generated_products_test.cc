@@ -17,6 +17,10 @@ class GeneratedProducts : public DeviceTest {
     EXPECT_EQ(steps(results), plan);
     EXPECT_THAT(results, IsWithinOnTensorCores(few_roundings(bf16) / 2));
   }
+  static void expect_pipelined(const Tensors& results, Location location = Location::current()) {
+    EXPECT_THAT(explain(results, "sm_90").text(), HasSubstr("a pipeline of tiles"));
+    expect_generated(results, "product kernel", location);
+  }
   Tensor weights(int64_t rows, int64_t depth) { return input({rows, depth}, bf16, -0.1, 0.1); }
   static Tensor linear(const Tensor& x, const Tensor& w) { return matmul(x, w.T()); }
 };
@@ -24,7 +28,7 @@ BRAZE_ON_EVERY_DEVICE(GeneratedProducts);
 
 TEST_P(GeneratedProducts, FewRowsOfAnySizeAndLayout) {
   for (const auto& [rows, columns, depth, dtype] :
-       {std::tuple(1, 77, 263, bf16), {3, 40, 512, f16}, {9, 130, 320, bf16}, {16, 23, 257, f16}}) {
+       {std::tuple(1, 77, 263, bf16), {3, 40, 512, f16}, {8, 130, 320, bf16}, {16, 23, 257, f16}}) {
     const Tensor x = input({rows, depth}, dtype);
     expect_generated({linear(x, input({columns, depth}, dtype))});
     expect_generated({matmul(x, input({depth, columns}, dtype))});
@@ -118,6 +122,73 @@ TEST_P(GeneratedProducts, TilesReadTheMatricesThatAnIndexPicks) {
       {nn::relu(matmul(input({3, 130, 200}, bf16), input({2, 200, 136}, bf16)[experts]))});
   expect_generated({linear(input({3, 129, 75}, f16), input({2, 131, 75}, f16)[experts])});
   expect_generated({matmul(input({3, 72, 136}, bf16).T(), input({2, 72, 300}, bf16)[experts])});
+}
+
+// On the GPU with two SMs, each block takes several tiles, and goes round its rings several times.
+TEST_P(GeneratedProducts, APipelineTakesEachLayoutAndRaggedEdges) {
+  const auto operand = [&](int64_t rows, int64_t columns, bool is_transposed, DType dtype) {
+    return is_transposed ? input({columns, rows}, dtype).T() : input({rows, columns}, dtype);
+  };
+  for (const auto& [left, right, dtype] : {std::tuple(false, true, bf16), {true, false, f16}}) {
+    const Tensor y =
+        nn::relu(matmul(operand(264, 200, left, dtype), operand(200, 280, right, dtype)));
+    expect_pipelined({y});
+  }
+  expect_pipelined({tanh(linear(input({37, 1096}, bf16), weights(51, 1096)))});
+  expect_pipelined({abs(matmul(input({3, 70, 40}, bf16), input({3, 40, 72}, bf16), f32))});
+}
+
+TEST_P(GeneratedProducts, APipelineReadsWindowsInPlaceAndNothingBesideThem) {
+  Tensor x = full({90, 160}, kNan, bf16, device());
+  x.set({slice(3, 80), slice(16, 91)}, input({77, 75}, bf16)).eval();
+  const Tensor window = x[{slice(3, 80), slice(16, 91)}];
+  expect_pipelined({nn::relu(linear(window, window))});
+}
+
+TEST_P(GeneratedProducts, APipelineFinishesAGateAndAResidual) {
+  for (const int rows : {20, 150}) {
+    const Tensor x = input({rows, 136}, bf16);
+    expect_pipelined({nn::silu(linear(x, weights(152, 136))) * matmul(x, weights(136, 152))});
+    expect_pipelined({nn::silu(linear(x, weights(150, 136))) * linear(x, weights(150, 136)) +
+                      input({rows, 150}, bf16)});
+  }
+}
+
+TEST_P(GeneratedProducts, PipelinesOfOneInputShareALaunch) {
+  const Tensor x = input({24, 264}, bf16);
+  expect_pipelined(
+      {linear(x, weights(96, 264)), linear(x, weights(40, 264)), linear(x, weights(24, 264))});
+}
+
+TEST_P(GeneratedProducts, IntegersAreExact) {
+  for (const auto& [rows, columns, depth] : {std::tuple(130, 70, 300), {9, 200, 1024}}) {
+    const Tensor x = input({rows, depth}, i8, -128, 128);
+    const Tensor w = input({columns, depth}, i8, -128, 128);
+    for (const Tensor& y : {matmul(x, w.T(), i32) + 1, matmul(x, w.T().eval())}) {
+      EXPECT_THAT(steps({y}), ::testing::EndsWith("product kernel"));
+      EXPECT_THAT(y, IsWithinOnTensorCores(0));
+    }
+  }
+}
+
+TEST_P(GeneratedProducts, EightBitFloatsAreMultipliedAsTheyAre) {
+  for (const DType dtype : {f8e4m3, f8e5m2}) {
+    const Tensor y = matmul(input({140, 400}, dtype), input({72, 400}, dtype).T(), bf16);
+    EXPECT_THAT(explain({y}, "sm_90").text(), HasSubstr("8-bit operands"));
+    expect_pipelined({y * input({72}, bf16)});
+  }
+}
+
+TEST_P(GeneratedProducts, ExplainGivesTheReasonForEachRoute) {
+  const auto report = [](const Tensor& y) { return explain({y}, "sm_90").text(); };
+  const Tensor x = input({256, 256}, bf16);
+  EXPECT_THAT(report(linear(x, x) + x), HasSubstr("not generated, since fusion would save"));
+  EXPECT_THAT(report(sum(exp(linear(x, x)))), HasSubstr("not generated, since fusion would save"));
+  EXPECT_THAT(report(exp(linear(x, x))), HasSubstr("its epilogue would need a pass"));
+  EXPECT_THAT(report(exp(linear(input({256, 99}, bf16), weights(256, 99)))),
+              HasSubstr("multiples of 16 bytes"));
+  EXPECT_THAT(report(exp(linear(input({64, 65536}, bf16), weights(32, 65536)))),
+              HasSubstr("would lose more time"));
 }
 
 TEST_P(GeneratedProducts, LargePlainOnesStayInTheLibrary) {

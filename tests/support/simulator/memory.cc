@@ -75,7 +75,7 @@ void SharedMemory::check(const Touch& access) const {
 
 bool SharedMemory::Visit::races_with(int visitor, const SharedClock& clock) const {
   const int own_warp = visitor / kGpuWarpSize;
-  return time == clock.now && thread != visitor &&
+  return time == clock.now && thread != visitor && role_time >= clock.awaited[clock.role][role] &&
          (warp != own_warp || warp_time == clock.of_warp[own_warp]);
 }
 
@@ -85,6 +85,8 @@ void SharedMemory::Visit::record(int visitor, const SharedClock& clock) {
   warp = time == clock.now && warp != own_warp ? kSeveral : own_warp;
   time = clock.now;
   warp_time = clock.of_warp[own_warp];
+  role = clock.role;
+  role_time = clock.of_role[role];
 }
 
 ir::Bits SharedMemory::read(const Touch& element, const SharedClock& clock) {

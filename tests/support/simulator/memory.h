@@ -36,12 +36,18 @@ class GlobalMemory {
 
 inline constexpr int kGpuWarpSize = 32;
 
-// Time goes up by one at each barrier and at the start of each block, and a warp's own time at each
-// of its warp barriers.
+inline constexpr int kMostRoles = 4;  // with the code before them
+using RoleTimes = std::array<int64_t, kMostRoles>;
+
+// Time goes up by one at each barrier and at the start of each block, a warp's own time at each of
+// its warp barriers, and a role's at each of its arrivals.
 struct SharedClock {
   int64_t now = 0;
   int64_t block_start = 0;
   std::array<int64_t, kGpuWarpSize> of_warp = {};
+  int role = 0;  // that is running
+  RoleTimes of_role = {};
+  std::array<RoleTimes, kMostRoles> awaited = {};  // by role: it follows all that came before these
 };
 
 class SharedMemory {
@@ -60,6 +66,8 @@ class SharedMemory {
   struct Visit {
     int64_t time = -1;
     int64_t warp_time = 0;
+    int64_t role_time = 0;
+    int role = 0;
     int thread = kSeveral;
     int warp = kSeveral;
 

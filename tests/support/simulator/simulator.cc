@@ -10,10 +10,12 @@
 #include "absl/strings/str_format.h"
 #include "ir/kernel_structure.h"
 #include "ir/kernel_verify.h"
+#include "ir/matrix.h"
 #include "ir/text/kernel_text.h"
 #include "support/status.h"
 #include "tests/support/simulator/arithmetic.h"
 #include "tests/support/simulator/memory.h"
+#include "tests/support/simulator/roles.h"
 #include "tests/support/simulator/tensor_cores.h"
 
 namespace braze::test {
@@ -47,7 +49,8 @@ class Machine {
         target_(target),
         everyone_(kernel.threads),
         dynamic_(std::make_shared<SharedMemory>(dynamic_shared_bytes)),
-        cores_(kernel, *dynamic_, clock_, [this](Value value) { return values(value); }) {
+        cores_(kernel, *dynamic_, clock_, [this](Value value) { return values(value); }),
+        roles_(clock_) {
     std::iota(everyone_.begin(), everyone_.end(), 0);
     int64_t blocks = 0;
     for (const SimulatedPart& part : parts)
@@ -78,6 +81,7 @@ class Machine {
         clock_.block_start = ++clock_.now;
         Threads threads = everyone_;
         run_region(0, static_cast<Value>(kernel_.body.size()), threads);
+        roles_.run();
         cores_.end_block();
       }
     } catch (const ThreadFault& fault) {
@@ -239,6 +243,52 @@ class Machine {
       cores_.start_copy(t, index_value(values(copy.operands[2])[t], DType::kI32), words[t]);
   }
 
+  int64_t uniform(Value value, const Threads& threads) {
+    const Bits* all = values(value);
+    if (std::ranges::any_of(threads, [&](int t) { return all[t] != all[threads[0]]; }))
+      throw ThreadFault{threads[0], "the threads name different barriers"};
+    return index_value(all[threads[0]], DType::kI32);
+  }
+
+  void run_tile_copy(const Instruction& copy, const Threads& threads) {
+    using ir::TileCopy;
+    if (threads.size() != 1) throw ThreadFault{threads[0], "several threads copy the tile"};
+    const auto operand = [&](int number) { return uniform(copy.operands[number], threads); };
+    const int size = ir::byte_size(copy.dtype);
+    const int row_bytes = ir::kPanelChunks * ir::kChunkBytes;
+    if (operand(TileCopy::kChunk) * ir::kChunkBytes % ir::kTileAlignment != 0)
+      throw ThreadFault{threads[0], "the panel is misaligned"};
+    const int64_t first = operand(TileCopy::kStart) * ir::kChunkBytes;
+    global_[copy.target].check({threads[0], first, ir::kChunkBytes}, true);
+    for (int64_t byte = 0; byte < copy.immediate * row_bytes; byte += size) {
+      const int64_t row = operand(TileCopy::kRow) + byte / row_bytes;
+      const int64_t column = operand(TileCopy::kColumn) + byte % row_bytes / size;
+      Bits bits = 0;
+      if (row < operand(TileCopy::kRows) && column < operand(TileCopy::kColumns)) {
+        const Touch from{threads[0],
+                         first + row * operand(TileCopy::kPitch) * ir::kChunkBytes + column * size,
+                         size};
+        global_[copy.target].check(from, false);
+        bits = read(copy, from);
+      }
+      const Touch to{threads[0],
+                     operand(TileCopy::kChunk) * ir::kChunkBytes +
+                         (byte ^ byte / row_bytes % 8 * ir::kChunkBytes),
+                     size};
+      dynamic_->check(to);
+      dynamic_->write(to, bits, clock_);
+    }
+    roles_.land(operand(TileCopy::kBarrier), copy.immediate * row_bytes);
+  }
+
+  void start_role(Value value, Threads& threads) {
+    const Bits* condition = values(kernel_.body[value].operands[0]);
+    Threads own = threads;
+    narrow(own, [condition](int t) { return condition[t] != 0; });
+    narrow(threads, [condition](int t) { return condition[t] == 0; });
+    roles_.add([this, value, own]() mutable { run_region(value + 1, regions_.end[value], own); });
+  }
+
   void run_store(const Instruction& store, const Threads& threads) {
     const auto stored = [&](const Touch& element, int lane, int shift) {
       return values(store.operands[2 + lane])[element.thread] >> shift &
@@ -365,6 +415,18 @@ class Machine {
         narrow(inside, [condition = values(operands[0])](int t) { return condition[t] != 0; });
         return run_region(value + 1, regions_.end[value], inside);
       }
+      case Code::kRole:
+        return start_role(value, threads);
+      case Code::kCopyTile:
+        return run_tile_copy(instruction, threads);
+      case Code::kInitBarrier:
+        dynamic_->check({threads[0], uniform(operands[0], threads) * ir::kChunkBytes, 8});
+        return roles_.init(uniform(operands[0], threads), instruction.immediate);
+      case Code::kArrive:
+        return roles_.arrive(uniform(operands[0], threads), std::ssize(threads),
+                             instruction.immediate);
+      case Code::kAwaitBarrier:
+        return roles_.await(uniform(operands[0], threads), uniform(operands[1], threads));
       case Code::kLoop:
         return run_loop(value, threads);
       case Code::kBreakIf:
@@ -380,6 +442,7 @@ class Machine {
         return for_each_warp(threads,
                              [this](int first) { ++clock_.of_warp[first / kGpuWarpSize]; });
       case Code::kFence:
+      case Code::kFenceShared:
         return;
       case Code::kShuffleXor:
       case Code::kShuffleUp:
@@ -389,9 +452,10 @@ class Machine {
         return run_match(value, threads);
       default:
         if (kind(instruction.code) == ir::CodeKind::kMatrix) {
-          if (threads.size() != everyone_.size())
-            throw ThreadFault{threads[0], "only part of the block gets here"};
-          return cores_.run(value);
+          if (clock_.role == 0 ? threads.size() != everyone_.size()
+                               : threads.back() + 1 != std::ssize(threads))
+            throw ThreadFault{threads[0], "only part of the block or of its first role gets here"};
+          return cores_.run(value, static_cast<int>(threads.size()));
         }
         if (!ir::is_arithmetic(instruction.code))
           throw ThreadFault{threads[0], "the simulator lacks the instruction"};
@@ -416,6 +480,7 @@ class Machine {
   SharedClock clock_;
   std::shared_ptr<SharedMemory> dynamic_;
   TensorCores cores_;
+  Roles roles_;
 
   std::vector<int64_t> first_blocks_;  // by part
   int part_ = 0;

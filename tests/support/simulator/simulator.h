@@ -3,7 +3,7 @@
 // Blocks run in order, and a block's threads in lock step. These are errors: an access that is out
 // of bounds or misaligned, a race on shared memory or between blocks, a read of memory that nothing
 // has written, a barrier or shuffle that only some threads reach, overflow of `no_wrap` arithmetic,
-// and a loop that never ends.
+// and a loop or a wait that never ends.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// The simulator's tensor cores and asynchronous copies, for a block whose threads are all present.
+// The simulator's tensor cores and asynchronous copies.
 //
 // Asynchronous work touches shared memory both when it starts and when it is awaited, so anything
 // that comes between is a race. So is the use of a sum that is not yet awaited.
@@ -22,8 +22,8 @@ class TensorCores {
 
   // One thread's part of a kCopyAsync.
   void start_copy(int thread, int64_t chunk, const std::array<ir::Bits, 4>& words);
-  // An instruction of CodeKind::kMatrix.
-  void run(ir::Value value);
+  // An instruction of CodeKind::kMatrix, in the block's first `threads`.
+  void run(ir::Value value, int threads);
   void check_is_awaited(ir::Value variable) const;
   void end_block();
 
@@ -37,16 +37,17 @@ class TensorCores {
     std::vector<Touch> reads;
     std::vector<ir::Value> sums;
   };
-  using Matrix = std::vector<std::array<float, 16>>;  // each row along the depth
+  using Row = std::array<float, 32>;  // along the depth
+  using Matrix = std::vector<Row>;
 
   void write(const Copy& copy, ir::Bits noise);
   void load_matrices(ir::Value value);
-  Matrix from_registers(absl::Span<const ir::Value> pairs, int first, ir::DType half);
+  Matrix from_registers(absl::Span<const ir::Value> pairs, int first, ir::DType type);
   Matrix from_tile(ir::Value chunk, int first, int rows, bool is_transposed, int panel_chunks,
-                   ir::DType half);
-  void add_product(absl::Span<const std::array<float, 16>> a, const Matrix& b,
+                   ir::DType type);
+  void add_product(absl::Span<const Row> a, const Matrix& b, ir::DType type,
                    absl::Span<const ir::Value> sums, int first, bool overwrites);
-  void multiply_async(const ir::Instruction& product);
+  void multiply_async(const ir::Instruction& product, int threads);
 
   const ir::Kernel& kernel_;
   SharedMemory& shared_;
