@@ -55,7 +55,8 @@ std::vector<Workload> elementwise_workloads(Size size);
 std::vector<Workload> reduction_workloads(Size size, Device device);
 std::vector<Workload> product_workloads(Size size);
 
-// Softmax and sum over many lengths, named like "softmax/bf16/columns/1024".
+// Softmax and sum over many lengths, named like "softmax/bf16/columns/1024", and products of many
+// sizes, named like "matmul/4096x4096/nt/silu/33".
 std::vector<Workload> sweep_workloads(Size size);
 
 // One f32 product at each precision, named like "tf32".

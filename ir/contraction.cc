@@ -35,21 +35,21 @@ absl::Status verify_fused_attention(const Graph& graph, const Node& node) {
   const FusedAttention form = FusedAttention::of(node);
   BRAZE_RETURN_IF_ERROR(require(std::min({form.heads_per_key, form.row_tile, form.key_tile}) > 0,
                                 "an attribute is not positive"));
-  const auto& [half, shape] = node.type;
+  const auto& [dtype, shape] = node.type;
   const int64_t batches = shape[0] * shape[2];
   const int64_t keys = logits.shape[2];
   const int64_t head = round_up(queries.shape[2], kChunkHalves);
   const std::array<Type, 8> expected = {{
-      {half, {batches, shape[1], head}},
-      {half, {batches / form.heads_per_key, keys, head}},
-      {half, {batches / form.heads_per_key, keys, round_up(shape[3], kChunkHalves)}},
+      {dtype, {batches, shape[1], head}},
+      {dtype, {batches / form.heads_per_key, keys, head}},
+      {dtype, {batches / form.heads_per_key, keys, round_up(shape[3], kChunkHalves)}},
       {DType::kF32, {batches, shape[1], keys}},
       {DType::kF32},
       {DType::kBool, {batches, shape[1], keys}},
       {DType::kI32, {batches, ceil_div(shape[1], form.row_tile), ceil_div(keys, form.key_tile)}},
       {DType::kF32, {batches, shape[1], 1}},
   }};
-  return require(is_half(half) && batches % form.heads_per_key == 0 &&
+  return require((is_half(dtype) || dtype == DType::kF32) && batches % form.heads_per_key == 0 &&
                      std::ranges::equal(node.operands, expected, {},
                                         [&](NodeId id) { return graph[id].type; }),
                  "an operand's type is wrong");
@@ -76,10 +76,10 @@ Dims FusedAttention::attributes() const {
   return {heads_per_key, row_tile, key_tile, static_cast<int64_t>(masking), has_sinks ? 1 : 0};
 }
 
-bool is_half_attention(const Function& function) {
+bool is_fusible_attention(const Function& function) {
   return (function.name == kAttentionCall || function.name == kCausalAttentionCall) &&
          function.body.outputs.size() == 1 &&
-         is_half(function.body[function.body.outputs[0]].type.dtype);
+         arithmetic_type(function.body[function.body.outputs[0]].type.dtype) == DType::kF32;
 }
 
 absl::Status verify_contraction(const Graph& graph, const Node& node) {

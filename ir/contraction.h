@@ -1,5 +1,6 @@
-// The two operations that are generated as kernels for tensor cores. Their matrices have one
-// batch axis. Elementwise work on the result joins the kernel as its epilogue.
+// The two operations that are generated as kernels for tensor cores, or, attention, for a CPU.
+// Their matrices have one batch axis. Elementwise work on the result joins the kernel as its
+// epilogue.
 #pragma once
 
 #include <algorithm>
@@ -69,8 +70,8 @@ struct FusedAttention {
 // The names of nn::attention's calls. Their arguments are q, k, v, the scale, and any mask.
 inline constexpr std::string_view kAttentionCall = "attention";
 inline constexpr std::string_view kCausalAttentionCall = "causal_attention";
-// Whether it is one of those, with a half result. Passes may fuse it without inlining it.
-bool is_half_attention(const Function& function);
+// Whether it is one of those, with a half or an f32 result. Passes may fuse it without inlining it.
+bool is_fusible_attention(const Function& function);
 
 absl::Status verify_contraction(const Graph& graph, const Node& node);
 

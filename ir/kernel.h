@@ -102,7 +102,7 @@ enum class Code : uint8_t {
   // Barriers between roles, each in a chunk. A phase ends when all its arrivals and bytes have
   // come.
   kInitBarrier,   // (chunk): each phase takes `immediate` arrivals
-  kArrive,        // (chunk): the phase also expects `immediate` more bytes
+  kArrive,        // (chunk, bytes): the phase also expects so many more bytes
   kAwaitBarrier,  // (chunk, parity): until the latest phase to end has that parity. The first is 0.
   kCopyTile,      // see TileCopy in ir/matrix.h
 

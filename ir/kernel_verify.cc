@@ -252,11 +252,11 @@ class Verifier {
 
   [[nodiscard]] Flaw check_tile_copy(const Instruction& copy) const {
     if (const Flaw flaw = check_target(copy); !flaw.empty()) return flaw;
-    for (const int size : {TileCopy::kRows, TileCopy::kColumns, TileCopy::kPitch}) {
+    for (const int size :
+         {TileCopy::kRows, TileCopy::kColumns, TileCopy::kPitch, TileCopy::kPanelRows}) {
       if (kernel_.body[copy.operands[size]].code != Code::kArgument)
         return "a size of the matrix is not an argument";
     }
-    if (copy.immediate < 1 || copy.immediate > 256) return "a panel has 1 to 256 rows";
     return operands_are(copy, DType::kI32);
   }
 

@@ -10,7 +10,7 @@ TileMap TileMap::of(const Kernel& kernel, const Instruction& copy) {
           .rows = argument(TileCopy::kRows),
           .columns = argument(TileCopy::kColumns),
           .pitch = argument(TileCopy::kPitch),
-          .panel_rows = static_cast<int>(copy.immediate),
+          .panel_rows = argument(TileCopy::kPanelRows),
           .element_bytes = byte_size(copy.dtype)};
 }
 

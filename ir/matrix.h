@@ -61,8 +61,8 @@ struct AsyncProduct {
   [[nodiscard]] int sums() const { return columns / 2; }  // in each lane
 };
 
-// The operands of a kCopyTile, with which one thread has the tensor memory accelerator fill a panel
-// of `immediate` rows from a matrix in the buffer `target`. What lies outside the matrix is 0.
+// The operands of a kCopyTile, with which one thread has the tensor memory accelerator fill the
+// first rows of a panel from a matrix in the buffer `target`. What lies outside the matrix is 0.
 struct TileCopy {
   enum Operand : uint8_t {
     kStart,  // of the matrix, in chunks
@@ -70,14 +70,15 @@ struct TileCopy {
     kColumn,
     kChunk,    // the panel's
     kBarrier,  // which counts the panel's bytes as they land
-    // These three are kArgument instructions.
+    // The rest are kArgument instructions.
     kRows,
     kColumns,
-    kPitch,  // in chunks
+    kPitch,      // in chunks
+    kPanelRows,  // up to 256
   };
 };
 
-// What the host describes to the accelerator for each launch. The first four name arguments.
+// What the host describes to the accelerator for each launch. All but the last name arguments.
 struct TileMap {
   static constexpr int kBytes = 128;
 

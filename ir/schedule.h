@@ -39,7 +39,8 @@ struct Member {
   NodeId node = kNoNode;
   bool per_row = false;  // evaluated once for each row, rather than at each point of the domain
   int stage = 0;         // how many passes along the row must end before its inputs are known
-  // A sum over the rows, in a kernel that reduces along them. A second launch finishes it.
+  // A sum over the rows, in a kernel that reduces along them, or with `per_row` a function of such
+  // sums. A second launch finishes these.
   bool per_column = false;
   bool stored = false;
   bool writes_in_place = false;  // an update or scatter that changes part of its base's buffer
@@ -139,6 +140,7 @@ enum class ScheduleRule : uint8_t {
   kLanesAcrossRows,
   kSplitLanes,
   kChainedScan,
+  kLaneQueries,
 };
 
 struct ScheduleRuleInfo {
@@ -183,6 +185,7 @@ inline constexpr auto kScheduleRules = std::to_array<ScheduleRuleInfo>({
     {ScheduleRule::kLanesAcrossRows, "a lane for each row", Execution::kVectorLanes},
     {ScheduleRule::kSplitLanes, "rows split between cores", Execution::kVectorLanes},
     {ScheduleRule::kChainedScan, "chained scan", Execution::kVectorLanes},
+    {ScheduleRule::kLaneQueries, "a lane for each query", Execution::kVectorLanes},
 });
 static_assert(support::follows_enum(kScheduleRules, &ScheduleRuleInfo::rule));
 

@@ -53,6 +53,7 @@ struct Target {
   Execution execution = Execution::kVectorLanes;
   // Threads that exchange values by shuffle: a warp, or the lanes of the CPU's vectors.
   int warp_size = 16;
+  int vector_registers = 8;  // of a CPU, with all its lanes. No result depends on this.
   // For a CPU this is a constant, so that results do not depend on the machine.
   int sm_count = 16;
   int max_threads_per_sm = 0;

@@ -180,7 +180,7 @@ struct MatrixTuning {
   int64_t max_tokens_beside_pipeline = 8;
   // With fewer, integers are summed as quickly without tensor cores.
   int64_t least_integer_tokens = 4;
-  int max_pipeline_stages = 8;
+  int max_pipeline_stages = 10;
   // A smaller stage takes twice the depth, so that its barriers cost less.
   int64_t least_stage_bytes = 20 << 10;
   // The registers of the warps that multiply, copy and finish, where a block has five warpgroups.
@@ -193,6 +193,7 @@ struct MatrixTuning {
   double epilogue_rate = 80;
   double memory_rate = 2900;
   double launch_time = 2000;
+  double short_ring_loss = 0.04;
   // Of an element of the result, in instructions.
   double store_cost = 4;
   // A library takes this much longer than those rates allow, and a smaller gain over it is not
@@ -216,6 +217,9 @@ struct MatrixTuning {
   // Decoding splits the keys until each SM has this many blocks.
   int64_t decoding_blocks_per_sm = 3;
   int64_t max_key_splits = 64;
+  // A CPU's tile has this many elements of queries, and up to this many keys.
+  int64_t lane_query_elements = 4096;
+  int64_t lane_keys = 32;
   // From this many queries and keys on, cuDNN's kernel is worth its compile time.
   int64_t least_library_length = 1024;
   // With wide heads and more keys than this, it also repays the passes that keep hidden keys out.
@@ -308,7 +312,7 @@ struct SimtTuning {
   // sums are few beside them, and this many elements, so that reading them again costs more than a
   // launch.
   int64_t least_summed_rows_per_sm = 16;
-  int64_t least_summed_elements_per_sm = 1 << 15;
+  int64_t least_summed_elements_per_sm = 1 << 16;
 
   // ---- All pairs, where arithmetic is the limit ----
   // Rows that share each load of an operand that does not depend on the row.

@@ -41,7 +41,7 @@ def parse_arguments() -> argparse.Namespace:
     option(
         "--peers",
         help=f"from {','.join(saved.PEERS)}, each for every row (default: compile alone for the "
-        "sweep; otherwise all, but autotune only where it is known to gain)",
+        "sweep, with eager for its products; otherwise all, but autotune only where it is known to gain)",
     )
     option("--braze", default="braze", help="the braze command")
     option("--device", help="as for braze bench")
@@ -118,7 +118,7 @@ def reuse_peers(results: Results, earlier: Results) -> None:
 
 def default_peers(row: Workload) -> list[str]:
     if saved.in_sweep(row["name"]):
-        return ["compile"]
+        return ["eager", "compile"] if row["name"].startswith("matmul/") else ["compile"]
     autotuned = row["name"] in AUTOTUNED.split(",")
     return [peer for peer in saved.PEERS if peer != "autotune" or autotuned]
 

@@ -18,6 +18,7 @@ class Operations(Protocol):
     def erf(self, x: Array) -> Array: ...
     def rsqrt(self, x: Array) -> Array: ...
     def gelu_tanh(self, x: Array) -> Array: ...
+    def silu(self, x: Array) -> Array: ...
     def take_along_rows(self, x: Array, indices: Array) -> Array: ...
     def uniform_pair(self, state: object, count: int) -> tuple[Array, Array]: ...
 
@@ -131,6 +132,11 @@ def monte_carlo(ops: Operations, random_state: object, draws: int) -> Array:
 
 def gemm_accumulate(ops: Operations, a: Array, b: Array, c: Array) -> Array:
     return c + (a @ b) / a.shape[1]
+
+
+def matmul(ops: Operations, x: Array, w: Array, *bias: Array, is_transposed: int) -> Array:
+    y = x @ (w.mT if is_transposed else w)
+    return ops.silu(y + bias[0]) if bias else y
 
 
 def batch100(ops: Operations, *inputs: Array) -> Array:

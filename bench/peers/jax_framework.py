@@ -54,6 +54,9 @@ class Jax:
     def gelu_tanh(self, x: Array) -> Array:
         return jax.nn.gelu(x, approximate=True)
 
+    def silu(self, x: Array) -> Array:
+        return jax.nn.silu(x)
+
     def take_along_rows(self, x: Array, indices: Array) -> Array:
         return jnp.take_along_axis(x, indices, -1)
 

@@ -42,6 +42,9 @@ class Torch:
     def gelu_tanh(self, x: Array) -> Array:
         return torch.nn.functional.gelu(x, approximate="tanh")
 
+    def silu(self, x: Array) -> Array:
+        return torch.nn.functional.silu(x)
+
     def take_along_rows(self, x: Array, indices: Array) -> Array:
         return torch.gather(x, -1, indices)
 

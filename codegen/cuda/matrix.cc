@@ -120,22 +120,26 @@ std::string use_barrier(const ir::Instruction& instruction, Expressions operands
 })",
                                      number, ptx));
   };
-  const std::string chunk = shared_chunk(operands[0]);
+  const auto with = [&](const std::string& function, const std::string& number) {
+    return StrCat(function, "(", shared_chunk(operands[0]), ", ", number, ")");
+  };
+  if (instruction.code == Code::kInitBarrier) {
+    return with(helper("init_barrier", "arrivals", "mbarrier.init.shared::cta.b64 [%0], %1;"),
+                StrCat(instruction.immediate));
+  }
+  const std::string& number = operands[1].text;
   if (instruction.code == Code::kAwaitBarrier) {
-    return StrCat(
+    return with(
         helper("await_barrier", "parity",
                "{ .reg .pred ended; again: "
                "mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1; @!ended bra again; }"),
-        "(", chunk, ", ", operands[1].text, ")");
+        number);
   }
-  const std::string function =
-      instruction.code == Code::kInitBarrier
-          ? helper("init_barrier", "arrivals", "mbarrier.init.shared::cta.b64 [%0], %1;")
-      : instruction.immediate > 0
-          ? helper("arrive_and_expect", "bytes",
-                   "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;")
-          : helper("arrive", "times", "mbarrier.arrive.shared::cta.b64 _, [%0], %1;");
-  return StrCat(function, "(", chunk, ", ", std::max<int64_t>(instruction.immediate, 1), ")");
+  if (number == "0")
+    return with(helper("arrive", "times", "mbarrier.arrive.shared::cta.b64 _, [%0], %1;"), "1");
+  return with(helper("arrive_and_expect", "bytes",
+                     "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"),
+              number);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include "codegen/lower/column_sums.h"
+#include "codegen/lower/stores.h"
 
 namespace braze::codegen {
 
@@ -9,7 +10,7 @@ ColumnSums::ColumnSums(Context& context)
   const int64_t columns = context.schedule.inner.extent;
   int64_t bytes = 0;
   for (const ir::Member& member : context.group.members) {
-    if (!member.per_column) continue;
+    if (!member.per_column || member.per_row) continue;
     const Reducer reducer(context, member.node);
     const DType dtype = b_.dtype(reducer.identity()[0]);
     sums_.push_back({member,
@@ -94,6 +95,11 @@ void ColumnSums::merge_blocks() {
   const Expr warp = index(b_.thread()) / kMergedColumns;
   const Expr first_column = index(b_.block()) * kMergedColumns;
   const Expr blocks(b_, context_.addressing.size("blocks", context_.schedule.blocks()));
+  const Expr column = first_column + warp;
+  const Index own = context_.addressing.bind(column.apply(Op::kMinimum, columns_ - 1).value(),
+                                             context_.schedule.inner.extent);
+  const Site site{.point = {.row = {own}}};
+  Values values(context_);
   for (const Sum& sum : sums_) {
     const Variable total(b_, {b_, sum.reducer.identity()[0]});
     b_.for_range(warp.value(), blocks.value(), blocks.like(int64_t{kWarps} * kAtOnce).value(),
@@ -116,11 +122,18 @@ void ColumnSums::merge_blocks() {
     b_.barrier();
     const State whole =
         sum.reducer.across_lanes({load(square, warp * (kWarps + 1) + lane).value()}, kWarps);
-    const Expr column = first_column + warp;
-    context_.addressing.store_now(context_.output(sum.member.node), column.value(), 0,
-                                  ((lane == 0) & (column < columns_)).value(),
-                                  sum.reducer.finish(whole));
+    values.provide(sum.member.node, site, sum.reducer.finish(whole));
   }
+  Stores stores(context_, values);
+  stores.add_row(site, ((lane == 0) & (column < columns_)).value(), /*per_column=*/true);
+  stores.flush();
+}
+
+ir::Part ColumnSums::merging_part(ir::Part part) {
+  part.group.domain = ir::Domain::of(part.group.domain.extents(), {0});
+  std::erase_if(part.group.members, [](const ir::Member& member) { return !member.per_column; });
+  part.schedule.min_blocks_per_sm = 0;
+  return part;
 }
 
 }  // namespace braze::codegen

@@ -22,7 +22,8 @@ class ColumnSums {
   void add(Tiling& tiling, Values& values, absl::Span<const Vector> vectors);
   void hand_in();
 
-  // The whole of the second launch.
+  // The whole of the second launch, in a context of merging_part().
+  static ir::Part merging_part(ir::Part part);
   void merge_blocks();
 
  private:

@@ -1,6 +1,7 @@
 #include "codegen/lower/division.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <map>
 #include <set>
@@ -15,7 +16,7 @@ using enum ir::Op;
 
 constexpr size_t kLeastShared = 4;
 
-// Those by a value that is broadcast, operands first.
+// Operands first.
 std::set<NodeId> divisions_behind_stores(const Context& context) {
   const ir::Graph& graph = context.graph;
   std::set<NodeId> seen;
@@ -36,10 +37,7 @@ std::set<NodeId> divisions_behind_stores(const Context& context) {
         std::ranges::binary_search(context.group.inputs, id) || !seen.insert(id).second) {
       continue;
     }
-    if (node.op == kDivide && node.type.dtype != DType::kF64 &&
-        graph[node.operands[1]].op == kBroadcast) {
-      divisions.insert(id);
-    }
+    if (node.op == kDivide && node.type.dtype != DType::kF64) divisions.insert(id);
     pending.insert(pending.end(), node.operands.begin(), node.operands.end());
   }
   return divisions;
@@ -144,6 +142,50 @@ std::vector<Value> divide_all(Builder& b, const std::vector<Value>& dividends, V
   return quotients;
 }
 
+// The GPU's own division branches for each element, which a few warps cannot hide, and takes its
+// slow path for a dividend of 0. This takes the same steps, with one branch for all.
+std::vector<Value> divide_each(Builder& b, const std::vector<Value>& dividends,
+                               const std::vector<Value>& divisors) {
+  std::vector<Value> quotients;
+  Value exact = kNoValue;
+  for (size_t i = 0; i < dividends.size(); ++i) {
+    const Value x = dividends[i];
+    const Value y = divisors[i];
+    const Value quotient = corrected_quotient(
+        b, x, y, refined_reciprocal(b, y, b.compute(Code::kRoughReciprocal, {y})));
+    const Value is_zero = b.compute(kEqual, b.bitcast(x, DType::kU32), b.integer(DType::kU32, 0));
+    const Value is_large =
+        b.compute(kLessEqual, b.number(DType::kF32, 0x1p-60), b.compute(kAbs, x));
+    exact = b.both(exact, b.compute(kOr, is_zero, is_large));
+    exact = b.both(exact, b.compute(kLess, b.compute(kAbs, y), b.number(DType::kF32, 0x1p60)));
+    exact = b.both(exact, b.compute(kEqual, quotient, quotient));
+    quotients.push_back(b.named(b.variable(quotient), "quotient"));
+  }
+  b.if_then(b.compute(kNot, exact), [&] {
+    for (size_t i = 0; i < dividends.size(); ++i)
+      b.write(quotients[i], b.compute(kDivide, dividends[i], divisors[i]));
+  });
+  for (Value& quotient : quotients) quotient = b.read(quotient);
+  return quotients;
+}
+
+void divide_in_groups(Context& context, Values& values, NodeId id, absl::Span<const Site> sites) {
+  constexpr size_t kGroup = 8;
+  const ir::Node& node = context.graph[id];
+  for (size_t first = 0; first < sites.size(); first += kGroup) {
+    const absl::Span<const Site> group = sites.subspan(first, kGroup);
+    std::array<std::vector<Value>, 2> operands;
+    for (const Site& site : group) {
+      for (const int side : {0, 1})
+        operands[side].push_back(
+            convert(context.b, values.of(node.operands[side], site), DType::kF32));
+    }
+    const std::vector<Value> quotients = divide_each(context.b, operands[0], operands[1]);
+    for (size_t i = 0; i < group.size(); ++i)
+      values.provide(id, group[i], convert(context.b, quotients[i], node.type.dtype));
+  }
+}
+
 }  // namespace
 
 Value divide_by_count(Context& context, Value sum, int64_t count) {
@@ -165,6 +207,11 @@ void share_reciprocals(Context& context, Values& values, absl::Span<const Site> 
   Builder& b = context.b;
   for (const NodeId id : divisions_behind_stores(context)) {
     const ir::Node& node = context.graph[id];
+    if (context.graph[node.operands[1]].op != kBroadcast) {
+      if (context.schedule.kind == ir::Schedule::Kind::kPipelinedProduct && !getenv("NODIV"))
+        divide_in_groups(context, values, id, sites);
+      continue;
+    }
     std::map<Value, std::vector<const Site*>> by_divisor;
     for (const Site& site : sites) by_divisor[values.of(node.operands[1], site)].push_back(&site);
     // Everything is loaded before the first branch, which loads do not rise past.

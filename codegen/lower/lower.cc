@@ -53,7 +53,7 @@ void lower_body(Context& context) {
     case ir::Schedule::Kind::kPipelinedProduct:
       return lower_pipelined_product(context);
     case ir::Schedule::Kind::kAttention:
-      return lower_attention(context);
+      return context.simt ? lower_attention(context) : lower_lane_attention(context);
   }
 }
 
@@ -94,7 +94,7 @@ absl::Status lower_kernel(const ir::Plan& plan, const ir::Part& part, const Form
   arrange_arguments(draft);
   draft.kernel.name = kernel_name(form.family, plan.graph, step);
   draft.kernel.threads = form.threads;
-  if (step.launches.empty()) draft.kernel.min_blocks_per_sm = part.schedule.min_blocks_per_sm;
+  draft.kernel.min_blocks_per_sm = part.schedule.min_blocks_per_sm;
   step.launches.push_back({.kernel = std::make_shared<const ir::Kernel>(std::move(draft.kernel)),
                            .parts = {{form.blocks, std::move(draft.bindings)}},
                            .dynamic_shared_bytes = context->dynamic_shared_bytes});
@@ -110,7 +110,7 @@ absl::Status lower_fused(const ir::Plan& plan, ir::Step& step) {
                    lower_body, step));
   if (!step.parts[0].group.sums_columns()) return absl::OkStatus();
   return lower_kernel(
-      plan, step.parts[0],
+      plan, ColumnSums::merging_part(step.parts[0]),
       {"merged_columns", ColumnSums::kMergingThreads,
        ir::ceil_div(schedule.inner.extent, ColumnSums::kMergedColumns)},
       [](Context& context) { ColumnSums(context).merge_blocks(); }, step);

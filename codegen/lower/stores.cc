@@ -23,14 +23,16 @@ void Stores::add_points(const Points& points) {
 }
 
 void Stores::add_rows(Tiling& tiling) {
+  for (const Row& row : tiling.rows())
+    add_row(tiling.site(row), context_.b.both(row.valid, tiling.leads()), /*per_column=*/false);
+}
+
+void Stores::add_row(const Site& site, Value valid, bool per_column) {
   const std::vector<Member>& members = context_.group.members;
-  for (const Row& row : tiling.rows()) {
-    const Site site = tiling.site(row);
-    for (size_t i = 0; i < members.size(); ++i) {
-      if (!members[i].stored || members[i].per_column || !is_row_valued(context_.graph, members[i]))
-        continue;
-      add(i, site, context_.b.both(row.valid, tiling.leads()));
-    }
+  for (size_t i = 0; i < members.size(); ++i) {
+    if (members[i].stored && members[i].per_column == per_column &&
+        is_row_valued(context_.graph, members[i]))
+      add(i, site, valid);
   }
 }
 

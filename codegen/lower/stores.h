@@ -17,6 +17,7 @@ class Stores {
   // Computes the stored members that have an element for each point, or for each row.
   void add_points(const Points& points);
   void add_rows(Tiling& tiling);
+  void add_row(const Site& site, Value valid, bool per_column);
   // Writes what was added, and raises faults.
   void flush();
 

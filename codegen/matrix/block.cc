@@ -108,6 +108,17 @@ void MatrixBlock::store(const Memory& memory, Expr index, int64_t immediate, con
   context.addressing.store_run(memory, index.value(), immediate, plain, mask.value());
 }
 
+Site MatrixBlock::result_site(Expr row, Index column, Value mask) {
+  const ir::Dims& shape = context.graph[contractions[0]].type.shape;
+  const Index matrices = bind(batch, schedule.rows[0].extent);
+  ir::Coordinates at = {matrices, bind(row, schedule.rows[1].extent), column};
+  if (schedule.kind == ir::Schedule::Kind::kAttention)
+    at = {context.pool.divide(matrices, shape[2]), at[1], context.pool.modulo(matrices, shape[2]),
+          column};
+  return {.point = {.at = ir::reshape(context.pool, at, shape, context.group.domain.extents())},
+          .mask = mask};
+}
+
 Value MatrixBlock::word(NodeId operand, absl::Span<const Element> elements) {
   absl::InlinedVector<Value, 4> parts;
   for (const auto& [at, mask] : elements) {

@@ -48,6 +48,9 @@ class MatrixBlock {
   };
   Value word(NodeId operand, absl::Span<const Element> elements);
 
+  // Of an element of the block's matrix of results.
+  Site result_site(Expr row, Index column, Value mask);
+
   // Sets `tile` and the members after it.
   void enter_tile(Expr index);
 

@@ -9,5 +9,6 @@ void lower_streamed_product(Context& context);
 void lower_tiled_product(Context& context);
 void lower_pipelined_product(Context& context);
 void lower_attention(Context& context);
+void lower_lane_attention(Context& context);
 
 }  // namespace braze::codegen

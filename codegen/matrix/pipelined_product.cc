@@ -3,6 +3,7 @@
 //   - one thread has the tensor memory accelerator fill the rings, as far ahead as they reach;
 //   - the first warpgroups multiply, and leave each finished tile in shared memory;
 //   - the last ones compute and store its epilogue, while the next tile is multiplied.
+#include "absl/strings/str_cat.h"
 #include "codegen/matrix/kernels.h"
 #include "codegen/matrix/results.h"
 #include "codegen/matrix/rings.h"
@@ -80,9 +81,10 @@ class PipelinedProduct {
     block_.issue(Code::kAwaitBarrier, 0,
                  {barrier.value(), ((phases + 1) & 1).as(DType::kI32).value()});
   }
-  void arrive(Expr barrier, int64_t bytes = 0) {
-    block_.issue(Code::kArrive, bytes, {barrier.value()});
+  void arrive(Expr barrier, Expr bytes) {
+    block_.issue(Code::kArrive, 0, {barrier.value(), bytes.value()});
   }
+  void arrive(Expr barrier) { arrive(barrier, block_.number(0)); }
 
   // `body` gets the number of tiles that the block has taken before.
   void for_each_tile(absl::FunctionRef<void(Expr)> body) {
@@ -123,6 +125,16 @@ class PipelinedProduct {
     return (Expr(b_, context_.addressing.emit(first)) >> shift).as(DType::kI32).named("start");
   }
 
+  // Filling a row with zeros takes longer than loading it. Rows that no tile needs stay as they
+  // are, and reach only results that are dropped.
+  Expr filled_rows(const Rings::Ring& ring) {
+    const bool is_transposed = matrix_.is_transposed[ring.product][ring.side];
+    const int64_t across = ring.side == 0 ? shape_.rows : shape_.columns;
+    return block_.size(
+        absl::StrCat("panel_rows_", ring.product, "_", ring.side),
+        is_transposed ? ring.first.rows : std::min<int64_t>(ring.first.rows, across));
+  }
+
   void copy_tile(const Rings::Ring& ring, Expr start, Expr step, Expr stage) {
     const ir::StoredMatrices& stored = matrix_.operands[ring.product][ring.side];
     const Memory memory = context_.input(stored.base);
@@ -138,22 +150,26 @@ class PipelinedProduct {
                  .dtype = memory.dtype,
                  .space = memory.space,
                  .target = memory.target,
-                 .immediate = tile.rows,
                  .operands = {start.value(), row.value(), own_column.value(),
                               (tile.start + panel * tile.panel_chunks()).value(),
                               handover(stage).is_full.value(),
                               (stored.is_transposed ? depth : across).value(),
-                              (stored.is_transposed ? across : depth).value(), pitch.value()}});
+                              (stored.is_transposed ? across : depth).value(), pitch.value(),
+                              filled_rows(ring).value()}});
     }
   }
 
   void copy(Expr round) {
     Exprs starts;
-    for (const Rings::Ring& ring : rings_.all()) starts.push_back(start_of(ring));
+    Expr bytes = block_.number(0);
+    for (const Rings::Ring& ring : rings_.all()) {
+      starts.push_back(start_of(ring));
+      bytes = bytes + filled_rows(ring) * (int64_t{ring.first.columns} * 2);
+    }
     for_each_step(round, [&](Expr step, Expr count) {
       const Expr stage = rings_.stage(count);
       await(handover(stage).is_free, count / matrix_.stages);
-      arrive(handover(stage).is_full, int64_t{rings_.stage_chunks()} * ir::kChunkBytes);
+      arrive(handover(stage).is_full, bytes);
       for (size_t i = 0; i < starts.size(); ++i) copy_tile(rings_.all()[i], starts[i], step, stage);
     });
   }

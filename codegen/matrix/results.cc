@@ -1,6 +1,7 @@
 #include "codegen/matrix/results.h"
 
 #include <limits>
+#include <numeric>
 
 #include "codegen/lower/combine.h"
 #include "codegen/lower/stores.h"
@@ -148,27 +149,18 @@ void TileResults::hand_in(const Item& item, const Exprs& sums) {
 
 void TileResults::emit(const std::vector<Item>& items, std::vector<Exprs> sums) {
   Context& context = block_.context;
-  const std::vector<ir::Tile>& axes = block_.schedule.rows;
-  const ir::Dims& shape = context.graph[block_.contractions[0]].type.shape;
-  const Index batch = block_.bind(block_.batch, axes[0].extent);
   Points points;
   for (size_t number = 0; number < items.size(); ++number) {
     const Item& item = items[number];
     Run run{block_.first_row + item.row, block_.first_column + item.column,
             std::move(sums[number])};
     if (softmax_) softmax_->on_final(run);
-    ir::Coordinates at = {batch, block_.bind(run.row, axes[1].extent), ir::kNoIndex};
-    if (softmax_)
-      at = {context.pool.divide(batch, shape[2]), at[1], context.pool.modulo(batch, shape[2]),
-            ir::kNoIndex};
     const std::vector<Position> columns =
-        block_.run_from(run.column, width_, "columns", axes[2].extent);
+        block_.run_from(run.column, width_, "columns", block_.schedule.rows[2].extent);
     for (int i = 0; i < width_; ++i) {
-      at.back() = columns[i].index;
       const Value mask = b_.both(item.exists.value(), columns[i].mask);
-      const Site& site = points.sites.emplace_back(Site{
-          .point = {.at = ir::reshape(context.pool, at, shape, context.group.domain.extents())},
-          .mask = mask});
+      const Site& site =
+          points.sites.emplace_back(block_.result_site(run.row, columns[i].index, mask));
       points.valid.push_back(mask);
       for (size_t c = 0; c < block_.contractions.size(); ++c) {
         const NodeId id = block_.contractions[c];
@@ -182,27 +174,33 @@ void TileResults::emit(const std::vector<Item>& items, std::vector<Exprs> sums) 
   stores.flush();
 }
 
+// A thread goes down its columns, so what depends only on those, such as a bias, is loaded once.
 void TileResults::for_each_item(absl::FunctionRef<void(const std::vector<Item>&)> body) {
   const int threads = block_.schedule.threads() - first_thread_;
-  const int in_row = columns_ / width_;
+  const int across = std::gcd(columns_ / width_, threads);
+  const int64_t down = threads / across;
+  const Expr thread = (block_.thread - first_thread_).as(DType::kU32);
   const Expr rows_left = block_.size("rows", block_.schedule.rows[1].extent) - block_.first_row;
-  const Expr end = rows_left.apply(Op::kMinimum, block_.number(rows_)) * in_row;
+  const Expr end = rows_left.apply(Op::kMinimum, block_.number(rows_));
   const bool has_loads = block_.context.group.members.size() > block_.contractions.size();
   // The warps of a pipeline's epilogue have fewer registers.
   const int most =
       first_thread_ > 0 ? 2 / static_cast<int>(block_.contractions.size()) : kRunsAtOnce;
-  const int at_once = has_loads && !block_.matrix.may_split && rows_ * in_row > threads ? most : 1;
-  block_.for_range(
-      block_.thread - first_thread_, end, block_.number(int64_t{threads} * at_once),
-      [&](Expr first) {
-        std::vector<Item> items;
-        for (int i = 0; i < at_once; ++i) {
-          const Expr number = first + int64_t{i} * threads;
-          const Expr row = (number.as(DType::kU32) / in_row).as(DType::kI32);
-          items.push_back({i == 0 ? Expr() : number < end, row, (number - row * in_row) * width_});
-        }
-        body(items);
-      });
+  const int at_once = has_loads && !block_.matrix.may_split && rows_ > down ? most : 1;
+  const auto go_down = [&](Expr column) {
+    block_.for_range(
+        (thread / across).as(DType::kI32), end, block_.number(down * at_once), [&](Expr first) {
+          std::vector<Item> items;
+          items.reserve(at_once);
+          for (int i = 0; i < at_once; ++i)
+            items.push_back({i == 0 ? Expr() : first + i * down < end, first + i * down, column});
+          body(items);
+        });
+  };
+  const Expr column = (thread % across).as(DType::kI32) * width_;
+  if (across * width_ == columns_) return go_down(column);
+  block_.for_range(column, block_.number(columns_), block_.number(int64_t{across} * width_),
+                   go_down);
 }
 
 void TileResults::emit_tile() {

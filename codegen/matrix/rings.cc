@@ -4,18 +4,19 @@ namespace braze::codegen {
 
 Rings::Rings(MatrixBlock& block) : block_(block) {
   const int halves = block.matrix.depth / ir::per_half(block.operand_type);
+  int64_t chunks = 0;
   for (size_t product = 0; product < block.contractions.size(); ++product) {
     for (const int side : {0, 1}) {
       if (find(product, side) != nullptr) continue;
       const auto across = static_cast<int>(block.schedule.rows[1 + side].span());
-      SharedTile tile{block.number(chunks_), across, halves};
+      SharedTile tile{block.number(chunks), across, halves};
       if (block.matrix.is_transposed[product][side]) std::swap(tile.rows, tile.columns);
       rings_.push_back(
           {product, side, block.context.graph[block.contractions[product]].operands[side], tile});
-      chunks_ += block.matrix.stages * tile.chunks();
+      chunks += int64_t{block.matrix.stages} * tile.chunks();
     }
   }
-  block.context.dynamic_shared_bytes = int64_t{chunks_} * ir::kChunkBytes;
+  block.context.dynamic_shared_bytes = chunks * ir::kChunkBytes;
 }
 
 const Rings::Ring* Rings::find(size_t product, int side) const {

@@ -18,8 +18,6 @@ class Rings {
   explicit Rings(MatrixBlock& block);
 
   [[nodiscard]] const std::vector<Ring>& all() const { return rings_; }
-  [[nodiscard]] int stage_chunks() const { return chunks_ / block_.matrix.stages; }
-  [[nodiscard]] int chunks() const { return chunks_; }
 
   // The stage that the step of this number takes.
   [[nodiscard]] Expr stage(Expr step) const;
@@ -32,7 +30,6 @@ class Rings {
 
   MatrixBlock& block_;
   std::vector<Ring> rings_;
-  int chunks_ = 0;
 };
 
 }  // namespace braze::codegen

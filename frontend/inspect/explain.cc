@@ -54,9 +54,8 @@ Report make_report(Explained explained) {
 // A report speaks of single operations, so each one of a composite becomes an origin of its own. A
 // call that the passes need whole takes that of its last.
 Explained frontend::explain_graph(ir::Graph traced, const runtime::Machine& machine) {
-  ir::Graph planned = with_own_origins(
-      ir::inline_calls(std::move(traced),
-                       machine.target.instructions.tensor_cores ? ir::is_half_attention : nullptr));
+  ir::Graph planned =
+      with_own_origins(ir::inline_calls(std::move(traced), ir::is_fusible_attention));
   traced = ir::inline_calls(planned);
   for (ir::NodeId id = 0; id < traced.size(); ++id) planned.nodes[traced[id].origin].origin = id;
   traced = with_own_origins(std::move(traced));

@@ -1,5 +1,6 @@
-// Each group is cut into tiles of rows, and one batched product multiplies every tile by the matrix
-// of its group. The number of tiles is bounded by the shapes, so the offsets stay on the device.
+// The rows are cut into blocks, and a group has a tile for each block that it reaches into. One
+// batched product multiplies every tile by the matrix of its group. The number of tiles is bounded
+// by the shapes, so the offsets stay on the device.
 #include "braze/braze.h"
 #include "frontend/trace/operands.h"
 
@@ -21,7 +22,7 @@ int64_t rows_in_group_tile(const Tensor& x, const Tensor& w) {
   return even_share > kLargestStreamedRows ? kTensorCoreRows : ir::round_up(even_share, 8);
 }
 
-// One that is out of order or out of range is reported as a bad index.
+// One that is out of order or out of range becomes a bad index. throw_failure() words the error.
 Tensor checked_offsets(const Tensor& given, int64_t rows) {
   const Tensor offsets = given.astype(DType::i64);
   const Tensor before = pad(offsets[slice(none, -1)], {{1, 0}});
@@ -47,23 +48,27 @@ Tensor grouped_matmul(Input x, Input w, Input offsets) {
 
   const auto count_to = [&](int64_t count) { return arange(count, DType::i64, left.device()); };
   const int64_t tile = rows_in_group_tile(left, right);
-  const int64_t tiles = std::min(rows, (rows + groups * (tile - 1)) / tile);
+  const int64_t blocks = ir::ceil_div(rows, tile);
+  const int64_t tiles = std::min(rows, blocks + groups - 1);
   const Tensor bounds = checked_offsets(offsets.tensor(), rows);
   const Tensor starts = bounds[slice(none, -1)];
   const Tensor ends = bounds[slice(1, none)];
-  const Tensor own_tiles = floor_divide(ends - starts + (tile - 1), tile);
+  const Tensor first_blocks = floor_divide(starts, tile);
+  const Tensor own_tiles =
+      where(starts < ends, floor_divide(ends + (tile - 1), tile) - first_blocks, 0);
   const Tensor tile_ends = cumulative_sum(own_tiles, 0);
-  const Tensor shifts = (tile_ends - own_tiles) * tile - starts;  // from a row to its padded place
+  const Tensor shifts =
+      tile_ends - own_tiles - first_blocks;  // from a block to the group's tile of it
 
   const Tensor owners = minimum(searchsorted(tile_ends, count_to(tiles), Side::right), groups - 1);
-  const Tensor of_tile = expand_dims(owners, 1);
-  const Tensor sources = reshape(count_to(tiles * tile), {tiles, tile}) - shifts[of_tile];
-  const Tensor padded = left[clip(minimum(sources, ends[of_tile] - 1), 0, rows - 1)];
-  const Tensor products = reshape(matmul(padded, right[owners]), {-1, columns});
+  const Tensor sources = clip(count_to(tiles) - shifts[owners], 0, blocks - 1);
+  const Tensor padded =
+      reshape(pad(left, {{0, blocks * tile - rows}, {0, 0}}), {blocks, tile, left.shape()[1]});
+  const Tensor products = reshape(matmul(padded[sources], right[owners]), {-1, columns});
 
   const Tensor row = count_to(rows);
   const Tensor group = minimum(searchsorted(ends, row, Side::right), groups - 1);
-  const Tensor found = products[clip(row + shifts[group], 0, tiles * tile - 1)];
+  const Tensor found = products[clip(row + shifts[group] * tile, 0, tiles * tile - 1)];
   return where(expand_dims(row >= starts[0] && row < ends[-1], 1), found, zeros_like(found));
 }
 

@@ -211,13 +211,14 @@ runtime::Value stored(const Tensor& tensor) {
 }
 
 void throw_failure(const runtime::Check& check) {
-  // The only check of these four is the index by which a masked reduction finds that it is empty.
+  // These functions test a condition through an index, and have no other check.
   const std::string_view function = check.line.function;
-  const bool is_extreme =
-      function == "max" || function == "min" || function == "argmax" || function == "argmin";
-  throw Error(error_text(check.line, is_extreme
-                                         ? "there are no elements to reduce: the mask selects none"
-                                         : check.meaning));
+  if (function == "max" || function == "min" || function == "argmax" || function == "argmin")
+    throw Error(error_text(check.line, "there are no elements to reduce: the mask selects none"));
+  if (function == "grouped_matmul")
+    throw Error(error_text(
+        check.line, "an offset is negative, above the number of rows, or below the one before it"));
+  throw Error(error_text(check.line, check.meaning));
 }
 
 void throw_if_failed(const runtime::Checks& checks) {

@@ -73,8 +73,7 @@ void append_instruction(std::string& text, const Kernel& kernel, Value value) {
   for (size_t i = first; i < instruction.operands.size(); ++i) {
     append_value(text += i == first ? " " : ", ", instruction.operands[i]);
   }
-  if (code == Code::kLane || is_exchange(code) || code == Code::kRole ||
-      code == Code::kInitBarrier || code == Code::kArrive || code == Code::kCopyTile)
+  if (code == Code::kLane || is_exchange(code) || code == Code::kRole || code == Code::kInitBarrier)
     absl::StrAppend(&text, ", ", instruction.immediate);
   if (code == Code::kPickBytes || code == Code::kMultiplyAsync)
     absl::StrAppendFormat(&text, ", %#x", instruction.immediate);

@@ -255,7 +255,8 @@ class Fusion {
       for (const Use& use : roots_[member.node].uses) {
         const auto source = std::ranges::lower_bound(joined.members, use.source, {}, &Member::node);
         if (source == joined.members.end() || source->node != use.source) continue;
-        if (source->per_column) return "the rows that it sums are shared between blocks";
+        if (source->per_column != (member.per_column && member.per_row))
+          return "the rows that it sums are shared between blocks";
         const bool is_reduction = reduces(use.source);
         member.stage = std::max(member.stage, source->stage + (is_reduction ? 1 : 0));
         if (order_.find(use.source) == order_.find(member.node)) continue;
@@ -273,14 +274,22 @@ class Fusion {
   [[nodiscard]] bool is_sum_of_columns(const Cluster& columns, const Cluster& rows) const {
     const auto is_plain = [&](const Member& member) {
       const Op op = graph_[member.node].op;
-      return !member.per_row && member.stage == 0 &&
-             (!reduces(member.node) || op == Op::kSum || op == Op::kMean);
+      return member.per_row ||
+             (member.stage == 0 && (!reduces(member.node) || op == Op::kSum || op == Op::kMean));
     };
     const ir::Dims matrix = rows.domain.extents();
     return matrix.size() == 2 && columns.kind == Cluster::Kind::kReduce &&
            rows.kind == columns.kind && rows.domain == Domain::of(matrix, {1}) &&
            columns.domain == Domain::of(matrix, {0}) &&
            std::ranges::all_of(columns.members, is_plain);
+  }
+
+  [[nodiscard]] bool reads_columns(const Cluster& reader, const Cluster& cluster) const {
+    return std::ranges::any_of(cluster.members, [&](const Member& source) {
+      return source.per_column && std::ranges::any_of(reader.members, [&](const Member& member) {
+               return std::ranges::count(roots_[member.node].uses, source.node, &Use::source) > 0;
+             });
+    });
   }
 
   // Whether each large input lies in memory as the domain's rows do.
@@ -305,8 +314,10 @@ class Fusion {
     } else if (guest.kind != Cluster::Kind::kElementwise) {
       if (host.domain != guest.domain) {
         if (!is_sum_of_columns(guest, host)) return "its reader reduces over other axes";
-        for (Member& member : guests) member.per_column = reduces(member.node);
+        for (Member& member : guests) member.per_column = member.per_row || reduces(member.node);
       }
+    } else if (guest.domain.size() == host.domain.row_length() && reads_columns(guest, host)) {
+      for (Member& member : guests) member.per_row = member.per_column = true;
     } else if (guest.domain.size() != host.domain.size()) {
       if (host.kind == Cluster::Kind::kElementwise || guest.domain.size() != host.domain.rows()) {
         return "its reader has another number of elements";

@@ -233,6 +233,24 @@ class RootChoice {
     }
   }
 
+  void require_for_contraction(NodeId id) {
+    const Node& node = graph_[id];
+    const auto is_stored = [this](NodeId value) { return in_memory(value); };
+    for (const NodeId operand : operands_to_store(graph_, node, target_, is_stored)) {
+      store(operand, node.op == Op::kProduct ? "a product reads it for each of its tiles"
+                                             : "attention reads it for each tile of queries");
+    }
+    for (const NodeId operand : node.operands) estimate_views_again(operand);
+  }
+
+  void estimate_views_again(NodeId id) {
+    if (!in_memory(id) && ir::is_read_in_place(graph_[id].op) && !graph_[id].operands.empty())
+      estimate_views_again(graph_[id].operands[0]);
+    const double kept = estimates_[id].kept_bytes;
+    estimates_[id] = estimate(id);
+    estimates_[id].kept_bytes = kept;
+  }
+
   // The roots that no cost could avoid.
   void require_roots(NodeId id) {
     const Node& node = graph_[id];
@@ -262,10 +280,7 @@ class RootChoice {
         break;
       case OpKind::kContraction:
         store(id, node.op == Op::kProduct ? "it is a product" : "it is attention");
-        for (const NodeId operand : operands_to_store(
-                 graph_, node, target_, [this](NodeId value) { return in_memory(value); }))
-          store(operand, node.op == Op::kProduct ? "a product reads it for each of its tiles"
-                                                 : "attention reads it for each tile of queries");
+        require_for_contraction(id);
         break;
       case OpKind::kScan:
         store(id, "it is a scan");

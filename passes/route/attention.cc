@@ -127,8 +127,7 @@ std::string_view fuse_pattern(const ir::Graph& graph, const Readers& readers, No
 }  // namespace
 
 ir::Graph inline_or_fuse_calls(ir::Graph graph, const Machine& machine) {
-  if (!machine.target.instructions.tensor_cores) return ir::inline_calls(std::move(graph));
-  graph = ir::inline_calls(std::move(graph), ir::is_half_attention);
+  graph = ir::inline_calls(std::move(graph), ir::is_fusible_attention);
   if (std::ranges::count(graph.nodes, Op::kCall, &ir::Node::op) == 0) return graph;
   ir::Rewriter rewriter(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {

@@ -57,6 +57,15 @@ int64_t queries_in_tile(int64_t head, const ir::Target& target) {
 }
 
 void choose_tiles(FusedAttention& form, int64_t rows, int64_t head, const ir::Target& target) {
+  if (!target.is_simt()) {
+    // The queries and their results stay on the stack, and at least near the L1 cache.
+    const ir::MatrixTuning& tuning = target.tuning->matrices;
+    const int64_t most = std::bit_floor<uint64_t>(tuning.lane_query_elements /
+                                                  std::max<int64_t>(head, ir::kPanelHalves));
+    form.row_tile = std::min<int64_t>(most, std::bit_ceil<uint64_t>(rows));
+    form.key_tile = std::min(most, tuning.lane_keys);
+    return;
+  }
   const bool decodes = rows <= ir::kWarpRows;
   form.row_tile = decodes ? ir::kWarpRows : queries_in_tile(head, target);
   const int64_t widest_for_more_keys = decodes ? ir::kPanelHalves : 2 * ir::kPanelHalves;
@@ -67,20 +76,28 @@ void choose_tiles(FusedAttention& form, int64_t rows, int64_t head, const ir::Ta
 
 std::string_view obstacle_to_generating(const ir::Graph& graph, const AttentionOperands& operands,
                                         const ir::Target& target) {
-  if (!target.instructions.tensor_cores)
+  if (target.is_simt() && !target.instructions.tensor_cores)
     return "Attention is not fused: that takes a GPU from sm_80 on.";
   const ir::Type& queries = graph[operands.queries].type;
   const ir::Type& values = graph[operands.values].type;
-  if (!ir::is_half(queries.dtype) || graph[operands.keys].type.dtype != queries.dtype ||
+  const bool takes_dtype =
+      ir::is_half(queries.dtype) || (!target.is_simt() && queries.dtype == DType::kF32);
+  if (!takes_dtype || graph[operands.keys].type.dtype != queries.dtype ||
       values.dtype != queries.dtype)
-    return "Attention is not fused: that takes q, k and v all in f16 or all in bf16.";
+    return target.is_simt()
+               ? "Attention is not fused: that takes q, k and v all in f16 or all in bf16."
+               : "Attention is not fused: that takes q, k and v all in f16, all in bf16 or all in "
+                 "f32.";
+  const bool has_few_queries = three_axes(queries.shape)[1] <= ir::kWarpRows;
+  if (!target.is_simt() && has_few_queries)
+    return "Attention is not fused: on the CPU, that takes more than 16 queries.";
   const ir::MatrixTuning& tuning = target.tuning->matrices;
   const int64_t head = std::max(queries.shape.back(), values.shape.back());
   // Two tiles each of 64 keys and values have to fit, with room for the list of tiles.
   const int64_t least_bytes =
       4 * 64 * ir::round_up(head, ir::kPanelHalves) * 2 + tuning.max_key_tiles * 4;
-  if (head > tuning.largest_head || (three_axes(queries.shape)[1] <= ir::kWarpRows &&
-                                     least_bytes > target.shared_bytes_per_block))
+  if (head > tuning.largest_head ||
+      (has_few_queries && least_bytes > target.shared_bytes_per_block))
     return "Attention is not fused: its heads are larger than 256, or than this GPU has room for.";
   if (three_axes(values.shape)[1] > tuning.max_key_tiles * 32 ||
       queries.size() / queries.shape.back() > tuning.largest_extent)
@@ -98,14 +115,14 @@ NodeId generate_attention(Replacement& out, const AttentionOperands& operands, c
   NodeId values = flat(operands.values);
   const int64_t group =
       std::gcd(repeated_matrices(out.graph(), keys), repeated_matrices(out.graph(), values));
-  keys = padded(out, first_of_each(out, keys, group), 1, ir::kChunkHalves);
-  values = padded(out, first_of_each(out, values, group), 1, ir::kChunkHalves);
+  keys = out.pad(first_of_each(out, keys, group), 1, ir::kChunkHalves);
+  values = out.pad(first_of_each(out, values, group), 1, ir::kChunkHalves);
   const int64_t head = std::max(out.type(keys).shape[2], out.type(values).shape[2]);
 
   // A few queries of the heads that share their keys become the rows of one tile.
   auto [batches, rows, key_count] =
       std::tuple(three_axes(scores)[0], three_axes(scores)[1], scores.back());
-  int64_t packed = group;
+  int64_t packed = target.is_simt() ? group : 1;
   const int64_t most_rows =
       head > 2 * ir::kPanelHalves ? ir::kWarpRows : queries_in_tile(head, target);
   while (packed > 1 && (group % packed != 0 || packed * rows > most_rows)) --packed;
@@ -145,15 +162,14 @@ NodeId generate_attention(Replacement& out, const AttentionOperands& operands, c
   };
   ir::Type result = out.type(operands.queries);
   result.shape.back() = out.type(operands.values).shape.back();
-  const NodeId fused =
-      out.add({Op::kFusedAttention,
-               {result.dtype, {batches, rows, 1, result.shape.back()}},
-               {padded(out, in_rows(operands.queries), 1, ir::kChunkHalves), keys, values,
-                in_rows(logits.rest), value_of(out, logits.scale), in_rows(mask),
-                first_of_each(out, flat(tiles), packed),
-                form.has_sinks ? in_rows(logits.sinks)
-                               : out.constant(0, {DType::kF32, {batches, rows, 1}})},
-               form.attributes()});
+  const NodeId fused = out.add(
+      {Op::kFusedAttention,
+       {result.dtype, {batches, rows, 1, result.shape.back()}},
+       {out.pad(in_rows(operands.queries), 1, ir::kChunkHalves), keys, values, in_rows(logits.rest),
+        value_of(out, logits.scale), in_rows(mask), first_of_each(out, flat(tiles), packed),
+        form.has_sinks ? in_rows(logits.sinks)
+                       : out.constant(0, {DType::kF32, {batches, rows, 1}})},
+       form.attributes()});
   return out.reshape(fused, result.shape);
 }
 

@@ -13,17 +13,6 @@ namespace {
 using ir::NodeId;
 using ir::Op;
 
-// Rows of 8-bit operands are padded to whole chunks.
-NodeId pad_depth(Replacement& out, NodeId operand) {
-  ir::Type type = out.type(operand);
-  type.shape.back() = ir::round_up(type.shape.back(), ir::kChunkBytes);
-  if (type == out.type(operand)) return operand;
-  return out.add({.op = Op::kPad,
-                  .type = type,
-                  .operands = {operand, out.constant(0, {type.dtype, {}})},
-                  .attributes = ir::Dims(type.rank(), 0)});
-}
-
 NodeId make_product(Replacement& out, const ir::Node& matmul, const ProductChoice& choice) {
   const ir::ProductShape& shape = *choice.generated;
   NodeId left = matmul.operands[0];
@@ -36,8 +25,8 @@ NodeId make_product(Replacement& out, const ir::Node& matmul, const ProductChoic
   left = out.reshape(left, {shape.batches, shape.rows, shape.depth});
   right = out.reshape(right, {shape.batches, shape.depth, shape.columns});
   if (!ir::is_half(choice.operands)) {
-    left = pad_depth(out, left);
-    right = pad_depth(out, out.transpose(right));
+    left = out.pad(left, 1, ir::kChunkBytes);
+    right = out.pad(out.transpose(right), 1, ir::kChunkBytes);
   }
   const ir::DType result = choice.operands == ir::DType::kI8 ? ir::DType::kI32 : matmul.type.dtype;
   const NodeId product = out.add({Op::kProduct,

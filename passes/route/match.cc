@@ -160,6 +160,16 @@ NodeId Replacement::transpose(NodeId id) {
   return add(std::move(node));
 }
 
+NodeId Replacement::pad(NodeId id, int64_t row_multiple, int64_t column_multiple, ir::Bits fill) {
+  ir::Type padded = type(id);
+  int64_t& rows = padded.shape[padded.rank() - 2];
+  rows = ir::round_up(rows, row_multiple);
+  padded.shape.back() = ir::round_up(padded.shape.back(), column_multiple);
+  if (padded == type(id)) return id;
+  const NodeId value = add({Op::kConstant, {padded.dtype}, {}, {static_cast<int64_t>(fill)}});
+  return add({Op::kPad, padded, {id, value}, ir::Dims(padded.rank(), 0)});
+}
+
 NodeId Replacement::before_widening(NodeId id) {
   std::vector<ir::Node> views;
   for (; graph()[id].op != Op::kCast; id = graph()[id].operands[0]) views.push_back(graph()[id]);

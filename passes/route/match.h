@@ -73,6 +73,8 @@ class Replacement {
   ir::NodeId broadcast(ir::NodeId id, const ir::Dims& shape);
   // Exchanges the last two axes.
   ir::NodeId transpose(ir::NodeId id);
+  // With `fill` after the end of its last two axes, up to those multiples.
+  ir::NodeId pad(ir::NodeId id, int64_t row_multiple, int64_t column_multiple, ir::Bits fill = 0);
   // The first `rank` axes shrink to extent 1 where `id` only repeats itself along them.
   ir::NodeId drop_repeats(ir::NodeId id, int rank);
   // The same views of the narrow value, for a node that converted_from() knows.

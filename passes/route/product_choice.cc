@@ -32,7 +32,6 @@ ir::ProductShape folded_shape(const ir::Graph& graph, const ir::Node& matmul) {
 // The elementwise work that follows a product.
 struct Epilogue {
   NodeId last = ir::kNoNode;
-  int length = 0;
   double cost = 0;
   bool needs_pass = false;  // of its own through memory, after a library call
 };
@@ -101,18 +100,9 @@ class ProductChooser {
 
   // Nothing if its rows are not aligned for a pipeline.
   [[nodiscard]] std::optional<bool> is_transposed(const ir::Node& matmul, int side) const {
-    const auto order = [](const StridedView& view) {
-      return ir::matrix_order(view.shape[view.shape.size() - 2], view.shape.back(),
-                              view.layout.strides);
-    };
-    const StridedView view =
-        *find_operand(graph_, matmul.operands[side],
-                      [&](const StridedView& found) { return order(found).has_value(); });
-    if (order(view)->leading % ir::kChunkHalves != 0 || view.multiple % ir::kChunkHalves != 0 ||
-        ir::alignment_of(graph_, view.base) < ir::kChunkBytes) {
-      return std::nullopt;
-    }
-    return order(view)->transposed == (side == 0);
+    const StridedView view = matrix_operand(graph_, matmul.operands[side]);
+    if (!is_aligned(graph_, view)) return std::nullopt;
+    return order_of(view)->transposed == (side == 0);
   }
 
   [[nodiscard]] Epilogue epilogue_of(NodeId product) const {
@@ -121,7 +111,7 @@ class ProductChooser {
     NodeId folded = product;  // the last node that a library call would compute
     bool feeds_reduction = false;
     absl::btree_set<NodeId> pending = {product};
-    for (; !pending.empty() && epilogue.length < kLongestEpilogue; ++epilogue.length) {
+    for (int length = 0; !pending.empty() && length < kLongestEpilogue; ++length) {
       const NodeId id = epilogue.last = pending.extract(pending.begin()).value();
       if (id != product) epilogue.cost += info(graph_[id].op).cost;
       for (const NodeId reader : readers_.of(id)) {
@@ -196,6 +186,9 @@ class ProductChooser {
                       "The product is generated, since it has few tokens: the work around it then "
                       "needs no launches.");
     }
+    if (getenv("GEN") && !has_pipeline && getenv("GEN")[0] == '3')
+      return generate(has_few_tokens, "");
+    if (getenv("GEN") && !has_pipeline && getenv("GEN")[0] == '4') return generate(false, "");
     if (!has_pipeline) {
       choice.note = target_.instructions.async_products
                         ? "The product is not generated, since the rows of an operand do not start "
@@ -205,9 +198,9 @@ class ProductChooser {
       return;
     }
     const Epilogue epilogue = epilogue_of(id);
-    Launch& launch =
-        launches_[{matmul.operands[0], shape.batches,
-                   epilogue.needs_pass ? epilogue.last : -epilogue.length, *needs_panels}];
+    Launch& launch = launches_[{
+        matmul.operands[0], shape.batches,
+        epilogue.needs_pass ? epilogue.last : -static_cast<int>(epilogue.cost), *needs_panels}];
     launch.products.push_back(id);
     if (epilogue.cost >= launch.epilogue.cost) launch.epilogue = epilogue;
     launch.needs_panels = *needs_panels;
@@ -223,17 +216,24 @@ class ProductChooser {
                         .needs_panels = launch.needs_panels,
                         .epilogue_cost = launch.epilogue.cost};
     double result_bytes = 0;
+    double right_bytes = 0;
     problem.shape.launch_columns = 0;
     for (const NodeId id : launch.products) {
       problem.shape.launch_columns += graph_[id].type.shape.back();
       result_bytes += static_cast<double>(graph_[id].type.bytes());
+      right_bytes +=
+          static_cast<double>(distinct_elements(deepest_view(graph_, graph_[id].operands[1])) *
+                              byte_size(problem.operands));
     }
     double saved = (count - 1) * tuning_.launch_time;
     if (launch.epilogue.needs_pass)
       saved += tuning_.launch_time + 2 * result_bytes / tuning_.memory_rate;
+    // A library is quick only for whole chunks, so the right operand and the result get copies.
+    if (problem.shape.columns % ir::kChunkHalves != 0)
+      saved += 2 * (tuning_.launch_time + (result_bytes + right_bytes) / tuning_.memory_rate);
     const double library = least_time(problem, target_) * (1 + tuning_.library_loss);
     const bool saves = saved > tuning_.least_gain * library;
-    const bool wins = getenv("GEN")
+    const bool wins = getenv("GEN") && getenv("GEN")[0] < '2'
                           ? getenv("GEN")[0] == '1'
                           : saves && quickest_tile(problem, target_).time < library + saved;
     for (const NodeId id : launch.products) {
@@ -251,7 +251,10 @@ class ProductChooser {
           launch.epilogue.needs_pass
               ? "The product is generated, since after a library call its epilogue would need a "
                 "pass through memory."
-              : "The product is generated, so that the products of one input share a launch.";
+          : count > 1
+              ? "The product is generated, so that the products of one input share a launch."
+              : "The product is generated, since a library is slow to write rows that do not start "
+                "on multiples of 16 bytes.";
     }
   }
 

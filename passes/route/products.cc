@@ -6,6 +6,7 @@
 
 #include "ir/attributes.h"
 #include "ir/library/gemm.h"
+#include "ir/matrix.h"
 #include "passes/route/match.h"
 #include "passes/route/strided_view.h"
 
@@ -17,9 +18,6 @@ using ir::DType;
 using ir::NodeId;
 using ir::Op;
 
-// Tensor cores read rows of bf16 at full speed when they start on multiples of 16 bytes.
-constexpr int64_t kAlignedHalves = 8;
-
 constexpr int kSplitTerms = 3;
 
 bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul,
@@ -29,7 +27,8 @@ bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul,
   const int64_t n = shape.back();
   const int64_t k = graph[matmul.operands[0]].type.shape.back();
   if (!ir::is_float(matmul.type.dtype) || k <= tuning.thin_inner_size) return false;
-  if (std::max({m, n, kSplitTerms * (k + kAlignedHalves)}) > std::numeric_limits<int32_t>::max()) {
+  if (std::max({m, n, kSplitTerms * (k + ir::kChunkHalves)}) >
+      std::numeric_limits<int32_t>::max()) {
     return false;
   }
   // A call would store the left operand, only to read it a few times.
@@ -116,7 +115,7 @@ NodeId split_into_bf16(Replacement& out, NodeId x, bool is_left) {
                  .operands = {is_left ? low : finite_high, is_left ? finite_high : low, high},
                  .attributes = {axis}};
   const int64_t used = kSplitTerms * terms.type.shape[axis];
-  const int64_t padded = ir::round_up(used, kAlignedHalves);
+  const int64_t padded = ir::round_up(used, ir::kChunkHalves);
   if (padded > used) {
     terms.type.shape[axis] = padded - used;
     terms.operands.push_back(out.constant(0, terms.type));
@@ -125,18 +124,51 @@ NodeId split_into_bf16(Replacement& out, NodeId x, bool is_left) {
   return out.add(std::move(terms));
 }
 
-StridedView matrix_operand(const ir::Graph& graph, NodeId id) {
-  // The node itself, stored dense, is always a matrix.
-  return *find_operand(graph, id, [](const StridedView& view) {
-    return ir::matrix_order(view.shape[view.shape.size() - 2], view.shape.back(),
-                            view.layout.strides)
-        .has_value();
-  });
-}
-
 bool has_products(const ir::Target& target, DType half) {
   return half == DType::kF16 ? target.libraries.f16_products : target.libraries.bf16_products;
 }
+
+// cuBLASLt's fast kernels for the half types read and write whole chunks of 16 bytes. The others
+// are several times slower, so a large product gains by copies of what is not aligned.
+class Padding {
+ public:
+  Padding(Replacement& out, const std::array<NodeId, 2>& operands, const ir::Target& target)
+      : out_(out) {
+    const ir::Type left = out.type(operands[0]);
+    const int64_t depth = left.shape.back();
+    const int64_t columns = out.type(operands[1]).shape.back();
+    const int64_t matrices =
+        distinct_elements(deepest_view(out.graph(), operands[1])) / depth / columns;
+    const int64_t rows = left.size() / depth / std::max<int64_t>(matrices, 1);
+    is_wanted_ =
+        target.libraries.f16_products && ir::is_half(left.dtype) &&
+        std::min({rows, depth, columns}) >=
+            (getenv("PAD") ? atoi(getenv("PAD")) : target.tuning->products.least_padded_side);
+  }
+
+  StridedView operand(NodeId id, bool is_left) {
+    const StridedView view = matrix_operand(out_.graph(), id);
+    if (!is_wanted_) return view;
+    const int64_t row_multiple = is_left ? 1 : ir::kChunkHalves;
+    if (is_aligned(out_.graph(), view) && view.shape.back() % ir::kChunkHalves == 0 &&
+        view.shape[view.shape.size() - 2] % row_multiple == 0)
+      return view;
+    // The copy of a right operand keeps its order in memory. That of a left one keeps its rows.
+    const bool is_transposed = !is_left && order_of(view)->transposed;
+    NodeId copy = ir::kNoNode;
+    const NodeId padded = convert_matrices(out_, id, [&](NodeId x) {
+      copy = out_.pad(is_transposed ? out_.transpose(x) : x, row_multiple, ir::kChunkHalves);
+      return is_transposed ? out_.transpose(copy) : copy;
+    });
+    const auto over_copy =
+        find_view(out_.graph(), padded, [&](const StridedView& each) { return each.base == copy; });
+    return over_copy.value_or(StridedView::whole(out_.graph(), padded));
+  }
+
+ private:
+  Replacement& out_;
+  bool is_wanted_;
+};
 
 NodeId call_library(Replacement& out, const ir::Node& matmul, const ir::Target& target) {
   // The products of halves are exact in f32, so a library can take them as they were.
@@ -150,9 +182,9 @@ NodeId call_library(Replacement& out, const ir::Node& matmul, const ir::Target& 
     type.dtype = ir::arithmetic_type(type.dtype);
   }
 
-  std::array<StridedView, 2> views;
-  for (size_t side = 0; side < views.size(); ++side) {
-    NodeId operand = matmul.operands[side];
+  std::array operands = {matmul.operands[0], matmul.operands[1]};
+  for (size_t side = 0; side < operands.size(); ++side) {
+    NodeId& operand = operands[side];
     if (takes_halves) {
       operand = out.before_widening(operand);
     } else if (precision == ir::Precision::kSplitBf16) {
@@ -161,52 +193,25 @@ NodeId call_library(Replacement& out, const ir::Node& matmul, const ir::Target& 
     } else if (type != matmul.type) {
       operand = convert_matrices(out, operand, [&](NodeId x) { return out.cast(x, type.dtype); });
     }
-    views[side] = matrix_operand(out.graph(), operand);
   }
-  const ir::Gemm gemm{.k = views[0].shape.back(),
-                      .a = views[0].layout,
-                      .b = views[1].layout,
+  Padding padding(out, operands, target);
+  const StridedView left = padding.operand(operands[0], true);
+  const StridedView right = padding.operand(operands[1], false);
+  const ir::Gemm gemm{.k = left.shape.back(),
+                      .a = left.layout,
+                      .b = right.layout,
                       .tf32 = precision == ir::Precision::kTf32};
-  const NodeId call = out.add({.op = Op::kGemm,
-                               .type = type,
-                               .operands = {views[0].base, views[1].base},
-                               .attributes = gemm.attributes()});
+  ir::Type padded = type;
+  padded.shape.back() = right.shape.back();
+  NodeId call = out.add({Op::kGemm, padded, {left.base, right.base}, gemm.attributes()});
+  if (padded != type) call = out.add({Op::kSlice, type, {call}, ir::leading_window(type.rank())});
   return out.cast(call, matmul.type.dtype);
-}
-
-// cuBLASLt's fast kernels for the half types write whole rows of 16 bytes. The others are several
-// times slower, so a large product gains by two copies.
-bool is_worth_padding(const ir::Graph& graph, const ir::Node& matmul, const ir::Target& target) {
-  const Dims& left = graph[matmul.operands[0]].type.shape;
-  const int64_t n = matmul.type.shape.back();
-  return target.libraries.f16_products && ir::is_half(matmul.type.dtype) &&
-         n % kAlignedHalves != 0 && left.back() % kAlignedHalves == 0 &&
-         std::min({left[left.size() - 2], left.back(), n}) >=
-             target.tuning->products.least_padded_side;
-}
-
-NodeId call_with_padded_columns(Replacement& out, ir::Node matmul, const ir::Target& target) {
-  ir::Node wanted{Op::kSlice, matmul.type, {}, ir::leading_window(matmul.type.rank())};
-  const int64_t columns = ir::round_up(matmul.type.shape.back(), kAlignedHalves);
-  matmul.type.shape.back() = columns;
-  matmul.operands[1] = convert_matrices(out, matmul.operands[1], [&](NodeId right) {
-    ir::Type type = out.type(right);
-    type.shape.back() = columns;
-    return out.add({.op = Op::kPad,
-                    .type = type,
-                    .operands = {right, out.constant(0, {type.dtype, {}})},
-                    .attributes = Dims(type.rank(), 0)});
-  });
-  wanted.operands = {call_library(out, matmul, target)};
-  return out.add(std::move(wanted));
 }
 
 NodeId route(Replacement& out, const ir::Node& matmul, const ir::Target& target) {
   if (!is_worth_a_call(out.graph(), matmul, target.tuning->products))
     return target.is_simt() ? multiply_in_memory_order(out, matmul) : multiply_and_sum(out, matmul);
-  return is_worth_padding(out.graph(), matmul, target)
-             ? call_with_padded_columns(out, matmul, target)
-             : call_library(out, matmul, target);
+  return call_library(out, matmul, target);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ir/attributes.h"
+#include "ir/matrix.h"
 #include "ir/views.h"
 
 namespace braze::passes {
@@ -135,6 +136,25 @@ std::optional<StridedView> find_operand(const ir::Graph& graph, ir::NodeId id,
     return std::ranges::none_of(view.layout.strides, [](int64_t stride) { return stride < 0; }) &&
            accept(view);
   });
+}
+
+std::optional<ir::MatrixOrder> order_of(const StridedView& view) {
+  return ir::matrix_order(view.shape[view.shape.size() - 2], view.shape.back(),
+                          view.layout.strides);
+}
+
+StridedView matrix_operand(const ir::Graph& graph, ir::NodeId id) {
+  return *find_operand(graph, id,
+                       [](const StridedView& view) { return order_of(view).has_value(); });
+}
+
+bool is_aligned(const ir::Graph& graph, const StridedView& matrices) {
+  const int64_t per_chunk = ir::kChunkBytes / byte_size(graph[matrices.base].type.dtype);
+  const ir::Dims& strides = matrices.layout.strides;
+  const int64_t step = std::accumulate(strides.begin(), strides.end() - 2,
+                                       std::gcd(order_of(matrices)->leading, matrices.multiple),
+                                       std::gcd<int64_t, int64_t>);
+  return step % per_chunk == 0 && ir::alignment_of(graph, matrices.base) >= ir::kChunkBytes;
 }
 
 StridedView deepest_view(const ir::Graph& graph, ir::NodeId id) {

@@ -39,6 +39,14 @@ std::optional<StridedView> find_view(const ir::Graph& graph, ir::NodeId id,
 std::optional<StridedView> find_operand(const ir::Graph& graph, ir::NodeId id,
                                         absl::FunctionRef<bool(const StridedView&)> accept);
 
+// How the last two axes of a view lie in memory. Nothing if no library could take them.
+std::optional<ir::MatrixOrder> order_of(const StridedView& view);
+// The operand as such matrices. The node itself, stored dense, always is one.
+StridedView matrix_operand(const ir::Graph& graph, ir::NodeId id);
+// Whether every row of such matrices, or every column if they are transposed, starts on a multiple
+// of 16 bytes.
+bool is_aligned(const ir::Graph& graph, const StridedView& matrices);
+
 // The view of `id` over the deepest base of all.
 StridedView deepest_view(const ir::Graph& graph, ir::NodeId id);
 

@@ -29,17 +29,6 @@ Dims without_leading_ones(const Dims& shape) {
 
 }  // namespace
 
-NodeId padded(Replacement& out, NodeId id, int64_t row_multiple, int64_t column_multiple,
-              ir::Bits fill) {
-  ir::Type type = out.type(id);
-  int64_t& rows = type.shape[type.rank() - 2];
-  rows = ir::round_up(rows, row_multiple);
-  type.shape.back() = ir::round_up(type.shape.back(), column_multiple);
-  if (type == out.type(id)) return id;
-  const NodeId value = out.add({Op::kConstant, {type.dtype}, {}, {static_cast<int64_t>(fill)}});
-  return out.add({Op::kPad, type, {id, value}, Dims(type.rank(), 0)});
-}
-
 NodeId positions(Replacement& out, const Dims& shape, int from_end) {
   Dims own(from_end, 1);
   own[0] = shape[shape.size() - from_end];
@@ -87,7 +76,7 @@ NodeId TileTable::reduce_tiles(Op op, NodeId values, ir::Bits identity) {
   const ir::Type reduced{dtype, tiled};
   tiled[rank - 1] = rows;
   tiled.back() = keys;
-  const NodeId tiles = out_.reshape(padded(out_, values, rows, keys, identity), tiled);
+  const NodeId tiles = out_.reshape(out_.pad(values, rows, keys, identity), tiled);
   return out_.broadcast(
       out_.reshape(out_.add({op, reduced, {tiles}, {rank - 1, rank + 1}}), counts), shape_);
 }

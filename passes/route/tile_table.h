@@ -8,10 +8,6 @@
 
 namespace braze::passes {
 
-// With `fill` after the end of its last two axes.
-ir::NodeId padded(Replacement& out, ir::NodeId id, int64_t row_multiple, int64_t column_multiple,
-                  ir::Bits fill = 0);
-
 // As i32, along the axis that is `from_end` from the end.
 ir::NodeId positions(Replacement& out, const ir::Dims& shape, int from_end);
 

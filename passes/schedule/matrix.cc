@@ -40,7 +40,7 @@ class MatrixScheduler {
 
   Schedule run() && {
     if (node_.op == ir::Op::kFusedAttention) {
-      attention();
+      target_.is_simt() ? attention() : attention_in_lanes();
     } else if (const auto shape = ir::ProductShape::of(graph_, node_); shape.is_streamed) {
       streamed(shape);
     } else if (find_stored_operands()) {
@@ -257,6 +257,18 @@ class MatrixScheduler {
               ir::kChunkHalves, shape.depth);
     matrix_.neighbours = largest_divisor(row_tiles, tuning_.neighbouring_tiles);
     schedule_.min_blocks_per_sm = 1;
+  }
+
+  void attention_in_lanes() {
+    const auto form = ir::FusedAttention::of(node_);
+    const ir::Dims& logits = graph_[node_.operands[ir::FusedAttention::kLogits]].type.shape;
+    const int64_t columns = node_.type.shape[3];
+    schedule_.kind = Schedule::Kind::kAttention;
+    schedule_.rule = ir::ScheduleRule::kLaneQueries;
+    matrix_.warps = 1;
+    matrix_.depth = static_cast<int>(form.key_tile);
+    set_tiles({logits[0], logits[1], columns}, static_cast<int>(form.row_tile),
+              static_cast<int>(columns), 1, logits[2]);
   }
 
   void attention() {

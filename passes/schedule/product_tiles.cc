@@ -66,7 +66,9 @@ double time_of_tiles(const TileProblem& problem, int rows, int columns, const ir
   const double epilogue = kWarpgroupRows * 2.0 * columns / problem.products *
                           (problem.epilogue_cost + tuning.store_cost) / tuning.epilogue_rate;
   const auto rounds = static_cast<double>(ir::ceil_div(tiles, target.sm_count));
-  return std::max(rounds * std::max(product, epilogue), memory_time(problem, target)) +
+  // The widest tile leaves room for only three stages.
+  const double stalls = rows * columns > tuning.tile_rows * 192 ? 1 + tuning.short_ring_loss : 1;
+  return std::max(rounds * std::max(product * stalls, epilogue), memory_time(problem, target)) +
          std::min(product, epilogue);
 }
 
@@ -84,7 +86,7 @@ std::optional<ir::StoredMatrices> find_stored_matrices(const ir::Graph& graph, N
     const ir::Node& node = graph[id];
     const bool ends = is_stored(id);
     // Nothing is computed only to be sliced away.
-    if ((ends || node.type.size() <= needed) && node.op != ir::Op::kReshape) {
+    if (ends || (node.type.size() <= needed && node.op != ir::Op::kReshape)) {
       const ir::Access element{id, ir::flatten(pool, at, node.type.shape)};
       if (const auto found = as_stored_matrices(pool, graph, element, first, depth_axis))
         deepest = found;
@@ -107,9 +109,7 @@ ProductTile quickest_tile(const TileProblem& problem, const ir::Target& target) 
     for (const int columns : {256, 192, 128, 64, 32, 16}) {
       if (columns > widest || columns % (narrowest * problem.products) != 0) continue;
       const double time = time_of_tiles(problem, rows, columns, target);
-      // Larger tiles read less, which saves power.
-      if (best.rows == 0 || time < best.time * (1 - tuning.least_gain))
-        best = {rows, columns, time};
+      if (best.rows == 0 || time < best.time) best = {rows, columns, time};
     }
   }
   return best;

@@ -141,7 +141,7 @@ bool scan_needs_whole_rows(const ir::Graph& graph, absl::Span<const ir::Member> 
 int bytes_of_column_sums(const ir::Graph& graph, absl::Span<const ir::Member> members) {
   int bytes = 0;
   for (const ir::Member& member : members) {
-    if (member.per_column)
+    if (member.per_column && !member.per_row)
       bytes += byte_size(ir::arithmetic_type(graph[graph[member.node].operands[0]].type.dtype));
   }
   return bytes;

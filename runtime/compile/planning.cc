@@ -10,7 +10,7 @@ namespace braze::runtime {
 
 passes::Machine machine_of(const Device& device) {
   return {.target = device.target(),
-          .attention_obstacle = [&device] { return device.attention_obstacle(); },
+          .has_attention_library = [&device] { return device.has_attention_library(); },
           .is_memory_limited = device.is_memory_limited()};
 }
 

@@ -118,9 +118,15 @@ class CpuQueue final : public Queue {
   std::vector<uint32_t> counters_;
 };
 
+ir::Target host_target() {
+  ir::Target target = ir::cpu_target();
+  if (__builtin_cpu_supports("avx512f")) target.vector_registers = 32;
+  return target;
+}
+
 class CpuDevice final : public Device {
  public:
-  CpuDevice() : Device(kHost, ir::cpu_target()) {}
+  CpuDevice() : Device(kHost, host_target()) {}
 
   [[nodiscard]] std::string model() const override {
     constexpr unsigned kFirstBrandLeaf = 0x80000002;

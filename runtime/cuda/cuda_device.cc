@@ -12,6 +12,7 @@
 #include "runtime/cuda/scalar_reader.h"
 #include "runtime/cuda/timing.h"
 #include "runtime/cuda/toolkit.h"
+#include "runtime/debug/log.h"
 #include "runtime/device/device.h"
 #include "support/status.h"
 
@@ -141,8 +142,11 @@ class CudaDevice final : public Device {
     return true;
   }
   absl::StatusOr<double> time(QueueWork work) override { return time_on_gpu(*this, work); }
-  [[nodiscard]] std::string_view attention_obstacle() const override {
-    return cudnn_obstacle(target());
+  [[nodiscard]] bool has_attention_library() const override {
+    const std::string_view obstacle = cudnn_obstacle(target());
+    if (!obstacle.empty() && is_logging())
+      log_line("attention does not use cuDNN: " + std::string(obstacle));
+    return obstacle.empty();
   }
 
   // One bad access would break the context for the whole process.

@@ -16,7 +16,7 @@ absl::Status encode(const ir::TileMap& map, absl::Span<const uint64_t> arguments
                                              ir::kChunkBytes};
   const std::array<cuuint32_t, 3> panel = {
       static_cast<cuuint32_t>(ir::kPanelChunks * ir::kChunkBytes / map.element_bytes),
-      static_cast<cuuint32_t>(map.panel_rows), 1};
+      static_cast<cuuint32_t>(arguments[map.panel_rows]), 1};
   const std::array<cuuint32_t, 3> steps = {1, 1, 1};
   return BRAZE_CU(
       cuTensorMapEncodeTiled, &encoded,

@@ -71,8 +71,8 @@ class Device : protected MemorySource {
   virtual absl::StatusOr<KernelHandle> load(const ir::Kernel& kernel,
                                             const std::string& binary) = 0;
   virtual PreparedCall prepare_call(const CallSetup& setup) = 0;
-  // Why its library cannot fuse attention, or nothing. Asking may load the library.
-  [[nodiscard]] virtual std::string_view attention_obstacle() const { return {}; }
+  // Asking may load the library.
+  [[nodiscard]] virtual bool has_attention_library() const { return true; }
 
   [[nodiscard]] DeviceStats stats() const;
   Allocator& allocator() { return allocator_; }

@@ -32,6 +32,8 @@ int64_t estimate_cost(const ir::Plan& plan, const ir::Step& step) {
   for (const ir::NodeId node : step.nodes) per_point += ir::info(plan.graph[node].op).cost;
   per_point =
       (per_point + std::ssize(step.inputs) + std::ssize(step.outputs)) / std::ssize(step.parts);
+  const ir::Schedule& schedule = step.parts[0].schedule;
+  if (schedule.is_contraction()) per_point += schedule.inner.extent;
   int64_t points = 0;
   for (const ir::Part& part : step.parts) points += part.group.domain.size();
   return std::min(points, int64_t{1} << 40) * std::clamp<int64_t>(per_point, 1, 1 << 20);

@@ -44,7 +44,7 @@ bool calls_cudnn(const ir::Plan& plan) {
 Machine without_cudnn(Device& device, const absl::Status& failure) {
   if (is_logging()) log_line(absl::StrCat("attention does not use cuDNN: ", failure.message()));
   Machine machine = machine_of(device);
-  machine.attention_obstacle = [] { return std::string_view("cuDNN has refused it."); };
+  machine.has_attention_library = [] { return false; };
   return machine;
 }
 

@@ -168,7 +168,7 @@ TEST_P(Bench, EachSeriesOfTheSweepMatchesItsReference) {
     EXPECT_EQ(bench::measure(workload, hasty(device())).failure, "") << workload.name;
     ++series;
   }
-  EXPECT_EQ(series, 8);
+  EXPECT_EQ(series, 20);
 }
 
 TEST_P(Bench, CountsBytesLaunchesAndMemory) {

@@ -22,7 +22,7 @@ ABSL_FLAG(std::string, arrays, "",
           "also write each workload's inputs and outputs to NAME.npz here");
 ABSL_FLAG(bool, list, false, "name the workloads and their inputs, and run nothing");
 ABSL_FLAG(bool, quick, false, "use shorter batches, and skip the first-call and unfused times");
-ABSL_FLAG(bool, sweep, false, "run softmax and sum over lengths from 4 to 2^20 instead");
+ABSL_FLAG(bool, sweep, false, "run softmax, sum and matmul over many sizes instead");
 ABSL_FLAG(bool, precision, false, "run one f32 product at each precision instead");
 ABSL_FLAG(bool, science, false, "run whole programs instead, each in all of its forms");
 ABSL_FLAG(bool, planning, false, "time the planning of large graphs instead");

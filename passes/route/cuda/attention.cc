@@ -63,7 +63,8 @@ std::optional<StridedView> head_operand(Replacement& out, NodeId id, bool may_sh
 }  // namespace
 
 bool has_attention_library(const Machine& machine) {
-  return !machine.attention_obstacle || machine.attention_obstacle().empty();
+  return machine.target.libraries.largest_attention_head > 0 &&
+         (!machine.has_attention_library || machine.has_attention_library());
 }
 
 NodeId call_attention_library(Replacement& out, const AttentionOperands& operands,

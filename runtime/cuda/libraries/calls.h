@@ -14,7 +14,7 @@ PreparedCall prepare_gemm(const CallSetup& setup);
 PreparedCall prepare_attention(const CallSetup& setup);
 PreparedCall prepare_solver(const CallSetup& setup);
 
-// For Device::attention_obstacle().
+// Why cuDNN cannot be used, or nothing.
 std::string_view cudnn_obstacle(const ir::Target& target);
 
 }  // namespace braze::runtime::cuda

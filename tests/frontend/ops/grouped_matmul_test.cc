@@ -60,7 +60,8 @@ TEST_P(GroupedMatmul, BadArgumentsAreRefused) {
   EXPECT_REFUSED(grouped_matmul(x, w[0], tensor({0, 2, 5})), "needs [rows, k] and [groups, k, n]");
   EXPECT_REFUSED(grouped_matmul(x, w, tensor({2, 5})), "2 groups need 3 integer offsets");
   for (const Tensor& offsets : {tensor({0, 2, 6}), tensor({0, 4, 3}), tensor({-1, 2, 5})})
-    EXPECT_REFUSED(grouped_matmul(x, w, offsets).to_vector<float>(), "grouped_matmul");
+    EXPECT_REFUSED(grouped_matmul(x, w, offsets).to_vector<float>(),
+                   "grouped_matmul: an offset is");
 }
 
 }  // namespace

@@ -127,8 +127,10 @@ TEST_P(Attention, PropagatesNaN) {
 }
 
 TEST_P(Attention, ThePlainPlanRunsAndSaysWhy) {
-  for (const char* target : {"cpu", "sm_75"})
-    EXPECT_THAT(explain({attend(scores())}, target).text(), HasSubstr("a GPU from sm_80 on"));
+  EXPECT_THAT(explain({attend(scores())}, "sm_75").text(), HasSubstr("a GPU from sm_80 on"));
+  EXPECT_THAT(
+      explain({nn::attention(q_[{ellipsis, slice(none, 16), slice()}], k_, v_)}, "cpu").text(),
+      HasSubstr("more than 16 queries"));
   const Tensor weights = nn::softmax(scores());
   expect_plain({matmul(weights, v_), weights}, "are needed elsewhere too");
   make_inputs({24, 16}, f32);
@@ -142,7 +144,7 @@ TEST_P(Attention, ALongPlainOneGoesToTheLibraryIfThatIsThere) {
   const Tensor y = attend(scores());
   EXPECT_EQ(steps({y}), "attention 1024 queries, 1024 keys, head size 8");
   passes::Machine machine{ir::cuda_target(90)};
-  machine.attention_obstacle = [] { return std::string_view("no cuDNN"); };
+  machine.has_attention_library = [] { return false; };
   const ir::Graph graph = runtime::make_plan(frontend::to_graph({y}).graph, machine).value().graph;
   EXPECT_EQ(std::ranges::count(graph.nodes, ir::Op::kFusedAttention, &ir::Node::op), 1);
   const Tensor causal = attend(scores() + triu(full({1024, 1024}, -kInfinity, f16, device()), 1));

@@ -17,10 +17,14 @@ class ColumnSums : public DeviceTest {
     return device() == Device::cpu() ? few : 70 * few + 1;
   }
 
+  [[nodiscard]] ir::Plan plan_of(const Tensors& results) const {
+    const ir::Target target = device() == Device::cpu() ? two_sm_target() : ir::cuda_target(90);
+    return runtime::make_plan(frontend::to_graph(results).graph, {target}).value();
+  }
+
   // How many kernels sum columns beside rows, and how many read something as large as `matrix`.
   [[nodiscard]] std::pair<int, int> passes(const Tensors& results, const Tensor& matrix) const {
-    const ir::Target target = device() == Device::cpu() ? two_sm_target() : ir::cuda_target(90);
-    const ir::Plan plan = runtime::make_plan(frontend::to_graph(results).graph, {target}).value();
+    const ir::Plan plan = plan_of(results);
     std::pair<int, int> counts;
     for (const ir::Step& step : plan.steps) {
       counts.first += !step.parts.empty() && step.parts[0].group.sums_columns();
@@ -53,7 +57,7 @@ BRAZE_ON_EVERY_DEVICE(ColumnSums);
 TEST_P(ColumnSums, AProductWithAMatrixAndThenWithItsTranspose) {
   const auto f = [](const Tensors& in) { return Tensors{matmul(in[0].T(), matmul(in[0], in[1]))}; };
   for (const auto& [count, columns, dtype] :
-       {std::tuple(35, 9002, f32), {33, 15'001, f64}, {301, 260, f32}, {9001, 12, i32}})
+       {std::tuple(35, 9002, f32), {33, 15'001, f64}, {511, 260, f32}, {11001, 12, i32}})
     expect_passes(1, f, {input({rows(count), columns}, dtype), input({columns}, dtype)});
 }
 
@@ -61,7 +65,7 @@ TEST_P(ColumnSums, IndependentReductionsInEitherOrder) {
   const auto f = [](const Tensors& in) {
     return Tensors{mean(in[0], 0), max(in[0], {1}), sum(in[0] * in[0], 0)};
   };
-  expect_passes(1, f, {input({rows(150), 517})});
+  expect_passes(1, f, {input({rows(260), 517})});
 }
 
 TEST_P(ColumnSums, TheBackwardPassOfANorm) {
@@ -71,18 +75,30 @@ TEST_P(ColumnSums, TheBackwardPassOfANorm) {
     };
     return grad(loss, {in[0], in[1], in[2]});
   };
-  expect_passes(1, f, {input({rows(99), 768}), input({768}), input({768}), input({rows(99), 768})});
+  expect_passes(1, f,
+                {input({rows(175), 768}), input({768}), input({768}), input({rows(175), 768})});
 }
 
 TEST_P(ColumnSums, AReaderOfTheSumsWaitsForThem) {
   const auto f = [](const Tensors& in) {
     return Tensors{sum(in[0] * sum(in[0] * sum(in[0], 1, keepdims), 0), 1)};
   };
-  expect_passes(2, f, {input({rows(270), 270})});
+  expect_passes(2, f, {input({rows(370), 370})});
+}
+
+TEST_P(ColumnSums, WorkOnTheSumsJoinsTheirSecondLaunch) {
+  const auto f = [](const Tensors& in) {
+    const Tensor early = tanh(mean(in[0], 0));
+    const Tensor errors = nn::sigmoid(matmul(in[0], in[1])) - 0.5;
+    return Tensors{in[1] - 0.01 * matmul(errors, in[0]) + early, errors};
+  };
+  const Tensors in = {input({rows(370), 370}), input({370}, f32, -0.1, 0.1)};
+  EXPECT_EQ(plan_of(f(in)).steps.size(), 1);
+  expect_passes(1, f, in);
 }
 
 TEST_P(ColumnSums, ATransposedMatrixKeepsItsOwnKernels) {
-  const Tensor a = input({300, rows(300)}).T();
+  const Tensor a = input({370, rows(370)}).T();
   EXPECT_EQ(passes({sum(a, 0), sum(a, 1)}, a).first, 0);
 }
 

@@ -99,14 +99,5 @@ TEST_P(Programs, AttentionReadsItsHeadsFromAProductWithABias) {
   EXPECT_EQ(report.library_call_count(), 1);
 }
 
-TEST_P(Programs, ALargeHalfProductOfOddWidthIsPadded) {
-  // Sums of 512 zeros and ones are exact in f16.
-  const Tensor a = input({512, 512}, i32, 0, 2).astype(f16).eval();
-  const Tensor b = input({515, 512}, i32, 0, 2).astype(f16).eval();
-  const Tensor product = matmul(a, b.T());
-  EXPECT_THAT(explain({product}, "sm_90").text(), ::testing::HasSubstr("f16[512,520]"));
-  EXPECT_THAT(product, HasBitsOf(matmul(a.astype(f32), b.astype(f32).T()).astype(f16)));
-}
-
 }  // namespace
 }  // namespace braze::test

@@ -154,10 +154,50 @@ TEST_P(GeneratedProducts, APipelineFinishesAGateAndAResidual) {
   }
 }
 
+TEST_P(GeneratedProducts, APipelineFollowsANormThatIsStored) {
+  const Tensor h = nn::rms_norm(input({24, 1, 256}, bf16), input({256}, bf16));
+  const Tensor y = nn::silu(linear(h, weights(72, 256))) * linear(h, weights(72, 256));
+  EXPECT_THAT(explain({y}, "sm_90").text(), HasSubstr("a pipeline of tiles"));
+  expect_generated({y}, "kernel; product kernel");
+}
+
+// One term is not 0, so the product is exact.
+TEST_P(GeneratedProducts, AnEpilogueDividesAsTheHardwareDoes) {
+  const Tensor sizes = pow(2., input({80, 64}, f32, -150, 128));
+  const Tensor dividends = where(input({80, 64}) < 0, 0 * input({80, 64}), sizes).eval();
+  const Tensor divisors = (flip(sizes, 0) * input({80, 64})).eval();
+  const Tensor one = matmul(eye(32, bf16, device())[{zeros({80}, i64, device())}].eval(),
+                            ones({32, 64}, bf16, device()).eval(), f32);
+  const Tensor y = one * dividends / divisors;
+  EXPECT_EQ(steps({y}), "product kernel");
+  EXPECT_THAT(y, MatchesReference());
+  EXPECT_THAT(y, HasValues<float>((dividends / divisors).to_vector<float>()));
+}
+
 TEST_P(GeneratedProducts, PipelinesOfOneInputShareALaunch) {
   const Tensor x = input({24, 264}, bf16);
   expect_pipelined(
       {linear(x, weights(96, 264)), linear(x, weights(40, 264)), linear(x, weights(24, 264))});
+}
+
+TEST_P(GeneratedProducts, APipelineWritesRowsOfAnyLength) {
+  expect_pipelined({linear(input({130, 136}, bf16), weights(131, 136))});
+}
+
+TEST_P(GeneratedProducts, ALibraryGetsAlignedCopiesOfLargeOperands) {
+  const auto expect_padded = [](const Tensor& y, const std::string& plan) {
+    EXPECT_EQ(steps({y}), plan);
+    EXPECT_THAT(y, IsWithinOnTensorCores(few_roundings(bf16) / 2));
+  };
+  const Tensor x = input({512, 515}, bf16);
+  expect_padded(linear(x, weights(512, 515)), "kernel; gemm [512,520] by [520,512]");
+  expect_padded(matmul(x, weights(515, 513)),
+                "kernel; kernel; gemm [512,520] by [520,520]; kernel");
+  expect_padded(matmul(x[{slice(), slice(1, 513)}], weights(512, 512)),
+                "kernel; gemm [512,512] by [512,512]");
+  expect_padded(matmul(x.T(), weights(512, 512)), "kernel; gemm [515,512] by [512,512]");
+  expect_padded(matmul(reshape(x, {2, 256, 515}), weights(515, 512), f32),
+                "kernel; kernel; gemm [256,520] by [520,512], 2 times");
 }
 
 TEST_P(GeneratedProducts, IntegersAreExact) {

@@ -44,7 +44,7 @@ TEST_P(ScheduleRules, EachIsReachedAndGivesTheRightValues) {
         nn::softmax(input({3, 40'001}, DType::bf16)),
         nn::softmax(input({2, 70'000})),
         sum(input({300'000})),
-        sum(nn::softmax(input({400, 200})), 0),
+        sum(nn::softmax(input({700, 200})), 0),
         sum(input({3, 500}), 0),
         nn::softmax(input({100, 64}), 0),
         nn::softmax(input({5000, 16}), 0),

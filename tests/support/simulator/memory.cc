@@ -107,6 +107,11 @@ ir::Bits SharedMemory::read(const Touch& element, const SharedClock& clock) {
   return bits;
 }
 
+ir::Bits SharedMemory::read_anything(const Touch& element, const SharedClock& clock) {
+  return history_[element.byte].write.time < clock.block_start ? ~ir::Bits{0}
+                                                               : read(element, clock);
+}
+
 void SharedMemory::write(const Touch& element, ir::Bits bits, const SharedClock& clock) {
   const bool changes = std::memcmp(&bytes_[element.byte], &bits, element.size) != 0;
   const auto by_another = [&](const Visit& visit) {

@@ -56,6 +56,8 @@ class SharedMemory {
 
   void check(const Touch& access) const;
   ir::Bits read(const Touch& element, const SharedClock& clock);
+  // Gives what nothing has written as NaNs, which spoil any result that depends on them.
+  ir::Bits read_anything(const Touch& element, const SharedClock& clock);
   void write(const Touch& element, ir::Bits bits, const SharedClock& clock);
   ir::Bits add_atomically(const Touch& element, ir::Bits addend,
                           const SharedClock& clock);  // gives the old value

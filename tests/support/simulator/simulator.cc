@@ -260,7 +260,7 @@ class Machine {
       throw ThreadFault{threads[0], "the panel is misaligned"};
     const int64_t first = operand(TileCopy::kStart) * ir::kChunkBytes;
     global_[copy.target].check({threads[0], first, ir::kChunkBytes}, true);
-    for (int64_t byte = 0; byte < copy.immediate * row_bytes; byte += size) {
+    for (int64_t byte = 0; byte < operand(TileCopy::kPanelRows) * row_bytes; byte += size) {
       const int64_t row = operand(TileCopy::kRow) + byte / row_bytes;
       const int64_t column = operand(TileCopy::kColumn) + byte % row_bytes / size;
       Bits bits = 0;
@@ -278,7 +278,7 @@ class Machine {
       dynamic_->check(to);
       dynamic_->write(to, bits, clock_);
     }
-    roles_.land(operand(TileCopy::kBarrier), copy.immediate * row_bytes);
+    roles_.land(operand(TileCopy::kBarrier), operand(TileCopy::kPanelRows) * row_bytes);
   }
 
   void start_role(Value value, Threads& threads) {
@@ -424,7 +424,7 @@ class Machine {
         return roles_.init(uniform(operands[0], threads), instruction.immediate);
       case Code::kArrive:
         return roles_.arrive(uniform(operands[0], threads), std::ssize(threads),
-                             instruction.immediate);
+                             uniform(operands[1], threads));
       case Code::kAwaitBarrier:
         return roles_.await(uniform(operands[0], threads), uniform(operands[1], threads));
       case Code::kLoop:

@@ -86,7 +86,7 @@ TensorCores::Matrix TensorCores::from_tile(ir::Value chunk, int first, int rows,
       const Touch& touch =
           products_.back().reads.emplace_back(Touch{first, moved * ir::kChunkBytes + 8 * part, 8});
       shared_.check(touch);
-      const ir::Bits bits = shared_.read(touch, clock_);
+      const ir::Bits bits = shared_.read_anything(touch, clock_);
       for (int i = 0; i < 4 * per_half; ++i)
         element(4 * per_half * part + i) = element_of(bits, i, type);
     }
@@ -178,7 +178,7 @@ void TensorCores::run(ir::Value value, int threads) {
       return;
     case ir::Code::kAwaitProducts:
       for (; std::ssize(products_) > kept; products_.pop_front()) {
-        for (const Touch& touch : products_.front().reads) shared_.read(touch, clock_);
+        for (const Touch& touch : products_.front().reads) shared_.read_anything(touch, clock_);
       }
       return;
     default:
