@@ -19,8 +19,11 @@ absl::Status verify_product(const Graph& graph, const Node& node) {
                                           : is_float8(a.dtype) && is_half(result);
   BRAZE_RETURN_IF_ERROR(require(fits && b.dtype == a.dtype, "a dtype is wrong"));
   const int depth = depth_axis(a.dtype, 1);
+  const int64_t columns = node.type.rank() == 3 ? node.type.shape[2] : 0;
   return require(a.shape[0] == b.shape[0] && a.shape[2] == b.shape[depth] &&
-                     node.type.shape == Dims{a.shape[0], a.shape[1], b.shape[3 - depth]},
+                     node.type.shape == Dims{a.shape[0], a.shape[1], columns} &&
+                     (b.shape[3 - depth] == columns ||
+                      b.shape[3 - depth] == round_up(columns, kChunkHalves)),
                  "the shapes do not fit");
 }
 

@@ -12,7 +12,8 @@ namespace braze::ir {
 
 // Of a kProduct: [batches, rows, depth] by [batches, depth, columns]. The result is of a half type
 // or f32. Tensor cores take 8-bit operands only along their rows, so with those the right one is
-// [batches, columns, depth]. The result of i8 is i32.
+// [batches, columns, depth]. The result of i8 is i32. The right operand's columns may be padded
+// to a multiple of 8.
 struct ProductShape {
   int64_t batches;
   int64_t rows;

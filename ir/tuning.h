@@ -119,8 +119,10 @@ struct ProductTuning {
   int64_t small_product = int64_t{16} * 16 * 16;
   // With an inner size up to this, writing the result costs more than computing it.
   int64_t thin_inner_size = 4;
-  // From this size on, the copies that align the rows of a half product cost less than they gain.
-  int64_t least_padded_side = 512;
+  // With sides this long, and this many multiplications for each SM, the copies that align the rows
+  // of a half product cost less than they gain.
+  int64_t least_padded_side = 64;
+  double least_padded_work = 0x1p21;
   // From this many alike products on, one call for all and one kernel after it beat a call for
   // each.
   int least_crowd = 4;

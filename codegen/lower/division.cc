@@ -208,7 +208,7 @@ void share_reciprocals(Context& context, Values& values, absl::Span<const Site> 
   for (const NodeId id : divisions_behind_stores(context)) {
     const ir::Node& node = context.graph[id];
     if (context.graph[node.operands[1]].op != kBroadcast) {
-      if (context.schedule.kind == ir::Schedule::Kind::kPipelinedProduct && !getenv("NODIV"))
+      if (context.schedule.kind == ir::Schedule::Kind::kPipelinedProduct)
         divide_in_groups(context, values, id, sites);
       continue;
     }

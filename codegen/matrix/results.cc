@@ -186,7 +186,10 @@ void TileResults::for_each_item(absl::FunctionRef<void(const std::vector<Item>&)
   // The warps of a pipeline's epilogue have fewer registers.
   const int most =
       first_thread_ > 0 ? 2 / static_cast<int>(block_.contractions.size()) : kRunsAtOnce;
-  const int at_once = has_loads && !block_.matrix.may_split && rows_ > down ? most : 1;
+  // Short runs take more rows, so that a thread has as many elements under way.
+  const int at_once = block_.matrix.may_split || rows_ <= down
+                          ? 1
+                          : (has_loads ? most : 1) * (block_.matrix.stages > 0 ? ir::kChunkHalves / width_ : 1);
   const auto go_down = [&](Expr column) {
     block_.for_range(
         (thread / across).as(DType::kI32), end, block_.number(down * at_once), [&](Expr first) {

@@ -36,8 +36,7 @@ bool repeats_matrices(const ir::Graph& graph, NodeId id) {
 std::vector<NodeId> operands_of_pipeline(const ir::Graph& graph, const ir::Node& product,
                                          const ir::Target& target,
                                          absl::FunctionRef<bool(NodeId)> is_stored) {
-  if (!target.instructions.async_products || ir::ProductShape::of(graph, product).is_streamed ||
-      getenv("NOPIPE"))
+  if (!target.instructions.async_products || ir::ProductShape::of(graph, product).is_streamed)
     return {};
   std::vector<NodeId> bases;
   for (const int side : {0, 1}) {

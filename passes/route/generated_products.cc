@@ -6,6 +6,7 @@
 #include "ir/views.h"
 #include "passes/route/match.h"
 #include "passes/route/product_choice.h"
+#include "passes/route/strided_view.h"
 
 namespace braze::passes {
 namespace {
@@ -27,6 +28,13 @@ NodeId make_product(Replacement& out, const ir::Node& matmul, const ProductChoic
   if (!ir::is_half(choice.operands)) {
     left = out.pad(left, 1, ir::kChunkBytes);
     right = out.pad(out.transpose(right), 1, ir::kChunkBytes);
+  }
+  if (choice.pads) {
+    // The copy of the right operand keeps its order in memory.
+    left = out.pad(left, 1, ir::kChunkHalves);
+    right = order_of(matrix_operand(out.graph(), right))->transposed
+                ? out.transpose(out.pad(out.transpose(right), 1, ir::kChunkHalves))
+                : out.pad(right, ir::kChunkHalves, ir::kChunkHalves);
   }
   const ir::DType result = choice.operands == ir::DType::kI8 ? ir::DType::kI32 : matmul.type.dtype;
   const NodeId product = out.add({Op::kProduct,

@@ -98,13 +98,6 @@ class ProductChooser {
     return takes ? std::optional(type) : std::nullopt;
   }
 
-  // Nothing if its rows are not aligned for a pipeline.
-  [[nodiscard]] std::optional<bool> is_transposed(const ir::Node& matmul, int side) const {
-    const StridedView view = matrix_operand(graph_, matmul.operands[side]);
-    if (!is_aligned(graph_, view)) return std::nullopt;
-    return order_of(view)->transposed == (side == 0);
-  }
-
   [[nodiscard]] Epilogue epilogue_of(NodeId product) const {
     Epilogue epilogue;
     Guards unused;
@@ -175,10 +168,12 @@ class ProductChooser {
           false,
           "The product is generated, so that the matrices that an index picks are read in place.");
 
-    const std::optional<bool> needs_panels = is_transposed(matmul, 1);
+    const StridedView right = matrix_operand(graph_, matmul.operands[1]);
+    const bool are_aligned = is_aligned(graph_, right) &&
+                             is_aligned(graph_, matrix_operand(graph_, matmul.operands[0]));
     const bool has_pipeline =
-        target_.instructions.async_products && needs_panels && is_transposed(matmul, 0);
-    if (getenv("GEN") && has_pipeline && getenv("GEN")[0] == '2') return generate(false, "");
+        target_.instructions.async_products && (are_aligned || gains_by_padding(shape, target_));
+    if (getenv("GEN") && !are_aligned && shape.tokens() == 1) return;
     if (shape.depth >= tuning_.least_stored_depth &&
         shape.tokens() <= (has_pipeline ? tuning_.max_tokens_beside_pipeline
                                         : tuning_.max_tokens_for_stored_weights)) {
@@ -186,9 +181,6 @@ class ProductChooser {
                       "The product is generated, since it has few tokens: the work around it then "
                       "needs no launches.");
     }
-    if (getenv("GEN") && !has_pipeline && getenv("GEN")[0] == '3')
-      return generate(has_few_tokens, "");
-    if (getenv("GEN") && !has_pipeline && getenv("GEN")[0] == '4') return generate(false, "");
     if (!has_pipeline) {
       choice.note = target_.instructions.async_products
                         ? "The product is not generated, since the rows of an operand do not start "
@@ -197,13 +189,15 @@ class ProductChooser {
                           "for stored operands.";
       return;
     }
+    choice.pads = !are_aligned;
+    const bool needs_panels = !order_of(right)->transposed;
     const Epilogue epilogue = epilogue_of(id);
     Launch& launch = launches_[{
         matmul.operands[0], shape.batches,
-        epilogue.needs_pass ? epilogue.last : -static_cast<int>(epilogue.cost), *needs_panels}];
+        epilogue.needs_pass ? epilogue.last : -static_cast<int>(epilogue.cost), needs_panels}];
     launch.products.push_back(id);
     if (epilogue.cost >= launch.epilogue.cost) launch.epilogue = epilogue;
-    launch.needs_panels = *needs_panels;
+    launch.needs_panels = needs_panels;
   }
 
   void choose_by_time(const Launch& launch) {
@@ -216,26 +210,18 @@ class ProductChooser {
                         .needs_panels = launch.needs_panels,
                         .epilogue_cost = launch.epilogue.cost};
     double result_bytes = 0;
-    double right_bytes = 0;
     problem.shape.launch_columns = 0;
     for (const NodeId id : launch.products) {
       problem.shape.launch_columns += graph_[id].type.shape.back();
       result_bytes += static_cast<double>(graph_[id].type.bytes());
-      right_bytes +=
-          static_cast<double>(distinct_elements(deepest_view(graph_, graph_[id].operands[1])) *
-                              byte_size(problem.operands));
     }
     double saved = (count - 1) * tuning_.launch_time;
-    if (launch.epilogue.needs_pass)
+    // A library is quick only for whole chunks, so it writes other rows to a padded copy first.
+    if (launch.epilogue.needs_pass || problem.shape.columns % ir::kChunkHalves != 0)
       saved += tuning_.launch_time + 2 * result_bytes / tuning_.memory_rate;
-    // A library is quick only for whole chunks, so the right operand and the result get copies.
-    if (problem.shape.columns % ir::kChunkHalves != 0)
-      saved += 2 * (tuning_.launch_time + (result_bytes + right_bytes) / tuning_.memory_rate);
     const double library = least_time(problem, target_) * (1 + tuning_.library_loss);
     const bool saves = saved > tuning_.least_gain * library;
-    const bool wins = getenv("GEN") && getenv("GEN")[0] < '2'
-                          ? getenv("GEN")[0] == '1'
-                          : saves && quickest_tile(problem, target_).time < library + saved;
+    const bool wins = saves && quickest_tile(problem, target_).time < library + saved;
     for (const NodeId id : launch.products) {
       ProductChoice& choice = choices_[id];
       if (!wins) {
@@ -267,6 +253,14 @@ class ProductChooser {
 };
 
 }  // namespace
+
+bool gains_by_padding(const ir::ProductShape& shape, const ir::Target& target) {
+  const ir::ProductTuning& tuning = target.tuning->products;
+  return std::min(shape.tokens(), shape.depth) >= tuning.least_padded_side &&
+         static_cast<double>(shape.batches * shape.rows * shape.columns) *
+                 static_cast<double>(shape.depth) >=
+             tuning.least_padded_work * target.sm_count;
+}
 
 std::vector<ProductChoice> choose_products(const ir::Graph& graph, const ir::Target& target) {
   return ProductChooser(graph, target).run();

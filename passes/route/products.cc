@@ -9,6 +9,7 @@
 #include "ir/matrix.h"
 #include "passes/route/match.h"
 #include "passes/route/strided_view.h"
+#include "passes/route/product_choice.h"
 
 namespace braze::passes {
 namespace {
@@ -140,10 +141,8 @@ class Padding {
     const int64_t matrices =
         distinct_elements(deepest_view(out.graph(), operands[1])) / depth / columns;
     const int64_t rows = left.size() / depth / std::max<int64_t>(matrices, 1);
-    is_wanted_ =
-        target.libraries.f16_products && ir::is_half(left.dtype) &&
-        std::min({rows, depth, columns}) >=
-            (getenv("PAD") ? atoi(getenv("PAD")) : target.tuning->products.least_padded_side);
+    is_wanted_ = target.libraries.f16_products && ir::is_half(left.dtype) &&
+                 gains_by_padding({matrices, rows, columns, depth}, target);
   }
 
   StridedView operand(NodeId id, bool is_left) {

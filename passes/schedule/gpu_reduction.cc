@@ -225,7 +225,7 @@ class ReductionScheduler {
   // A thread has the same columns in each of its rows, so no row is ragged.
   void rows_and_columns() {
     schedule_.rule = Rule::kRowsAndColumns;
-    const int items = std::min(getenv("ITEMS") ? 8 : tuning_.row_items, items_left());
+    const int items = std::min(tuning_.row_items, items_left());
     inner_.vector_width = static_cast<int>(std::gcd<int64_t>(
         patterns_.axes.back().extent, std::min(patterns_.widest_vector(), items)));
     const int64_t vectors = length_ / inner_.vector_width;

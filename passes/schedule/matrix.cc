@@ -7,6 +7,7 @@
 #include "ir/plan.h"
 #include "passes/schedule/problem.h"
 #include "passes/schedule/product_tiles.h"
+#include <numeric>
 
 namespace braze::passes {
 namespace {
@@ -23,6 +24,10 @@ int64_t largest_divisor(int64_t number, int64_t most) {
   while (number % divisor != 0) --divisor;
   return divisor;
 }
+
+// The neighbours that a thread stores. Where rows are not aligned, a longer run would take several
+// stores, and none of them coalesced.
+int run_length(int64_t columns) { return static_cast<int>(std::gcd<int64_t>(columns, ir::kChunkHalves)); }
 
 class MatrixScheduler {
  public:
@@ -168,7 +173,7 @@ class MatrixScheduler {
   }
 
   bool find_stored_operands() {
-    if (!target_.instructions.async_products || getenv("NOPIPE")) return false;
+    if (!target_.instructions.async_products) return false;
     const auto is_input = [&](NodeId id) { return std::ranges::binary_search(group_.inputs, id); };
     std::vector<std::array<ir::StoredMatrices, 2>> operands(count_);
     for (int product = 0; product < count_; ++product) {
@@ -201,18 +206,11 @@ class MatrixScheduler {
       if (kind(graph_[id].op) == ir::OpKind::kElementwise)
         problem.epilogue_cost += info(graph_[id].op).cost;
     }
-    ProductTile tile = quickest_tile(problem, target_);
-    int deep = 0;
-    if (getenv("TILE")) {
-      sscanf(getenv("TILE"), "%d,%d,%d", &tile.rows, &tile.columns, &deep);
-      tile.columns = std::max(tile.columns, (problem.needs_panels ? 64 : 16) * count_);
-    }
+    const ProductTile tile = quickest_tile(problem, target_);
     const int columns = tile.columns / count_;
     matrix_.warps = matrix_.epilogue_warps = tile.rows / ir::kWarpRows;
     matrix_.depth = ir::kPanelHalves * ir::per_half(operand_type_);
-    if (deep)
-      matrix_.depth *= deep;
-    else if (bytes_of_stage(tile.rows, columns) < tuning_.least_stage_bytes &&
+    if (bytes_of_stage(tile.rows, columns) < tuning_.least_stage_bytes &&
              ir::is_half(operand_type_))
       matrix_.depth *= 2;
     const int64_t room =
@@ -220,7 +218,7 @@ class MatrixScheduler {
         int64_t{problem.result_bytes} * tile.rows * (tile.columns + ir::kPlanePadding);
     matrix_.stages = static_cast<int>(
         std::min<int64_t>(tuning_.max_pipeline_stages, room / bytes_of_stage(tile.rows, columns)));
-    set_tiles({shape.batches, shape.rows, shape.columns}, tile.rows, columns, ir::kChunkHalves,
+    set_tiles({shape.batches, shape.rows, shape.columns}, tile.rows, columns, run_length(shape.columns),
               shape.depth);
     matrix_.neighbours =
         largest_divisor(shape.batches * schedule_.rows[1].count(), 2 * tuning_.neighbouring_tiles);
@@ -254,7 +252,7 @@ class MatrixScheduler {
     }
     matrix_.stages = static_cast<int>(std::min<int64_t>(tuning_.max_stages, room / stage_bytes()));
     set_tiles({shape.batches, shape.rows, shape.columns}, tuning_.tile_rows, columns,
-              ir::kChunkHalves, shape.depth);
+              run_length(shape.columns), shape.depth);
     matrix_.neighbours = largest_divisor(row_tiles, tuning_.neighbouring_tiles);
     schedule_.min_blocks_per_sm = 1;
   }

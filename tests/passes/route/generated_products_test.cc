@@ -181,23 +181,30 @@ TEST_P(GeneratedProducts, PipelinesOfOneInputShareALaunch) {
 }
 
 TEST_P(GeneratedProducts, APipelineWritesRowsOfAnyLength) {
-  expect_pipelined({linear(input({130, 136}, bf16), weights(131, 136))});
+  for (const int64_t columns : {131, 134, 140})
+    expect_pipelined({linear(input({130, 136}, bf16), weights(columns, 136))});
 }
 
-TEST_P(GeneratedProducts, ALibraryGetsAlignedCopiesOfLargeOperands) {
-  const auto expect_padded = [](const Tensor& y, const std::string& plan) {
-    EXPECT_EQ(steps({y}), plan);
-    EXPECT_THAT(y, IsWithinOnTensorCores(few_roundings(bf16) / 2));
+TEST_P(GeneratedProducts, LargeOperandsGetAlignedCopies) {
+  const auto products = [this](int64_t side) {
+    const Tensor x = input({side, side + 3}, bf16);
+    return std::vector<Tensors>{{x, weights(side, side + 3).T()},
+                                {x, weights(side + 3, side + 1)},
+                                {x[{slice(), slice(1, side + 1)}], weights(side, side)},
+                                {x.T(), weights(side + 1, side).T()},
+                                {reshape(x, {2, side / 2, side + 3}), weights(side + 3, side)}};
   };
-  const Tensor x = input({512, 515}, bf16);
-  expect_padded(linear(x, weights(512, 515)), "kernel; gemm [512,520] by [520,512]");
-  expect_padded(matmul(x, weights(515, 513)),
-                "kernel; kernel; gemm [512,520] by [520,520]; kernel");
-  expect_padded(matmul(x[{slice(), slice(1, 513)}], weights(512, 512)),
-                "kernel; gemm [512,512] by [512,512]");
-  expect_padded(matmul(x.T(), weights(512, 512)), "kernel; gemm [515,512] by [512,512]");
-  expect_padded(matmul(reshape(x, {2, 256, 515}), weights(515, 512), f32),
-                "kernel; kernel; gemm [256,520] by [520,512], 2 times");
+  const std::array plans = {"kernel; gemm [704,712] by [712,704]", "kernel; kernel; product kernel",
+                            "kernel; gemm [704,704] by [704,704]", "kernel; kernel; gemm [707,704] by [704,712]; kernel",
+                            "kernel; kernel; gemm [352,712] by [712,704], 2 times"};
+  for (size_t i = 0; const Tensors& operands : products(704)) {
+    const Tensor y = matmul(operands[0], operands[1]);
+    EXPECT_EQ(steps({y}), plans[i++]);
+    EXPECT_LT(relative_error(y, matmul(operands[0].astype(f64), operands[1].astype(f64))), 0x1p-8);
+  }
+  // The GPU with two SMs pads these too.
+  for (const Tensors& operands : products(168))
+    EXPECT_THAT(matmul(operands[0], operands[1]), IsWithinOnTensorCores(few_roundings(bf16) / 2));
 }
 
 TEST_P(GeneratedProducts, IntegersAreExact) {
