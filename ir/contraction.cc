@@ -58,6 +58,47 @@ absl::Status verify_fused_attention(const Graph& graph, const Node& node) {
                  "an operand's type is wrong");
 }
 
+absl::Status verify_score_product(const Graph& graph, const Node& node) {
+  const auto type = [&](size_t operand) -> const Type& { return graph[node.operands[operand]].type; };
+  const size_t count = node.operands.size();
+  BRAZE_RETURN_IF_ERROR(
+      require((count == ScoreProduct::kLeft + 2 || count == ScoreProduct::kLeft + 4) &&
+                  node.attributes.size() == ScoreProduct().attributes().size() &&
+                  node.type.rank() == 4 && node.type.shape[2] == 1 &&
+                  std::ranges::all_of(node.operands,
+                                      [&](NodeId id) { return graph[id].type.rank() == 3; }),
+              "a rank, or the number of operands or of attributes, is wrong"));
+  const ScoreProduct form = ScoreProduct::of(node);
+  BRAZE_RETURN_IF_ERROR(
+      require(std::min(form.row_tile, form.key_tile) > 0, "an attribute is not positive"));
+  const DType dtype = type(ScoreProduct::kValues).dtype;
+  const int64_t batches = node.type.shape[0];
+  const int64_t rows = node.type.shape[1];
+  const int64_t keys = type(ScoreProduct::kValues).shape[1];
+  const Dims scores = form.is_transposed ? Dims{batches, keys, rows} : Dims{batches, rows, keys};
+  std::vector<Type> expected = {
+      {dtype, {batches, keys, round_up(node.type.shape[3], kChunkHalves)}},
+      {DType::kF32, scores},
+      {DType::kBool, scores},
+      {DType::kI32, {batches, ceil_div(rows, form.row_tile), ceil_div(keys, form.key_tile)}}};
+  while (expected.size() < count) {
+    const int64_t size = round_up(type(expected.size()).shape[2], kChunkHalves);
+    expected.insert(expected.end(), {{dtype, {batches, rows, size}}, {dtype, {batches, keys, size}}});
+  }
+  return require(is_float(dtype) && arithmetic_type(dtype) == DType::kF32 &&
+                     (node.type.dtype == dtype || node.type.dtype == DType::kF32) &&
+                     std::ranges::equal(node.operands, expected, {},
+                                        [&](NodeId id) { return graph[id].type; }),
+                 "an operand's type is wrong");
+}
+
+absl::Status verify_softmax_state(const Graph& graph, const Node& node) {
+  const Node& attention = graph[node.operands[0]];
+  return require(attention.op == Op::kFusedAttention && node.attributes.size() == 1 &&
+                     node.type == graph[attention.operands[FusedAttention::kSinks]].type,
+                 "it does not have one value for each row of an attention");
+}
+
 }  // namespace
 
 ProductShape ProductShape::of(const Graph& graph, const Node& product) {
@@ -79,13 +120,26 @@ Dims FusedAttention::attributes() const {
   return {heads_per_key, row_tile, key_tile, static_cast<int64_t>(masking), has_sinks ? 1 : 0};
 }
 
+ScoreProduct ScoreProduct::of(const Node& node) {
+  const Dims& given = node.attributes;
+  return {given[0], given[1], given[2] != 0, given[3] != 0};
+}
+
+Dims ScoreProduct::attributes() const {
+  return {row_tile, key_tile, is_transposed ? 1 : 0, clears_values ? 1 : 0};
+}
+
 bool is_fusible_attention(const Function& function) {
-  return (function.name == kAttentionCall || function.name == kCausalAttentionCall) &&
+  constexpr std::array kNames = {kAttentionCall, kCausalAttentionCall, kWeightsCall,
+                                 kCausalWeightsCall};
+  return std::ranges::count(kNames, function.name) > 0 &&
          function.body.outputs.size() == 1 &&
          arithmetic_type(function.body[function.body.outputs[0]].type.dtype) == DType::kF32;
 }
 
 absl::Status verify_contraction(const Graph& graph, const Node& node) {
+  if (node.op == Op::kSoftmaxState) return verify_softmax_state(graph, node);
+  if (node.op == Op::kScoreProduct) return verify_score_product(graph, node);
   return node.op == Op::kProduct ? verify_product(graph, node)
                                  : verify_fused_attention(graph, node);
 }

@@ -1,4 +1,4 @@
-// The two operations that are generated as kernels for tensor cores, or, attention, for a CPU.
+// The operations that are generated as kernels for tensor cores, or, those with scores, for a CPU.
 // Their matrices have one batch axis. Elementwise work on the result joins the kernel as its
 // epilogue.
 #pragma once
@@ -68,9 +68,45 @@ struct FusedAttention {
   [[nodiscard]] Dims attributes() const;
 };
 
+// An f32 [batches, rows, 1]. The weights are exp((logits - greatest) * scale) / total. A row with no
+// key has the total 1.
+enum class SoftmaxState : uint8_t { kGreatest, kTotal };
+
+// where(mask, terms, 0) @ values, of type [batches, rows, 1, value size]. The terms are computed from
+// one or two matrices of scores, each of which is `left` times the transpose of `right`. So are the
+// gradients of attention.
+struct ScoreProduct {
+  enum Operand : uint8_t {
+    kValues,  // [batches, keys, value size], padded to a multiple of 8, as the sizes below are
+    kTerms,   // f32 [batches, rows, keys]: an elementwise function of kScores and of other values
+    kMask,    // bool, like the terms
+    kTiles,   // as in a FusedAttention
+    kLeft,    // [batches, rows, size], for kScores 0
+    kRight,   // [batches, keys, size]. Two more may follow, for kScores 1.
+  };
+  static constexpr int kMostScores = 2;
+
+  int64_t row_tile = 0;
+  int64_t key_tile = 0;
+  bool is_transposed = false;  // the terms and the mask are [batches, keys, rows]
+  bool clears_values = false;  // those that are not finite count as 0
+
+  static ScoreProduct of(const Node& node);
+  [[nodiscard]] Dims attributes() const;
+
+  static int score_count(const Node& node) {
+    return static_cast<int>(node.operands.size() - kLeft) / 2;
+  }
+  static NodeId left(const Node& node, int scores) { return node.operands[kLeft + 2 * scores]; }
+  static NodeId right(const Node& node, int scores) { return node.operands[kRight + 2 * scores]; }
+};
+
 // The names of nn::attention's calls. Their arguments are q, k, v, the scale, and any mask.
 inline constexpr std::string_view kAttentionCall = "attention";
 inline constexpr std::string_view kCausalAttentionCall = "causal_attention";
+// These have the same arguments, and give the softmax's result in f32 or f64.
+inline constexpr std::string_view kWeightsCall = "attention_weights";
+inline constexpr std::string_view kCausalWeightsCall = "causal_attention_weights";
 // Whether it is one of those, with a half or an f32 result. Passes may fuse it without inlining it.
 bool is_fusible_attention(const Function& function);
 

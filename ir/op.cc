@@ -111,6 +111,8 @@ constexpr auto kTable = std::to_array<OpInfo>({
     {Op::kAssemble, "assemble", OpKind::kAssembly, kVariadic, kAny, 0},
     {Op::kProduct, "product", OpKind::kContraction, 2, kNumbers, 2},
     {Op::kFusedAttention, "fused_attention", OpKind::kContraction, 8, kFloats, 4},
+    {Op::kScoreProduct, "score_product", OpKind::kContraction, kVariadic, kFloats, 4},
+    {Op::kSoftmaxState, "softmax_state", OpKind::kResult, 1, kAny, 0},
 
     {Op::kMatmul, "matmul", L::kMatmul, 2, kNumbers, 2, kSaved},
     {Op::kGemm, "gemm", L::kGemm, kVariadic, kFloats, 2},

@@ -22,7 +22,7 @@ enum class Op : uint8_t {
   kRandomBits,  // (seed, stream), both u64[], gives u32. Element e is word e % 4 of Philox4x32-10
                 // with the key `seed` and the counter (e / 4, stream), low halves first.
 
-  kScores,  // f32: the products of queries and keys, for the kFusedAttention that reads it
+  kScores,  // {which} f32: products of rows, which the contraction that reads it provides
 
   // Elementwise. Operands have the result's shape and, but for casts, comparisons and kSelect's
   // condition, its dtype. Half types compute in f32 and round once.
@@ -129,6 +129,8 @@ enum class Op : uint8_t {
   // tensor cores. Only routing makes these. See ir/contraction.h.
   kProduct,
   kFusedAttention,
+  kScoreProduct,
+  kSoftmaxState,  // (kFusedAttention) {a SoftmaxState}: what its kernel knows of each row
 
   // Library calls, whose operands and result are stored. See ir/library/descriptor.h.
   kMatmul,     // [batch..., m, k] by [batch..., k, n], with equal batch axes and dtypes. It has no

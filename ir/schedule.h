@@ -132,6 +132,7 @@ enum class ScheduleRule : uint8_t {
   kPipelinedTiles,
   kAttentionTiles,
   kSplitKeys,
+  kScoreTiles,
   kContiguousLanes,
   kTransposedLanes,
   kLanePatches,
@@ -141,6 +142,7 @@ enum class ScheduleRule : uint8_t {
   kSplitLanes,
   kChainedScan,
   kLaneQueries,
+  kLaneScores,
 };
 
 struct ScheduleRuleInfo {
@@ -177,6 +179,7 @@ inline constexpr auto kScheduleRules = std::to_array<ScheduleRuleInfo>({
     {ScheduleRule::kPipelinedTiles, "a pipeline of tiles", Execution::kSimt},
     {ScheduleRule::kAttentionTiles, "tiles of queries", Execution::kSimt},
     {ScheduleRule::kSplitKeys, "split keys", Execution::kSimt},
+    {ScheduleRule::kScoreTiles, "tiles of recomputed scores", Execution::kSimt},
     {ScheduleRule::kContiguousLanes, "contiguous lanes", Execution::kVectorLanes},
     {ScheduleRule::kTransposedLanes, "transposed lanes", Execution::kVectorLanes},
     {ScheduleRule::kLanePatches, "stencil patches of lanes", Execution::kVectorLanes},
@@ -186,6 +189,7 @@ inline constexpr auto kScheduleRules = std::to_array<ScheduleRuleInfo>({
     {ScheduleRule::kSplitLanes, "rows split between cores", Execution::kVectorLanes},
     {ScheduleRule::kChainedScan, "chained scan", Execution::kVectorLanes},
     {ScheduleRule::kLaneQueries, "a lane for each query", Execution::kVectorLanes},
+    {ScheduleRule::kLaneScores, "lanes of recomputed scores", Execution::kVectorLanes},
 });
 static_assert(support::follows_enum(kScheduleRules, &ScheduleRuleInfo::rule));
 
@@ -210,6 +214,7 @@ struct MatrixSchedule {
   // Blocks that follow each other take so many row tiles of a product, or batches of attention, and
   // then move on along the other axis. They then share what they load in the L2 cache.
   int64_t neighbours = 1;
+  bool starts_at_end = false;  // of the rows, where those tend to see more keys
   bool may_split = false;  // the kernel serves any number of splits
   bool is_async = false;   // warpgroups multiply, with kMultiplyAsync
   int stages = 0;          // tiles of each operand in shared memory
@@ -235,7 +240,7 @@ struct Schedule {
     kStreamedProduct,
     kTiledProduct,
     kPipelinedProduct,
-    kAttention
+    kAttention  // and other contractions with scores
   };
 
   Kind kind = Kind::kElementwise;

@@ -101,7 +101,7 @@ class NodeRules {
       case OpKind::kAssembly:
         return node_.op == Op::kPiece ? piece() : assemble();
       case OpKind::kResult:
-        return result();
+        return node_.op == Op::kResult ? result() : nullptr;
       case OpKind::kContraction:
       case OpKind::kLibrary:
       case OpKind::kCall:
@@ -145,8 +145,9 @@ class NodeRules {
         if (!has_attributes(0)) return kAttributeCount;
         return type_.dtype == DType::kI64 ? nullptr : "the result is not i64";
       case SourceOp::kUndefined:
-      case SourceOp::kScores:
         return has_attributes(0) ? nullptr : kAttributeCount;
+      case SourceOp::kScores:
+        return has_attributes(1) ? nullptr : kAttributeCount;
       case SourceOp::kRandomBits:
         if (!has_attributes(0)) return kAttributeCount;
         if (operand(0) != Type{DType::kU64} || operand(1) != Type{DType::kU64}) {
@@ -440,7 +441,8 @@ absl::Status verify_node(const Graph& graph, NodeId id) {
   if (const Broken rule = NodeRules(graph, id).check()) return absl::InvalidArgumentError(rule);
   const Node& node = graph[id];
   if (has_function(node.op)) BRAZE_RETURN_IF_ERROR(verify_call(graph, node));
-  if (kind(node.op) == OpKind::kContraction) return verify_contraction(graph, node);
+  if (kind(node.op) == OpKind::kContraction || node.op == Op::kSoftmaxState)
+    return verify_contraction(graph, node);
   return kind(node.op) == OpKind::kLibrary ? descriptor(node.op).verify(graph, node)
                                            : absl::OkStatus();
 }

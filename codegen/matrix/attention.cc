@@ -12,7 +12,6 @@
 #include <numbers>
 
 #include "codegen/matrix/kernels.h"
-#include "codegen/matrix/pairs.h"
 #include "codegen/matrix/results.h"
 #include "codegen/matrix/tiles.h"
 #include "codegen/matrix/visited_tiles.h"
@@ -198,23 +197,10 @@ class AttentionKernel {
     tiles_.await_products(0, sums_);
   }
 
-  // Calls visit(number of the score, its coordinates, its key, whether to load for it).
   template <class Visit>
   void for_each_score(const Entry& entry, Visit visit) {
-    const Expr first = entry.first_key + plane_ * warp_keys_ + block_.place * 2;
-    const Index start = block_.bind(
-        first, ir::round_up(key_count_, block_.matrix.depth) - warp_keys_ + ir::kStepColumns, 2);
-    const Expr left = block_.size("keys", key_count_) - first;
-    for (int i = 0; i < std::ssize(scores_); ++i) {
-      const int key = i / 4 * ir::kStepColumns + i % 2;
-      const Expr exists = left > key;
-      const Expr may_load = key_count_ % 2 == 0 ? left > key - i % 2 : exists;
-      visit(i,
-            ir::Coordinates{batch_, rows_[i / 2 % 2].index,
-                            context_.pool.add(start, context_.pool.literal(key))},
-            exists, key_count_ % block_.matrix.depth == 0 ? kNoValue : may_load.value());
-    }
-    block_.values.raise_faults();
+    block_.for_each_score(batch_, {rows_[0].index, rows_[1].index},
+                          entry.first_key + plane_ * warp_keys_, warp_keys_, visit);
   }
 
   struct Weights {
@@ -273,45 +259,18 @@ class AttentionKernel {
     return shrink;
   }
 
-  // The scores of 16 keys lie in the lanes as the `a` of the next product does.
   void keep(const Weights& weights) {
     for (size_t i = 0; i < sums_.size(); ++i)
       b_.write(sums_[i], (read(sums_[i]) * weights.shrink[i / 2 % 2]).value());
-    for (size_t i = 0; i < weights_.size(); ++i) {
-      b_.write(weights_[i], b_.pure({.code = Code::kPackHalves,
-                                     .dtype = DType::kU32,
-                                     .immediate = static_cast<int64_t>(block_.operand_type),
-                                     .operands = {weights.of_keys[2 * i].value(),
-                                                  weights.of_keys[2 * i + 1].value()}}));
-    }
+    tiles_.pack(weights.of_keys, weights_);
   }
 
   // Each thread takes the chunks that it has copied, so no barrier is needed before.
   void clear_values(Expr turn) {
-    const Exprs chunks = tiles_.own_chunks(values_[turn & 1]);
-    const Expr zero = block_.number(0).as(DType::kU32);
-    // Zero times a value is NaN unless the value is finite.
-    const auto tested = [&](Expr pair, Expr before) {
-      return Expr(b_,
-                  fma_pairs(b_, block_.operand_type, pair.value(), zero.value(), before.value()));
-    };
-    Expr all = zero;
-    for (const Expr& chunk : chunks) {
-      for (const Expr& pair : tiles_.load_chunk(chunk)) all = tested(pair, all);
-    }
-    b_.if_then((all != 0).value(), [&] {
-      block_.store(has_cleared_, block_.number(0), 0, {all != 0});
-      const int threads = block_.schedule.threads();
-      block_.for_range(chunks[0], chunks[0] + values_.chunks(), block_.number(threads),
-                       [&](Expr chunk) {
-                         Exprs pairs = tiles_.load_chunk(chunk);
-                         for (Expr& pair : pairs) {
-                           const Expr flags = tested(pair, zero);
-                           for (const int64_t half : {0xffffL, 0xffff0000L})
-                             pair = ((flags & half) != 0).select(pair & ~half, pair);
-                         }
-                         tiles_.store_chunk(chunk, pairs);
-                       });
+    const Expr is_spoilt = tiles_.owns_non_finite(values_[turn & 1]);
+    b_.if_then(is_spoilt.value(), [&] {
+      block_.store(has_cleared_, block_.number(0), 0, {is_spoilt});
+      tiles_.clear_non_finite(values_[turn & 1]);
     });
   }
 
@@ -388,6 +347,9 @@ class AttentionKernel {
   TileResults::Softmax softmax() {
     TileResults::Softmax softmax{
         .exponent = exponent_, .on_final = [this](TileResults::Run& run) {
+          block_.store_softmax_state(
+              run.row, run.sums[run.sums.size() - 2], run.sums.back(),
+              {b_, b_.both(run.exists.value(), (run.column == 0).value())});
           // The total is at least 1.
           const Expr total = form_.has_sinks ? run.sums.back() + sink_weight(run) : run.sums.back();
           const Expr share = total.apply(Code::kRoughReciprocal);

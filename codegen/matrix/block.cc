@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "codegen/matrix/pairs.h"
+#include "ir/contraction.h"
 
 namespace braze::codegen {
 
@@ -44,9 +45,9 @@ void MatrixBlock::enter_tile(Expr index) {
       divide(rest, "tiles_along", schedule.rows[is_attention ? 1 : 2].count());
   const Expr across = outer * size("neighbours", matrix.neighbours) + neighbour;
   if (is_attention) {
-    // Later queries tend to see more keys, and so start first.
     batch = across;
-    row_tile = size("tiles_along", schedule.rows[1].count()) - along - 1;
+    row_tile =
+        matrix.starts_at_end ? size("tiles_along", schedule.rows[1].count()) - along - 1 : along;
     first_column = number(0);
   } else {
     std::tie(batch, row_tile) = divide(across, "row_tiles", schedule.rows[1].count());
@@ -117,6 +118,36 @@ Site MatrixBlock::result_site(Expr row, Index column, Value mask) {
           column};
   return {.point = {.at = ir::reshape(context.pool, at, shape, context.group.domain.extents())},
           .mask = mask};
+}
+
+void MatrixBlock::for_each_score(Index matrix_index, std::array<Index, 2> rows, Expr first_key,
+                                 int count, ScoreVisit visit) {
+  const int64_t keys = schedule.inner.extent;
+  const Expr first = first_key + place * 2;
+  const Index start = bind(first, ir::round_up(keys, matrix.depth) - count + ir::kStepColumns, 2);
+  const Expr left = size("keys", keys) - first;
+  for (int i = 0; i < count / 2; ++i) {
+    const int key = i / 4 * ir::kStepColumns + i % 2;
+    const Expr exists = left > key;
+    const Expr may_load = keys % 2 == 0 ? left > key - i % 2 : exists;
+    visit(i, {matrix_index, rows[i / 2 % 2], context.pool.add(start, context.pool.literal(key))},
+          exists, keys % matrix.depth == 0 ? kNoValue : may_load.value());
+  }
+  values.raise_faults();
+}
+
+void MatrixBlock::store_softmax_state(Expr row, Expr greatest, Expr total, Expr mask) {
+  for (const ir::Member& member : context.group.members) {
+    const ir::Node& node = context.graph[member.node];
+    if (node.op != Op::kSoftmaxState || !member.stored) continue;
+    const ir::Dims& shape = node.type.shape;
+    const ir::Coordinates at = {bind(batch, shape[0]), bind(row, shape[1]), ir::IndexPool::kZero};
+    const Expr value = static_cast<ir::SoftmaxState>(node.attributes[0]) == ir::SoftmaxState::kTotal
+                           ? (total == real(0)).select(real(1), total)
+                           : greatest;
+    context.addressing.store(context.output(member.node),
+                             {{ir::flatten(context.pool, at, shape), mask.value(), value.value()}});
+  }
 }
 
 Value MatrixBlock::word(NodeId operand, absl::Span<const Element> elements) {

@@ -51,6 +51,15 @@ class MatrixBlock {
   // Of an element of the block's matrix of results.
   Site result_site(Expr row, Index column, Value mask);
 
+  // Visits the lane's share of a warp's scores for its two `rows` and `count` keys, in the order in
+  // which a product leaves them.
+  using ScoreVisit =
+      absl::FunctionRef<void(int number, const ir::Coordinates& at, Expr exists, Value may_load)>;
+  void for_each_score(Index matrix_index, std::array<Index, 2> rows, Expr first_key, int count,
+                      ScoreVisit visit);
+  // For the members that are a kSoftmaxState.
+  void store_softmax_state(Expr row, Expr greatest, Expr total, Expr mask);
+
   // Sets `tile` and the members after it.
   void enter_tile(Expr index);
 

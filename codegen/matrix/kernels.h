@@ -10,5 +10,7 @@ void lower_tiled_product(Context& context);
 void lower_pipelined_product(Context& context);
 void lower_attention(Context& context);
 void lower_lane_attention(Context& context);
+void lower_score_product(Context& context);
+void lower_lane_score_product(Context& context);
 
 }  // namespace braze::codegen

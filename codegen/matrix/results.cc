@@ -153,7 +153,7 @@ void TileResults::emit(const std::vector<Item>& items, std::vector<Exprs> sums) 
   for (size_t number = 0; number < items.size(); ++number) {
     const Item& item = items[number];
     Run run{block_.first_row + item.row, block_.first_column + item.column,
-            std::move(sums[number])};
+            std::move(sums[number]), item.exists};
     if (softmax_) softmax_->on_final(run);
     const std::vector<Position> columns =
         block_.run_from(run.column, width_, "columns", block_.schedule.rows[2].extent);

@@ -16,6 +16,7 @@ class TileResults {
     Expr row;
     Expr column;
     Exprs sums;  // contraction by contraction
+    Expr exists;
   };
   struct Softmax {
     Expr exponent;  // what turns a difference of logits into the exponent of a weight

@@ -1,5 +1,7 @@
 #include "codegen/matrix/tiles.h"
 
+#include "codegen/matrix/pairs.h"
+
 namespace braze::codegen {
 namespace {
 
@@ -47,6 +49,51 @@ Exprs Tiles::load_chunk(Expr chunk) {
 
 void Tiles::store_chunk(Expr chunk, const Exprs& pairs) {
   block_.store(words_, chunk * kChunkWords, 0, pairs);
+}
+
+// Zero times a value is NaN unless the value is finite.
+Expr Tiles::plus_zero_times(Expr pair, Expr before) {
+  return {b_, fma_pairs(b_, block_.operand_type, pair.value(), pair.like(0).value(), before.value())};
+}
+
+Expr Tiles::owns_non_finite(const SharedTile& tile) {
+  Expr all = block_.number(0).as(DType::kU32);
+  for (const Expr& chunk : own_chunks(tile)) {
+    for (const Expr& pair : load_chunk(chunk)) all = plus_zero_times(pair, all);
+  }
+  return all != 0;
+}
+
+void Tiles::clear_non_finite(const SharedTile& tile) {
+  const Expr first = own_chunks(tile)[0];
+  block_.for_range(first, first + tile.chunks(), block_.number(block_.schedule.threads()),
+                   [&](Expr chunk) {
+                     Exprs pairs = load_chunk(chunk);
+                     for (Expr& pair : pairs) {
+                       const Expr flags = plus_zero_times(pair, pair.like(0));
+                       for (const int64_t half : {0xffffL, 0xffff0000L})
+                         pair = ((flags & half) != 0).select(pair & ~half, pair);
+                     }
+                     store_chunk(chunk, pairs);
+                   });
+}
+
+void Tiles::pack(const Exprs& sums, absl::Span<const Value> pairs) {
+  for (size_t i = 0; i < pairs.size(); ++i) {
+    b_.write(pairs[i], b_.pure({.code = Code::kPackHalves,
+                                .dtype = DType::kU32,
+                                .immediate = static_cast<int64_t>(block_.operand_type),
+                                .operands = {sums[2 * i].value(), sums[2 * i + 1].value()}}));
+  }
+}
+
+std::vector<Value> Tiles::hold(const SharedTile& tile, int depth) {
+  std::vector<Value> variables;
+  for (int step = 0; step < ir::ceil_div(depth, kStepDepth); ++step) {
+    for (const Value pair : a_in_registers({.tile = tile}, step))
+      variables.push_back(b_.named(b_.variable(pair), "held"));
+  }
+  return variables;
 }
 
 void Tiles::fill(const SharedTile& tile, const TileSource& source) {

@@ -56,6 +56,14 @@ class Tiles {
   Exprs own_chunks(const SharedTile& tile);
   Exprs load_chunk(Expr chunk);
   void store_chunk(Expr chunk, const Exprs& pairs);
+  // These look at the thread's own chunks.
+  Expr owns_non_finite(const SharedTile& tile);
+  void clear_non_finite(const SharedTile& tile);
+
+  // The sums of a product lie in the lanes as the `a` of another does, once they are rounded.
+  void pack(const Exprs& sums, absl::Span<const Value> pairs);
+  // Variables with the warp's rows of a tile, as the `a` of products.
+  std::vector<Value> hold(const SharedTile& tile, int depth);
 
   // Each warp adds its 16 rows of the product to `sums`, or with `overwrites` puts them there. They
   // may be used only after await_products(), which leaves the latest `batches` calls running.
@@ -65,6 +73,7 @@ class Tiles {
 
  private:
   [[nodiscard]] int rows_at_once() const;
+  Expr plus_zero_times(Expr pair, Expr before);
   std::vector<Value> load_matrices(const SharedTile& tile, Expr row, int column_chunk,
                                    Expr next_chunk, bool is_transposed);
   std::vector<Value> a_in_registers(const ProductOperand& a, int step);

@@ -12,6 +12,7 @@
 #include "frontend/trace/composite.h"
 #include "frontend/trace/operands.h"
 #include "frontend/transforms/wrappers.h"
+#include "frontend/ops/products.h"
 
 namespace braze::nn {
 namespace {
@@ -40,9 +41,18 @@ Tensors without_float8(Tensors arguments) {
   return arguments;
 }
 
-Tensor has_key(const Tensor& mask) {
-  const bool is_added = mask.dtype() != DType::boolean;
-  return any(is_added ? mask != constant_like(kHidden, mask) : mask, -1, keepdims);
+Tensor sees_key(const Tensor& mask) {
+  return mask.dtype() == DType::boolean ? mask : mask != constant_like(kHidden, mask);
+}
+Tensor has_key(const Tensor& mask) { return any(sees_key(mask), -1, keepdims); }
+
+Tensor scaled_scores(const Tensors& in) {
+  const DType dtype = score_dtype(in[0], in[1]);
+  const Tensor keys = in[1].T();
+  return (dtype == frontend::as_float(frontend::promote(in[0].dtype(), in[1].dtype()))
+              ? matmul(in[0], keys)
+              : matmul(in[0].astype(dtype), keys.astype(dtype), Precision::full)) *
+         in[3];
 }
 
 class Attention {
@@ -52,14 +62,8 @@ class Attention {
       : is_differentiable_(is_differentiable),
         has_one_column_(in[2].ndim() == 1),
         values_(has_one_column_ ? expand_dims(in[2], 1) : in[2]),
-        weight_dtype_(frontend::as_float(frontend::promote(in[0].dtype(), in[1].dtype()))) {
-    const DType dtype = score_dtype(in[0], in[1]);
-    const Tensor keys = in[1].T();
-    scores_ = (dtype == weight_dtype_
-                   ? matmul(in[0], keys)
-                   : matmul(in[0].astype(dtype), keys.astype(dtype), Precision::full)) *
-              in[3];
-  }
+        weight_dtype_(frontend::as_float(frontend::promote(in[0].dtype(), in[1].dtype()))),
+        scores_(scaled_scores(in)) {}
 
   [[nodiscard]] Tensor plain() const { return finish(weigh(scores_, values_)); }
 
@@ -168,9 +172,37 @@ Tensor attention_call(const Tensors& arguments, bool is_causal) {
                    });
 }
 
+Tensor attention_logits(const Tensors& arguments) {
+  const Tensor scores = nn::scaled_scores(arguments);
+  const bool is_added = arguments.size() > 4 && arguments[4].dtype() != DType::boolean;
+  return is_added ? scores + arguments[4] : scores;
+}
+
+Tensor visible_keys(const Tensors& arguments, bool is_causal) {
+  if (!is_causal) return arguments.size() > 4 ? nn::sees_key(arguments[4]) : Tensor();
+  const auto positions = [](const Tensor& x) { return arange(x.shape()[-2], DType::i64, x.device()); };
+  return positions(arguments[1]) <= expand_dims(positions(arguments[0]), 1);
+}
+
+Tensor attention_weights(const Tensors& arguments, bool is_causal) {
+  return composite(is_causal ? ir::kCausalWeightsCall : ir::kWeightsCall, arguments, {},
+                   [&](const Tensors& in) {
+                     // The values may have batch axes of their own.
+                     const Tensor logits = broadcast_arrays(
+                         {attention_logits(in),
+                          zeros(with_axes(batch_shape(in[2]), {1, 1}), DType::boolean, in[2].device())})[0];
+                     if (!is_causal && in.size() == 4) return nn::softmax(logits);
+                     const Tensor visible = visible_keys(in, is_causal);
+                     const Tensor weights = nn::softmax(where(visible, logits, nn::kHidden));
+                     return where(visible, weights, constant_like(0, weights));
+                   });
+}
+
+Tensor finite_part(const Tensor& x) { return where(isfinite(x), x, constant_like(0, x)); }
+
 Tensor differentiable_attention(Tensors arguments, bool is_causal) {
   const bool has_mask = arguments.size() > 4;
-  const auto clear = [](Tensor& x) { x = where(isfinite(x), x, constant_like(0, x)); };
+  const auto clear = [](Tensor& x) { x = finite_part(x); };
   if (has_mask) clear(arguments[0]);
   if (is_causal || (has_mask && arguments[4].dtype() == DType::boolean)) {
     clear(arguments[1]);

@@ -1,6 +1,7 @@
 #include "frontend/transforms/dataflow.h"
 
 #include "frontend/transforms/rules.h"
+#include "frontend/transforms/softmax_shifts.h"
 #include "ir/library/loop.h"
 
 namespace braze::frontend {
@@ -88,6 +89,7 @@ ResultMarks influences(const ir::Graph& graph, absl::Span<const NodeId> nodes) {
     if (can_carry(graph[id].type, Through::kDerivatives)) marks.mark(id);
   };
   std::ranges::for_each(nodes, mark);
+  const Marks shifts = find_softmax_shifts(graph, nodes);
   for (NodeId id = graph.size(); id-- > 0;) {
     const ir::Node& node = graph[id];
     const Marks results = marks.of(id);
@@ -96,7 +98,7 @@ ResultMarks influences(const ir::Graph& graph, absl::Span<const NodeId> nodes) {
       marks.mark(node.operands[0], ir::result_index(node));
       continue;
     }
-    const size_t count = node.operands.size();
+    const size_t count = shifts[id] ? 1 : node.operands.size();
     const Marks operands =
         ir::is_loop(node.op) ? influencing_parameters(ir::callee(graph, node).body, results, count)
                              : Marks(count, true);

@@ -12,11 +12,41 @@ namespace {
 using ir::FusedAttention;
 using ir::NodeId;
 using ir::Op;
+using ir::ScoreProduct;
 
 // How often each key and value is read.
-int64_t key_readings(const ir::Node& attention) {
-  const FusedAttention form = FusedAttention::of(attention);
-  return ir::ceil_div(attention.type.shape[1], form.row_tile) * form.heads_per_key;
+int64_t key_readings(const ir::Node& node) {
+  if (node.op == Op::kScoreProduct)
+    return ir::ceil_div(node.type.shape[1], ScoreProduct::of(node).row_tile);
+  const FusedAttention form = FusedAttention::of(node);
+  return ir::ceil_div(node.type.shape[1], form.row_tile) * form.heads_per_key;
+}
+
+// Whether the operand has a row for each key.
+bool is_by_key(const ir::Node& node, int operand) {
+  if (node.op == Op::kFusedAttention)
+    return operand == FusedAttention::kKeys || operand == FusedAttention::kValues;
+  return operand == ScoreProduct::kValues || operand == ScoreProduct::kRight ||
+         operand == ScoreProduct::kRight + 2;
+}
+
+// Registers hold the sums of both, and shared memory no tile beyond those of the scores.
+bool can_share_scores(const ir::Node& a, const ir::Node& b) {
+  const ir::Node& longer = a.operands.size() > b.operands.size() ? a : b;
+  const auto reads_scores_tile = [&](const ir::Node& node) {
+    const NodeId values = node.operands[ScoreProduct::kValues];
+    return values == longer.operands[ScoreProduct::kRight] || values == longer.operands.back();
+  };
+  const size_t common = std::min(a.operands.size(), b.operands.size());
+  const auto form = [](const ir::Node& node) {
+    const ScoreProduct all = ScoreProduct::of(node);
+    return std::tuple(all.row_tile, all.key_tile, all.is_transposed);
+  };
+  return a.type.shape == b.type.shape && a.type.shape[3] <= 2 * ir::kPanelHalves &&
+         form(a) == form(b) && reads_scores_tile(a) && reads_scores_tile(b) &&
+         a.operands[ScoreProduct::kValues] != b.operands[ScoreProduct::kValues] &&
+         std::equal(a.operands.begin() + ScoreProduct::kMask, a.operands.begin() + common,
+                    b.operands.begin() + ScoreProduct::kMask);
 }
 
 bool is_small_reduction(const ir::Graph& graph, const ir::Node& node,
@@ -89,17 +119,22 @@ bool is_tokens(const ir::Graph& graph, const ir::Node& node, int operand) {
   return shape.is_streamed && operand != shape.weights_operand();
 }
 
+bool is_read_for_each_score(const ir::Node& node, int operand) {
+  return node.op == Op::kScoreProduct
+             ? operand >= ScoreProduct::kTerms && operand <= ScoreProduct::kTiles
+             : node.op == Op::kFusedAttention && operand >= FusedAttention::kLogits;
+}
+
 double evaluations_of_operand(const ir::Graph& graph, const ir::Node& node, int operand,
                               const ir::MatrixTuning& tuning) {
   const auto size = static_cast<double>(graph[node.operands[operand]].type.size());
   const auto times = [size](int64_t extent, int64_t tile) {
     return size * static_cast<double>(ir::ceil_div(extent, tile));
   };
-  if (node.op == Op::kFusedAttention) {
-    if (operand == FusedAttention::kKeys || operand == FusedAttention::kValues)
-      return times(key_readings(node), 1);
+  if (node.op != Op::kProduct) {
+    if (is_by_key(node, operand)) return times(key_readings(node), 1);
     // Only the tiles that are partly hidden look at the mask.
-    if (operand == FusedAttention::kMask)
+    if (operand == (node.op == Op::kScoreProduct ? int{ScoreProduct::kMask} : FusedAttention::kMask))
       return static_cast<double>(distinct_elements(deepest_view(graph, node.operands[operand])));
     return size;
   }
@@ -128,7 +163,8 @@ std::vector<NodeId> operands_to_store(const ir::Graph& graph, const ir::Node& no
   if (node.op == Op::kProduct) return operands_of_pipeline(graph, node, target, is_stored);
   if (key_readings(node) <= 2) return {};
   std::vector<NodeId> stored;
-  for (const int operand : {FusedAttention::kKeys, FusedAttention::kValues}) {
+  for (int operand = 0; operand < std::ssize(node.operands); ++operand) {
+    if (!is_by_key(node, operand)) continue;
     const NodeId id = node.operands[operand];
     ir::IndexPool pool;
     const ir::Dims& shape = graph[id].type.shape;
@@ -146,6 +182,7 @@ std::vector<NodeId> operands_to_store(const ir::Graph& graph, const ir::Node& no
 }
 
 bool can_share_kernel(const ir::Graph& graph, const ir::Node& a, const ir::Node& b) {
+  if (a.op == Op::kScoreProduct && b.op == a.op) return can_share_scores(a, b);
   return a.op == Op::kProduct && b.op == Op::kProduct &&
          ir::ProductShape::of(graph, a) == ir::ProductShape::of(graph, b) &&
          graph[a.operands[0]].type == graph[b.operands[0]].type;

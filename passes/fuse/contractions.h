@@ -31,6 +31,9 @@ double evaluations_of_operand(const ir::Graph& graph, const ir::Node& node, int 
 // Whether the operand is the tokens of a streamed product.
 bool is_tokens(const ir::Graph& graph, const ir::Node& node, int operand);
 
+// Whether the operand is evaluated among the scores, rather than multiplied.
+bool is_read_for_each_score(const ir::Node& node, int operand);
+
 // What has to be in memory for the kernel to copy its operands in whole chunks, if it reads them so
 // often that this pays.
 std::vector<ir::NodeId> operands_to_store(const ir::Graph& graph, const ir::Node& node,

@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "ir/accesses.h"
 #include "ir/attributes.h"
+#include "ir/contraction.h"
 #include "passes/fuse/cluster_order.h"
 #include "passes/fuse/contractions.h"
 #include "passes/fuse/fusion_roots.h"
@@ -78,13 +79,14 @@ class Fusion {
   void run() {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (!roots_[id].is_root || graph_[id].type.size() == 0) continue;
-      if (graph_[id].op == Op::kResult) {
+      if (kind(graph_[id].op) == OpKind::kResult) {
         join_whole(id);
         continue;
       }
       start_cluster(id);
       join_producers(id);
       join_siblings(id);
+      if (graph_[id].op == Op::kScoreProduct) join_same_scores(id);
       if (roots_[id].writes_in_place) join_last_change(id);
     }
     if (!graph_.fixed_slots.empty()) {
@@ -158,15 +160,24 @@ class Fusion {
 
   // The results of a node are written by its step.
   void join_whole(NodeId result) {
-    const NodeId whole = graph_[result].operands[0];
+    const int whole = order_.find(graph_[result].operands[0]);
     order_.merge(whole, result);
-    clusters_[whole].members.push_back({.node = result});
+    clusters_[whole].members.push_back(
+        {.node = result, .per_row = graph_[result].op == Op::kSoftmaxState});
+  }
+
+  // As the gradients of attention's keys and values do.
+  void join_same_scores(NodeId id) {
+    const auto [earlier, is_new] =
+        score_products_.try_emplace(ir::ScoreProduct::left(graph_[id], 0), id);
+    if (!is_new) join(std::exchange(earlier->second, id), id);
   }
 
   void join_producers(NodeId id) {
     // Nearest first: joining a far producer is a cycle until the ones between have joined.
     for (const Use& use : roots_[id].uses) {
       if (!roots_[use.source].is_root || use.index == ir::kNoIndex) continue;
+      if (graph_[use.source].op == Op::kSoftmaxState) continue;
       const Refusal refusal = join(use.source, id);
       if (!refusal.empty()) refusals_.insert({use.source, {use.source, use.reader, refusal}});
     }
@@ -525,6 +536,7 @@ class Fusion {
   NodeId last_change_ = ir::kNoNode;  // in place, if it is small and alone in its kernel
   std::vector<absl::InlinedVector<NodeId, 4>> readers_;  // the roots so far that read each value
   absl::flat_hash_map<NodeId, absl::InlinedVector<NodeId, kSiblingCandidates>> sibling_readers_;
+  absl::flat_hash_map<NodeId, NodeId> score_products_;  // the latest, by its first left operand
   absl::flat_hash_map<NodeId, ir::StoreReason> refusals_;
 };
 

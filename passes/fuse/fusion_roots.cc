@@ -237,8 +237,8 @@ class RootChoice {
     const Node& node = graph_[id];
     const auto is_stored = [this](NodeId value) { return in_memory(value); };
     for (const NodeId operand : operands_to_store(graph_, node, target_, is_stored)) {
-      store(operand, node.op == Op::kProduct ? "a product reads it for each of its tiles"
-                                             : "attention reads it for each tile of queries");
+      store(operand, node.op == Op::kFusedAttention ? "attention reads it for each tile of queries"
+                                             : "a product reads it for each of its tiles");
     }
     for (const NodeId operand : node.operands) estimate_views_again(operand);
   }
@@ -279,7 +279,7 @@ class RootChoice {
         }
         break;
       case OpKind::kContraction:
-        store(id, node.op == Op::kProduct ? "it is a product" : "it is attention");
+        store(id, node.op == Op::kFusedAttention ? "it is attention" : "it is a product");
         require_for_contraction(id);
         break;
       case OpKind::kScan:
@@ -289,7 +289,8 @@ class RootChoice {
         write_in_place(id);
         break;
       case OpKind::kResult:
-        store(id, "a step of its own computes it");
+        store(id, node.op == Op::kResult ? "a step of its own computes it"
+                                         : "attention's gradients read it in place of the scores");
         break;
       case OpKind::kView:
         if (node.op == Op::kUpdate) require_for_update(id);
@@ -548,8 +549,7 @@ class RootChoice {
       need(root, root, {reads[operand]},
            {.points = evaluations_of_operand(graph_, node, operand, matrix_tuning_),
             .is_tokens = is_tokens(graph_, node, operand),
-            .is_of_scores =
-                node.op == Op::kFusedAttention && operand >= ir::FusedAttention::kLogits});
+            .is_of_scores = is_read_for_each_score(node, operand)});
     }
   }
 
@@ -592,7 +592,7 @@ class RootChoice {
            demand.at_border, demand.masks);
     }
 
-    const bool has_kernel = kind(node.op) != OpKind::kLibrary && node.op != Op::kResult &&
+    const bool has_kernel = kind(node.op) != OpKind::kLibrary && kind(node.op) != OpKind::kResult &&
                             node.op != Op::kAssemble && node.type.size() > 0;
     if (root.is_root && has_kernel) {
       root.work += own_work + 1;

@@ -123,6 +123,8 @@ class Matcher {
       }
       sum = enter_rows(graph_[sum].operands[1]);
     }
+    pattern_.exponentials = e;
+    pattern_.total = sum;
     return reduces(sum, Op::kSum, e) ? e : ir::kNoNode;
   }
 

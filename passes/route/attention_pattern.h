@@ -12,6 +12,8 @@ namespace braze::passes {
 struct AttentionPattern {
   ir::NodeId scores = ir::kNoNode;   // the first product
   ir::NodeId product = ir::kNoNode;  // the second
+  ir::NodeId exponentials = ir::kNoNode;  // of the softmax, and their sum
+  ir::NodeId total = ir::kNoNode;
   ir::NodeId sinks = ir::kNoNode;    // a column that joins the softmax, and is then dropped
   // What depends on the scores, in order, from those up to the softmax's input.
   std::vector<ir::NodeId> logits;

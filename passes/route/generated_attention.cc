@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "absl/container/flat_hash_map.h"
 #include "ir/attributes.h"
 #include "ir/matrix.h"
 #include "passes/route/strided_view.h"
@@ -15,11 +16,6 @@ using ir::DType;
 using ir::FusedAttention;
 using ir::NodeId;
 using ir::Op;
-
-Dims three_axes(const Dims& shape) {
-  return {ir::product(absl::MakeConstSpan(shape).first(shape.size() - 2)), shape[shape.size() - 2],
-          shape.back()};
-}
 
 // How many neighbouring matrices of a value with three axes are one and the same.
 int64_t repeated_matrices(const ir::Graph& graph, NodeId id) {
@@ -58,12 +54,7 @@ int64_t queries_in_tile(int64_t head, const ir::Target& target) {
 
 void choose_tiles(FusedAttention& form, int64_t rows, int64_t head, const ir::Target& target) {
   if (!target.is_simt()) {
-    // The queries and their results stay on the stack, and at least near the L1 cache.
-    const ir::MatrixTuning& tuning = target.tuning->matrices;
-    const int64_t most = std::bit_floor<uint64_t>(tuning.lane_query_elements /
-                                                  std::max<int64_t>(head, ir::kPanelHalves));
-    form.row_tile = std::min<int64_t>(most, std::bit_ceil<uint64_t>(rows));
-    form.key_tile = std::min(most, tuning.lane_keys);
+    std::tie(form.row_tile, form.key_tile) = lane_tile(rows, head, target);
     return;
   }
   const bool decodes = rows <= ir::kWarpRows;
@@ -72,7 +63,33 @@ void choose_tiles(FusedAttention& form, int64_t rows, int64_t head, const ir::Ta
   form.key_tile = (decodes ? 64 : 32) * (head <= widest_for_more_keys ? 2 : 1);
 }
 
+// Whether the permutation moves the heads of attention's result behind its rows.
+bool moves_heads(const ir::Node& permutation, const Dims& result) {
+  const Dims& wanted = permutation.type.shape;
+  const size_t rank = wanted.size();
+  if (rank < 3) return false;
+  Dims exchange(rank);
+  std::iota(exchange.begin(), exchange.end(), 0);
+  std::swap(exchange[rank - 3], exchange[rank - 2]);
+  return ir::permutation(permutation) == exchange && result[2] == 1 &&
+         result[1] == wanted[rank - 3] && result[3] == wanted.back();
+}
+
 }  // namespace
+
+Dims three_axes(const Dims& shape) {
+  return {ir::product(absl::MakeConstSpan(shape).first(shape.size() - 2)), shape[shape.size() - 2],
+          shape.back()};
+}
+
+// The rows and their results stay on the stack, and at least near the L1 cache.
+std::pair<int64_t, int64_t> lane_tile(int64_t rows, int64_t head, const ir::Target& target) {
+  const ir::MatrixTuning& tuning = target.tuning->matrices;
+  const int64_t most = std::bit_floor<uint64_t>(tuning.lane_query_elements /
+                                                std::max<int64_t>(head, ir::kPanelHalves));
+  return {std::clamp<int64_t>(std::bit_ceil<uint64_t>(rows), target.warp_size, most),
+          std::min(most, tuning.lane_keys)};
+}
 
 std::string_view obstacle_to_generating(const ir::Graph& graph, const AttentionOperands& operands,
                                         const ir::Target& target) {
@@ -120,8 +137,7 @@ NodeId generate_attention(Replacement& out, const AttentionOperands& operands, c
   const int64_t head = std::max(out.type(keys).shape[2], out.type(values).shape[2]);
 
   // A few queries of the heads that share their keys become the rows of one tile.
-  auto [batches, rows, key_count] =
-      std::tuple(three_axes(scores)[0], three_axes(scores)[1], scores.back());
+  auto [batches, rows] = std::pair(three_axes(scores)[0], three_axes(scores)[1]);
   int64_t packed = target.is_simt() ? group : 1;
   const int64_t most_rows =
       head > 2 * ir::kPanelHalves ? ir::kWarpRows : queries_in_tile(head, target);
@@ -131,15 +147,8 @@ NodeId generate_attention(Replacement& out, const AttentionOperands& operands, c
   FusedAttention form{.heads_per_key = group / packed, .has_sinks = logits.sinks != ir::kNoNode};
   choose_tiles(form, rows, head, target);
 
-  NodeId mask = logits.mask;
-  if (logits.is_causal) {
-    const Dims matrix = {scores[scores.size() - 2], key_count};
-    const NodeId is_earlier = out.broadcast(
-        out.elementwise(Op::kLessEqual, {positions(out, matrix, 1), positions(out, matrix, 2)}),
-        scores);
-    mask = mask == ir::kNoNode ? is_earlier : out.elementwise(Op::kAnd, {mask, is_earlier});
-  }
-  TileTable table(out, scores, form);
+  NodeId mask = whole_mask(out, logits);
+  TileTable table(out, scores, form.row_tile, form.key_tile);
   NodeId tiles = ir::kNoNode;
   if (mask == ir::kNoNode) {
     form.masking =
@@ -148,13 +157,10 @@ NodeId generate_attention(Replacement& out, const AttentionOperands& operands, c
     tiles = table.all(FusedAttention::kVisible);
   } else {
     form.masking = masking;
-    const bool is_large =
-        key_count > tuning.max_untabled_keys || ir::product(scores) > tuning.max_untabled_scores;
     const bool heads_agree = logits.mask == ir::kNoNode ||
                              repeated_matrices(out.graph(), flat(logits.mask)) % packed == 0;
-    if (heads_agree && (is_large || logits.mask == ir::kNoNode)) tiles = table.bounded(mask);
-    if (heads_agree && is_large && tiles == ir::kNoNode) tiles = table.counted(mask);
-    if (tiles == ir::kNoNode) tiles = table.all(FusedAttention::kPartial);
+    tiles = heads_agree ? table.of(mask, logits.mask == ir::kNoNode, tuning)
+                        : table.all(FusedAttention::kPartial);
   }
 
   const auto in_rows = [&](NodeId id) {
@@ -174,30 +180,36 @@ NodeId generate_attention(Replacement& out, const AttentionOperands& operands, c
 }
 
 ir::Graph fold_head_permutations(const ir::Graph& graph) {
-  const Readers readers(graph);
-  ir::Rewriter rewriter(graph);
+  absl::flat_hash_map<NodeId, NodeId> permutations;  // by attention
   for (NodeId id = 0; id < graph.size(); ++id) {
-    rewriter.copy(id);
-    const ir::Node& node = graph[id];
-    if (node.op != Op::kPermute || node.type.rank() < 3) continue;
-    const NodeId heads = node.operands[0];
-    const NodeId fused = ir::behind_reshapes(graph, heads);
-    const size_t rank = node.type.rank();
-    Dims exchange(rank);
-    std::iota(exchange.begin(), exchange.end(), 0);
-    std::swap(exchange[rank - 3], exchange[rank - 2]);
-    if (graph[fused].op != Op::kFusedAttention || ir::permutation(node) != exchange ||
-        readers.of(heads).size() != 1 || readers.of(fused).size() != 1) {
-      continue;
-    }
-    ir::Node moved = rewriter.translate(fused);
-    Dims& shape = moved.type.shape;
-    const Dims& wanted = node.type.shape;
-    if (shape[2] != 1 || shape[1] != wanted[rank - 3] || shape[3] != wanted.back()) continue;
-    shape[2] = wanted[rank - 2];
-    shape[0] /= shape[2];
+    if (graph[id].op != Op::kPermute) continue;
+    const NodeId fused = ir::behind_reshapes(graph, graph[id].operands[0]);
+    if (graph[fused].op == Op::kFusedAttention && moves_heads(graph[id], graph[fused].type.shape))
+      permutations.try_emplace(fused, id);
+  }
+  ir::Rewriter rewriter(graph);
+  absl::flat_hash_map<NodeId, NodeId> moved;  // by attention and by permutation
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    ir::Node node = rewriter.translate(id);
     Replacement out(rewriter, id);
-    rewriter.replace(id, out.reshape(out.add(std::move(moved)), wanted));
+    if (const auto found = permutations.find(id); found != permutations.end()) {
+      const Dims before = node.type.shape;
+      const Dims& wanted = graph[found->second].type.shape;
+      Dims& shape = node.type.shape;
+      shape[2] = wanted[wanted.size() - 2];
+      shape[0] /= shape[2];
+      const ir::Type by_head{node.type.dtype, {shape[0], shape[2], shape[1], shape[3]}};
+      const NodeId attention = out.add(std::move(node));
+      moved.insert({{id, attention}, {found->second, attention}});
+      rewriter.replace(
+          id, out.reshape(out.add({Op::kPermute, by_head, {attention}, {0, 2, 1, 3}}), before));
+    } else if (moved.contains(id)) {
+      rewriter.replace(id, out.reshape(moved[id], node.type.shape));
+    } else {
+      if (node.op == Op::kSoftmaxState && moved.contains(graph[id].operands[0]))
+        node.operands[0] = moved[graph[id].operands[0]];
+      rewriter.replace(id, std::move(node));
+    }
   }
   return std::move(rewriter).finish();
 }

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "absl/container/flat_hash_map.h"
 #include "passes/route/masks.h"
+#include "passes/route/tile_table.h"
 
 namespace braze::passes {
 namespace {
@@ -27,7 +27,8 @@ class LogitSplitter {
     for (NodeId before = id; before != ir::kNoNode;
          before = bias_ == ir::kNoNode ? undo(id) : ir::kNoNode)
       id = before;
-    logits_.rest = widened(id);
+    logits_.rest = widen_chain(out_, chain_.first(std::ranges::find(chain_, id) - chain_.begin() + 1),
+                               {{logits_.scores, logits_.scores}}, guards_);
     if (bias_ != ir::kNoNode)
       logits_.rest =
           out_.elementwise(Op::kAdd, {logits_.rest, flat(out_.cast(bias_, DType::kF32))});
@@ -111,36 +112,6 @@ class LogitSplitter {
                                                                                 : ir::kNoNode;
   }
 
-  // With the scores' shape. It skips the roundings to half types, and divides by multiplying.
-  NodeId widened(NodeId last) {
-    absl::flat_hash_map<NodeId, NodeId> wide = {{logits_.scores, logits_.scores}};
-    for (const NodeId id : chain_.subspan(1)) {
-      if (id > last) break;
-      ir::Node node = graph()[id];
-      const bool takes_bits = node.op == Op::kBitcast || node.op == Op::kCustom;
-      const auto in_f32 = [&](NodeId value) {
-        return ir::is_half(out_.type(value).dtype) ? out_.cast(value, DType::kF32) : value;
-      };
-      const std::optional<Scaling> scaling =
-          node.op == Op::kDivide ? match_scaling(graph(), id, {}, guards_) : std::nullopt;
-      for (NodeId& operand : node.operands) {
-        const DType dtype = out_.type(operand).dtype;
-        operand = is_in_chain(operand) ? wide[operand] : in_f32(flat(operand));
-        if (takes_bits) operand = out_.cast(operand, dtype);
-      }
-      node.type = {ir::is_half(node.type.dtype) && !takes_bits ? DType::kF32 : node.type.dtype,
-                   out_.type(logits_.scores).shape};
-      if (scaling && node.type.dtype == DType::kF32) {
-        node.op = Op::kMultiply;
-        node.operands[1] = out_.broadcast(value_of(out_, scaling->factor), node.type.shape);
-      }
-      const bool does_nothing = (node.op == Op::kReshape || node.op == Op::kCast) &&
-                                out_.type(node.operands[0]) == node.type;
-      wide[id] = does_nothing ? node.operands[0] : in_f32(out_.add(std::move(node)));
-    }
-    return out_.cast(wide[last], DType::kF32);
-  }
-
   Replacement& out_;
   absl::Span<const NodeId> chain_;
   bool takes_finite_fills_;
@@ -151,6 +122,47 @@ class LogitSplitter {
 };
 
 }  // namespace
+
+NodeId widen_chain(Replacement& out, absl::Span<const NodeId> chain,
+                   absl::flat_hash_map<NodeId, NodeId> wide, Guards& guards) {
+  const ir::Dims shape = out.type(wide.begin()->second).shape;
+  const auto in_f32 = [&](NodeId value) {
+    return ir::is_half(out.type(value).dtype) ? out.cast(value, DType::kF32) : value;
+  };
+  for (const NodeId id : chain) {
+    if (wide.contains(id)) continue;
+    ir::Node node = out.graph()[id];
+    const bool takes_bits = node.op == Op::kBitcast || node.op == Op::kCustom;
+    const std::optional<Scaling> scaling =
+        node.op == Op::kDivide ? match_scaling(out.graph(), id, {}, guards) : std::nullopt;
+    for (NodeId& operand : node.operands) {
+      const DType dtype = out.type(operand).dtype;
+      operand = wide.contains(operand) ? wide[operand] : in_f32(out.reshape(operand, shape));
+      if (takes_bits) operand = out.cast(operand, dtype);
+    }
+    node.type = {ir::is_half(node.type.dtype) && !takes_bits ? DType::kF32 : node.type.dtype, shape};
+    if (scaling && node.type.dtype == DType::kF32) {
+      node.op = Op::kMultiply;
+      node.operands[1] = out.broadcast(value_of(out, scaling->factor), shape);
+    }
+    const bool does_nothing =
+        (node.op == Op::kReshape || node.op == Op::kCast) && out.type(node.operands[0]) == node.type;
+    const NodeId widened = does_nothing ? node.operands[0] : in_f32(out.add(std::move(node)));
+    wide[id] = widened;
+  }
+  return out.cast(wide[chain.back()], DType::kF32);
+}
+
+NodeId whole_mask(Replacement& out, const Logits& logits) {
+  if (!logits.is_causal) return logits.mask;
+  const ir::Dims scores = out.type(logits.scores).shape;
+  const ir::Dims matrix(scores.end() - 2, scores.end());
+  const NodeId is_earlier = out.broadcast(
+      out.elementwise(Op::kLessEqual, {positions(out, matrix, 1), positions(out, matrix, 2)}),
+      scores);
+  return logits.mask == ir::kNoNode ? is_earlier
+                                    : out.elementwise(Op::kAnd, {logits.mask, is_earlier});
+}
 
 Logits split_logits(Replacement& out, absl::Span<const NodeId> chain) {
   const std::optional<Logits> logits = LogitSplitter(out, chain, /*takes_finite_fills=*/true).run();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/library/gemm.h"
+#include "passes/rewrite/cse.h"
 #include "passes/rewrite/dead_code.h"
 #include "passes/rewrite/simplify.h"
 #include "passes/route/attention.h"
@@ -10,6 +11,7 @@
 #include "passes/route/generated_attention.h"
 #include "passes/route/generated_products.h"
 #include "passes/route/products.h"
+#include "passes/route/score_products.h"
 #include "passes/route/shared_calls.h"
 
 namespace braze::passes {
@@ -31,8 +33,11 @@ bool is_small_batch(const ir::Plan& plan, const ir::Step& step) {
 ir::Graph route_library_calls(const ir::Graph& graph, const Machine& machine) {
   const ir::Target& target = machine.target;
   ir::Graph routed = fuse_attention(remove_dead_nodes(graph), machine);
-  if (std::ranges::count(routed.nodes, ir::Op::kFusedAttention, &ir::Node::op) > 0)
+  const auto has = [&](ir::Op op) { return std::ranges::count(routed.nodes, op, &ir::Node::op) > 0; };
+  if (has(ir::Op::kFusedAttention))
     routed = fold_head_permutations(remove_dead_nodes(simplify(routed)));
+  if (has(ir::Op::kSoftmaxState))
+    routed = simplify(fuse_score_products(remove_dead_nodes(merge_common_nodes(routed)), target));
   routed = route_products(generate_products(remove_dead_nodes(routed), target), target);
   return fold_gemm_epilogues(remove_dead_nodes(routed), target);
 }

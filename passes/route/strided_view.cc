@@ -106,7 +106,7 @@ std::optional<StridedView> apply_view(StridedView view, const ir::Node& node) {
 
 bool is_stored_anyway(const ir::Node& node) {
   return node.op == Op::kParameter || ir::kind(node.op) == ir::OpKind::kLibrary ||
-         ir::kind(node.op) == ir::OpKind::kContraction || node.op == Op::kResult;
+         ir::kind(node.op) == ir::OpKind::kContraction || ir::kind(node.op) == ir::OpKind::kResult;
 }
 
 std::optional<StridedView> find_view(const ir::Graph& graph, ir::NodeId id,
@@ -166,6 +166,16 @@ ir::Access beneath_views(ir::IndexPool& pool, const ir::Graph& graph, ir::NodeId
   for (; is_strided_view(graph[id].op); id = graph[id].operands[0])
     at = ir::reads(pool, graph, id, at)[0].at;
   return {id, ir::flatten(pool, at, graph[id].type.shape)};
+}
+
+bool are_one_view(const ir::Graph& graph, ir::NodeId a, ir::NodeId b) {
+  const auto key = [&](ir::NodeId id) {
+    const StridedView view = deepest_view(graph, id);
+    const ir::Layout& layout = view.layout;
+    return std::tuple(view.base, view.shape, layout.strides, layout.offset, layout.moving_slots,
+                      layout.moving_strides);
+  };
+  return key(a) == key(b);
 }
 
 int64_t distinct_elements(const StridedView& view) {

@@ -50,6 +50,9 @@ bool is_aligned(const ir::Graph& graph, const StridedView& matrices);
 // The view of `id` over the deepest base of all.
 StridedView deepest_view(const ir::Graph& graph, ir::NodeId id);
 
+// Whether both have the same elements in the same order, as far as strides can tell.
+bool are_one_view(const ir::Graph& graph, ir::NodeId a, ir::NodeId b);
+
 // The element of the value beneath the views of `id` that its element `at` is. Unlike strides,
 // index expressions can follow every chain of views.
 ir::Access beneath_views(ir::IndexPool& pool, const ir::Graph& graph, ir::NodeId id,

@@ -35,14 +35,23 @@ NodeId positions(Replacement& out, const Dims& shape, int from_end) {
   return out.broadcast(out.cast(out.add({Op::kIota, {DType::kI64, own}}), DType::kI32), shape);
 }
 
-TileTable::TileTable(Replacement& out, const Dims& scores, const ir::FusedAttention& form)
-    : out_(out), form_(form), shape_(scores) {
-  shape_[shape_.size() - 2] = ir::ceil_div(shape_[shape_.size() - 2], form.row_tile);
-  shape_.back() = ir::ceil_div(shape_.back(), form.key_tile);
+TileTable::TileTable(Replacement& out, const Dims& scores, int64_t row_tile, int64_t key_tile)
+    : out_(out), row_tile_(row_tile), key_tile_(key_tile), shape_(scores) {
+  shape_[shape_.size() - 2] = ir::ceil_div(shape_[shape_.size() - 2], row_tile);
+  shape_.back() = ir::ceil_div(shape_.back(), key_tile);
 }
 
 NodeId TileTable::all(ir::FusedAttention::Visibility visibility) {
   return out_.constant(visibility, {DType::kI32, shape_});
+}
+
+NodeId TileTable::of(NodeId mask, bool is_formula, const ir::MatrixTuning& tuning) {
+  const ir::Type scores = out_.type(mask);
+  const bool is_large =
+      scores.shape.back() > tuning.max_untabled_keys || scores.size() > tuning.max_untabled_scores;
+  NodeId tiles = is_large || is_formula ? bounded(mask) : ir::kNoNode;
+  if (is_large && tiles == ir::kNoNode) tiles = counted(mask);
+  return tiles == ir::kNoNode ? all(ir::FusedAttention::kPartial) : tiles;
 }
 
 NodeId TileTable::counted(NodeId mask) {
@@ -53,7 +62,7 @@ NodeId TileTable::counted(NodeId mask) {
 TileTable::Interval TileTable::count(NodeId flags) {
   const Dims shape = out_.type(flags).shape;
   const int64_t all =
-      std::min(shape[shape.size() - 2], form_.row_tile) * std::min(shape.back(), form_.key_tile);
+      std::min(shape[shape.size() - 2], row_tile_) * std::min(shape.back(), key_tile_);
   const NodeId sums = reduce_tiles(Op::kSum, out_.cast(flags, DType::kI32), 0);
   return {apply(Op::kEqual, number(all, sums), sums), apply(Op::kLess, number(0, sums), sums)};
 }
@@ -66,8 +75,8 @@ NodeId TileTable::bounded(NodeId mask) {
 NodeId TileTable::reduce_tiles(Op op, NodeId values, ir::Bits identity) {
   auto [dtype, counts] = out_.type(values);
   const int64_t rank = std::ssize(counts);
-  const int64_t rows = std::min(counts[rank - 2], form_.row_tile);
-  const int64_t keys = std::min(counts.back(), form_.key_tile);
+  const int64_t rows = std::min(counts[rank - 2], row_tile_);
+  const int64_t keys = std::min(counts.back(), key_tile_);
   counts[rank - 2] = ir::ceil_div(counts[rank - 2], rows);
   counts.back() = ir::ceil_div(counts.back(), keys);
   Dims tiled = counts;
@@ -125,7 +134,7 @@ TileTable::Interval TileTable::of_line(NodeId line) {
   const auto [dtype, shape] = out_.type(line);
   if (counts_up(out_.graph(), deepest_view(out_.graph(), line))) {
     const bool is_of_keys = shape.back() > 1;
-    const int64_t length = is_of_keys ? form_.key_tile : form_.row_tile;
+    const int64_t length = is_of_keys ? key_tile_ : row_tile_;
     const NodeId tile = out_.cast(positions(out_, shape_, is_of_keys ? 1 : 2), dtype);
     const NodeId first = apply(Op::kMultiply, tile, number(length, tile));
     return {first, apply(Op::kAdd, first, number(length - 1, tile))};

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "ir/contraction.h"
+#include "ir/tuning.h"
 #include "passes/route/match.h"
 
 namespace braze::passes {
@@ -14,16 +15,19 @@ ir::NodeId positions(Replacement& out, const ir::Dims& shape, int from_end);
 class TileTable {
  public:
   // `scores` is the shape before any heads are packed into rows.
-  TileTable(Replacement& out, const ir::Dims& scores, const ir::FusedAttention& form);
+  TileTable(Replacement& out, const ir::Dims& scores, int64_t row_tile, int64_t key_tile);
 
   ir::NodeId all(ir::FusedAttention::Visibility visibility);
+  // By the first of the two ways below that is worth its time. A mask that `is_formula` loads nothing.
+  ir::NodeId of(ir::NodeId mask, bool is_formula, const ir::MatrixTuning& tuning);
+
+ private:
   // It counts the scores that each tile keeps, once for the batches and rows that share them.
   ir::NodeId counted(ir::NodeId mask);
   // Interval arithmetic on what the mask compares takes no time for each score, but may call any
   // tile partial. No node if the mask has other operations.
   ir::NodeId bounded(ir::NodeId mask);
 
- private:
   // No element of a tile lies outside it. False is below true.
   struct Interval {
     ir::NodeId low;
@@ -42,7 +46,8 @@ class TileTable {
   ir::NodeId classify(ir::NodeId has_any, ir::NodeId has_all);
 
   Replacement& out_;
-  const ir::FusedAttention& form_;
+  int64_t row_tile_;
+  int64_t key_tile_;
   ir::Dims shape_;
   int reductions_ = 0;
   int visits_left_ = 64;  // keeps the search linear in the graph

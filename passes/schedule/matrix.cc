@@ -46,6 +46,8 @@ class MatrixScheduler {
   Schedule run() && {
     if (node_.op == ir::Op::kFusedAttention) {
       target_.is_simt() ? attention() : attention_in_lanes();
+    } else if (node_.op == ir::Op::kScoreProduct) {
+      score_product();
     } else if (const auto shape = ir::ProductShape::of(graph_, node_); shape.is_streamed) {
       streamed(shape);
     } else if (find_stored_operands()) {
@@ -264,6 +266,7 @@ class MatrixScheduler {
     schedule_.kind = Schedule::Kind::kAttention;
     schedule_.rule = ir::ScheduleRule::kLaneQueries;
     matrix_.warps = 1;
+    matrix_.starts_at_end = true;
     matrix_.depth = static_cast<int>(form.key_tile);
     set_tiles({logits[0], logits[1], columns}, static_cast<int>(form.row_tile),
               static_cast<int>(columns), 1, logits[2]);
@@ -281,6 +284,7 @@ class MatrixScheduler {
     matrix_.warps = decodes ? ir::kWarpgroupWarps : static_cast<int>(form.row_tile) / ir::kWarpRows;
     matrix_.planes = decodes ? matrix_.warps : 1;
     matrix_.depth = static_cast<int>(form.key_tile);
+    matrix_.starts_at_end = true;
     // One kernel serves every length of a cache.
     matrix_.may_split = decodes;
     set_tiles({logits[0], logits[1], node_.type.shape[3]}, static_cast<int>(form.row_tile),
@@ -298,6 +302,34 @@ class MatrixScheduler {
     const int64_t widest = std::max(head, columns);
     const int warps_per_sm = widest <= ir::kPanelHalves ? 16 : 8;
     schedule_.min_blocks_per_sm = decodes ? 1 : warps_per_sm / matrix_.warps;
+  }
+
+  void score_product() {
+    const auto form = ir::ScoreProduct::of(node_);
+    const ir::Dims& result = node_.type.shape;
+    const ir::Dims extents = {result[0], result[1], result[3]};
+    const int64_t keys = graph_[node_.operands[ir::ScoreProduct::kValues]].type.shape[1];
+    const auto rows = static_cast<int>(form.row_tile);
+    schedule_.kind = Schedule::Kind::kAttention;
+    matrix_.depth = static_cast<int>(form.key_tile);
+    matrix_.starts_at_end = !form.is_transposed;
+    if (!target_.is_simt()) {
+      schedule_.rule = ir::ScheduleRule::kLaneScores;
+      matrix_.warps = 1;
+      return set_tiles(extents, rows, static_cast<int>(result[3]), 1, keys);
+    }
+    schedule_.rule = ir::ScheduleRule::kScoreTiles;
+    matrix_.is_async = target_.instructions.async_products;
+    matrix_.warps = rows / ir::kWarpRows;
+    const int64_t columns = ir::round_up(result[3], ir::kPanelHalves);
+    set_tiles(extents, rows, static_cast<int>(columns), ir::kChunkHalves, keys);
+    matrix_.neighbours = largest_divisor(result[0], tuning_.cached_key_bytes / (4 * keys * columns));
+    split(std::min({target_.sm_count * 8 / matrix_.warps / schedule_.row_tiles(),
+                    keys / tuning_.max_untabled_keys, tuning_.max_key_splits}));
+    const int64_t registers = count_ * columns / 2 + form.key_tile + tuning_.spare_score_registers;
+    schedule_.min_blocks_per_sm = std::max<int>(
+        1, tuning_.registers_per_sm / (registers * matrix_.warps * target_.warp_size));
+    if (getenv("MB")) schedule_.min_blocks_per_sm = getenv("MB")[count_ - 1] - '0';
   }
 
   const ir::Graph& graph_;

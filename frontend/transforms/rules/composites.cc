@@ -4,8 +4,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "frontend/ops/attention.h"
-#include "frontend/transforms/forward.h"
 #include "frontend/transforms/rules/families.h"
 #include "ir/function.h"
 
@@ -109,43 +107,6 @@ void logsumexp_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums
   sums.add(step.x[0], cast(term, step.x[0].dtype()));
 }
 
-bool is_causal(const Operation& attention) {
-  return ir::callee(*attention.graph, attention.node()).name == kCausalAttention;
-}
-
-// The forward call stays as it is, so it still fuses and keeps no scores. These compute them again.
-// A result that is not finite has no derivative, whatever the cleared keys would give.
-Tensor nan_unless_finite(const Tensor& y, const Tensor& t) {
-  if (is_null(t)) return t;
-  return t * where(isfinite(y), constant_like(1, y), constant_like(NAN, y));
-}
-
-Tensors attention_jvp(const Step& step, const Tensors& tangents) {
-  const auto attend = [&](const Tensors& x) {
-    return Tensors{differentiable_attention(x, is_causal(step.operation))};
-  };
-  const Recording recording = record_function(attend, step.x);
-  return {nan_unless_finite(step.y[0], push_forward(recording, step.x, tangents).derivatives[0])};
-}
-
-void attention_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
-  const auto attend = [&](const Tensors& x) {
-    return Tensors{differentiable_attention(x, is_causal(step.operation))};
-  };
-  add_cotangents_of(attend, step.x, {nan_unless_finite(step.y[0], cotangents[0])}, step.x, sums);
-}
-
-Tensors batch_attention(const Batch& batch) {
-  const Operation& call = batch.operation;
-  Tensors operands;
-  for (size_t i = 0; i < batch.x.size(); ++i) {
-    // With vectors for q, k or v, the new axis would read as rows.
-    if (i < 3 && call.operand_type(i).rank() < 2) return find_rules(Op::kCall)->batch(batch);
-    operands.push_back(batch.aligned(i, call.node().type.rank()));
-  }
-  return {attention_call(operands, is_causal(call))};
-}
-
 Tensors batch_all_within_call(const Batch& batch) {
   return batch_within_call({batch.operation, batch.size, batch.all_mapped()});
 }
@@ -174,9 +135,6 @@ constexpr auto kComposites = std::to_array<Composite>({
     {"softmax", 1, true, by_partial(softmax_partial)},
     {"log_softmax", 1, true, by_rules(log_softmax_jvp, log_softmax_vjp)},
     {"logsumexp", 1, true, by_rules(logsumexp_jvp, logsumexp_vjp)},
-    {kAttention, 4, false, by_rules(attention_jvp, attention_vjp, batch_attention)},
-    {kAttention, 5, false, by_rules(attention_jvp, attention_vjp, batch_attention)},
-    {kCausalAttention, 4, false, by_rules(attention_jvp, attention_vjp, batch_attention)},
 });
 
 }  // namespace
@@ -187,7 +145,7 @@ const Rules* find_composite_rules(const ir::Graph& graph, const ir::Node& call) 
     if (composite.operands != call.operands.size() || call.has_several_results()) continue;
     if (!composite.reduces || first_reduction(graph, call) != nullptr) return &composite.rules;
   }
-  return nullptr;
+  return find_attention_rules(graph, call);
 }
 
 }  // namespace braze::frontend

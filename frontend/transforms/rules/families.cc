@@ -10,6 +10,15 @@ Tensor before_broadcast(Tensor x) {
   return x;
 }
 
+Tensor summed_to(const Tensor& g, const Shape& shape) {
+  const ir::Dims kept = with_rank(shape, g.ndim());
+  std::vector<int> axes;
+  for (int axis = 0; axis < g.ndim(); ++axis) {
+    if (kept[axis] != g.shape()[axis]) axes.push_back(axis);
+  }
+  return reshaped(axes.empty() ? g : sum(g, axes), shape);
+}
+
 ir::Dims with_rank(const Shape& shape, int rank) {
   ir::Dims result = dims(shape);
   result.insert(result.begin(), rank - result.size(), 1);

@@ -17,6 +17,7 @@ absl::Span<const Rules> other_rules();  // sources, users' kernels, calls and lo
 
 // Of a call, by its function's name, or null.
 const Rules* find_composite_rules(const ir::Graph& graph, const ir::Node& call);
+const Rules* find_attention_rules(const ir::Graph& graph, const ir::Node& call);
 const Rules* find_wrapper_rules(const ir::Graph& graph, const ir::Node& call);
 
 inline Tensor widened(const Tensor& x) { return cast(x, arithmetic_dtype(x.dtype())); }
@@ -30,6 +31,8 @@ inline Tensor add_terms(const Tensor& a, const Tensor& b) {
 // What `x` is a broadcast of, or `x`. A rule's operands are its own transform's, so no other thread
 // can be storing them.
 Tensor before_broadcast(Tensor x);
+// The cotangent of a value of this shape, from that of its broadcast.
+Tensor summed_to(const Tensor& g, const Shape& shape);
 // With ones in front.
 ir::Dims with_rank(const Shape& shape, int rank);
 // Of each element, the product of the others along the last axis. It divides by none.

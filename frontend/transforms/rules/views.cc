@@ -9,13 +9,7 @@ namespace {
 using ir::Op;
 
 void broadcast_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
-  const Tensor& g = cotangents[0];
-  const ir::Dims shape = with_rank(step.x[0].shape(), g.ndim());
-  std::vector<int> axes;
-  for (int axis = 0; axis < g.ndim(); ++axis) {
-    if (shape[axis] != g.shape()[axis]) axes.push_back(axis);
-  }
-  sums.add(step.x[0], reshaped(axes.empty() ? g : sum(g, axes), step.x[0].shape()));
+  sums.add(step.x[0], summed_to(cotangents[0], step.x[0].shape()));
 }
 
 void permute_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
