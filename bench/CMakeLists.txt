@@ -9,5 +9,7 @@ target_link_libraries(braze_bench
 if(PROJECT_IS_TOP_LEVEL)
   add_executable(gpt2_bench gpt2/main.cc)
   target_link_libraries(gpt2_bench PRIVATE braze_bench)
+  add_executable(training_bench training/main.cc training/programs.cc)
+  target_link_libraries(training_bench PRIVATE braze_bench)
   add_subdirectory(library)
 endif()

@@ -20,11 +20,11 @@ absl::Status verify_product(const Graph& graph, const Node& node) {
   BRAZE_RETURN_IF_ERROR(require(fits && b.dtype == a.dtype, "a dtype is wrong"));
   const int depth = depth_axis(a.dtype, 1);
   const int64_t columns = node.type.rank() == 3 ? node.type.shape[2] : 0;
-  return require(a.shape[0] == b.shape[0] && a.shape[2] == b.shape[depth] &&
-                     node.type.shape == Dims{a.shape[0], a.shape[1], columns} &&
-                     (b.shape[3 - depth] == columns ||
-                      b.shape[3 - depth] == round_up(columns, kChunkHalves)),
-                 "the shapes do not fit");
+  return require(
+      a.shape[0] == b.shape[0] && a.shape[2] == b.shape[depth] &&
+          node.type.shape == Dims{a.shape[0], a.shape[1], columns} &&
+          (b.shape[3 - depth] == columns || b.shape[3 - depth] == round_up(columns, kChunkHalves)),
+      "the shapes do not fit");
 }
 
 absl::Status verify_fused_attention(const Graph& graph, const Node& node) {
@@ -59,15 +59,16 @@ absl::Status verify_fused_attention(const Graph& graph, const Node& node) {
 }
 
 absl::Status verify_score_product(const Graph& graph, const Node& node) {
-  const auto type = [&](size_t operand) -> const Type& { return graph[node.operands[operand]].type; };
+  const auto type = [&](size_t operand) -> const Type& {
+    return graph[node.operands[operand]].type;
+  };
   const size_t count = node.operands.size();
-  BRAZE_RETURN_IF_ERROR(
-      require((count == ScoreProduct::kLeft + 2 || count == ScoreProduct::kLeft + 4) &&
-                  node.attributes.size() == ScoreProduct().attributes().size() &&
-                  node.type.rank() == 4 && node.type.shape[2] == 1 &&
-                  std::ranges::all_of(node.operands,
-                                      [&](NodeId id) { return graph[id].type.rank() == 3; }),
-              "a rank, or the number of operands or of attributes, is wrong"));
+  BRAZE_RETURN_IF_ERROR(require(
+      (count == ScoreProduct::kLeft + 2 || count == ScoreProduct::kLeft + 4) &&
+          node.attributes.size() == ScoreProduct().attributes().size() && node.type.rank() == 4 &&
+          node.type.shape[2] == 1 &&
+          std::ranges::all_of(node.operands, [&](NodeId id) { return graph[id].type.rank() == 3; }),
+      "a rank, or the number of operands or of attributes, is wrong"));
   const ScoreProduct form = ScoreProduct::of(node);
   BRAZE_RETURN_IF_ERROR(
       require(std::min(form.row_tile, form.key_tile) > 0, "an attribute is not positive"));
@@ -83,7 +84,8 @@ absl::Status verify_score_product(const Graph& graph, const Node& node) {
       {DType::kI32, {batches, ceil_div(rows, form.row_tile), ceil_div(keys, form.key_tile)}}};
   while (expected.size() < count) {
     const int64_t size = round_up(type(expected.size()).shape[2], kChunkHalves);
-    expected.insert(expected.end(), {{dtype, {batches, rows, size}}, {dtype, {batches, keys, size}}});
+    expected.insert(expected.end(),
+                    {{dtype, {batches, rows, size}}, {dtype, {batches, keys, size}}});
   }
   return require(is_float(dtype) && arithmetic_type(dtype) == DType::kF32 &&
                      (node.type.dtype == dtype || node.type.dtype == DType::kF32) &&
@@ -95,6 +97,8 @@ absl::Status verify_score_product(const Graph& graph, const Node& node) {
 absl::Status verify_softmax_state(const Graph& graph, const Node& node) {
   const Node& attention = graph[node.operands[0]];
   return require(attention.op == Op::kFusedAttention && node.attributes.size() == 1 &&
+                     node.attributes[0] >= 0 &&
+                     node.attributes[0] <= static_cast<int64_t>(SoftmaxState::kReciprocalOfTotal) &&
                      node.type == graph[attention.operands[FusedAttention::kSinks]].type,
                  "it does not have one value for each row of an attention");
 }
@@ -132,8 +136,7 @@ Dims ScoreProduct::attributes() const {
 bool is_fusible_attention(const Function& function) {
   constexpr std::array kNames = {kAttentionCall, kCausalAttentionCall, kWeightsCall,
                                  kCausalWeightsCall};
-  return std::ranges::count(kNames, function.name) > 0 &&
-         function.body.outputs.size() == 1 &&
+  return std::ranges::count(kNames, function.name) > 0 && function.body.outputs.size() == 1 &&
          arithmetic_type(function.body[function.body.outputs[0]].type.dtype) == DType::kF32;
 }
 

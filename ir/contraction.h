@@ -68,13 +68,13 @@ struct FusedAttention {
   [[nodiscard]] Dims attributes() const;
 };
 
-// An f32 [batches, rows, 1]. The weights are exp((logits - greatest) * scale) / total. A row with no
-// key has the total 1.
-enum class SoftmaxState : uint8_t { kGreatest, kTotal };
+// An f32 [batches, rows, 1]. The weights are exp((logits - greatest) * scale) / total. A row with
+// no key has the total 1.
+enum class SoftmaxState : uint8_t { kGreatest, kTotal, kReciprocalOfTotal };
 
-// where(mask, terms, 0) @ values, of type [batches, rows, 1, value size]. The terms are computed from
-// one or two matrices of scores, each of which is `left` times the transpose of `right`. So are the
-// gradients of attention.
+// where(mask, terms, 0) @ values, of type [batches, rows, 1, value size]. The terms are computed
+// from one or two matrices of scores, each of which is `left` times the transpose of `right`. So
+// are the gradients of attention.
 struct ScoreProduct {
   enum Operand : uint8_t {
     kValues,  // [batches, keys, value size], padded to a multiple of 8, as the sizes below are

@@ -73,7 +73,9 @@ std::string describe(const Schedule& schedule) {
   if (schedule.is_contraction()) {
     return absl::StrCat(
         "tiles of ", schedule.rows[1].span(), "x", schedule.rows[2].span(),
-        kScheduleRules[static_cast<size_t>(schedule.rule)].execution != Execution::kSimt ? ", " : " on tensor cores, ",
+        kScheduleRules[static_cast<size_t>(schedule.rule)].execution != Execution::kSimt
+            ? ", "
+            : " on tensor cores, ",
         schedule.matrix.depth, " of ", schedule.inner.extent,
         schedule.kind == Schedule::Kind::kAttention ? " keys" : " terms", " at a time",
         schedule.splits > 1 ? absl::StrCat(", split over ", schedule.splits, " blocks") : "");

@@ -215,9 +215,9 @@ struct MatrixSchedule {
   // then move on along the other axis. They then share what they load in the L2 cache.
   int64_t neighbours = 1;
   bool starts_at_end = false;  // of the rows, where those tend to see more keys
-  bool may_split = false;  // the kernel serves any number of splits
-  bool is_async = false;   // warpgroups multiply, with kMultiplyAsync
-  int stages = 0;          // tiles of each operand in shared memory
+  bool may_split = false;      // the kernel serves any number of splits
+  bool is_async = false;       // warpgroups multiply, with kMultiplyAsync
+  int stages = 0;              // tiles of each operand in shared memory
   // By product and operand: it is not contiguous along the depth.
   std::array<std::array<bool, 2>, 2> is_transposed = {};
   int run = 0;  // of streamed weights: the neighbours along the depth that a lane takes

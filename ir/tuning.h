@@ -47,6 +47,8 @@ struct FusionTuning {
   KernelLimits limits;
   // Horizontally fused launches keep their temporaries alive together.
   int64_t max_merged_temporary_bytes = int64_t{256} << 20;
+  // Reading this much again from memory takes about as long as a launch.
+  int64_t max_waiting_bytes = int64_t{16} << 20;
   // A block finds its part by bisection, and the parameters travel with every launch.
   int max_batch = 128;
   // A plan may take this much more than twice what its operations would take one by one.
@@ -139,6 +141,19 @@ struct ProductTuning {
 };
 
 // Generated kernels for tensor cores.
+// Of work on a product that goes chunk by chunk.
+struct ChunkTuning {
+  // The product is this large, and so many times as wide as its left operand.
+  int64_t least_bytes = int64_t{256} << 20;
+  int64_t least_growth = 8;
+  int64_t chunk_bytes = int64_t{512} << 20;
+  // With fewer rows, reading the weights and their gradient for each chunk would show.
+  int64_t least_rows = 1024;
+  int64_t most_chunks = 64;
+  // A sum that is too large to keep in f32 is rounded once for each chunk.
+  int64_t most_half_terms = 4;
+};
+
 struct MatrixTuning {
   // ---- Products ----
   // With fewer multiplications than this, a reduction is as quick, and fuses with more.
@@ -460,6 +475,7 @@ struct Tuning {
   StencilTuning stencils;
   ProductTuning products;
   MatrixTuning matrices;
+  ChunkTuning chunks;
   ScheduleTuning schedule;
   LoweringTuning lowering;
   SimtTuning simt;

@@ -44,6 +44,8 @@ class Checksum(TypedDict):
 class Timing(TypedDict):
     microseconds: NotRequired[float]
     first_call_ms: NotRequired[float]
+    peak_bytes: NotRequired[int]
+    error: NotRequired[float]
     failure: NotRequired[str]
 
 

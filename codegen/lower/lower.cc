@@ -53,7 +53,8 @@ void lower_body(Context& context) {
     case ir::Schedule::Kind::kPipelinedProduct:
       return lower_pipelined_product(context);
     case ir::Schedule::Kind::kAttention:
-      if (context.schedule.rule == ir::ScheduleRule::kScoreTiles) return lower_score_product(context);
+      if (context.schedule.rule == ir::ScheduleRule::kScoreTiles)
+        return lower_score_product(context);
       if (context.schedule.rule == ir::ScheduleRule::kLaneScores)
         return lower_lane_score_product(context);
       return context.simt ? lower_attention(context) : lower_lane_attention(context);

@@ -347,9 +347,8 @@ class AttentionKernel {
   TileResults::Softmax softmax() {
     TileResults::Softmax softmax{
         .exponent = exponent_, .on_final = [this](TileResults::Run& run) {
-          block_.store_softmax_state(
-              run.row, run.sums[run.sums.size() - 2], run.sums.back(),
-              {b_, b_.both(run.exists.value(), (run.column == 0).value())});
+          block_.store_softmax_state(run.row, run.sums[run.sums.size() - 2], run.sums.back(),
+                                     {b_, b_.both(run.exists.value(), (run.column == 0).value())});
           // The total is at least 1.
           const Expr total = form_.has_sinks ? run.sums.back() + sink_weight(run) : run.sums.back();
           const Expr share = total.apply(Code::kRoughReciprocal);

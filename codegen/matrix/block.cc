@@ -142,9 +142,8 @@ void MatrixBlock::store_softmax_state(Expr row, Expr greatest, Expr total, Expr 
     if (node.op != Op::kSoftmaxState || !member.stored) continue;
     const ir::Dims& shape = node.type.shape;
     const ir::Coordinates at = {bind(batch, shape[0]), bind(row, shape[1]), ir::IndexPool::kZero};
-    const Expr value = static_cast<ir::SoftmaxState>(node.attributes[0]) == ir::SoftmaxState::kTotal
-                           ? (total == real(0)).select(real(1), total)
-                           : greatest;
+    const Expr divisor = (total == real(0)).select(real(1), total);
+    const Expr value = std::array{greatest, divisor, real(1) / divisor}[node.attributes[0]];
     context.addressing.store(context.output(member.node),
                              {{ir::flatten(context.pool, at, shape), mask.value(), value.value()}});
   }

@@ -42,7 +42,9 @@ class LaneAttention : LaneTiles {
   }
 
  private:
-  Expr operand(int number, const ir::Coordinates& at) { return element(node_.operands[number], at); }
+  Expr operand(int number, const ir::Coordinates& at) {
+    return element(node_.operands[number], at);
+  }
 
   Expr logit(Expr own_query, Expr own_key, Expr is_partial) {
     const ir::Coordinates at = {batch_, row(own_query), key(own_key)};
@@ -104,8 +106,7 @@ class LaneAttention : LaneTiles {
 
   // If it overflows, the keys rightly get no weight. An infinite sink gives NaN, as in a softmax.
   Expr sink_weight(Expr own) {
-    const Expr sink =
-        operand(FusedAttention::kSinks, {batch_, row(own), context_.pool.literal(0)});
+    const Expr sink = operand(FusedAttention::kSinks, {batch_, row(own), context_.pool.literal(0)});
     return sink.apply(Op::kMaximum, block_.real(0))
         .apply(Code::kFma, {block_.real(0), exp(sink - load(greatest_, own) * scale_)});
   }
@@ -113,7 +114,8 @@ class LaneAttention : LaneTiles {
   Finish normalise(Expr own) {
     const Expr total = load(total_, own);
     const Expr divisor = form_.has_sinks ? total + sink_weight(own) : total;
-    Expr counts = form_.masking == FusedAttention::Masking::kNone ? Expr() : total != block_.real(0);
+    Expr counts =
+        form_.masking == FusedAttention::Masking::kNone ? Expr() : total != block_.real(0);
     if (form_.masking == FusedAttention::Masking::kAdded)
       counts = counts & (load(has_key_, own) != block_.real(0));
     return [=, this](Expr sum) {

@@ -120,48 +120,47 @@ Expr LaneTiles::start_of(const Product& product, Expr place, Expr own) {
 }
 
 // Half of the registers hold sums.
-  void LaneTiles::multiply(const Product& product) {
-    const int64_t sums = context_.target.vector_registers / 2;
-    const int64_t vectors = std::min(rows_ / lanes_, sums / 4);
-    const int64_t together = std::min<int64_t>(sums / vectors, ir::kChunkHalves);
-    repeat(rows_, vectors * lanes_, [&](Expr first_query) {
-      const Expr own = first_query + block_.thread;
-      repeat(product.count, together, [&](Expr first) {
-        const auto place = [&](int64_t i) {
-          return first * rows_ + own + (i / vectors * rows_ + i % vectors * lanes_);
-        };
-        std::vector<Variable> totals;
-        for (int64_t i = 0; i < together * vectors; ++i) {
-          totals.emplace_back(b_, start_of(product, place(i), own + i % vectors * lanes_));
-        }
-        repeat(product.terms, kTermsAtOnce, [&](Expr term) {
-          for (int64_t k = 0; k < kTermsAtOnce; ++k) {
-            Exprs factors;
-            for (int64_t i = 0; i < vectors; ++i)
-              factors.push_back(load(product.factors, term * rows_ + own, k * rows_ + i * lanes_));
-            for (int64_t i = 0; i < together; ++i) {
-              const Expr single =
-                  load(keys_, first * product.own_stride + term * product.term_stride,
-                       i * product.own_stride + k * product.term_stride);
-              add_products(absl::MakeSpan(totals).subspan(i * vectors, vectors), single, factors,
-                           product.skips_zeros);
-            }
+void LaneTiles::multiply(const Product& product) {
+  const int64_t sums = context_.target.vector_registers / 2;
+  const int64_t vectors = std::min(rows_ / lanes_, sums / 4);
+  const int64_t together = std::min<int64_t>(sums / vectors, ir::kChunkHalves);
+  repeat(rows_, vectors * lanes_, [&](Expr first_query) {
+    const Expr own = first_query + block_.thread;
+    repeat(product.count, together, [&](Expr first) {
+      const auto place = [&](int64_t i) {
+        return first * rows_ + own + (i / vectors * rows_ + i % vectors * lanes_);
+      };
+      std::vector<Variable> totals;
+      for (int64_t i = 0; i < together * vectors; ++i) {
+        totals.emplace_back(b_, start_of(product, place(i), own + i % vectors * lanes_));
+      }
+      repeat(product.terms, kTermsAtOnce, [&](Expr term) {
+        for (int64_t k = 0; k < kTermsAtOnce; ++k) {
+          Exprs factors;
+          for (int64_t i = 0; i < vectors; ++i)
+            factors.push_back(load(product.factors, term * rows_ + own, k * rows_ + i * lanes_));
+          for (int64_t i = 0; i < together; ++i) {
+            const Expr single = load(keys_, first * product.own_stride + term * product.term_stride,
+                                     i * product.own_stride + k * product.term_stride);
+            add_products(absl::MakeSpan(totals).subspan(i * vectors, vectors), single, factors,
+                         product.skips_zeros);
           }
-        });
-        for (int64_t i = 0; i < std::ssize(totals); ++i)
-          store(product.results, place(i), totals[i].get());
+        }
       });
+      for (int64_t i = 0; i < std::ssize(totals); ++i)
+        store(product.results, place(i), totals[i].get());
     });
-  }
+  });
+}
 
-  void LaneTiles::add_products(absl::Span<const Variable> totals, Expr single, const Exprs& factors,
-                    bool skips_zeros) {
-    for (size_t i = 0; i < totals.size(); ++i) {
-      const Expr before = totals[i].get();
-      const Expr after = single.apply(Code::kFma, {factors[i], before});
-      totals[i].set(skips_zeros ? (factors[i] != block_.real(0)).select(after, before) : after);
-    }
+void LaneTiles::add_products(absl::Span<const Variable> totals, Expr single, const Exprs& factors,
+                             bool skips_zeros) {
+  for (size_t i = 0; i < totals.size(); ++i) {
+    const Expr before = totals[i].get();
+    const Expr after = single.apply(Code::kFma, {factors[i], before});
+    totals[i].set(skips_zeros ? (factors[i] != block_.real(0)).select(after, before) : after);
   }
+}
 
 void LaneTiles::emit(absl::Span<const Memory> sums, absl::FunctionRef<Finish(Expr)> finish_row) {
   const int64_t columns = context_.schedule.rows[2].extent;

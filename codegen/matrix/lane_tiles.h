@@ -60,8 +60,8 @@ class LaneTiles {
   void fill_keys(NodeId operand, Index batch, bool clears_non_finite = false);
   void multiply(const Product& product);
 
-  // Stores the results and their epilogue, with the lanes along a row. `finish_row` gives what makes
-  // a row's results of its sums.
+  // Stores the results and their epilogue, with the lanes along a row. `finish_row` gives what
+  // makes a row's results of its sums.
   using Finish = std::function<Expr(Expr sum)>;
   void emit(absl::Span<const Memory> sums, absl::FunctionRef<Finish(Expr own)> finish_row);
 

@@ -152,8 +152,8 @@ void TileResults::emit(const std::vector<Item>& items, std::vector<Exprs> sums) 
   Points points;
   for (size_t number = 0; number < items.size(); ++number) {
     const Item& item = items[number];
-    Run run{block_.first_row + item.row, block_.first_column + item.column,
-            std::move(sums[number]), item.exists};
+    Run run{block_.first_row + item.row, block_.first_column + item.column, std::move(sums[number]),
+            item.exists};
     if (softmax_) softmax_->on_final(run);
     const std::vector<Position> columns =
         block_.run_from(run.column, width_, "columns", block_.schedule.rows[2].extent);
@@ -187,9 +187,10 @@ void TileResults::for_each_item(absl::FunctionRef<void(const std::vector<Item>&)
   const int most =
       first_thread_ > 0 ? 2 / static_cast<int>(block_.contractions.size()) : kRunsAtOnce;
   // Short runs take more rows, so that a thread has as many elements under way.
-  const int at_once = block_.matrix.may_split || rows_ <= down
-                          ? 1
-                          : (has_loads ? most : 1) * (block_.matrix.stages > 0 ? ir::kChunkHalves / width_ : 1);
+  const int at_once =
+      block_.matrix.may_split || rows_ <= down
+          ? 1
+          : (has_loads ? most : 1) * (block_.matrix.stages > 0 ? ir::kChunkHalves / width_ : 1);
   const auto go_down = [&](Expr column) {
     block_.for_range(
         (thread / across).as(DType::kI32), end, block_.number(down * at_once), [&](Expr first) {

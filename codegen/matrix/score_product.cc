@@ -154,7 +154,8 @@ class ScoreProductKernel {
     std::vector<Value> running;
     for (const Scores& scores : scores_) {
       // Nothing of the last tile's scores then takes up a register.
-      if (!getenv("KEEP")) for (const Value sum : scores.sums) b_.write(sum, block_.real(0).value());
+      if (!getenv("KEEP"))
+        for (const Value sum : scores.sums) b_.write(sum, block_.real(0).value());
     }
     for (const Scores& scores : scores_) {
       const ProductOperand left = scores.held.empty() ? ProductOperand{.tile = scores.left.tile}
@@ -197,7 +198,8 @@ class ScoreProductKernel {
       block_.for_each_score(batch_, rows_, entry.first_key, keys_,
                             [&](int i, const ir::Coordinates& at, Expr exists, Value may_load) {
                               const Expr counts = exists & terms_.is_seen(at, may_load);
-                              for (Expr& term : terms[i]) term = counts.select(term, block_.real(0));
+                              for (Expr& term : terms[i])
+                                term = counts.select(term, block_.real(0));
                             });
       keep();
     });

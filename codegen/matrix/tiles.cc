@@ -53,7 +53,8 @@ void Tiles::store_chunk(Expr chunk, const Exprs& pairs) {
 
 // Zero times a value is NaN unless the value is finite.
 Expr Tiles::plus_zero_times(Expr pair, Expr before) {
-  return {b_, fma_pairs(b_, block_.operand_type, pair.value(), pair.like(0).value(), before.value())};
+  return {b_,
+          fma_pairs(b_, block_.operand_type, pair.value(), pair.like(0).value(), before.value())};
 }
 
 Expr Tiles::owns_non_finite(const SharedTile& tile) {

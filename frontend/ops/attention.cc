@@ -9,10 +9,10 @@
 #include <limits>
 
 #include "braze/braze.h"
+#include "frontend/ops/products.h"
 #include "frontend/trace/composite.h"
 #include "frontend/trace/operands.h"
 #include "frontend/transforms/wrappers.h"
-#include "frontend/ops/products.h"
 
 namespace braze::nn {
 namespace {
@@ -180,22 +180,24 @@ Tensor attention_logits(const Tensors& arguments) {
 
 Tensor visible_keys(const Tensors& arguments, bool is_causal) {
   if (!is_causal) return arguments.size() > 4 ? nn::sees_key(arguments[4]) : Tensor();
-  const auto positions = [](const Tensor& x) { return arange(x.shape()[-2], DType::i64, x.device()); };
+  const auto positions = [](const Tensor& x) {
+    return arange(x.shape()[-2], DType::i64, x.device());
+  };
   return positions(arguments[1]) <= expand_dims(positions(arguments[0]), 1);
 }
 
 Tensor attention_weights(const Tensors& arguments, bool is_causal) {
-  return composite(is_causal ? ir::kCausalWeightsCall : ir::kWeightsCall, arguments, {},
-                   [&](const Tensors& in) {
-                     // The values may have batch axes of their own.
-                     const Tensor logits = broadcast_arrays(
-                         {attention_logits(in),
-                          zeros(with_axes(batch_shape(in[2]), {1, 1}), DType::boolean, in[2].device())})[0];
-                     if (!is_causal && in.size() == 4) return nn::softmax(logits);
-                     const Tensor visible = visible_keys(in, is_causal);
-                     const Tensor weights = nn::softmax(where(visible, logits, nn::kHidden));
-                     return where(visible, weights, constant_like(0, weights));
-                   });
+  return composite(
+      is_causal ? ir::kCausalWeightsCall : ir::kWeightsCall, arguments, {}, [&](const Tensors& in) {
+        // The values may have batch axes of their own.
+        const Tensor logits =
+            broadcast_arrays({attention_logits(in), zeros(with_axes(batch_shape(in[2]), {1, 1}),
+                                                          DType::boolean, in[2].device())})[0];
+        if (!is_causal && in.size() == 4) return nn::softmax(logits);
+        const Tensor visible = visible_keys(in, is_causal);
+        const Tensor weights = nn::softmax(where(visible, logits, nn::kHidden));
+        return where(visible, weights, constant_like(0, weights));
+      });
 }
 
 Tensor finite_part(const Tensor& x) { return where(isfinite(x), x, constant_like(0, x)); }

@@ -14,8 +14,8 @@ inline constexpr std::string_view kCausalAttention = ir::kCausalAttentionCall;
 
 Tensor attention_call(const Tensors& arguments, bool is_causal);
 
-// The softmax of such a call, in f32 or f64, and 0 for a hidden key. Where the call is fused, so are
-// the products that read this.
+// The softmax of such a call, in f32 or f64, and 0 for a hidden key. Where the call is fused, so
+// are the products that read this.
 Tensor attention_weights(const Tensors& arguments, bool is_causal);
 // What the softmax takes, before any key is hidden.
 Tensor attention_logits(const Tensors& arguments);
@@ -25,8 +25,8 @@ Tensor visible_keys(const Tensors& arguments, bool is_causal);
 // With 0 for what is not finite.
 Tensor finite_part(const Tensor& x);
 
-// The same values as the call wherever they are finite, by steps whose derivatives are finite too: hidden keys
-// and idle queries hold no NaN, and no row of the softmax is all hidden.
+// The same values as the call wherever they are finite, by steps whose derivatives are finite too:
+// hidden keys and idle queries hold no NaN, and no row of the softmax is all hidden.
 Tensor differentiable_attention(Tensors arguments, bool is_causal);
 
 }  // namespace braze::frontend

@@ -36,13 +36,16 @@ class ShiftFinder {
     const NodeId shifted = behind_casts(graph_[e].operands[0]);
     if (!is_only(shifted, Op::kSubtract)) return ir::kNoNode;
     const ir::Node& shift = graph_[graph_[shifted].operands[1]];
-    return shift.op == Op::kBroadcast && graph_[shift.operands[0]].type.shape == graph_[rows].type.shape
+    return shift.op == Op::kBroadcast &&
+                   graph_[shift.operands[0]].type.shape == graph_[rows].type.shape
                ? shifted
                : ir::kNoNode;
   }
 
  private:
-  [[nodiscard]] bool is_only(NodeId id, Op op) const { return graph_[id].op == op && reads_[id] == 1; }
+  [[nodiscard]] bool is_only(NodeId id, Op op) const {
+    return graph_[id].op == op && reads_[id] == 1;
+  }
   [[nodiscard]] NodeId behind_casts(NodeId id) const {
     while (is_only(id, Op::kCast) && ir::is_float(graph_[graph_[id].operands[0]].type.dtype))
       id = graph_[id].operands[0];

@@ -134,7 +134,8 @@ double evaluations_of_operand(const ir::Graph& graph, const ir::Node& node, int 
   if (node.op != Op::kProduct) {
     if (is_by_key(node, operand)) return times(key_readings(node), 1);
     // Only the tiles that are partly hidden look at the mask.
-    if (operand == (node.op == Op::kScoreProduct ? int{ScoreProduct::kMask} : FusedAttention::kMask))
+    if (operand ==
+        (node.op == Op::kScoreProduct ? int{ScoreProduct::kMask} : FusedAttention::kMask))
       return static_cast<double>(distinct_elements(deepest_view(graph, node.operands[operand])));
     return size;
   }

@@ -13,6 +13,10 @@
 //
 // In a chain of stencils, the forward walk already makes a root of each value that is too costly to
 // recompute for its neighbours. The estimates of the next stencil then start from that root.
+//
+// The backward walk cannot know which earlier values it will choose. So a large root may turn out
+// to be nearly free to recompute from another, as a norm's centred input is. Then the choice is
+// made again, starting from the other roots.
 
 #include "passes/fuse/fusion_roots.h"
 
@@ -39,6 +43,7 @@ using ir::OpKind;
 
 constexpr double kLargestCost = 1e6;
 constexpr size_t kMaxSearchedNodes = 64;
+constexpr std::string_view kCostsMore = "computing it again for each use would cost more";
 
 // One element of a node, computed from values in memory. Shared operands count once for each use.
 struct Estimate {
@@ -97,7 +102,8 @@ class RootChoice {
         accesses_(graph.size()),
         expiries_(graph.size(), graph.size()) {}
 
-  std::vector<FusionRoot> run() && {
+  void run(absl::Span<const NodeId> given) {
+    for (const NodeId id : given) store(id, kCostsMore);
     for (const NodeId output : graph_.outputs) {
       roots_[store(output, "it is a result")].is_output = true;
     }
@@ -119,8 +125,30 @@ class RootChoice {
     }
     find_expiries();
     for (NodeId id = graph_.size() - 1; id >= 0; --id) place(id);
-    return std::move(roots_);
   }
+
+  // The large roots of choice that are worth keeping, if there are others that are not.
+  std::optional<std::vector<NodeId>> roots_to_keep() {
+    std::vector<NodeId> kept;
+    bool drops_any = false;
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const ir::Type& type = graph_[id].type;
+      if (roots_[id].why == kCostsMore && type.bytes() > tuning_.large_value &&
+          !stencils_[id].in_chain) {
+        roots_[id].is_root = false;
+        const Estimate again = estimate(id);
+        // What it reads for each row or column adds a little.
+        roots_[id].is_root =
+            again.cost > tuning_.free_cost || again.bytes >= byte_size(type.dtype) + 1;
+        if (roots_[id].is_root) kept.push_back(id);
+        drops_any |= !roots_[id].is_root;
+      }
+      estimates_[id] = estimate(id);
+    }
+    return drops_any ? std::optional(kept) : std::nullopt;
+  }
+
+  std::vector<FusionRoot> roots() && { return std::move(roots_); }
 
  private:
   NodeId store(NodeId id, std::string_view why) {
@@ -238,7 +266,7 @@ class RootChoice {
     const auto is_stored = [this](NodeId value) { return in_memory(value); };
     for (const NodeId operand : operands_to_store(graph_, node, target_, is_stored)) {
       store(operand, node.op == Op::kFusedAttention ? "attention reads it for each tile of queries"
-                                             : "a product reads it for each of its tiles");
+                                                    : "a product reads it for each of its tiles");
     }
     for (const NodeId operand : node.operands) estimate_views_again(operand);
   }
@@ -500,7 +528,7 @@ class RootChoice {
         in_chain && !has_taps && apart < 2 ? 0 : static_cast<double>(places - 1) * estimate.cost;
     if (to_recompute * static_cast<double>(node.type.size()) > to_store ||
         duplicated > tuning_.max_duplicated_cost) {
-      return "computing it again for each use would cost more";
+      return kCostsMore;
     }
     return {};
   }
@@ -624,7 +652,13 @@ std::vector<FusionRoot> choose_fusion_roots(const Graph& graph, const ir::Target
                                             const ir::KernelLimits& limits,
                                             const std::vector<StencilRole>& stencils,
                                             ir::IndexPool& pool) {
-  return RootChoice(graph, target, limits, stencils, pool).run();
+  RootChoice first(graph, target, limits, stencils, pool);
+  first.run({});
+  const std::optional<std::vector<NodeId>> kept = first.roots_to_keep();
+  if (!kept) return std::move(first).roots();
+  RootChoice second(graph, target, limits, stencils, pool);
+  second.run(*kept);
+  return std::move(second).roots();
 }
 
 }  // namespace braze::passes

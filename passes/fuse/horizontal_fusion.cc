@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <map>
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
@@ -44,6 +45,48 @@ void set_apart(ir::Launch& launch, int64_t scratch_bytes, int64_t counters) {
   }
 }
 
+// The first level on which each step could run. Steps come in an order that can run.
+std::vector<int> first_levels(const ir::Plan& plan) {
+  std::vector<int> readable(plan.graph.size());
+  std::vector<int> levels;
+  for (const Step& step : plan.steps) {
+    int& level = levels.emplace_back(0);
+    for (const NodeId input : step.inputs) level = std::max(level, readable[input]);
+    for (const NodeId output : step.outputs) readable[output] = level + 1;
+  }
+  return levels;
+}
+
+// Short reductions of tensors that stay alive anyway, such as the norms of a model's gradients,
+// wait until they are needed. They can then share a launch. Gives each step's level, or 0 if it
+// does not wait.
+std::vector<int> levels_after_waiting(const ir::Plan& plan, const std::vector<int>& levels) {
+  const int64_t large = plan.target.tuning->fusion.max_waiting_bytes;
+  std::vector<int> first_read(plan.graph.size(), std::numeric_limits<int>::max());
+  std::vector<int> last_read(plan.graph.size());
+  for (size_t i = 0; i < levels.size(); ++i) {
+    for (const NodeId input : plan.steps[i].inputs) {
+      first_read[input] = std::min(first_read[input], levels[i]);
+      last_read[input] = std::max(last_read[input], levels[i]);
+    }
+  }
+  std::vector<int> waited(levels.size());
+  for (size_t i = 0; i < levels.size(); ++i) {
+    const Step& step = plan.steps[i];
+    if (kernel_of(step) == nullptr || !plan.target.is_simt()) continue;
+    int needed = std::numeric_limits<int>::max();
+    for (const NodeId output : step.outputs)
+      needed = std::min(needed, plan.graph[output].type.size() == 1 ? first_read[output] : 0);
+    const auto outlasts = [&](NodeId input) {
+      return last_read[input] > needed && plan.graph[input].type.bytes() <= large;
+    };
+    if (needed - 1 > levels[i] && !step.inputs.empty() &&
+        std::ranges::all_of(step.inputs, outlasts))
+      waited[i] = needed - 1;
+  }
+  return waited;
+}
+
 class Merger {
  public:
   explicit Merger(const ir::Plan& plan)
@@ -57,8 +100,7 @@ class Merger {
   }
 
   // Steps come in an order that can run. Those on one level are independent.
-  void add(Step step) {
-    int level = 0;
+  void add(Step step, int level) {
     for (const NodeId input : step.inputs) level = std::max(level, levels_[input]);
     // A change in place follows the other readers of its buffer, or it would need a copy.
     for (const NodeId base : ir::changed_in_place(plan_.graph, step))
@@ -70,6 +112,11 @@ class Merger {
       totals.counters = step.parts[0].schedule.row_tiles();
       totals.temporary_bytes = step.scratch_bytes;
     }
+    totals.reads_large_temporary = std::ranges::any_of(step.inputs, [&](NodeId input) {
+      const ir::Node& node = plan_.graph[input];
+      return node.op != ir::Op::kParameter &&
+             4 * node.type.bytes() > plan_.target.tuning->fusion.max_merged_temporary_bytes;
+    });
     for (const NodeId output : step.outputs) {
       levels_[output] = level + 1;
       const ir::Node& node = plan_.graph[output];
@@ -87,6 +134,7 @@ class Merger {
       steps_[host].scratch_bytes += step.scratch_bytes;
       totals_[host].counters += totals.counters;
       totals_[host].blocks += totals.blocks;
+      totals_[host].reads_large_temporary |= totals.reads_large_temporary;
       totals_[host].temporary_bytes += totals.temporary_bytes;
       for (const auto list : {&Step::nodes, &Step::inputs, &Step::outputs}) {
         (steps_[host].*list)
@@ -125,6 +173,7 @@ class Merger {
     int64_t blocks = 0;
     int64_t temporary_bytes = 0;
     int64_t counters = 0;
+    bool reads_large_temporary = false;  // two of which need not be alive together
   };
 
   [[nodiscard]] bool can_join(size_t index, const Step& step, const Totals& totals) const {
@@ -133,6 +182,7 @@ class Merger {
                                       plan_.target.tuning->fusion.max_merged_temporary_bytes) {
       return false;
     }
+    if (totals_[index].reads_large_temporary && totals.reads_large_temporary) return false;
     if (step.kind == Step::Kind::kLibrary) {
       return can_share_call(plan_.graph, host.nodes[0], step.nodes[0], plan_.target);
     }
@@ -157,7 +207,20 @@ class Merger {
 
 void fuse_horizontally(ir::Plan& plan) {
   Merger merger(plan);
-  for (Step& step : plan.steps) merger.add(std::move(step));
+  const std::vector<int> levels = first_levels(plan);
+  const std::vector<int> waited = levels_after_waiting(plan, levels);
+  // A step that waits comes just before the first one on a later level.
+  std::multimap<int, size_t> waiting;
+  for (size_t i = 0; i < levels.size(); ++i) {
+    for (; !waiting.empty() && waiting.begin()->first < std::max(levels[i], waited[i]);
+         waiting.erase(waiting.begin()))
+      merger.add(std::move(plan.steps[waiting.begin()->second]), waiting.begin()->first);
+    if (waited[i] > 0) {
+      waiting.emplace(waited[i], i);
+    } else {
+      merger.add(std::move(plan.steps[i]), 0);
+    }
+  }
   plan.steps = std::move(merger).finish();
 }
 

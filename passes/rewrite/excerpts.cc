@@ -7,6 +7,7 @@
 #include "ir/dependencies.h"
 #include "passes/rewrite/cse.h"
 #include "passes/rewrite/dead_code.h"
+#include "passes/rewrite/followed_axis.h"
 #include "passes/rewrite/simplify.h"
 #include "passes/route/match.h"
 #include "passes/route/strided_view.h"
@@ -155,42 +156,11 @@ class Narrowing {
     return value;
   }
 
-  // The axis of the node that an axis of its operand follows, or -1.
-  [[nodiscard]] int64_t followed_axis(const Node& node, size_t side, int64_t axis) const {
-    const Dims& shape = graph_[node.operands[side]].type.shape;
-    const int64_t rank = std::ssize(shape);
-    if (node.op == Op::kPermute)
-      return std::ranges::find(ir::permutation(node), axis) - ir::permutation(node).begin();
-    if (node.op == Op::kMatmul) return axis == (side == 0 ? rank - 1 : rank - 2) ? -1 : axis;
-    if (node.op == Op::kBroadcast) return shape[axis] == 1 ? -1 : axis + node.type.rank() - rank;
-    if (node.op == Op::kReshape) {
-      // The axis that keeps its extent, with as many elements before it.
-      int64_t before = ir::product(absl::MakeConstSpan(shape).first(axis));
-      for (int64_t own = 0; own < node.type.rank() && shape[axis] > 1 && before > 0;
-           before /= node.type.shape[own++]) {
-        if (before == 1 && node.type.shape[own] == shape[axis]) return own;
-        if (before % node.type.shape[own] != 0) break;
-      }
-      return -1;
-    }
-    if (node.op == Op::kSlice) return window_of(node, axis).is_all_of(shape[axis]) ? axis : -1;
-    if (node.op == Op::kPad) return shape[axis] == node.type.shape[axis] ? axis : -1;
-    if (node.op == Op::kConcat || node.op == Op::kRoll)
-      return axis == ir::axis_of(node) ? -1 : axis;
-    return is_worked_along(node, axis) ? -1 : axis;
-  }
-
   // An axis that is taken whole may still state its alignment.
   static Taken window_of(const Node& slice, int64_t axis) {
     Taken taken = {slice.type.shape[axis], ir::window_axis(slice, static_cast<int>(axis))};
     if (taken.window.slot == ir::kNoSlot) taken.window.multiple = 1;
     return taken;
-  }
-
-  static bool is_worked_along(const Node& node, int64_t axis) {
-    if (ir::is_sort(node.op)) return axis == node.type.rank() - 1;
-    return (kind(node.op) == OpKind::kReduction || kind(node.op) == OpKind::kScan) &&
-           std::ranges::count(ir::reduced_axes(node), axis) > 0;
   }
 
   NodeId narrow(NodeId old, const Excerpt& excerpt) {
@@ -204,7 +174,7 @@ class Narrowing {
       const NodeId operand = graph_[old].operands[side];
       Excerpt part = whole(operand);
       for (int64_t axis = 0; axis < std::ssize(part); ++axis) {
-        const int64_t own = followed_axis(graph_[old], side, axis);
+        const int64_t own = followed_axis(graph_, graph_[old], side, axis);
         if (own < 0 && node.op == Op::kSlice) part[axis] = window_of(node, axis);
         if (own < 0) continue;
         part[axis] = inner[own] = excerpt[own];

@@ -36,7 +36,8 @@ bool is_ordinary_call(const ir::Graph& graph, const ir::Node& call, bool gives_w
 
 NodeId fuse(Replacement& out, const AttentionOperands& operands, const Logits& logits,
             Masking masking, NodeId has_key, bool needs_state, const Machine& machine) {
-  const bool may_call = !needs_state && logits.is_plain() && (!logits.is_causal || masking == Masking::kScores);
+  const bool may_call =
+      !needs_state && logits.is_plain() && (!logits.is_causal || masking == Masking::kScores);
   const NodeId call =
       may_call ? call_attention_library(out, operands, logits, machine) : ir::kNoNode;
   return call != ir::kNoNode
@@ -90,8 +91,9 @@ NodeId fuse_call(Replacement& out, const ir::Node& call, bool needs_state, const
   }
   Logits logits = split_logits(out, chain);
   logits.is_causal |= is_causal;
-  const NodeId result = fuse(out, operands, logits, is_added ? Masking::kScores : Masking::kValuesToo,
-                             has_key, needs_state, machine);
+  const NodeId result =
+      fuse(out, operands, logits, is_added ? Masking::kScores : Masking::kValuesToo, has_key,
+           needs_state, machine);
   if (!is_for_weights) return result;
   const RecomputedSoftmax softmax = recompute_softmax(out, operands, logits, has_key, result);
   return out.elementwise(Op::kDivide, {softmax.exponentials, out.broadcast(softmax.total, shape)});
@@ -135,7 +137,8 @@ std::string_view fuse_pattern(const ir::Graph& graph, const Readers& readers, No
   out.guard(pattern.guards);
   Logits logits = split_logits(out, chain);
   if (pattern.sinks != ir::kNoNode) logits.sinks = out.cast(rewriter[pattern.sinks], DType::kF32);
-  const NodeId result = fuse(out, operands, logits, Masking::kScores, ir::kNoNode, is_shared, machine);
+  const NodeId result =
+      fuse(out, operands, logits, Masking::kScores, ir::kNoNode, is_shared, machine);
   if (is_shared)
     shared.add(pattern, recompute_softmax(out, operands, logits, ir::kNoNode, result), result);
   rewriter.replace(id, out.reshape(out.cast(result, graph[id].type.dtype), graph[id].type.shape));
@@ -175,7 +178,8 @@ ir::Graph fuse_attention(const ir::Graph& graph, const Machine& machine) {
     if (op != Op::kMatmul && op != Op::kDivide && op != Op::kMultiply) continue;
     const std::optional<AttentionPattern> pattern = match_attention(graph, id);
     if (!pattern || shared.has(*pattern)) continue;
-    const std::string_view obstacle = fuse_pattern(graph, readers, id, *pattern, rewriter, shared, machine);
+    const std::string_view obstacle =
+        fuse_pattern(graph, readers, id, *pattern, rewriter, shared, machine);
     if (!obstacle.empty()) rewriter.note(id, obstacle);
   }
   return std::move(rewriter).finish();

@@ -10,11 +10,11 @@
 namespace braze::passes {
 
 struct AttentionPattern {
-  ir::NodeId scores = ir::kNoNode;   // the first product
-  ir::NodeId product = ir::kNoNode;  // the second
+  ir::NodeId scores = ir::kNoNode;        // the first product
+  ir::NodeId product = ir::kNoNode;       // the second
   ir::NodeId exponentials = ir::kNoNode;  // of the softmax, and their sum
   ir::NodeId total = ir::kNoNode;
-  ir::NodeId sinks = ir::kNoNode;    // a column that joins the softmax, and is then dropped
+  ir::NodeId sinks = ir::kNoNode;  // a column that joins the softmax, and is then dropped
   // What depends on the scores, in order, from those up to the softmax's input.
   std::vector<ir::NodeId> logits;
   std::vector<ir::NodeId> between;  // all from the scores to the result, which is not among them

@@ -54,7 +54,7 @@ int64_t queries_in_tile(int64_t head, const ir::Target& target) {
 
 void choose_tiles(FusedAttention& form, int64_t rows, int64_t head, const ir::Target& target) {
   if (!target.is_simt()) {
-    std::tie(form.row_tile, form.key_tile) = lane_tile(rows, head, target);
+    std::tie(form.row_tile, form.key_tile) = lane_tile(rows, head, 1, target);
     return;
   }
   const bool decodes = rows <= ir::kWarpRows;
@@ -83,12 +83,14 @@ Dims three_axes(const Dims& shape) {
 }
 
 // The rows and their results stay on the stack, and at least near the L1 cache.
-std::pair<int64_t, int64_t> lane_tile(int64_t rows, int64_t head, const ir::Target& target) {
+std::pair<int64_t, int64_t> lane_tile(int64_t rows, int64_t head, int scores,
+                                      const ir::Target& target) {
   const ir::MatrixTuning& tuning = target.tuning->matrices;
-  const int64_t most = std::bit_floor<uint64_t>(tuning.lane_query_elements /
+  const int64_t most = std::bit_floor<uint64_t>(tuning.lane_query_elements / scores /
                                                 std::max<int64_t>(head, ir::kPanelHalves));
-  return {std::clamp<int64_t>(std::bit_ceil<uint64_t>(rows), target.warp_size, most),
-          std::min(most, tuning.lane_keys)};
+  return {
+      std::max<int64_t>(std::min<int64_t>(std::bit_ceil<uint64_t>(rows), most), target.warp_size),
+      std::min(most, tuning.lane_keys)};
 }
 
 std::string_view obstacle_to_generating(const ir::Graph& graph, const AttentionOperands& operands,

@@ -18,8 +18,9 @@ struct AttentionOperands {
 
 // With all the batch axes as one.
 ir::Dims three_axes(const ir::Dims& shape);
-// The rows and the keys of a tile of scores on a CPU.
-std::pair<int64_t, int64_t> lane_tile(int64_t rows, int64_t head, const ir::Target& target);
+// The rows and the keys of a tile on a CPU, in a kernel with so many matrices of scores.
+std::pair<int64_t, int64_t> lane_tile(int64_t rows, int64_t head, int scores,
+                                      const ir::Target& target);
 
 // Why no kernel can be generated, as a sentence for explain(), or nothing.
 std::string_view obstacle_to_generating(const ir::Graph& graph, const AttentionOperands& operands,

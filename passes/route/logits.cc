@@ -27,8 +27,9 @@ class LogitSplitter {
     for (NodeId before = id; before != ir::kNoNode;
          before = bias_ == ir::kNoNode ? undo(id) : ir::kNoNode)
       id = before;
-    logits_.rest = widen_chain(out_, chain_.first(std::ranges::find(chain_, id) - chain_.begin() + 1),
-                               {{logits_.scores, logits_.scores}}, guards_);
+    logits_.rest =
+        widen_chain(out_, chain_.first(std::ranges::find(chain_, id) - chain_.begin() + 1),
+                    {{logits_.scores, logits_.scores}}, guards_);
     if (bias_ != ir::kNoNode)
       logits_.rest =
           out_.elementwise(Op::kAdd, {logits_.rest, flat(out_.cast(bias_, DType::kF32))});
@@ -140,13 +141,14 @@ NodeId widen_chain(Replacement& out, absl::Span<const NodeId> chain,
       operand = wide.contains(operand) ? wide[operand] : in_f32(out.reshape(operand, shape));
       if (takes_bits) operand = out.cast(operand, dtype);
     }
-    node.type = {ir::is_half(node.type.dtype) && !takes_bits ? DType::kF32 : node.type.dtype, shape};
+    node.type = {ir::is_half(node.type.dtype) && !takes_bits ? DType::kF32 : node.type.dtype,
+                 shape};
     if (scaling && node.type.dtype == DType::kF32) {
       node.op = Op::kMultiply;
       node.operands[1] = out.broadcast(value_of(out, scaling->factor), shape);
     }
-    const bool does_nothing =
-        (node.op == Op::kReshape || node.op == Op::kCast) && out.type(node.operands[0]) == node.type;
+    const bool does_nothing = (node.op == Op::kReshape || node.op == Op::kCast) &&
+                              out.type(node.operands[0]) == node.type;
     const NodeId widened = does_nothing ? node.operands[0] : in_f32(out.add(std::move(node)));
     wide[id] = widened;
   }

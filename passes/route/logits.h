@@ -25,8 +25,8 @@ struct Logits {
 // dtypes are, the rest is computed in f32.
 Logits split_logits(Replacement& out, absl::Span<const ir::NodeId> chain);
 
-// The last of such a chain in f32, with the shape of the kScores that `wide` has for its sources. It
-// skips the roundings to half types, and divides by a number by multiplying.
+// The last of such a chain in f32, with the shape of the kScores that `wide` has for its sources.
+// It skips the roundings to half types, and divides by a number by multiplying.
 ir::NodeId widen_chain(Replacement& out, absl::Span<const ir::NodeId> chain,
                        absl::flat_hash_map<ir::NodeId, ir::NodeId> wide, Guards& guards);
 

@@ -13,7 +13,7 @@ namespace braze::passes {
 struct ProductChoice {
   std::optional<ir::ProductShape> generated;
   ir::DType operands = ir::DType::kBF16;  // as tensor cores take them
-  bool pads = false;  // operands whose rows are not aligned get copies that are
+  bool pads = false;                      // operands whose rows are not aligned get copies that are
   std::string_view note;                  // the reason, for explain()
 };
 

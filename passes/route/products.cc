@@ -8,8 +8,8 @@
 #include "ir/library/gemm.h"
 #include "ir/matrix.h"
 #include "passes/route/match.h"
-#include "passes/route/strided_view.h"
 #include "passes/route/product_choice.h"
+#include "passes/route/strided_view.h"
 
 namespace braze::passes {
 namespace {

@@ -5,6 +5,7 @@
 #include "ir/library/gemm.h"
 #include "passes/rewrite/cse.h"
 #include "passes/rewrite/dead_code.h"
+#include "passes/rewrite/row_chunks.h"
 #include "passes/rewrite/simplify.h"
 #include "passes/route/attention.h"
 #include "passes/route/epilogues.h"
@@ -33,12 +34,15 @@ bool is_small_batch(const ir::Plan& plan, const ir::Step& step) {
 ir::Graph route_library_calls(const ir::Graph& graph, const Machine& machine) {
   const ir::Target& target = machine.target;
   ir::Graph routed = fuse_attention(remove_dead_nodes(graph), machine);
-  const auto has = [&](ir::Op op) { return std::ranges::count(routed.nodes, op, &ir::Node::op) > 0; };
+  const auto has = [&](ir::Op op) {
+    return std::ranges::count(routed.nodes, op, &ir::Node::op) > 0;
+  };
   if (has(ir::Op::kFusedAttention))
     routed = fold_head_permutations(remove_dead_nodes(simplify(routed)));
   if (has(ir::Op::kSoftmaxState))
     routed = simplify(fuse_score_products(remove_dead_nodes(merge_common_nodes(routed)), target));
-  routed = route_products(generate_products(remove_dead_nodes(routed), target), target);
+  routed = work_in_row_chunks(remove_dead_nodes(routed), target);
+  routed = route_products(generate_products(routed, target), target);
   return fold_gemm_epilogues(remove_dead_nodes(routed), target);
 }
 

@@ -26,9 +26,23 @@ bool keeps_places(const ir::Node& node) {
   return kind(node.op) == ir::OpKind::kElementwise || node.op == Op::kReshape;
 }
 
-bool is_from_state(const ir::Graph& graph, NodeId id) {
+bool shows_state(const ir::Graph& graph, NodeId id, ir::SoftmaxState which) {
   while (is_strided_view(graph[id].op) || graph[id].op == Op::kCast) id = graph[id].operands[0];
-  return graph[id].op == Op::kSoftmaxState;
+  return graph[id].op == Op::kSoftmaxState &&
+         graph[id].attributes[0] == static_cast<int64_t>(which);
+}
+
+// Of a node that shows the totals, in f32.
+NodeId reciprocal_of_totals(Replacement& out, NodeId id) {
+  ir::Node node = out.graph()[id];
+  if (node.op == Op::kCast) return reciprocal_of_totals(out, node.operands[0]);
+  node.type.dtype = DType::kF32;
+  if (node.op == Op::kSoftmaxState) {
+    node.attributes = {static_cast<int64_t>(ir::SoftmaxState::kReciprocalOfTotal)};
+  } else {
+    node.operands[0] = reciprocal_of_totals(out, node.operands[0]);
+  }
+  return out.add(std::move(node));
 }
 
 bool transposes(const ir::Node& node) {
@@ -119,7 +133,8 @@ class ScoreProductMatch {
   bool find_chain(NodeId terms) {
     const std::vector<NodeId> reached = sources(terms);
     const auto shifted = std::ranges::find_if(reached, [&](NodeId id) {
-      return graph()[id].op == Op::kSubtract && is_from_state(graph(), graph()[id].operands[1]);
+      return graph()[id].op == Op::kSubtract &&
+             shows_state(graph(), graph()[id].operands[1], ir::SoftmaxState::kGreatest);
     });
     if (shifted == reached.end() || (target_.is_simt() && !ir::is_half(dtype_))) return false;
     const std::vector<NodeId> logits = sources(*shifted);
@@ -151,7 +166,8 @@ class ScoreProductMatch {
       return false;
     }
     if (!target_.is_simt()) {
-      std::tie(form_.row_tile, form_.key_tile) = lane_tile(rows, head, target_);
+      std::tie(form_.row_tile, form_.key_tile) =
+          lane_tile(rows, head, ScoreProduct::kMostScores, target_);
       return true;
     }
     const int64_t widest_for_more_keys =
@@ -185,8 +201,8 @@ class ScoreProductMatch {
     }
   }
 
-  // By node of the chain: what holds wherever it is not 0. A factor of 0 hides even a NaN, as a mask
-  // does in the forward pass.
+  // By node of the chain: what holds wherever it is not 0. A factor of 0 hides even a NaN, as a
+  // mask does in the forward pass.
   Conditions find_support() {
     absl::flat_hash_map<NodeId, Conditions> support;
     for (const NodeId id : chain_) {
@@ -235,11 +251,10 @@ class ScoreProductMatch {
       ir::Node node = graph()[id];
       if (const NodeId chosen = chosen_operand(node, known); chosen != ir::kNoNode) {
         node = {Op::kReshape, node.type, {chosen}};
-      } else if (node.op == Op::kDivide && is_from_state(graph(), node.operands[1])) {
-        const NodeId total = out_.drop_repeats(node.operands[1], node.type.rank());
-        const NodeId share = out_.elementwise(Op::kDivide, {out_.constant(1, out_.type(total)), total});
-        node.op = Op::kMultiply;
-        node.operands[1] = out_.broadcast(share, node.type.shape);
+      } else if (node.op == Op::kDivide &&
+                 shows_state(graph(), node.operands[1], ir::SoftmaxState::kTotal)) {
+        node.op = Op::kMultiply;  // widen_chain() makes the dtypes agree
+        node.operands[1] = reciprocal_of_totals(out_, node.operands[1]);
       }
       for (NodeId& operand : node.operands) {
         if (copies.contains(operand)) operand = copies[operand];
@@ -268,9 +283,11 @@ class ScoreProductMatch {
       masks.is_causal |= id == ir::kNoNode;
       if (id == ir::kNoNode) continue;
       const NodeId part = out_.reshape(value ? id : out_.elementwise(Op::kNot, {id}), shape_);
-      masks.mask = masks.mask == ir::kNoNode ? part : out_.elementwise(Op::kAnd, {masks.mask, part});
+      masks.mask =
+          masks.mask == ir::kNoNode ? part : out_.elementwise(Op::kAnd, {masks.mask, part});
     }
-    const NodeId mask = support.empty() ? out_.constant(1, {DType::kBool, shape_}) : whole_mask(out_, masks);
+    const NodeId mask =
+        support.empty() ? out_.constant(1, {DType::kBool, shape_}) : whole_mask(out_, masks);
     const bool swaps = form_.is_transposed;
     TileTable table(out_, shape_, swaps ? form_.key_tile : form_.row_tile,
                     swaps ? form_.row_tile : form_.key_tile);
@@ -294,7 +311,8 @@ class ScoreProductMatch {
       for (const NodeId side : sides) {
         // One node stands for one tile.
         const bool is_values = are_one_view(graph(), side, values);
-        fused.operands.push_back(is_values ? fused.operands[ScoreProduct::kValues] : in_chunks(side));
+        fused.operands.push_back(is_values ? fused.operands[ScoreProduct::kValues]
+                                           : in_chunks(side));
       }
     }
     const Dims result =

@@ -53,7 +53,8 @@ RecomputedSoftmax recompute_softmax(Replacement& out, const AttentionOperands& o
   const NodeId shifted = out.elementwise(
       Op::kSubtract, {with_scores(out, logits.rest, logits.scores, scores), greatest});
   const NodeId scale = out.broadcast(value_of(out, logits.scale), type.shape);
-  NodeId exponentials = out.elementwise(Op::kExp, {out.elementwise(Op::kMultiply, {shifted, scale})});
+  NodeId exponentials =
+      out.elementwise(Op::kExp, {out.elementwise(Op::kMultiply, {shifted, scale})});
   if (const NodeId mask = has_key == ir::kNoNode ? whole_mask(out, logits) : has_key;
       mask != ir::kNoNode) {
     exponentials = out.elementwise(Op::kSelect, {mask, exponentials, out.constant(0, type)});

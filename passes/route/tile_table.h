@@ -18,7 +18,8 @@ class TileTable {
   TileTable(Replacement& out, const ir::Dims& scores, int64_t row_tile, int64_t key_tile);
 
   ir::NodeId all(ir::FusedAttention::Visibility visibility);
-  // By the first of the two ways below that is worth its time. A mask that `is_formula` loads nothing.
+  // By the first of the two ways below that is worth its time. A mask that `is_formula` loads
+  // nothing.
   ir::NodeId of(ir::NodeId mask, bool is_formula, const ir::MatrixTuning& tuning);
 
  private:

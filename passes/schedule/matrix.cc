@@ -1,5 +1,6 @@
 #include "passes/schedule/matrix.h"
 
+#include <numeric>
 #include "absl/container/flat_hash_set.h"
 #include "ir/accesses.h"
 #include "ir/contraction.h"
@@ -7,7 +8,6 @@
 #include "ir/plan.h"
 #include "passes/schedule/problem.h"
 #include "passes/schedule/product_tiles.h"
-#include <numeric>
 
 namespace braze::passes {
 namespace {
@@ -27,7 +27,9 @@ int64_t largest_divisor(int64_t number, int64_t most) {
 
 // The neighbours that a thread stores. Where rows are not aligned, a longer run would take several
 // stores, and none of them coalesced.
-int run_length(int64_t columns) { return static_cast<int>(std::gcd<int64_t>(columns, ir::kChunkHalves)); }
+int run_length(int64_t columns) {
+  return static_cast<int>(std::gcd<int64_t>(columns, ir::kChunkHalves));
+}
 
 class MatrixScheduler {
  public:
@@ -213,15 +215,15 @@ class MatrixScheduler {
     matrix_.warps = matrix_.epilogue_warps = tile.rows / ir::kWarpRows;
     matrix_.depth = ir::kPanelHalves * ir::per_half(operand_type_);
     if (bytes_of_stage(tile.rows, columns) < tuning_.least_stage_bytes &&
-             ir::is_half(operand_type_))
+        ir::is_half(operand_type_))
       matrix_.depth *= 2;
     const int64_t room =
         target_.shared_bytes_per_block - kSpareSharedBytes -
         int64_t{problem.result_bytes} * tile.rows * (tile.columns + ir::kPlanePadding);
     matrix_.stages = static_cast<int>(
         std::min<int64_t>(tuning_.max_pipeline_stages, room / bytes_of_stage(tile.rows, columns)));
-    set_tiles({shape.batches, shape.rows, shape.columns}, tile.rows, columns, run_length(shape.columns),
-              shape.depth);
+    set_tiles({shape.batches, shape.rows, shape.columns}, tile.rows, columns,
+              run_length(shape.columns), shape.depth);
     matrix_.neighbours =
         largest_divisor(shape.batches * schedule_.rows[1].count(), 2 * tuning_.neighbouring_tiles);
     schedule_.persistent_blocks = std::min<int64_t>(schedule_.row_tiles(), target_.sm_count);
@@ -323,7 +325,8 @@ class MatrixScheduler {
     matrix_.warps = rows / ir::kWarpRows;
     const int64_t columns = ir::round_up(result[3], ir::kPanelHalves);
     set_tiles(extents, rows, static_cast<int>(columns), ir::kChunkHalves, keys);
-    matrix_.neighbours = largest_divisor(result[0], tuning_.cached_key_bytes / (4 * keys * columns));
+    matrix_.neighbours =
+        largest_divisor(result[0], tuning_.cached_key_bytes / (4 * keys * columns));
     split(std::min({target_.sm_count * 8 / matrix_.warps / schedule_.row_tiles(),
                     keys / tuning_.max_untabled_keys, tuning_.max_key_splits}));
     const int64_t registers = count_ * columns / 2 + form.key_tile + tuning_.spare_score_registers;

@@ -13,7 +13,8 @@
 namespace braze::frontend {
 namespace {
 
-// g @ v.T(), of which only the visible elements are used. So its rule leaves out what is not finite.
+// g @ v.T(), of which only the visible elements are used. So its rule leaves out what is not
+// finite.
 constexpr std::string_view kWeightCotangents = "attention_weight_cotangents";
 
 const std::string& name_of(const Operation& call) {
@@ -82,11 +83,12 @@ void attention_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums
   const bool hides = causal || (has_mask && x[4].dtype() == DType::boolean);
   const Tensor visible = visible_keys(x, causal);
   const Tensor weights = attention_weights(x, causal);
-  const Tensor g = has_mask ? zero_unless(any(visible, -1, keepdims), cotangents[0]) : cotangents[0];
+  const Tensor g =
+      has_mask ? zero_unless(any(visible, -1, keepdims), cotangents[0]) : cotangents[0];
   // The sum over the keys of the weights times their cotangents, with no pass over the keys.
   const Tensor mean = sum(widened(g) * widened(y), -1, keepdims);
-  const Tensor of_logits =
-      weights * zero_unless(hides ? visible : Tensor(), weight_cotangents(g, spread(x[2], y)) - mean);
+  const Tensor of_logits = weights * zero_unless(hides ? visible : Tensor(),
+                                                 weight_cotangents(g, spread(x[2], y)) - mean);
   const Tensor terms = cast(of_logits, y.dtype());
   const auto add = [&](int i, const Tensor& term) {
     if (sums.wants(x[i])) sums.add(x[i], summed_to(cast(term, x[i].dtype()), x[i].shape()));

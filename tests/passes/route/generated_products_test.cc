@@ -195,7 +195,8 @@ TEST_P(GeneratedProducts, LargeOperandsGetAlignedCopies) {
                                 {reshape(x, {2, side / 2, side + 3}), weights(side + 3, side)}};
   };
   const std::array plans = {"kernel; gemm [704,712] by [712,704]", "kernel; kernel; product kernel",
-                            "kernel; gemm [704,704] by [704,704]", "kernel; kernel; gemm [707,704] by [704,712]; kernel",
+                            "kernel; gemm [704,704] by [704,704]",
+                            "kernel; kernel; gemm [707,704] by [704,712]; kernel",
                             "kernel; kernel; gemm [352,712] by [712,704], 2 times"};
   for (size_t i = 0; const Tensors& operands : products(704)) {
     const Tensor y = matmul(operands[0], operands[1]);

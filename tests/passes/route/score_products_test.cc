@@ -37,8 +37,8 @@ class ScoreProducts : public DeviceTest {
     for (const ir::Step& step : plan_for(y, "sm_90").steps)
       kernels += static_cast<int>(!step.parts.empty() && step.parts[0].schedule.is_contraction());
     EXPECT_THAT(y, IsWithinOnTensorCores(2 * few_roundings(g_.dtype())));
-    const Tensors exact = results(
-        attend, {x_[0].astype(f64), x_[1].astype(f64), x_[2].astype(f64)}, g_.astype(f64));
+    const Tensors exact =
+        results(attend, {x_[0].astype(f64), x_[1].astype(f64), x_[2].astype(f64)}, g_.astype(f64));
     for (size_t i = 0; i < y.size(); ++i)
       EXPECT_LT(relative_error(y[i], exact[i]), few_roundings(g_.dtype())) << i;
     return kernels;

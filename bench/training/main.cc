@@ -1,0 +1,112 @@
+// Braze's side of bench/peers/training.py: saves a program's inputs, results and figures. Without a
+// file, it prints the figures and a profile.
+//
+//   training_bench NAME full|small|tiny [RESULTS.safetensors]
+#include <iostream>
+
+#include "bench/measure.h"
+#include "bench/training/programs.h"
+#include "braze/optim.h"
+
+using namespace braze;
+
+namespace {
+
+class Runner {
+ public:
+  explicit Runner(bench::TrainingProgram program) : program_(std::move(program)) {
+    for (const auto& [name, input] : program_.inputs) {
+      state_.push_back(input.eval());
+      saved_["input." + name] = input.to(Device::cpu());
+    }
+    program_.inputs.clear();
+    if (!program_.batches) return;
+    saved_["batches"] = program_.batches->eval();
+    std::ranges::move(optim::adamw_state(state_), std::back_inserter(state_));
+    eval(state_);
+  }
+
+  NamedTensors run() {
+    const Tensors first = start();
+    if (program_.batches) {
+      Tensors losses = first;
+      while (steps_ < program_.batches->shape()[0]) losses.push_back(call()[0]);
+      saved_["result.0"] = stack(losses).eval();
+    } else {
+      for (size_t i = 0; i < first.size(); ++i)
+        saved_["result." + std::to_string(i)] = first[i].to(Device::cpu());
+    }
+    return saved_;
+  }
+
+  void time() {
+    reset_peak_bytes();
+    report("seconds", bench::seconds_per_call([&] { call(); }, {.batch_seconds = 0.1}));
+    report("peak_bytes", static_cast<double>(stats().peak_bytes));
+  }
+
+  Tensors call() {
+    if (!program_.batches) return compiled_(state_);
+    state_.push_back(batch(steps_++));
+    state_ = compiled_(std::move(state_));
+    const Tensor loss = std::move(state_.back());
+    state_.pop_back();
+    return {loss};
+  }
+
+  NamedTensors figures;
+
+ private:
+  [[nodiscard]] Tensor batch(int64_t step) const {
+    return (*program_.batches)[step % program_.batches->shape()[0]].eval();
+  }
+
+  void report(const std::string& name, double value) {
+    figures[name] = full({}, value, DType::f64, Device::cpu());
+  }
+
+  Tensors start() {
+    Tensors results;
+    synchronize();
+    report("first_call_seconds", bench::seconds_taken([&] {
+             Tensors example = state_;
+             if (program_.batches) example.push_back(batch(0));
+             compiled_ = compile(program_.compute, example);
+             example.clear();
+             results = call();
+             synchronize();
+           }));
+    return results;
+  }
+
+  bench::TrainingProgram program_;
+  Tensors state_;
+  Program compiled_;
+  int64_t steps_ = 0;
+  NamedTensors saved_;
+};
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::map<std::string, bench::Size> sizes = {
+      {"full", bench::Size::full}, {"small", bench::Size::small}, {"tiny", bench::Size::tiny}};
+  if (argc < 3 || argc > 4 || !sizes.contains(argv[2]))
+    throw std::invalid_argument("give NAME full|small|tiny [RESULTS.safetensors]");
+  bench::TrainingProgram program = bench::training_program(argv[1], sizes.at(argv[2]));
+  if (argc == 3 && program.batches) program.batches = (*program.batches)[slice(0, 3)];
+  Runner runner(std::move(program));
+  NamedTensors saved = runner.run();
+  runner.time();
+  if (argc == 4) {
+    saved.merge(runner.figures);
+    save_all(argv[3], saved);
+    return 0;
+  }
+  for (const auto& [name, figure] : runner.figures)
+    std::cout << name << " " << figure.item<double>() << "\n";
+  std::cout << profile([&] { runner.call(); }).text();
+} catch (const std::exception& error) {
+  std::cerr << "training_bench: " << error.what() << "\n";
+  return 1;
+}
