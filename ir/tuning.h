@@ -235,7 +235,7 @@ struct MatrixTuning {
   int64_t decoding_blocks_per_sm = 3;
   int64_t max_key_splits = 64;
   // What a thread of a product of scores needs besides its sums and scores, and what all share.
-  int64_t spare_score_registers = 40;
+  int64_t spare_score_registers = 32;
   int64_t registers_per_sm = 64 << 10;
   // A CPU's tile has this many elements of queries, and up to this many keys.
   int64_t lane_query_elements = 4096;

@@ -63,7 +63,6 @@ class ScoreProductKernel {
   struct Scores {
     Operand left;
     SharedTile right;
-    std::vector<Value> held;  // the left operand, if there are registers for it
     std::vector<Value> sums;
   };
   struct Product {
@@ -108,7 +107,6 @@ class ScoreProductKernel {
 
   void start() {
     for (const Scores& scores : scores_) fill(scores.left, block_.first_row);
-    block_.issue(Code::kCommitCopies);
     if (!cleared_.empty())
       block_.store(spoilt_turns_, block_.thread, 0, {block_.number(-1)}, block_.thread < 2);
     visited_.emplace(block_, terms_.widest().operands[ScoreProduct::kTiles]);
@@ -118,12 +116,8 @@ class ScoreProductKernel {
           block_.first_row + block_.warp * ir::kWarpRows + block_.quad + int64_t{8} * i, "row",
           context_.schedule.rows[1].extent);
     }
-    const bool holds = getenv("HOLD") && getenv("HOLD")[products_.size() - 1] == '1';
-    if (holds) tiles_.await_copies(1);
-    for (Scores& scores : scores_) {
-      if (holds) scores.held = tiles_.hold(scores.left.tile, width(scores.left.node));
+    for (Scores& scores : scores_)
       scores.sums = block_.zeroed_variables(keys_ / 2, DType::kF32, "score");
-    }
     for (Product& product : products_) {
       product.terms = block_.zeroed_variables(keys_ / 2, DType::kF32, "term");
       product.pairs = block_.zeroed_variables(keys_ / 4, DType::kU32, "terms");
@@ -153,15 +147,8 @@ class ScoreProductKernel {
     await_keys(turn);
     std::vector<Value> running;
     for (const Scores& scores : scores_) {
-      // Nothing of the last tile's scores then takes up a register.
-      if (!getenv("KEEP"))
-        for (const Value sum : scores.sums) b_.write(sum, block_.real(0).value());
-    }
-    for (const Scores& scores : scores_) {
-      const ProductOperand left = scores.held.empty() ? ProductOperand{.tile = scores.left.tile}
-                                                      : ProductOperand{.pairs = scores.held};
-      tiles_.multiply(scores.sums, left, {.tile = scores.right[turn & 1]}, width(scores.left.node),
-                      /*overwrites=*/true);
+      tiles_.multiply(scores.sums, {.tile = scores.left.tile}, {.tile = scores.right[turn & 1]},
+                      width(scores.left.node), /*overwrites=*/true);
       std::ranges::copy(scores.sums, std::back_inserter(running));
     }
     fill_keys(turn + 1);

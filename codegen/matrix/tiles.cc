@@ -88,15 +88,6 @@ void Tiles::pack(const Exprs& sums, absl::Span<const Value> pairs) {
   }
 }
 
-std::vector<Value> Tiles::hold(const SharedTile& tile, int depth) {
-  std::vector<Value> variables;
-  for (int step = 0; step < ir::ceil_div(depth, kStepDepth); ++step) {
-    for (const Value pair : a_in_registers({.tile = tile}, step))
-      variables.push_back(b_.named(b_.variable(pair), "held"));
-  }
-  return variables;
-}
-
 void Tiles::fill(const SharedTile& tile, const TileSource& source) {
   const ir::Dims& shape = block_.context.graph[source.operand].type.shape;
   const int64_t rows = shape[source.is_transposed ? 2 : 1];

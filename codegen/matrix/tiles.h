@@ -62,8 +62,6 @@ class Tiles {
 
   // The sums of a product lie in the lanes as the `a` of another does, once they are rounded.
   void pack(const Exprs& sums, absl::Span<const Value> pairs);
-  // Variables with the warp's rows of a tile, as the `a` of products.
-  std::vector<Value> hold(const SharedTile& tile, int depth);
 
   // Each warp adds its 16 rows of the product to `sums`, or with `overwrites` puts them there. They
   // may be used only after await_products(), which leaves the latest `batches` calls running.

@@ -32,8 +32,8 @@ struct Cut {
 // The work on one product.
 struct Region {
   absl::btree_map<NodeId, Cut> cuts;
-  int64_t rows = 0;  // which divides the extent of every cut axis
-  int64_t chunks = 0;
+  int64_t rows = 0;        // which divides the extent of every cut axis
+  int64_t chunk_rows = 0;  // the last may have fewer, and so fits where the others were
   bool sums_in_f32 = false;
 
   [[nodiscard]] NodeId first() const { return cuts.begin()->first; }
@@ -184,14 +184,18 @@ class RegionFinder {
       }
     }
     const ir::Type& type = graph_[product_].type;
-    int64_t& chunks = region_.chunks;
-    chunks = std::min({std::max<int64_t>(ir::ceil_div(type.bytes(), tuning_.chunk_bytes), 2),
-                       type.size() / type.shape.back() / tuning_.least_rows, region_.rows,
-                       tuning_.most_chunks});
+    int64_t chunks = std::min(
+        {std::max<int64_t>(ir::ceil_div(type.bytes(), tuning_.chunk_bytes), 2),
+         type.size() / type.shape.back() / tuning_.least_rows, region_.rows, tuning_.most_chunks});
     region_.sums_in_f32 =
         chunks > 2 && sum_bytes * static_cast<double>(chunks) <= static_cast<double>(type.bytes());
     if (sum_bytes > 0 && !region_.sums_in_f32) chunks = std::min(chunks, tuning_.most_half_terms);
-    return chunks > 1;
+    if (chunks < 2) return false;
+    // Tiles of a product prefer round numbers.
+    constexpr int64_t kRoundRows = 128;
+    const int64_t rows = ir::ceil_div(region_.rows, chunks);
+    region_.chunk_rows = rows < 4 * kRoundRows ? rows : ir::round_up(rows, kRoundRows);
+    return true;
   }
 
   const Graph& graph_;
@@ -217,7 +221,7 @@ class RegionWriter {
         rewriter_.copy(id);
       }
     }
-    for (chunk_ = 0; chunk_ < region_.chunks; ++chunk_) {
+    for (chunk_ = 0; chunk_ * region_.chunk_rows < region_.rows; ++chunk_) {
       for (const auto& [id, cut] : region_.cuts) write_part(id, cut);
     }
     for (const auto& [id, cut] : region_.cuts) {
@@ -230,13 +234,8 @@ class RegionWriter {
   }
 
  private:
-  // Where a chunk starts. Tiles of a product prefer round numbers.
   [[nodiscard]] int64_t start_of(int64_t chunk, int64_t extent) const {
-    constexpr int64_t kRoundRows = 128;
-    int64_t row = region_.rows * chunk / region_.chunks;
-    if (chunk < region_.chunks && region_.rows / region_.chunks >= kRoundRows)
-      row -= row % kRoundRows;
-    return row * (extent / region_.rows);
+    return std::min(chunk * region_.chunk_rows, region_.rows) * (extent / region_.rows);
   }
 
   // A window has no fixed start, so this takes the rows up to the end backwards, and then again.

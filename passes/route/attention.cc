@@ -121,7 +121,7 @@ std::string_view fuse_pattern(const ir::Graph& graph, const Readers& readers, No
                           [&](NodeId node) { return graph[node].type.dtype == DType::kF64; }))
     return "Attention is not fused: its scores are in f64.";
   const bool is_shared = !readers.only_feed(pattern.between, id);
-  if (is_shared && (pattern.sinks != ir::kNoNode || !shared.feeds_later_product(pattern, id)))
+  if (is_shared && (pattern.sinks != ir::kNoNode || !shared.feeds_other_product(pattern, id)))
     return "Attention is not fused: its scores or weights are needed elsewhere too.";
 
   std::vector<NodeId> chain = {out.add({Op::kScores, {DType::kF32, scores.type.shape}, {}, {0}})};
@@ -140,7 +140,7 @@ std::string_view fuse_pattern(const ir::Graph& graph, const Readers& readers, No
   const NodeId result =
       fuse(out, operands, logits, Masking::kScores, ir::kNoNode, is_shared, machine);
   if (is_shared)
-    shared.add(pattern, recompute_softmax(out, operands, logits, ir::kNoNode, result), result);
+    shared.add(pattern, id, recompute_softmax(out, operands, logits, ir::kNoNode, result), result);
   rewriter.replace(id, out.reshape(out.cast(result, graph[id].type.dtype), graph[id].type.shape));
   return {};
 }
@@ -174,8 +174,6 @@ ir::Graph fuse_attention(const ir::Graph& graph, const Machine& machine) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     rewriter.copy(id);
     shared.shorten_sum(id);
-    const Op op = graph[id].op;
-    if (op != Op::kMatmul && op != Op::kDivide && op != Op::kMultiply) continue;
     const std::optional<AttentionPattern> pattern = match_attention(graph, id);
     if (!pattern || shared.has(*pattern)) continue;
     const std::string_view obstacle =

@@ -191,6 +191,8 @@ class Matcher {
 }  // namespace
 
 std::optional<AttentionPattern> match_attention(const ir::Graph& graph, NodeId id) {
+  const Op op = graph[id].op;
+  if (op != Op::kMatmul && op != Op::kDivide && op != Op::kMultiply) return std::nullopt;
   return Matcher(graph, id).run();
 }
 

@@ -43,14 +43,7 @@ class ProductChooser {
         target_(target),
         tuning_(target.tuning->matrices),
         readers_(graph),
-        choices_(graph.size()),
-        depths_(graph.size()) {
-    for (NodeId id = 0; id < graph.size(); ++id) {
-      for (const NodeId operand : graph[id].operands)
-        depths_[id] = std::max(depths_[id], depths_[operand]);
-      if (graph[id].op == Op::kMatmul) ++depths_[id];
-    }
-  }
+        choices_(graph.size()) {}
 
   std::vector<ProductChoice> run() && {
     for (NodeId id = 0; id < graph_.size(); ++id) {
@@ -105,17 +98,6 @@ class ProductChooser {
     return takes ? std::optional(type) : std::nullopt;
   }
 
-  // Whether the node serves only work that waits for later products, as an activation's derivative
-  // does. It is then computed there.
-  [[nodiscard]] bool is_for_later(NodeId id, NodeId product, int& visits_left) const {
-    if (id == graph_.size() || kind(graph_[id].op) != ir::OpKind::kElementwise || --visits_left < 0)
-      return false;
-    return depths_[id] > depths_[product] + 1 ||
-           std::ranges::all_of(readers_.of(id), [&](NodeId reader) {
-             return is_for_later(reader, product, visits_left);
-           });
-  }
-
   [[nodiscard]] Epilogue epilogue_of(NodeId product) const {
     Epilogue epilogue;
     Guards unused;
@@ -126,11 +108,7 @@ class ProductChooser {
       const NodeId id = epilogue.last = pending.extract(pending.begin()).value();
       if (id != product) epilogue.cost += info(graph_[id].op).cost;
       for (const NodeId reader : readers_.of(id)) {
-        int visits_left = kLongestEpilogue;
-        if (reader == graph_.size() || is_added_by_later_product(id, reader, product) ||
-            (!getenv("LATE") && is_for_later(reader, product, visits_left))) {
-          continue;
-        }
+        if (reader == graph_.size() || is_added_by_later_product(id, reader, product)) continue;
         const ir::OpKind sort = kind(graph_[reader].op);
         if (sort == ir::OpKind::kElementwise || graph_[reader].op == Op::kReshape)
           pending.insert(reader);
@@ -202,7 +180,13 @@ class ProductChooser {
         is_aligned(graph_, right) && is_aligned(graph_, matrix_operand(graph_, matmul.operands[0]));
     const bool has_pipeline =
         target_.instructions.async_products && (are_aligned || gains_by_padding(shape, target_));
-    if (getenv("GEN") && !are_aligned && shape.tokens() == 1) return;
+    const StridedView weights = matrix_operand(graph_, matmul.operands[shape.weights_operand()]);
+    if (shape.tokens() == 1 && !is_aligned(graph_, weights) &&
+        graph_[weights.base].type.bytes() > target_.tuning->fusion.large_value) {
+      choice.note =
+          "The product is a reduction, which is quicker for one token and unaligned rows.";
+      return;
+    }
     if (shape.depth >= tuning_.least_stored_depth &&
         shape.tokens() <= (has_pipeline ? tuning_.max_tokens_beside_pipeline
                                         : tuning_.max_tokens_for_stored_weights)) {
@@ -278,7 +262,6 @@ class ProductChooser {
   const ir::MatrixTuning& tuning_;
   const Readers readers_;
   std::vector<ProductChoice> choices_;
-  std::vector<int> depths_;  // the most products on a path to each node
   absl::flat_hash_map<std::tuple<NodeId, int64_t, int, bool>, Launch> launches_;
 };
 

@@ -11,6 +11,7 @@
 #include "passes/route/epilogues.h"
 #include "passes/route/generated_attention.h"
 #include "passes/route/generated_products.h"
+#include "passes/route/missing_results.h"
 #include "passes/route/products.h"
 #include "passes/route/score_products.h"
 #include "passes/route/shared_calls.h"
@@ -33,7 +34,8 @@ bool is_small_batch(const ir::Plan& plan, const ir::Step& step) {
 
 ir::Graph route_library_calls(const ir::Graph& graph, const Machine& machine) {
   const ir::Target& target = machine.target;
-  ir::Graph routed = fuse_attention(remove_dead_nodes(graph), machine);
+  ir::Graph routed =
+      fuse_attention(add_missing_attention_results(remove_dead_nodes(graph)), machine);
   const auto has = [&](ir::Op op) {
     return std::ranges::count(routed.nodes, op, &ir::Node::op) > 0;
   };

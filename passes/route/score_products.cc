@@ -174,12 +174,6 @@ class ScoreProductMatch {
         ir::kPanelHalves * (target_.instructions.async_products ? 2 : 1);
     form_.row_tile = tuning_.tile_rows / 2;
     form_.key_tile = head <= widest_for_more_keys ? 64 : 32;
-    if (getenv("TILE")) {
-      int a, b, c, d;
-      sscanf(getenv("TILE"), "%d,%d,%d,%d", &a, &b, &c, &d);
-      form_.row_tile = form_.is_transposed ? c : a;
-      form_.key_tile = form_.is_transposed ? d : b;
-    }
     // Two left operands, two turns of up to three others, and the list of tiles.
     return (2 * form_.row_tile + 6 * form_.key_tile) * ir::round_up(head, ir::kPanelHalves) * 2 +
                ir::ceil_div(keys, form_.key_tile) * 4 + ir::kTileAlignment <=

@@ -1,5 +1,6 @@
 #include "passes/route/softmax_state.h"
 
+#include "absl/container/btree_set.h"
 #include "ir/attributes.h"
 #include "ir/views.h"
 #include "passes/route/strided_view.h"
@@ -62,14 +63,14 @@ RecomputedSoftmax recompute_softmax(Replacement& out, const AttentionOperands& o
   return {scores, exponentials, total};
 }
 
-bool SharedSoftmaxes::feeds_later_product(const AttentionPattern& pattern, NodeId root) const {
+bool SharedSoftmaxes::feeds_other_product(const AttentionPattern& pattern, NodeId root) const {
   std::vector<NodeId> reached = pattern.between;
   for (size_t next = 0; next < reached.size() && next < kMostStepsToProduct; ++next) {
     for (const NodeId reader : readers_.of(reached[next])) {
       if (reader == root || reader == graph_.size() || std::ranges::count(reached, reader) > 0)
         continue;
       const Op op = graph_[reader].op;
-      if (op == Op::kMatmul && reader > root) return true;
+      if (op == Op::kMatmul) return true;
       if (kind(op) == ir::OpKind::kElementwise || op == Op::kReshape || op == Op::kPermute)
         reached.push_back(reader);
     }
@@ -77,11 +78,13 @@ bool SharedSoftmaxes::feeds_later_product(const AttentionPattern& pattern, NodeI
   return false;
 }
 
-void SharedSoftmaxes::add(const AttentionPattern& pattern, const RecomputedSoftmax& softmax,
-                          NodeId result) {
-  std::vector<NodeId> steps = pattern.between;
-  ir::sort_unique(steps);
-  for (const NodeId id : steps) {
+void SharedSoftmaxes::add(const AttentionPattern& pattern, NodeId root,
+                          const RecomputedSoftmax& softmax, NodeId result) {
+  shared_[pattern.exponentials] = {graph_[pattern.product].operands[1], softmax.total, result};
+  absl::btree_set<NodeId> pending = {pattern.scores};
+  while (!pending.empty() && *pending.begin() < root) {
+    const NodeId id = pending.extract(pending.begin()).value();
+    pending.insert(readers_.of(id).begin(), readers_.of(id).end());
     Replacement out(rewriter_, id);
     const auto take = [&](NodeId value) {
       const auto& [dtype, shape] = graph_[id].type;
@@ -95,9 +98,9 @@ void SharedSoftmaxes::add(const AttentionPattern& pattern, const RecomputedSoftm
       take(softmax.total);
     } else {
       rewriter_.copy(id);
+      shorten_sum(id);
     }
   }
-  shared_[pattern.exponentials] = {graph_[pattern.product].operands[1], softmax.total, result};
 }
 
 bool SharedSoftmaxes::find_factors(NodeId id, int64_t keys, int depth, Factors& factors) const {

@@ -25,13 +25,14 @@ class SharedSoftmaxes {
   SharedSoftmaxes(const ir::Graph& graph, const Readers& readers, ir::Rewriter& rewriter)
       : graph_(graph), readers_(readers), rewriter_(rewriter) {}
 
-  // Whether a product after the pattern's result, `root`, is made from its steps too.
-  [[nodiscard]] bool feeds_later_product(const AttentionPattern& pattern, ir::NodeId root) const;
+  // Whether another product than the pattern's result, `root`, is made from its steps too.
+  [[nodiscard]] bool feeds_other_product(const AttentionPattern& pattern, ir::NodeId root) const;
   [[nodiscard]] bool has(const AttentionPattern& pattern) const {
     return shared_.contains(pattern.exponentials);
   }
-  // From here on, readers of the pattern's steps read those of `softmax`.
-  void add(const AttentionPattern& pattern, const RecomputedSoftmax& softmax, ir::NodeId result);
+  // Readers of the pattern's steps now read those of `softmax`, also the ones before `root`.
+  void add(const AttentionPattern& pattern, ir::NodeId root, const RecomputedSoftmax& softmax,
+           ir::NodeId result);
 
   // The sum over the keys of weights * (g @ values.T) is that over the head of result * g. Replaces
   // the node if it is such a sum.

@@ -332,7 +332,6 @@ class MatrixScheduler {
     const int64_t registers = count_ * columns / 2 + form.key_tile + tuning_.spare_score_registers;
     schedule_.min_blocks_per_sm = std::max<int>(
         1, tuning_.registers_per_sm / (registers * matrix_.warps * target_.warp_size));
-    if (getenv("MB")) schedule_.min_blocks_per_sm = getenv("MB")[count_ - 1] - '0';
   }
 
   const ir::Graph& graph_;

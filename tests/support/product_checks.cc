@@ -114,6 +114,11 @@ ValueMatcher IsWithinOnTensorCores(double share) {
           }};
 }
 
+ValueMatcher IsWithinOn(const ir::Target& target, double share) {
+  return {absl::StrCat("is within ", share, " of the reference"),
+          [=](const Tensors& tensors) { return check_within(tensors, share, {target}, false); }};
+}
+
 double relative_error(const Tensor& actual, const Tensor& expected) {
   if (actual.shape() != expected.shape()) return std::nan("");
   const std::vector<double> a = actual.to_vector<double>();

@@ -22,6 +22,9 @@ ValueMatcher IsWithin(double share);
 // simulated. NVRTC compiles those for real GPUs.
 ValueMatcher IsWithinOnTensorCores(double share);
 
+// The same for one simulated target, whose tuning may be the test's own.
+ValueMatcher IsWithinOn(const ir::Target& target, double share);
+
 // The norm of the difference over the norm of `expected`. It is NaN if the shapes differ.
 double relative_error(const Tensor& actual, const Tensor& expected);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "braze/transforms.h"
 #include "frontend/transforms/rules/families.h"
 #include "ir/function.h"
 
@@ -90,21 +91,28 @@ Tensor with_kept_axes(const Step& step, const Tensor& y) {
       y, make_shape(first_reduction(*step.operation.graph, step.operation.node())->type.shape));
 }
 
-// A row of impossible events, all minus infinity, has no effect.
-Tensor logsumexp_weights(const Step& step) {
-  const Tensor y = widened(with_kept_axes(step, step.y[0]));
-  const Tensor weights = probabilities(step);
-  return where(y == constant_like(-INFINITY, y), constant_like(0, weights), weights);
+// A row of impossible events, all minus infinity, has no effect. Tests and divisions are made once
+// for each row, since a cross-entropy's gradient has little time for each logit.
+Tensor times_logsumexp_weights(const Step& step, const Tensor& of_rows) {
+  const Tensor x = widened(step.x[0]);
+  const Tensor top = stop_gradient(max(x, softmax_axes(step), keepdims));
+  const Tensor total = sum(exp(x - top), softmax_axes(step), keepdims);
+  const Tensor is_impossible = top == constant_like(-INFINITY, top);
+  const Tensor zero = constant_like(0, top);
+  return exp(x - where(is_impossible, zero, top)) * where(is_impossible, zero, of_rows / total);
 }
 
 Tensors logsumexp_jvp(const Step& step, const Tensors& tangents) {
-  const Tensor total = sum(logsumexp_weights(step) * tangents[0], softmax_axes(step));
+  const Tensor weights = times_logsumexp_weights(
+      step, constant(1, arithmetic_dtype(step.x[0].dtype()), {}, step.x[0].device()));
+  const Tensor total = sum(weights * tangents[0], softmax_axes(step));
   return {reshape(cast(total, step.y[0].dtype()), step.y[0].shape())};
 }
 
 void logsumexp_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
-  const Tensor term = logsumexp_weights(step) * with_kept_axes(step, cotangents[0]);
-  sums.add(step.x[0], cast(term, step.x[0].dtype()));
+  sums.add(step.x[0],
+           cast(times_logsumexp_weights(step, widened(with_kept_axes(step, cotangents[0]))),
+                step.x[0].dtype()));
 }
 
 Tensors batch_all_within_call(const Batch& batch) {

@@ -80,7 +80,8 @@ Tensor one_hot(const Places& places, int axis, const Tensor& g) {
   ir::Dims rows = dims(places.table);
   ir::Dims along(rows.size(), 1);
   std::swap(rows[axis], along[axis]);
-  const Tensor positions = iota({along[axis]}, g.device());
+  const Tensor positions =
+      cast(iota({along[axis]}, g.device()), along[axis] <= INT32_MAX ? DType::i32 : DType::i64);
   // Reading the positions wraps a negative index, and reports one that is out of range.
   const Tensor chosen = broadcast(take(positions, before_broadcast(places.indices[0])), g.shape());
   const Tensor value = reshaped(g, make_shape(rows));

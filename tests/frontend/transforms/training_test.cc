@@ -57,6 +57,59 @@ TEST_P(Training, TheGradientOfCrossEntropyStoresNothingElseOfItsSize) {
   EXPECT_THAT((Tensors{loss[0], gradients[0]}), MatchesReference());
 }
 
+TEST_P(Training, ANormKeepsOnlyItsInputForTheBackwardPass) {
+  constexpr int kLayers = 6;
+  const Tensors x = {input({4096, 512}), input({512}), input({512, 512}, bf16)};
+  const auto loss = [](const Tensors& in) {
+    Tensor h = in[0];
+    for (int i = 0; i < kLayers; ++i) h += matmul(nn::layer_norm(h, in[1], 0).astype(bf16), in[2]);
+    return sum(h * h);
+  };
+  // A layer keeps its input, and the norm's result in bf16.
+  const int64_t layer_bytes = x[0].size() * (4 + 2);
+  EXPECT_LT(explain(grad(loss, x), "sm_90").peak_bytes(), (kLayers + 3) * layer_bytes);
+}
+
+TEST_P(Training, TheNormsOfAllLayersGradientsShareALaunch) {
+  const auto kernels = [&](int layers, bool clips) {
+    Tensors weights;
+    for (int i = 0; i < layers; ++i) weights.push_back(input({128, 128}));
+    const auto loss = [&](const Tensors& w) {
+      Tensor h = input({256, 128});
+      for (const Tensor& weight : w) h = tanh(matmul(h, weight));
+      return sum(h);
+    };
+    const Tensors gradients = grad(loss, weights);
+    return explain(clips ? optim::clip_by_global_norm(gradients, 1) : gradients, "sm_90")
+        .kernel_count();
+  };
+  EXPECT_EQ(kernels(8, true) - kernels(8, false), kernels(3, true) - kernels(3, false));
+}
+
+TEST_P(Training, AWrittenSoftmaxHasNoDerivativeThroughItsShift) {
+  const auto shifted = [](const Tensor& x) { return exp(x - max(x, -1, keepdims)); };
+  const auto softmax = [&](const Tensor& x) {
+    const Tensor e = shifted(x);
+    return e / sum(e, -1, keepdims);
+  };
+  const Tensor z = real({3, 5});
+  expect_derivatives(OF_X(softmax(x[0])), {z}, 2);
+  EXPECT_THAT(explain(vjp(OF_X(softmax(x[0])), {z}, {z}).derivatives).text(),
+              ::testing::Not(::testing::HasSubstr(" equal ")));
+  // Here the shift does have an effect.
+  const auto leaking = [&](const Tensors& x) {
+    const Tensor e = shifted(x[0]);
+    const Tensor total = sum(e, -1, keepdims);
+    return Tensors{e / total, total};
+  };
+  expect_derivatives(leaking, {z});
+  const auto across = [&](const Tensors& x) {
+    const Tensor e = shifted(x[0]);
+    return Tensors{e / sum(e, 0, keepdims)};
+  };
+  expect_derivatives(across, {z});
+}
+
 TEST_P(Training, DropoutKeepsTheMean) {
   Generator random(1);
   const Tensor x = ones({20000}, f32, device());

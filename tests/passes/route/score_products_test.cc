@@ -31,8 +31,8 @@ class ScoreProducts : public DeviceTest {
   int expect_fused(const Attend& attend, Location location = Location::current()) {
     const ::testing::ScopedTrace trace(location.file_name(), location.line(), g_.shape());
     const Tensors y = results(attend, x_, g_);
-    const std::string plan = steps(y);
-    EXPECT_THAT(plan, ::testing::AllOf(Not(HasSubstr("gemm")), Not(HasSubstr("product"))));
+    for (const std::string& plan : {steps(y), steps({y[1], y[2], y[3]})})
+      EXPECT_THAT(plan, ::testing::AllOf(Not(HasSubstr("gemm")), Not(HasSubstr("product"))));
     int kernels = 0;
     for (const ir::Step& step : plan_for(y, "sm_90").steps)
       kernels += static_cast<int>(!step.parts.empty() && step.parts[0].schedule.is_contraction());
@@ -99,14 +99,16 @@ TEST_P(ScoreProducts, BlocksShareManyKeysAndSkipTheHiddenOnes) {
 }
 
 TEST_P(ScoreProducts, AnyFunctionOfTheScores) {
-  make_inputs(2, 40, 75, 16);
   const Tensor slopes = input({2, 1, 1}, f32, 0, 0.1);
+  int number = 0;
   for (const auto& f : std::vector<std::function<Tensor(const Tensor&)>>{
            [](const Tensor& s) { return tanh(s / 2) * 2; },
            [&](const Tensor& s) { return s + slopes * (key_ - query_); },
            [&](const Tensor& s) { return where(key_ <= query_, s, -kInf); },
            [&](const Tensor& s) { return where(key_ > query_, -1e9, s); },
            [&](const Tensor& s) { return where(abs(key_ - query_) < 9, tanh(s), -kInf); }}) {
+    SCOPED_TRACE(number++);
+    make_inputs(2, 40, 75, 16);  // positions that have been stored are no longer seen as causal
     EXPECT_EQ(expect_fused(with_logits(f)), 3);
   }
 }
@@ -123,6 +125,17 @@ TEST_P(ScoreProducts, ASoftmaxThatIsWrittenOut) {
     };
     EXPECT_EQ(expect_fused(attend), 3);
   }
+}
+
+TEST_P(ScoreProducts, ABackwardPassThatIsWrittenOut) {
+  make_inputs(2, 40, 75, 16);
+  const Tensor p = nn::softmax(where(key_ <= query_, scores(x_[0], x_[1]), -kInf));
+  const Tensor dp = matmul(g_, x_[2].T()).astype(f32);
+  const Tensor ds = (p * (dp - sum(dp * p, -1, keepdims)) * 0.25).astype(f16);
+  const Tensors y = {matmul(ds, x_[1]), matmul(p.astype(f16), x_[2]), matmul(ds.T(), x_[0]),
+                     matmul(p.astype(f16).T(), g_)};
+  EXPECT_EQ(steps(y), "attention kernel; kernel; attention kernel; attention kernel");
+  EXPECT_THAT(y, IsWithinOnTensorCores(2 * few_roundings(f16)));
 }
 
 TEST_P(ScoreProducts, GroupedHeadsThatLieBehindTheRows) {

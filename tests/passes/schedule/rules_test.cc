@@ -1,6 +1,7 @@
 // Each rule of the schedulers is reached by a program whose values are checked.
 #include <set>
 
+#include "braze/transforms.h"
 #include "frontend/trace/to_graph.h"
 #include "runtime/compile/planning.h"
 #include "tests/support/product_checks.h"
@@ -56,6 +57,9 @@ TEST_P(ScheduleRules, EachIsReachedAndGivesTheRightValues) {
                input({2, 32, 133}, DType::bf16)[tensor({1, 0, 1})]),
         nn::attention(input({1, 16}, DType::f16), keys, keys),
         nn::attention(keys, keys, keys),
+        vjp([&](const Tensors& x) { return Tensors{nn::attention(keys, keys, x[0])}; }, {keys},
+            {keys})
+            .derivatives[0],
         cumulative_sum(input({100, 20}), 1),
         cumulative_sum(input({10, 100}), 1),
         cumulative_sum(input({2, 2000}), 1),
