@@ -125,6 +125,9 @@ struct ProductTuning {
   // of a half product cost less than they gain.
   int64_t least_padded_side = 64;
   double least_padded_work = 0x1p21;
+  // With fewer multiplications, a CPU converts bf16 for its BLAS sooner than it loads another
+  // library.
+  int64_t least_bf16_library_product = 1 << 20;
   // From this many alike products on, one call for all and one kernel after it beat a call for
   // each.
   int least_crowd = 4;

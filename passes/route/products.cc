@@ -169,10 +169,21 @@ class Padding {
   bool is_wanted_;
 };
 
-NodeId call_library(Replacement& out, const ir::Node& matmul, const ir::Target& target) {
+// Its result is f32, which the kernel that reads it rounds.
+bool goes_to_bf16_library(const ir::Graph& graph, const ir::Node& matmul, const Machine& machine) {
+  const int64_t depth = graph[matmul.operands[0]].type.shape.back();
+  return half_of_operands(graph, matmul) == DType::kBF16 &&
+         matmul.type.size() >= machine.target.tuning->products.least_bf16_library_product / depth &&
+         machine.has_bf16_library && machine.has_bf16_library();
+}
+
+NodeId call_library(Replacement& out, const ir::Node& matmul, const Machine& machine) {
+  const ir::Target& target = machine.target;
+  const bool stays_bf16 = goes_to_bf16_library(out.graph(), matmul, machine);
   // The products of halves are exact in f32, so a library can take them as they were.
   const std::optional<DType> half = half_of_operands(out.graph(), matmul);
-  const bool takes_halves = half && half != matmul.type.dtype && has_products(target, *half);
+  const bool takes_halves =
+      half && half != matmul.type.dtype && (stays_bf16 || has_products(target, *half));
   const bool may_reduce = matmul.type.dtype == DType::kF32 && !takes_halves &&
                           target.libraries.tf32_products && target.libraries.bf16_products;
   const ir::Precision precision = may_reduce ? ir::precision_of(matmul) : ir::Precision::kFull;
@@ -189,7 +200,7 @@ NodeId call_library(Replacement& out, const ir::Node& matmul, const ir::Target& 
     } else if (precision == ir::Precision::kSplitBf16) {
       operand = convert_matrices(out, operand,
                                  [&](NodeId x) { return split_into_bf16(out, x, side == 0); });
-    } else if (type != matmul.type) {
+    } else if (type != matmul.type && !stays_bf16) {
       operand = convert_matrices(out, operand, [&](NodeId x) { return out.cast(x, type.dtype); });
     }
   }
@@ -207,15 +218,16 @@ NodeId call_library(Replacement& out, const ir::Node& matmul, const ir::Target& 
   return out.cast(call, matmul.type.dtype);
 }
 
-NodeId route(Replacement& out, const ir::Node& matmul, const ir::Target& target) {
+NodeId route(Replacement& out, const ir::Node& matmul, const Machine& machine) {
+  const ir::Target& target = machine.target;
   if (!is_worth_a_call(out.graph(), matmul, target.tuning->products))
     return target.is_simt() ? multiply_in_memory_order(out, matmul) : multiply_and_sum(out, matmul);
-  return call_library(out, matmul, target);
+  return call_library(out, matmul, machine);
 }
 
 }  // namespace
 
-ir::Graph route_products(const ir::Graph& graph, const ir::Target& target) {
+ir::Graph route_products(const ir::Graph& graph, const Machine& machine) {
   ir::Rewriter rewriter(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph[id].op != Op::kMatmul) {
@@ -224,7 +236,7 @@ ir::Graph route_products(const ir::Graph& graph, const ir::Target& target) {
     }
     const ir::Node matmul = rewriter.translate(id);
     Replacement out(rewriter, id);
-    rewriter.replace(id, route(out, matmul, target));
+    rewriter.replace(id, route(out, matmul, machine));
   }
   return std::move(rewriter).finish();
 }

@@ -1,12 +1,12 @@
 #pragma once
 
 #include "ir/graph.h"
-#include "ir/target.h"
+#include "passes/machine.h"
 
 namespace braze::passes {
 
 // Replaces every kMatmul by a kGemm that reads its operands' views in place, or by a multiply and a
 // sum, which fuse, where the product is of integers, small or thin.
-ir::Graph route_products(const ir::Graph& graph, const ir::Target& target);
+ir::Graph route_products(const ir::Graph& graph, const Machine& machine);
 
 }  // namespace braze::passes

@@ -44,7 +44,7 @@ ir::Graph route_library_calls(const ir::Graph& graph, const Machine& machine) {
   if (has(ir::Op::kSoftmaxState))
     routed = simplify(fuse_score_products(remove_dead_nodes(merge_common_nodes(routed)), target));
   routed = work_in_row_chunks(remove_dead_nodes(routed), target);
-  routed = route_products(generate_products(routed, target), target);
+  routed = route_products(generate_products(routed, target), machine);
   return fold_gemm_epilogues(remove_dead_nodes(routed), target);
 }
 

@@ -1,5 +1,7 @@
 #include "runtime/calls/gemm_batch.h"
 
+#include <cstring>
+
 #include <limits>
 
 namespace braze::runtime {
@@ -61,6 +63,15 @@ GemmMatrices GemmBatch::locate(GemmMatrices first, int64_t index) const {
     first.result += position * level.result * output;
   }
   return first;
+}
+
+void start_from_addend(const GemmMatrices& matrices, const ir::GemmShape& shape) {
+  if (matrices.addend == matrices.result) return;
+  const int64_t bytes = byte_size(shape.output);
+  for (int64_t row = 0; row < shape.m; ++row) {
+    std::memcpy(matrices.result + row * shape.n * bytes,
+                matrices.addend + row * shape.addend_leading * bytes, shape.n * bytes);
+  }
 }
 
 }  // namespace braze::runtime

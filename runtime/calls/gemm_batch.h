@@ -17,6 +17,9 @@ struct GemmMatrices {
   std::byte* result;
 };
 
+// Copies the addend into the result, for a library on the host that accumulates in place.
+void start_from_addend(const GemmMatrices& matrices, const ir::GemmShape& shape);
+
 // One node's part in one run.
 struct GemmArguments {
   GemmMatrices first;

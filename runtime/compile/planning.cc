@@ -11,6 +11,7 @@ namespace braze::runtime {
 passes::Machine machine_of(const Device& device) {
   return {.target = device.target(),
           .has_attention_library = [&device] { return device.has_attention_library(); },
+          .has_bf16_library = [&device] { return device.has_bf16_library(); },
           .is_memory_limited = device.is_memory_limited()};
 }
 

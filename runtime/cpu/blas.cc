@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <optional>
 
 #include "ir/library/sorting.h"
@@ -93,13 +92,7 @@ class BlasCall : public LibraryCall {
     const ir::GemmShape& shape = batch_.shape();
     const GemmMatrices matrices = batch_.locate(node.first, index);
     T* result = reinterpret_cast<T*>(matrices.result);
-    if (matrices.addend != matrices.result) {
-      const T* addend = reinterpret_cast<const T*>(matrices.addend);
-      for (int64_t row = 0; row < shape.m; ++row) {
-        std::memcpy(result + row * shape.n, addend + row * shape.addend_leading,
-                    shape.n * sizeof(T));
-      }
-    }
+    start_from_addend(matrices, shape);
     if (!has_blas) {
       return multiply_plainly<T>(
           shape, static_cast<T>(node.alpha), reinterpret_cast<const T*>(matrices.a),

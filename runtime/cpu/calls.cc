@@ -38,6 +38,8 @@ PreparedCall prepare_solver(const CallSetup& setup) {
 PreparedCall prepare_cpu_call(const CallSetup& setup) {
   switch (ir::as_library(setup.first_node().op)) {
     case ir::LibraryOp::kGemm:
+      if (setup.plan.graph[setup.first_node().operands[0]].type.dtype == ir::DType::kBF16)
+        return prepare_onednn_call(setup.plan, setup.step);
       return prepare_blas_call(setup.plan, setup.step);
     case ir::LibraryOp::kSolver:
       return prepare_solver(setup);

@@ -128,6 +128,8 @@ class CpuDevice final : public Device {
  public:
   CpuDevice() : Device(kHost, host_target()) {}
 
+  [[nodiscard]] bool has_bf16_library() const override { return has_onednn(); }
+
   [[nodiscard]] std::string model() const override {
     constexpr unsigned kFirstBrandLeaf = 0x80000002;
     std::array<unsigned, 13> text{};  // three leaves of four words, and a terminator

@@ -13,8 +13,9 @@ namespace braze::runtime {
 const absl::StatusOr<int>& host_threads();
 
 // Calls body(begin, end) on pieces of [0, count), on several threads if that pays. `cost` is about
-// how many scalar instructions all of it takes. The CPU device must be open. `body` neither throws
-// nor allocates: a thread's first allocation takes 64 MiB of address space.
+// how many scalar instructions all of it takes. The CPU device must be open. `body` does not throw,
+// and under a cap on address space does not allocate: a thread's first allocation takes 64 MiB of
+// it.
 void parallel_for(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t)> body);
 
 }  // namespace braze::runtime

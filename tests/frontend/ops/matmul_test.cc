@@ -244,6 +244,23 @@ TEST_P(Matmul, MistakesAreNamed) {
   EXPECT_THAT([&] { (void)matmul(a, a.T(), static_cast<Precision>(9)); }, ThrowsError("recision"));
 }
 
+// On a CPU these are oneDNN's, in several tiles, where it is installed.
+TEST_P(Matmul, LargeBf16ProductsInEveryLayout) {
+  const auto whole = [&](const Shape& shape) {
+    return input(shape, DType::i8, -3, 4).astype(DType::bf16).eval();
+  };
+  const Tensor addend = whole({2, 300, 270}).astype(DType::f32).eval();
+  for (const Tensor& a : {whole({2, 300, 37}), whole({37, 310}).T()[slice(3, 303)]}) {
+    for (const Tensor& b : {whole({37, 270}), whole({2, 270, 37}).T()}) {
+      const Tensor exact = matmul(a.astype(DType::f64), b.astype(DType::f64)).eval();
+      EXPECT_EQ(relative_error(matmul(a, b), exact.astype(DType::bf16)), 0);
+      EXPECT_EQ(relative_error(2 * matmul(a, b, DType::f32) - addend, 2 * exact - addend), 0);
+    }
+  }
+  const Tensor spoilt = whole({300, 37}).set({299, 36}, kNan).eval();
+  EXPECT_EQ(sum(isnan(matmul(spoilt, whole({37, 270})))).item<int64_t>(), 270);
+}
+
 BRAZE_DEVICE_SUITE(Contractions);
 
 TEST_P(Contractions, VecdotAndOuter) {
