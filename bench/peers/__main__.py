@@ -41,7 +41,8 @@ def parse_arguments() -> argparse.Namespace:
     option(
         "--peers",
         help=f"from {','.join(saved.PEERS)}, each for every row (default: compile alone for the "
-        "sweep, with eager for its products; otherwise all, but autotune only where it is known to gain)",
+        "sweep, with eager for its products; otherwise all, but autotune only where it is known "
+        "to gain)",
     )
     option("--braze", default="braze", help="the braze command")
     option("--device", help="as for braze bench")

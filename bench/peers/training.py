@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +47,9 @@ class TrainingWorker:
             self._library.np._inductor.config.compile_threads = None
 
     def compile(self, peer: str, program: Workload) -> str:
-        def optimise(function: Any) -> Any:
-            if self._is_jax:
-                return self._library.jax.jit(function)
-            return function if peer == "eager" else self._library.np.compile(function)
+        def optimise(function: Callable[..., Any]) -> Callable[..., Any]:
+            compiler = self._library.jax.jit if self._is_jax else self._library.np.compile
+            return function if peer == "eager" else compiler(function)
 
         inputs = self._read(program, "input.") | self._read(program, "batches", keeps_prefix=True)
         call = PROGRAMS[program["name"]][0](inputs, optimise)
@@ -86,15 +86,21 @@ class TrainingWorker:
         errors = []
         for number, result in enumerate(first):
             theirs = self._library.astype(expected[str(number)], xp.float32)
-            errors.append(xp.linalg.norm((result - theirs).ravel()) / xp.linalg.norm(theirs.ravel()))
+            errors.append(
+                xp.linalg.norm((result - theirs).ravel()) / xp.linalg.norm(theirs.ravel())
+            )
         return float(xp.stack(errors).max())
 
     def _read(self, program: Workload, prefix: str, keeps_prefix: bool = False) -> Inputs:
         path = file_of(self._folder, program["name"])
-        place = {"framework": "flax"} if self._is_jax else {"framework": "pt", "device": self._device}
+        place = (
+            {"framework": "flax"} if self._is_jax else {"framework": "pt", "device": self._device}
+        )
         with safe_open(path, **place) as file:
             names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
-            return {n if keeps_prefix else n.removeprefix(prefix): file.get_tensor(n) for n in names}
+            return {
+                n if keeps_prefix else n.removeprefix(prefix): file.get_tensor(n) for n in names
+            }
 
 
 def file_of(folder: Path, name: str) -> Path:

@@ -35,6 +35,21 @@ TEST(Child, ComputesWithNoRoomForFiles) {
   EXPECT_THAT(values, ElementsAre(0, 3, 8));
 }
 
+TEST(Child, CountsCollatzSteps) {
+  const auto step = [](const Tensors& state) {
+    const Tensor& n = state[0];
+    const Tensors next = cond(
+        n % 2 == 0, [&] { return Tensors{floor_divide(n, 2)}; },
+        [&] { return Tensors{3 * n + 1}; });
+    return Tensors{next[0], state[1] + sum(next[0] * ones({5000}, DType::i32) > 0)};
+  };
+  const Tensors start = {full({}, 27, DType::i32).eval(), zeros({}, DType::i64).eval()};
+  for (int run = 0; run < 12; ++run) {
+    const Tensors end = while_loop([](const Tensors& state) { return state[0] != 1; }, step, start);
+    EXPECT_EQ(end[1].item<int64_t>(), 111 * 5000);
+  }
+}
+
 TEST(Child, PrintsTheBitsOfLongSums) {
   const Tensor x = Generator(1).normal({1 << 20}).eval();
   std::cout << "bits";
@@ -126,6 +141,12 @@ TEST_P(Processes, ManyMayRaceForOneEmptyCache) {
   for (int i = 0; i < (on_gpu() ? 4 : 16); ++i) racers.emplace_back("Computes", variables());
   for (Process& racer : racers) racer.finish();
   EXPECT_EQ(cache_.files().size(), 1);
+}
+
+TEST_P(Processes, LoopsRunWithoutConditionalNodes) {
+  Variables without = variables();
+  without.emplace_back("BRAZE_CONDITIONAL_NODES=0");
+  EXPECT_THAT(Process("CountsCollatzSteps", without).finish(), HasSubstr("PASSED  ] 1 test"));
 }
 
 TEST_P(Processes, NoRoomOnDiskFailsNothing) {

@@ -91,6 +91,22 @@ TEST_P(Programs, ACacheIsWrittenInPlaceByTheEvaluationThatReadsIt) {
   EXPECT_LT(stats(device()).peak_bytes - in_use, 512 * 512);
 }
 
+TEST_P(Programs, SmallChangesOfTwoCachesShareAKernel) {
+  const Tensor row = input({64}, i32);
+  Tensor keys = input({300, 64}, i32), values = input({300, 64}, i32);
+  keys.set(7, row * row);
+  values.set(7, row + 1);
+  EXPECT_EQ(explain({keys, values}, "sm_90").kernel_count(), 1);
+  EXPECT_THAT((Tensors{keys, values}), MatchesReferenceInPlace());
+
+  // Each reads the row that the other writes.
+  keys = input({300, 64}, i32), values = input({300, 64}, i32);
+  const Tensor old = flip(keys[7], 0) * 2;
+  keys.set(7, flip(values[7], 0) + 1);
+  values.set(7, old);
+  EXPECT_THAT((Tensors{keys, values}), MatchesReferenceInPlace());
+}
+
 TEST_P(Programs, AttentionReadsItsHeadsFromAProductWithABias) {
   const Tensor packed = matmul(input({32, 32}, bf16), input({32, 96}, bf16)) + input({96}, bf16);
   const Tensor qkv = permute_dims(reshape(packed, {32, 3, 2, 16}), {1, 2, 0, 3});
