@@ -47,6 +47,9 @@ struct FusionTuning {
   KernelLimits limits;
   // Horizontally fused launches keep their temporaries alive together.
   int64_t max_merged_temporary_bytes = int64_t{256} << 20;
+  [[nodiscard]] bool is_large_temporary(int64_t bytes) const {
+    return bytes > max_merged_temporary_bytes / 4;
+  }
   // Reading this much again from memory takes about as long as a launch.
   int64_t max_waiting_bytes = int64_t{16} << 20;
   // A block finds its part by bisection, and the parameters travel with every launch.

@@ -8,6 +8,15 @@ namespace braze::codegen {
 
 using ir::ScoreProduct;
 
+namespace {
+
+// After any other operation, such as a logarithm, it would show that a tiny weight has become 0.
+constexpr std::array kKeepTinyValuesTiny = {Op::kAdd,    Op::kSubtract, Op::kMultiply,
+                                            Op::kDivide, Op::kNegate,   Op::kCast,
+                                            Op::kSelect, Op::kReshape};
+
+}  // namespace
+
 Terms::Terms(MatrixBlock& block, Exp exp_of_product)
     : block_(block),
       graph_(block.context.graph),
@@ -15,15 +24,26 @@ Terms::Terms(MatrixBlock& block, Exp exp_of_product)
       widest_(&graph_[std::ranges::max(block.contractions, {},
                                        [&](NodeId id) { return graph_[id].operands.size(); })]) {
   absl::flat_hash_set<NodeId> of_scores;
+  absl::flat_hash_set<NodeId> of_exponentials;
   for (const NodeId id : ir::computed_nodes(graph_, block.context.group)) {
     const ir::Node& node = graph_[id];
-    const bool follows = (kind(node.op) == ir::OpKind::kElementwise || node.op == Op::kReshape) &&
-                         std::ranges::any_of(node.operands, [&](NodeId operand) {
-                           return of_scores.contains(operand);
-                         });
-    if (follows || node.op == Op::kScores) of_scores.insert(id);
-    if (follows && node.op == Op::kExp && graph_[node.operands[0]].op == Op::kMultiply)
+    const auto follows = [&](const absl::flat_hash_set<NodeId>& nodes) {
+      return (kind(node.op) == ir::OpKind::kElementwise || node.op == Op::kReshape) &&
+             std::ranges::any_of(node.operands, [&](NodeId x) { return nodes.contains(x); });
+    };
+    if (follows(of_scores) || node.op == Op::kScores) of_scores.insert(id);
+    if (follows(of_exponentials)) {
+      const bool is_divisor = node.op == Op::kDivide && of_exponentials.contains(node.operands[1]);
+      if (is_divisor || std::ranges::count(kKeepTinyValuesTiny, node.op) == 0) {
+        exponentials_.clear();
+        return;
+      }
+      of_exponentials.insert(id);
+    } else if (follows(of_scores) && node.op == Op::kExp &&
+               graph_[node.operands[0]].op == Op::kMultiply) {
       exponentials_.push_back(id);
+      of_exponentials.insert(id);
+    }
   }
 }
 

@@ -2,6 +2,7 @@
 // batched product multiplies every tile by the matrix of its group. The number of tiles is bounded
 // by the shapes, so the offsets stay on the device.
 #include "braze/braze.h"
+#include "braze/transforms.h"
 #include "frontend/trace/operands.h"
 
 namespace braze {
@@ -28,6 +29,18 @@ Tensor checked_offsets(const Tensor& given, int64_t rows) {
   const Tensor before = pad(offsets[slice(none, -1)], {{1, 0}});
   return take(arange(rows + 1, DType::i64, given.device()),
               where(offsets < before, rows + 1, offsets));
+}
+
+// A tile also holds rows of other groups, whose products nothing reads. In a gradient their zeros
+// could meet a NaN.
+Tensor multiply_tiles(const Tensor& tiles, const Tensor& matrices, const Tensor& is_own) {
+  const auto backward = [&](const Tensors& in, const Tensors& /*values*/, const Tensors& g) {
+    const auto own_rows = [&](const Tensor& rows) { return where(is_own, rows, zeros_like(rows)); };
+    return Tensors{own_rows(matmul(g[0], in[1].T())), matmul(own_rows(in[0]).T(), g[0])};
+  };
+  const DType dtype = promote(tiles.dtype(), matrices.dtype());
+  return custom_vjp([](const Tensors& in) { return Tensors{matmul(in[0], in[1])}; }, backward,
+                    {cast(tiles, dtype), cast(matrices, dtype)})[0];
 }
 
 }  // namespace
@@ -64,7 +77,12 @@ Tensor grouped_matmul(Input x, Input w, Input offsets) {
   const Tensor sources = clip(count_to(tiles) - shifts[owners], 0, blocks - 1);
   const Tensor padded =
       reshape(pad(left, {{0, blocks * tile - rows}, {0, 0}}), {blocks, tile, left.shape()[1]});
-  const Tensor products = reshape(matmul(padded[sources], right[owners]), {-1, columns});
+  const auto of_tiles = [](const Tensor& values) { return reshape(values, {-1, 1, 1}); };
+  const Tensor held = of_tiles(sources) * tile + expand_dims(count_to(tile), 1);
+  const Tensor is_own = held >= of_tiles(starts[owners]) && held < of_tiles(ends[owners]) &&
+                        of_tiles(count_to(tiles) < tile_ends[-1]);
+  const Tensor products =
+      reshape(multiply_tiles(padded[sources], right[owners], is_own), {-1, columns});
 
   const Tensor row = count_to(rows);
   const Tensor group = minimum(searchsorted(ends, row, Side::right), groups - 1);

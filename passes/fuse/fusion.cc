@@ -231,6 +231,7 @@ class Fusion {
     order_.merge(last, id);
     host.members.push_back(guest.members[0]);
     host.work += guest.work;
+    host.accesses += guest.accesses;
     clusters_[id] = {};
     last_change_ = ir::kNoNode;
   }
@@ -361,12 +362,40 @@ class Fusion {
     return {};
   }
 
+  // The large values that it reads or computes, and whether it reads a temporary among them.
+  [[nodiscard]] std::pair<std::vector<NodeId>, bool> large_values(const Cluster& cluster) const {
+    const auto is_large = [&](NodeId id) {
+      return plan_.target.tuning->fusion.is_large_temporary(graph_[id].type.bytes());
+    };
+    std::vector<NodeId> values = cluster.member_nodes();
+    std::erase_if(values, std::not_fn(is_large));
+    bool reads_temporary = false;
+    for (const Member& member : cluster.members) {
+      for (const Use& use : roots_[member.node].uses) {
+        if (!is_large(use.source) || std::ranges::count(values, use.source) > 0) continue;
+        values.push_back(use.source);
+        reads_temporary |= roots_[use.source].is_root;
+      }
+    }
+    return {std::move(values), reads_temporary};
+  }
+
+  // Joining two such kernels saves next to no traffic, and keeps both temporaries alive.
+  [[nodiscard]] bool reduce_other_temporaries(const Cluster& a, const Cluster& b) const {
+    if (a.kind != Cluster::Kind::kReduce || b.kind != a.kind) return false;
+    const auto [of_a, a_reads_temporary] = large_values(a);
+    if (!a_reads_temporary) return false;
+    const auto [of_b, b_reads_temporary] = large_values(b);
+    return b_reads_temporary && std::ranges::find_first_of(of_a, of_b) == of_a.end();
+  }
+
   Refusal join(NodeId first, NodeId second) {
     int host = order_.find(first);
     int guest = order_.find(second);
     if (host == guest) return {};
     if (clusters_[host].kind == Cluster::Kind::kAlone) return roots_[first].why;
-    if (stretches_[first] != stretches_[second])
+    if (stretches_[first] != stretches_[second] ||
+        reduce_other_temporaries(clusters_[host], clusters_[guest]))
       return "fusing further would keep too much in memory";
     if (clusters_[host].rank() < clusters_[guest].rank() ||
         is_sum_of_columns(clusters_[host], clusters_[guest]))

@@ -115,7 +115,7 @@ class Merger {
     totals.reads_large_temporary = std::ranges::any_of(step.inputs, [&](NodeId input) {
       const ir::Node& node = plan_.graph[input];
       return node.op != ir::Op::kParameter &&
-             4 * node.type.bytes() > plan_.target.tuning->fusion.max_merged_temporary_bytes;
+             plan_.target.tuning->fusion.is_large_temporary(node.type.bytes());
     });
     for (const NodeId output : step.outputs) {
       levels_[output] = level + 1;

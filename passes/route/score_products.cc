@@ -76,12 +76,29 @@ class ScoreProductMatch {
       if (!ir::is_float(out_.type(terms).dtype) || ir::is_float8(out_.type(terms).dtype)) break;
       form_.is_transposed ^= graph()[terms].op == Op::kPermute;
     }
-    shape_ = out_.type(terms).shape;
-    if (!find_chain(terms)) return ir::kNoNode;
+    const Dims given = out_.type(terms).shape;
+    shape_ = given;
+    if (!find_chain(terms)) {
+      if (!sums_stacked_matrices(terms)) return ir::kNoNode;
+      terms = graph()[terms].operands[0];
+      shape_ = out_.type(terms).shape;
+      if (!find_chain(terms)) return ir::kNoNode;
+    }
     NodeId values = narrow(matmul_, 1 - side);
     if (side == 1) values = out_.transpose(values);
-    if (!choose_tiles(out_.type(values).shape.back())) return ir::kNoNode;
-    const NodeId result = write(terms, values);
+    const int64_t width = out_.type(values).shape.back();
+    if (!choose_tiles(width)) return ir::kNoNode;
+    if (shape_ != given)
+      values = out_.reshape(values, ir::with_matrix(shape_, three_axes(shape_)[1], width));
+    NodeId result = write(terms, values);
+    if (shape_ != given) {
+      const int64_t batches = three_axes(given)[0];
+      result =
+          out_.reshape(result, {batches, three_axes(shape_)[0] / batches, given.back(), width});
+      result = out_.add(
+          {Op::kSum, {matmul_.type.dtype, {batches, 1, given.back(), width}}, {result}, {1}});
+      result = out_.reshape(result, ir::with_matrix(given, given.back(), width));
+    }
     out_.guard(guards_);
     return side == 1 ? out_.transpose(result) : result;
   }
@@ -102,6 +119,14 @@ class ScoreProductMatch {
   NodeId narrow(const ir::Node& matmul, int side) {
     const NodeId operand = matmul.operands[side];
     return matmul.type.dtype == dtype_ ? operand : out_.before_widening(operand);
+  }
+
+  // The gradient of keys that several heads share has those heads' rows in one matrix.
+  [[nodiscard]] bool sums_stacked_matrices(NodeId terms) const {
+    if (!form_.is_transposed || graph()[terms].op != Op::kReshape) return false;
+    const Dims parts = out_.type(graph()[terms].operands[0]).shape;
+    return parts.size() > 2 && parts.back() == shape_.back() &&
+           three_axes(shape_)[1] % three_axes(parts)[1] == 0;
   }
 
   // What the node is an elementwise function of, in order, or nothing if that is too much.
@@ -131,6 +156,7 @@ class ScoreProductMatch {
 
   // Other products in the logits stay as the forward pass has stored them.
   bool find_chain(NodeId terms) {
+    chain_.clear();
     const std::vector<NodeId> reached = sources(terms);
     const auto shifted = std::ranges::find_if(reached, [&](NodeId id) {
       return graph()[id].op == Op::kSubtract &&

@@ -54,6 +54,22 @@ TEST_P(GroupedMatmul, OneProgramServesAllOffsetsAndHasGradients) {
   }
 }
 
+TEST_P(GroupedMatmul, ANanReachesOnlyTheGradientsOfItsGroup) {
+  const Tensor offsets = tensor({0, 3, 6, 6});
+  const auto nans = [&](const Tensors& x) {
+    const Tensors g =
+        grad([&](const Tensors& in) { return sum(grouped_matmul(in[0], in[1], offsets)); }, x);
+    return concat({any(isnan(g[0]), 1), any(isnan(g[1]), {1, 2})}).to_vector<int>();
+  };
+  Tensors x = {input({8, 4}), input({3, 4, 5})};
+  x[0].set(7, NAN);
+  x[1].set(2, NAN);
+  EXPECT_THAT(nans(x), ::testing::Each(0));
+  x[0].set(2, NAN);
+  x[1].set(1, NAN);
+  EXPECT_THAT(nans(x), ::testing::ElementsAre(0, 0, 0, 1, 1, 1, 0, 0, 1, 0, 0));
+}
+
 TEST_P(GroupedMatmul, BadArgumentsAreRefused) {
   const Tensor x = input({5, 4});
   const Tensor w = input({2, 4, 3});

@@ -257,7 +257,8 @@ TEST_P(Matmul, LargeBf16ProductsInEveryLayout) {
       EXPECT_EQ(relative_error(2 * matmul(a, b, DType::f32) - addend, 2 * exact - addend), 0);
     }
   }
-  const Tensor spoilt = whole({300, 37}).set({299, 36}, kNan).eval();
+  Tensor spoilt = whole({300, 37});
+  spoilt.set({299, 36}, kNan).eval();
   EXPECT_EQ(sum(isnan(matmul(spoilt, whole({37, 270})))).item<int64_t>(), 270);
 }
 

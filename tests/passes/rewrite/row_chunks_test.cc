@@ -80,6 +80,20 @@ TEST_P(RowChunks, NotWhereAChunkNeedsTheOthers) {
   }
 }
 
+TEST_P(RowChunks, EqualChunksAreNotAliveTogether) {
+  for (const Shape& shape : {Shape{4096, 8}, {8, 1024, 8}}) {
+    const Tensors x = {input(shape), input({8, 32'768})};
+    const Tensor labels = input({x[0].size() / 8}, i64, 0, 32'768);
+    const Tensors y = grad(
+        [&](const Tensors& in) {
+          return nn::cross_entropy(reshape(matmul(in[0], in[1]), {-1, 32'768}), labels);
+        },
+        x);
+    for (const char* target : {"cpu", "sm_90"})
+      EXPECT_LT(explain(y, target).peak_bytes(), labels.size() * 32'768 * 4 * 6 / 10) << shape;
+  }
+}
+
 TEST_P(RowChunks, AtTheSizeOfALanguageModel) {
   const Tensors x = {input({2050, 8}), input({33'000, 8})};
   const Tensor labels = input({2050}, i64, 0, 33'000);

@@ -125,6 +125,21 @@ TEST_P(ScoreProducts, ASoftmaxThatIsWrittenOut) {
     };
     EXPECT_EQ(expect_fused(attend), 3);
   }
+  EXPECT_EQ(expect_fused(with_logits([](const Tensor& s) { return s - max(s, -1, keepdims); })), 3);
+  const auto by_reciprocal = [](const Tensor& q, const Tensor& k, const Tensor& v) {
+    const Tensor s = scores(q, k);
+    const Tensor e = exp(s - max(s, -1, keepdims));
+    return matmul((e * (1 / sum(e, -1, keepdims))).astype(v.dtype()), v);
+  };
+  EXPECT_EQ(expect_fused(by_reciprocal), 3);
+}
+
+TEST_P(ScoreProducts, TheLogarithmOfATinyWeightIsFinite) {
+  make_inputs(1, 40, 20, 8);
+  const Tensor far = (key_ == 3).astype(f32) * 75;
+  const Tensor p = nn::softmax(scores(x_[0], x_[1]) - far);
+  const Tensors y = {matmul(p.astype(f16), x_[2]), matmul(log(p).astype(f16), x_[2])};
+  EXPECT_THAT(y, IsWithinOnTensorCores(2 * few_roundings(f16)));
 }
 
 TEST_P(ScoreProducts, ABackwardPassThatIsWrittenOut) {
@@ -149,6 +164,10 @@ TEST_P(ScoreProducts, GroupedHeadsThatLieBehindTheRows) {
   make_inputs(3, 40, 33, 16);
   x_ = {x_[0], x_[1][0].eval(), x_[2][0].eval()};
   EXPECT_EQ(expect_fused(plain), 3);
+  EXPECT_EQ(expect_fused(with_logits(std::identity())), 3);
+  x_ = {input({2, 3, 40, 16}, f16, -1, 1), input({2, 1, 33, 16}, f16), input({2, 1, 33, 16}, f16)};
+  g_ = input({2, 3, 40, 16}, f16);
+  EXPECT_EQ(expect_fused(with_logits(std::identity())), 3);
 }
 
 TEST_P(ScoreProducts, HiddenKeysAndIdleQueriesHaveNoEffect) {
