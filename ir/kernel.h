@@ -118,6 +118,7 @@ enum class Space : uint8_t {
   kCoherent,  // global memory that another block of this launch writes or reads: never cached
   kShared,
   kStreamed,  // global memory that is read once, and so should be the first to leave the caches
+  kOwned,     // global memory that only this core touches, so that a kAtomic need not lock it
 };
 
 struct Instruction {

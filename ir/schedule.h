@@ -135,6 +135,7 @@ enum class ScheduleRule : uint8_t {
   kScoreTiles,
   kContiguousLanes,
   kTransposedLanes,
+  kScatterOnOneCore,
   kLanePatches,
   kLaneHaloTiles,
   kLanesAlongRows,
@@ -182,6 +183,7 @@ inline constexpr auto kScheduleRules = std::to_array<ScheduleRuleInfo>({
     {ScheduleRule::kScoreTiles, "tiles of recomputed scores", Execution::kSimt},
     {ScheduleRule::kContiguousLanes, "contiguous lanes", Execution::kVectorLanes},
     {ScheduleRule::kTransposedLanes, "transposed lanes", Execution::kVectorLanes},
+    {ScheduleRule::kScatterOnOneCore, "a scatter on one core", Execution::kVectorLanes},
     {ScheduleRule::kLanePatches, "stencil patches of lanes", Execution::kVectorLanes},
     {ScheduleRule::kLaneHaloTiles, "tiles with halos in the cache", Execution::kVectorLanes},
     {ScheduleRule::kLanesAlongRows, "lanes along a row", Execution::kVectorLanes},
@@ -261,6 +263,7 @@ struct Schedule {
   MatrixSchedule matrix;
   int min_blocks_per_sm = 0;
   int64_t persistent_blocks = 0;  // above 0, so many take all the tiles in turn
+  bool is_serial = false;         // one core runs all the blocks, in order
 
   [[nodiscard]] bool is_contraction() const { return matrix.warps > 0; }
   [[nodiscard]] int row_threads() const;

@@ -293,8 +293,14 @@ void CpuMemory::store(const Instruction& access) {
   builder.CreateMaskedScatter(value, addresses, alignment(access), active);
 }
 
-// The lanes take turns.
+// The lanes take turns, unless they are known to differ and no other core can interfere.
 Value* CpuMemory::atomics(const Instruction& access) {
+  if (access.space == ir::Space::kOwned && pattern(access) == Pattern::kForward) {
+    Value* mask = mask_of(access);
+    Value* old = load_run(access, mask);
+    store_run(access, updated(access, old, vector(access.operands[2])), mask);
+    return old;
+  }
   llvm::Type* type = vector_of(element_type(access.dtype));
   Value* olds = stack_slot(type);
   builder.CreateStore(llvm::Constant::getNullValue(type), olds);

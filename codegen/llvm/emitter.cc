@@ -256,10 +256,20 @@ Value* Emitter::compute(const ir::Instruction& instruction, Operands operands) {
                              : on_integers(instruction, dtype, operands);
 }
 
+Value* Emitter::updated(const ir::Instruction& access, Value* old, Value* value) {
+  return ir::is_float(access.dtype) ? on_floats(access.op, {old, value})
+                                    : on_integers(access, access.dtype, {old, value});
+}
+
 Value* Emitter::atomic(const ir::Instruction& access, Value* address, Value* value) {
   using Update = llvm::AtomicRMWInst;
   constexpr auto kRelaxed = llvm::AtomicOrdering::Monotonic;
   const llvm::Align alignment(ir::byte_size(access.dtype));
+  if (access.space == ir::Space::kOwned) {
+    Value* old = builder.CreateAlignedLoad(value->getType(), address, alignment);
+    builder.CreateAlignedStore(updated(access, old, value), address, alignment);
+    return old;
+  }
   if (!ir::is_float(access.dtype)) {
     const bool is_signed = ir::is_signed_integer(access.dtype);
     Update::BinOp update = Update::Add;
@@ -275,7 +285,7 @@ Value* Emitter::atomic(const ir::Instruction& access, Value* address, Value* val
   open_loop();
   Value* seen = builder.CreateLoad(word, slot);
   Value* old = builder.CreateBitCast(seen, value->getType());
-  Value* wanted = builder.CreateBitCast(on_floats(access.op, {old, value}), word);
+  Value* wanted = builder.CreateBitCast(updated(access, old, value), word);
   break_if(builder.CreateICmpEQ(wanted, seen));
   Value* outcome =
       builder.CreateAtomicCmpXchg(address, seen, wanted, alignment, kRelaxed, kRelaxed);

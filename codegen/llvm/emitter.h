@@ -41,6 +41,8 @@ class Emitter {
   llvm::Value* constant(const ir::Instruction& instruction);
   // An instruction of CodeKind::kArithmetic. Its operands are all scalars or all vectors.
   llvm::Value* compute(const ir::Instruction& instruction, Operands operands);
+  // What a kAtomic leaves in memory.
+  llvm::Value* updated(const ir::Instruction& access, llvm::Value* old, llvm::Value* value);
   // Relaxed, on one address. Gives the old value.
   llvm::Value* atomic(const ir::Instruction& access, llvm::Value* address, llvm::Value* value);
 

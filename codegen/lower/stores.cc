@@ -77,13 +77,14 @@ void Stores::flush() {
     const std::vector<Write> writes = std::exchange(writes_[member], {});
     if (writes.empty()) continue;
     const NodeId id = context_.group.members[member].node;
-    const Memory memory = context_.output(id);
+    Memory memory = context_.output(id);
     const Op op = context_.graph[id].op;
     if (kind(op) != ir::OpKind::kScatter || !info(op).combiner) {
       context_.addressing.store(memory, writes);
       continue;
     }
     const Op combine = *info(op).combiner;
+    if (context_.schedule.is_serial) memory.space = ir::Space::kOwned;
     for (const Write& write : writes) {
       context_.addressing.atomic(memory, combine, context_.addressing.emit(write.index), write.mask,
                                  write.value);

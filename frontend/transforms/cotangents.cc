@@ -12,8 +12,8 @@ namespace {
 
 using ir::Op;
 
-// Such as the gates of an LSTM, or queries, keys and values.
-constexpr int64_t kMostPieces = 8;
+// Such as the gates of an LSTM, or the components of a short vector.
+constexpr int64_t kMostPieces = 16;
 
 int64_t start_of(const ir::Node& slice, int axis) {
   const int64_t position = ir::window_axis(slice, axis).slot;
@@ -61,15 +61,19 @@ void Cotangents::add_window(const Tensor& value, const Tensor& term, const ir::D
     sum.add(trace(Op::kSlice, term.dtype(), term.shape(), {term}, window));
   } else if (is_block && 2 * term.size() > value.size()) {
     // The windows of a stencil overlap, and their padded terms fuse into another stencil.
-    ir::Dims before;
-    for (int axis = 0; axis < value.ndim(); ++axis) before.push_back(start_of(added.slice, axis));
-    const Tensor zero = constant(0, term.dtype(), {}, term.device());
-    sum.add(trace(Op::kPad, term.dtype(), value.shape(), {term, zero}, before));
+    sum.add(added.padded());
   } else if (is_block && kMostPieces * term.size() >= value.size()) {
     sum.waiting.push_back(added);
   } else {
     sum.add_in_place(added);
   }
+}
+
+Tensor Cotangents::Window::padded() const {
+  ir::Dims before;
+  for (int axis = 0; axis < term.ndim(); ++axis) before.push_back(start_of(slice, axis));
+  const Tensor zero = constant(0, term.dtype(), {}, term.device());
+  return trace(Op::kPad, term.dtype(), whole, {term, zero}, before);
 }
 
 bool Cotangents::choose_dense(const Tensor& value) { return sum_for(value).dense_terms_left-- > 0; }
@@ -100,6 +104,22 @@ void Cotangents::Sum::add_in_place(const Window& window) {
   terms = trace(Op::kUpdate, terms.dtype(), window.whole, {terms, part}, attributes);
 }
 
+void Cotangents::Sum::join_equal_windows() {
+  std::vector<Window> distinct;
+  for (Window& window : waiting) {
+    const auto equal = std::ranges::find_if(distinct, [&](const Window& other) {
+      return other.whole == window.whole && other.term.shape() == window.term.shape() &&
+             other.slice.attributes == window.slice.attributes;
+    });
+    if (equal == distinct.end()) {
+      distinct.push_back(std::move(window));
+    } else {
+      equal->term = cast(equal->term, arithmetic_dtype(equal->term.dtype())) + window.term;
+    }
+  }
+  waiting = std::move(distinct);
+}
+
 // Null unless the windows split one axis of the whole between them.
 Tensor Cotangents::concatenated(std::vector<Window>& windows) {
   const Shape whole = windows[0].whole;
@@ -122,11 +142,21 @@ Tensor Cotangents::concatenated(std::vector<Window>& windows) {
 Tensor Cotangents::take(const Tensor& value) {
   if (!wants(value)) return {};
   Sum& sum = sum_for(value);
+  sum.join_equal_windows();
   if (const Tensor all = sum.waiting.empty() ? Tensor() : concatenated(sum.waiting);
       !is_null(all)) {
     sum.add(all);
   } else {
-    for (const Window& window : sum.waiting) sum.add_in_place(window);
+    for (const Window& window : sum.waiting) {
+      // In place, a part of each short row would touch all the memory anyway.
+      const bool cuts_short_rows =
+          window.term.shape()[-1] < window.whole[-1] && window.whole[-1] <= kMostPieces;
+      if (cuts_short_rows) {
+        sum.add(window.padded());
+      } else {
+        sum.add_in_place(window);
+      }
+    }
   }
   sum.waiting.clear();
   return is_null(sum.terms) ? Tensor() : reshaped(std::move(sum.terms), value.shape());

@@ -40,6 +40,8 @@ class Cotangents {
     Shape whole;
     ir::Node slice;
     Tensor term;
+
+    [[nodiscard]] Tensor padded() const;  // with zeros, to the whole; the window skips nothing
   };
   struct Sum {
     Tensor value;
@@ -50,6 +52,7 @@ class Cotangents {
 
     void add(const Tensor& term);
     void add_in_place(const Window& window);
+    void join_equal_windows();
     void count_addition();
   };
 

@@ -45,6 +45,7 @@ void append_address(std::string& text, const Kernel& kernel, const Instruction& 
   } else {
     text += instruction.space == Space::kCoherent   ? " coherent "
             : instruction.space == Space::kStreamed ? " streamed "
+            : instruction.space == Space::kOwned    ? " owned "
                                                     : " ";
     append_target(text, kernel.arguments, instruction.target);
   }

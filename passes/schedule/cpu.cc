@@ -12,6 +12,19 @@ using ir::Schedule;
 using ir::Tile;
 using Rule = ir::ScheduleRule;
 
+// Whether one core's plain updates are quicker than the locked ones of all.
+bool scatters_on_one_core(const Problem& problem) {
+  const ir::Node* scatter = problem.combining_scatter();
+  if (scatter == nullptr) return false;
+  const ir::LaneTuning& tuning = problem.lanes();
+  const int lanes = problem.target.warp_size;
+  const double cores = problem.target.sm_count;
+  const double work = static_cast<double>(problem.group.work) / lanes;
+  const bool is_contended = scatter->type.bytes() < tuning.least_shared_scatter_bytes;
+  return work + tuning.plain_update_cycles / (problem.scatters_runs_of(lanes) ? lanes : 1) <=
+         work / cores + tuning.locked_update_cycles / (is_contended ? 1 : cores);
+}
+
 Schedule elementwise(const Problem& problem) {
   Schedule schedule = problem.start;
   const int lanes = problem.target.warp_size;
@@ -23,6 +36,11 @@ Schedule elementwise(const Problem& problem) {
   schedule.inner.threads = lanes;
   schedule.looped = true;
   schedule.splits = ir::ceil_div(schedule.inner.extent, problem.lanes().chunk);
+  if (scatters_on_one_core(problem)) {
+    schedule.rule = Rule::kScatterOnOneCore;
+    schedule.is_serial = true;
+    return schedule;
+  }
 
   // A transposed operand is read in several rows at once, which uses more of each cache line.
   for (size_t axis = 0; axis < schedule.rows.size(); ++axis) {

@@ -95,7 +95,9 @@ Schedule flat(const Problem& problem, int vector_width) {
 
 Schedule choose(const Problem& problem) {
   const AccessPatterns& patterns = problem.patterns;
-  if (patterns.rank() == 0) return flat(problem, 1);
+  // A warp's atomics on neighbouring addresses are one request, and none is wider than an element.
+  if (patterns.rank() == 0 || problem.scatters_runs_of(problem.simt().wide_vector))
+    return flat(problem, 1);
   if (const int axis = transposed_axis(problem); axis >= 0) return transposing(problem, axis);
   const int vector_width = std::min(patterns.widest_vector(), problem.max_items());
   const bool whole_operands =

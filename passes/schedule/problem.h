@@ -37,6 +37,10 @@ struct Problem {
     return group.work <= patterns.tuning.light_work &&
            patterns.widest_vector() >= simt().wide_vector;
   }
+  // Its member that combines updates with what is in memory, or null.
+  [[nodiscard]] const ir::Node* combining_scatter() const;
+  // Whether that updates runs of at least so many neighbours.
+  [[nodiscard]] bool scatters_runs_of(int64_t length) const;
   // The most points that one thread should unroll.
   [[nodiscard]] int max_items() const;
   // For a thread that takes a whole row without loading it. A step uses all the words of a Philox

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ir/accesses.h"
+#include "ir/attributes.h"
 #include "passes/schedule/matrix.h"
 #include "passes/schedule/problem.h"
 #include "passes/schedule/stencil.h"
@@ -47,6 +48,19 @@ Schedule starting_point(const ir::Graph& graph, const ir::Group& group,
 int Problem::max_items() const {
   return static_cast<int>(std::bit_floor<uint64_t>(
       std::max<int64_t>(1, patterns.tuning.max_unrolled_work / group.work)));
+}
+
+const ir::Node* Problem::combining_scatter() const {
+  const ir::Node& node = graph[group.members[0].node];
+  return kind(node.op) == ir::OpKind::kScatter && info(node.op).combiner ? &node : nullptr;
+}
+
+bool Problem::scatters_runs_of(int64_t length) const {
+  const ir::Node* scatter = combining_scatter();
+  if (scatter == nullptr || scatter->type.rank() == 0) return false;
+  const ir::Type& updates = graph[scatter->operands[1]].type;
+  return updates.rank() > 0 && ir::axis_sources(*scatter).back() == updates.rank() - 1 &&
+         updates.shape.back() >= length;
 }
 
 Tile Problem::computed_row() const {

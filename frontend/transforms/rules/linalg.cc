@@ -30,9 +30,12 @@ Tensor distinct_matrices(const Tensor& x) {
 }
 
 bool is_transposed(const Tensor& x) {
-  const Node* node = &node_of(x);
-  while (node->op == Op::kCast) node = node->operands[0];
-  return node->op == Op::kPermute && node->attributes[x.ndim() - 2] == x.ndim() - 1;
+  int64_t rows = x.ndim() - 2;
+  for (const Node* node = &node_of(x); node->op == Op::kCast || node->op == Op::kPermute;
+       node = node->operands[0]) {
+    if (node->op == Op::kPermute) rows = node->attributes[rows];
+  }
+  return rows == x.ndim() - 1;
 }
 
 // matmul(a.T(), b), summed over the batch axes that `like` lacks. Those join the inner axis, so no

@@ -110,6 +110,27 @@ TEST_P(Training, AWrittenSoftmaxHasNoDerivativeThroughItsShift) {
   expect_derivatives(across, {z});
 }
 
+TEST_P(Training, TheComponentsOfShortVectorsGetTheirGradientsInOneKernel) {
+  const auto cross = [](const Tensors& x) {
+    const Tensor &a = x[0], &b = x[1];
+    return Tensors{stack({a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[1] * b[0]})};
+  };
+  const auto of_all = [&](const Tensors& x) { return vmap(cross, x); };
+  expect_derivatives(of_all, {real({4, 3}), real({4, 9})}, 2);
+  const Tensors x = {input({100'000, 3}), input({100'000, 9})};
+  EXPECT_LE(explain(vjp(of_all, x, {x[0]}).derivatives, "sm_90").kernel_count(), 2);
+}
+
+TEST_P(Training, ASecondDerivativeOfAProductStoresNoTranspose) {
+  const Tensors x = {input({300, 40}), input({40, 24})};
+  const auto penalty = [](const Tensors& in) {
+    const auto energy = [&](const Tensors& at) { return sum(sin(matmul(at[0], in[1]))); };
+    return sum(square(grad(energy, {in[0]})[0]));
+  };
+  EXPECT_THAT(explain(grad(penalty, x), "sm_90").text(),
+              ::testing::Not(::testing::HasSubstr("f32[24,300] gemm")));
+}
+
 TEST_P(Training, DropoutKeepsTheMean) {
   Generator random(1);
   const Tensor x = ones({20000}, f32, device());

@@ -93,14 +93,14 @@ TEST_P(Programs, ACacheIsWrittenInPlaceByTheEvaluationThatReadsIt) {
 
 TEST_P(Programs, SmallChangesOfTwoCachesShareAKernel) {
   const Tensor row = input({64}, i32);
-  Tensor keys = input({300, 64}, i32), values = input({300, 64}, i32);
+  Tensor keys = input({1100, 64}, i32), values = input({1100, 64}, i32);
   keys.set(7, row * row);
   values.set(7, row + 1);
   EXPECT_EQ(explain({keys, values}, "sm_90").kernel_count(), 1);
   EXPECT_THAT((Tensors{keys, values}), MatchesReferenceInPlace());
 
   // Each reads the row that the other writes.
-  keys = input({300, 64}, i32), values = input({300, 64}, i32);
+  keys = input({1100, 64}, i32), values = input({1100, 64}, i32);
   const Tensor old = flip(keys[7], 0) * 2;
   keys.set(7, flip(values[7], 0) + 1);
   values.set(7, old);

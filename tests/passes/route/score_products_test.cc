@@ -131,7 +131,9 @@ TEST_P(ScoreProducts, ASoftmaxThatIsWrittenOut) {
     const Tensor e = exp(s - max(s, -1, keepdims));
     return matmul((e * (1 / sum(e, -1, keepdims))).astype(v.dtype()), v);
   };
-  EXPECT_EQ(expect_fused(by_reciprocal), 3);
+  const Tensors y = results(by_reciprocal, x_, g_);
+  EXPECT_THAT(steps(y), Not(HasSubstr("gemm")));
+  EXPECT_THAT(y, IsWithinOnTensorCores(2 * few_roundings(f16)));
 }
 
 TEST_P(ScoreProducts, TheLogarithmOfATinyWeightIsFinite) {

@@ -38,6 +38,8 @@ TEST_P(ScheduleRules, EachIsReachedAndGivesTheRightValues) {
         grid[{slice(1, none), slice(1, none)}] + grid[{slice(0, -1), slice(0, -1)}],
         differences(differences(grid)),
         smoothed,
+        scatter_add(input({9, 40}, DType::i32), {input({70, 1}, DType::i32, 0, 9), none},
+                    input({70, 40}, DType::i32)),
         sum(offsets * offsets, -1),
         sum(input({5000, 3}), 1),
         sum(input({1000})),
