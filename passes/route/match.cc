@@ -167,6 +167,18 @@ NodeId Replacement::pad(NodeId id, int64_t row_multiple, int64_t column_multiple
   padded.shape.back() = ir::round_up(padded.shape.back(), column_multiple);
   if (padded == type(id)) return id;
   const NodeId value = add({Op::kConstant, {padded.dtype}, {}, {static_cast<int64_t>(fill)}});
+  // Every view that has a value's own rows in order gets one and the same copy.
+  const StridedView view = deepest_view(graph(), id);
+  const auto whole = reshape_view(view, {ir::product(view.shape)});
+  if (rows == view.shape[padded.rank() - 2] && whole && whole->layout.strides[0] == 1 &&
+      type(view.base).size() == whole->shape[0]) {
+    const int64_t count = whole->shape[0] / view.shape.back();
+    return reshape(add({Op::kPad,
+                        {padded.dtype, {count, padded.shape.back()}},
+                        {reshape(view.base, {count, view.shape.back()}), value},
+                        {0, 0}}),
+                   padded.shape);
+  }
   return add({Op::kPad, padded, {id, value}, ir::Dims(padded.rank(), 0)});
 }
 

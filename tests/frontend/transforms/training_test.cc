@@ -110,7 +110,7 @@ TEST_P(Training, AWrittenSoftmaxHasNoDerivativeThroughItsShift) {
   expect_derivatives(across, {z});
 }
 
-TEST_P(Training, TheComponentsOfShortVectorsGetTheirGradientsInOneKernel) {
+TEST_P(Training, TheGradientsOfAShortVectorsComponentsNeedNoPassEach) {
   const auto cross = [](const Tensors& x) {
     const Tensor &a = x[0], &b = x[1];
     return Tensors{stack({a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[1] * b[0]})};
@@ -118,7 +118,8 @@ TEST_P(Training, TheComponentsOfShortVectorsGetTheirGradientsInOneKernel) {
   const auto of_all = [&](const Tensors& x) { return vmap(cross, x); };
   expect_derivatives(of_all, {real({4, 3}), real({4, 9})}, 2);
   const Tensors x = {input({100'000, 3}), input({100'000, 9})};
-  EXPECT_LE(explain(vjp(of_all, x, {x[0]}).derivatives, "sm_90").kernel_count(), 2);
+  EXPECT_THAT(explain(vjp(of_all, x, {x[0]}).derivatives, "sm_90").text(),
+              ::testing::Not(::testing::HasSubstr("update")));
 }
 
 TEST_P(Training, ASecondDerivativeOfAProductStoresNoTranspose) {

@@ -94,6 +94,18 @@ TEST_P(RowChunks, EqualChunksAreNotAliveTogether) {
   }
 }
 
+TEST_P(RowChunks, ChunksShareThePaddedCopiesOfOddWidths) {
+  const Tensors x = {input({8, 1024, 64}, bf16), input({64, 50'257}, bf16)};
+  const Tensor labels = input({8192}, i64, 0, 50'257);
+  const Tensors y = grad(
+      [&](const Tensors& in) {
+        return nn::cross_entropy(reshape(matmul(in[0], in[1]), {8192, -1}), labels);
+      },
+      x);
+  // Half of the logits, and their gradient once.
+  EXPECT_LT(explain(y, "sm_90").peak_bytes(), int64_t{8192} * 50'257 * 2 * 11 / 10);
+}
+
 TEST_P(RowChunks, AtTheSizeOfALanguageModel) {
   const Tensors x = {input({2050, 8}), input({33'000, 8})};
   const Tensor labels = input({2050}, i64, 0, 33'000);
