@@ -131,6 +131,7 @@ void LaneTiles::multiply(const Product& product) {
         return first * rows_ + own + (i / vectors * rows_ + i % vectors * lanes_);
       };
       std::vector<Variable> totals;
+      totals.reserve(together * vectors);
       for (int64_t i = 0; i < together * vectors; ++i) {
         totals.emplace_back(b_, start_of(product, place(i), own + i % vectors * lanes_));
       }

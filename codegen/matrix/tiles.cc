@@ -106,6 +106,7 @@ void Tiles::fill(const SharedTile& tile, const TileSource& source) {
     for (int below = 0; below < tile.rows; below += rows_at_once()) {
       const Position row = block_.run_from(own_row + below, 1, "height", rows)[0];
       std::vector<MatrixBlock::Element> elements;
+      elements.reserve(run.size());
       for (const Position& column : run) {
         elements.push_back({source.is_transposed
                                 ? ir::Coordinates{source.batch, column.index, row.index}

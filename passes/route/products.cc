@@ -146,7 +146,7 @@ class Padding {
   }
 
   StridedView operand(NodeId id, bool is_left) {
-    const StridedView view = matrix_operand(out_.graph(), id);
+    StridedView view = matrix_operand(out_.graph(), id);
     if (!is_wanted_) return view;
     const int64_t row_multiple = is_left ? 1 : ir::kChunkHalves;
     if (is_aligned(out_.graph(), view) && view.shape.back() % ir::kChunkHalves == 0 &&
