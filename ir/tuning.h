@@ -100,6 +100,8 @@ struct StencilTuning {
   // ---- Tiles ----
   // A tile's rows are at least a cache line long. A CPU's prefetcher needs far longer ones.
   int64_t least_row_bytes = 128;
+  // Without stages a long row takes no shared memory, so a CPU's can be a page.
+  int64_t least_unstaged_row_bytes = 128;
   // Shorter rows of a stage are not padded to whole vectors, which would add too much to them.
   int64_t least_padded_row = 16;
   // The halo of a tile this large is already small, and larger ones would balance worse.
@@ -502,6 +504,7 @@ inline constexpr Tuning kX86Tuning = {.fusion = {.byte_cost = 6, .launch_cost = 
                                                    .max_patch_cost = 320,
                                                    .max_patch_words = 32,
                                                    .least_row_bytes = 512,
+                                                   .least_unstaged_row_bytes = 4096,
                                                    .max_tile = 1 << 14,
                                                    .max_shared_bytes = 62 << 10,
                                                    .least_blocks_per_sm = 1,

@@ -40,8 +40,10 @@ class StencilTiler {
     if (shape.back() < lanes_) return std::nullopt;
     ir::Dims tile(shape.size(), 1);
     const int element_bytes = byte_size(graph_[group_.members.back().node].type.dtype);
-    tile.back() = std::min<int64_t>(std::bit_ceil<uint64_t>(shape.back()),
-                                    tuning_.least_row_bytes / element_bytes);
+    const int64_t row_bytes =
+        stages_.size() > 1 ? tuning_.least_row_bytes : tuning_.least_unstaged_row_bytes;
+    tile.back() =
+        std::min<int64_t>(std::bit_ceil<uint64_t>(shape.back()), row_bytes / element_bytes);
     std::optional<StencilPlan> best = lay_out(tile);
     while (best && 2 * ir::product(tile) <= tuning_.max_tile) {
       std::optional<StencilPlan> grown;
