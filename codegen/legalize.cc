@@ -219,7 +219,9 @@ class Legalizer {
   Value float_atomic(Instruction update) {
     const Value mask = update.operands[1];
     if (update.op != Op::kAdd) return compare_and_swap(update, mask, number(update.dtype, 0));
-    if (update.dtype != DType::kF32 || !has_.atomic_add_flushes) return emit(std::move(update));
+    if (update.dtype != DType::kF32 || !has_.atomic_add_flushes ||
+        update.space == ir::Space::kShared)
+      return emit(std::move(update));
     const Value least = number(DType::kF32, kLeastHardwareAddend);
     const Value is_large =
         binary(Op::kLessEqual, least, compute(Op::kAbs, DType::kF32, {update.operands[2]}));

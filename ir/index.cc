@@ -110,6 +110,16 @@ IndexPool::Split IndexPool::split(Index index, int64_t divisor) const {
       parts.fine.terms.push_back(term);
     }
   }
+  // A sliding window's position is i + (n + 1) j modulo n, where i + j never reaches n.
+  Sum reduced = parts.fine;
+  for (Term& term : reduced.terms) term.coefficient %= divisor;
+  if (const Range small = range(reduced);
+      reduced != parts.fine &&
+      floor_mod(small.low + sum.constant(), divisor) + small.high - small.low < divisor) {
+    for (const Term& term : parts.fine.terms)
+      parts.quotient.terms.push_back({term.atom, term.coefficient / divisor});
+    parts.fine = std::move(reduced);
+  }
   std::ranges::stable_sort(parts.fine.terms, {}, [&](const Term& term) {
     return std::abs(term.coefficient) * atoms_[term.atom].multiple;
   });

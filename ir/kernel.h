@@ -54,7 +54,7 @@ enum class Code : uint8_t {
   kLane,    // (wide load): its element `immediate`
   kStore,   // (index, mask, `width` values...). Threads that share an address store equal values.
   kAtomic,  // (index, mask, value): relaxed; `op` is kAdd, kMaximum or kMinimum on a 32- or 64-bit
-            // type in global memory, or kAdd on a 32-bit integer in shared. Gives the old value.
+            // type, and only kAdd in shared memory. Gives the old value.
 
   kVariable,  // (initial value)
   kRead,      // (variable)
@@ -118,7 +118,8 @@ enum class Space : uint8_t {
   kCoherent,  // global memory that another block of this launch writes or reads: never cached
   kShared,
   kStreamed,  // global memory that is read once, and so should be the first to leave the caches
-  kOwned,     // global memory that only this core touches, so that a kAtomic need not lock it
+  kOwned,     // global memory that only this core touches, so that a kAtomic need not lock it. It
+              // gives nothing.
 };
 
 struct Instruction {
@@ -177,8 +178,8 @@ struct Kernel {
   // user's: this is then its whole source, which defines kCustomEntry.
   std::vector<SourceHandle> sources;
   // In a legalised kernel, kBlock counts from the start of the launch, and no access moves several
-  // elements that are narrower than a register. An f32 atomic addition may flush subnormals, if the
-  // target's does.
+  // elements that are narrower than a register. An f32 atomic addition in global memory may flush
+  // subnormals, if the target's does.
   bool is_legalised = false;
 
   [[nodiscard]] bool is_source() const { return body.empty() && !sources.empty(); }

@@ -219,10 +219,8 @@ class Verifier {
       const Op op = instruction.op;
       if ((op != Op::kAdd && op != Op::kMaximum && op != Op::kMinimum) ||
           byte_size(instruction.dtype) < 4 ||
-          (instruction.space == Space::kShared &&
-           (op != Op::kAdd || byte_size(instruction.dtype) != 4 || is_float(instruction.dtype)))) {
-        return "an atomic is an add, maximum or minimum of 32 or 64 bits in global memory, or an "
-               "add of 32-bit integers";
+          (instruction.space == Space::kShared && op != Op::kAdd)) {
+        return "an atomic is an add, or in global memory a maximum or minimum, of 32 or 64 bits";
       }
     }
     return operands_are(instruction, instruction.dtype, 2);

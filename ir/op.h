@@ -56,6 +56,9 @@ enum class Op : uint8_t {
   kAsinh,
   kAcosh,
   kAtanh,
+  kExp2,
+  kCbrt,
+  kErfc,
   kErf,
   kAdd,  // arithmetic takes no bools
   kSubtract,
@@ -120,6 +123,8 @@ enum class Op : uint8_t {
   // Inclusive scans {axis}. Types are as for reductions.
   kCumulativeSum,
   kCumulativeProd,
+  kCumulativeMax,
+  kCumulativeMin,
 
   // A concat whose pieces are written one by one into the same buffer. Only passes make these.
   kPiece,     // (value) {axis, start}: has the whole's type; defined only where the value lies
@@ -140,7 +145,9 @@ enum class Op : uint8_t {
 
   // Solvers, for f32 and f64. They take and give matrices transposed, which is LAPACK's order.
   // Below, k is min(m, n).
-  kSolve,        // (a [batch..., n, n], b [batch..., r, n]) gives x like b; faults if a is singular
+  kSolve,  // (a [batch..., n, n], b [batch..., r, n]) gives x like b; faults if a is singular
+  kTriangularSolve,  // the same, for the lower triangle of a; faults at a zero on its diagonal
+  kLu,           // [batch..., n, n] gives getrf's factors, and its i32 pivots [batch..., n], from 1
   kDeterminant,  // [batch..., n, n] gives [batch...]
   kCholesky,     // l, whose other triangle is undefined; faults unless a is positive definite
   kQr,           // [batch..., n, m] gives r [batch..., n, m], undefined below its diagonal, and

@@ -108,6 +108,7 @@ enum class ScheduleRule : uint8_t {
   kFlat,
   kSquares,
   kFourSquares,
+  kSharedBins,
   kStencil,
   kPatches,
   kHaloTiles,
@@ -156,6 +157,7 @@ inline constexpr auto kScheduleRules = std::to_array<ScheduleRuleInfo>({
     {ScheduleRule::kFlat, "flat", Execution::kSimt},
     {ScheduleRule::kSquares, "transposed squares", Execution::kSimt},
     {ScheduleRule::kFourSquares, "four transposed squares", Execution::kSimt},
+    {ScheduleRule::kSharedBins, "bins in shared memory", Execution::kSimt},
     {ScheduleRule::kStencil, "stencil rows", Execution::kSimt},
     {ScheduleRule::kPatches, "stencil patches", Execution::kSimt},
     {ScheduleRule::kHaloTiles, "tiles with halos", Execution::kSimt},
@@ -264,6 +266,8 @@ struct Schedule {
   int min_blocks_per_sm = 0;
   int64_t persistent_blocks = 0;  // above 0, so many take all the tiles in turn
   bool is_serial = false;         // one core runs all the blocks, in order
+  // A block adds its share of a scatter in shared memory, and then adds that to the result.
+  bool has_bins = false;
 
   [[nodiscard]] bool is_contraction() const { return matrix.warps > 0; }
   [[nodiscard]] int row_threads() const;

@@ -30,7 +30,7 @@ struct Instructions {
   // These count only for legalisation.
   bool packs_halves = false;          // rounds two f32 to halves at once, and to bf16 at all
   bool nan_keeping_extremes = false;  // an f32 maximum and minimum that propagate NaN
-  bool atomic_add_flushes = false;    // an f32 atomic addition flushes subnormals
+  bool atomic_add_flushes = false;    // of f32 subnormals, in global memory
 };
 
 // What the back end's libraries take.

@@ -286,6 +286,13 @@ struct LoweringTuning {
 
 // Schedules for Execution::kSimt.
 struct SimtTuning {
+  // A scatter with up to this many bytes is added in shared memory, by blocks of so many threads...
+  int64_t max_bin_bytes = 32 << 10;
+  int bin_threads = 512;
+  int bin_blocks_per_sm = 3;
+  // ...each of which takes this many updates for each bin that it clears and adds to the result.
+  int64_t least_updates_per_bin = 8;
+
   int block_threads = 256;
   // With this many bytes requested by each thread, the memory system stays busy.
   int bytes_in_flight = 64;

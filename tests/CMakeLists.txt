@@ -48,7 +48,8 @@ target_compile_options(save_programs PRIVATE
   -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/= -fmacro-prefix-map=../=)
 
 # numpy/compare.py runs this one.
-add_executable(numpy_cases numpy/cases.cc)
+add_executable(numpy_cases numpy/cases.cc numpy/edge_cases.cc)
+target_include_directories(numpy_cases PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(numpy_cases PRIVATE braze)
 
 # scripts/fuzz builds these with Clang. The target gives the linter their compile commands.

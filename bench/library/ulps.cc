@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <iostream>
 #include <limits>
+#include <numbers>
 
 namespace {
 
@@ -23,7 +24,44 @@ struct Function {
   const char* name;
   Tensor (*compute)(const Tensor& x, const Tensor& y);
   Real (*reference)(Real x, Real y);
+  Real least_magnitude = 0;  // a smaller result's error is in the units of this one
 };
+
+// By bisection.
+Real inverse_erf(Real x, Real /*y*/) {
+  const Real size = std::abs(x);
+  if (!(size < 1)) return size == 1 ? x * INFINITY : NAN;
+  Real low = size / 2;
+  Real high = 8 * size;
+  for (int step = 0; step < 70; ++step) {
+    const Real middle = (low + high) / 2;
+    const bool is_short = size > 0.5 ? std::erfc(middle) > 1 - size : std::erf(middle) < size;
+    (is_short ? low : high) = middle;
+  }
+  return std::copysign(low, x);
+}
+
+Real exact_digamma(Real x, Real /*y*/) {
+  constexpr Real kPi = std::numbers::pi_v<Real>;
+  if (x < 0) {
+    return x == std::round(x) ? NAN
+                              : exact_digamma(1 - x, 0) - kPi / std::tan(kPi * (x - std::round(x)));
+  }
+  Real sum = -1 / x;
+  for (int k = 1; k < 100; ++k) sum -= 1 / (x + k);
+  const Real z = x + 100;
+  const Real w = 1 / (z * z);
+  return sum + std::log(z) - 1 / (2 * z) -
+         w * (1.L / 12 - w * (1.L / 120 - w * (1.L / 252 - w / 240)));
+}
+
+Real exact_i0(Real x, Real /*y*/) {
+  if (!(std::abs(x) < 1000)) return std::abs(x) * INFINITY;
+  Real sum = 1;
+  Real term = 1;
+  for (int k = 1; term > sum * 1e-22L; ++k) sum += term *= x * x / (4.L * k * k);
+  return sum;
+}
 
 #define UNARY(name)                                               \
   {#name, [](const Tensor& x, const Tensor&) { return name(x); }, \
@@ -54,7 +92,14 @@ constexpr auto kFunctions = std::to_array<Function>({
     UNARY(asinh),
     UNARY(acosh),
     UNARY(atanh),
+    UNARY(exp2),
+    UNARY(cbrt),
     UNARY(erf),
+    UNARY(erfc),
+    {"erfinv", [](const Tensor& x, const Tensor&) { return erfinv(x); }, inverse_erf},
+    // It has zeros, near which only its absolute error is small.
+    {"digamma", [](const Tensor& x, const Tensor&) { return digamma(x); }, exact_digamma, 1},
+    {"i0", [](const Tensor& x, const Tensor&) { return i0(x); }, exact_i0},
     BINARY(pow),
     BINARY(atan2),
     BINARY(hypot),
@@ -79,12 +124,13 @@ Tensor arguments(DType dtype, Generator& random) {
 
 // In units of the spacing of the dtype's values at the exact result. Infinity counts as the value
 // after the largest.
-double error_in_ulps(Real actual, Real exact, const FloatInfo& info) {
+double error_in_ulps(Real actual, Real exact, const FloatInfo& info, Real least_magnitude) {
   if (std::isnan(actual) || std::isnan(exact)) {
     return std::isnan(actual) == std::isnan(exact) ? 0 : INFINITY;
   }
   const Real overflow = std::ldexp(Real{1}, std::ilogb(info.max) + 1);
-  const Real magnitude = std::clamp<Real>(std::abs(exact), info.smallest_normal, info.max);
+  const Real magnitude =
+      std::clamp<Real>(std::max(std::abs(exact), least_magnitude), info.smallest_normal, info.max);
   const Real distance =
       std::abs(std::clamp(actual, -overflow, overflow) - std::clamp(exact, -overflow, overflow));
   return static_cast<double>(distance / std::ldexp(Real{info.eps}, std::ilogb(magnitude)));
@@ -101,7 +147,8 @@ double largest_error(const Function& function, DType dtype) {
   const FloatInfo info = finfo(dtype);
   double largest = 0;
   for (size_t i = 0; i < results.size(); ++i) {
-    largest = std::max(largest, error_in_ulps(results[i], function.reference(xs[i], ys[i]), info));
+    largest = std::max(largest, error_in_ulps(results[i], function.reference(xs[i], ys[i]), info,
+                                              function.least_magnitude));
   }
   return largest;
 }

@@ -6,6 +6,7 @@ from typing import Any
 
 import science_models as models
 import science_programs as programs
+import science_signals as signals
 import science_stepping as stepping
 from expressions import Array
 from science_library import State
@@ -75,4 +76,15 @@ CODES: dict[str, Code | Model] = {
     "attn_window": torch_model(models.attn_window_by_mask, compiled=models.attn_window_by_flex),
     "atax": Code(array_peers(programs.atax)),
     "gesummv": Code(array_peers(programs.gesummv)),
+    "azimint_hist": Code(array_peers(signals.azimint_hist)),
+    "quantile": Code(array_peers(signals.quantile), prepare=signals.with_quartiles),
+    "trisolv": Code(
+        array_peers(signals.trisolv_by_scipy, jax=signals.trisolv_by_jax),
+        prepare=signals.triangular_system,
+    ),
+    "lstsq": Code(array_peers(signals.lstsq), prepare=signals.measured_twice),
+    "conv3x3": torch_model(signals.conv3x3),
+    "conv2d_bias": Code(
+        array_peers(signals.conv2d_bias_by_windows, jax=signals.conv2d_bias_by_jax)
+    ),
 }

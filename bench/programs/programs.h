@@ -37,4 +37,11 @@ WholeProgram attn_window_program(Size size);
 WholeProgram atax_program(Size size);
 WholeProgram gesummv_program(Size size);
 
+WholeProgram azimint_hist_program(Size size);
+WholeProgram quantile_program(Size size);
+WholeProgram trisolv_program(Size size);
+WholeProgram lstsq_program(Size size);
+WholeProgram conv3x3_program(Size size);
+WholeProgram conv2d_bias_program(Size size);
+
 }  // namespace braze::bench

@@ -39,6 +39,12 @@ std::vector<Workload> science_workloads(Size size, Device device) {
       attn_window_program(size),
       atax_program(size),
       gesummv_program(size),
+      azimint_hist_program(size),
+      quantile_program(size),
+      trisolv_program(size),
+      lstsq_program(size),
+      conv3x3_program(size),
+      conv2d_bias_program(size),
   };
   std::vector<Workload> workloads = time_stepping_workloads(size);
   for (const WholeProgram& program : programs) add_forms(program, workloads);

@@ -30,6 +30,9 @@
   X(kAsinh, asinh, u10)          \
   X(kAcosh, acosh, u10)          \
   X(kAtanh, atanh, u10)          \
+  X(kExp2, exp2, u10)            \
+  X(kCbrt, cbrt, u10)            \
+  X(kErfc, erfc, u15)            \
   X(kErf, erf, u10)              \
   X(kPow, pow, u10)              \
   X(kAtan2, atan2, u10)          \

@@ -293,6 +293,19 @@ void CpuMemory::store(const Instruction& access) {
   builder.CreateMaskedScatter(value, addresses, alignment(access), active);
 }
 
+// Without a branch for each lane. Nothing reads the old values of a scatter, so this gives zeros.
+Value* CpuMemory::update_in_turn(const Instruction& access) {
+  Value* mask = access.operands[1] == ir::kNoValue ? nullptr : vector(access.operands[1]);
+  if (mask != nullptr) open_if(builder.CreateIsNotNull(mask_bits(mask)));
+  Value* addresses = divert(access, address(access, vector(access.operands[0])), mask);
+  for (int lane = 0; lane < kernel.threads; ++lane) {
+    atomic(access, builder.CreateExtractElement(addresses, lane),
+           builder.CreateExtractElement(vector(access.operands[2]), lane));
+  }
+  if (mask != nullptr) close_region();
+  return llvm::Constant::getNullValue(vector_of(element_type(access.dtype)));
+}
+
 // The lanes take turns, unless they are known to differ and no other core can interfere.
 Value* CpuMemory::atomics(const Instruction& access) {
   if (access.space == ir::Space::kOwned && pattern(access) == Pattern::kForward) {
@@ -301,6 +314,7 @@ Value* CpuMemory::atomics(const Instruction& access) {
     store_run(access, updated(access, old, vector(access.operands[2])), mask);
     return old;
   }
+  if (access.space == ir::Space::kOwned) return update_in_turn(access);
   llvm::Type* type = vector_of(element_type(access.dtype));
   Value* olds = stack_slot(type);
   builder.CreateStore(llvm::Constant::getNullValue(type), olds);

@@ -68,6 +68,7 @@ class CpuMemory : protected Emitter {
   llvm::Value* distance_ahead(llvm::Value* indices);
   void prefetch(llvm::Value* at);
   llvm::Value* load(const ir::Instruction& access);
+  llvm::Value* update_in_turn(const ir::Instruction& access);
   void load_bundle(const Bundle& bundle);
 
   absl::flat_hash_map<ir::Value, Bundle> bundles_;

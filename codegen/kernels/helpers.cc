@@ -61,6 +61,15 @@ ir::Kernel raise_fault_kernel() {
   });
 }
 
+ir::Kernel check_diagonals_kernel(DType real) {
+  return for_each_index("check_diagonals", [real](KernelWriter& w, Expr index) {
+    const Expr n = w.scalar("n", kI64);
+    const Expr element = w.input("matrices", real).load(index * n + index % n);
+    w.output("fault", kI32, ir::Space::kCoherent)
+        .store(w.integer(kI32, 0), w.integer(kI32, 1), element == w.number(real, 0));
+  });
+}
+
 ir::Kernel determinants_kernel(DType real) {
   return for_each_index("determinants", [real](KernelWriter& w, Expr index) {
     const Expr n = w.scalar("n", kI64);

@@ -6,11 +6,13 @@ namespace braze::codegen {
 void lower_elementwise(Context& context) {
   Tiling tiling(context);
   Values values(context);
-  Stores stores(context, values);
+  std::optional<Bins> bins;
+  Stores stores(context, values, context.schedule.has_bins ? &bins.emplace(context) : nullptr);
   tiling.for_each_vector([&](absl::Span<const Vector> vectors) {
     stores.add_points(tiling.points(vectors));
     stores.flush();
   });
+  if (bins) bins->finish();
 }
 
 }  // namespace braze::codegen

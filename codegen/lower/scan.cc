@@ -14,6 +14,12 @@
 namespace braze::codegen {
 namespace {
 
+Value identity_of(Builder& b, Op step, DType dtype) {
+  if (step == Op::kMaximum) return b.bits(dtype, ir::lowest(dtype));
+  if (step == Op::kMinimum) return b.bits(dtype, ir::highest(dtype));
+  return b.number(dtype, step == Op::kAdd ? -0.0 : 1.0);  // adding -0 changes nothing, not even -0
+}
+
 // Those of one warp that share a row.
 int scanning_lanes(const Context& context) {
   return std::min(context.schedule.inner.threads, context.warp_size);
@@ -48,9 +54,8 @@ class RowScan {
         values_(values),
         scan_(scan),
         result_type_(context.graph[scan_.node].type.dtype),
-        op_(context.graph[scan_.node].op == Op::kCumulativeSum ? Op::kAdd : Op::kMultiply),
-        // Adding -0 changes nothing, not even -0.
-        identity_(b_.number(arithmetic_type(result_type_), op_ == Op::kAdd ? -0.0 : 1.0)),
+        op_(*info(context.graph[scan_.node].op).combiner),
+        identity_(identity_of(b_, op_, arithmetic_type(result_type_))),
         lanes_(scanning_lanes(context)),
         warps_(context.schedule.inner.threads / lanes_) {
     for (size_t i = 0; context.schedule.looped && i < tiling.rows().size(); ++i) {

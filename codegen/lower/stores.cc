@@ -7,8 +7,8 @@ namespace braze::codegen {
 
 using ir::Member;
 
-Stores::Stores(Context& context, Values& values)
-    : context_(context), values_(values), writes_(context.group.members.size()) {}
+Stores::Stores(Context& context, Values& values, Bins* bins)
+    : context_(context), values_(values), bins_(bins), writes_(context.group.members.size()) {}
 
 void Stores::add_points(const Points& points) {
   const std::vector<Member>& members = context_.group.members;
@@ -85,7 +85,13 @@ void Stores::flush() {
     }
     const Op combine = *info(op).combiner;
     if (context_.schedule.is_serial) memory.space = ir::Space::kOwned;
-    for (const Write& write : writes) {
+    if (bins_ != nullptr) memory = bins_->memory();
+    Builder& b = context_.b;
+    for (Write write : writes) {
+      // Counts of a condition are mostly zeros, and those tend to meet in one place.
+      if (combine == Op::kAdd && !is_float(memory.dtype))
+        write.mask =
+            b.both(write.mask, b.compute(Op::kNotEqual, write.value, b.integer(memory.dtype, 0)));
       context_.addressing.atomic(memory, combine, context_.addressing.emit(write.index), write.mask,
                                  write.value);
     }

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "codegen/lower/bins.h"
 #include "codegen/lower/tiling.h"
 #include "codegen/lower/values.h"
 #include "ir/accesses.h"
@@ -12,7 +13,8 @@ namespace braze::codegen {
 
 class Stores {
  public:
-  Stores(Context& context, Values& values);
+  // With `bins`, a scatter adds to those.
+  Stores(Context& context, Values& values, Bins* bins = nullptr);
 
   // Computes the stored members that have an element for each point, or for each row.
   void add_points(const Points& points);
@@ -27,6 +29,7 @@ class Stores {
 
   Context& context_;
   Values& values_;
+  Bins* bins_;
   std::vector<std::vector<Write>> writes_;  // by member
 };
 

@@ -315,7 +315,7 @@ void Tiling::walk_lanes(Body body) {
 
 void Tiling::for_each_vector(Body body, bool backward) {
   if (!context_.simt) return walk_lanes(body);
-  if (schedule_.kind == ir::Schedule::Kind::kElementwise) {
+  if (schedule_.kind == ir::Schedule::Kind::kElementwise && !schedule_.looped) {
     walk_once(body);
   } else if (schedule_.looped) {
     walk_strided(body, backward);

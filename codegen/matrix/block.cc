@@ -152,10 +152,18 @@ void MatrixBlock::store_softmax_state(Expr row, Expr greatest, Expr total, Expr 
 Value MatrixBlock::word(NodeId operand, absl::Span<const Element> elements) {
   absl::InlinedVector<Value, 4> parts;
   for (const auto& [at, mask] : elements) {
-    const Value value = values.at(operand, at, mask);
-    // A masked load gives zeros by itself.
-    const Value source = b[value].code == Code::kLane ? b[value].operands[0] : value;
-    const bool is_loaded = b[source].code == Code::kLoad && b[source].operands[1] == mask;
+    Value value = values.at(operand, at, mask);
+    // A masked load gives zeros by itself, also those of padding.
+    const auto is_loaded_under = [&](Value element, Value condition) {
+      const Value source = b[element].code == Code::kLane ? b[element].operands[0] : element;
+      return b[source].code == Code::kLoad && b[source].operands[1] == condition;
+    };
+    const ir::Instruction choice = b[value];
+    const bool is_padded = choice.code == Code::kCompute && choice.op == Op::kSelect &&
+                           choice.operands[2] == b.bits(operand_type, 0) &&
+                           is_loaded_under(choice.operands[1], b.both(mask, choice.operands[0]));
+    if (is_padded) value = choice.operands[1];
+    const bool is_loaded = is_padded || is_loaded_under(value, mask);
     parts.push_back(is_loaded ? value : b.select(mask, value, b.bits(operand_type, 0)));
   }
   return parts.size() == 2 ? pair_of(b, parts[0], parts[1]) : word_of_bytes(b, parts);

@@ -3,8 +3,10 @@
 #include <array>
 #include <limits>
 
+#include "braze/creation.h"
 #include "braze/operators.h"
 #include "braze/reductions.h"
+#include "braze/type_info.h"
 #include "frontend/ops/comparisons.h"
 #include "frontend/ops/selection.h"
 #include "frontend/trace/composite.h"
@@ -158,6 +160,9 @@ Tensor tanh(Input x) { return of_floats(Op::kTanh, x); }
 Tensor asinh(Input x) { return of_floats(Op::kAsinh, x); }
 Tensor acosh(Input x) { return of_floats(Op::kAcosh, x); }
 Tensor atanh(Input x) { return of_floats(Op::kAtanh, x); }
+Tensor exp2(Input x) { return of_floats(Op::kExp2, x); }
+Tensor cbrt(Input x) { return of_floats(Op::kCbrt, x); }
+Tensor erfc(Input x) { return of_floats(Op::kErfc, x); }
 Tensor erf(Input x) { return of_floats(Op::kErf, x); }
 Tensor atan2(Operand y, Operand x) { return of_floats(Op::kAtan2, y, x); }
 Tensor hypot(Operand a, Operand b) { return of_floats(Op::kHypot, a, b); }
@@ -282,6 +287,36 @@ Tensor nextafter(Operand from, Operand towards) {
   const Tensor one = constant_like(1, bits);
   const Tensor next = bitcast(where((x < y) != signbit(start), bits + one, bits - one), x.dtype());
   return where(isnan(x), x, where(x < y || y < x, next, y));
+}
+
+Tensor fmod(Operand a, Operand b) {
+  const Call call("fmod", Access::location(a));
+  if (const Selector select = unselect(a, b)) return select(fmod(a, b));
+  const Layout layout = common_layout({&a, &b});
+  const DType given = common_dtype(a, b);
+  const DType dtype = given == DType::boolean ? DType::i8 : given;
+  const DType wide = holding_scalars(dtype, a, b);
+  const Tensor x = conform(std::move(a), wide, layout);
+  const Tensor y = conform(std::move(b), wide, layout);
+  if (is_float(dtype)) {
+    // Unlike abs, this has a slope at 0.
+    const auto with_sign_of_x = [&](const Tensor& z) { return where(signbit(x), -z, z); };
+    return cast(with_sign_of_x(remainder(with_sign_of_x(x), abs(y))), dtype);
+  }
+  const Tensor rest = remainder(x, y);
+  return where(rest != constant_like(0, rest) && signbit(x) != signbit(y), rest - y, rest);
+}
+
+Tensor nan_to_num(Input x, double nan, std::optional<double> positive,
+                  std::optional<double> negative) {
+  const Call call("nan_to_num", x.location());
+  if (const Selector select = unselect(x)) return select(nan_to_num(x, nan, positive, negative));
+  const Tensor& values = x.tensor();
+  if (!is_float(values.dtype())) return values;
+  const double largest = finfo(values.dtype()).max;
+  const Tensor bounded = where(signbit(values), full_like(values, negative.value_or(-largest)),
+                               full_like(values, positive.value_or(largest)));
+  return where(isnan(values), full_like(values, nan), where(isinf(values), bounded, values));
 }
 
 Tensor isclose(Operand a, Operand b, double relative, double absolute) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "braze/braze.h"
+#include "braze/control.h"
 #include "frontend/ops/advanced_indexing.h"
 #include "frontend/trace/operands.h"
 
@@ -71,17 +73,38 @@ DType scatter_dtype(DType dtype) {
   return is_float(dtype) ? DType::f32 : DType::i32;
 }
 
-Tensor combine(const char* name, Op op, const Input& input, const OptionalTensors& indices,
-               Operand&& updates) {
+// No atomic multiplies. So the updates are sorted by their places, and a scan multiplies each run.
+Tensor multiply_at(const Tensor& base, const OptionalTensors& indices, const Tensor& updates) {
+  const Tensor places = reshape(
+      trace_indexed(Op::kGather, {iota(base.shape(), base.device())}, indices, updates.shape()),
+      {-1});
+  if (places.size() == 0) return base;
+  const Tensor order = argsort(places);
+  const auto within_runs = [site = Call::site()](const Tensors& earlier, const Tensors& later) {
+    const ResumedCall call(site);
+    return Tensors{later[0],
+                   where(earlier[0] == later[0], earlier[1], ones_like(later[1])) * later[1]};
+  };
+  const Tensor sorted = places[order];
+  Tensor factors = constant(1, base.dtype(), {base.size()}, base.device());
+  // Of a run's products, the last counts.
+  factors.set(sorted, associative_scan(within_runs, {sorted, reshape(updates, {-1})[order]})[1]);
+  return base * reshaped(factors, base.shape());
+}
+
+// Without an op, it multiplies.
+Tensor combine(const char* name, std::optional<Op> op, const Input& input,
+               const OptionalTensors& indices, Operand&& updates) {
   const Call call(name, input.location());
   const Tensor& base = input.tensor();
   const Shape own = is_scalar(updates) ? Shape() : Access::tensor(updates).shape();
   const Shape points = make_shape(points_of(base, indices, base.shape(), own));
   const Tensor values = assignable(std::move(updates), base, points);
   const DType wide = scatter_dtype(base.dtype());
-  return cast(
-      trace_indexed(op, {cast(base, wide), broadcast(cast(values, wide), points)}, indices, points),
-      base.dtype());
+  const Tensors operands = {cast(base, wide), broadcast(cast(values, wide), points)};
+  return cast(op ? trace_indexed(*op, operands, indices, points)
+                 : multiply_at(operands[0], indices, operands[1]),
+              base.dtype());
 }
 
 }  // namespace
@@ -137,6 +160,10 @@ Tensor scatter(Input x, const OptionalTensors& indices, const Shape& result) {
 
 Tensor scatter_add(Input base, const OptionalTensors& indices, Operand updates) {
   return combine("scatter_add", Op::kScatterAdd, base, indices, std::move(updates));
+}
+
+Tensor scatter_prod(Input base, const OptionalTensors& indices, Operand updates) {
+  return combine("scatter_prod", std::nullopt, base, indices, std::move(updates));
 }
 
 Tensor scatter_max(Input base, const OptionalTensors& indices, Operand updates) {

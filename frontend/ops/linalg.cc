@@ -4,8 +4,9 @@
 #include <algorithm>
 #include <limits>
 
-#include "braze/creation.h"
+#include "braze/braze.h"
 #include "frontend/ops/products.h"
+#include "frontend/ops/right_sides.h"
 #include "frontend/trace/operands.h"
 #include "ir/library/descriptor.h"
 
@@ -39,10 +40,14 @@ struct Matrices {
   int64_t columns = 0;
 };
 
+void check_square(const Tensor& a) {
+  if (a.ndim() >= 2 && a.shape()[-2] != a.shape()[-1])
+    fail("needs square matrices, not ", describe(a));
+}
+
 Matrices square(const Tensor& a, DType given) {
-  Matrices matrices(a, given);
-  if (matrices.rows != matrices.columns) fail("needs square matrices, not ", describe(a));
-  return matrices;
+  check_square(a);
+  return {a, given};
 }
 
 // The results of a primitive that has several.
@@ -51,37 +56,62 @@ Tensors decompose(Op op, const Matrices& a) {
   const ir::Type type{to_ir(a.dtype), dims(transposed.shape())};
   Tensors results = record_results(op, ir::solver_results(*ir::descriptor(op).solver, type, type),
                                    transposed.device(), {transposed});
-  for (Tensor& result : results) result = cast(std::move(result), a.result_dtype);
+  for (Tensor& result : results) {
+    if (is_float(result.dtype())) result = cast(std::move(result), a.result_dtype);
+  }
   return results;
+}
+
+// `a` is square, and both have one dtype.
+Tensor solve_by(Op op, const Tensor& a, const Tensor& b) {
+  const int64_t n = a.shape()[-1];
+  const Shape batch = *frontend::broadcast_shapes(batch_shape(a), batch_shape(b));
+  const Shape shape = with_axes(batch, {b.shape()[-1], n});
+  Tensor matrices = broadcast(a.T(), with_axes(batch, {n, n}));
+  Tensor sides = broadcast(b.T(), shape);
+  // One matrix is factored once, with the batches as further right-hand sides.
+  if (const int64_t count = ir::product(extents(batch)) * b.shape()[-1];
+      ir::product(extents(batch_shape(a))) == 1 && count <= std::numeric_limits<int32_t>::max()) {
+    matrices = reshaped(a.T(), {n, n});
+    sides = reshaped(sides, {count, n});
+  }
+  return reshaped(frontend::trace(op, a.dtype(), sides.shape(), {matrices, sides}), shape).T();
 }
 
 }  // namespace
 
 Tensor solve(Input a, Input b) {
   const Call call("solve", a.location());
-  const auto both = [&] {
-    return absl::StrCat(describe(a.tensor()), " and ", describe(b.tensor()));
-  };
-  const Matrices left = square(a.tensor(), promote(a.tensor().dtype(), b.tensor().dtype()));
-  const bool is_vector = b.tensor().ndim() == 1;
-  const Matrices right(is_vector ? b.tensor()[{slice(), newaxis}] : b.tensor(), left.result_dtype);
-  const int64_t n = left.rows;
-  if (right.rows != n) fail("the right-hand side has the wrong number of rows: ", both());
-  const std::optional<Shape> batch = broadcast_shapes(left.batch, right.batch);
-  if (!batch) fail("the batch axes do not broadcast: ", both());
-  const Shape shape = with_axes(*batch, {right.columns, n});
-  Tensor matrices = broadcast(left.values.T(), with_axes(*batch, {n, n}));
-  Tensor sides = broadcast(right.values.T(), shape);
-  // One matrix is factored once, with the batches as further right-hand sides.
-  if (const int64_t count = ir::product(extents(*batch)) * right.columns;
-      ir::product(extents(left.batch)) == 1 && count <= std::numeric_limits<int32_t>::max()) {
-    matrices = reshaped(left.values.T(), {n, n});
-    sides = reshaped(sides, {count, n});
-  }
-  const Tensor x =
-      cast(reshaped(trace(Op::kSolve, left.dtype, sides.shape(), {matrices, sides}), shape),
-           left.result_dtype);
-  return is_vector ? reshaped(x, with_axes(*batch, {n})) : x.T();
+  check_square(a.tensor());
+  return solve_for_sides(a.tensor(), b.tensor(), [](const Tensor& left, const Tensor& right) {
+    return solve_by(Op::kSolve, left, right);
+  });
+}
+
+// With its rows and columns reversed, an upper triangle is a lower one.
+Tensor solve_triangular(Input a, Input b, Triangle triangle) {
+  const Call call("solve_triangular", a.location());
+  check_square(a.tensor());
+  return solve_for_sides(a.tensor(), b.tensor(), [&](const Tensor& left, const Tensor& right) {
+    if (triangle == Triangle::lower) return solve_by(Op::kTriangularSolve, left, right);
+    return flip(solve_by(Op::kTriangularSolve, flip(left, {-2, -1}), flip(right, -2)), -2);
+  });
+}
+
+Tensor cholesky_solve(Input lower, Input b) {
+  const Call call("cholesky_solve", lower.location());
+  check_square(lower.tensor());
+  return solve_for_sides(lower.tensor(), b.tensor(), [](const Tensor& l, const Tensor& right) {
+    return solve_triangular(l.T(), solve_triangular(l, right, Triangle::lower), Triangle::upper);
+  });
+}
+
+Lu lu_factor(Input a) {
+  const Call call("lu_factor", a.location());
+  const Tensors parts = decompose(Op::kLu, square(a.tensor(), a.tensor().dtype()));
+  // After a pivot of zero, cuBLAS goes on to divide by it.
+  const Tensor is_singular = expand_dims(any(diagonal(parts[0]) == 0, -1), {-2, -1});
+  return {where(is_singular && !isfinite(parts[0]), 0, parts[0]).T(), parts[1] - 1};
 }
 
 Tensor inv(Input a) {
@@ -90,9 +120,9 @@ Tensor inv(Input a) {
   // The inverse of the transpose, in LAPACK's order, is the inverse in ours.
   const Shape shape = matrices.values.shape();
   const Tensor identity = eye(matrices.rows, matrices.dtype, a.tensor().device());
-  return cast(
-      trace(Op::kSolve, matrices.dtype, shape, {matrices.values, broadcast(identity, shape)}),
-      matrices.result_dtype);
+  return cast(frontend::trace(Op::kSolve, matrices.dtype, shape,
+                              {matrices.values, broadcast(identity, shape)}),
+              matrices.result_dtype);
 }
 
 Tensor det(Input a) {
@@ -100,15 +130,15 @@ Tensor det(Input a) {
   const Matrices matrices = square(a.tensor(), a.tensor().dtype());
   if (matrices.rows == 0)
     return constant(1, matrices.result_dtype, matrices.batch, a.tensor().device());
-  return cast(trace(Op::kDeterminant, matrices.dtype, matrices.batch, {matrices.values}),
+  return cast(frontend::trace(Op::kDeterminant, matrices.dtype, matrices.batch, {matrices.values}),
               matrices.result_dtype);
 }
 
 Tensor cholesky(Input a) {
   const Call call("cholesky", a.location());
   const Matrices matrices = square(a.tensor(), a.tensor().dtype());
-  const Tensor factor =
-      trace(Op::kCholesky, matrices.dtype, matrices.values.shape(), {matrices.values.T()});
+  const Tensor factor = frontend::trace(Op::kCholesky, matrices.dtype, matrices.values.shape(),
+                                        {matrices.values.T()});
   return cast(tril(factor.T()), matrices.result_dtype);
 }
 
@@ -139,3 +169,17 @@ Eigh eigh(Input a) {
 }
 
 }  // namespace braze::linalg
+
+braze::Tensor braze::frontend::solve_for_sides(
+    const Tensor& a, const Tensor& b,
+    absl::FunctionRef<Tensor(const Tensor& a, const Tensor& b)> solve) {
+  const auto both = [&] { return absl::StrCat(describe(a), " and ", describe(b)); };
+  const linalg::Matrices left(a, promote(a.dtype(), b.dtype()));
+  const bool is_vector = b.ndim() == 1;
+  const linalg::Matrices right(is_vector ? b[{slice(), newaxis}] : b, left.result_dtype);
+  if (right.rows != left.rows) fail("the right-hand side has the wrong number of rows: ", both());
+  if (!broadcast_shapes(left.batch, right.batch)) fail("the batch axes do not broadcast: ", both());
+  check_same_device(a, b);
+  const Tensor x = cast(solve(left.values, right.values), left.result_dtype);
+  return is_vector ? squeeze(x, -1) : x;
+}

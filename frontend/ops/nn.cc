@@ -1,4 +1,4 @@
-// Written with the public operations alone. Each is a composite: one node of the trace, by name.
+// Written with the public operations alone. Most are composites: one node of the trace, by name.
 #include "braze/nn.h"
 
 #include <cmath>
@@ -69,6 +69,20 @@ Tensor norm(const char* name, const Input& x, std::initializer_list<Operand> oth
   return composite(name, arguments, {}, [&](const Tensors& in) {
     return in_wide_floats(in[0], [&](const Tensor& values) { return f(values, in); });
   });
+}
+
+// One number, or one for each channel, to broadcast with x [batch, channels, ...].
+Operand for_channels(const char* what, const Operand& given, const Tensor& x) {
+  if (x.ndim() < 2) frontend::fail("needs [batch, channels, ...], not ", frontend::describe(x));
+  if (frontend::is_scalar(given)) return given;
+  const Tensor& values = Access::tensor(given);
+  if (values.ndim() > 0 && values.shape() != Shape{x.shape()[1]}) {
+    frontend::fail("the ", what, " ", frontend::describe(values),
+                   " needs an element for each channel of ", frontend::describe(x));
+  }
+  ir::Dims shape(x.ndim() - 1, 1);
+  shape[0] = values.size();
+  return reshape(values, frontend::make_shape(shape));
 }
 
 Tensor centred_on_maximum(const Tensor& x, const Axes& axes) { return x - max(x, axes, keepdims); }
@@ -143,6 +157,56 @@ Tensor layer_norm(Input x, Operand gain, Operand bias, double epsilon) {
 Tensor rms_norm(Input x, Operand gain, double epsilon) {
   return norm("rms_norm", x, {gain, epsilon}, [](const Tensor& wide, const Tensors& in) {
     return wide * rsqrt(mean(wide * wide, -1, keepdims) + in[2]) * in[1];
+  });
+}
+
+Tensor group_norm(Input x, Int groups, Operand gain, Operand bias, double epsilon) {
+  const Call call("group_norm", x.location());
+  const Tensor& given = x.tensor();
+  const Operand gains = for_channels("gain", gain, given);
+  const Operand biases = for_channels("bias", bias, given);
+  if (groups.value < 1 || given.shape()[1] % groups.value != 0)
+    frontend::fail(groups.value, " groups do not divide the channels of ",
+                   frontend::describe(given));
+  return in_wide_floats(given, [&](const Tensor& wide) {
+    if (wide.size() == 0) return wide;
+    const Tensor rows = reshape(wide, {wide.shape()[0], groups, -1});
+    return reshape(layer_norm(rows, 1, 0, epsilon), wide.shape()) * gains + biases;
+  });
+}
+
+Tensor batch_norm(Input x, Input mean, Input variance, Operand gain, Operand bias, double epsilon) {
+  const Call call("batch_norm", x.location());
+  return in_wide_floats(x.tensor(), [&](const Tensor& wide) {
+    const Tensor spread = variance.tensor().astype(wide.dtype());
+    const Operand scale = for_channels("variance", rsqrt(spread + epsilon), x.tensor());
+    return (wide - for_channels("mean", mean, x.tensor())) *
+               (scale * for_channels("gain", gain, x.tensor())) +
+           for_channels("bias", bias, x.tensor());
+  });
+}
+
+Tensor rope(Input x, Input positions, double base, RopePairs pairs) {
+  const Call call("rope", x.location());
+  const Tensor& given = x.tensor();
+  const Tensor places = expand_dims(positions, -1);
+  if (given.ndim() == 0 || given.shape()[-1] % 2 != 0)
+    frontend::fail("the last axis needs an even extent, unlike that of ",
+                   frontend::describe(given));
+  if (frontend::broadcast_shapes(given.shape(), places.shape()) != given.shape()) {
+    frontend::fail("the positions ", frontend::describe(positions.tensor()),
+                   " do not broadcast to all but the last axis of ", frontend::describe(given));
+  }
+  const int64_t half = given.shape()[-1] / 2;
+  const bool by_halves = pairs == RopePairs::halves;
+  return in_wide_floats(given, [&](const Tensor& wide) {
+    const Tensor rates = pow(base, -arange(half, wide.dtype(), wide.device()) / half);
+    const Tensor angles = places.astype(wide.dtype()) * rates;
+    const Tensor a = wide[{ellipsis, by_halves ? slice(none, half) : slice(0, none, 2)}];
+    const Tensor b = wide[{ellipsis, by_halves ? slice(half, none) : slice(1, none, 2)}];
+    const Tensor c = cos(angles);
+    const Tensor s = sin(angles);
+    return reshape(stack({a * c - b * s, b * c + a * s}, by_halves ? -2 : -1), wide.shape());
   });
 }
 

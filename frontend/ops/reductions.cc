@@ -5,6 +5,7 @@
 #include "braze/elementwise.h"
 #include "braze/manipulation.h"
 #include "braze/operators.h"
+#include "braze/statistics.h"
 #include "frontend/ops/reduction.h"
 #include "frontend/ops/subscript.h"
 #include "frontend/trace/operands.h"
@@ -69,6 +70,15 @@ Tensor scan(const char* name, Op op, const Input& input, int axis, IncludeInitia
   return pad(result, widths, constant(op == Op::kCumulativeSum ? 0 : 1, dtype, {}, x.device()));
 }
 
+// Scans exchange whole words.
+Tensor scan_extremes(const char* name, Op op, const Input& input, int axis) {
+  const Call call(name, input.location());
+  const Tensor x = input.tensor().ndim() == 0 ? reshaped(input.tensor(), {1}) : input.tensor();
+  const bool is_narrow = !is_float(x.dtype()) && ir::byte_size(to_ir(x.dtype())) < 4;
+  const DType dtype = is_narrow ? DType::i32 : x.dtype();
+  return cast(trace(op, dtype, x.shape(), {cast(x, dtype)}, {normalize_axis(axis, x)}), x.dtype());
+}
+
 }  // namespace
 
 Tensor sum(Input x, const Axes& axes, KeepDims keep) {
@@ -131,6 +141,14 @@ Tensor cumulative_sum(Input x, int axis, IncludeInitial initial) {
 
 Tensor cumulative_prod(Input x, int axis, IncludeInitial initial) {
   return scan("cumulative_prod", Op::kCumulativeProd, x, axis, initial);
+}
+
+Tensor cumulative_max(Input x, int axis) {
+  return scan_extremes("cumulative_max", Op::kCumulativeMax, x, axis);
+}
+
+Tensor cumulative_min(Input x, int axis) {
+  return scan_extremes("cumulative_min", Op::kCumulativeMin, x, axis);
 }
 
 Tensor diff(Input x, int axis, int order) {

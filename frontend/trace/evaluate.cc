@@ -215,6 +215,7 @@ void throw_failure(const runtime::Check& check) {
   const std::string_view function = check.line.function;
   if (function == "max" || function == "min" || function == "argmax" || function == "argmin")
     throw Error(error_text(check.line, "there are no elements to reduce: the mask selects none"));
+  if (function == "quantile") throw Error(error_text(check.line, "a quantile is not from 0 to 1"));
   if (function == "grouped_matmul")
     throw Error(error_text(
         check.line, "an offset is negative, above the number of rows, or below the one before it"));

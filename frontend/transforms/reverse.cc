@@ -16,7 +16,11 @@ void transposed_jvp(const Step& step, const Tensors& cotangents, Cotangents& sum
     for (size_t i = 0; i < tangents.size(); ++i) {
       if (!sums.wants(step.x[i])) tangents[i] = {};
     }
-    return step.rules->jvp(step, tangents);
+    Tensors derivatives = step.rules->jvp(step, tangents);
+    for (size_t i = 0; i < derivatives.size(); ++i) {
+      if (is_null(derivatives[i])) derivatives[i] = constant_like(0, step.y[i]);
+    }
+    return derivatives;
   };
   add_cotangents_of(jvp, zeros, cotangents, step.x, sums);
 }

@@ -51,6 +51,9 @@ std::string describe_matmul(const Graph& graph, const Node& node) {
                       to_string(graph[node.operands[1]].type));
 }
 
+int right_sides(const Node& solve) { return solve.operands[0] == solve.operands[1] ? -1 : 1; }
+
+constexpr std::string_view kSingular = "the matrix is singular";
 constexpr std::string_view kNoConvergence = "the decomposition did not converge";
 
 constexpr auto kDescriptors = std::to_array<LibraryDescriptor>({
@@ -63,10 +66,20 @@ constexpr auto kDescriptors = std::to_array<LibraryDescriptor>({
     {.op = Op::kSolve,
      .verify = verify_solver,
      .describe = describe_solver,
-     .overwritable_operand =
-         [](const Node& node) { return node.operands[0] == node.operands[1] ? -1 : 1; },
-     .fault = "the matrix is singular",
+     .overwritable_operand = right_sides,
+     .fault = kSingular,
      .solver = Solver::kSolve},
+    {.op = Op::kTriangularSolve,
+     .verify = verify_solver,
+     .describe = describe_solver,
+     .overwritable_operand = right_sides,
+     .fault = kSingular,
+     .solver = Solver::kTriangularSolve},
+    {.op = Op::kLu,
+     .verify = verify_solver,
+     .describe = describe_solver,
+     .solver = Solver::kLu,
+     .may_have_several_results = true},
     {.op = Op::kDeterminant,
      .verify = verify_solver,
      .describe = describe_solver,

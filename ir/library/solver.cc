@@ -23,7 +23,10 @@ std::vector<Type> solver_results(Solver solver, const Type& first, const Type& l
   };
   switch (solver) {
     case Solver::kSolve:
+    case Solver::kTriangularSolve:
       return {batch_of({last.shape[last.rank() - 2], n})};
+    case Solver::kLu:
+      return {first, {DType::kI32, batch_of({n}).shape}};
     case Solver::kDeterminant:
       return {batch_of({})};
     case Solver::kCholesky:
@@ -51,7 +54,7 @@ absl::Status verify_solver(const Graph& graph, const Node& node) {
               "the matrix has the wrong shape"));
   BRAZE_RETURN_IF_ERROR(require(b.rank() == a.rank(), "the ranks differ"));
   const std::vector<Type> results = solver_results(*descriptor(node.op).solver, a, b);
-  BRAZE_RETURN_IF_ERROR(require(node.op != Op::kSolve || b == results[0],
+  BRAZE_RETURN_IF_ERROR(require(node.operands.size() == 1 || b == results[0],
                                 "the right-hand sides do not fit the matrix"));
   return require(node.result_types() == results, "the result has the wrong type");
 }

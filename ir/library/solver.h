@@ -9,7 +9,16 @@
 
 namespace braze::ir {
 
-enum class Solver : uint8_t { kSolve, kDeterminant, kCholesky, kQr, kSvd, kEigh };
+enum class Solver : uint8_t {
+  kSolve,
+  kTriangularSolve,
+  kLu,
+  kDeterminant,
+  kCholesky,
+  kQr,
+  kSvd,
+  kEigh
+};
 
 // The matrices of a solver node's first operand, which holds them transposed.
 struct SolverSize {

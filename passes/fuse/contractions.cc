@@ -145,6 +145,8 @@ double evaluations_of_operand(const ir::Graph& graph, const ir::Node& node, int 
   };
   const int64_t other_extent = operand == 0 ? shape.columns : shape.rows;
   // A tile finds a whole chunk by one index.
+  if (!shape.is_streamed && source_of_windows(graph, node.operands[operand]) != ir::kNoNode)
+    return size / ir::kChunkHalves;
   if (!shape.is_streamed)
     return base_of(operand).op == Op::kGather ? size : times(other_extent, tuning.tile_rows);
   if (operand == shape.weights_operand()) return times(other_extent, tuning.block_tokens);
@@ -161,7 +163,13 @@ double evaluations_of_operand(const ir::Graph& graph, const ir::Node& node, int 
 std::vector<NodeId> operands_to_store(const ir::Graph& graph, const ir::Node& node,
                                       const ir::Target& target,
                                       absl::FunctionRef<bool(NodeId)> is_stored) {
-  if (node.op == Op::kProduct) return operands_of_pipeline(graph, node, target, is_stored);
+  if (node.op == Op::kProduct) {
+    const NodeId image = source_of_windows(graph, node.operands[0]);
+    if (image == ir::kNoNode) return operands_of_pipeline(graph, node, target, is_stored);
+    // Windows are read a chunk of channels at a time, so an image in another order is copied.
+    const StridedView view = deepest_view(graph, image);
+    return {view.layout.strides.back() == 1 ? view.base : image};
+  }
   if (key_readings(node) <= 2) return {};
   std::vector<NodeId> stored;
   for (int operand = 0; operand < std::ssize(node.operands); ++operand) {

@@ -58,6 +58,7 @@ struct Estimate {
 struct ReaderSummary {
   int wide_slices = 0;
   bool rewrites_it = false;
+  bool only_scatter_into_it = true;
   NodeId last = ir::kNoNode;
 };
 
@@ -218,8 +219,11 @@ class RootChoice {
 
   void count_as_reader(NodeId id) {
     const Node& node = graph_[id];
-    for (const NodeId operand : node.operands)
-      readers_[ir::behind_reshapes(graph_, operand)].last = id;
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      ReaderSummary& readers = readers_[ir::behind_reshapes(graph_, node.operands[i])];
+      readers.last = id;
+      if (i > 0 || kind(node.op) != OpKind::kScatter) readers.only_scatter_into_it = false;
+    }
     if (node.op == Op::kSlice && node.type.size() * 2 >= graph_[node.operands[0]].type.size()) {
       ++readers_[node.operands[0]].wide_slices;
     } else if (node.op == Op::kUpdate && !changes_a_small_part(node)) {
@@ -253,7 +257,9 @@ class RootChoice {
       roots_[id].overwrites_base = true;
       expiries_[base] = id;
     }
-    if (reads_only_own_window(graph_, id, [&](NodeId value) { return in_memory(value); })) return;
+    if (readers_[base].only_scatter_into_it ||
+        reads_only_own_window(graph_, id, [&](NodeId value) { return in_memory(value); }))
+      return;
     for (size_t i = 1; i < node.operands.size(); ++i) {
       if (may_read(node.operands[i], base)) {
         store(node.operands[i], "it reads the tensor that it is written into");

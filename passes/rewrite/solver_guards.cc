@@ -29,7 +29,7 @@ NodeId guard_operand(Replacement& out, ir::Node& node) {
   const NodeId column = positions({type.shape[rank - 1]});
   NodeId read = a;
   // The lower triangle, of a matrix that is given transposed.
-  if (node.op == Op::kCholesky || node.op == Op::kEigh) {
+  if (node.op == Op::kCholesky || node.op == Op::kEigh || node.op == Op::kTriangularSolve) {
     read = out.elementwise(
         Op::kSelect, {out.elementwise(Op::kLessEqual, {row, column}), a, out.constant(0, type)});
   }
@@ -66,7 +66,8 @@ ir::Graph guard_solvers(ir::Graph graph) {
     Replacement out(rewriter, id);
     if (is_solver(node)) flags[id] = guard_operand(out, node);
     const auto flag = flags.find(node.op == Op::kResult ? graph[id].operands[0] : id);
-    const bool is_guarded = flag != flags.end() && !node.has_several_results();
+    const bool is_guarded =
+        flag != flags.end() && !node.has_several_results() && ir::is_float(node.type.dtype);
     const NodeId value = out.add(std::move(node));
     rewriter.replace(id, is_guarded ? guard_result(out, value, flag->second) : value);
   }

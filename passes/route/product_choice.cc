@@ -164,6 +164,11 @@ class ProductChooser {
       return generate(
           false,
           "The product is generated, so that tensor cores take its 8-bit operands as they are.");
+    const int64_t tiles = shape.batches * ir::ceil_div(shape.rows, tuning_.tile_rows) *
+                          ir::ceil_div(shape.columns, ir::kPanelHalves);
+    if (2 * tiles >= target_.sm_count &&
+        source_of_windows(graph_, matmul.operands[0]) != ir::kNoNode)
+      return generate(false, "The product is generated, so that its windows are read in place.");
     const bool has_few_tokens =
         shape.tokens() <= (shape.batches == 1 ? tuning_.max_streamed_tokens : tuning_.block_tokens);
     if (has_few_tokens && computed_for(matmul.operands[shape.weights_operand()]) != ir::kNoNode)

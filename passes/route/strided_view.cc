@@ -168,6 +168,18 @@ ir::Access beneath_views(ir::IndexPool& pool, const ir::Graph& graph, ir::NodeId
   return {id, ir::flatten(pool, at, graph[id].type.shape)};
 }
 
+ir::NodeId source_of_windows(const ir::Graph& graph, ir::NodeId id) {
+  const auto below = [&](ir::NodeId node) { return graph[node].operands[0]; };
+  ir::NodeId source = ir::kNoNode;
+  for (; is_strided_view(graph[id].op); id = below(id)) {
+    if (graph[id].op == ir::Op::kSlice && graph[below(id)].op == ir::Op::kReshape &&
+        graph[below(below(id))].op == ir::Op::kBroadcast) {
+      source = ir::behind_reshapes(graph, below(below(below(id))));
+    }
+  }
+  return source != ir::kNoNode && graph[id].op == ir::Op::kPad ? below(id) : source;
+}
+
 bool are_one_view(const ir::Graph& graph, ir::NodeId a, ir::NodeId b) {
   const auto key = [&](ir::NodeId id) {
     const StridedView view = deepest_view(graph, id);

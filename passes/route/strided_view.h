@@ -50,6 +50,10 @@ bool is_aligned(const ir::Graph& graph, const StridedView& matrices);
 // The view of `id` over the deepest base of all.
 StridedView deepest_view(const ir::Graph& graph, ir::NodeId id);
 
+// What `id` shows overlapping windows of, before any padding, as a convolution's operand does. No
+// node if it is no such view. See windows_along() in frontend/ops/windows.cc for their form.
+ir::NodeId source_of_windows(const ir::Graph& graph, ir::NodeId id);
+
 // Whether both have the same elements in the same order, as far as strides can tell.
 bool are_one_view(const ir::Graph& graph, ir::NodeId a, ir::NodeId b);
 

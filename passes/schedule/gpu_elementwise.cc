@@ -114,9 +114,31 @@ Schedule choose(const Problem& problem) {
   return flat(problem, 1);
 }
 
+// Nothing unless many updates meet in a small result.
+std::optional<Schedule> with_bins(const Problem& problem) {
+  const ir::SimtTuning& tuning = problem.simt();
+  const ir::Node* scatter = problem.combining_scatter();
+  if (scatter == nullptr || scatter->op != ir::Op::kScatterAdd ||
+      problem.group.members.size() > 1 || scatter->type.bytes() > tuning.max_bin_bytes) {
+    return std::nullopt;
+  }
+  const int widest = std::min(problem.patterns.widest_vector(), problem.max_items());
+  Schedule schedule = flat(problem, problem.scatters_runs_of(2) ? 1 : widest);
+  schedule.rule = Rule::kSharedBins;
+  schedule.has_bins = schedule.looped = true;
+  schedule.inner.threads = tuning.bin_threads;
+  const int64_t sms = problem.target.sm_count;
+  schedule.splits =
+      std::min({schedule.inner.extent / (tuning.least_updates_per_bin * scatter->type.size()),
+                schedule.inner.count(), tuning.bin_blocks_per_sm * sms});
+  if (schedule.splits < std::max<int64_t>(sms / 8, 2)) return std::nullopt;
+  return schedule;
+}
+
 }  // namespace
 
 Schedule schedule_gpu_elementwise(const Problem& problem) {
+  if (std::optional<Schedule> schedule = with_bins(problem)) return *std::move(schedule);
   Schedule schedule = choose(problem);
   schedule.splits = schedule.inner.count();
   return schedule;

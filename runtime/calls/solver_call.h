@@ -33,7 +33,7 @@ struct SolverProblem {
     m = static_cast<int>(size.rows);
     n = static_cast<int>(size.columns);
     k = std::min(m, n);
-    if (node.op == ir::Op::kSolve) right_sides = static_cast<int>(node.type.size() / (batch * n));
+    if (node.operands.size() > 1) right_sides = static_cast<int>(node.type.size() / (batch * n));
   }
 
   template <class T>

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <tuple>
 
 #include "runtime/calls/solver_call.h"
 #include "runtime/calls/workspace.h"
@@ -18,6 +19,9 @@ using Getrf = void(Size m, Size n, T* a, Size lda, int* pivots, int* info);
 template <class T>
 using Getrs = void(Mode trans, Size n, Size nrhs, const T* a, Size lda, const int* pivots, T* b,
                    Size ldb, int* info, size_t);
+template <class T>
+using Trtrs = void(Mode uplo, Mode trans, Mode diag, Size n, Size nrhs, const T* a, Size lda, T* b,
+                   Size ldb, int* info, size_t, size_t, size_t);
 template <class T>
 using Potrf = void(Mode uplo, Size n, T* a, Size lda, int* info, size_t);
 template <class T>
@@ -37,6 +41,8 @@ Getrf<float> sgetrf_;
 Getrf<double> dgetrf_;
 Getrs<float> sgetrs_;
 Getrs<double> dgetrs_;
+Trtrs<float> strtrs_;
+Trtrs<double> dtrtrs_;
 Potrf<float> spotrf_;
 Potrf<double> dpotrf_;
 Geqrf<float> sgeqrf_;
@@ -72,6 +78,8 @@ int64_t work_length(const SolverProblem& problem) {
     case ir::Solver::kEigh:
       return 2 * n * n + 6 * n + 1 + n * kBlockSize;
     case ir::Solver::kSolve:
+    case ir::Solver::kTriangularSolve:
+    case ir::Solver::kLu:
     case ir::Solver::kDeterminant:
     case ir::Solver::kCholesky:
       return 0;
@@ -86,7 +94,8 @@ class LapackCall : public LibraryCall, private SolverProblem {
       : SolverProblem(problem),
         work_length_(static_cast<int>(work_length(problem))),
         integer_count_(kIntegersPerColumn * k),
-        copy_(layout_.reserve<T>(node.op == Op::kQr ? k : elements)),
+        copy_(layout_.reserve<T>(node.op == Op::kQr || node.op == Op::kTriangularSolve ? k
+                                                                                       : elements)),
         work_(layout_.reserve<T>(work_length_)),
         integers_(layout_.reserve<int>(integer_count_)) {}
 
@@ -122,6 +131,10 @@ class LapackCall : public LibraryCall, private SolverProblem {
     switch (solver) {
       case ir::Solver::kSolve:
         return solve(matrix, operand<T>(frame, 1));
+      case ir::Solver::kTriangularSolve:
+        return solve_triangular(matrix, operand<T>(frame, 1));
+      case ir::Solver::kLu:
+        return lu(matrix, result<int>(frame, 1));
       case ir::Solver::kDeterminant:
         return determinant(matrix);
       case ir::Solver::kCholesky:
@@ -148,10 +161,29 @@ class LapackCall : public LibraryCall, private SolverProblem {
     return info;
   }
 
+  // A singular matrix has factors too.
+  int lu(Matrix matrix, int* pivots) const {
+    matrix.copy = matrix.results + matrix.index * elements;
+    matrix.integers = pivots + matrix.index * n;
+    std::ignore = factor(matrix);
+    return 0;
+  }
+
+  T* copy_right_sides(const Matrix& matrix, const T* b) const {
+    const int64_t size = int64_t{n} * right_sides;
+    return copy(b + matrix.index * size, size, matrix.results + matrix.index * size);
+  }
+
+  int solve_triangular(const Matrix& matrix, const T* b) const {
+    int info = 0;
+    for_type<T>(strtrs_, dtrtrs_)("L", "N", "N", &n, &right_sides, matrix.a, &n,
+                                  copy_right_sides(matrix, b), &n, &info, 1, 1, 1);
+    return info;
+  }
+
   int solve(const Matrix& matrix, const T* b) const {
     const int singular = factor(matrix);
-    const int64_t size = int64_t{n} * right_sides;
-    T* x = copy(b + matrix.index * size, size, matrix.results + matrix.index * size);
+    T* x = copy_right_sides(matrix, b);
     int info = 0;
     for_type<T>(sgetrs_, dgetrs_)("N", &n, &right_sides, matrix.copy, &n, matrix.integers, x, &n,
                                   &info, 1);

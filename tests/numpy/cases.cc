@@ -6,6 +6,8 @@
 #include <iostream>
 #include <sstream>
 
+#include "tests/numpy/edge_cases.h"
+
 namespace {
 
 using namespace braze;
@@ -31,8 +33,6 @@ class Cases : Inputs {
   }
 
  private:
-// The name of a result is the C++ and the Python, on two lines.
-#define CASE(python, ...) results_[#__VA_ARGS__ "\n" python] = (__VA_ARGS__)
 #define UNARY(name) CASE("np." #name "(a)", name(a))
 #define BINARY(name) CASE("np." #name "(a, b)", name(a, b))
 
@@ -203,8 +203,9 @@ class Cases : Inputs {
   NamedTensors results_;
 };
 
-// With an input named "a", the cases. Otherwise each input as it is printed, and as it is.
+// With an input named "a" or "x", the cases. Otherwise each input as it is printed, and as it is.
 NamedTensors results_for(const NamedTensors& in) {
+  if (in.contains("x")) return edge_cases(in.at("x"), in.at("y"));
   if (in.contains("a")) {
     return Cases({in.at("a"), in.at("b"), in.at("c"), in.at("m"), in.at("v"), in.at("rows"),
                   in.at("columns"), in.at("mask")})

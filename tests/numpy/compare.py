@@ -2,7 +2,7 @@
 
     python3 tests/numpy/compare.py build/bin/numpy_cases
 
-It needs NumPy 2.1 or later and the safetensors package, through whose files the values travel.
+It needs NumPy 2.1 or later, SciPy and the safetensors package, through whose files the values travel.
 BRAZE_DEVICE chooses the device.
 """
 
@@ -13,6 +13,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,6 +21,9 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+import scipy.linalg
+import scipy.special
+from numpy.lib.stride_tricks import sliding_window_view
 
 Array = Any
 Arrays = dict[str, Array]
@@ -27,13 +31,14 @@ Arrays = dict[str, Array]
 HEADERS = Path(__file__).resolve().parents[2] / "frontend/include/braze"
 COMPARED_HEADERS = (
     "creation elementwise indexing linalg manipulation operators products reductions searching "
-    "sorting type_info"
+    "sorting statistics type_info"
 )
 DTYPES = ("float64", "float32", "float16", "int32", "uint8", "bool")
 # In units of a dtype's epsilon. The two sides round the steps of a sum or a solver differently.
 TOLERANCE = 16
 # A sum's error is relative to its terms, which are near 1 here, however much they cancel.
-SUMS = re.compile(r"sum|mean|dot|@|applied\(np\.add")
+SUMS = re.compile(r"sum|mean|dot|conv|cov|cross|@|applied\(np\.add")
+SHARED = re.compile(r"(\w+)\n\1$")
 
 
 def assigned(x: Array, index: object, value: Array) -> Array:
@@ -46,6 +51,48 @@ def applied(function: Array, x: Array, index: object, value: Array) -> Array:
     result = x.copy()
     function.at(result, index, value)
     return result
+
+
+def exactly(function: Array, x: Array) -> Array:
+    return function(x.astype("float64")).astype(x.dtype)
+
+
+def binned_sum(x: Array, bins: int, bounds: Array, weights: Array) -> Array:
+    return np.histogram(x, bins, bounds, weights=weights)[0]
+
+
+def conv(x: Array, w: Array, *window: Array) -> Array:
+    stride, padding, dilation, groups = window
+    x = np.pad(x, ((0, 0), (0, 0), *((each, each) for each in padding)))
+    spans = [(taps - 1) * gap + 1 for taps, gap in zip(w.shape[2:], dilation, strict=True)]
+    views = sliding_window_view(x.astype("float64"), spans, (2, 3))
+    views = views[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
+    pairs = zip(np.split(views, groups, 1), np.split(w, groups), strict=True)
+    return np.concat([np.einsum("nchwij,ocij->nohw", *pair) for pair in pairs], 1).astype(x.dtype)
+
+
+HELPERS = {
+    "np": np,
+    "math": math,
+    "scipy": scipy,
+    "windows": sliding_window_view,
+    **{function.__name__: function for function in (assigned, applied, exactly, binned_sum, conv)},
+}
+
+
+def edge_inputs(random: Array) -> Iterator[Arrays]:
+    for dtype, shape in (
+        *((dtype, (5, 7)) for dtype in ("float64", "float32", "float16", "int32")),
+        ("float64", (1, 1)),
+        ("float64", (0, 3)),
+    ):
+        scale = 2 if "float" in dtype else 9
+        x, y = random.uniform(-scale, scale, (2, *shape)).astype(dtype)
+        yield {"x": x, "y": y}
+        if shape == (5, 7) and dtype in ("float64", "float32"):
+            spoilt = assigned(x, (slice(3), 0), np.nan)
+            spoilt[0], spoilt[3, :5], spoilt[4, 2] = np.nan, (np.inf, 0, -0.0, -1, 1), -np.inf
+            yield {"x": spoilt, "y": y}
 
 
 def random_inputs(dtype: str, random: Array) -> Arrays:
@@ -111,20 +158,24 @@ def disagreement(actual: Array, expected: Array, input_dtype: str, is_sum: bool)
 
 def function_failures(program: Path, random: Array) -> Iterator[str]:
     called: set[str] = set()
-    every_input = [random_inputs(dtype, random) for dtype in DTYPES]
+    every_input = [*(random_inputs(dtype, random) for dtype in DTYPES), *edge_inputs(random)]
     # Side by side, since each case waits for a compiler.
     with ThreadPoolExecutor() as threads:
         suffixes = itertools.cycle((".npz", ".safetensors"))
         every_result = threads.map(through_braze, itertools.repeat(program), every_input, suffixes)
-    for dtype, inputs, results in zip(DTYPES, every_input, every_result, strict=True):
-        names = {"np": np, "math": math, "assigned": assigned, "applied": applied, **inputs}
+    for inputs, results in zip(every_input, every_result, strict=True):
+        first = next(iter(inputs.values()))
+        dtype = first.dtype.name
+        # A result whose two lines are one word is a further input.
+        shared = {name.split("\n")[0]: x for name, x in results.items() if SHARED.match(name)}
+        names = HELPERS | inputs | shared
         for name, actual in results.items():
             cpp, python = name.split("\n")
             called.update(re.findall(r"(\w+)\(", cpp))
             expected = np.asarray(eval(python, names))
             if complaint := disagreement(actual, expected, dtype, bool(SUMS.search(python))):
-                yield f"{cpp} of {dtype} is {complaint}"
-        print(f"{len(results)} cases of {dtype}")
+                yield f"{cpp} of {dtype}{first.shape} is {complaint}"
+        print(f"{len(results)} cases of {dtype}{first.shape}")
     for header in COMPARED_HEADERS.split():
         declared = re.findall(r"nodiscard\]\] \w+ (\w+)\(", (HEADERS / f"{header}.h").read_text())
         yield from (f"no case calls {name}" for name in sorted(set(declared) - called))
@@ -154,7 +205,7 @@ def main() -> int:
     args = parser.parse_args()
     random = np.random.default_rng(args.seed)
     program = args.program.resolve()
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         failures = [*function_failures(program, random), *printing_failures(program, random)]
     print("\n".join(failures) or f"Everything agrees with NumPy {np.__version__}.")
     return 1 if failures else 0

@@ -42,5 +42,6 @@
 #include "braze/searching.h"
 #include "braze/shape.h"
 #include "braze/sorting.h"
+#include "braze/statistics.h"
 #include "braze/tensor.h"
 #include "braze/type_info.h"

@@ -37,7 +37,13 @@ namespace braze {
 [[nodiscard]] Tensor asinh(Input x);
 [[nodiscard]] Tensor acosh(Input x);
 [[nodiscard]] Tensor atanh(Input x);
+[[nodiscard]] Tensor exp2(Input x);
+[[nodiscard]] Tensor cbrt(Input x);
 [[nodiscard]] Tensor erf(Input x);
+[[nodiscard]] Tensor erfc(Input x);
+[[nodiscard]] Tensor erfinv(Input x);
+[[nodiscard]] Tensor digamma(Input x);  // the derivative of the gamma function's logarithm
+[[nodiscard]] Tensor i0(Input x);  // the modified Bessel function of the first kind and order 0
 [[nodiscard]] Tensor atan2(Operand y, Operand x);
 [[nodiscard]] Tensor hypot(Operand a, Operand b);
 [[nodiscard]] Tensor copysign(Operand magnitude, Operand sign);
@@ -49,6 +55,9 @@ namespace braze {
 [[nodiscard]] Tensor isinf(Input x);
 [[nodiscard]] Tensor isfinite(Input x);
 [[nodiscard]] Tensor signbit(Input x);
+// By default the infinities become the dtype's largest finite values.
+[[nodiscard]] Tensor nan_to_num(Input x, double nan = 0, std::optional<double> positive = {},
+                                std::optional<double> negative = {});
 
 // |a - b| <= absolute + relative * |b|. An infinity is close to itself, and NaN to nothing.
 [[nodiscard]] Tensor isclose(Operand a, Operand b, double relative = 1e-5, double absolute = 1e-8);
@@ -58,6 +67,7 @@ namespace braze {
 [[nodiscard]] Tensor pow(Operand base, Operand exponent);
 [[nodiscard]] Tensor floor_divide(Operand a, Operand b);
 [[nodiscard]] Tensor remainder(Operand a, Operand b);  // a % b
+[[nodiscard]] Tensor fmod(Operand a, Operand b);       // as in C, with the sign of `a`
 
 // NaN propagates.
 [[nodiscard]] Tensor maximum(Operand a, Operand b);

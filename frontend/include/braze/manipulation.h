@@ -21,6 +21,17 @@ namespace braze {
 // `widths` has a (before, after) pair for each axis, or one pair for all of them.
 [[nodiscard]] Tensor pad(Input x, const std::vector<std::pair<int64_t, int64_t>>& widths,
                          Operand value = 0);
+// The modes of NumPy's pad. For 1 2 3 and two more after it, they give 3 3, 2 1, 3 2 and 1 2.
+enum class PadMode { edge, reflect, symmetric, wrap };
+[[nodiscard]] Tensor pad(Input x, const std::vector<std::pair<int64_t, int64_t>>& widths,
+                         PadMode mode);
+// Every window of these extents along the axes, as NumPy's sliding_window_view: the window's own
+// axes come last. `steps` has the distance between windows, for each axis or for all.
+[[nodiscard]] Tensor sliding_window(Input x, const Shape& window, const Axes& axes,
+                                    const Shape& steps = {});
+// Of a matrix, its diagonal `k` places above the main one. Of a vector, the matrix that has it
+// there.
+[[nodiscard]] Tensor diag(Input x, int64_t k = 0);
 [[nodiscard]] Tensor concat(const Tensors& tensors, int axis = 0,
                             Location location = Location::current());
 [[nodiscard]] Tensor stack(const Tensors& tensors, int axis = 0,

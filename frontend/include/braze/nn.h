@@ -24,6 +24,36 @@ namespace braze::nn {
 [[nodiscard]] Tensor layer_norm(Input x, Operand gain = 1, Operand bias = 0, double epsilon = 1e-5);
 [[nodiscard]] Tensor rms_norm(Input x, Operand gain = 1, double epsilon = 1e-6);
 
+// Of x [batch, channels, ...]. The other tensors have one element for each channel.
+[[nodiscard]] Tensor group_norm(Input x, Int groups, Operand gain = 1, Operand bias = 0,
+                                double epsilon = 1e-5);
+// To train, give it the batch's own statistics, such as mean(x, {0, 2, 3}) and var(x, {0, 2, 3}).
+[[nodiscard]] Tensor batch_norm(Input x, Input mean, Input variance, Operand gain = 1,
+                                Operand bias = 0, double epsilon = 1e-5);
+
+// Rotates pair i of the last axis by position * base^(-2i / size). The positions broadcast with the
+// other axes. A pair is i and i + size / 2, as in Llama's Hugging Face weights, or 2i and 2i + 1.
+enum class RopePairs { halves, neighbours };
+[[nodiscard]] Tensor rope(Input x, Input positions, double base = 10000,
+                          RopePairs pairs = RopePairs::halves);
+
+// Each shape has an entry for each spatial axis, or one for all, or none for the default.
+struct Window {
+  Shape stride = {}, padding = {}, dilation = {};
+  int64_t groups = 1;
+};
+// On one to three spatial axes, in PyTorch's order: x is [batch, channels, ...], and may lack the
+// batch, and w is [out, channels / groups, ...].
+[[nodiscard]] Tensor conv(Input x, Input w, const Window& window = {});
+// Its transpose. Here w is [channels, out / groups, ...], and `output_padding` lengthens the
+// result.
+[[nodiscard]] Tensor conv_transpose(Input x, Input w, const Window& window = {},
+                                    const Shape& output_padding = {});
+// Over the last axes, one for each entry of `size`; one entry serves all the axes after the second.
+// The stride defaults to the size. A mean counts the padding as zeros.
+[[nodiscard]] Tensor max_pool(Input x, const Shape& size, const Window& window = {});
+[[nodiscard]] Tensor avg_pool(Input x, const Shape& size, const Window& window = {});
+
 // matmul(softmax(matmul(q, k.T()) * scale), v). The scale defaults to 1 / sqrt(head size). With
 // Causal::yes, query i sees the keys up to i. The scores are in f32 or f64. A key that a causal or
 // a bool mask hides has no effect, whatever it and its value hold, and a query that sees no key

@@ -51,6 +51,18 @@ Tensor logaddexp_partial(const Step& s, int i, const Tensor& t) {
   return nn::sigmoid(where(are_equal_infinities, 0, s.x[i] - s.x[1 - i])) * t;
 }
 
+Tensor erfinv_partial(const Step& s, int /*i*/, const Tensor& t) {
+  return 0.5 / std::numbers::inv_sqrtpi * exp(s.y[0] * s.y[0]) * t;
+}
+
+// The elements that equal a result share its derivative.
+Tensors order_statistics_jvp(const Step& step, const Tensors& tangents) {
+  const Tensor is_source = expand_dims(step.x[0], -2) == expand_dims(step.y[0], -1);
+  const Tensor t = expand_dims(widened(tangents[0]), -2);
+  return {cast(sum(where(is_source, t, 0), -1) / sum(cast(is_source, t.dtype()), -1),
+               step.y[0].dtype())};
+}
+
 // A softmax's axes are those of the reductions in its body.
 const ir::Node* first_reduction(const ir::Graph& graph, const ir::Node& call) {
   const std::vector<ir::Node>& nodes = ir::callee(graph, call).body.nodes;
@@ -140,6 +152,8 @@ constexpr auto kComposites = std::to_array<Composite>({
     {"gelu", 1, false, by_partial(gelu_partial)},
     {"gelu_tanh", 1, false, by_partial(gelu_tanh_partial)},
     {"logaddexp", 2, false, by_partial(logaddexp_partial)},
+    {"erfinv", 1, false, by_partial(erfinv_partial)},
+    {"order_statistics", 2, false, by_rules(order_statistics_jvp, nullptr)},
     {"softmax", 1, true, by_partial(softmax_partial)},
     {"log_softmax", 1, true, by_rules(log_softmax_jvp, log_softmax_vjp)},
     {"logsumexp", 1, true, by_rules(logsumexp_jvp, logsumexp_vjp)},

@@ -111,6 +111,10 @@ constexpr auto kElementwiseRules = std::to_array<Rules>({
     smooth(Op::kAtanh, PARTIAL(t / one_minus_square(s.x[0]))),
     smooth(Op::kErf,
            PARTIAL(constant_like(2 * std::numbers::inv_sqrtpi, t) * exp(-s.x[0] * s.x[0]) * t)),
+    smooth(Op::kErfc,
+           PARTIAL(constant_like(-2 * std::numbers::inv_sqrtpi, t) * exp(-s.x[0] * s.x[0]) * t)),
+    smooth(Op::kExp2, PARTIAL(constant_like(std::numbers::ln2, t) * s.y[0] * t)),
+    smooth(Op::kCbrt, PARTIAL(t / (constant_like(3, t) * s.y[0] * s.y[0]))),
     smooth(Op::kPow, pow_partial),
     smooth(Op::kAtan2,
            [](const Step& s, int i, const Tensor& t) {

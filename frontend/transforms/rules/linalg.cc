@@ -1,6 +1,7 @@
 // Products, solvers and decompositions. The solvers' primitives take and give their matrices
 // transposed (ir/op.h), and the formulas below turn them back first.
 #include "braze/control.h"
+#include "frontend/ops/lu.h"
 #include "frontend/ops/products.h"
 #include "frontend/transforms/rules/families.h"
 
@@ -104,12 +105,35 @@ void solve_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
   sums.add(step.x[0], -times(step.y[0].T(), by_b));
 }
 
+// The primitive reads the upper triangle of its operand, as that lies.
+Tensors triangular_solve_jvp(const Step& step, const Tensors& tangents) {
+  return solve_jvp(step, {is_null(tangents[0]) ? Tensor() : triu(tangents[0]), tangents[1]});
+}
+
+void triangular_solve_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
+  const Tensor by_b =
+      linalg::solve_triangular(step.x[0], cotangents[0].T(), linalg::Triangle::upper).T();
+  sums.add(step.x[1], by_b);
+  if (sums.wants(step.x[0])) sums.add(step.x[0], -triu(times(step.y[0].T(), by_b)));
+}
+
+// With P A = L U, the lower and the upper part of inv(L) P dA inv(U) move L and U.
+Tensors lu_jvp(const Step& step, const Tensors& tangents) {
+  const Tensor factors = step.y[0].T();
+  const Tensor l = unit_lower(factors);
+  const Tensor left = linalg::solve_triangular(l, exchange_rows(tangents[0].T(), step.y[1] - 1),
+                                               linalg::Triangle::lower);
+  const Tensor inner = linalg::solve_triangular(step.y[0], left.T(), linalg::Triangle::lower).T();
+  return {(times(l, tril(inner, -1)) + times(triu(inner), triu(factors))).T(), Tensor()};
+}
+
 // A matrix that the examples share is factored once.
 Tensors batch_solve(const Batch& batch) {
   if (batch.is_mapped(0)) return batch_leading_axes(batch);
   const Tensor sides = moveaxis(batch.x[1], 0, -3);
   const Tensor all = reshape(sides, with_axes(batch_shape(batch.x[0]), {-1, sides.shape()[-1]}));
-  const Tensor solved = trace(Op::kSolve, all.dtype(), all.shape(), {batch.x[0], all});
+  const Tensor solved =
+      trace(batch.operation.node().op, all.dtype(), all.shape(), {batch.x[0], all});
   return {moveaxis(reshaped(solved, sides.shape()), -3, 0)};
 }
 
@@ -135,7 +159,10 @@ Tensors determinant_jvp(const Step& step, const Tensors& tangents) {
 
 Tensors cholesky_jvp(const Step& step, const Tensors& tangents) {
   const Tensor l = tril(step.y[0].T());
-  const Tensor inner = divide_right(linalg::solve(l, mirror_lower(tangents[0].T())), l.T());
+  const auto divide = [&](const Tensor& x) {
+    return linalg::solve_triangular(l, x, linalg::Triangle::lower);
+  };
+  const Tensor inner = divide(divide(mirror_lower(tangents[0].T())).T());
   return {times(l, tril(where(on_diagonal(inner), inner / 2, inner))).T()};
 }
 
@@ -176,6 +203,11 @@ Tensors eigh_jvp(const Step& step, const Tensors& tangents) {
 constexpr auto kLinalgRules = std::to_array<Rules>({
     {.op = Op::kMatmul, .jvp = matmul_jvp, .vjp = matmul_vjp, .batch = batch_leading_axes},
     {.op = Op::kSolve, .jvp = solve_jvp, .vjp = solve_vjp, .batch = batch_solve},
+    {.op = Op::kTriangularSolve,
+     .jvp = triangular_solve_jvp,
+     .vjp = triangular_solve_vjp,
+     .batch = batch_solve},
+    {.op = Op::kLu, .jvp = lu_jvp, .batch = batch_leading_axes},
     {.op = Op::kDeterminant, .jvp = determinant_jvp, .batch = batch_leading_axes},
     {.op = Op::kCholesky, .jvp = cholesky_jvp, .batch = batch_leading_axes},
     {.op = Op::kQr, .jvp = qr_jvp, .batch = batch_leading_axes},

@@ -96,6 +96,16 @@ void cumulative_prod_vjp(const Step& step, const Tensors& cotangents, Cotangents
   sums.add(step.x[0], cast(delayed(step.y[0], axis) * flip(later, axis), step.x[0].dtype()));
 }
 
+// From the latest element that has set or equalled the extreme.
+Tensors cumulative_extreme_jvp(const Step& step, const Tensors& tangents) {
+  const int axis = scanned_axis(step);
+  const Tensor& x = step.x[0];
+  ir::Dims along(x.ndim(), 1);
+  along[axis] = x.shape()[axis];
+  const Tensor sources = where(x == step.y[0] || isnan(x), iota(make_shape(along), x.device()), 0);
+  return {take_along_axis(tangents[0], cumulative_max(sources, axis), axis)};
+}
+
 Tensors sort_jvp(const Step& step, const Tensors& tangents) {
   const Tensor& x = step.x[0];
   return {take_along_axis(
@@ -117,6 +127,8 @@ constexpr auto kReductionRules = std::to_array<Rules>({
     {Op::kCumulativeSum, Derivative::kByRule, linear_jvp, cumulative_sum_vjp, batch_shifting_axes},
     {Op::kCumulativeProd, Derivative::kByRule, cumulative_prod_jvp, cumulative_prod_vjp,
      batch_shifting_axes},
+    {.op = Op::kCumulativeMax, .jvp = cumulative_extreme_jvp, .batch = batch_shifting_axes},
+    {.op = Op::kCumulativeMin, .jvp = cumulative_extreme_jvp, .batch = batch_shifting_axes},
     {.op = Op::kSort, .jvp = sort_jvp, .batch = batch_leading_axes},
     {.op = Op::kArgSort, .derivative = Derivative::kZero, .batch = batch_leading_axes},
 });

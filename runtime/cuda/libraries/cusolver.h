@@ -1,4 +1,4 @@
-// cuSOLVER, and cuBLAS for its batched LU and QR, loaded on first use.
+// cuSOLVER, and cuBLAS for triangular systems and its batched LU and QR, loaded on first use.
 #pragma once
 
 #include <cublas_v2.h>
@@ -15,6 +15,10 @@ namespace braze::runtime::cuda {
 #define BRAZE_CUBLAS_FUNCTIONS(X)                \
   X(cublasCreate_v2)                             \
   X(cublasSetStream_v2)                          \
+  X(cublasSetWorkspace_v2)                       \
+  BRAZE_BOTH_PRECISIONS(X, cublas, trsm_v2)      \
+  BRAZE_BOTH_PRECISIONS(X, cublas, trsv_v2)      \
+  BRAZE_BOTH_PRECISIONS(X, cublas, trsmBatched)  \
   BRAZE_BOTH_PRECISIONS(X, cublas, geqrfBatched) \
   BRAZE_BOTH_PRECISIONS(X, cublas, getrfBatched) \
   BRAZE_BOTH_PRECISIONS(X, cublas, getrsBatched)

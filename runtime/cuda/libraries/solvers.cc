@@ -21,6 +21,9 @@ constexpr int64_t kMostElements = std::numeric_limits<int>::max();
 // The batched eigh asks for hundreds of kilobytes for each matrix, however small.
 constexpr size_t kLargestEighWorkspace = size_t{256} << 20;
 
+// What cuBLAS's manual recommends. With none of ours it would allocate, which a graph cannot hold.
+constexpr size_t kBlasWorkspace = size_t{4} << 20;
+
 // Batched routines are made for small matrices. Larger ones take a call each.
 int largest_batched_side(ir::Solver solver) {
   switch (solver) {
@@ -31,6 +34,8 @@ int largest_batched_side(ir::Solver solver) {
     case ir::Solver::kQr:
       return 64;  // one thread forms a whole column of Q
     case ir::Solver::kSolve:
+    case ir::Solver::kTriangularSolve:
+    case ir::Solver::kLu:
     case ir::Solver::kDeterminant:
     case ir::Solver::kCholesky:
       return 256;
@@ -67,7 +72,9 @@ class SolverCall : public LibraryCall, private SolverProblem {
       BRAZE_ASSIGN_OR_RETURN(vectors_, load(node.op == Op::kQr ? codegen::form_q_kernel(dtype)
                                                                : codegen::pack_svd_kernel(dtype)));
     }
-    if (node.op != Op::kQr) {
+    if (node.op == Op::kTriangularSolve) {
+      BRAZE_ASSIGN_OR_RETURN(finish_, load(codegen::check_diagonals_kernel(dtype)));
+    } else if (node.op != Op::kQr && node.op != Op::kLu) {
       BRAZE_ASSIGN_OR_RETURN(finish_,
                              load(node.op == Op::kDeterminant ? codegen::determinants_kernel(dtype)
                                                               : codegen::raise_fault_kernel()));
@@ -112,7 +119,7 @@ class SolverCall : public LibraryCall, private SolverProblem {
                         .infos = WorkspaceLayout::at<int>(frame, infos_),
                         .tables = WorkspaceLayout::at<T*>(frame, tables_)};
       BRAZE_RETURN_IF_ERROR(compute(group));
-      if (!ir::fault_text(node).empty()) {
+      if (!ir::fault_text(node).empty() && node.op != Op::kTriangularSolve) {
         BRAZE_RETURN_IF_ERROR(for_each_matrix(finish_, group, group.infos, frame.fault(id)));
       }
     }
@@ -148,7 +155,9 @@ class SolverCall : public LibraryCall, private SolverProblem {
       }
       return batch % group_ == 0 ? absl::OkStatus() : measure_eigh(batch % group_);
     }
-    if (node.op == Op::kCholesky) {
+    if (node.op == Op::kTriangularSolve) {
+      work_length_ = kBlasWorkspace / sizeof(T);
+    } else if (node.op == Op::kCholesky) {
       BRAZE_SOLVER(potrf_bufferSize, kLower, n, nullptr, n, &work_length_);
     } else if (node.op == Op::kSvd && group_ > 1) {
       BRAZE_SOLVER(gesvdjBatched_bufferSize, CUSOLVER_EIG_MODE_VECTOR, m, n, nullptr, m, nullptr,
@@ -215,6 +224,10 @@ class SolverCall : public LibraryCall, private SolverProblem {
     switch (solver) {
       case ir::Solver::kSolve:
         return solve(group);
+      case ir::Solver::kTriangularSolve:
+        return solve_triangular(group);
+      case ir::Solver::kLu:
+        return lu(group);
       case ir::Solver::kDeterminant:
         BRAZE_RETURN_IF_ERROR(factor(group));
         return for_each_matrix(finish_, group, int64_t{n}, group.copy, group.pivots, group.infos,
@@ -238,6 +251,37 @@ class SolverCall : public LibraryCall, private SolverProblem {
     } else {
       BRAZE_RETURN_IF_ERROR(list(g, g.copy, elements, g.tables));
       BRAZE_BLAS(getrfBatched, n, g.tables, n, g.pivots, g.infos, g.count);
+    }
+    return absl::OkStatus();
+  }
+
+  [[nodiscard]] absl::Status lu(Group g) const {
+    g.copy = g.results + g.first * elements;
+    g.pivots = result<int>(g.frame, 1) + g.first * n;
+    return factor(g);
+  }
+
+  [[nodiscard]] absl::Status solve_triangular(const Group& g) const {
+    constexpr cublasDiagType_t kDiagonal = CUBLAS_DIAG_NON_UNIT;
+    const T one = 1;
+    const int64_t size = int64_t{n} * right_sides;
+    T* x = g.results + g.first * size;
+    BRAZE_RETURN_IF_ERROR(for_each_part(finish_, g, n, int64_t{n}, g.a, g.frame.fault(id)));
+    BRAZE_RETURN_IF_ERROR(copy(g, operand<T>(g.frame, 1) + g.first * size, size, x));
+    // Setting the stream, as each run does, takes this back.
+    BRAZE_RETURN_IF_ERROR(
+        check(api_.cublasSetWorkspace_v2(api_.blas, g.work, work_bytes_), "cublasSetWorkspace"));
+    if (g.count > 1) {
+      T** sides = g.tables + group_;
+      BRAZE_RETURN_IF_ERROR(list(g, g.a, elements, g.tables));
+      BRAZE_RETURN_IF_ERROR(list(g, x, size, sides));
+      BRAZE_BLAS(trsmBatched, CUBLAS_SIDE_LEFT, kLower, CUBLAS_OP_N, kDiagonal, n, right_sides,
+                 &one, g.tables, n, sides, n, g.count);
+    } else if (right_sides == 1) {
+      BRAZE_BLAS(trsv_v2, kLower, CUBLAS_OP_N, kDiagonal, n, g.a, n, x, 1);
+    } else {
+      BRAZE_BLAS(trsm_v2, CUBLAS_SIDE_LEFT, kLower, CUBLAS_OP_N, kDiagonal, n, right_sides, &one,
+                 g.a, n, x, n);
     }
     return absl::OkStatus();
   }

@@ -42,6 +42,9 @@ std::vector<RuleCase> rule_cases() {
                   return {sqrt(x[0]), rsqrt(x[0]), exp(x[0]), expm1(x[0]), log(x[0]), log1p(x[0]),
                           log2(x[0]), log10(x[0]), pow(x[0], x[1]), pow(-x[0], 4),
                           hypot(x[0], x[1]), erf(x[0]), logaddexp(x[0], x[1])}),
+        RULE_CASE("special_functions", ({{4}, {4}}),
+                  return {exp2(x[0]), cbrt(-x[0]), erfc(x[0]), digamma(-x[0]), erfinv(-x[0]),
+                          i0(x[0]), i0(x[0] + 20) * 1e-8, fmod(-9 * x[0], x[1])}),
         RULE_CASE("angles", ({{4}, {4}}),
                   return {sin(x[0]), cos(x[0]), tan(x[0]), asin(x[0]), acos(x[0]), atan(x[0]),
                           atan2(x[0], -x[1]), sinh(x[0]), cosh(x[0]), tanh(x[0]), asinh(x[0]),
@@ -77,8 +80,9 @@ std::vector<RuleCase> rule_cases() {
                   return {sum(y, {0, 2}), mean(y, 1), prod(y, {0, 1}), max(y, {1}), min(y),
                           var(y, -1), sum(y[y > 0.5])}),
         RULE_CASE("scans_and_sorts", ({{2, 5}}), const Tensor y = sin(x[0]);
-                  return {cumulative_sum(y, 1), cumulative_prod(y, 1), sort(y, 0),
-                          sort(y, 1, SortOrder::descending), topk(y, 2).values}),
+                  return {cumulative_sum(y, 1), cumulative_prod(y, 1), cumulative_max(y, 1),
+                          cumulative_min(y), sort(y, 0), sort(y, 1, SortOrder::descending),
+                          topk(y, 2).values}),
         RULE_CASE("products", ({{2, 3, 4}, {4, 2}}),
                   return {matmul(x[0], x[1]), matmul(x[1].T(), x[0].T()), matmul(x[0], x[0].T()),
                           matmul(x[0][{slice(), newaxis}], x[0].T()), matmul(x[0][0][0], x[1]),
@@ -86,6 +90,9 @@ std::vector<RuleCase> rule_cases() {
         RULE_CASE(
             "solvers", ({{2, 3, 3}, {3, 2}}), const Tensor a = well_conditioned(x[0]);
             return {linalg::solve(a, x[1]), linalg::inv(a), linalg::det(a), linalg::cholesky(a)}),
+        RULE_CASE("triangles", ({{2, 3, 3}, {3, 2}}), const Tensor a = well_conditioned(x[0]);
+                  return {linalg::solve_triangular(a, x[1], linalg::Triangle::upper),
+                          linalg::lu_factor(roll(a, 1, 1)).factors, linalg::slogdet(a).logabsdet}),
         RULE_CASE("qr", ({{4, 3}}), const auto [q, r] = linalg::qr(x[0]);
                   const auto [wide_q, wide_r] = linalg::qr(x[0].T());
                   return {q, r, wide_q, wide_r}),

@@ -40,6 +40,7 @@ TEST_P(ScheduleRules, EachIsReachedAndGivesTheRightValues) {
         smoothed,
         scatter_add(input({9, 40}, DType::i32), {input({70, 1}, DType::i32, 0, 9), none},
                     input({70, 40}, DType::i32)),
+        scatter_add(input({37}), {input({9001}, DType::i32, -37, 37)}, input({9001})),
         sum(offsets * offsets, -1),
         sum(input({5000, 3}), 1),
         sum(input({1000})),

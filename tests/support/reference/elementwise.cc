@@ -135,6 +135,12 @@ Float maths_function(Op op, Float a, Float b) {
       return std::acosh(a);
     case Op::kAtanh:
       return std::atanh(a);
+    case Op::kExp2:
+      return std::exp2(a);
+    case Op::kCbrt:
+      return std::cbrt(a);
+    case Op::kErfc:
+      return std::erfc(a);
     case Op::kErf:
       return std::erf(a);
     case Op::kPow:

@@ -288,8 +288,16 @@ class Evaluation {
   }
 
   void scan() {
-    const Op op = node_.op == Op::kCumulativeSum ? Op::kSum : Op::kProd;
+    const Op step = *info(node_.op).combiner;
+    const Op op = step == Op::kAdd ? Op::kSum : Op::kProd;
     for_each_row([&](int64_t /*row*/, const std::vector<int64_t>& positions) {
+      if (step == Op::kMaximum || step == Op::kMinimum) {
+        Element best = operand(0).elements[positions[0]];
+        for (const int64_t at : positions)
+          result_.elements[at] = best =
+              apply(step, dtype_, dtype_, {best, operand(0).elements[at]});
+        return;
+      }
       Accumulator accumulator(op, dtype_, operand_is_product());
       for (const int64_t position : positions) {
         accumulator.add(operand(0).elements[position]);

@@ -61,6 +61,9 @@ double maths(Op op, double x, double y) {
     case Op::kAsinh: return std::asinh(x);
     case Op::kAcosh: return std::acosh(x);
     case Op::kAtanh: return std::atanh(x);
+    case Op::kExp2: return std::exp2(x);
+    case Op::kCbrt: return std::cbrt(x);
+    case Op::kErfc: return std::erfc(x);
     case Op::kErf: return std::erf(x);
     case Op::kPow: return std::pow(x, y);
     case Op::kAtan2: return std::atan2(x, y);

@@ -127,8 +127,9 @@ void SharedMemory::write(const Touch& element, ir::Bits bits, const SharedClock&
   std::memcpy(&bytes_[element.byte], &bits, element.size);
 }
 
-ir::Bits SharedMemory::add_atomically(const Touch& element, ir::Bits addend,
-                                      const SharedClock& clock) {
+ir::Bits SharedMemory::update_atomically(const Touch& element,
+                                         absl::FunctionRef<ir::Bits(ir::Bits)> update,
+                                         const SharedClock& clock) {
   for (int i = 0; i < element.size; ++i) {
     History& history = history_[element.byte + i];
     if (history.write.time < clock.block_start)
@@ -141,7 +142,7 @@ ir::Bits SharedMemory::add_atomically(const Touch& element, ir::Bits addend,
   }
   ir::Bits old = 0;
   std::memcpy(&old, &bytes_[element.byte], element.size);
-  const ir::Bits sum = old + addend;
+  const ir::Bits sum = update(old);
   std::memcpy(&bytes_[element.byte], &sum, element.size);
   return old;
 }

@@ -59,8 +59,9 @@ class SharedMemory {
   // Gives what nothing has written as NaNs, which spoil any result that depends on them.
   ir::Bits read_anything(const Touch& element, const SharedClock& clock);
   void write(const Touch& element, ir::Bits bits, const SharedClock& clock);
-  ir::Bits add_atomically(const Touch& element, ir::Bits addend,
-                          const SharedClock& clock);  // gives the old value
+  // Gives the old value.
+  ir::Bits update_atomically(const Touch& element, absl::FunctionRef<ir::Bits(ir::Bits)> update,
+                             const SharedClock& clock);
 
  private:
   static constexpr int kSeveral = -1;

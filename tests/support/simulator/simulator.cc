@@ -308,7 +308,7 @@ class Machine {
   [[nodiscard]] Bits updated(const Instruction& atomic, Bits old, Bits first, Bits last) const {
     if (atomic.code == Code::kCompareSwap) return old == first ? last : old;
     const bool flushes = kernel_.is_legalised && target_.instructions.atomic_add_flushes &&
-                         atomic.dtype == DType::kF32;
+                         atomic.dtype == DType::kF32 && atomic.space != Space::kShared;
     const auto seen = [flushes](Bits bits) { return flushes ? flush_subnormal(bits) : bits; };
     const std::array operands = {seen(old), seen(first)};
     Bits result = 0;
@@ -325,7 +325,9 @@ class Machine {
       const Bits operand = values(atomic.operands[2])[element.thread];
       Bits& old = result[element.thread];
       if (atomic.space == Space::kShared) {
-        old = shared_[atomic.target]->add_atomically(element, operand, clock_);
+        old = shared_[atomic.target]->update_atomically(
+            element, [&](Bits before) { return updated(atomic, before, operand, operand); },
+            clock_);
         return;
       }
       old = read(atomic, element);
