@@ -2,8 +2,8 @@
 
     python3 tests/numpy/compare.py build/bin/numpy_cases
 
-It needs NumPy 2.1 or later, SciPy and the safetensors package, through whose files the values travel.
-BRAZE_DEVICE chooses the device.
+It needs NumPy 2.1 or later, SciPy and the safetensors package, through whose files the values
+travel. BRAZE_DEVICE chooses the device.
 """
 
 import argparse
