@@ -25,7 +25,8 @@ install_packages() {
 install_build_packages() {
   install_packages g++ cmake ninja-build lld pkgconf ccache python3 \
     libabsl-dev llvm-19-dev libzstd-dev zlib1g-dev libsleef-dev libtbb-dev libopenblas-dev \
-    libxxhash-dev nlohmann-json3-dev libzip-dev libdlpack-dev libgtest-dev libgmock-dev
+    libxxhash-dev nlohmann-json3-dev libzip-dev libdlpack-dev libgtest-dev libgmock-dev \
+    libstb-dev libsndfile1-dev  # for the examples alone
 }
 
 # With these, every checkout shares one ccache, wherever it is, precompiled header included.
