@@ -87,4 +87,5 @@ CODES: dict[str, Code | Model] = {
     "conv2d_bias": Code(
         array_peers(signals.conv2d_bias_by_windows, jax=signals.conv2d_bias_by_jax)
     ),
+    "resnet50": torch_model(models.resnet50),
 }

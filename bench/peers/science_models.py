@@ -183,5 +183,43 @@ def attn_window_by_flex(
     return call_of(optimise(forward), q, k, v)
 
 
+def resnet50(
+    xp: Library, optimise: Optimise, images: Array, *weights: Array, **depths: int
+) -> Call:
+    """torchvision's model. `depths` has the blocks in each stage, from stage1 to stage4."""
+    nn = xp.np.nn
+    unread = iter(weights)
+
+    def layer(stride: int = 1) -> Array:
+        filters = next(unread).permute(0, 3, 1, 2)  # which makes them channels last
+        outputs, inputs, taps, _ = filters.shape
+        conv = nn.Conv2d(inputs, outputs, taps, stride, taps // 2, bias=False, device="meta")
+        conv.weight = nn.Parameter(filters)
+        norm = nn.BatchNorm2d(outputs, device=filters.device)
+        norm.running_mean, norm.running_var = next(unread), next(unread)
+        norm.weight, norm.bias = nn.Parameter(next(unread)), nn.Parameter(next(unread))
+        return nn.Sequential(conv, norm).eval()
+
+    relu = nn.ReLU(inplace=True)
+    stem = nn.Sequential(layer(2), relu, nn.MaxPool2d(3, 2, 1))
+    blocks = []
+    for stage in range(1, 5):
+        for i in range(depths[f"stage{stage}"]):
+            stride = 2 if stage > 1 and i == 0 else 1
+            branch = nn.Sequential(layer(), relu, layer(stride), relu, layer())
+            blocks.append((branch, layer(stride) if i == 0 else nn.Identity()))
+    classifier, bias = unread
+
+    def forward(x: Array) -> Array:
+        x = stem(x)
+        for branch, shortcut in blocks:
+            x = relu(branch(x).add_(shortcut(x)))
+        return nn.functional.linear(x.mean((2, 3)), classifier, bias)
+
+    # cuDNN times its algorithms for each layer, for this program alone.
+    tuned = xp.np.backends.cudnn.flags(enabled=True, benchmark=True)
+    return call_of(tuned(optimise(forward)), images.permute(0, 3, 1, 2))
+
+
 def call_of(function: Callable[..., Array], *inputs: Array) -> Call:
     return lambda: (function(*inputs),)

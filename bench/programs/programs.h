@@ -43,5 +43,6 @@ WholeProgram trisolv_program(Size size);
 WholeProgram lstsq_program(Size size);
 WholeProgram conv3x3_program(Size size);
 WholeProgram conv2d_bias_program(Size size);
+WholeProgram resnet50_program(Size size);
 
 }  // namespace braze::bench

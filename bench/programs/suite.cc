@@ -45,6 +45,7 @@ std::vector<Workload> science_workloads(Size size, Device device) {
       lstsq_program(size),
       conv3x3_program(size),
       conv2d_bias_program(size),
+      resnet50_program(size),
   };
   std::vector<Workload> workloads = time_stepping_workloads(size);
   for (const WholeProgram& program : programs) add_forms(program, workloads);
