@@ -108,7 +108,7 @@ target_precompile_headers(braze_precompiled PRIVATE
 # calls a compiler, a library or other operations.
 set(planning_code "ir|passes|codegen|runtime.cuda.libraries|frontend.(files|custom)")
 set(cold_code "ir.text|passes.route.cuda|codegen.(llvm|cpu|nvptx|cuda|kernels)")
-string(APPEND cold_code "|runtime.(debug|cuda.compilers)|frontend.(inspect|json|transforms)")
+string(APPEND cold_code "|runtime.(debug|cuda.compilers)|frontend.(complex|inspect|json|transforms)")
 
 # Compiles the folder `layer` into the shared library. Further arguments are its dependencies.
 function(braze_add_layer layer)

@@ -3,6 +3,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 
 # The pkg-config modules that an example needs for its files. Braze itself needs none of them.
 set(resnet_modules stb)
+set(spectrogram_modules sndfile stb)
 
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)

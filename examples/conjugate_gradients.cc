@@ -1,5 +1,7 @@
-// Solves Poisson's equation on the unit square by conjugate gradients. It is a plain loop with no
-// matrix, which reads its residual in each iteration.
+// Solves Poisson's equation on the unit square by conjugate gradients, once with a stencil and once
+// with a sparse matrix. It is a plain loop, which reads its residual in each iteration.
+#include <braze/sparse.h>
+
 #include <cmath>
 
 #include "example.h"
@@ -19,19 +21,34 @@ Tensor minus_laplacian(const Tensor& u) {
   return (4 * u - p[{before, in}] - p[{after, in}] - p[{in, before}] - p[{in, after}]) / (h * h);
 }
 
+// The same, for the points of a grid in row-major order.
+sparse::Csr laplacian_matrix(int64_t side, Device device) {
+  const Tensor point = arange(side * side, DType::i64, device)[{slice(), newaxis}];
+  const Tensor down = asarray({0, -1, 1, 0, 0}, device);
+  const Tensor right = asarray({0, 0, 0, -1, 1}, device);
+  const Tensor row = floor_divide(point, side) + down;
+  const Tensor column = point % side + right;
+  const Tensor inside = minimum(row, column) >= 0 && maximum(row, column) < side;
+  const Tensor weights = asarray({4., -1., -1., -1., -1.}, device) * ((side + 1) * (side + 1));
+  const Tensors entries = broadcast_arrays({point, row * side + column, weights});
+  return sparse::from_coo(entries[0][inside], entries[1][inside], entries[2][inside],
+                          {side * side, side * side});
+}
+
 struct Solution {
   Tensor u;
   int64_t iterations = 0;
 };
 
-Solution solve(const Tensor& f) {
+// `times` multiplies by a symmetric, positive definite matrix.
+Solution solve(const std::function<Tensor(const Tensor&)>& times, const Tensor& f) {
   Solution solution{zeros_like(f)};
   Tensor residual = f;
   Tensor direction = f;
   Tensor squares = sum(f * f);
   const double enough = kTolerance * kTolerance * squares.item<double>();
   while (squares.item<double>() > enough && solution.iterations < f.size()) {
-    const Tensor product = minus_laplacian(direction);
+    const Tensor product = times(direction);
     const Tensor step = squares / sum(direction * product);
     solution.u += step * direction;
     residual -= step * product;
@@ -53,11 +70,21 @@ double largest_error(int64_t cells, Device device) {
   const Tensor f = (2 * x * y * (3 - x - y - x * y) * exp(x + y)).eval();
 
   Solution solution;
-  const double time = milliseconds(device, [&] { solution = solve(f); });
+  const double time = milliseconds(device, [&] { solution = solve(minus_laplacian, f); });
   require(norm(f - minus_laplacian(solution.u)) < 2 * kTolerance * norm(f), "it solves the system");
   const auto error = max(abs(solution.u - exact)).item<double>();
   std::cout << cells << " cells a side: " << solution.iterations << " iterations in "
             << std::lround(time) << " ms, and the largest error is " << error << "\n";
+
+  const sparse::Csr matrix = laplacian_matrix(cells - 1, device);
+  const auto times_matrix = [&](const Tensor& v) { return sparse::matmul(matrix, v); };
+  Solution other;
+  const double sparse_time =
+      milliseconds(device, [&] { other = solve(times_matrix, reshape(f, {-1})); });
+  require(allclose(other.u, reshape(solution.u, {-1}), 0, error / 100),
+          "the matrix gives the same");
+  std::cout << "  with a sparse matrix: " << other.iterations << " iterations in "
+            << std::lround(sparse_time) << " ms\n";
   return error;
 }
 

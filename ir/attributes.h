@@ -34,6 +34,7 @@ inline Bits constant_bits(const Node& constant) {
 // Of a kCustom or a kCustomKernel, in Graph::sources.
 inline int64_t source_number(const Node& custom) { return custom.attributes[0]; }
 inline int64_t result_index(const Node& result) { return result.attributes[0]; }
+inline int64_t which_part(const Node& part) { return part.attributes[0]; }
 inline bool is_descending(const Node& sort) { return sort.attributes[0] != 0; }
 
 // Of a roll, a concat, a scan or a piece.

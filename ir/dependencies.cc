@@ -76,6 +76,8 @@ float needed_of_operand(float before, Op op, float needed, int64_t size, int64_t
     case OpKind::kSource:
     case OpKind::kScatter:
     case OpKind::kAssembly:
+    case OpKind::kPairs:
+    case OpKind::kRangeSum:
     case OpKind::kContraction:
     case OpKind::kLibrary:
     case OpKind::kResult:

@@ -109,6 +109,8 @@ std::optional<DType> parse_dtype(std::string_view text) {
 }
 
 Bits convert(Bits value, DType from, DType to) {
+  from = part_type(from);
+  to = part_type(to);
   if (from == to) return value;
   if (is_float(from)) return from_double(to_double(value, from), to);
   if (is_signed_integer(from)) return from_integer(sign_extend(value, from), to);
@@ -116,19 +118,22 @@ Bits convert(Bits value, DType from, DType to) {
 }
 
 Bits from_double(double value, DType to) {
+  to = part_type(to);
   if (to == DType::kBool) return value != 0 ? 1 : 0;
   if (to == DType::kF64) return std::bit_cast<Bits>(value);
   if (to == DType::kF32) return std::bit_cast<uint32_t>(static_cast<float>(value));
   return is_narrow_float(to) ? double_to_narrow(value, to) : saturate(value, to);
 }
 
-Bits from_int(int64_t value, DType to) { return from_integer(value, to); }
+Bits from_int(int64_t value, DType to) { return from_integer(value, part_type(to)); }
 
 double to_double(Bits value, DType from) {
   switch (from) {
     case DType::kF64:
+    case DType::kC128:
       return std::bit_cast<double>(value);
     case DType::kF32:
+    case DType::kC64:
       return std::bit_cast<float>(static_cast<uint32_t>(value));
     case DType::kBF16:
       return std::bit_cast<float>(static_cast<uint32_t>(value << 16));
@@ -156,7 +161,7 @@ int64_t to_int(Bits value, DType from) {
 }
 
 Bits lowest(DType dtype) {
-  if (is_float(dtype)) return highest(dtype) | sign_bit(dtype);
+  if (is_inexact(dtype)) return highest(dtype) | sign_bit(part_type(dtype));
   return is_signed_integer(dtype) ? sign_bit(dtype) : 0;
 }
 
@@ -170,6 +175,8 @@ Bits highest(DType dtype) {
       return all_ones(dtype);
     case NumberKind::kFloat:
       return sign_bit(dtype) - (has_infinity(dtype) ? Bits{1} << info(dtype).fraction_bits : 2);
+    case NumberKind::kComplex:
+      return highest(part_type(dtype));
   }
   support::unreachable();
 }

@@ -26,10 +26,12 @@ enum class DType : uint8_t {
   kF32,
   kF64,
   kF8E4M3,
-  kF8E5M2
+  kF8E5M2,
+  kC64,  // a real and then an imaginary part. See passes/rewrite/complex.h.
+  kC128
 };
 
-enum class NumberKind : uint8_t { kBool, kSigned, kUnsigned, kFloat };
+enum class NumberKind : uint8_t { kBool, kSigned, kUnsigned, kFloat, kComplex };
 
 struct DTypeInfo {
   DType dtype;
@@ -56,6 +58,8 @@ inline constexpr auto kDTypes = std::to_array<DTypeInfo>({
     {DType::kF64, "f64", NumberKind::kFloat, 8, DType::kF64, 52},
     {DType::kF8E4M3, "f8e4m3", NumberKind::kFloat, 1, DType::kF32, 3},
     {DType::kF8E5M2, "f8e5m2", NumberKind::kFloat, 1, DType::kF32, 2},
+    {DType::kC64, "c64", NumberKind::kComplex, 8, DType::kC64},
+    {DType::kC128, "c128", NumberKind::kComplex, 16, DType::kC128},
 });
 static_assert(support::follows_enum(kDTypes, &DTypeInfo::dtype));
 inline constexpr int kDTypeCount = kDTypes.size();
@@ -65,6 +69,17 @@ constexpr bool is_known(DType dtype) { return static_cast<size_t>(dtype) < kDTyp
 constexpr const DTypeInfo& info(DType dtype) { return kDTypes[static_cast<size_t>(dtype)]; }
 
 constexpr bool is_float(DType dtype) { return info(dtype).kind == NumberKind::kFloat; }
+constexpr bool is_complex(DType dtype) { return info(dtype).kind == NumberKind::kComplex; }
+// Whether it has derivatives and NaNs.
+constexpr bool is_inexact(DType dtype) { return is_float(dtype) || is_complex(dtype); }
+// Of each part of a complex dtype. Any other is its own.
+constexpr DType part_type(DType dtype) {
+  return dtype == DType::kC64 ? DType::kF32 : dtype == DType::kC128 ? DType::kF64 : dtype;
+}
+// The narrowest that holds a float's values.
+constexpr DType complex_type(DType dtype) {
+  return part_type(dtype) == DType::kF64 ? DType::kC128 : DType::kC64;
+}
 constexpr bool is_signed_integer(DType dtype) { return info(dtype).kind == NumberKind::kSigned; }
 constexpr bool is_unsigned_integer(DType dtype) {
   return info(dtype).kind == NumberKind::kUnsigned;
@@ -94,7 +109,7 @@ constexpr std::string_view name(DType dtype) { return info(dtype).name; }
 std::optional<DType> parse_dtype(std::string_view text);
 
 // One element as it lies in memory, zero-extended. Scalars are compared by their bits, so that -0
-// and 0 differ and a NaN equals itself.
+// and 0 differ and a NaN equals itself. A complex element has those of its real part.
 using Bits = uint64_t;
 
 // What Op::kCast does: integers wrap, floats round once to nearest even, float to integer truncates

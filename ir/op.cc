@@ -13,6 +13,8 @@ using R = ReductionOp;
 using L = LibraryOp;
 using enum Takes;
 
+constexpr unsigned kSavedComplex = kSaved | kTakesComplex;
+
 // clang-format off
 constexpr auto kTable = std::to_array<OpInfo>({
     {Op::kParameter, "parameter", S::kParameter, 0, kAny, 0, kSaved | kReadInPlace},
@@ -79,22 +81,29 @@ constexpr auto kTable = std::to_array<OpInfo>({
     {Op::kLessEqual, "less_equal", E::kLessEqual, 2, kAny, 1, kSaved | kComparison},
     {Op::kSelect, "select", E::kSelect, 3, kAny, 1, kSaved},
     {Op::kCustom, "custom", E::kCustom, kVariadic, kNumbers, 30, kSaved},
-    {Op::kReshape, "reshape", V::kReshape, 1, kAny, 0, kSaved | kReadInPlace},
-    {Op::kBroadcast, "broadcast", V::kBroadcast, 1, kAny, 0, kSaved | kReadInPlace},
-    {Op::kPermute, "permute", V::kPermute, 1, kAny, 0, kSaved | kReadInPlace},
-    {Op::kSlice, "slice", V::kSlice, 1, kAny, 0, kSaved | kReadInPlace, "", {}, Slots::kWindows},
-    {Op::kRoll, "roll", V::kRoll, 1, kAny, 2, kSaved, "", {}, Slots::kAllButFirst},
-    {Op::kPad, "pad", V::kPad, 2, kAny, 3, kSaved},
-    {Op::kConcat, "concat", V::kConcat, kVariadic, kAny, 3, kSaved},
-    {Op::kUpdate, "update", V::kUpdate, 2, kAny, 3, kSaved, "", {}, Slots::kWindows},
-    {Op::kGather, "gather", V::kGather, kVariadic, kAny, 6, kSaved},
-    {Op::kScatterAdd, "scatter_add", OpKind::kScatter, kVariadic, kNumbers, 10, kSaved, "",
+    {Op::kComplex, "complex", E::kOfParts, 2, kWideFloats, 0, kSaved | kExpanded},
+    {Op::kReal, "real", E::kOfParts, 1, kNone, 0, kSavedComplex | kExpanded},
+    {Op::kImag, "imag", E::kOfParts, 1, kNone, 0, kSavedComplex | kExpanded},
+    {Op::kCosTurns, "cos_turns", E::kTurns, 2, kWideFloats, 12, kExpanded},
+    {Op::kSinTurns, "sin_turns", E::kTurns, 2, kWideFloats, 12, kExpanded},
+    {Op::kReshape, "reshape", V::kReshape, 1, kAny, 0, kSavedComplex | kReadInPlace},
+    {Op::kBroadcast, "broadcast", V::kBroadcast, 1, kAny, 0, kSavedComplex | kReadInPlace},
+    {Op::kPermute, "permute", V::kPermute, 1, kAny, 0, kSavedComplex | kReadInPlace},
+    {Op::kSlice, "slice", V::kSlice, 1, kAny, 0, kSavedComplex | kReadInPlace, "", {},
+     Slots::kWindows},
+    {Op::kRoll, "roll", V::kRoll, 1, kAny, 2, kSavedComplex, "", {}, Slots::kAllButFirst},
+    {Op::kPad, "pad", V::kPad, 2, kAny, 3, kSavedComplex},
+    {Op::kPart, "part", V::kPart, 1, kAny, 0, kReadInPlace},
+    {Op::kConcat, "concat", V::kConcat, kVariadic, kAny, 3, kSavedComplex},
+    {Op::kUpdate, "update", V::kUpdate, 2, kAny, 3, kSavedComplex, "", {}, Slots::kWindows},
+    {Op::kGather, "gather", V::kGather, kVariadic, kAny, 6, kSavedComplex},
+    {Op::kScatterAdd, "scatter_add", OpKind::kScatter, kVariadic, kNumbers, 10, kSavedComplex, "",
      Op::kAdd},
     {Op::kScatterMax, "scatter_max", OpKind::kScatter, kVariadic, kNumbers, 10, kSaved, "",
      Op::kMaximum},
     {Op::kScatterMin, "scatter_min", OpKind::kScatter, kVariadic, kNumbers, 10, kSaved, "",
      Op::kMinimum},
-    {Op::kScatterSet, "scatter_set", OpKind::kScatter, kVariadic, kAny, 6, kSaved},
+    {Op::kScatterSet, "scatter_set", OpKind::kScatter, kVariadic, kAny, 6, kSavedComplex},
     {Op::kSum, "sum", R::kSum, 1, kNumbers, 1, kSaved, "", Op::kAdd},
     {Op::kMean, "mean", R::kMean, 1, kFloats, 1, kSaved, "", Op::kAdd},
     {Op::kProd, "prod", R::kProd, 1, kNumbers, 1, kSaved, "", Op::kMultiply},
@@ -114,29 +123,35 @@ constexpr auto kTable = std::to_array<OpInfo>({
     {Op::kCumulativeMin, "cumulative_min", OpKind::kScan, 1, kNumbers, 4, kSaved, "", Op::kMinimum},
     {Op::kPiece, "piece", OpKind::kAssembly, 1, kAny, 0},
     {Op::kAssemble, "assemble", OpKind::kAssembly, kVariadic, kAny, 0},
+    {Op::kInterleave, "interleave", OpKind::kPairs, 2, kWideFloats, 0},
+    {Op::kFourier, "fourier", OpKind::kPairs, 2, kWideFloats, 100},
+    {Op::kRangeSum, "range_sum", OpKind::kRangeSum, kVariadic, kNumbers, 100},
     {Op::kProduct, "product", OpKind::kContraction, 2, kNumbers, 2},
     {Op::kFusedAttention, "fused_attention", OpKind::kContraction, 8, kFloats, 4},
     {Op::kScoreProduct, "score_product", OpKind::kContraction, kVariadic, kFloats, 4},
     {Op::kSoftmaxState, "softmax_state", OpKind::kResult, 1, kAny, 0},
 
-    {Op::kMatmul, "matmul", L::kMatmul, 2, kNumbers, 2, kSaved},
+    {Op::kMatmul, "matmul", L::kReplaced, 2, kNumbers, 2, kSaved},
     {Op::kGemm, "gemm", L::kGemm, kVariadic, kFloats, 2},
     {Op::kAttention, "attention", L::kAttention, kVariadic, kFloats, 4},
-    {Op::kSolve, "solve", L::kSolver, 2, kFloats, 2, kSaved},
-    {Op::kTriangularSolve, "triangular_solve", L::kSolver, 2, kFloats, 2, kSaved},
-    {Op::kLu, "lu", L::kSolver, 1, kFloats, 2, kSaved},
+    {Op::kFft, "fft", L::kReplaced, 1, kWideFloats, 100, kSavedComplex},
+    {Op::kSegmentSum, "segment_sum", L::kReplaced, 2, kNumbers, 2, kSaved},
+    {Op::kSolve, "solve", L::kSolver, 2, kFloats, 2, kSavedComplex},
+    {Op::kTriangularSolve, "triangular_solve", L::kSolver, 2, kFloats, 2, kSavedComplex},
+    {Op::kLu, "lu", L::kSolver, 1, kFloats, 2, kSavedComplex},
     {Op::kDeterminant, "determinant", L::kSolver, 1, kFloats, 2, kSaved},
-    {Op::kCholesky, "cholesky", L::kSolver, 1, kFloats, 2, kSaved},
-    {Op::kQr, "qr", L::kSolver, 1, kFloats, 2, kSaved},
-    {Op::kSvd, "svd", L::kSolver, 1, kFloats, 2, kSaved},
-    {Op::kEigh, "eigh", L::kSolver, 1, kFloats, 2, kSaved},
+    {Op::kCholesky, "cholesky", L::kSolver, 1, kFloats, 2, kSavedComplex},
+    {Op::kQr, "qr", L::kSolver, 1, kFloats, 2, kSavedComplex},
+    {Op::kSvd, "svd", L::kSolver, 1, kFloats, 2, kSavedComplex},
+    {Op::kEigh, "eigh", L::kSolver, 1, kFloats, 2, kSavedComplex},
     {Op::kSort, "sort", L::kSort, 1, kAny, 2, kSaved},
     {Op::kArgSort, "argsort", L::kSort, 1, kAny, 2, kSaved},
     {Op::kCustomKernel, "custom_kernel", L::kCustomKernel, kVariadic, kAny, 2, kSaved},
-    {Op::kRepeat, "repeat", L::kLoop, kVariadic, kAny, 2, kSaved, "", {}, Slots::kAllButFirst},
-    {Op::kWhile, "while", L::kLoop, kVariadic, kAny, 2, kSaved, "", {}, Slots::kAllButFirst},
-    {Op::kCall, "call", OpKind::kCall, kVariadic, kAny, 0, kSaved, "", {}, Slots::kAllButFirst},
-    {Op::kResult, "result", OpKind::kResult, 1, kAny, 0, kSaved},
+    {Op::kRepeat, "repeat", L::kLoop, kVariadic, kAny, 2, kSavedComplex, "", {},
+     Slots::kAllButFirst},
+    {Op::kWhile, "while", L::kLoop, kVariadic, kAny, 2, kSavedComplex, "", {}, Slots::kAllButFirst},
+    {Op::kCall, "call", OpKind::kCall, kVariadic, kAny, 0, kSavedComplex, "", {}, Slots::kAllButFirst},
+    {Op::kResult, "result", OpKind::kResult, 1, kAny, 0, kSavedComplex},
 });
 // clang-format on
 static_assert(support::follows_enum(kTable, &OpInfo::op));
@@ -152,6 +167,7 @@ std::optional<Op> parse_op(std::string_view text) {
 }
 
 bool takes(Op op, DType dtype) {
+  if (is_complex(dtype)) return has_flag(op, kTakesComplex);
   switch (info(op).takes) {
     case kAny:
       return true;
@@ -159,6 +175,10 @@ bool takes(Op op, DType dtype) {
       return dtype != DType::kBool;
     case kFloats:
       return is_float(dtype);
+    case kWideFloats:
+      return is_wide_float(dtype);
+    case kNone:
+      return false;
     case kIntegers:
       return is_integer(dtype);
     case kIntegersAndBool:

@@ -81,8 +81,13 @@ enum class Op : uint8_t {
   kNotEqual,
   kLess,
   kLessEqual,
-  kSelect,  // (condition, if true, if false)
-  kCustom,  // (operands...) {source}: a user's CUDA function. See ir/custom.h.
+  kSelect,   // (condition, if true, if false)
+  kCustom,   // (operands...) {source}: a user's CUDA function. See ir/custom.h.
+  kComplex,  // (real part, imaginary part), of f32 or f64. Complex arithmetic is traced on these.
+  kReal,
+  kImag,
+  kCosTurns,  // (k, n): cos(2 pi k / n), for whole numbers 0 <= k <= n. Only passes make these two.
+  kSinTurns,
 
   // Views: each element of the result is one element of an operand.
   kReshape,
@@ -91,6 +96,7 @@ enum class Op : uint8_t {
   kSlice,      // {a WindowAxis for each axis}; keeps the rank
   kRoll,       // {axis, slot}: result[i] = operand[(i + scalars[slot]) % n], 0 <= scalars[slot] < n
   kPad,        // (operand, 0-d fill) {elements added before each axis}
+  kPart,       // {0 or 1}: that element of a last axis of two; keeps the rank. Only passes make it.
   kConcat,     // (operands...) {axis}
   kUpdate,     // (base, value) {a WindowAxis for each axis}: base, with value in the window
   kGather,     // (source, indices...) {for each source axis, the result axis whose position it
@@ -130,6 +136,18 @@ enum class Op : uint8_t {
   kPiece,     // (value) {axis, start}: has the whole's type; defined only where the value lies
   kAssemble,  // (pieces...)
 
+  // These have a last axis of two more than their operands, and each point of their kernel stores
+  // both elements. Only passes make them.
+  kInterleave,  // (first, second)
+  kFourier,  // (real, imaginary), both [outer, n, inner]: their forward transform along axis 1, in
+             // one block. See ir/fourier.h.
+
+  // (terms [n, columns], starts, ends, and so on for more ranges) gives [rows, columns, lanes],
+  // like
+  // the starts and ends. Lane l sums terms[start + l : end : lanes] of each range in turn. A range
+  // that is not within its terms raises the node's fault. Only passes make it.
+  kRangeSum,
+
   // Contractions, whose kernel computes their operands where it needs them, and multiplies them on
   // tensor cores. Only routing makes these. See ir/contraction.h.
   kProduct,
@@ -143,8 +161,13 @@ enum class Op : uint8_t {
   kGemm,       // {a Gemm}. Only routing makes these two.
   kAttention,  // {an Attention}
 
-  // Solvers, for f32 and f64. They take and give matrices transposed, which is LAPACK's order.
-  // Below, k is min(m, n).
+  // The first passes replace these two.
+  kFft,         // {axis, an FftKind}, without any scale. See ir/fourier.h.
+  kSegmentSum,  // (x [n, columns], i32 or i64 offsets [rows + 1]) gives [rows, columns]; faults at
+                // offsets that decrease or are not from 0 to n
+
+  // Solvers, for f32, f64 and complex numbers. They take and give matrices transposed, which is
+  // LAPACK's order. Below, k is min(m, n). See ir/library/solver.h for their attribute.
   kSolve,  // (a [batch..., n, n], b [batch..., r, n]) gives x like b; faults if a is singular
   kTriangularSolve,  // the same, for the lower triangle of a; faults at a zero on its diagonal
   kLu,           // [batch..., n, n] gives getrf's factors, and its i32 pivots [batch..., n], from 1
@@ -178,6 +201,8 @@ enum class OpKind : uint8_t {
   kReduction,
   kScan,
   kAssembly,
+  kPairs,
+  kRangeSum,
   kContraction,
   kLibrary,
   kCall,
@@ -194,14 +219,18 @@ enum class ElementwiseOp : uint8_t {
   kMaths,  // every function that need not round correctly on floats: see OpInfo::maths_function
   kAdd, kSubtract, kMultiply, kDivide, kFloorDivide, kRemainder, kMaximum, kMinimum, kCopySign,
   kAnd, kOr, kXor, kShiftLeft, kShiftRight, kEqual, kNotEqual, kLess, kLessEqual, kSelect, kCustom,
+  kOfParts, kTurns,
 };
 enum class ViewOp : uint8_t {
-  kReshape, kBroadcast, kPermute, kSlice, kRoll, kPad, kConcat, kUpdate, kGather,
+  kReshape, kBroadcast, kPermute, kSlice, kRoll, kPad, kPart, kConcat, kUpdate, kGather,
 };
 enum class ReductionOp : uint8_t {
   kSum, kMean, kProd, kMax, kMin, kArgMax, kArgMin, kSumExp, kSumDeviation, kMeanDeviation,
 };
-enum class LibraryOp : uint8_t { kMatmul, kGemm, kAttention, kSolver, kSort, kCustomKernel, kLoop };
+enum class LibraryOp : uint8_t {
+  kReplaced,  // by a pass, with other calls or with generated code
+  kGemm, kAttention, kSolver, kSort, kCustomKernel, kLoop,
+};
 // clang-format on
 
 struct OpClass {
@@ -217,8 +246,16 @@ struct OpClass {
   uint8_t member = 0;
 };
 
-// Which operand dtypes an op takes.
-enum class Takes : uint8_t { kAny, kNumbers, kFloats, kIntegers, kIntegersAndBool };
+// Which operand dtypes an op takes. Complex ones are apart from these: see kTakesComplex.
+enum class Takes : uint8_t {
+  kAny,
+  kNumbers,
+  kFloats,
+  kWideFloats,
+  kIntegers,
+  kIntegersAndBool,
+  kNone
+};
 
 // Which attributes are numbers of scalar slots.
 enum class Slots : uint8_t { kNone, kFirst, kAllButFirst, kWindows };
@@ -233,6 +270,7 @@ enum OpFlag : uint8_t {
   kFindsPosition = 8,   // a reduction whose result is an i64 position
   kNeedsElements = 16,  // a reduction that has no identity
   kExpanded = 32,       // lowering writes it with other operations, so kernel IR lacks it
+  kTakesComplex = 64,
 };
 
 struct OpInfo {

@@ -65,6 +65,7 @@ std::string_view family(const Schedule& schedule) {
   if (schedule.is_contraction()) return "matrix";
   if (schedule.kind == Schedule::Kind::kScan) return "scan";
   if (schedule.kind == Schedule::Kind::kStencil) return "stencil";
+  if (schedule.kind == Schedule::Kind::kFourier) return "transform";
   if (schedule.kind == Schedule::Kind::kReduce) return schedule.inner_fastest ? "rows" : "columns";
   return schedule.rows.empty() ? "elementwise" : "tiled";
 }
@@ -93,6 +94,13 @@ std::string describe(const Schedule& schedule) {
                       list(stage, &StencilStage::Axis::patch));
     }
     return text;
+  }
+  if (schedule.kind == Schedule::Kind::kFourier) {
+    for (const TransformStage& stage : schedule.transforms) {
+      absl::StrAppend(&text, &stage == schedule.transforms.data() ? " of " : " and then ",
+                      absl::StrJoin(stage.radices, "x"));
+    }
+    return absl::StrCat(text, ", ", schedule.rows.back().span(), " in each block");
   }
   const Tile& inner = schedule.inner;
   if (schedule.kind == Schedule::Kind::kElementwise) {

@@ -54,6 +54,9 @@ struct Group {
   // later stages and the members to read at neighbouring positions. Those of a stage have one
   // shape.
   std::vector<std::vector<NodeId>> stencil_stages;
+  // The kFourier nodes that it computes first, operands first. All have the same rows, and the
+  // kernel reads each only within the row that it is at. The last may be its one member.
+  std::vector<NodeId> transforms;
   std::vector<NodeId> inputs;  // read from memory; ascending
   // The inputs that are read only at the point of the domain that is being computed.
   std::vector<NodeId> pointwise_inputs;
@@ -134,6 +137,8 @@ enum class ScheduleRule : uint8_t {
   kAttentionTiles,
   kSplitKeys,
   kScoreTiles,
+  kSharedTransforms,
+  kRanges,
   kContiguousLanes,
   kTransposedLanes,
   kScatterOnOneCore,
@@ -145,6 +150,7 @@ enum class ScheduleRule : uint8_t {
   kChainedScan,
   kLaneQueries,
   kLaneScores,
+  kLaneTransforms,
 };
 
 struct ScheduleRuleInfo {
@@ -183,6 +189,8 @@ inline constexpr auto kScheduleRules = std::to_array<ScheduleRuleInfo>({
     {ScheduleRule::kAttentionTiles, "tiles of queries", Execution::kSimt},
     {ScheduleRule::kSplitKeys, "split keys", Execution::kSimt},
     {ScheduleRule::kScoreTiles, "tiles of recomputed scores", Execution::kSimt},
+    {ScheduleRule::kSharedTransforms, "transforms in shared memory", Execution::kSimt},
+    {ScheduleRule::kRanges, "a few threads for each segment", Execution::kSimt},
     {ScheduleRule::kContiguousLanes, "contiguous lanes", Execution::kVectorLanes},
     {ScheduleRule::kTransposedLanes, "transposed lanes", Execution::kVectorLanes},
     {ScheduleRule::kScatterOnOneCore, "a scatter on one core", Execution::kVectorLanes},
@@ -194,6 +202,7 @@ inline constexpr auto kScheduleRules = std::to_array<ScheduleRuleInfo>({
     {ScheduleRule::kChainedScan, "chained scan", Execution::kVectorLanes},
     {ScheduleRule::kLaneQueries, "a lane for each query", Execution::kVectorLanes},
     {ScheduleRule::kLaneScores, "lanes of recomputed scores", Execution::kVectorLanes},
+    {ScheduleRule::kLaneTransforms, "a lane for each transform", Execution::kVectorLanes},
 });
 static_assert(support::follows_enum(kScheduleRules, &ScheduleRuleInfo::rule));
 
@@ -233,6 +242,18 @@ struct MatrixSchedule {
   DType staged = DType::kF32;                           // of the results in shared memory
 };
 
+// How a block computes one of Group::transforms, in place in its shared memory. A position has one
+// digit for each pass. All sizes count complex elements.
+struct TransformStage {
+  std::vector<int> radices;      // of each pass
+  std::vector<int64_t> strides;  // of each digit
+  int64_t row_stride = 0;
+  int64_t start = 0;
+  bool loads_across = false;  // neighbouring threads load neighbouring rows
+  // The operands go to shared memory first. Otherwise the first pass computes them.
+  bool is_filled = false;
+};
+
 // A block takes one tile of each of `rows`, and walks along them. Without reduced axes, the
 // extents of `rows` and `inner` are any factors of the domain's size.
 struct Schedule {
@@ -241,6 +262,7 @@ struct Schedule {
     kReduce,
     kScan,
     kStencil,
+    kFourier,
     kStreamedProduct,
     kTiledProduct,
     kPipelinedProduct,
@@ -262,6 +284,11 @@ struct Schedule {
   // Of a stencil kernel, whose last stage is its members. Each of `rows` is then an axis of that
   // stage, and `inner` only holds the block's threads.
   std::vector<StencilStage> stages;
+  // Of a kernel with transforms. The `repeats` of the last of `rows` are then a block's rows, and
+  // `inner` has its threads, and the members' elements in each row. With two `rows`, a block's rows
+  // are neighbours along the inner axis.
+  std::vector<TransformStage> transforms;
+  int64_t shared_elements = 0;
   MatrixSchedule matrix;
   int min_blocks_per_sm = 0;
   int64_t persistent_blocks = 0;  // above 0, so many take all the tiles in turn

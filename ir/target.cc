@@ -37,8 +37,9 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {121, 48, 1536, 99, 100, 128, &kHopperTuning},    // GB10
 });
 
-// A CPU kernel keeps its shared arrays on the stack of the thread that runs it.
-constexpr int64_t kStackArrayBytes = 64 << 10;
+// A CPU kernel keeps its shared arrays on the stack of the thread that runs it. Only a Fourier
+// transform needs more than 64 KiB.
+constexpr int64_t kStackArrayBytes = 768 << 10;
 
 }  // namespace
 

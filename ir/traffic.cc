@@ -132,7 +132,8 @@ class TrafficCounter {
       counts = {0};
     const bool reads_all = sort == OpKind::kReduction || sort == OpKind::kScan ||
                            sort == OpKind::kScatter || sort == OpKind::kContraction ||
-                           sort == OpKind::kLibrary;
+                           sort == OpKind::kLibrary || node.op == Op::kFourier ||
+                           node.op == Op::kRangeSum;
     counts.resize(node.operands.size(), reads_all ? kMaxElements : count);
     for (size_t i = 0; i < counts.size(); ++i) need(node.operands[i], counts[i]);
   }

@@ -490,6 +490,36 @@ struct LoopTuning {
   int least_rolled_operations = 192;
 };
 
+// Fourier transforms. Bytes are those of the complex elements.
+struct FourierTuning {
+  int largest_radix = 16;  // unless it is a prime. A thread holds that many elements.
+  int largest_f64_radix = 16;
+  // A block takes as many rows as fill this, which lets several share an SM.
+  int64_t block_bytes = 16 << 10;
+  // A transform across rows has this much of each line of memory, and more if the block stays
+  // small.
+  int least_line_bytes = 32;
+  int line_bytes = 128;
+  int64_t across_block_bytes = 64 << 10;
+  int most_threads = 512;
+  // A long transform is split if its rows are too few to fill a GPU's SMs, or a CPU's lanes.
+  int64_t least_split_length = 16384;
+  int64_t longest = 1 << 14;
+  // A first pass loads for itself if neighbouring threads then read so many neighbours.
+  int least_direct_run = 8;
+  double max_repeats = 2.5;  // of the work between two transforms, if that lets them fuse
+};
+
+// Sums of segments.
+struct SegmentTuning {
+  int terms_at_once = 4;  // that a thread loads before it waits
+  // A segment is long if each of its lanes would have more terms than this. Its pieces are then
+  // summed apart, and those sums form segments in their turn.
+  int64_t terms_per_lane = 32;
+  int64_t later_piece = 512;
+  int64_t most_unsplit_terms = 1024;  // in all
+};
+
 struct Tuning {
   FusionTuning fusion;
   StencilTuning stencils;
@@ -501,30 +531,35 @@ struct Tuning {
   SimtTuning simt;
   LaneTuning lanes;
   LoopTuning loops;
+  FourierTuning fourier;
+  SegmentTuning segments;
 };
 
 inline constexpr Tuning kHopperTuning = {};
 // A core moves more bytes for each instruction, and a launch is only a call. Its tiles lie on the
 // stack, and have the L2 cache to themselves.
-inline constexpr Tuning kX86Tuning = {.fusion = {.byte_cost = 6, .launch_cost = 5e4},
-                                      .stencils = {.global_access_cost = 1,
-                                                   .max_patch_cost = 320,
-                                                   .max_patch_words = 32,
-                                                   .least_row_bytes = 512,
-                                                   .least_unstaged_row_bytes = 4096,
-                                                   .max_tile = 1 << 14,
-                                                   .max_shared_bytes = 62 << 10,
-                                                   .least_blocks_per_sm = 1,
-                                                   .cached_byte_cost = 2},
-                                      .loops = {.launch_seconds = 5e-7,
-                                                .bytes_per_second_per_sm = 1e10,
-                                                .cached_bytes = 2 << 20,
-                                                .cache_gain = 4,
-                                                .instructions_per_second_per_sm = 4e10,
-                                                .tile_step_seconds = 1e-8,
-                                                .least_tile_gain = 0.8,
-                                                .max_tile_steps = 64,
-                                                .max_tile_bytes = 62 << 10,
-                                                .max_steps_between_tests = 1}};
+inline constexpr Tuning kX86Tuning = {
+    .fusion = {.byte_cost = 6, .launch_cost = 5e4},
+    .stencils = {.global_access_cost = 1,
+                 .max_patch_cost = 320,
+                 .max_patch_words = 32,
+                 .least_row_bytes = 512,
+                 .least_unstaged_row_bytes = 4096,
+                 .max_tile = 1 << 14,
+                 .max_shared_bytes = 62 << 10,
+                 .least_blocks_per_sm = 1,
+                 .cached_byte_cost = 2},
+    .loops = {.launch_seconds = 5e-7,
+              .bytes_per_second_per_sm = 1e10,
+              .cached_bytes = 2 << 20,
+              .cache_gain = 4,
+              .instructions_per_second_per_sm = 4e10,
+              .tile_step_seconds = 1e-8,
+              .least_tile_gain = 0.8,
+              .max_tile_steps = 64,
+              .max_tile_bytes = 62 << 10,
+              .max_steps_between_tests = 1},
+    .fourier = {.largest_radix = 8, .largest_f64_radix = 8, .least_split_length = 256},
+    .segments = {.terms_at_once = 1, .terms_per_lane = 1024, .most_unsplit_terms = 1 << 16}};
 
 }  // namespace braze::ir

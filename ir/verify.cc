@@ -11,6 +11,7 @@
 #include "ir/attributes.h"
 #include "ir/contraction.h"
 #include "ir/custom.h"
+#include "ir/fourier.h"
 #include "ir/function.h"
 #include "ir/library/descriptor.h"
 #include "ir/library/loop.h"
@@ -27,12 +28,13 @@ bool is_below(int64_t value, int64_t limit) { return value >= 0 && value < limit
 
 bool bits_fit(Bits bits, DType dtype) {
   return static_cast<int>(std::bit_width(bits)) <=
-         (dtype == DType::kBool ? 1 : 8 * byte_size(dtype));
+         (dtype == DType::kBool ? 1 : 8 * byte_size(part_type(dtype)));
 }
 
 Broken check_type(const Type& type) {
   if (!is_known(type.dtype)) return "unknown dtype";
   if (type.rank() > kMaxRank) return "the rank is above 32";
+  if (is_complex(type.dtype) && type.rank() == kMaxRank) return "a complex rank is above 31";
   int64_t size = 1;
   for (const int64_t extent : type.shape) {
     if (extent < 0) return "an extent is negative";
@@ -85,6 +87,8 @@ class NodeRules {
     if (!node_.operands.empty() && !takes(node_.op, operand(tested).dtype)) {
       return "the operation does not take this dtype";
     }
+    if (!has_flag(node_.op, kTakesComplex) && has_complex_types())
+      return "the operation does not take complex numbers";
     switch (kind(node_.op)) {
       case OpKind::kSource:
         return source();
@@ -100,6 +104,10 @@ class NodeRules {
         return scan();
       case OpKind::kAssembly:
         return node_.op == Op::kPiece ? piece() : assemble();
+      case OpKind::kPairs:
+        return pairs();
+      case OpKind::kRangeSum:
+        return range_sum();
       case OpKind::kResult:
         return node_.op == Op::kResult ? result() : nullptr;
       case OpKind::kContraction:
@@ -125,6 +133,12 @@ class NodeRules {
   [[nodiscard]] bool is_axis(int64_t axis) const { return is_below(axis, type_.rank()); }
   [[nodiscard]] bool is_slot(int64_t slot) const {
     return is_below(slot, std::ssize(graph_.scalars));
+  }
+
+  [[nodiscard]] bool has_complex_types() const {
+    if (is_complex(type_.dtype) && !node_.operands.empty() && node_.op != Op::kComplex) return true;
+    return std::ranges::any_of(node_.operands,
+                               [&](NodeId id) { return is_complex(graph_[id].type.dtype); });
   }
 
   [[nodiscard]] Broken source() const {
@@ -187,6 +201,11 @@ class NodeRules {
       return "the condition is not bool";
     }
     if (node_.op == Op::kCast) return nullptr;
+    if (as_elementwise(node_.op) == ElementwiseOp::kOfParts) {
+      return type_.dtype == (node_.op == Op::kComplex ? complex_type : part_type)(dtype)
+                 ? nullptr
+                 : "the parts have the wrong dtype";
+    }
     if (node_.op == Op::kBitcast) {
       return type_.dtype != DType::kBool && byte_size(dtype) == byte_size(type_.dtype)
                  ? nullptr
@@ -213,6 +232,8 @@ class NodeRules {
         return roll();
       case ViewOp::kPad:
         return pad();
+      case ViewOp::kPart:
+        return part();
       case ViewOp::kConcat:
         return concat();
       case ViewOp::kUpdate:
@@ -284,6 +305,14 @@ class NodeRules {
       }
     }
     return nullptr;
+  }
+
+  [[nodiscard]] Broken part() const {
+    if (!has_attributes(1) || !is_below(which_part(node_), 2)) return kAttributeCount;
+    const bool fits = type_.rank() > 0 && type_.shape.back() == 1 &&
+                      equal_but_for_axis(operand(0).shape, type_.shape, type_.rank() - 1) &&
+                      operand(0).shape.back() == 2;
+    return fits ? nullptr : kWrongShape;
   }
 
   [[nodiscard]] Broken concat() const {
@@ -381,6 +410,33 @@ class NodeRules {
       covered += graph_[piece.operands[0]].type.shape[axis_of(piece)];
     }
     return covered == type_.shape[axis_of(first)] ? nullptr : "the pieces leave a gap";
+  }
+
+  [[nodiscard]] Broken pairs() const {
+    if (!has_attributes(0)) return kAttributeCount;
+    Type both = operand(0);
+    both.shape.push_back(2);
+    if (operand(1) != operand(0) || both != type_) return kWrongShape;
+    if (node_.op == Op::kInterleave) return nullptr;
+    return type_.rank() == 4 && type_.shape[1] > 1 && is_smooth(type_.shape[1])
+               ? nullptr
+               : "no butterflies make up this length";
+  }
+
+  [[nodiscard]] Broken range_sum() const {
+    if (!has_attributes(0)) return kAttributeCount;
+    if (node_.operands.size() % 3 != 0) return "the number of operands is wrong";
+    for (size_t i = 0; i < node_.operands.size(); i += 3) {
+      const Type& terms = operand(i);
+      const Type& starts = operand(i + 1);
+      if (terms.dtype != type_.dtype || is_narrow_float(terms.dtype)) return kDTypeChanges;
+      if (starts.dtype != DType::kI32 && starts.dtype != DType::kI64) return "a start is no index";
+      if (type_.rank() != 3 || terms.rank() != 2 || terms.shape[1] != type_.shape[1] ||
+          starts.shape != type_.shape || operand(i + 2) != starts) {
+        return kWrongShape;
+      }
+    }
+    return nullptr;
   }
 
   [[nodiscard]] Broken result() const {

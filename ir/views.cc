@@ -83,6 +83,10 @@ Coordinates view_position(IndexPool& pool, const Graph& graph, const Node& node,
     case ViewOp::kPermute:
       for (size_t axis = 0; axis < at.size(); ++axis) result[permutation(node)[axis]] = at[axis];
       return result;
+    case ViewOp::kPart:
+      result = at;
+      result.back() = pool.literal(which_part(node));
+      return result;
     case ViewOp::kRoll: {
       const int64_t axis = axis_of(node);
       const Index by = slot_index(pool, graph, shift_slot(node), source[axis] - 1);
@@ -154,9 +158,25 @@ Reads view_reads(IndexPool& pool, const Graph& graph, const Node& node, const Co
     case ViewOp::kPermute:
     case ViewOp::kSlice:
     case ViewOp::kRoll:
+    case ViewOp::kPart:
       return {{first, view_position(pool, graph, node, at)}};
   }
   support::unreachable();
+}
+
+Reads range_reads(IndexPool& pool, const Graph& graph, const Node& node, const Coordinates& at) {
+  Reads result;
+  for (size_t i = 0; i < node.operands.size(); i += 3) {
+    const NodeId terms = node.operands[i];
+    const Index start = pool.of({.kind = Atom::Kind::kLoaded,
+                                 .key = node.operands[i + 1],
+                                 .high = graph[terms].type.shape[0] - 1,
+                                 .inner = flatten(pool, at, node.type.shape)});
+    result.push_back({terms, {start, at[1]}});
+    result.push_back({node.operands[i + 1], at});
+    result.push_back({node.operands[i + 2], at});
+  }
+  return result;
 }
 
 }  // namespace
@@ -269,6 +289,7 @@ uint64_t mask_of(const IndexPool& pool, const Read& read, uint64_t mask) {
 Reads reads(IndexPool& pool, const Graph& graph, NodeId id, const Coordinates& at) {
   const Node& node = graph[id];
   if (kind(node.op) == OpKind::kView) return view_reads(pool, graph, node, at);
+  if (node.op == Op::kRangeSum) return range_reads(pool, graph, node, at);
   if (kind(node.op) == OpKind::kReduction) {
     const Index position = pool.of(
         {.kind = Atom::Kind::kUnrolled, .key = id, .high = reduced_length(graph, node) - 1});
@@ -290,7 +311,8 @@ Reads reads(IndexPool& pool, const Graph& graph, NodeId id, const Coordinates& a
 const Dims& iteration_shape(const Graph& graph, NodeId id, bool writes_in_place) {
   const Node& node = graph[id];
   if (writes_in_place) return graph[node.operands[1]].type.shape;
-  const bool over_operand = kind(node.op) == OpKind::kReduction || node.op == Op::kPiece;
+  const bool over_operand = kind(node.op) == OpKind::kReduction ||
+                            kind(node.op) == OpKind::kPairs || node.op == Op::kPiece;
   return over_operand ? graph[node.operands[0]].type.shape : node.type.shape;
 }
 

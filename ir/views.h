@@ -69,8 +69,8 @@ uint64_t mask_of(const IndexPool& pool, const Read& read, uint64_t mask);
 // and for the position within a reduction. A contraction reads any element of each operand.
 Reads reads(IndexPool& pool, const Graph& graph, NodeId id, const Coordinates& at);
 
-// What a kernel member iterates over: the operand of a reduction, what an update, a scatter or a
-// piece writes, or else the node itself.
+// What a kernel member iterates over: the operand of a reduction or of pairs, what an update, a
+// scatter or a piece writes, or else the node itself.
 const Dims& iteration_shape(const Graph& graph, NodeId id, bool writes_in_place);
 // What the member reads at the point `at` of that shape.
 Reads member_reads(IndexPool& pool, const Graph& graph, NodeId id, bool writes_in_place,

@@ -24,12 +24,15 @@
 #include "passes/memory/inlays.h"
 #include "passes/memory/step_order.h"
 #include "passes/memory/stretches.h"
+#include "passes/rewrite/channels_last.h"
+#include "passes/rewrite/complex.h"
 #include "passes/rewrite/cse.h"
 #include "passes/rewrite/dead_code.h"
 #include "passes/rewrite/excerpts.h"
 #include "passes/rewrite/one_pass.h"
 #include "passes/rewrite/pieces.h"
 #include "passes/rewrite/results.h"
+#include "passes/rewrite/segments.h"
 #include "passes/rewrite/simplify.h"
 #include "passes/rewrite/solver_guards.h"
 #include "passes/route/attention.h"
@@ -55,12 +58,22 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
      [](Graph&& graph, const Machine& machine) {
        return inline_or_fuse_calls(std::move(graph), machine);
      }},
+    {"complex",
+     [](Graph&& graph, const Machine& machine) {
+       return expand_complex(std::move(graph), machine.target);
+     }},
+    {"segments",
+     [](Graph&& graph, const Machine& machine) {
+       return expand_segment_sums(std::move(graph), machine.target);
+     }},
     {"roll",
      [](Graph&& graph, const Machine& machine) {
        return machine.rolls_loops ? roll_loops(std::move(graph), machine.target) : std::move(graph);
      }},
     {"solvers", [](Graph&& graph, const Machine&) { return guard_solvers(std::move(graph)); }},
     {"simplify", [](Graph&& graph, const Machine&) { return simplify(graph); }},
+    {"channels",
+     [](Graph&& graph, const Machine&) { return keep_channels_last(std::move(graph)); }},
     {"cse",
      [](Graph&& graph, const Machine& machine) {
        if (!machine.shares_equal_scalars) return merge_common_nodes(graph);
@@ -92,6 +105,8 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
        return remove_dead_nodes(split_long_concats(
            narrow_loop_starts(std::move(graph), machine.target), machine.target));
      }},
+    {"pairs",
+     [](Graph&& graph, const Machine&) { return interleave_stored_pairs(std::move(graph)); }},
     {"results", [](Graph&& graph, const Machine&) { return complete_results(std::move(graph)); }},
 });
 

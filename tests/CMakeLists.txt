@@ -48,7 +48,7 @@ target_compile_options(save_programs PRIVATE
   -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/= -fmacro-prefix-map=../=)
 
 # numpy/compare.py runs this one.
-add_executable(numpy_cases numpy/cases.cc numpy/edge_cases.cc)
+add_executable(numpy_cases numpy/cases.cc numpy/edge_cases.cc numpy/signal_cases.cc)
 target_include_directories(numpy_cases PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(numpy_cases PRIVATE braze)
 

@@ -1,4 +1,4 @@
-"""The programs of statistics, linear systems and convolutions, as users of the peers write them."""
+"""The programs of signals, statistics, linear systems and images, as the peers' users write them."""
 
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,37 @@ from science_models import Call, Optimise, call_of
 
 if TYPE_CHECKING:
     from jax_framework import Jax
+
+
+def with_gains(xp: Library, inputs: list[Array]) -> list[Array]:
+    n = inputs[0].shape[1]
+    return [*inputs, xp.np.exp(-xp.np.square(xp.np.arange(n // 2 + 1.0) / (n / 16)))]
+
+
+def fft_filter(xp: Library, x: Array, gains: Array) -> State:
+    return (xp.np.fft.irfft(xp.np.fft.rfft(x) * gains, x.shape[1]),)
+
+
+def sparse_system(xp: Library, inputs: list[Array]) -> list[Array]:
+    counts, shifts, values, x = inputs
+    n = len(x)
+    offsets = xp.np.pad(xp.np.cumsum(counts), (1, 0)).astype("int32")
+    count = int(offsets[-1])
+    rows = xp.np.searchsorted(offsets, xp.np.arange(count), side="right").astype("int32") - 1
+    columns = (rows + shifts[:count]) % n
+    if not isinstance(xp, Eager):
+        return [rows, columns, values[:count], x]
+    matrix = xp.scipy("sparse").csr_matrix((values[:count], columns, offsets), shape=(n, n))
+    matrix.sum_duplicates()
+    return [matrix, x]
+
+
+def spmv_by_scipy(xp: Eager, matrix: Array, x: Array) -> State:
+    return (matrix @ x,)
+
+
+def spmv_by_segments(xp: "Jax", rows: Array, columns: Array, values: Array, x: Array) -> State:
+    return (xp.jax.ops.segment_sum(values * x[columns], rows, len(x), indices_are_sorted=True),)
 
 
 def azimint_hist(xp: Library, data: Array, radius: Array, *, bins: int) -> State:

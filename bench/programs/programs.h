@@ -37,6 +37,8 @@ WholeProgram attn_window_program(Size size);
 WholeProgram atax_program(Size size);
 WholeProgram gesummv_program(Size size);
 
+WholeProgram fft_filter_program(Size size);
+WholeProgram spmv_program(Size size);
 WholeProgram azimint_hist_program(Size size);
 WholeProgram quantile_program(Size size);
 WholeProgram trisolv_program(Size size);

@@ -39,6 +39,8 @@ std::vector<Workload> science_workloads(Size size, Device device) {
       attn_window_program(size),
       atax_program(size),
       gesummv_program(size),
+      fft_filter_program(size),
+      spmv_program(size),
       azimint_hist_program(size),
       quantile_program(size),
       trisolv_program(size),

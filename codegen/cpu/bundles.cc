@@ -15,16 +15,17 @@ namespace {
 
 using ir::Code;
 
-constexpr size_t kLargestBundle = 16;
+size_t largest_bundle(const ir::Kernel& kernel) { return std::min(kernel.threads, 16); }
 
 using ByImmediate = std::map<int64_t, ir::Value>;
 
 bool may_affect_loads(Code code) { return ir::has_effect(code) && code != Code::kWrite; }
 
-void bundle_neighbours(const ByImmediate& loads, absl::flat_hash_map<ir::Value, Bundle>& bundles) {
+void bundle_neighbours(const ByImmediate& loads, size_t largest,
+                       absl::flat_hash_map<ir::Value, Bundle>& bundles) {
   for (auto next = loads.begin(); next != loads.end();) {
     size_t present = 1;
-    while (present < kLargestBundle && loads.contains(next->first + present)) ++present;
+    while (present < largest && loads.contains(next->first + present)) ++present;
     Bundle bundle(std::bit_floor(present));
     for (ir::Value& load : bundle) load = (next++)->second;
     if (bundle.size() >= ir::kLeastCpuTransposedWidth) bundles[std::ranges::min(bundle)] = bundle;
@@ -42,15 +43,59 @@ absl::flat_hash_map<ir::Value, Bundle> find_bundles(const ir::Kernel& kernel,
     const auto& operands = instruction.operands;
     if (instruction.code == Code::kLoad && instruction.space == ir::Space::kGlobal) {
       const std::optional<int64_t> stride = lanes[operands[0]].stride;
-      if (stride && std::abs(*stride) <= 1) continue;
+      if (stride && std::abs(*stride) <= 2) continue;
       by_target_index_and_mask[{instruction.target, operands[0], operands[1]}].emplace(
           instruction.immediate, value);
     } else if (may_affect_loads(instruction.code)) {
-      for (const auto& [key, loads] : by_target_index_and_mask) bundle_neighbours(loads, bundles);
+      for (const auto& [key, loads] : by_target_index_and_mask)
+        bundle_neighbours(loads, largest_bundle(kernel), bundles);
       by_target_index_and_mask.clear();
     }
   }
   return bundles;
+}
+
+absl::flat_hash_map<ir::Value, Bundle> find_store_bundles(const ir::Kernel& kernel,
+                                                          const std::vector<Lanes>& lanes) {
+  absl::flat_hash_map<ir::Value, Bundle> bundles;
+  for (ir::Value value = 0; value < std::ssize(kernel.body); ++value) {
+    const ir::Instruction& first = kernel.body[value];
+    if (first.code != Code::kStore || first.space != ir::Space::kGlobal) continue;
+    const std::optional<int64_t> stride = lanes[first.operands[0]].stride;
+    if (stride && std::abs(*stride) <= 1) continue;
+    Bundle bundle;
+    for (ir::Value next = value; next < std::ssize(kernel.body); ++next) {
+      const ir::Instruction& store = kernel.body[next];
+      if (store.code != Code::kStore || store.space != first.space ||
+          store.target != first.target || store.immediate != first.immediate + (next - value) ||
+          store.operands[0] != first.operands[0] || store.operands[1] != first.operands[1])
+        break;
+      bundle.push_back(next);
+    }
+    bundle.resize(
+        std::bit_floor(std::min(bundle.size(), stride == 2 ? 2 : largest_bundle(kernel))));
+    if (bundle.size() < (stride == 2 ? 2 : ir::kLeastCpuTransposedWidth)) continue;
+    value = bundle.back();
+    bundles[bundle[0]] = bundle;
+  }
+  return bundles;
+}
+
+std::vector<llvm::Value*> interleave(IrBuilder& builder, std::vector<llvm::Value*> columns) {
+  const unsigned lanes = llvm::cast<llvm::FixedVectorType>(columns[0]->getType())->getNumElements();
+  const llvm::SmallVector<int, 16> order = llvm::createInterleaveMask(lanes, 2);
+  const size_t half = columns.size() / 2;
+  for (size_t round = 1; round < columns.size(); round *= 2) {
+    std::vector<llvm::Value*> zipped;
+    for (size_t i = 0; i < half; ++i) {
+      for (const unsigned first : {0U, lanes}) {
+        zipped.push_back(builder.CreateShuffleVector(columns[i], columns[i + half],
+                                                     llvm::ArrayRef(order).slice(first, lanes)));
+      }
+    }
+    columns = std::move(zipped);
+  }
+  return columns;
 }
 
 std::vector<llvm::Value*> transpose(IrBuilder& builder, Operands rows) {

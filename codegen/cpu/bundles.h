@@ -18,6 +18,14 @@ using Bundle = std::vector<ir::Value>;
 absl::flat_hash_map<ir::Value, Bundle> find_bundles(const ir::Kernel& kernel,
                                                     const std::vector<Lanes>& lanes);
 
+// Stores that follow each other and differ only so, by the first of them. There are two if the
+// lanes take neighbouring pairs.
+absl::flat_hash_map<ir::Value, Bundle> find_store_bundles(const ir::Kernel& kernel,
+                                                          const std::vector<Lanes>& lanes);
+
+// Element i of column j goes to i * columns + j, in as many vectors as there were.
+std::vector<llvm::Value*> interleave(IrBuilder& builder, std::vector<llvm::Value*> columns);
+
 // Element j of row i becomes element i of result j. The rows are no longer than they are many.
 std::vector<llvm::Value*> transpose(IrBuilder& builder, Operands rows);
 

@@ -72,8 +72,9 @@ Machine machine_for(CpuLevel level) {
 }
 
 absl::Status check_suits_cpu(const ir::Kernel& kernel) {
-  if (kernel.threads != 16 && kernel.threads != 32) {
-    return absl::InternalError(absl::StrCat("kernel ", kernel.name, ": a CPU has 16 or 32 lanes"));
+  if (kernel.threads != 8 && kernel.threads != 16 && kernel.threads != 32) {
+    return absl::InternalError(
+        absl::StrCat("kernel ", kernel.name, ": a CPU has 8, 16 or 32 lanes"));
   }
   for (ir::Value value = 0; value < std::ssize(kernel.body); ++value) {
     const ir::Instruction& instruction = kernel.body[value];

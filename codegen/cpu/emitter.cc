@@ -117,7 +117,7 @@ class CpuEmitter final : CpuMemory {
       case Code::kLoad:
         return define_load(value);
       case Code::kStore:
-        return store(instruction);
+        return store(value);
       case Code::kVariable: {
         llvm::Type* type = value_type(module.getContext(), instruction.dtype);
         variables_[value] = stack_slot(lanes[value].uniform() ? type : vector_of(type));

@@ -90,16 +90,19 @@ class Maths : Terms {
   Value* by_register(Operands operands, llvm::function_ref<Value*(Operands)> call) {
     auto* type = llvm::cast<llvm::FixedVectorType>(operands[0]->getType());
     const unsigned lanes = 8 * vector_bytes(level_) / type->getScalarSizeInBits();
+    const unsigned count = type->getNumElements();
     std::vector<Value*> results;
-    for (unsigned first = 0; first < type->getNumElements(); first += lanes) {
+    for (unsigned first = 0; first < count; first += lanes) {
       std::vector<Value*> registers;
+      // Half a register is repeated to fill it.
       for (Value* operand : operands) {
         registers.push_back(
-            b.CreateShuffleVector(operand, llvm::createSequentialMask(first, lanes, 0)));
+            b.CreateShuffleVector(operand, operand, llvm::createSequentialMask(first, lanes, 0)));
       }
       results.push_back(call(registers));
     }
-    return results.size() == 1 ? results[0] : llvm::concatenateVectors(b, results);
+    if (results.size() > 1) return llvm::concatenateVectors(b, results);
+    return b.CreateShuffleVector(results[0], llvm::createSequentialMask(0, count, 0));
   }
 
   Value* multiply_add(Value* x, Value* y, Value* z) {

@@ -1,5 +1,6 @@
 #include "codegen/cpu/memory.h"
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/MDBuilder.h>
 
 #include "codegen/cpu/imports.h"
@@ -102,16 +103,18 @@ CpuMemory::Pattern CpuMemory::pattern(const Instruction& access) const {
   return index.stride == -1 && !index.may_wrap ? Pattern::kBackward : Pattern::kScattered;
 }
 
-// The lowest address of an access whose lanes are neighbours.
+// The lowest address of an access whose lanes are neighbours, or at neighbouring pairs.
 Value* CpuMemory::run_address(const Instruction& access) {
+  const int64_t stride = lanes[access.operands[0]].stride.value_or(0);
   return address(access, first_lane(access.operands[0]),
-                 pattern(access) == Pattern::kBackward ? 1 - kernel.threads : 0);
+                 std::min<int64_t>(stride, 0) * (kernel.threads - 1));
 }
 
 // Between the order of lanes and the order of memory.
 Value* CpuMemory::reorder(const Instruction& access, Value* value) {
-  return pattern(access) == Pattern::kBackward && varies(value) ? builder.CreateVectorReverse(value)
-                                                                : value;
+  return lanes[access.operands[0]].stride.value_or(0) < 0 && varies(value)
+             ? builder.CreateVectorReverse(value)
+             : value;
 }
 
 // Branches on whether the mask is all true, as it is everywhere but at the end of a row.
@@ -225,7 +228,30 @@ std::pair<Value*, Value*> CpuMemory::scattered_addresses_and_mask(const Instruct
   return {divert(access, addresses, mask), nullptr};
 }
 
+// For the elements of the pairs that the lanes are at, in the order of memory.
+Value* CpuMemory::mask_of_pairs(const Instruction& access, bool with_second) {
+  Value* mask =
+      access.operands[1] == ir::kNoValue ? splat(builder.getTrue()) : vector(access.operands[1]);
+  mask = reorder(access, mask);
+  return builder.CreateShuffleVector(mask, with_second ? mask : splat(builder.getFalse()),
+                                     llvm::createInterleaveMask(kernel.threads, 2));
+}
+
+// The other element of the last pair may not exist.
+Value* CpuMemory::load_of_pairs(const Instruction& access) {
+  llvm::Type* type = llvm::FixedVectorType::get(element_type(access.dtype), 2 * kernel.threads);
+  Value* pairs = builder.CreateMaskedLoad(type, run_address(access), alignment(access),
+                                          mask_of_pairs(access, /*with_second=*/false),
+                                          llvm::Constant::getNullValue(type));
+  return reorder(access,
+                 builder.CreateShuffleVector(pairs, llvm::createStrideMask(0, 2, kernel.threads)));
+}
+
 Value* CpuMemory::load(const Instruction& access) {
+  const Lanes& index = lanes[access.operands[0]];
+  if ((index.stride == 2 || (index.stride == -2 && !index.may_wrap)) &&
+      has_masked_moves(access.dtype))
+    return load_of_pairs(access);
   Value* mask = mask_of(access);
   if (pattern(access) == Pattern::kUniform) return load_uniform(access, mask);
   if (pattern(access) != Pattern::kScattered) {
@@ -281,7 +307,36 @@ void CpuMemory::load_bundle(const Bundle& bundle) {
   }
 }
 
-void CpuMemory::store(const Instruction& access) {
+void CpuMemory::store_bundle(const Bundle& bundle) {
+  const Instruction& lowest = kernel.body[bundle[0]];
+  std::vector<Value*> columns;
+  for (const ir::Value store : bundle)
+    columns.push_back(to_memory(vector(kernel.body[store].operands[2]), lowest.dtype));
+  const std::vector<Value*> rows = interleave(builder, columns);
+  if (lanes[lowest.operands[0]].stride == 2) {
+    builder.CreateMaskedStore(llvm::concatenateVectors(builder, rows), run_address(lowest),
+                              alignment(lowest), mask_of_pairs(lowest, /*with_second=*/true));
+    return;
+  }
+  Value* mask = mask_of(lowest);
+  const auto width = static_cast<int>(bundle.size());
+  for (int lane = 0; lane < kernel.threads; ++lane) {
+    Value* to = address(lowest, builder.CreateExtractElement(vector(lowest.operands[0]), lane));
+    Value* row = builder.CreateShuffleVector(
+        rows[lane * width / kernel.threads],
+        llvm::createSequentialMask(lane * width % kernel.threads, width, 0));
+    Value* active = varies(mask) ? builder.CreateExtractElement(mask, lane) : mask;
+    builder.CreateAlignedStore(row, divert(lowest, to, active), alignment(lowest));
+  }
+}
+
+void CpuMemory::store(ir::Value id) {
+  if (const auto bundle = store_bundles_.find(id); bundle != store_bundles_.end()) {
+    store_bundle(bundle->second);
+    last_stored_ = bundle->second.back();
+  }
+  if (id <= last_stored_) return;
+  const Instruction& access = kernel.body[id];
   Value* mask = mask_of(access);
   if (pattern(access) == Pattern::kUniform) return store_uniform(access, mask);
   Value* value = to_memory(vector(access.operands[2]), access.dtype);

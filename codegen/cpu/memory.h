@@ -18,6 +18,7 @@ class CpuMemory : protected Emitter {
         level(cpu_level),
         lanes(analyse_lanes(source)),
         bundles_(find_bundles(source, lanes)),
+        store_bundles_(find_store_bundles(source, lanes)),
         values_(source.body.size()) {}
 
   void load_arguments(llvm::Value* words);
@@ -25,7 +26,7 @@ class CpuMemory : protected Emitter {
   llvm::Value* splat(llvm::Value* scalar);
   llvm::Value* first_lane(ir::Value value);
   llvm::Value* vector(ir::Value value);
-  void store(const ir::Instruction& access);
+  void store(ir::Value id);
   llvm::Value* atomics(const ir::Instruction& access);
   void define(ir::Value value, llvm::Value* result);
   void define_load(ir::Value value);
@@ -70,8 +71,13 @@ class CpuMemory : protected Emitter {
   llvm::Value* load(const ir::Instruction& access);
   llvm::Value* update_in_turn(const ir::Instruction& access);
   void load_bundle(const Bundle& bundle);
+  llvm::Value* mask_of_pairs(const ir::Instruction& access, bool with_second);
+  llvm::Value* load_of_pairs(const ir::Instruction& access);
+  void store_bundle(const Bundle& bundle);
 
   absl::flat_hash_map<ir::Value, Bundle> bundles_;
+  absl::flat_hash_map<ir::Value, Bundle> store_bundles_;
+  ir::Value last_stored_ = ir::kNoValue;
   std::vector<Forms> values_;
   std::vector<llvm::Value*> shared_arrays_;
   llvm::Value* spare_ = nullptr;

@@ -178,6 +178,8 @@ Expression elementwise(const ir::Instruction& instruction, Operands operands,
       return maths(function, operands);
     case ir::ElementwiseOp::kCustom:
       return call(helpers.custom(instruction.immediate), operands, dtype);
+    case ir::ElementwiseOp::kOfParts:
+    case ir::ElementwiseOp::kTurns:
     case ir::ElementwiseOp::kSign:
     case ir::ElementwiseOp::kFloorDivide:
     case ir::ElementwiseOp::kRemainder:

@@ -61,12 +61,16 @@ ir::Kernel raise_fault_kernel() {
   });
 }
 
-ir::Kernel check_diagonals_kernel(DType real) {
-  return for_each_index("check_diagonals", [real](KernelWriter& w, Expr index) {
+ir::Kernel check_diagonals_kernel(DType dtype) {
+  return for_each_index("check_diagonals", [dtype](KernelWriter& w, Expr index) {
     const Expr n = w.scalar("n", kI64);
-    const Expr element = w.input("matrices", real).load(index * n + index % n);
+    const Array matrices = w.input("matrices", part_type(dtype));
+    const int parts = is_complex(dtype) ? 2 : 1;
+    const auto is_zero = [&](int part) {
+      return matrices.load((index * n + index % n) * parts + part) == w.number(part_type(dtype), 0);
+    };
     w.output("fault", kI32, ir::Space::kCoherent)
-        .store(w.integer(kI32, 0), w.integer(kI32, 1), element == w.number(real, 0));
+        .store(w.integer(kI32, 0), w.integer(kI32, 1), is_zero(0) & is_zero(parts - 1));
   });
 }
 

@@ -13,7 +13,7 @@ ir::Kernel list_strided_kernel();
 // (infos, fault flag): raises the flag if any of LAPACK's statuses is not 0.
 ir::Kernel raise_fault_kernel();
 // (n, matrices, fault flag): raises the flag at a zero. A thread for each element of each diagonal.
-ir::Kernel check_diagonals_kernel(ir::DType real);
+ir::Kernel check_diagonals_kernel(ir::DType dtype);
 // (n, LU factors, pivots, infos, results): a thread for each matrix.
 ir::Kernel determinants_kernel(ir::DType real);
 // (m, n, k, QR factors, taus, qs): a thread for each of the k columns of each Q.

@@ -151,6 +151,8 @@ Value* Emitter::on_floats(Op op, Operands operands) {
     case ir::ElementwiseOp::kShiftLeft:
     case ir::ElementwiseOp::kShiftRight:
     case ir::ElementwiseOp::kCustom:
+    case ir::ElementwiseOp::kOfParts:
+    case ir::ElementwiseOp::kTurns:
       break;
   }
   support::unreachable();
@@ -211,6 +213,8 @@ Value* Emitter::on_integers(const ir::Instruction& instruction, DType dtype, Ope
     case ir::ElementwiseOp::kDivide:
     case ir::ElementwiseOp::kCopySign:
     case ir::ElementwiseOp::kCustom:
+    case ir::ElementwiseOp::kOfParts:
+    case ir::ElementwiseOp::kTurns:
       break;
   }
   support::unreachable();

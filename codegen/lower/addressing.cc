@@ -89,6 +89,10 @@ Value Addressing::emit(const Sum& sum) {
   std::ranges::sort(terms);
   Value total = sum.offset == 0 ? literal(0) : size("offset", sum.offset);
   for (const auto& [value, coefficient] : terms) {
+    if (expects_pairs_ && std::abs(coefficient) == 2) {
+      total = b_.offset(total, b_.scale_by(value, coefficient));
+      continue;
+    }
     total = coefficient == -1  ? b_.difference(total, value)
             : coefficient == 1 ? b_.offset(total, value)
                                : b_.offset(total, b_.scale(value, size("stride", coefficient)));

@@ -39,6 +39,10 @@ class Addressing {
   [[nodiscard]] bool overflowed() const { return overflowed_; }
   void must_hold(int64_t magnitude);
 
+  // From here on a stride of 2 is written into the kernel, so that a CPU's lanes are seen to take
+  // neighbouring pairs.
+  void expect_pairs() { expects_pairs_ = true; }
+
   Value literal(int64_t value) { return b_.integer(type_, value); }
   Value size(std::string_view name, int64_t value);
 
@@ -86,6 +90,7 @@ class Addressing {
   ir::IndexPool pool_;
   absl::flat_hash_map<ir::Atom, Value> digits_;
   bool overflowed_ = false;
+  bool expects_pairs_ = false;
 };
 
 }  // namespace braze::codegen

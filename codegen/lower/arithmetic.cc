@@ -1,5 +1,7 @@
 #include "codegen/lower/arithmetic.h"
 
+#include "codegen/lower/butterflies.h"
+
 namespace braze::codegen {
 namespace {
 
@@ -140,6 +142,10 @@ Value binary(Builder& b, Op op, Value x, Value y) {
   }
   if (op == kFloorDivide || op == kRemainder) {
     return is_float(dtype) ? divide_floats(b, op, x, y) : divide_integers(b, op, x, y);
+  }
+  if (op == kCosTurns || op == kSinTurns) {
+    const Complex root = root_of_unity(b, x, y);
+    return op == kCosTurns ? root.real : root.imaginary;
   }
   if (op == kPow && !is_float(dtype)) return integer_power(b, x, y);
   if (op == kShiftLeft || op == kShiftRight) return shift(b, op, x, y);

@@ -46,6 +46,8 @@ void lower_body(Context& context) {
       return lower_scan(context);
     case ir::Schedule::Kind::kStencil:
       return lower_stencil(context);
+    case ir::Schedule::Kind::kFourier:
+      return lower_transforms(context);
     case ir::Schedule::Kind::kStreamedProduct:
       return lower_streamed_product(context);
     case ir::Schedule::Kind::kTiledProduct:
@@ -159,7 +161,7 @@ absl::Status lower(const ir::Plan& plan, ir::Step& step) {
     case ir::LibraryOp::kCustomKernel:
       lower_user_kernel(plan, step);
       return absl::OkStatus();
-    case ir::LibraryOp::kMatmul:
+    case ir::LibraryOp::kReplaced:
     case ir::LibraryOp::kAttention:
     case ir::LibraryOp::kSolver:
     case ir::LibraryOp::kLoop:

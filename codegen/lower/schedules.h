@@ -9,5 +9,6 @@ void lower_elementwise(Context& context);
 void lower_reduction(Context& context);
 void lower_scan(Context& context);
 void lower_stencil(Context& context);
+void lower_transforms(Context& context);
 
 }  // namespace braze::codegen

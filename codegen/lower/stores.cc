@@ -66,6 +66,11 @@ Write Stores::scattered(const Member& member, const Site& site, Value valid) {
 void Stores::add(size_t member, const Site& site, Value valid) {
   const Member& stored = context_.group.members[member];
   const NodeId id = stored.node;
+  if (kind(context_.graph[id].op) == ir::OpKind::kPairs) {
+    for (const int which : {0, 1})
+      writes_[member].emplace_back(values_.part(stored, which, site)).mask = valid;
+    return;
+  }
   writes_[member].push_back(stored.writes_in_place || context_.graph[id].op == Op::kPiece
                                 ? scattered(stored, site, valid)
                                 : Write{values_.index_of(id, site), valid, values_.of(id, site)});

@@ -34,7 +34,10 @@ Values::Values(Context& context)
       b_(context.b),
       addressing_(context.addressing),
       pool_(context.pool) {
-  for (const ir::Member& member : context.group.members) members_[member.node] = &member;
+  for (const ir::Member& member : context.group.members) {
+    // No member reads pairs, which have two elements for each point.
+    if (kind(graph_[member.node].op) != OpKind::kPairs) members_[member.node] = &member;
+  }
 }
 
 Values::Element Values::element(NodeId id, Coordinates at, Value mask) {
@@ -138,6 +141,18 @@ Value Values::operand(const ir::Member& member, int number, const Site& site) {
   return resolve(site, [&] { return need(wanted); });
 }
 
+Write Values::part(const ir::Member& pairs, int which, const Site& site) {
+  const Node& node = graph_[pairs.node];
+  const Value mask = pairs.per_row ? site.row_mask : site.mask;
+  Coordinates at = site.point.in(pool_, graph_, context_.group.domain, pairs);
+  const Element operand = element(node.operands[which], at, mask);
+  at.push_back(pool_.literal(which));
+  const Element own = element(pairs.node, at, mask);
+  addressing_.expect_pairs();
+  return {own.index, mask,
+          resolve(site, [&] { return need(node.op == Op::kInterleave ? operand : own); })};
+}
+
 Term Values::term(const ir::Member& reduction, const Site& site) {
   const Coordinates at = site.point.in(pool_, graph_, context_.group.domain, reduction);
   return resolve(site, [&] { return need_term(reduction.node, at, site.mask, site.position); });
@@ -182,6 +197,9 @@ Value Values::attempt(const Element& element) {
       return short_reduction(element);
     case OpKind::kElementwise:
       return elementwise(element);
+    case OpKind::kRangeSum:
+      return range_sum(element);
+    case OpKind::kPairs:
     case OpKind::kScatter:
     case OpKind::kScan:
     case OpKind::kAssembly:
@@ -223,6 +241,7 @@ Value Values::elementwise(const Element& element) {
 
 Value Values::view(const Element& element) {
   absl::InlinedVector<std::pair<Value, Value>, 2> choices;  // (condition, value), last first
+  if (graph_[element.node].op == Op::kPart) addressing_.expect_pairs();
   ir::Reads reads = ir::reads(pool_, graph_, element.node, element.at);
   for (auto read = reads.rbegin(); read != reads.rend(); ++read) {
     if (graph_[read->operand].type.size() == 0) continue;

@@ -48,6 +48,8 @@ class Values {
 
   // An operand of `member` at the point that the member iterates over.
   Value operand(const ir::Member& member, int number, const Site& site);
+  // One of the two elements that a member of OpKind::kPairs has at the site.
+  Write part(const ir::Member& pairs, int which, const Site& site);
   Term term(const ir::Member& reduction, const Site& site);
 
   // An index into an axis, wrapped once. One that is out of range counts as a fault of `id`.
@@ -85,6 +87,8 @@ class Values {
   Value gather(const Element& element);
   Value random_bits(const Element& element);
   Value short_reduction(const Element& element);
+  Value range_sum(const Element& element);
+  void add_range(const Element& element, NodeId terms, Value start, Value end, Value total);
 
   Context& context_;
   const ir::Graph& graph_;

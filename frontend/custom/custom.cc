@@ -60,6 +60,8 @@ const char* cuda_type(DType dtype) {
       "uint8_t",    "uint16_t", "uint32_t", "uint64_t",      "float16_t",
       "bfloat16_t", "float",    "double",   "float8_e4m3_t", "float8_e5m2_t"};
   check_dtype(dtype);
+  if (is_complex(dtype))
+    fail("CUDA code takes no ", describe(dtype), "; pass its real and imaginary parts");
   return kTypes[static_cast<size_t>(dtype)];
 }
 

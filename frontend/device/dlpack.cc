@@ -31,6 +31,7 @@ DLDataType to_dl(DType dtype) {
                        : dtype == DType::bf16                ? uint8_t{kDLBfloat}
                        : dtype == DType::f8e4m3              ? kDlFloat8E4M3Fn
                        : dtype == DType::f8e5m2              ? kDlFloat8E5M2
+                       : is_complex(dtype)                   ? uint8_t{kDLComplex}
                        : is_float(dtype)                     ? uint8_t{kDLFloat}
                        : ir::is_signed_integer(to_ir(dtype)) ? uint8_t{kDLInt}
                                                              : uint8_t{kDLUInt};

@@ -22,23 +22,34 @@ void download_as(const Tensor& tensor, DType dtype, void* host) {
   constexpr int64_t kChunkElements = int64_t{1} << 20;
   const ir::DType from = to_ir(tensor.dtype());
   const ir::DType to = to_ir(dtype);
+  if (is_complex(from) && !is_complex(to) && dtype != DType::boolean)
+    fail("cannot read ", describe(tensor), " as ", describe(dtype), "; take its real part or abs");
   const int from_bytes = ir::byte_size(from);
-  const int to_bytes = ir::byte_size(to);
   std::vector<std::byte> chunk(std::min(tensor.size(), kChunkElements) * from_bytes);
   auto* next = static_cast<std::byte*>(host);
   for (int64_t first = 0; first < tensor.size(); first += kChunkElements) {
     const int64_t count = std::min(tensor.size() - first, kChunkElements);
     download(tensor, first, count, chunk.data());
-    for (int64_t i = 0; i < count; ++i, next += to_bytes) {
-      ir::Bits bits = 0;
-      std::memcpy(&bits, &chunk[i * from_bytes], from_bytes);
-      bits = ir::convert(bits, from, to);
-      std::memcpy(next, &bits, to_bytes);
+    for (int64_t i = 0; i < count; ++i) {
+      const auto [real, imaginary] = parts_at(&chunk[i * from_bytes], from);
+      std::array parts = {ir::convert(real, from, to), ir::convert(imaginary, from, to)};
+      if (dtype == DType::boolean) parts[0] |= parts[1];
+      const int part_bytes = ir::byte_size(part_type(to));
+      for (int part = 0; part < (is_complex(to) ? 2 : 1); ++part, next += part_bytes)
+        std::memcpy(next, &parts[part], part_bytes);
     }
   }
 }
 
 }  // namespace
+
+std::array<ir::Bits, 2> frontend::parts_at(const std::byte* element, ir::DType dtype) {
+  std::array<ir::Bits, 2> parts{};
+  const int bytes = ir::byte_size(part_type(dtype));
+  std::memcpy(parts.data(), element, bytes);
+  if (is_complex(dtype)) std::memcpy(&parts[1], element + bytes, bytes);
+  return parts;
+}
 
 void frontend::download(const Tensor& tensor, int64_t first, int64_t count, void* host) {
   const runtime::Value value = stored(tensor);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "braze/tensor.h"
+#include "ir/dtype.h"
 
 namespace braze::frontend {
 
@@ -15,5 +16,8 @@ void download(const Tensor& tensor, int64_t first, int64_t count, void* host);
 
 // The same for all of them.
 std::vector<std::byte> read_bytes(const Tensor& tensor);
+
+// The real and the imaginary part of an element on the host. The second is 0 unless it is complex.
+std::array<ir::Bits, 2> parts_at(const std::byte* element, ir::DType dtype);
 
 }  // namespace braze::frontend

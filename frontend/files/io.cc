@@ -61,7 +61,7 @@ absl::Status move_all(int64_t bytes, absl::FunctionRef<ssize_t(int64_t done)> mo
 }
 
 void normalize(absl::Span<std::byte> bytes, DType dtype, bool big_endian) {
-  const int width = ir::byte_size(to_ir(dtype));
+  const int width = ir::byte_size(to_ir(part_dtype(dtype)));
   if (dtype == DType::boolean) {
     for (std::byte& byte : bytes) byte = std::min(byte, std::byte{1});
   } else if (big_endian) {

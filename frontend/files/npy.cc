@@ -14,13 +14,15 @@ namespace {
 // By DType. NumPy has no bf16: ml_dtypes, JAX and MLX write it as two opaque bytes. One
 // opaque byte would not say which 8-bit float it is, so those have no code.
 constexpr std::array<std::string_view, ir::kDTypeCount> kCodes = {
-    "b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "V2", "f4", "f8", "", ""};
+    "b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8",
+    "f2", "V2", "f4", "f8", "",   "",   "c8", "c16"};
 
 constexpr uint64_t kMaxHeaderBytes = uint64_t{1} << 20;
 constexpr int kHeaderAlignment = 64;
 
 struct Header {
   std::optional<DType> dtype;
+  int64_t letters = 0;  // of a string of bytes, such as the name of a sparse matrix's format
   bool big_endian = false;
   std::optional<bool> fortran_order;
   std::optional<ir::Dims> shape;
@@ -36,6 +38,10 @@ class HeaderParser {
     list_until("}", [this] { entry(); });
     skip_space();
     if (!rest_.empty() || !header_.dtype || !header_.fortran_order || !header_.shape) malformed();
+    if (header_.letters > 0) {
+      if (!header_.shape->empty()) source_.refuse("arrays of strings are not supported");
+      header_.shape->push_back(header_.letters);
+    }
     return header_;
   }
 
@@ -117,11 +123,14 @@ class HeaderParser {
           "the dtype is '", std::string(text),
           "', which does not name one 8-bit float; save it as .safetensors, or as uint8");
     }
+    if (code.starts_with('S') && absl::SimpleAtoi(std::string(code.substr(1)), &header_.letters) &&
+        header_.letters > 0) {
+      header_.dtype = DType::u8;
+      return;
+    }
     if (found == kCodes.end() || code.empty()) {
       constexpr size_t kShown = 20;
-      const char* kind = code.starts_with('O')   ? "object"
-                         : code.starts_with('c') ? "complex"
-                                                 : "such";
+      const char* kind = code.starts_with('O') ? "object" : "such";
       source_.refuse("the dtype is '", absl::CHexEscape(std::string(text.substr(0, kShown))),
                      "', and ", kind, " arrays are not supported");
     }

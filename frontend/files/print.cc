@@ -62,7 +62,8 @@ bool is_mere_view(const Tensor& x) {
          });
 }
 
-std::vector<ir::Bits> fetch(const Tensor& x, const std::vector<int64_t>& positions) {
+// The real parts, and the imaginary ones.
+std::array<std::vector<ir::Bits>, 2> fetch(const Tensor& x, const std::vector<int64_t>& positions) {
   const int width = ir::byte_size(to_ir(x.dtype()));
   std::vector<std::byte> bytes(positions.size() * width);
   if (std::ssize(positions) < x.size() && is_mere_view(x)) {
@@ -74,8 +75,11 @@ std::vector<ir::Bits> fetch(const Tensor& x, const std::vector<int64_t>& positio
       first = end;
     }
   }
-  std::vector<ir::Bits> elements(positions.size());
-  for (size_t i = 0; i < elements.size(); ++i) std::memcpy(&elements[i], &bytes[i * width], width);
+  std::array<std::vector<ir::Bits>, 2> elements;
+  for (size_t i = 0; i < positions.size(); ++i) {
+    for (const int part : {0, 1})
+      elements[part].push_back(parts_at(&bytes[i * width], to_ir(x.dtype()))[part]);
+  }
   return elements;
 }
 
@@ -150,6 +154,24 @@ Words float_words(const std::vector<ir::Bits>& elements, ir::DType dtype) {
   return words;
 }
 
+Words to_the_right(Words words) {
+  const size_t width = std::ranges::max(words, {}, &std::string::size).size();
+  for (std::string& word : words) word.insert(0, width - word.size(), ' ');
+  return words;
+}
+
+// Each part is in line with its like, and the j follows the last digit.
+Words complex_words(const std::array<std::vector<ir::Bits>, 2>& parts, ir::DType dtype) {
+  Words words = to_the_right(float_words(parts[0], dtype));
+  Words imaginary = float_words(parts[1], dtype);
+  for (std::string& word : imaginary) {
+    if (!word.starts_with('-')) word.insert(0, "+");
+    word.insert(word.find_last_not_of(' ') + 1, "j");
+  }
+  std::ranges::transform(words, to_the_right(std::move(imaginary)), words.begin(), std::plus());
+  return words;
+}
+
 Words aligned_words(const std::vector<ir::Bits>& elements, ir::DType dtype, bool is_array) {
   Words words;
   if (ir::is_float(dtype)) {
@@ -164,9 +186,7 @@ Words aligned_words(const std::vector<ir::Bits>& elements, ir::DType dtype, bool
       }
     }
   }
-  const size_t width = std::ranges::max(words, {}, &std::string::size).size();
-  for (std::string& word : words) word.insert(0, width - word.size(), ' ');
-  return words;
+  return to_the_right(std::move(words));
 }
 
 // Nests the words in brackets.
@@ -221,8 +241,12 @@ std::string elements_text(const Tensor& x) {
   if (x.size() == 0) return "[]";
   const ir::Dims shown = shown_shape(x);
   if (ir::product(shown) > kMaxShown) return "[...]";
-  const std::vector<ir::Bits> elements = fetch(x, shown_positions(x.shape(), shown));
-  return Page(x.shape(), shown, aligned_words(elements, to_ir(x.dtype()), x.ndim() > 0)).text();
+  const auto parts = fetch(x, shown_positions(x.shape(), shown));
+  const ir::DType dtype = to_ir(x.dtype());
+  return Page(x.shape(), shown,
+              is_complex(dtype) ? complex_words(parts, part_type(dtype))
+                                : aligned_words(parts[0], dtype, x.ndim() > 0))
+      .text();
 }
 
 }  // namespace

@@ -10,10 +10,10 @@ namespace {
 
 using Json = nlohmann::json;
 
-// By DType.
+// By DType. The format itself has no C128, but saved programs need one.
 constexpr std::array<std::string_view, ir::kDTypeCount> kDTypeNames = {
-    "BOOL", "I8",  "I16",  "I32", "I64", "U8",      "U16",    "U32",
-    "U64",  "F16", "BF16", "F32", "F64", "F8_E4M3", "F8_E5M2"};
+    "BOOL", "I8",   "I16", "I32", "I64",     "U8",      "U16", "U32", "U64",
+    "F16",  "BF16", "F32", "F64", "F8_E4M3", "F8_E5M2", "C64", "C128"};
 
 constexpr const char* kMetadata = "__metadata__";
 constexpr int kLengthBytes = 8;
@@ -161,7 +161,7 @@ void write_safetensors(const Safetensors& contents, Sink sink) {
   // The widest elements go first, so that every tensor is aligned.
   std::vector<const Tensor*> order;
   int64_t offset = 0;
-  for (const int width : {8, 4, 2, 1}) {
+  for (const int width : {16, 8, 4, 2, 1}) {
     for (const auto& [name, tensor] : contents.tensors) {
       if (ir::byte_size(to_ir(tensor.dtype())) != width) continue;
       Json& fields = header[name];

@@ -68,7 +68,7 @@ std::string operation_text(const ir::Graph& graph, NodeId id) {
     const ir::Bits bits =
         node.op == Op::kScalar ? graph.scalars[ir::scalar_slot(node)] : ir::constant_bits(node);
     const ir::DType dtype = node.type.dtype;
-    if (ir::is_float(dtype)) return StrCat(bare, " ", ir::to_double(bits, dtype));
+    if (ir::is_inexact(dtype)) return StrCat(bare, " ", ir::to_double(bits, dtype));
     if (ir::is_signed_integer(dtype)) return StrCat(bare, " ", ir::to_int(bits, dtype));
     return StrCat(bare, " ", bits);
   }

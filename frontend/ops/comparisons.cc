@@ -64,7 +64,7 @@ DType compared_dtype(DType floats, const Operand& scalar) {
 
 Tensor compare(Op op, Operand a, Operand b) {
   DType dtype = common_dtype(a, b);
-  if (is_scalar(a) != is_scalar(b)) {
+  if (is_scalar(a) != is_scalar(b) && !is_complex(dtype)) {
     const Operand& number = is_scalar(a) ? a : b;
     const Tensor& tensor = Access::tensor(is_scalar(a) ? b : a);
     if (is_float(tensor.dtype())) {

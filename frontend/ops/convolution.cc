@@ -135,7 +135,9 @@ class Convolution {
     const Tensor weights = reshaped(w_, {groups_, outputs_, inputs_, taps_}).T();
     const Tensor products = matmul(reshaped(rows, {groups_, batch_ * places, taps_ * inputs_}),
                                    reshaped(weights, {groups_, outputs_, taps_ * inputs_}).T());
-    return permuted(reshaped(products, {groups_, batch_, places, outputs_}), {1, 0, 3, 2});
+    ir::Dims shape = dims(with_axes({batch_}, places_));
+    shape.push_back(groups_ * outputs_);
+    return moveaxis(reshaped(permuted(products, {1, 0, 2}), make_shape(shape)), -1, 1);
   }
 
   Filter filter_;

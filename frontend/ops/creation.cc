@@ -69,7 +69,13 @@ Tensor full(const Shape& shape, Operand value, std::optional<DType> dtype, Devic
   const Call call("full", Access::location(value));
   const DType element_type = dtype.value_or(dtype_of(value));
   if (!is_scalar(value)) return broadcast_to(cast(Access::tensor(value), element_type), shape);
-  return scalar(scalar_bits(value, element_type), element_type, shape, device);
+  const auto filled_with = [&](const Operand& number, DType type) {
+    return scalar(scalar_bits(number, type), type, shape, device);
+  };
+  if (!is_complex(element_type) || !is_complex(dtype_of(value)))
+    return filled_with(value, element_type);
+  return complex(filled_with(scalar_value(value), part_dtype(element_type)),
+                 filled_with(Access::imaginary(value), part_dtype(element_type)));
 }
 
 Tensor eye(int64_t n, DType dtype, Device device, Location location) {

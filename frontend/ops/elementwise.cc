@@ -7,6 +7,7 @@
 #include "braze/operators.h"
 #include "braze/reductions.h"
 #include "braze/type_info.h"
+#include "frontend/complex/arithmetic.h"
 #include "frontend/ops/comparisons.h"
 #include "frontend/ops/selection.h"
 #include "frontend/trace/composite.h"
@@ -46,13 +47,26 @@ Tensor of_floats(Op op, Operand& a, Operand& b) {
 Tensor to_whole_number(Op op, Input& x) {
   const Call call(name_of(op), x.location());
   if (const Selector select = unselect(x)) return select(to_whole_number(op, x));
-  return is_float(x.tensor().dtype()) ? of_floats(op, x) : x.tensor();
+  return is_inexact(x.tensor().dtype()) ? of_floats(op, x) : x.tensor();
+}
+
+// NumPy also multiplies complex numbers up to here, which keeps whole results exact.
+constexpr int kMostFactors = 100;
+
+Tensor whole_power(const Tensor& z, int power) {
+  if (power < 0) return reciprocal(whole_power(z, -power));
+  if (power < 2) return power == 0 ? constant_like(1, z) : z;
+  const Tensor even = square(whole_power(z, power / 2));
+  return power % 2 == 0 ? even : even * z;
 }
 
 // A square is rounded correctly and a cube is within 2 ulp, and both have pow's special cases.
 std::optional<Tensor> small_power(const Operand& base, const Operand& exponent, DType dtype) {
   if (is_scalar(base) || !is_scalar(exponent)) return std::nullopt;
   const double power = scalar_value(exponent);
+  if (is_complex(dtype_of(exponent))) return std::nullopt;
+  if (is_complex(dtype) && power == std::round(power) && std::abs(power) < kMostFactors)
+    return whole_power(Access::tensor(base), static_cast<int>(power));
   if (power != 1 && power != 2 && power != 3) return std::nullopt;
   Tensor x = cast(Access::tensor(base), dtype);
   if (power == 1) return x;
@@ -89,11 +103,6 @@ Tensor with_infinities(const Tensor& x) {
 
 Tensor signed_bits(const Tensor& floats) {
   return bitcast(floats, signed_dtype_like(floats.dtype()));
-}
-
-Tensor unchanged(const char* name, const Input& x) {
-  const Call call(name, x.location());
-  return +x;
 }
 
 }  // namespace
@@ -178,6 +187,7 @@ Tensor isnan(Input x) {
 Tensor isinf(Input x) {
   const Call call("isinf", x.location());
   if (const Selector select = unselect(x)) return select(isinf(x));
+  if (is_complex(x.tensor().dtype())) return isinf(real(x)) || isinf(imag(x));
   const Tensor magnitude = abs(with_infinities(x.tensor()));
   return magnitude == constant_like(kInfinity, magnitude);
 }
@@ -185,6 +195,7 @@ Tensor isinf(Input x) {
 Tensor isfinite(Input x) {
   const Call call("isfinite", x.location());
   if (const Selector select = unselect(x)) return select(isfinite(x));
+  if (is_complex(x.tensor().dtype())) return isfinite(real(x)) && isfinite(imag(x));
   const Tensor magnitude = abs(with_infinities(x.tensor()));
   return magnitude < constant_like(kInfinity, magnitude);
 }
@@ -243,8 +254,43 @@ Tensor where(Operand condition, Operand if_true, Operand if_false) {
   return record(Op::kSelect, dtype, layout.shape, layout.device, absl::MakeSpan(operands));
 }
 
-Tensor real(Input x) { return unchanged("real", x); }
-Tensor conj(Input x) { return unchanged("conj", x); }
+Tensor complex(Operand real, Operand imaginary) {
+  const Call call("complex", Access::location(real));
+  if (const Selector select = unselect(real, imaginary)) return select(complex(real, imaginary));
+  if (is_complex(common_dtype(real, imaginary)))
+    fail("needs real parts, not ", describe(real), " and ", describe(imaginary));
+  const Layout layout = common_layout({&real, &imaginary});
+  const DType dtype = arithmetic_dtype(as_float(common_dtype(real, imaginary)));
+  return from_parts(conform(std::move(real), dtype, layout),
+                    conform(std::move(imaginary), dtype, layout));
+}
+
+Tensor real(Input x) {
+  const Call call("real", x.location());
+  if (const Selector select = unselect(x)) return select(real(x));
+  return is_complex(x.tensor().dtype()) ? Parts::of(x.tensor()).x : x.tensor();
+}
+
+Tensor imag(Input x) {
+  const Call call("imag", x.location());
+  if (const Selector select = unselect(x)) return select(imag(x));
+  return Parts::of(x.tensor()).y;
+}
+
+Tensor conj(Input x) {
+  const Call call("conj", x.location());
+  if (const Selector select = unselect(x)) return select(conj(x));
+  if (!is_complex(x.tensor().dtype())) return x.tensor();
+  const auto [a, b] = Parts::of(x.tensor());
+  return from_parts(a, -b);
+}
+
+Tensor angle(Input x) {
+  const Call call("angle", x.location());
+  if (const Selector select = unselect(x)) return select(angle(x));
+  const auto [a, b] = Parts::of(x.tensor());
+  return atan2(b, a);
+}
 
 Tensor square(Input x) {
   const Call call("square", x.location());
@@ -312,6 +358,10 @@ Tensor nan_to_num(Input x, double nan, std::optional<double> positive,
   const Call call("nan_to_num", x.location());
   if (const Selector select = unselect(x)) return select(nan_to_num(x, nan, positive, negative));
   const Tensor& values = x.tensor();
+  if (is_complex(values.dtype())) {
+    return from_parts(nan_to_num(real(x), nan, positive, negative),
+                      nan_to_num(imag(x), nan, positive, negative));
+  }
   if (!is_float(values.dtype())) return values;
   const double largest = finfo(values.dtype()).max;
   const Tensor bounded = where(signbit(values), full_like(values, negative.value_or(-largest)),
@@ -325,6 +375,7 @@ Tensor isclose(Operand a, Operand b, double relative, double absolute) {
   const Layout layout = common_layout({&a, &b});
   DType common = common_dtype(a, b);
   for (const Operand* operand : {&a, &b}) {
+    if (is_complex(common)) break;
     if (!is_float(common) || (!is_scalar(*operand) && is_integer(dtype_of(*operand))))
       common = DType::f64;
     if (is_scalar(*operand)) common = compared_dtype(common, *operand);

@@ -5,6 +5,8 @@
 #include <limits>
 
 #include "braze/braze.h"
+#include "frontend/complex/arithmetic.h"
+#include "frontend/ops/lu.h"
 #include "frontend/ops/products.h"
 #include "frontend/ops/right_sides.h"
 #include "frontend/trace/operands.h"
@@ -57,7 +59,7 @@ Tensors decompose(Op op, const Matrices& a) {
   Tensors results = record_results(op, ir::solver_results(*ir::descriptor(op).solver, type, type),
                                    transposed.device(), {transposed});
   for (Tensor& result : results) {
-    if (is_float(result.dtype())) result = cast(std::move(result), a.result_dtype);
+    if (result.dtype() == a.dtype) result = cast(std::move(result), a.result_dtype);
   }
   return results;
 }
@@ -102,7 +104,8 @@ Tensor cholesky_solve(Input lower, Input b) {
   const Call call("cholesky_solve", lower.location());
   check_square(lower.tensor());
   return solve_for_sides(lower.tensor(), b.tensor(), [](const Tensor& l, const Tensor& right) {
-    return solve_triangular(l.T(), solve_triangular(l, right, Triangle::lower), Triangle::upper);
+    return solve_triangular(adjoint(l), solve_triangular(l, right, Triangle::lower),
+                            Triangle::upper);
   });
 }
 
@@ -130,6 +133,7 @@ Tensor det(Input a) {
   const Matrices matrices = square(a.tensor(), a.tensor().dtype());
   if (matrices.rows == 0)
     return constant(1, matrices.result_dtype, matrices.batch, a.tensor().device());
+  if (is_complex(matrices.dtype)) return prod(signed_pivots(lu_factor(a)), -1);
   return cast(frontend::trace(Op::kDeterminant, matrices.dtype, matrices.batch, {matrices.values}),
               matrices.result_dtype);
 }

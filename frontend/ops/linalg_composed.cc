@@ -4,6 +4,7 @@
 #include "braze/braze.h"
 #include "braze/control.h"
 #include "braze/transforms.h"
+#include "frontend/complex/arithmetic.h"
 #include "frontend/ops/right_sides.h"
 #include "frontend/trace/operands.h"
 
@@ -38,17 +39,17 @@ Tensor pseudo_inverse(const Tensor& a, double tolerance) {
     const ResumedCall call(site);
     const auto [u, s, vh] = svd(in[0]);
     return Tensors{exact_product(
-        vh.T() * expand_dims(where(is_negligible(s, tolerance), 0, 1 / s), -2), u.T())};
+        adjoint(vh) * expand_dims(where(is_negligible(s, tolerance), 0, 1 / s), -2), adjoint(u))};
   };
   const auto backward = [site = Call::site()](const Tensors& in, const Tensors& values,
                                               const Tensors& g) {
     const ResumedCall call(site);
     const Tensor& p = values[0];
-    const Tensor left = exact_product(exact_product(g[0].T(), p), p.T());
-    const Tensor right = exact_product(p.T(), exact_product(p, g[0].T()));
+    const Tensor left = exact_product(exact_product(adjoint(g[0]), p), adjoint(p));
+    const Tensor right = exact_product(adjoint(p), exact_product(p, adjoint(g[0])));
     return Tensors{left - exact_product(in[0], exact_product(p, left)) + right -
                    exact_product(exact_product(right, p), in[0]) -
-                   exact_product(exact_product(p.T(), g[0]), p.T())};
+                   exact_product(exact_product(adjoint(p), g[0]), adjoint(p))};
   };
   return custom_vjp(forward, backward, {a})[0];
 }
@@ -60,8 +61,8 @@ Tensor root_of_sum(const Tensor& total, double order) {
 }
 
 Tensor norm_of_magnitudes(const Tensor& x, const Axes& axes, KeepDims keep, double order) {
-  if (order == 2) return root_of_sum(sum(x * x, axes, keep), order);
-  if (order == 0) return cast(count_nonzero(x, axes, keep), x.dtype());
+  if (order == 2) return root_of_sum(sum(squared_magnitude(x), axes, keep), order);
+  if (order == 0) return cast(count_nonzero(x, axes, keep), part_dtype(x.dtype()));
   if (order == 1 || (order == INFINITY && x.size() == 0)) return sum(abs(x), axes, keep);
   if (std::isinf(order)) return order > 0 ? max(abs(x), axes, keep) : min(abs(x), axes, keep);
   const Tensor total = sum(pow(abs(x), order), axes, keep);
@@ -69,7 +70,8 @@ Tensor norm_of_magnitudes(const Tensor& x, const Axes& axes, KeepDims keep, doub
 }
 
 Tensor finish_matrix_norm(const Tensor& norm, const Tensor& a, KeepDims keep) {
-  return cast(keep == keepdims ? expand_dims(norm, {-2, -1}) : norm, as_float(a.dtype()));
+  return cast(keep == keepdims ? expand_dims(norm, {-2, -1}) : norm,
+              part_dtype(as_float(a.dtype())));
 }
 
 }  // namespace
@@ -110,7 +112,7 @@ Tensor lstsq(Input a, Input b) {
       return exact_product(pseudo_inverse(left, tolerance), right);
     const Qr factors = qr(left);
     const Tensor& r = factors.r;
-    const Tensor projected = exact_product(factors.q.T(), right);
+    const Tensor projected = exact_product(adjoint(factors.q), right);
     const Tensor identity = eye(n, r.dtype(), r.device());
     const Tensor is_gap = identity == 1 && r == 0;
     const Tensor inverse = solve_triangular(where(is_gap, 1, r), identity, Triangle::upper);
@@ -171,7 +173,7 @@ Tensor vector_norm(Input x, const Axes& axes, KeepDims keep, double order) {
   if (std::isnan(order)) fail("the order cannot be NaN");
   const DType dtype = x.tensor().dtype();
   return cast(norm_of_magnitudes(cast(x.tensor(), working_float(dtype)), axes, keep, order),
-              as_float(dtype));
+              part_dtype(as_float(dtype)));
 }
 
 Tensor matrix_norm(Input a, MatrixNorm norm, KeepDims keep) {

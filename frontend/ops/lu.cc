@@ -31,6 +31,12 @@ Tensor frontend::exchange_rows(const Tensor& matrices, const Tensor& pivots) {
   return take_along_axis(both[0], both[1], -2);
 }
 
+Tensor frontend::signed_pivots(const linalg::Lu& lu) {
+  const Tensor on_diagonal = linalg::diagonal(lu.factors);
+  const Tensor stays = lu.pivots == iota({lu.pivots.shape()[-1]}, lu.pivots.device());
+  return where(stays, on_diagonal, -on_diagonal);
+}
+
 Tensor linalg::lu_solve(const Lu& lu, Input b) {
   const Call call("lu_solve", b.location());
   const Tensor& factors = lu.factors;
@@ -50,12 +56,9 @@ Tensor linalg::lu_solve(const Lu& lu, Input b) {
 linalg::Slogdet linalg::slogdet(Input a) {
   const Call call("slogdet", a.location());
   const DType dtype = as_float(a.tensor().dtype());
-  const auto [factors, pivots] = lu_factor(cast(a.tensor(), arithmetic_dtype(dtype)));
-  const Tensor on_diagonal = diagonal(factors);
-  const Tensor signs = sign(on_diagonal);
-  const Tensor stays = pivots == iota({pivots.shape()[-1]}, pivots.device());
-  return {cast(prod(where(stays, signs, -signs), -1) + 0, dtype),
-          cast(sum(log(abs(on_diagonal)), -1), dtype)};
+  const Tensor pivots = signed_pivots(lu_factor(cast(a.tensor(), arithmetic_dtype(dtype))));
+  return {cast(prod(sign(pivots), -1) + 0, dtype),
+          cast(sum(log(abs(pivots)), -1), part_dtype(dtype))};
 }
 
 }  // namespace braze

@@ -35,7 +35,8 @@ const Node* common_float(Op op, Operand& a, Operand& b) {
   const Node* node = Access::pointer(Access::tensor(is_scalar(a) ? b : a));
   const Node* other = has_scalar ? node : Access::pointer(Access::tensor(b));
   if (node == nullptr || other == nullptr || is_deferred(Access::tensor(a)) ||
-      is_deferred(Access::tensor(b)) || !is_float(node->dtype))
+      is_deferred(Access::tensor(b)) || !is_float(node->dtype) ||
+      Access::scalar_dtype(is_scalar(a) ? a : b) == DType::c128)
     return nullptr;
   const bool fits = has_scalar ? holding_scalars(node->dtype, a, b) == node->dtype
                                : node->dtype == other->dtype && node->device == other->device &&
@@ -110,8 +111,11 @@ Tensor& assign(const char* name, Op op, Tensor& x, const Operand& y) {
   if (result.shape() != x.shape()) {
     fail("cannot grow ", describe(x), " by broadcasting it with ", describe(y));
   }
-  if (result.dtype() != x.dtype() && !is_float(x.dtype()) &&
-      !(is_integer(x.dtype()) && is_integer(result.dtype()))) {
+  const auto are_both = [&](bool (*holds)(DType)) {
+    return holds(x.dtype()) && holds(result.dtype());
+  };
+  if (result.dtype() != x.dtype() && !are_both(is_float) && !are_both(is_integer) &&
+      !are_both(is_complex)) {
     fail("cannot write the ", describe(result.dtype()), " result of ", describe(x), " and ",
          describe(y), " into the first");
   }

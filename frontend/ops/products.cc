@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "braze/elementwise.h"
 #include "braze/operators.h"
 #include "braze/reductions.h"
 #include "frontend/device/options.h"
@@ -29,25 +30,26 @@ Tensor frontend::sum_in_dtype(const Tensor& x, const Axes& axes) {
 
 namespace {
 
-// Of operands that have one dtype.
+// Of operands that have one dtype, but that one may be real beside a complex one.
 Tensor multiply_matrices(const Tensor& a, const Tensor& b, const Shape& batch,
                          Precision precision) {
   const int64_t m = a.shape()[-2];
   const int64_t k = a.shape()[-1];
   const int64_t n = b.shape()[-1];
-  const DType result = a.dtype();
+  const DType result = promote(a.dtype(), b.dtype());
   const Shape shape = with_axes(batch, {m, n});
   if (k == 0) return constant(0, result, shape, a.device());
   const DType dtype = result == DType::boolean ? DType::i64 : result;
   ir::Dims attributes;
-  if (dtype == DType::f32 && precision != Precision::full) {
+  if (part_dtype(dtype) == DType::f32 && precision != Precision::full) {
     attributes.push_back(static_cast<int64_t>(precision));
   }
-  return cast(trace(ir::Op::kMatmul, dtype, shape,
-                    {broadcast(cast(a, dtype), with_axes(batch, {m, k})),
-                     broadcast(cast(b, dtype), with_axes(batch, {k, n}))},
-                    attributes),
-              result);
+  const auto operand = [&](const Tensor& x, Extents inner) {
+    return broadcast(is_inexact(dtype) ? x : cast(x, dtype), with_axes(batch, inner));
+  };
+  return cast(
+      trace(ir::Op::kMatmul, dtype, shape, {operand(a, {m, k}), operand(b, {k, n})}, attributes),
+      result);
 }
 
 // The dtypes that an operand is converted to in turn, for a product that is given in `result`.
@@ -86,15 +88,19 @@ Tensor checked_matmul(const Tensor& left, const Tensor& right, std::optional<DTy
 
   const DType common = promote(left.dtype(), right.dtype());
   const DType dtype = result.value_or(common);
-  const bool has_float = is_float(left.dtype()) || is_float(right.dtype());
-  if ((has_float && !is_float(dtype)) || (dtype == DType::boolean && common != dtype)) {
+  const bool has_float = is_inexact(left.dtype()) || is_inexact(right.dtype());
+  if ((has_float && !is_inexact(dtype)) || (is_complex(common) && !is_complex(dtype)) ||
+      (dtype == DType::boolean && common != dtype)) {
     fail("cannot give the product of ", both(), " in ", describe(dtype),
          "; convert it with astype");
   }
   const auto [first, working] = conversions_for(common, dtype);
-  Tensor product = cast(multiply_matrices(cast(cast(rows, first), working),
-                                          cast(cast(columns, first), working), *batch, precision),
-                        dtype);
+  const auto converted = [&](const Tensor& x) {
+    return is_complex(x.dtype()) ? cast(x, working)
+                                 : cast(cast(x, part_dtype(first)), part_dtype(working));
+  };
+  Tensor product =
+      cast(multiply_matrices(converted(rows), converted(columns), *batch, precision), dtype);
   if (left.ndim() > 1 && right.ndim() > 1) return product;
   ir::Dims kept;
   if (left.ndim() > 1) kept.push_back(rows.shape()[-2]);
@@ -135,7 +141,7 @@ Tensor vecdot(Input a, Input b, int axis) {
   }
   const DType result = promote(left.dtype(), right.dtype());
   const DType dtype = result == DType::boolean ? DType::i64 : arithmetic_dtype(result);
-  return cast(sum(cast(cast(left, result), dtype) * cast(cast(right, result), dtype), axis),
+  return cast(sum(conj(cast(cast(left, result), dtype)) * cast(cast(right, result), dtype), axis),
               result);
 }
 

@@ -6,6 +6,7 @@
 #include "braze/manipulation.h"
 #include "braze/operators.h"
 #include "braze/statistics.h"
+#include "frontend/complex/arithmetic.h"
 #include "frontend/ops/reduction.h"
 #include "frontend/ops/subscript.h"
 #include "frontend/trace/operands.h"
@@ -50,11 +51,11 @@ Tensor spread(const char* name, bool root, Input& input, const Axes& axes, KeepD
               double correction) {
   const Call call(name, input.location());
   const Reduction reduction(Access::tensor(input), axes);
-  const DType dtype = as_float(input.tensor().dtype());
+  const DType dtype = part_dtype(as_float(input.tensor().dtype()));
   const Tensor x = shifted_floats(input.tensor(), reduction);
   const Tensor deviation = reduction.visible(x - reduction.apply(Op::kMean, x, kNaN));
-  const Tensor squares = reduction.apply(Op::kSum, deviation * deviation, 0);
-  const Tensor variance = squares / reduction.divisor(correction, x.dtype());
+  const Tensor squares = reduction.apply(Op::kSum, squared_magnitude(deviation), 0);
+  const Tensor variance = squares / reduction.divisor(correction, squares.dtype());
   return reduction.finish(cast(root ? sqrt(variance) : variance, dtype), keep);
 }
 

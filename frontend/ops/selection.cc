@@ -51,7 +51,7 @@ struct Selection final : Recipe {
     indices[axis()] = selector.picking->find_positions();
     Tensor values = dense.tensor();
     // CheckNans passes only those hidden NaNs that a `where` discards.
-    if (selector.depth > 0 && is_float(values.dtype()))
+    if (selector.depth > 0 && is_inexact(values.dtype()))
       values = where(mask_along(decides_shape(), axis(), rank()), values, constant_like(0, values));
     return AdvancedIndex(std::move(values), indices, axis()).read();
   }

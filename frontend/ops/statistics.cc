@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "braze/braze.h"
+#include "frontend/complex/arithmetic.h"
 #include "frontend/trace/operands.h"
 
 namespace braze {
@@ -56,13 +57,13 @@ Tensor known_values(const Tensor& x) {
 
 Tensor known_mean(const Tensor& x, const Axes& axes, KeepDims keep) {
   const Tensor total = sum(known_values(x), axes, keep);
-  const Tensor count = cast(count_nonzero(!isnan(x), axes, keep), total.dtype());
+  const Tensor count = cast(count_nonzero(!isnan(x), axes, keep), part_dtype(total.dtype()));
   return where(count > 0, total / maximum(count, 1), NAN);
 }
 
 Tensor known_variance(const Tensor& x, const Axes& axes, KeepDims keep, double correction) {
   const Tensor deviations = where(isnan(x), 0, known_values(x) - known_mean(x, axes, keepdims));
-  const Tensor squares = sum(square(deviations), axes, keep);
+  const Tensor squares = sum(squared_magnitude(deviations), axes, keep);
   const Tensor freedom = cast(count_nonzero(!isnan(x), axes, keep), squares.dtype()) - correction;
   return where(freedom > 0, squares / where(freedom > 0, freedom, 1), NAN);
 }
@@ -123,14 +124,15 @@ Tensor nanmin(Input x, const Axes& axes, KeepDims keep) {
 
 Tensor nanvar(Input x, const Axes& axes, KeepDims keep, double correction) {
   const Call call("nanvar", x.location());
-  if (!is_float(x.tensor().dtype())) return var(x, axes, keep, correction);
-  return cast(known_variance(x.tensor(), axes, keep, correction), x.tensor().dtype());
+  if (!is_inexact(x.tensor().dtype())) return var(x, axes, keep, correction);
+  return cast(known_variance(x.tensor(), axes, keep, correction), part_dtype(x.tensor().dtype()));
 }
 
 Tensor nanstd(Input x, const Axes& axes, KeepDims keep, double correction) {
   const Call call("nanstd", x.location());
-  if (!is_float(x.tensor().dtype())) return stddev(x, axes, keep, correction);
-  return cast(sqrt(known_variance(x.tensor(), axes, keep, correction)), x.tensor().dtype());
+  if (!is_inexact(x.tensor().dtype())) return stddev(x, axes, keep, correction);
+  return cast(sqrt(known_variance(x.tensor(), axes, keep, correction)),
+              part_dtype(x.tensor().dtype()));
 }
 
 Tensor cov(Input x, double correction) {
@@ -142,7 +144,7 @@ Tensor cov(Input x, double correction) {
   const Tensor values = cast(given, working_float(given.dtype()));
   const Tensor centred = values - mean(values, 1, keepdims);
   const double freedom = std::max(static_cast<double>(given.shape()[1]) - correction, 0.0);
-  return cast(matmul(centred, centred.T()) / freedom, as_float(given.dtype()));
+  return cast(matmul(centred, adjoint(centred)) / freedom, as_float(given.dtype()));
 }
 
 Tensor interp(Input x, Input xp, Input fp) {

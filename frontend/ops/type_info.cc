@@ -24,13 +24,14 @@ bool isdtype(DType dtype, std::string_view kind, Location location) {
   if (kind == "unsigned integer") return ir::is_unsigned_integer(to_ir(dtype));
   if (kind == "integral") return is_integer(dtype);
   if (kind == "real floating") return is_float(dtype);
-  if (kind == "complex floating") return false;
+  if (kind == "complex floating") return is_complex(dtype);
   if (kind == "numeric") return dtype != DType::boolean;
   fail("there is no kind of dtype called \"", std::string(kind), "\"");
 }
 
 FloatInfo finfo(DType dtype, Location location) {
   const Call call("finfo", location);
+  dtype = part_dtype(dtype);
   if (!is_float(dtype)) fail("needs a float dtype, not ", describe(dtype));
   const ir::DType type = to_ir(dtype);
   const double max = ir::to_double(ir::highest(type) - (ir::has_infinity(type) ? 1 : 0), type);

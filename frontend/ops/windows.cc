@@ -107,7 +107,8 @@ Tensor frontend::windows_along(const Tensor& x, int axis, int64_t taps, int64_t 
   const Sliding sliding{axis, taps, step, dilation};
   if (taps == 1) return expand_dims(every_nth(x, axis, sliding.places(x), step), -1);
   if (sliding.span() <= step && sliding.places(x) * step <= n) return sliding.disjoint(x);
-  if (taps > kMostAddedTaps || !is_float(x.dtype()) || x.size() == 0) return sliding.overlapping(x);
+  if (taps > kMostAddedTaps || !is_inexact(x.dtype()) || x.size() == 0)
+    return sliding.overlapping(x);
   const Site site = Call::site();
   const auto forward = [&](const Tensors& in) {
     const ResumedCall call(site);

@@ -32,6 +32,7 @@ struct Access {
   static Location location(const Operand& operand) { return operand.location_; }
   static std::optional<DType> scalar_dtype(const Operand& operand) { return operand.scalar_dtype_; }
   static uint64_t bits(const Operand& operand) { return operand.bits_; }
+  static double imaginary(const Operand& operand) { return operand.imaginary_; }
 
   using IndexKind = Index::Kind;
   static IndexKind kind(const Index& index) { return index.kind_; }

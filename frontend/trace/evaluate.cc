@@ -9,6 +9,7 @@
 #include "frontend/trace/auto_eval.h"
 #include "frontend/trace/cuts.h"
 #include "frontend/trace/linear_trace.h"
+#include "ir/library/descriptor.h"
 #include "runtime/execute/run.h"
 
 namespace braze::frontend {
@@ -216,6 +217,8 @@ void throw_failure(const runtime::Check& check) {
   if (function == "max" || function == "min" || function == "argmax" || function == "argmin")
     throw Error(error_text(check.line, "there are no elements to reduce: the mask selects none"));
   if (function == "quantile") throw Error(error_text(check.line, "a quantile is not from 0 to 1"));
+  if (function.starts_with("sparse::") && check.meaning == ir::kIndexOutOfRange)
+    throw Error(error_text(check.line, "a column or an offset is out of range"));
   if (function == "grouped_matmul")
     throw Error(error_text(
         check.line, "an offset is negative, above the number of rows, or below the one before it"));

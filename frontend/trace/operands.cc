@@ -6,6 +6,8 @@
 #include <limits>
 #include <ostream>
 
+#include "frontend/complex/arithmetic.h"
+
 namespace braze {
 
 std::ostream& operator<<(std::ostream& out, DType dtype) {
@@ -19,8 +21,11 @@ constexpr double kLeastNormalF16 = 0x1p-14;
 constexpr double kLargestF16 = 65504;
 constexpr double kLargestBF16 = 0x1.fep127;
 
-// Bool, integer, float. A scalar changes a tensor's dtype only if it is of a higher category.
-int category(DType dtype) { return is_float(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
+// Bool, integer, float, complex. A scalar changes a tensor's dtype only if it is of a higher
+// category.
+int category(DType dtype) {
+  return is_complex(dtype) ? 3 : is_float(dtype) ? 2 : is_integer(dtype) ? 1 : 0;
+}
 
 bool is_signed(DType dtype) { return ir::is_signed_integer(to_ir(dtype)); }
 int width(DType dtype) { return ir::byte_size(to_ir(dtype)); }
@@ -41,6 +46,7 @@ std::string describe_tensors(std::initializer_list<const Operand*> operands) {
 
 DType promote(DType a, DType b) {
   if (a == b) return a;
+  if (is_complex(a) || is_complex(b)) return complex_dtype(promote(part_dtype(a), part_dtype(b)));
   if (category(a) != category(b)) return category(a) > category(b) ? a : b;
   if (is_float(a) && width(a) == width(b)) return width(a) == 1 ? DType::bf16 : DType::f32;
   if (is_signed(a) == is_signed(b)) return width(a) > width(b) ? a : b;
@@ -59,7 +65,7 @@ DType promote(absl::Span<const Tensor> tensors) {
   DType dtype = DType::boolean;
   for (const bool is_wide : {true, false}) {
     for (const Tensor& tensor : tensors) {
-      if (is_float(tensor.dtype()) && is_float8(tensor.dtype()) != is_wide)
+      if (is_inexact(tensor.dtype()) && is_float8(tensor.dtype()) != is_wide)
         dtype = promote(dtype, tensor.dtype());
     }
   }
@@ -70,6 +76,7 @@ DType promote(absl::Span<const Tensor> tensors) {
 DType dtype_of(const Operand& operand) {
   if (!is_scalar(operand)) return node_of(Access::tensor(operand)).dtype;
   const DType own = *Access::scalar_dtype(operand);
+  if (is_complex(own)) return complex_dtype(default_float());
   return is_float(own) ? default_float() : is_integer(own) ? DType::i64 : own;
 }
 
@@ -77,6 +84,9 @@ std::string describe(const Operand& operand) {
   if (!is_scalar(operand)) return describe(Access::tensor(operand));
   const ir::Bits bits = Access::bits(operand);
   const DType dtype = *Access::scalar_dtype(operand);
+  if (is_complex(dtype))
+    return absl::StrCat("the complex scalar (", scalar_value(operand), ",",
+                        Access::imaginary(operand), ")");
   if (is_float(dtype)) return absl::StrCat("the float scalar ", std::bit_cast<double>(bits));
   if (dtype == DType::boolean) return bits == 0 ? "the scalar false" : "the scalar true";
   if (is_signed(dtype)) return absl::StrCat("the scalar ", static_cast<int64_t>(bits));
@@ -84,6 +94,7 @@ std::string describe(const Operand& operand) {
 }
 
 DType promote_with_scalar(DType tensor, DType scalar) {
+  if (is_complex(scalar) && is_float(tensor)) return complex_dtype(tensor);
   return category(scalar) > category(tensor) ? scalar : tensor;
 }
 
@@ -91,10 +102,13 @@ DType common_dtype(const Operand& a, const Operand& b) {
   if (!is_scalar(a) && !is_scalar(b)) return promote(dtype_of(a), dtype_of(b));
   const DType dtype = dtype_of(is_scalar(b) ? a : b);
   // Nearly always it is a float, and the thread's default need not be looked up.
-  return is_float(dtype) ? dtype : promote_with_scalar(dtype, dtype_of(is_scalar(b) ? b : a));
+  const Operand& scalar = is_scalar(b) ? b : a;
+  if (is_float(dtype) && Access::scalar_dtype(scalar) != DType::c128) return dtype;
+  return promote_with_scalar(dtype, dtype_of(scalar));
 }
 
 DType exact_float(DType dtype) {
+  if (is_complex(dtype)) return dtype;
   return width(dtype) <= 2 || dtype == DType::f32 ? DType::f32 : DType::f64;
 }
 
@@ -123,7 +137,7 @@ DType signed_dtype_like(DType dtype) {
 }
 
 DType sum_dtype(DType dtype) {
-  if (is_float(dtype)) return dtype;
+  if (is_inexact(dtype)) return dtype;
   return ir::is_unsigned_integer(to_ir(dtype)) ? DType::u64 : DType::i64;
 }
 
@@ -149,6 +163,7 @@ Layout common_layout(std::initializer_list<const Operand*> operands) {
 ir::Bits scalar_bits(const Operand& operand, DType dtype) {
   const DType own = *Access::scalar_dtype(operand);
   const ir::Bits bits = Access::bits(operand);
+  if (is_complex(own)) fail("cannot convert ", describe(operand), " to ", describe(dtype));
   const ir::Bits converted = ir::convert(bits, to_ir(own), to_ir(dtype));
   if (is_integer(own) && is_integer(dtype)) {
     const bool changes_sign = is_signed(own) != is_signed(dtype) && static_cast<int64_t>(bits) < 0;
@@ -161,6 +176,10 @@ ir::Bits scalar_bits(const Operand& operand, DType dtype) {
 
 Tensor conform(Operand&& operand, DType dtype, const Layout& layout) {
   if (is_scalar(operand)) {
+    if (is_complex(dtype) && is_complex(dtype_of(operand))) {
+      return from_parts(conform(scalar_value(operand), part_dtype(dtype), layout),
+                        conform(Access::imaginary(operand), part_dtype(dtype), layout));
+    }
     return record(ir::Op::kScalar, dtype, layout.shape, layout.device, {},
                   {static_cast<int64_t>(scalar_bits(operand, dtype))});
   }
@@ -171,7 +190,7 @@ Tensor conform(Operand&& operand, DType dtype, const Layout& layout) {
 }
 
 Tensor assignable(Operand&& value, const Tensor& x, const Shape& part) {
-  if (is_float(dtype_of(value)) && !is_float(x.dtype())) {
+  if (is_inexact(dtype_of(value)) && category(dtype_of(value)) > category(x.dtype())) {
     fail("cannot write ", describe(value), " into ", describe(x), "; convert it first");
   }
   if (is_scalar(value)) return conform(std::move(value), x.dtype(), {{}, x.device()});
@@ -188,7 +207,7 @@ Tensor assignable(Operand&& value, const Tensor& x, const Shape& part) {
 }
 
 Tensor unary(ir::Op op, DType dtype, Tensor&& x) {
-  if (!ir::takes(op, to_ir(dtype))) fail("is not defined for ", describe(x));
+  if (!ir::takes(op, to_ir(dtype)) && !is_complex(dtype)) fail("is not defined for ", describe(x));
   Tensor operand = cast(std::move(x), dtype);
   const Node& node = node_of(operand);
   return record(op, dtype, node.shape, node.device, {&operand, 1});
@@ -200,6 +219,15 @@ Tensor binary(ir::Op op, DType dtype, Operand&& a, Operand&& b) {
     return cast(binary(op, wide, std::move(a), std::move(b)), dtype);
   }
   const Layout layout = common_layout({&a, &b});
+  if (is_complex(dtype)) [[unlikely]] {
+    // A real operand stays so, which saves work, and keeps infinities from making NaNs.
+    const auto own = [&](Operand& x) {
+      const DType type = is_complex(dtype_of(x)) ? dtype : part_dtype(dtype);
+      return conform(std::move(x), type, layout);
+    };
+    return trace_on_parts(op, ir::is_comparison(op) ? DType::boolean : dtype, layout.shape,
+                          {own(a), own(b)}, {});
+  }
   if (!ir::takes(op, to_ir(dtype))) fail("is not defined for ", describe(a), " and ", describe(b));
   std::array operands = {conform(std::move(a), dtype, layout),
                          conform(std::move(b), dtype, layout)};

@@ -18,9 +18,10 @@ DType promote(absl::Span<const Tensor> tensors);
 DType promote_with_scalar(DType tensor, DType scalar);
 DType common_dtype(const Operand& a, const Operand& b);
 inline bool is_float8(DType dtype) { return ir::is_float8(to_ir(dtype)); }
-inline DType as_float(DType dtype) { return is_float(dtype) ? dtype : default_float(); }
+inline DType as_float(DType dtype) { return is_inexact(dtype) ? dtype : default_float(); }
 inline DType arithmetic_dtype(DType dtype) { return from_ir(ir::arithmetic_type(to_ir(dtype))); }
-// The narrowest of f32 and f64 that holds every value of a dtype, or else f64.
+// The narrowest of f32 and f64 that holds every value of a dtype, or else f64. A complex dtype
+// stays, as it does in as_float.
 DType exact_float(DType dtype);
 // What to compute in, for a result that is rounded once to as_float(dtype).
 inline DType working_float(DType dtype) { return promote(exact_float(dtype), as_float(dtype)); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "frontend/complex/arithmetic.h"
 #include "frontend/device/devices.h"
 #include "frontend/trace/auto_eval.h"
 #include "frontend/trace/node.h"
@@ -27,6 +28,11 @@ Tensor view(ir::Op op, Tensor x, const Shape& shape, Extents attributes = {}) {
 
 Tensor record(ir::Op op, DType dtype, const Shape& shape, Device device,
               absl::Span<Tensor> operands, Extents attributes, const CalleeHandle& callee) {
+  if (!operands.empty() && (is_complex(dtype) || is_complex(node_of(operands[0]).dtype)))
+      [[unlikely]] {
+    if (op != ir::Op::kComplex && !ir::has_flag(op, ir::kTakesComplex))
+      return trace_on_parts(op, dtype, shape, operands, attributes);
+  }
   ThreadState& thread = this_thread();
   Tensor result = new_node(op, dtype, shape, device, thread);
   Node* node = Access::pointer(result);

@@ -22,6 +22,10 @@ namespace braze::frontend {
 constexpr ir::DType to_ir(DType dtype) { return static_cast<ir::DType>(dtype); }
 constexpr DType from_ir(ir::DType dtype) { return static_cast<DType>(dtype); }
 constexpr bool is_float(DType dtype) { return ir::is_float(to_ir(dtype)); }
+constexpr bool is_complex(DType dtype) { return ir::is_complex(to_ir(dtype)); }
+constexpr bool is_inexact(DType dtype) { return ir::is_inexact(to_ir(dtype)); }
+constexpr DType part_dtype(DType dtype) { return from_ir(ir::part_type(to_ir(dtype))); }
+constexpr DType complex_dtype(DType dtype) { return from_ir(ir::complex_type(to_ir(dtype))); }
 constexpr bool is_integer(DType dtype) { return ir::is_integer(to_ir(dtype)); }
 
 // Records a primitive on its operands' device. The operands already have the types that ir/op.h

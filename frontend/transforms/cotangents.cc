@@ -30,7 +30,7 @@ bool skips_nothing(const ir::Node& slice, int rank) {
 }  // namespace
 
 void Cotangents::watch(const Tensor& value) {
-  if (is_float(value.dtype()) && value.size() > 0) sums_.try_emplace(&node_of(value), Sum{value});
+  if (is_inexact(value.dtype()) && value.size() > 0) sums_.try_emplace(&node_of(value), Sum{value});
 }
 
 void Cotangents::watch_in_place(const Tensor& value, const Tensor& sum) {

@@ -11,7 +11,7 @@ using ir::NodeId;
 using ir::Op;
 
 bool can_carry(const ir::Type& type, Through through) {
-  return through == Through::kValues || (ir::is_float(type.dtype) && type.size() > 0);
+  return through == Through::kValues || (ir::is_inexact(type.dtype) && type.size() > 0);
 }
 
 bool stops_derivatives(const ir::Graph& graph, const ir::Node& node) {

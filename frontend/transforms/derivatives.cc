@@ -15,7 +15,7 @@ using namespace frontend;
 namespace {
 
 void check_differentiable(const Tensor& x, size_t number) {
-  if (is_float(x.dtype())) return;
+  if (is_inexact(x.dtype())) return;
   fail("input ", number, " is ", describe(x),
        ", and only floats have derivatives; capture it instead, or convert it with astype");
 }
@@ -32,6 +32,8 @@ Recording record_users(const TensorFunction& f, const Tensors& x) {
 Tensors like_outputs(const Recording& f) { return zeros_like_nodes(f, f.graph.outputs); }
 
 void check_float_result(const Tensor& y) {
+  if (is_complex(y.dtype()))
+    fail("the function gives ", describe(y), ", not real numbers; use vjp or jvp");
   if (!is_float(y.dtype()))
     fail("the function gives ", describe(y), ", and only floats have derivatives");
 }
@@ -97,6 +99,7 @@ void find_obstacles(const ir::Graph& graph, Obstacles& found) {
 // One pass for each element of the input or of the result, whichever has fewer.
 Tensor jacobian_of(absl::FunctionRef<Tensor(const Tensor&)> function, const Tensor& x) {
   check_differentiable(x, 0);
+  if (is_complex(x.dtype())) fail("needs a real input, not ", describe(x), "; use vjp or jvp");
   const Recording f =
       record_for_derivative([&](const Tensors& given) { return Tensors{function(given[0])}; }, {x});
   const Tensor y = like_outputs(f)[0];

@@ -35,7 +35,7 @@ Tensors trace_rule(const Backward& backward, const Tensors& x, const Tensors& va
   const absl::Cleanup done = [] { --rules_being_traced; };
   Tensors gradients = call_user(backward, x, values, cotangents);
   for (size_t i = 0; i < std::min(gradients.size(), x.size()); ++i) {
-    if (is_null(gradients[i]) || !is_float(x[i].dtype())) gradients[i] = constant_like(0, x[i]);
+    if (is_null(gradients[i]) || !is_inexact(x[i].dtype())) gradients[i] = constant_like(0, x[i]);
   }
   check_returned(gradients, x, "the rule", "the function takes");
   return gradients;
@@ -44,7 +44,7 @@ Tensors trace_rule(const Backward& backward, const Tensors& x, const Tensors& va
 }  // namespace
 
 Tensor frontend::stop_gradient_unless(const Tensor& x, const Tensor& counts) {
-  if (!is_float(x.dtype()) || !node_of(x).is_tracer()) return x;
+  if (!is_inexact(x.dtype()) || !node_of(x).is_tracer()) return x;
   const Tensor all = broadcast(x, *broadcast_shapes(x.shape(), counts.shape()));
   return composite(kStopUnless, {all, counts}, {}, [](const Tensors& in) { return in[0]; });
 }

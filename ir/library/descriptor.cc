@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "ir/custom.h"
+#include "ir/fourier.h"
 #include "ir/library/attention.h"
 #include "ir/library/gemm.h"
 #include "ir/library/loop.h"
@@ -24,6 +25,22 @@ std::string describe_sort(const Graph& /*graph*/, const Node& node) {
   return absl::StrCat("rows of ", node.type.shape.back());
 }
 
+absl::Status verify_segment_sum(const Graph& graph, const Node& node) {
+  const Type& x = graph[node.operands[0]].type;
+  const Type& offsets = graph[node.operands[1]].type;
+  BRAZE_RETURN_IF_ERROR(
+      require(node.attributes.empty() && x.rank() == 2 && x.size() > 0 && offsets.rank() == 1 &&
+                  (offsets.dtype == DType::kI32 || offsets.dtype == DType::kI64),
+              "it takes a matrix with elements, a vector of i32 or i64, and no attributes"));
+  return require(node.type == Type{x.dtype, {offsets.size() - 1, x.shape[1]}},
+                 "the result's type is wrong");
+}
+
+std::string describe_segment_sum(const Graph& graph, const Node& node) {
+  return absl::StrCat(graph[node.operands[0]].type.shape[0], " terms in ", node.type.shape[0],
+                      " segments");
+}
+
 absl::Status verify_custom_kernel(const Graph& graph, const Node& node) {
   const std::optional<CustomLaunch> launch = CustomLaunch::of(node);
   BRAZE_RETURN_IF_ERROR(require(launch.has_value(), "the number of attributes is wrong"));
@@ -31,6 +48,8 @@ absl::Status verify_custom_kernel(const Graph& graph, const Node& node) {
                                 "there is no such source"));
   BRAZE_RETURN_IF_ERROR(require(launch->inputs >= 0 && launch->inputs <= std::ssize(node.operands),
                                 "there are too few inputs"));
+  for (const Type& result : node.result_types())
+    BRAZE_RETURN_IF_ERROR(require(!is_complex(result.dtype), "a result is complex"));
   for (int64_t i = 0; i < std::ssize(node.operands); ++i) {
     const Node& operand = graph[node.operands[i]];
     BRAZE_RETURN_IF_ERROR(require(i < launch->inputs
@@ -56,6 +75,9 @@ int right_sides(const Node& solve) { return solve.operands[0] == solve.operands[
 constexpr std::string_view kSingular = "the matrix is singular";
 constexpr std::string_view kNoConvergence = "the decomposition did not converge";
 
+constexpr std::string_view kBadOffsets =
+    "an offset is negative, above the number of entries, or below the one before it";
+
 constexpr auto kDescriptors = std::to_array<LibraryDescriptor>({
     {.op = Op::kMatmul, .verify = verify_matmul, .describe = describe_matmul},
     {.op = Op::kGemm,
@@ -63,6 +85,11 @@ constexpr auto kDescriptors = std::to_array<LibraryDescriptor>({
      .describe = describe_gemm,
      .overwritable_operand = overwritable_addend},
     {.op = Op::kAttention, .verify = verify_attention, .describe = describe_attention},
+    {.op = Op::kFft, .verify = verify_fft, .describe = describe_fft},
+    {.op = Op::kSegmentSum,
+     .verify = verify_segment_sum,
+     .describe = describe_segment_sum,
+     .fault = kBadOffsets},
     {.op = Op::kSolve,
      .verify = verify_solver,
      .describe = describe_solver,
@@ -135,8 +162,9 @@ const LibraryDescriptor& descriptor(Op op) {
 
 std::string_view fault_text(const Node& node) {
   if (kind(node.op) == OpKind::kLibrary) return descriptor(node.op).fault;
+  if (node.op == Op::kRangeSum) return kBadOffsets;
   const bool indexes = node.op == Op::kGather || kind(node.op) == OpKind::kScatter;
-  return indexes && indexed_axis_count(node) > 0 ? "an index is out of range" : "";
+  return indexes && indexed_axis_count(node) > 0 ? kIndexOutOfRange : "";
 }
 
 }  // namespace braze::ir

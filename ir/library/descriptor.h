@@ -31,5 +31,6 @@ const LibraryDescriptor& descriptor(Op op);
 
 // What the node's fault flag means, whatever its kind. Empty if it cannot raise one.
 std::string_view fault_text(const Node& node);
+inline constexpr std::string_view kIndexOutOfRange = "an index is out of range";
 
 }  // namespace braze::ir

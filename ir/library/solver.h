@@ -20,6 +20,13 @@ enum class Solver : uint8_t {
   kEigh
 };
 
+// Once complex numbers are pairs, the last axis of a solver's complex matrices is twice as long,
+// and the node has the attribute {1}.
+inline bool solves_pairs(const Node& solver) { return !solver.attributes.empty(); }
+Type as_folded_pairs(Type type);  // of a complex type; any other stays
+// The type that operand `i` was traced with.
+Type solver_operand(const Graph& graph, const Node& solver, size_t i);
+
 // The matrices of a solver node's first operand, which holds them transposed.
 struct SolverSize {
   int64_t batch = 0;

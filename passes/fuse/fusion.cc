@@ -13,6 +13,7 @@
 #include "passes/memory/stretches.h"
 #include "passes/schedule/schedule.h"
 #include "passes/schedule/stencil.h"
+#include "passes/schedule/transforms.h"
 
 namespace braze::passes {
 namespace {
@@ -27,6 +28,11 @@ using ir::OpKind;
 // Of the kernels that read one input, only the latest few are tried as siblings.
 constexpr size_t kSiblingCandidates = 4;
 
+// Compile time grows with the transforms of one kernel. What follows them may have somewhat more
+// elements in a row, but no more blocks to compute them with.
+constexpr size_t kMostTransforms = 4;
+constexpr int64_t kMostGrowth = 4;
+
 using Refusal = std::string_view;  // completes "stored because"; empty if there is none
 
 struct Cluster {
@@ -37,6 +43,7 @@ struct Cluster {
   int64_t work = 0;
   size_t accesses = 0;
   std::vector<std::vector<NodeId>> stencil_stages;
+  std::vector<NodeId> transforms;
 
   [[nodiscard]] std::vector<NodeId> member_nodes() const {
     std::vector<NodeId> nodes(members.size());
@@ -94,6 +101,11 @@ class Fusion {
       for (auto leader = in_order.rbegin(); leader != in_order.rend(); ++leader)
         take_in_stages(*leader);
     }
+    if (std::ranges::count(graph_.nodes, Op::kFourier, &Node::op) > 0) {
+      const std::vector<int> in_order = leaders();
+      for (auto leader = in_order.rbegin(); leader != in_order.rend(); ++leader)
+        take_in_transforms(*leader);
+    }
     make_steps();
   }
 
@@ -135,8 +147,9 @@ class Fusion {
       cluster.kind = sort == OpKind::kScan ? Cluster::Kind::kScan : Cluster::Kind::kReduce;
       cluster.domain = Domain::of(iteration_shape(id), ir::reduced_axes(node));
     } else {
-      const bool alone =
-          root.writes_in_place || sort == OpKind::kLibrary || sort == OpKind::kAssembly;
+      const bool alone = root.writes_in_place || sort == OpKind::kLibrary ||
+                         sort == OpKind::kAssembly || node.op == Op::kFourier;
+      if (node.op == Op::kFourier) cluster.transforms = {id};
       cluster.kind = alone                          ? Cluster::Kind::kAlone
                      : sort == OpKind::kContraction ? Cluster::Kind::kContraction
                                                     : Cluster::Kind::kElementwise;
@@ -316,9 +329,30 @@ class Fusion {
     });
   }
 
+  // Only the plainest schedules store pairs, or give each lane of a range its own thread.
+  [[nodiscard]] Refusal refusal_of_loops_and_pairs(const Cluster& host,
+                                                   const Cluster& guest) const {
+    if (host.kind == Cluster::Kind::kElementwise) return {};
+    for (const Cluster* cluster : {&host, &guest}) {
+      for (const Member& member : cluster->members) {
+        const Node& node = graph_[member.node];
+        if (node.op == Op::kInterleave && host.kind != Cluster::Kind::kReduce)
+          return "its reader stores pairs";
+        if (node.op == Op::kRangeSum &&
+            (host.kind != Cluster::Kind::kReduce ||
+             host.domain != Domain::of(node.type.shape, {2}) ||
+             (guest.kind != Cluster::Kind::kElementwise && guest.domain != host.domain)))
+          return "it is a sum of segments";
+      }
+    }
+    return {};
+  }
+
   Refusal combine(const Cluster& host, const Cluster& guest, Cluster& joined) {
     if (host.kind == Cluster::Kind::kAlone) return "its reader is a step of its own";
     if (is_too_large(host, guest)) return "the joined kernel would be too large";
+    if (const Refusal refusal = refusal_of_loops_and_pairs(host, guest); !refusal.empty())
+      return refusal;
     std::vector<Member> guests = guest.members;
     if (host.kind == Cluster::Kind::kContraction) {
       if (const Refusal refusal = refusal_of_contraction(host, guest); !refusal.empty())
@@ -417,10 +451,12 @@ class Fusion {
     ir::Group group{.domain = cluster.domain,
                     .members = cluster.members,
                     .stencil_stages = cluster.stencil_stages,
+                    .transforms = cluster.transforms,
                     .work = cluster.work};
     std::vector<NodeId> own = cluster.member_nodes();
     for (const std::vector<NodeId>& stage : cluster.stencil_stages)
       own.insert(own.end(), stage.begin(), stage.end());
+    own.insert(own.end(), cluster.transforms.begin(), cluster.transforms.end());
     std::vector<NodeId> read_elsewhere;
     for (size_t i = 0; i < own.size(); ++i) {
       const bool is_at_points = i < cluster.members.size() && !cluster.members[i].per_row;
@@ -492,6 +528,68 @@ class Fusion {
       } else if (const auto known = refusals_.find(input); known != refusals_.end()) {
         known->second.why = refusal;
       }
+    }
+  }
+
+  // Whether `user` has the transform's rows, and reads it only in the row that it is computing.
+  bool stays_in_its_row(NodeId user, NodeId transform) {
+    const auto [outer, length, inner] = ir::FourierShape::of(graph_[transform]);
+    const ir::Dims& shape = iteration_shape(user);
+    const int64_t slab = ir::product(shape) / outer;
+    if (ir::product(shape) % (outer * inner) != 0 || slab > kMostGrowth * length * inner)
+      return false;
+    const ir::Index own = ir::flatten(pool_, ir::any_element(pool_, shape), shape);
+    for (const Use& use : roots_[user].uses) {
+      if (use.source != transform) continue;
+      const ir::Index pair = pool_.divide(use.index, 2);
+      if ((outer > 1 && pool_.divide(pair, length * inner) != pool_.divide(own, slab)) ||
+          pool_.modulo(pair, inner) != pool_.modulo(own, inner))
+        return false;
+    }
+    return true;
+  }
+
+  Refusal add_transform(int host, NodeId id) {
+    Cluster joined = clusters_[host];
+    const auto rows_of = [&](NodeId transform) {
+      const auto shape = ir::FourierShape::of(graph_[transform]);
+      return std::tuple(shape.outer, shape.inner, graph_[transform].type.dtype);
+    };
+    if (roots_[id].is_output || stretches_[host] != stretches_[id]) return roots_[id].why;
+    if (!joined.transforms.empty() && rows_of(joined.transforms[0]) != rows_of(id))
+      return "its reader has a transform of other rows";
+    for (const NodeId reader : readers_[id]) {
+      if (order_.find(reader) != order_.find(host)) return "several kernels read it";
+      if (!stays_in_its_row(reader, id)) return "it is read outside the row that is being computed";
+    }
+    joined.work += roots_[id].work;
+    joined.transforms.insert(joined.transforms.begin(), id);
+    if (joined.work > limits_.work || joined.transforms.size() > kMostTransforms ||
+        !schedule_transforms(graph_, group_of(joined), plan_.target))
+      return "the joined kernel would be too large";
+    if (!order_.can_merge(host, id)) return "another step has to run before its reader";
+    order_.merge(host, id);
+    clusters_[host] = std::move(joined);
+    clusters_[id] = {};
+    return {};
+  }
+
+  // The latest input comes first, since it may read the others.
+  void take_in_transforms(int host) {
+    const Cluster& cluster = clusters_[host];
+    if (cluster.members.empty() || !cluster.stencil_stages.empty() ||
+        (cluster.kind != Cluster::Kind::kElementwise && cluster.transforms.empty()))
+      return;
+    for (NodeId before = graph_.size();;) {
+      const std::vector<NodeId> inputs = group_of(cluster).inputs;
+      const auto input = std::find_if(inputs.rbegin(), inputs.rend(), [&](NodeId id) {
+        return id < before && graph_[id].op == Op::kFourier;
+      });
+      if (input == inputs.rend()) return;
+      before = *input;
+      const Refusal refusal = add_transform(host, before);
+      if (const auto known = refusals_.find(before); known != refusals_.end())
+        known->second.why = refusal;
     }
   }
 

@@ -51,6 +51,7 @@ struct Estimate {
   double bytes = 0;
   double loads = 0;  // in the code, with those for borders
   int selected_updates = 0;
+  bool follows_transform = false;
   double kept_bytes = 0;  // of the temporaries that it needs, whole
 };
 
@@ -69,6 +70,7 @@ struct Origin {
   double points;              // at which the kernel makes the read
   bool is_tokens = false;     // of a streamed product
   bool is_of_scores = false;  // it is made for each of attention's scores
+  bool is_transformed = false;
 };
 
 // One place where a node's value is needed.
@@ -307,14 +309,22 @@ class RootChoice {
         for (const NodeId piece : node.operands) take_buffer(id, piece, "");
         break;
       case OpKind::kReduction:
-        if (ir::reduced_length(graph_, node) > tuning_.max_inline_reduction &&
-            !contractions_[id].may_be_prologue) {
+        if ((ir::reduced_length(graph_, node) > tuning_.max_inline_reduction &&
+             !contractions_[id].may_be_prologue) ||
+            graph_[node.operands[0]].op == Op::kRangeSum) {
           store(id, "it is a reduction");
         }
         break;
       case OpKind::kContraction:
         store(id, node.op == Op::kFusedAttention ? "it is attention" : "it is a product");
         require_for_contraction(id);
+        break;
+      case OpKind::kPairs:
+        store(id,
+              node.op == Op::kFourier ? "it is a Fourier transform" : "its pairs are read whole");
+        break;
+      case OpKind::kRangeSum:
+        store(id, "it is a sum of segments");
         break;
       case OpKind::kScan:
         store(id, "it is a scan");
@@ -347,6 +357,7 @@ class RootChoice {
     if (in_memory(id) || contractions_[id].may_be_prologue) {
       result.bytes = element_bytes;
       result.loads = 1;
+      result.follows_transform = node.op == Op::kFourier;
       return result;
     }
     // An epilogue stores its halves for next to nothing, however long a residual's chain is.
@@ -361,6 +372,7 @@ class RootChoice {
     for (size_t i = 0; i < node.operands.size(); ++i) {
       if (i > 0 && node.operands[i] == node.operands[i - 1]) continue;
       const Estimate& operand = estimates_[node.operands[i]];
+      result.follows_transform |= operand.follows_transform;
       const double share = static_cast<double>(graph_[node.operands[i]].type.size()) /
                            static_cast<double>(node.type.size());
       if (kind(node.op) == OpKind::kReduction) {
@@ -518,6 +530,10 @@ class RootChoice {
     if (in_chain && (is_window(node) || stencils_[id].bordered != ir::kNoNode)) return {};
     const double times = repeats(id);
     if (is_free || (expands(id) && times <= tuning_.max_expanded_repeats)) return {};
+    // Both transforms may then stay in one block's shared memory.
+    if (estimate.follows_transform && all_demands(&Origin::is_transformed) &&
+        times <= target_.tuning->fourier.max_repeats)
+      return {};
     const bool reads_little = estimate.bytes * tuning_.expansion < element_bytes;
     if (all_demands(&Origin::is_of_scores) && reads_little &&
         estimate.cost <= matrix_tuning_.max_bias_cost)
@@ -577,9 +593,17 @@ class RootChoice {
     const ir::Dims& shape = ir::iteration_shape(graph_, root, roots_[root].writes_in_place);
     const ir::Reads reads = ir::member_reads(pool_, graph_, root, roots_[root].writes_in_place,
                                              ir::any_element(pool_, shape));
-    if (kind(node.op) != OpKind::kContraction)
-      return need(root, root, reads, {static_cast<double>(ir::product(shape))});
+    const Origin own{.points = static_cast<double>(ir::product(shape)),
+                     .is_transformed = node.op == Op::kFourier};
+    if (kind(node.op) != OpKind::kContraction && node.op != Op::kRangeSum)
+      return need(root, root, reads, own);
     for (int operand = 0; operand < std::ssize(reads); ++operand) {
+      if (node.op == Op::kRangeSum) {
+        // It shares its terms with the sums of the pieces.
+        const auto terms = static_cast<double>(graph_[reads[operand].operand].type.size());
+        need(root, root, {reads[operand]}, operand % 3 == 0 ? Origin{terms / 2} : own);
+        continue;
+      }
       need(root, root, {reads[operand]},
            {.points = evaluations_of_operand(graph_, node, operand, matrix_tuning_),
             .is_tokens = is_tokens(graph_, node, operand),

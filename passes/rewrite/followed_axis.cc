@@ -35,7 +35,7 @@ int64_t followed_axis(const ir::Graph& graph, const ir::Node& node, size_t side,
   if (node.op == Op::kGather) return side == 0 ? ir::axis_sources(node)[axis] : axis;
   if (node.op == Op::kPad) return shape[axis] == node.type.shape[axis] ? axis : -1;
   if (node.op == Op::kConcat || node.op == Op::kRoll) return axis == ir::axis_of(node) ? -1 : axis;
-  if (ir::is_sort(node.op)) return axis == rank - 1 ? -1 : axis;
+  if (ir::is_sort(node.op) || node.op == Op::kPart) return axis == rank - 1 ? -1 : axis;
   const bool works_along =
       (kind(node.op) == ir::OpKind::kReduction || kind(node.op) == ir::OpKind::kScan) &&
       std::ranges::count(ir::reduced_axes(node), axis) > 0;

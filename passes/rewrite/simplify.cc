@@ -93,6 +93,8 @@ class Simplifier {
       case OpKind::kSource:
       case OpKind::kScatter:
       case OpKind::kAssembly:
+      case OpKind::kPairs:
+      case OpKind::kRangeSum:
       case OpKind::kContraction:
       case OpKind::kLibrary:
       case OpKind::kCall:
@@ -205,6 +207,7 @@ class Simplifier {
     using enum ir::ViewOp;
     switch (ir::as_view(node.op)) {
       case kGather:
+      case kPart:
         return keep(std::move(node));
       case kPad:
       case kConcat:

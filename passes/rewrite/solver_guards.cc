@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "absl/container/flat_hash_map.h"
+#include "ir/library/solver.h"
 #include "passes/route/match.h"
 
 namespace braze::passes {
@@ -26,12 +27,14 @@ NodeId guard_operand(Replacement& out, ir::Node& node) {
     return out.broadcast(out.add({Op::kIota, {ir::DType::kI64, shape}}), type.shape);
   };
   const NodeId row = positions({type.shape[rank - 2], 1});
-  const NodeId column = positions({type.shape[rank - 1]});
+  const NodeId place = positions({type.shape[rank - 1]});
+  // Where the real part of the row's element on the diagonal lies.
+  const NodeId diagonal = ir::solves_pairs(node) ? out.elementwise(Op::kAdd, {row, row}) : row;
   NodeId read = a;
   // The lower triangle, of a matrix that is given transposed.
   if (node.op == Op::kCholesky || node.op == Op::kEigh || node.op == Op::kTriangularSolve) {
-    read = out.elementwise(
-        Op::kSelect, {out.elementwise(Op::kLessEqual, {row, column}), a, out.constant(0, type)});
+    read = out.elementwise(Op::kSelect, {out.elementwise(Op::kLessEqual, {diagonal, place}), a,
+                                         out.constant(0, type)});
   }
   const NodeId infinity = out.constant(std::numeric_limits<double>::infinity(), type);
   const NodeId is_finite =
@@ -39,7 +42,7 @@ NodeId guard_operand(Replacement& out, ir::Node& node) {
   ir::Node all{Op::kMin, out.type(is_finite), {is_finite}, {rank - 2, rank - 1}};
   all.type.shape[rank - 2] = all.type.shape[rank - 1] = 1;
   const NodeId is_sound = out.add(std::move(all));
-  const NodeId identity = out.cast(out.elementwise(Op::kEqual, {row, column}), type.dtype);
+  const NodeId identity = out.cast(out.elementwise(Op::kEqual, {diagonal, place}), type.dtype);
   node.operands[0] =
       out.elementwise(Op::kSelect, {out.broadcast(is_sound, type.shape), read, identity});
   return is_sound;

@@ -56,7 +56,7 @@ bool runs_as_kernels(const ir::Plan& plan, const ir::Step& step) {
       return !plan.target.libraries.sort;
     case ir::LibraryOp::kCustomKernel:
       return true;
-    case ir::LibraryOp::kMatmul:
+    case ir::LibraryOp::kReplaced:
     case ir::LibraryOp::kAttention:
     case ir::LibraryOp::kSolver:
     case ir::LibraryOp::kLoop:

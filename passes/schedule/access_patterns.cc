@@ -93,6 +93,27 @@ AccessPatterns::Access measure(const ir::IndexPool& pool, const ir::Graph& graph
   return pattern;
 }
 
+// Makes one access of twice the size of the two that take the elements of a pair.
+void join_pairs(AccessPatterns& patterns, const ir::Graph& graph) {
+  const auto is_even = [](std::optional<int64_t> stride) { return stride.value_or(0) % 2 == 0; };
+  for (AccessPatterns::Access& pattern : patterns.accesses) {
+    const ir::Node& node = graph[pattern.node];
+    if (pattern.is_input) {
+      if (node.type.rank() == 0 || node.type.shape.back() != 2 ||
+          !std::ranges::all_of(pattern.strides, is_even))
+        continue;
+      for (std::optional<int64_t>& stride : pattern.strides) {
+        if (stride) *stride /= 2;
+      }
+      pattern.start_multiple =
+          std::max(ir::alignment_of(graph, pattern.node) / pattern.element_bytes / 2, 1);
+    } else if (node.op != ir::Op::kInterleave) {
+      continue;
+    }
+    pattern.element_bytes *= 2;
+  }
+}
+
 // Short axes are passed over: a thread takes them whole.
 void add_traffic(AccessPatterns& patterns, const AccessPatterns::Access& pattern) {
   int densest = -1;
@@ -124,12 +145,17 @@ AccessPatterns AccessPatterns::of(const ir::Graph& graph, const ir::Group& group
   for (const ir::Access& access : found.accesses) {
     Access pattern = measure(pool, graph, patterns, found, access);
     pattern.is_input = std::ranges::binary_search(group.inputs, access.node);
-    add_traffic(patterns, pattern);
     patterns.accesses.push_back(std::move(pattern));
   }
-  patterns.draws_random_bits =
-      std::ranges::any_of(ir::computed_nodes(graph, group),
-                          [&](ir::NodeId id) { return graph[id].op == ir::Op::kRandomBits; });
+  const std::vector<ir::NodeId> nodes = ir::computed_nodes(graph, group);
+  const auto has = [&](ir::Op op) {
+    return std::ranges::any_of(nodes, [&](ir::NodeId id) { return graph[id].op == op; });
+  };
+  // A reduction aligns its vectors by single elements.
+  if (group.domain.row_length() == 1 && (has(ir::Op::kPart) || has(ir::Op::kInterleave)))
+    join_pairs(patterns, graph);
+  for (const Access& pattern : patterns.accesses) add_traffic(patterns, pattern);
+  patterns.draws_random_bits = has(ir::Op::kRandomBits);
   return patterns;
 }
 

@@ -8,6 +8,7 @@
 #include "passes/schedule/matrix.h"
 #include "passes/schedule/problem.h"
 #include "passes/schedule/stencil.h"
+#include "passes/schedule/transforms.h"
 
 namespace braze::passes {
 namespace {
@@ -39,6 +40,29 @@ Schedule starting_point(const ir::Graph& graph, const ir::Group& group,
   } else if (!patterns.axes.back().reduced &&
              patterns.axes.back().extent <= patterns.tuning.short_axis) {
     schedule.rows.back().vector_width = static_cast<int>(schedule.rows.back().extent);
+  }
+  return schedule;
+}
+
+// Each point of a kRangeSum is a loop, so it has a thread to itself.
+std::optional<Schedule> schedule_ranges(const ir::Graph& graph, const ir::Group& group,
+                                        const ir::Target& target) {
+  const auto sums_ranges = [&](const ir::Member& member) {
+    return graph[member.node].op == ir::Op::kRangeSum;
+  };
+  const auto lanes = static_cast<int>(group.domain.row_length());
+  if (std::ranges::none_of(group.members, sums_ranges) || (lanes == 1 && !target.is_simt()))
+    return std::nullopt;
+  const int threads = target.is_simt() ? target.tuning->simt.block_threads : lanes;
+  Schedule schedule{.rule = target.is_simt() ? ir::ScheduleRule::kRanges
+                                             : ir::ScheduleRule::kLanesAlongRows};
+  if (lanes == 1) {
+    schedule.inner = {.extent = group.domain.size(), .threads = threads};
+    schedule.splits = schedule.inner.count();
+  } else {
+    schedule.kind = Schedule::Kind::kReduce;
+    schedule.rows = {{.extent = group.domain.rows(), .threads = threads / lanes}};
+    schedule.inner = {.extent = lanes, .threads = lanes};
   }
   return schedule;
 }
@@ -100,6 +124,10 @@ void spread_threads(Schedule& schedule, size_t first, int threads) {
 Schedule choose_schedule(const ir::Graph& graph, const ir::Group& group, const ir::Target& target) {
   if (std::optional<Schedule> schedule = schedule_contraction(graph, group, target))
     return *std::move(schedule);
+  // Fusion has made sure that they fit.
+  if (!group.transforms.empty()) return *schedule_transforms(graph, group, target);
+  if (std::optional<Schedule> schedule = schedule_ranges(graph, group, target))
+    return *std::move(schedule);
   if (!group.stencil_stages.empty() || is_stencil(graph, group)) {
     // Fusion has made sure of a plan for a group with stages.
     if (std::optional<StencilPlan> plan = plan_stencil(graph, group, target))
@@ -116,6 +144,7 @@ Schedule choose_schedule(const ir::Graph& graph, const ir::Group& group, const i
     case Schedule::Kind::kElementwise:
       return schedule_gpu_elementwise(problem);
     case Schedule::Kind::kStencil:
+    case Schedule::Kind::kFourier:
     case Schedule::Kind::kStreamedProduct:
     case Schedule::Kind::kTiledProduct:
     case Schedule::Kind::kPipelinedProduct:

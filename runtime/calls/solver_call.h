@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <tuple>
 #include <type_traits>
 
 #include "ir/library/descriptor.h"
@@ -10,14 +11,15 @@
 
 namespace braze::runtime {
 
-// Of a library's two functions, the one for T.
-template <class T, class Single, class Double>
-auto for_type(Single single, Double double_precision) {
-  if constexpr (std::is_same_v<T, float>) {
-    return single;
-  } else {
-    return double_precision;
-  }
+// The type of each part of T, which may be complex.
+template <class T>
+using PartOf = std::conditional_t<sizeof(T) == (std::is_class_v<T> ? 8 : 4), float, double>;
+
+// Of a library's four functions, the one for T: real before complex, and single before double.
+template <class T, class... Functions>
+constexpr auto for_type(Functions... functions) {
+  constexpr size_t kPlace = (std::is_class_v<T> ? 2 : 0) + (sizeof(PartOf<T>) == 8 ? 1 : 0);
+  return std::get<kPlace>(std::tuple(functions...));
 }
 
 // A step that is one solver node. Its matrices are m by n, in column-major order.
@@ -26,14 +28,15 @@ struct SolverProblem {
       : id(step.nodes.front()),
         node(plan.graph[id]),
         solver(*ir::descriptor(node.op).solver),
-        dtype(node.result_types()[0].dtype) {
-    const ir::SolverSize size = ir::SolverSize::of(plan.graph[node.operands[0]].type);
+        dtype(ir::solver_operand(plan.graph, node, 0).dtype) {
+    const ir::SolverSize size = ir::SolverSize::of(ir::solver_operand(plan.graph, node, 0));
     batch = size.batch;
     elements = size.rows * size.columns;
     m = static_cast<int>(size.rows);
     n = static_cast<int>(size.columns);
     k = std::min(m, n);
-    if (node.operands.size() > 1) right_sides = static_cast<int>(node.type.size() / (batch * n));
+    if (node.operands.size() > 1)
+      right_sides = static_cast<int>(node.type.shape[node.type.rank() - 2]);
   }
 
   template <class T>

@@ -45,7 +45,7 @@ PreparedCall prepare_cpu_call(const CallSetup& setup) {
       return prepare_solver(setup);
     case ir::LibraryOp::kSort:
       return prepare_cpu_sort(setup.plan, setup.step);
-    case ir::LibraryOp::kMatmul:
+    case ir::LibraryOp::kReplaced:
     case ir::LibraryOp::kAttention:
     case ir::LibraryOp::kCustomKernel:
     case ir::LibraryOp::kLoop:

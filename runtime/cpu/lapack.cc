@@ -1,6 +1,6 @@
-
 #include <algorithm>
 #include <cmath>
+#include <complex>
 #include <limits>
 #include <tuple>
 
@@ -35,6 +35,16 @@ using Gesdd = void(Mode jobz, Size m, Size n, T* a, Size lda, T* s, T* u, Size l
 template <class T>
 using Syevd = void(Mode jobz, Mode uplo, Size n, T* a, Size lda, T* w, T* work, Size lwork,
                    int* iwork, Size liwork, int* info, size_t, size_t);
+// The complex forms have a real workspace too.
+template <class T>
+using ComplexGesdd = void(Mode jobz, Size m, Size n, std::complex<T>* a, Size lda, T* s,
+                          std::complex<T>* u, Size ldu, std::complex<T>* vt, Size ldvt,
+                          std::complex<T>* work, Size lwork, T* rwork, int* iwork, int* info,
+                          size_t);
+template <class T>
+using Heevd = void(Mode jobz, Mode uplo, Size n, std::complex<T>* a, Size lda, T* w,
+                   std::complex<T>* work, Size lwork, T* rwork, Size lrwork, int* iwork,
+                   Size liwork, int* info, size_t, size_t);
 
 extern "C" {
 Getrf<float> sgetrf_;
@@ -53,6 +63,22 @@ Gesdd<float> sgesdd_;
 Gesdd<double> dgesdd_;
 Syevd<float> ssyevd_;
 Syevd<double> dsyevd_;
+Getrf<std::complex<float>> cgetrf_;
+Getrf<std::complex<double>> zgetrf_;
+Getrs<std::complex<float>> cgetrs_;
+Getrs<std::complex<double>> zgetrs_;
+Trtrs<std::complex<float>> ctrtrs_;
+Trtrs<std::complex<double>> ztrtrs_;
+Potrf<std::complex<float>> cpotrf_;
+Potrf<std::complex<double>> zpotrf_;
+Geqrf<std::complex<float>> cgeqrf_;
+Geqrf<std::complex<double>> zgeqrf_;
+Orgqr<std::complex<float>> cungqr_;
+Orgqr<std::complex<double>> zungqr_;
+ComplexGesdd<float> cgesdd_;
+ComplexGesdd<double> zgesdd_;
+Heevd<float> cheevd_;
+Heevd<double> zheevd_;
 }
 
 }  // namespace braze::runtime::lapack
@@ -87,16 +113,25 @@ int64_t work_length(const SolverProblem& problem) {
   support::unreachable();
 }
 
+int64_t real_work_length(const SolverProblem& problem) {
+  const int64_t n = problem.n;
+  if (!is_complex(problem.dtype)) return 0;
+  if (problem.solver == ir::Solver::kSvd) return n * std::max(5 * n + 7, 2 * (problem.m + n) + 1);
+  return problem.solver == ir::Solver::kEigh ? 2 * n * n + 5 * n + 1 : 0;
+}
+
 template <class T>
 class LapackCall : public LibraryCall, private SolverProblem {
  public:
   explicit LapackCall(const SolverProblem& problem)
       : SolverProblem(problem),
         work_length_(static_cast<int>(work_length(problem))),
+        real_work_length_(static_cast<int>(real_work_length(problem))),
         integer_count_(kIntegersPerColumn * k),
         copy_(layout_.reserve<T>(node.op == Op::kQr || node.op == Op::kTriangularSolve ? k
                                                                                        : elements)),
         work_(layout_.reserve<T>(work_length_)),
+        real_work_(layout_.reserve<Real>(real_work_length_)),
         integers_(layout_.reserve<int>(integer_count_)) {}
 
   [[nodiscard]] int64_t workspace_bytes() const override { return layout_.bytes(); }
@@ -108,6 +143,7 @@ class LapackCall : public LibraryCall, private SolverProblem {
                           .results = result<T>(frame),
                           .copy = WorkspaceLayout::at<T>(frame, copy_),
                           .work = WorkspaceLayout::at<T>(frame, work_),
+                          .real_work = WorkspaceLayout::at<Real>(frame, real_work_),
                           .integers = WorkspaceLayout::at<int>(frame, integers_)};
       if (compute(frame, matrix) != 0) *frame.fault(id) = 1;
     }
@@ -115,6 +151,8 @@ class LapackCall : public LibraryCall, private SolverProblem {
   }
 
  private:
+  using Real = PartOf<T>;
+  static constexpr bool kIsComplex = std::is_class_v<T>;
   static constexpr int kIntegersPerColumn = 8;  // gesdd's need, which is the greatest
 
   struct Matrix {
@@ -123,6 +161,7 @@ class LapackCall : public LibraryCall, private SolverProblem {
     T* results;  // the first, of the whole batch
     T* copy;
     T* work;
+    Real* real_work;
     int* integers;
   };
 
@@ -136,15 +175,16 @@ class LapackCall : public LibraryCall, private SolverProblem {
       case ir::Solver::kLu:
         return lu(matrix, result<int>(frame, 1));
       case ir::Solver::kDeterminant:
-        return determinant(matrix);
+        if constexpr (!kIsComplex) return determinant(matrix);
+        break;  // tracing takes a complex one from the factors
       case ir::Solver::kCholesky:
         return cholesky(matrix);
       case ir::Solver::kQr:
         return qr(matrix, result<T>(frame, 1));
       case ir::Solver::kSvd:
-        return svd(matrix, result<T>(frame, 1), result<T>(frame, 2));
+        return svd(matrix, result<T>(frame, 1), result<Real>(frame, 2));
       case ir::Solver::kEigh:
-        return eigh(matrix, result<T>(frame, 1));
+        return eigh(matrix, result<Real>(frame, 1));
     }
     support::unreachable();
   }
@@ -156,8 +196,8 @@ class LapackCall : public LibraryCall, private SolverProblem {
 
   [[nodiscard]] int factor(const Matrix& matrix) const {
     int info = 0;
-    for_type<T>(sgetrf_, dgetrf_)(&n, &n, copy(matrix.a, elements, matrix.copy), &n,
-                                  matrix.integers, &info);
+    for_type<T>(sgetrf_, dgetrf_, cgetrf_, zgetrf_)(&n, &n, copy(matrix.a, elements, matrix.copy),
+                                                    &n, matrix.integers, &info);
     return info;
   }
 
@@ -176,8 +216,9 @@ class LapackCall : public LibraryCall, private SolverProblem {
 
   int solve_triangular(const Matrix& matrix, const T* b) const {
     int info = 0;
-    for_type<T>(strtrs_, dtrtrs_)("L", "N", "N", &n, &right_sides, matrix.a, &n,
-                                  copy_right_sides(matrix, b), &n, &info, 1, 1, 1);
+    for_type<T>(strtrs_, dtrtrs_, ctrtrs_, ztrtrs_)("L", "N", "N", &n, &right_sides, matrix.a, &n,
+                                                    copy_right_sides(matrix, b), &n, &info, 1, 1,
+                                                    1);
     return info;
   }
 
@@ -185,8 +226,8 @@ class LapackCall : public LibraryCall, private SolverProblem {
     const int singular = factor(matrix);
     T* x = copy_right_sides(matrix, b);
     int info = 0;
-    for_type<T>(sgetrs_, dgetrs_)("N", &n, &right_sides, matrix.copy, &n, matrix.integers, x, &n,
-                                  &info, 1);
+    for_type<T>(sgetrs_, dgetrs_, cgetrs_, zgetrs_)("N", &n, &right_sides, matrix.copy, &n,
+                                                    matrix.integers, x, &n, &info, 1);
     return singular;
   }
 
@@ -207,7 +248,7 @@ class LapackCall : public LibraryCall, private SolverProblem {
   [[nodiscard]] int cholesky(const Matrix& matrix) const {
     int info = 0;
     T* l = copy(matrix.a, elements, matrix.results + matrix.index * elements);
-    for_type<T>(spotrf_, dpotrf_)("L", &n, l, &n, &info, 1);
+    for_type<T>(spotrf_, dpotrf_, cpotrf_, zpotrf_)("L", &n, l, &n, &info, 1);
     return info;
   }
 
@@ -215,37 +256,54 @@ class LapackCall : public LibraryCall, private SolverProblem {
     int info = 0;
     T* tau = matrix.copy;
     T* r = copy(matrix.a, elements, matrix.results + matrix.index * elements);
-    for_type<T>(sgeqrf_, dgeqrf_)(&m, &n, r, &m, tau, matrix.work, &work_length_, &info);
+    for_type<T>(sgeqrf_, dgeqrf_, cgeqrf_, zgeqrf_)(&m, &n, r, &m, tau, matrix.work, &work_length_,
+                                                    &info);
     const int64_t size = int64_t{m} * k;
     T* q = copy(r, size, qs + matrix.index * size);
-    for_type<T>(sorgqr_, dorgqr_)(&m, &k, &k, q, &m, tau, matrix.work, &work_length_, &info);
+    for_type<T>(sorgqr_, dorgqr_, cungqr_, zungqr_)(&m, &k, &k, q, &m, tau, matrix.work,
+                                                    &work_length_, &info);
     return 0;
   }
 
-  [[nodiscard]] int svd(const Matrix& matrix, T* vt, T* s) const {
+  [[nodiscard]] int svd(const Matrix& matrix, T* vt, Real* s) const {
     int info = 0;
-
-    for_type<T>(sgesdd_, dgesdd_)("S", &m, &n, copy(matrix.a, elements, matrix.copy), &m,
-                                  s + matrix.index * n, matrix.results + matrix.index * elements,
-                                  &m, vt + matrix.index * n * n, &n, matrix.work, &work_length_,
-                                  matrix.integers, &info, 1);
+    const auto call = [&](auto... real_work) {
+      for_type<T>(sgesdd_, dgesdd_, cgesdd_, zgesdd_)(
+          "S", &m, &n, copy(matrix.a, elements, matrix.copy), &m, s + matrix.index * n,
+          matrix.results + matrix.index * elements, &m, vt + matrix.index * n * n, &n, matrix.work,
+          &work_length_, real_work..., matrix.integers, &info, 1);
+    };
+    if constexpr (kIsComplex) {
+      call(matrix.real_work);
+    } else {
+      call();
+    }
     return info;
   }
 
-  [[nodiscard]] int eigh(const Matrix& matrix, T* all_values) const {
+  [[nodiscard]] int eigh(const Matrix& matrix, Real* all_values) const {
     int info = 0;
     T* vectors = copy(matrix.a, elements, matrix.results + matrix.index * elements);
-    T* values = all_values + matrix.index * n;
-    for_type<T>(ssyevd_, dsyevd_)("V", "L", &n, vectors, &n, values, matrix.work, &work_length_,
-                                  matrix.integers, &integer_count_, &info, 1, 1);
+    const auto call = [&](auto... real_work) {
+      for_type<T>(ssyevd_, dsyevd_, cheevd_, zheevd_)(
+          "V", "L", &n, vectors, &n, all_values + matrix.index * n, matrix.work, &work_length_,
+          real_work..., matrix.integers, &integer_count_, &info, 1, 1);
+    };
+    if constexpr (kIsComplex) {
+      call(matrix.real_work, &real_work_length_);
+    } else {
+      call();
+    }
     return info;
   }
 
   WorkspaceLayout layout_;
   int work_length_;
+  int real_work_length_;
   int integer_count_;
   int64_t copy_;
   int64_t work_;
+  int64_t real_work_;
   int64_t integers_;
 };
 
@@ -254,12 +312,14 @@ class LapackCall : public LibraryCall, private SolverProblem {
 absl::StatusOr<std::unique_ptr<LibraryCall>> prepare_lapack_call(const ir::Plan& plan,
                                                                  const ir::Step& step) {
   const SolverProblem problem(plan, step);
-  if (work_length(problem) > std::numeric_limits<int>::max()) {
+  if (std::max(work_length(problem), real_work_length(problem)) > std::numeric_limits<int>::max()) {
     return absl::InvalidArgumentError("the matrix is too large for LAPACK's 32-bit workspace");
   }
-  if (problem.dtype == ir::DType::kF64) {
-    return std::make_unique<LapackCall<double>>(problem);
-  }
+  if (problem.dtype == ir::DType::kC64)
+    return std::make_unique<LapackCall<std::complex<float>>>(problem);
+  if (problem.dtype == ir::DType::kC128)
+    return std::make_unique<LapackCall<std::complex<double>>>(problem);
+  if (problem.dtype == ir::DType::kF64) return std::make_unique<LapackCall<double>>(problem);
   return std::make_unique<LapackCall<float>>(problem);
 }
 

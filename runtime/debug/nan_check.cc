@@ -45,7 +45,7 @@ class Probe {
     NodeId fresh = is_nan(result_);
     for (const NodeId operand : node_.operands) {
       const ir::Type type = graph_[operand].type;
-      if (!ir::is_float(type.dtype) || type.size() == 0) continue;
+      if (!ir::is_inexact(type.dtype) || type.size() == 0) continue;
       fresh = flags(Op::kAnd, {fresh, flags(Op::kNot, {reached_by(is_nan(operand))})});
     }
     graph_.outputs = {reduce_all(Op::kMax, fresh), reduce_all(Op::kArgMax, fresh)};
@@ -61,7 +61,14 @@ class Probe {
   NodeId flags(Op op, const absl::InlinedVector<NodeId, 4>& operands) {
     return graph_.add({op, {DType::kBool, graph_[operands[0]].type.shape}, operands});
   }
-  NodeId is_nan(NodeId id) { return flags(Op::kNotEqual, {id, id}); }
+  NodeId is_nan(NodeId id) {
+    const ir::Type type = graph_[id].type;
+    if (!is_complex(type.dtype)) return flags(Op::kNotEqual, {id, id});
+    const auto in_part = [&](Op op) {
+      return is_nan(graph_.add({op, {part_type(type.dtype), type.shape}, {id}}));
+    };
+    return flags(Op::kOr, {in_part(Op::kReal), in_part(Op::kImag)});
+  }
 
   NodeId reduce_all(Op op, NodeId id) {
     const NodeId flat = graph_.add({Op::kReshape, {DType::kBool, {graph_[id].type.size()}}, {id}});
@@ -114,7 +121,7 @@ std::string describe_position(const ir::Type& type, int64_t position) {
 
 // This probe does not depend on an operation, so a graph without NaNs compiles few kernels.
 absl::StatusOr<bool> holds_nan(Device& device, const ir::Type& type, const Value& value) {
-  if (!ir::is_float(type.dtype) || type.size() == 0) return false;
+  if (!ir::is_inexact(type.dtype) || type.size() == 0) return false;
   ir::Graph graph;
   graph.add(ir::parameter(type, {}));
   BRAZE_ASSIGN_OR_RETURN(const Values found,

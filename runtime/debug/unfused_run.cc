@@ -121,7 +121,7 @@ class UnfusedRun {
   absl::Status report_nan(NodeId id) {
     if (graph_[id].has_several_results()) return absl::OkStatus();
     const NodeId maker = states_[id].results[0].nan_maker;
-    const bool counts = states_[id].is_output || !ir::is_float(graph_[id].type.dtype);
+    const bool counts = states_[id].is_output || !ir::is_inexact(graph_[id].type.dtype);
     return maker != ir::kNoNode && counts ? absl::FailedPreconditionError(new_nans_[maker])
                                           : absl::OkStatus();
   }

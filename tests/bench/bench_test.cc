@@ -67,7 +67,7 @@ TEST_P(Bench, EveryWorkloadMatchesItsReference) {
 
 TEST_P(Bench, EachScientificCodeMatchesItsReference) {
   const std::vector<Workload> workloads = bench::science_workloads(Size::tiny, device());
-  EXPECT_EQ(workloads.size(), 59U);
+  EXPECT_EQ(workloads.size(), 65U);
   for (const Workload& workload : workloads) {
     const Measurement measured = bench::measure(workload, as_whole_program(device()));
     EXPECT_EQ(measured.failure, "") << workload.name;

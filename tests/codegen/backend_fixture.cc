@@ -161,6 +161,7 @@ bool run_kernel(Runner runner, const ir::Kernel& kernel, int64_t blocks,
 std::vector<ir::DType> every_dtype() {
   std::vector<ir::DType> dtypes(ir::kDTypes.size());
   std::ranges::transform(ir::kDTypes, dtypes.begin(), &ir::DTypeInfo::dtype);
+  std::erase_if(dtypes, ir::is_complex);
   return dtypes;
 }
 

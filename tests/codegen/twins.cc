@@ -145,7 +145,9 @@ void apply_every_operation(Twins& twins, DType dtype) {
   for (const ir::OpInfo& info : ir::kOps) {
     const Op op = info.op;
     if (kind(op) != ir::OpKind::kElementwise || op == Op::kCast || op == Op::kBitcast ||
-        op == Op::kSelect || op == Op::kCustom)
+        op == Op::kSelect || op == Op::kCustom ||
+        as_elementwise(op) == ir::ElementwiseOp::kOfParts ||
+        as_elementwise(op) == ir::ElementwiseOp::kTurns)
       continue;
     std::vector<Twins::Pair> operands = {a, b};
     operands.resize(ir::info(op).arity);

@@ -2,6 +2,7 @@
 // runs this as `numpy_cases INPUTS RESULTS`, with floats, signed and unsigned integers and bools.
 #include <braze/braze.h>
 #include <braze/control.h>
+#include <braze/sparse.h>
 
 #include <iostream>
 #include <sstream>
@@ -203,9 +204,11 @@ class Cases : Inputs {
   NamedTensors results_;
 };
 
-// With an input named "a" or "x", the cases. Otherwise each input as it is printed, and as it is.
+// With an input named "a", "x" or "z", the cases. Otherwise each input as it is printed, and as it
+// is.
 NamedTensors results_for(const NamedTensors& in) {
   if (in.contains("x")) return edge_cases(in.at("x"), in.at("y"));
+  if (in.contains("z")) return signal_cases(in.at("z"), in.at("w"));
   if (in.contains("a")) {
     return Cases({in.at("a"), in.at("b"), in.at("c"), in.at("m"), in.at("v"), in.at("rows"),
                   in.at("columns"), in.at("mask")})
@@ -229,7 +232,11 @@ int main(int argc, char** argv) {
     return 2;
   }
   try {
-    const NamedTensors results = results_for(load_all(argv[1]));
+    const NamedTensors inputs = load_all(argv[1]);
+    const NamedTensors results =
+        inputs.contains("format")
+            ? NamedTensors{{"dense", sparse::to_dense(sparse::load_npz(argv[1]))}}
+            : results_for(inputs);
     // One at a time, as a user's would be.
     for (const auto& [name, tensor] : results) tensor.eval();
     save_all(argv[2], results);

@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 import scipy.linalg
+import scipy.sparse
 import scipy.special
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -31,13 +32,14 @@ Arrays = dict[str, Array]
 HEADERS = Path(__file__).resolve().parents[2] / "frontend/include/braze"
 COMPARED_HEADERS = (
     "creation elementwise indexing linalg manipulation operators products reductions searching "
-    "sorting statistics type_info"
+    "sorting statistics type_info fft"
 )
 DTYPES = ("float64", "float32", "float16", "int32", "uint8", "bool")
 # In units of a dtype's epsilon. The two sides round the steps of a sum or a solver differently.
 TOLERANCE = 16
 # A sum's error is relative to its terms, which are near 1 here, however much they cancel.
-SUMS = re.compile(r"sum|mean|dot|conv|cov|cross|@|applied\(np\.add")
+SUMS = re.compile(r"sum|mean|dot|conv|cov|cross|fft|@|applied\(np\.add")
+SPECIAL_COUNT = 21 * 21  # of complex numbers whose parts are at the ends of cuts and ranges
 SHARED = re.compile(r"(\w+)\n\1$")
 
 
@@ -95,6 +97,19 @@ def edge_inputs(random: Array) -> Iterator[Arrays]:
             yield {"x": spoilt, "y": y}
 
 
+def signal_inputs(random: Array) -> Iterator[Arrays]:
+    for dtype in ("complex128", "complex64"):
+        for shape in ((5, 7), (1, 1), (0, 3)) if dtype == "complex128" else ((5, 7),):
+            z, w = random.uniform(-2, 2, (2, *shape, 2)).view("complex128")[..., 0].astype(dtype)
+            yield {"z": z, "w": w}
+        limits = np.finfo(dtype)
+        sizes = (0, limits.tiny, 1e-9, 0.5, 1, 2, 80, np.log(limits.max) + 0.2, limits.max, np.inf)
+        parts = np.array([np.nan, *sizes, *np.negative(sizes, dtype="float64")], limits.dtype)
+        special = np.stack(np.meshgrid(parts, parts), -1).view(dtype).ravel()
+        yield {"z": special, "w": special[::-1].copy()}
+    yield {"z": assigned(z, (slice(2), 3), (np.nan, complex(1, np.nan))), "w": w}
+
+
 def random_inputs(dtype: str, random: Array) -> Arrays:
     def draw(*shape: int) -> Array:
         if dtype == "bool":
@@ -124,11 +139,18 @@ def printed_inputs(random: Array) -> Arrays:
                     values = values > 0 if dtype == "bool" else values.astype(int)
                 arrays[f"{dtype} {shape} {scale}"] = values.astype(dtype)
     arrays["special"] = np.array([[np.nan, -np.inf, 1.5], [np.inf, -0.0, 100.25]], "float32")
+    for dtype, scale in (("complex64", 1), ("complex64", 1e-6), ("complex128", 100)):
+        values = np.round(random.normal(size=(3, 4, 2)), 3) * scale
+        arrays[f"{dtype} {scale}"] = values.view("complex128")[..., 0].astype(dtype)
+    arrays["complex special"] = np.array([complex(np.nan, 1), complex(-0.0, -np.inf), 2.5 - 10j])
     arrays["wide exponents"] = np.array([1e-300, 1.25, np.nan, -3e10])
     return arrays
 
 
 def through_braze(program: Path, inputs: Arrays, suffix: str) -> Arrays:
+    # The safetensors format has no complex128.
+    if any(x.dtype.kind == "c" for x in inputs.values()):
+        suffix = ".npz"
     with tempfile.TemporaryDirectory() as folder:
         given, taken = (Path(folder, name + suffix) for name in ("inputs", "results"))
         if suffix == ".npz":
@@ -141,15 +163,27 @@ def through_braze(program: Path, inputs: Arrays, suffix: str) -> Arrays:
         return dict(np.load(taken) if suffix == ".npz" else safetensors.numpy.load_file(taken))
 
 
+def parts_agree(actual: Array, expected: Array) -> Array:
+    """Each part by itself, with its sign. C leaves that open beside a NaN."""
+    limits = np.finfo(actual.dtype)
+    a, b = (np.stack([x.real, x.imag]) for x in (actual, expected))
+    same_sign = (np.signbit(a) == np.signbit(b)) | np.isnan(expected)
+    close = np.isclose(abs(a), abs(b), TOLERANCE * limits.eps, limits.tiny, equal_nan=True)
+    return (close & same_sign).all(0)
+
+
 def disagreement(actual: Array, expected: Array, input_dtype: str, is_sum: bool) -> str | None:
     if "float" not in input_dtype and actual.dtype == np.float32 and expected.dtype.kind == "f":
         expected = expected.astype(np.float32)  # the default float
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return f"{actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
-    if actual.dtype.kind == "f":
+    if actual.dtype.kind == "c" and actual.shape == (SPECIAL_COUNT,):
+        agree = parts_agree(actual, expected)
+    elif actual.dtype.kind in "fc":
         tolerance = TOLERANCE * float(np.finfo(actual.dtype).eps)
         scale = np.median(np.abs(expected[np.isfinite(expected)])) if expected.size else 0
         scale = max(scale, 1) if is_sum else scale
+        scale = 0 if actual.shape == (SPECIAL_COUNT,) else scale
         agree = np.isclose(actual, expected, tolerance, tolerance * scale, equal_nan=True)
     else:
         agree = actual == expected
@@ -159,6 +193,7 @@ def disagreement(actual: Array, expected: Array, input_dtype: str, is_sum: bool)
 def function_failures(program: Path, random: Array) -> Iterator[str]:
     called: set[str] = set()
     every_input = [*(random_inputs(dtype, random) for dtype in DTYPES), *edge_inputs(random)]
+    every_input += signal_inputs(random)
     # Side by side, since each case waits for a compiler.
     with ThreadPoolExecutor() as threads:
         suffixes = itertools.cycle((".npz", ".safetensors"))
@@ -183,9 +218,10 @@ def function_failures(program: Path, random: Array) -> Iterator[str]:
 
 def printing_failures(program: Path, random: Array) -> Iterator[str]:
     inputs = printed_inputs(random)
-    for suffix in (".npz", ".safetensors"):
-        results = through_braze(program, inputs, suffix)
-        for name, x in inputs.items():
+    reals = {name: x for name, x in inputs.items() if x.dtype.kind != "c"}
+    for suffix, given in ((".safetensors", reals), (".npz", inputs)):
+        results = through_braze(program, given, suffix)
+        for name, x in given.items():
             back = results[name]
             if (back.dtype, back.shape, back.tobytes()) != (x.dtype, x.shape, x.tobytes()):
                 yield f"{name} comes back changed from a {suffix} file"
@@ -194,6 +230,21 @@ def printing_failures(program: Path, random: Array) -> Iterator[str]:
         if text != str(x):
             yield f"{name} prints as\n{text[:300]}\nand not as\n{str(x)[:300]}"
     print(f"{len(inputs)} arrays printed, and sent through both formats")
+
+
+def sparse_file_failures(program: Path, random: Array) -> Iterator[str]:
+    dense = random.normal(size=(6, 8)) * (random.random((6, 8)) < 0.3)
+    kinds = itertools.product(("csr", "csc", "coo", "dia", "bsr"), ("matrix", "array"))
+    with tempfile.TemporaryDirectory() as folder:
+        given, taken = Path(folder, "sparse.npz"), Path(folder, "results.npz")
+        for form, kind in kinds:
+            blocks = {"blocksize": (3, 2)} if form == "bsr" else {}
+            matrix = getattr(scipy.sparse, f"{form}_{kind}")(dense, **blocks)
+            scipy.sparse.save_npz(given, matrix, compressed=kind == "array")
+            subprocess.run([program, given, taken], check=True)
+            if not np.array_equal(np.load(taken)["dense"], dense):
+                yield f"a {form}_{kind} loads as another matrix"
+    print("SciPy's sparse files loaded")
 
 
 def main() -> int:
@@ -207,6 +258,7 @@ def main() -> int:
     program = args.program.resolve()
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         failures = [*function_failures(program, random), *printing_failures(program, random)]
+        failures += sparse_file_failures(program, random)
     print("\n".join(failures) or f"Everything agrees with NumPy {np.__version__}.")
     return 1 if failures else 0
 

@@ -8,3 +8,5 @@
 
 // x and y are matrices of one shape and dtype. Only x may hold NaN or infinity.
 braze::NamedTensors edge_cases(const braze::Tensor& x, const braze::Tensor& y);
+// The same for complex z and w. If they are vectors, they hold the special values of the functions.
+braze::NamedTensors signal_cases(const braze::Tensor& z, const braze::Tensor& w);

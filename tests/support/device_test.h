@@ -66,7 +66,9 @@ inline std::vector<DType> dtypes_where(bool (*holds)(ir::DType)) {
   }
   return dtypes;
 }
-inline const std::vector<DType> kAllDTypes = dtypes_where(ir::is_known);
+inline const std::vector<DType> kRealDTypes =
+    dtypes_where([](ir::DType dtype) { return !ir::is_complex(dtype); });
+inline const std::vector<DType> kComplexDTypes = dtypes_where(ir::is_complex);
 inline const std::vector<DType> kFloatDTypes = dtypes_where(ir::is_float);
 inline const std::vector<DType> kFloat8DTypes = dtypes_where(ir::is_float8);
 // Those that libraries multiply.

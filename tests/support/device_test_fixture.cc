@@ -6,6 +6,7 @@
 #include <random>
 #include <string_view>
 
+#include "frontend/device/transfer.h"
 #include "frontend/trace/trace.h"
 #include "tests/support/reference/reference.h"
 
@@ -30,13 +31,19 @@ void DeviceTest::SetUp() {
 
 Tensor DeviceTest::input(const Shape& shape, DType dtype) {
   const ir::DType type = frontend::to_ir(dtype);
-  if (ir::is_float(type)) return input(shape, dtype, -2, 2);
+  if (ir::is_inexact(type)) return input(shape, dtype, -2, 2);
   if (ir::is_signed_integer(type)) return input(shape, dtype, -100, 100);
   return input(shape, dtype, 0, dtype == DType::boolean ? 2 : 200);
 }
 
 Tensor DeviceTest::input(const Shape& shape, DType dtype, double low, double high) {
   const ir::DType type = frontend::to_ir(dtype);
+  if (ir::is_complex(type)) {
+    const std::vector<std::byte> parts = frontend::read_bytes(
+        input({ir::product(frontend::extents(shape)), 2}, frontend::part_dtype(dtype), low, high));
+    return detail::upload(parts.data(), parts.size() / ir::byte_size(type), dtype, shape, device(),
+                          Location::current());
+  }
   std::mt19937_64 random(++inputs_made_);
   std::vector<uint64_t> elements(ir::product(frontend::extents(shape)));
   for (uint64_t& element : elements) {

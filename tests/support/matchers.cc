@@ -125,7 +125,9 @@ std::string check_device_value(const Tensor& tensor, const Expected& expected) {
     const std::string complaint = fault_mismatch(false, expected);
     return complaint.empty() ? differences(actual, expected) : complaint;
   } catch (const Error& error) {
-    const bool is_fault = std::string_view(error.what()).ends_with(": an index is out of range");
+    const std::string_view message = error.what();
+    const bool is_fault =
+        message.ends_with(" is out of range") || message.ends_with("below the one before it");
     return is_fault && expected.may_fault ? "" : error.what();
   }
 }

@@ -30,19 +30,19 @@ Tensor arange_of_integers(WideInt start, WideInt stop, WideInt step, DType dtype
 
 // The first list at each depth gives that axis its extent, and any other must have the same.
 void add_extent(std::vector<int64_t>& extents, size_t depth, size_t length, Location location);
-template <Number V, class T>
+template <AnyNumber V, class T>
 void flatten_braces(std::initializer_list<T> list, size_t depth, std::vector<int64_t>& extents,
                     std::vector<V>& values, Location location) {
   add_extent(extents, depth, list.size(), location);
   for (const T& item : list) {
-    if constexpr (Number<T>) {
+    if constexpr (AnyNumber<T>) {
       values.push_back(item);
     } else {
       flatten_braces(item, depth + 1, extents, values, location);
     }
   }
 }
-template <Number V, class T>
+template <AnyNumber V, class T>
 Tensor upload_braces(std::initializer_list<T> lists, Device device, Location location) {
   std::vector<int64_t> extents;
   std::vector<Element<V>> values;
@@ -53,7 +53,7 @@ Tensor upload_braces(std::initializer_list<T> lists, Device device, Location loc
 }  // namespace detail
 
 // These copy their data. The dtype is V's.
-template <Number V>
+template <detail::AnyNumber V>
 [[nodiscard]] Tensor asarray(const V* data, const Shape& shape, Device device = default_device(),
                              Location location = Location::current()) {
   const size_t count = detail::element_count(shape, location);
@@ -64,7 +64,7 @@ template <Number V>
     return detail::upload(data, count, detail::dtype_of<V>(), shape, device, location);
   }
 }
-template <Number V>
+template <detail::AnyNumber V>
 [[nodiscard]] Tensor asarray(const std::vector<V>& values, const Shape& shape,
                              Device device = default_device(),
                              Location location = Location::current()) {
@@ -77,37 +77,37 @@ template <Number V>
                           location);
   }
 }
-template <Number V>
+template <detail::AnyNumber V>
 [[nodiscard]] Tensor asarray(const std::vector<V>& values, Device device = default_device(),
                              Location location = Location::current()) {
   return asarray(values, Shape{values.size()}, device, location);
 }
-template <Number V>
+template <detail::AnyNumber V>
 [[nodiscard]] Tensor asarray(std::initializer_list<V> values, const Shape& shape,
                              Device device = default_device(),
                              Location location = Location::current()) {
   return asarray(std::vector<V>(values), shape, device, location);
 }
-template <Number V>
+template <detail::AnyNumber V>
 [[nodiscard]] Tensor asarray(std::initializer_list<V> values, Device device = default_device(),
                              Location location = Location::current()) {
   return asarray(std::vector<V>(values), device, location);
 }
 // Each level of braces is an axis: asarray({{1, 2}, {3, 4}}). V can only be deduced, so that
 // asarray<float>({}) is a vector.
-template <int&..., Number V>
+template <int&..., detail::AnyNumber V>
 [[nodiscard]] Tensor asarray(std::initializer_list<std::initializer_list<V>> lists,
                              Device device = default_device(),
                              Location location = Location::current()) {
   return detail::upload_braces<V>(lists, device, location);
 }
-template <int&..., Number V>
+template <int&..., detail::AnyNumber V>
 [[nodiscard]] Tensor asarray(
     std::initializer_list<std::initializer_list<std::initializer_list<V>>> lists,
     Device device = default_device(), Location location = Location::current()) {
   return detail::upload_braces<V>(lists, device, location);
 }
-template <int&..., Number V>
+template <int&..., detail::AnyNumber V>
 [[nodiscard]] Tensor asarray(
     std::initializer_list<std::initializer_list<std::initializer_list<std::initializer_list<V>>>>
         lists,

@@ -27,7 +27,9 @@ enum class DType {
   f32,
   f64,
   f8e4m3,  // PyTorch's float8_e4m3fn. It has no infinity, so what is too large becomes 448.
-  f8e5m2
+  f8e5m2,
+  c64,  // a real and an imaginary part, each an f32
+  c128
 };
 
 // Opt in with `using namespace braze::dtypes`: programs often have their own f32 and u8.
@@ -45,6 +47,18 @@ namespace detail {
 // The library's way into the private parts of the public types.
 struct Access;
 
+// std::complex<float> and std::complex<double>, without the cost of their header.
+template <class T>
+concept ComplexNumber = std::floating_point<typename T::value_type> &&
+                        sizeof(T) == 2 * sizeof(typename T::value_type) && sizeof(T) <= 16 &&
+                        requires(const T& z) { z.real() + z.imag(); };
+template <class T>
+concept AnyNumber = Number<T> || ComplexNumber<T>;
+
+template <ComplexNumber V>
+consteval DType dtype_of() {
+  return sizeof(V) == 8 ? DType::c64 : DType::c128;
+}
 // The dtype that holds a C++ type. A long double travels as a double.
 template <Number V>
 consteval DType dtype_of() {
@@ -57,10 +71,10 @@ consteval DType dtype_of() {
 }
 
 // The C++ type whose bytes are an element of dtype_of<V>(), and that a std::vector does not pack.
-template <Number V>
+template <AnyNumber V>
 using Element = std::conditional_t<
     std::same_as<V, bool>, unsigned char,
-    std::conditional_t<(sizeof(V) > 8),
+    std::conditional_t<(Number<V> && sizeof(V) > 8),
                        std::conditional_t<std::floating_point<V>, double, long long>, V>>;
 
 }  // namespace detail

@@ -13,8 +13,14 @@ namespace braze {
 [[nodiscard]] Tensor trunc(Input x);
 [[nodiscard]] Tensor round(Input x);
 [[nodiscard]] Tensor square(Input x);
-[[nodiscard]] Tensor real(Input x);  // x, as is conj: there are no complex dtypes
 [[nodiscard]] Tensor conj(Input x);
+
+// c128 if the parts promote to f64, and otherwise c64.
+[[nodiscard]] Tensor complex(Operand real, Operand imaginary);
+// Of a complex tensor these give floats, as abs does. A real one has no imaginary part.
+[[nodiscard]] Tensor real(Input x);
+[[nodiscard]] Tensor imag(Input x);
+[[nodiscard]] Tensor angle(Input x);  // from -pi to pi
 
 // These give the default float for integers and bools.
 [[nodiscard]] Tensor sqrt(Input x);

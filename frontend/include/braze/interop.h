@@ -16,7 +16,7 @@ namespace braze {
                             Location location = Location::current());
 [[nodiscard]] Tensor borrow(const void* data, DType dtype, const Shape& shape, Device device,
                             Location location = Location::current());
-template <Number V>
+template <detail::AnyNumber V>
 [[nodiscard]] Tensor borrow(V* data, const Shape& shape, Device device,
                             Location location = Location::current()) {
   using Element = std::remove_const_t<V>;

@@ -61,7 +61,7 @@ class Tensor {
   Tensor eval(Location location = Location::current()) const;  // NOLINT(modernize-use-nodiscard)
 
   // The only element, converted as astype does. Waits.
-  template <Number V>
+  template <detail::AnyNumber V>
   [[nodiscard]] V item(Location location = Location::current()) const {
     detail::Element<V> element{};
     read_item(&element, detail::dtype_of<V>(), location);
@@ -69,7 +69,7 @@ class Tensor {
   }
 
   // The elements in row-major order, converted as astype does. Waits.
-  template <Number V>
+  template <detail::AnyNumber V>
   [[nodiscard]] std::vector<V> to_vector(Location location = Location::current()) const {
     const size_t count = prepare_read(location);
     std::vector<detail::Element<V>> elements;
@@ -142,6 +142,11 @@ class Operand {
       bits_ = static_cast<uint64_t>(scalar);  // NOLINT(bugprone-signed-char-misuse)
     }
   }
+  template <detail::ComplexNumber V>
+  Operand(V scalar, Location location = Location::current()) : Operand(scalar.real(), location) {
+    scalar_dtype_ = DType::c128;
+    imaginary_ = scalar.imag();
+  }
 
  private:
   friend struct detail::Access;
@@ -149,6 +154,7 @@ class Operand {
   Location location_;
   std::optional<DType> scalar_dtype_;
   uint64_t bits_ = 0;
+  double imaginary_ = 0;
 };
 
 // Python's start:stop:step. Slice(1, -1) is slice(1, -1), for programs where std::slice is visible.

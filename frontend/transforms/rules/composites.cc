@@ -127,10 +127,6 @@ void logsumexp_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums
                 step.x[0].dtype()));
 }
 
-Tensors batch_all_within_call(const Batch& batch) {
-  return batch_within_call({batch.operation, batch.size, batch.all_mapped()});
-}
-
 struct Composite {
   std::string_view name;
   size_t operands;

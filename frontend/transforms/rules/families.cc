@@ -28,7 +28,7 @@ ir::Dims with_rank(const Shape& shape, int rank) {
 Tensors linear_jvp(const Step& step, const Tensors& tangents) {
   Tensors operands = step.x;
   for (size_t i = 0; i < operands.size(); ++i) {
-    if (is_float(operands[i].dtype())) operands[i] = or_zeros(tangents[i], operands[i]);
+    if (is_inexact(operands[i].dtype())) operands[i] = or_zeros(tangents[i], operands[i]);
   }
   return step.operation.apply(std::move(operands));
 }
@@ -51,6 +51,10 @@ Tensors batch_within_call(const Batch& batch) {
   };
   return record_call(ir::Op::kCall, ir::callee(*call.graph, call.node()).name,
                      record_function(mapped_body, batch.x), batch.x);
+}
+
+Tensors batch_all_within_call(const Batch& batch) {
+  return batch_within_call({batch.operation, batch.size, batch.all_mapped()});
 }
 
 }  // namespace braze::frontend

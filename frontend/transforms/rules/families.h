@@ -13,10 +13,12 @@ absl::Span<const Rules> view_rules();
 absl::Span<const Rules> indexing_rules();
 absl::Span<const Rules> reduction_rules();  // with scans and sorts
 absl::Span<const Rules> linalg_rules();
-absl::Span<const Rules> other_rules();  // sources, users' kernels, calls and loops
+absl::Span<const Rules> signal_rules();  // complex parts, Fourier transforms and segments
+absl::Span<const Rules> other_rules();   // sources, users' kernels, calls and loops
 
 // Of a call, by its function's name, or null.
 const Rules* find_composite_rules(const ir::Graph& graph, const ir::Node& call);
+const Rules* find_complex_rules(const ir::Graph& graph, const ir::Node& call);
 const Rules* find_attention_rules(const ir::Graph& graph, const ir::Node& call);
 const Rules* find_wrapper_rules(const ir::Graph& graph, const ir::Node& call);
 
@@ -50,5 +52,6 @@ Tensors batch_leading_axes(const Batch& batch);
 Tensors batch_shifting_axes(const Batch& batch);
 // For a call that has to stay one, under its name. All its results are mapped.
 Tensors batch_within_call(const Batch& batch);
+Tensors batch_all_within_call(const Batch& batch);  // and so are its operands
 
 }  // namespace braze::frontend

@@ -1,6 +1,7 @@
 // Products, solvers and decompositions. The solvers' primitives take and give their matrices
 // transposed (ir/op.h), and the formulas below turn them back first.
 #include "braze/control.h"
+#include "frontend/complex/arithmetic.h"
 #include "frontend/ops/lu.h"
 #include "frontend/ops/products.h"
 #include "frontend/transforms/rules/families.h"
@@ -82,7 +83,12 @@ Tensor as_row(const Tensor& x) { return x[{ellipsis, newaxis, slice()}]; }
 Tensor as_column(const Tensor& x) { return x[{ellipsis, newaxis}]; }
 Tensor on_diagonal(const Tensor& x) { return eye(x.shape()[-1], DType::boolean, x.device()); }
 Tensor diagonal_of(const Tensor& x) { return sum(where(on_diagonal(x), x, 0), -1); }
-Tensor mirror_lower(const Tensor& x) { return tril(x) + tril(x, -1).T(); }
+// The diagonal's imaginary part, which is 0 in a Hermitian matrix and all there is in a skew one.
+Tensor imaginary_diagonal(const Tensor& x) { return where(on_diagonal(x), x - real(x), 0); }
+Tensor mirror_lower(const Tensor& x) {
+  const Tensor whole = tril(x) + adjoint(tril(x, -1));
+  return is_complex(x.dtype()) ? whole - imaginary_diagonal(x) : whole;
+}
 // x times the inverse of a.
 Tensor divide_right(const Tensor& x, const Tensor& a) { return linalg::solve(a.T(), x.T()).T(); }
 
@@ -100,9 +106,9 @@ Tensors solve_jvp(const Step& step, const Tensors& tangents) {
 }
 
 void solve_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
-  const Tensor by_b = step.operation.apply({step.x[0].T(), cotangents[0]})[0];
+  const Tensor by_b = step.operation.apply({adjoint(step.x[0]), cotangents[0]})[0];
   sums.add(step.x[1], by_b);
-  sums.add(step.x[0], -times(step.y[0].T(), by_b));
+  sums.add(step.x[0], -times(adjoint(step.y[0]), by_b));
 }
 
 // The primitive reads the upper triangle of its operand, as that lies.
@@ -112,9 +118,9 @@ Tensors triangular_solve_jvp(const Step& step, const Tensors& tangents) {
 
 void triangular_solve_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
   const Tensor by_b =
-      linalg::solve_triangular(step.x[0], cotangents[0].T(), linalg::Triangle::upper).T();
+      linalg::solve_triangular(conj(step.x[0]), cotangents[0].T(), linalg::Triangle::upper).T();
   sums.add(step.x[1], by_b);
-  if (sums.wants(step.x[0])) sums.add(step.x[0], -triu(times(step.y[0].T(), by_b)));
+  if (sums.wants(step.x[0])) sums.add(step.x[0], -triu(times(adjoint(step.y[0]), by_b)));
 }
 
 // With P A = L U, the lower and the upper part of inv(L) P dA inv(U) move L and U.
@@ -162,7 +168,7 @@ Tensors cholesky_jvp(const Step& step, const Tensors& tangents) {
   const auto divide = [&](const Tensor& x) {
     return linalg::solve_triangular(l, x, linalg::Triangle::lower);
   };
-  const Tensor inner = divide(divide(mirror_lower(tangents[0].T())).T());
+  const Tensor inner = divide(adjoint(divide(mirror_lower(tangents[0].T()))));
   return {times(l, tril(where(on_diagonal(inner), inner / 2, inner))).T()};
 }
 
@@ -173,31 +179,33 @@ Tensors qr_jvp(const Step& step, const Tensors& tangents) {
   const Tensor r = triu(step.y[0][{ellipsis, first_k}].T());
   const Tensor da = tangents[0].T();
   const Tensor moved = divide_right(da[{ellipsis, first_k}], r[{ellipsis, first_k}]);
-  const Tensor within = times(q.T(), moved);
-  const Tensor turn = tril(within, -1) - tril(within, -1).T();
+  const Tensor within = times(adjoint(q), moved);
+  Tensor turn = tril(within, -1) - adjoint(tril(within, -1));
+  if (is_complex(q.dtype())) turn += imaginary_diagonal(within);
   Tensor dr = constant_like(0, step.y[0]);
-  dr.set({ellipsis, first_k}, (times(q.T(), da) - times(turn, r)).T());
+  dr.set({ellipsis, first_k}, (times(adjoint(q), da) - times(turn, r)).T());
   return {dr, (times(q, turn - within) + moved).T()};
 }
 
 Tensors svd_jvp(const Step& step, const Tensors& tangents) {
   const Tensor u = step.y[0].T();
-  const Tensor& v = step.y[1];
+  const Tensor v = conj(step.y[1]);
   const Tensor& s = step.y[2];
   const Tensor moved = times(tangents[0].T(), v);
-  const Tensor within = times(u.T(), moved);
+  const Tensor within = times(adjoint(u), moved);
   const Tensor gaps = inverse_gaps(s * s);
   const Tensor by_column = within * as_row(s);
   const Tensor by_row = within * as_column(s);
-  Tensor du = times(u, gaps * (by_column + by_column.T()));
+  Tensor du = times(u, gaps * (by_column + adjoint(by_column)));
+  if (is_complex(u.dtype())) du += times(u, imaginary_diagonal(within) / as_row(s));
   if (u.shape()[-2] > u.shape()[-1]) du += (moved - times(u, within)) / as_row(s);
-  return {du.T(), times(v, gaps * (by_row + by_row.T())), diagonal_of(within)};
+  return {du.T(), conj(times(v, gaps * (by_row + adjoint(by_row)))), real(diagonal_of(within))};
 }
 
 Tensors eigh_jvp(const Step& step, const Tensors& tangents) {
   const Tensor v = step.y[0].T();
-  const Tensor within = times(v.T(), times(mirror_lower(tangents[0].T()), v));
-  return {times(v, inverse_gaps(step.y[1]) * within).T(), diagonal_of(within)};
+  const Tensor within = times(adjoint(v), times(mirror_lower(tangents[0].T()), v));
+  return {times(v, inverse_gaps(step.y[1]) * within).T(), real(diagonal_of(within))};
 }
 
 constexpr auto kLinalgRules = std::to_array<Rules>({

@@ -10,7 +10,7 @@ PreparedCall prepare_cuda_call(const CallSetup& setup) {
       return prepare_attention(setup);
     case ir::LibraryOp::kSolver:
       return prepare_solver(setup);
-    case ir::LibraryOp::kMatmul:
+    case ir::LibraryOp::kReplaced:
     case ir::LibraryOp::kSort:
     case ir::LibraryOp::kCustomKernel:
     case ir::LibraryOp::kLoop:

@@ -10,40 +10,44 @@
 
 namespace braze::runtime::cuda {
 
-#define BRAZE_BOTH_PRECISIONS(X, prefix, name) X(prefix##S##name) X(prefix##D##name)
+#define BRAZE_FOUR_TYPES(X, prefix, name) \
+  X(prefix##S##name) X(prefix##D##name) X(prefix##C##name) X(prefix##Z##name)
+#define BRAZE_FORMING_Q(X, suffix) \
+  X(cusolverDnSorgqr##suffix)      \
+  X(cusolverDnDorgqr##suffix) X(cusolverDnCungqr##suffix) X(cusolverDnZungqr##suffix)
 
-#define BRAZE_CUBLAS_FUNCTIONS(X)                \
-  X(cublasCreate_v2)                             \
-  X(cublasSetStream_v2)                          \
-  X(cublasSetWorkspace_v2)                       \
-  BRAZE_BOTH_PRECISIONS(X, cublas, trsm_v2)      \
-  BRAZE_BOTH_PRECISIONS(X, cublas, trsv_v2)      \
-  BRAZE_BOTH_PRECISIONS(X, cublas, trsmBatched)  \
-  BRAZE_BOTH_PRECISIONS(X, cublas, geqrfBatched) \
-  BRAZE_BOTH_PRECISIONS(X, cublas, getrfBatched) \
-  BRAZE_BOTH_PRECISIONS(X, cublas, getrsBatched)
+#define BRAZE_CUBLAS_FUNCTIONS(X)           \
+  X(cublasCreate_v2)                        \
+  X(cublasSetStream_v2)                     \
+  X(cublasSetWorkspace_v2)                  \
+  BRAZE_FOUR_TYPES(X, cublas, trsm_v2)      \
+  BRAZE_FOUR_TYPES(X, cublas, trsv_v2)      \
+  BRAZE_FOUR_TYPES(X, cublas, trsmBatched)  \
+  BRAZE_FOUR_TYPES(X, cublas, geqrfBatched) \
+  BRAZE_FOUR_TYPES(X, cublas, getrfBatched) \
+  BRAZE_FOUR_TYPES(X, cublas, getrsBatched)
 
-#define BRAZE_CUSOLVER_FUNCTIONS(X)                              \
-  X(cusolverDnCreate)                                            \
-  X(cusolverDnCreateGesvdjInfo)                                  \
-  X(cusolverDnCreateParams)                                      \
-  X(cusolverDnSetStream)                                         \
-  X(cusolverDnXsyevd)                                            \
-  X(cusolverDnXsyevd_bufferSize)                                 \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, geqrf)                    \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, geqrf_bufferSize)         \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, gesvd)                    \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, gesvd_bufferSize)         \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, gesvdjBatched)            \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, gesvdjBatched_bufferSize) \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, getrf)                    \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, getrf_bufferSize)         \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, getrs)                    \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, orgqr)                    \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, orgqr_bufferSize)         \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, potrf)                    \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, potrf_bufferSize)         \
-  BRAZE_BOTH_PRECISIONS(X, cusolverDn, potrfBatched)
+#define BRAZE_CUSOLVER_FUNCTIONS(X)                         \
+  X(cusolverDnCreate)                                       \
+  X(cusolverDnCreateGesvdjInfo)                             \
+  X(cusolverDnCreateParams)                                 \
+  X(cusolverDnSetStream)                                    \
+  X(cusolverDnXsyevd)                                       \
+  X(cusolverDnXsyevd_bufferSize)                            \
+  BRAZE_FOUR_TYPES(X, cusolverDn, geqrf)                    \
+  BRAZE_FOUR_TYPES(X, cusolverDn, geqrf_bufferSize)         \
+  BRAZE_FOUR_TYPES(X, cusolverDn, gesvd)                    \
+  BRAZE_FOUR_TYPES(X, cusolverDn, gesvd_bufferSize)         \
+  BRAZE_FOUR_TYPES(X, cusolverDn, gesvdjBatched)            \
+  BRAZE_FOUR_TYPES(X, cusolverDn, gesvdjBatched_bufferSize) \
+  BRAZE_FOUR_TYPES(X, cusolverDn, getrf)                    \
+  BRAZE_FOUR_TYPES(X, cusolverDn, getrf_bufferSize)         \
+  BRAZE_FOUR_TYPES(X, cusolverDn, getrs)                    \
+  BRAZE_FORMING_Q(X, )                                      \
+  BRAZE_FORMING_Q(X, _bufferSize)                           \
+  BRAZE_FOUR_TYPES(X, cusolverDn, potrf)                    \
+  BRAZE_FOUR_TYPES(X, cusolverDn, potrf_bufferSize)         \
+  BRAZE_FOUR_TYPES(X, cusolverDn, potrfBatched)
 
 // One GPU's handles, with the functions that take them.
 struct Solvers {

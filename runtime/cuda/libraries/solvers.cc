@@ -44,18 +44,24 @@ int largest_batched_side(ir::Solver solver) {
 }
 
 // Each calls the function for T, and returns if it fails.
-#define BRAZE_CALL_FOR_TYPE(prefix, handle, name, ...) \
-  BRAZE_RETURN_IF_ERROR(check(                         \
-      for_type<T>(api_.prefix##S##name, api_.prefix##D##name)(api_.handle, __VA_ARGS__), #name))
-#define BRAZE_SOLVER(name, ...) BRAZE_CALL_FOR_TYPE(cusolverDn, solver, name, __VA_ARGS__)
-#define BRAZE_BLAS(name, ...) BRAZE_CALL_FOR_TYPE(cublas, blas, name, __VA_ARGS__)
+#define BRAZE_CALL_FOR_TYPE(prefix, handle, name, complex_name, ...)                              \
+  BRAZE_RETURN_IF_ERROR(                                                                          \
+      check(for_type<T>(api_.prefix##S##name, api_.prefix##D##name, api_.prefix##C##complex_name, \
+                        api_.prefix##Z##complex_name)(api_.handle, __VA_ARGS__),                  \
+            #name))
+#define BRAZE_SOLVER(name, ...) BRAZE_CALL_FOR_TYPE(cusolverDn, solver, name, name, __VA_ARGS__)
+#define BRAZE_BLAS(name, ...) BRAZE_CALL_FOR_TYPE(cublas, blas, name, name, __VA_ARGS__)
 
 template <class T>
 class SolverCall : public LibraryCall, private SolverProblem {
  public:
   SolverCall(const SolverProblem& problem, const Solvers& api) : SolverProblem(problem), api_(api) {
     const int64_t largest = std::max(elements, int64_t{n} * right_sides);
-    const bool has_routine = solver != ir::Solver::kEigh || api.eigh_batch != nullptr;
+    // The kernels that complete a batched QR or SVD are real.
+    const bool has_routine =
+        solver == ir::Solver::kEigh
+            ? api.eigh_batch != nullptr
+            : !is_complex(dtype) || (solver != ir::Solver::kQr && solver != ir::Solver::kSvd);
     if (has_routine && std::max(m, n) <= largest_batched_side(solver)) {
       group_ = std::clamp<int64_t>(kMostElements / largest, 1, std::min(batch, kLargestBatch));
     }
@@ -128,7 +134,9 @@ class SolverCall : public LibraryCall, private SolverProblem {
 
  private:
   static constexpr cublasFillMode_t kLower = CUBLAS_FILL_MODE_LOWER;
-  static constexpr cudaDataType kType = std::is_same_v<T, float> ? CUDA_R_32F : CUDA_R_64F;
+  using Real = PartOf<T>;
+  static constexpr cudaDataType kType = for_type<T>(CUDA_R_32F, CUDA_R_64F, CUDA_C_32F, CUDA_C_64F);
+  static constexpr cudaDataType kRealType = for_type<Real>(CUDA_R_32F, CUDA_R_64F);
 
   // The matrices that one library call takes.
   struct Group {
@@ -167,7 +175,8 @@ class SolverCall : public LibraryCall, private SolverProblem {
     } else if (node.op == Op::kQr) {
       int for_q = 0;
       BRAZE_SOLVER(geqrf_bufferSize, m, n, nullptr, m, &work_length_);
-      BRAZE_SOLVER(orgqr_bufferSize, m, k, k, nullptr, m, nullptr, &for_q);
+      BRAZE_CALL_FOR_TYPE(cusolverDn, solver, orgqr_bufferSize, ungqr_bufferSize, m, k, k, nullptr,
+                          m, nullptr, &for_q);
       work_length_ = std::max(work_length_, for_q);
     } else {
       BRAZE_SOLVER(getrf_bufferSize, n, n, nullptr, n, &work_length_);
@@ -181,7 +190,7 @@ class SolverCall : public LibraryCall, private SolverProblem {
     size_t host = 0;
     const auto measure = [&](auto function, auto... batch_size) {
       return check(function(api_.solver, api_.defaults, CUSOLVER_EIG_MODE_VECTOR, kLower, n, kType,
-                            nullptr, n, kType, nullptr, kType, &device, &host, batch_size...),
+                            nullptr, n, kRealType, nullptr, kType, &device, &host, batch_size...),
                    "syev_bufferSize");
     };
     BRAZE_RETURN_IF_ERROR(api_.eigh_batch != nullptr ? measure(api_.measure_eigh_batch, count)
@@ -263,7 +272,7 @@ class SolverCall : public LibraryCall, private SolverProblem {
 
   [[nodiscard]] absl::Status solve_triangular(const Group& g) const {
     constexpr cublasDiagType_t kDiagonal = CUBLAS_DIAG_NON_UNIT;
-    const T one = 1;
+    const T one{1};
     const int64_t size = int64_t{n} * right_sides;
     T* x = g.results + g.first * size;
     BRAZE_RETURN_IF_ERROR(for_each_part(finish_, g, n, int64_t{n}, g.a, g.frame.fault(id)));
@@ -331,14 +340,15 @@ class SolverCall : public LibraryCall, private SolverProblem {
     }
     BRAZE_SOLVER(geqrf, m, n, r, m, tau, g.work, work_length_, g.infos);
     BRAZE_RETURN_IF_ERROR(copy(g, r, size, q));
-    BRAZE_SOLVER(orgqr, m, k, k, q, m, tau, g.work, work_length_, g.infos);
+    BRAZE_CALL_FOR_TYPE(cusolverDn, solver, orgqr, ungqr, m, k, k, q, m, tau, g.work, work_length_,
+                        g.infos);
     return absl::OkStatus();
   }
 
   [[nodiscard]] absl::Status svd(const Group& g) const {
     T* u = g.results + g.first * elements;
     T* vt = result<T>(g.frame, 1) + g.first * n * n;
-    T* s = result<T>(g.frame, 2) + g.first * n;
+    Real* s = result<Real>(g.frame, 2) + g.first * n;
     BRAZE_RETURN_IF_ERROR(copy(g, g.a, elements, g.copy));
     if (group_ == 1) {
       BRAZE_SOLVER(gesvd, 'S', 'S', m, n, g.copy, m, s, u, m, vt, n, g.work, work_length_, nullptr,
@@ -354,11 +364,11 @@ class SolverCall : public LibraryCall, private SolverProblem {
 
   [[nodiscard]] absl::Status eigh(const Group& g) const {
     T* vectors = g.results + g.first * elements;
-    T* values = result<T>(g.frame, 1) + g.first * n;
+    Real* values = result<Real>(g.frame, 1) + g.first * n;
     BRAZE_RETURN_IF_ERROR(copy(g, g.a, elements, vectors));
     const auto call = [&](auto function, auto... batch_size) {
       return check(function(api_.solver, api_.defaults, CUSOLVER_EIG_MODE_VECTOR, kLower, n, kType,
-                            vectors, n, kType, values, kType, g.work, work_bytes_,
+                            vectors, n, kRealType, values, kType, g.work, work_bytes_,
                             host_work_.data(), host_work_.size(), g.infos, batch_size...),
                    "syev");
     };
@@ -397,6 +407,8 @@ PreparedCall prepare_for_type(const SolverProblem& problem, const CallSetup& set
 
 PreparedCall prepare_solver(const CallSetup& setup) {
   const SolverProblem problem(setup.plan, setup.step);
+  if (problem.dtype == ir::DType::kC64) return prepare_for_type<cuComplex>(problem, setup);
+  if (problem.dtype == ir::DType::kC128) return prepare_for_type<cuDoubleComplex>(problem, setup);
   return problem.dtype == ir::DType::kF64 ? prepare_for_type<double>(problem, setup)
                                           : prepare_for_type<float>(problem, setup);
 }

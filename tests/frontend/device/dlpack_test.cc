@@ -37,7 +37,7 @@ class Dlpack : public DeviceTest {
 BRAZE_ON_EVERY_DEVICE(Dlpack);
 
 TEST_P(Dlpack, EveryDTypeGoesThroughTheVersionedStructureAndBack) {
-  for (const DType dtype : kAllDTypes) {
+  for (const DType dtype : kRealDTypes) {
     for (const Shape& shape : {Shape{}, Shape{2, 0}, Shape{2, 3}}) {
       const Tensor x = input(shape, dtype);
       DLManagedTensorVersioned* managed = to_dlpack_versioned(x);

@@ -139,7 +139,7 @@ TEST_P(Interop, ABoundProgramReportsABadIndexOnce) {
 }
 
 TEST_P(Interop, EveryDTypeGoesThroughDlpackAndBack) {
-  for (const DType dtype : kAllDTypes) {
+  for (const DType dtype : kRealDTypes) {
     for (const Shape& shape : {Shape{}, Shape{0, 2}, Shape{3, 1, 5}}) {
       const Tensor x = input(shape, dtype);
       DLManagedTensor* managed = to_dlpack(x);

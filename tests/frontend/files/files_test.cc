@@ -97,7 +97,7 @@ TEST_P(Files, WhatCannotBeLoadedIsRefusedWithItsNameAndTheCause) {
   EXPECT_REFUSED(load(path(""), device()), "not a regular file");
   EXPECT_REFUSED(loaded("x,y\n1,2\n"), "data: not a .npy file");
   EXPECT_REFUSED(loaded(npy(header("'|O'", "(1,)"), "")), "data: the dtype is '|O', and object");
-  EXPECT_REFUSED(loaded(npy(header("'<c8'", "(1,)"), "")), "complex arrays are not supported");
+  EXPECT_REFUSED(loaded(npy(header("'<c32'", "(1,)"), "")), "such arrays are not supported");
   EXPECT_REFUSED(loaded(npy(header("[('a', '<i4')]", "(1,)"), "")), "data: record");
   EXPECT_REFUSED(loaded(npy(header("'<f4'", "(1,)"), "1234", 4)), "version 4.0");
   EXPECT_REFUSED(loaded(npy(header("'<f4'", "(-1,)"), "")), "negative");

@@ -103,7 +103,7 @@ class Operations : public DeviceTest {
 BRAZE_ON_EVERY_DEVICE(Operations);
 
 TEST_P(Operations, ExactOnesGiveTheReferenceBits) {
-  for (const DType dtype : kAllDTypes) {
+  for (const DType dtype : kRealDTypes) {
     const auto [a, b] = special_pairs(dtype);
     Tensors results = {a == b,        a != b,        a<b, a <= b, a> b,  a >= b, a && b, a || b,
                        maximum(a, b), minimum(a, b), where(a < b, a, b), !a};
@@ -135,10 +135,10 @@ TEST_P(Operations, NarrowResultsWrapOrRoundBeforeTheyAreUsed) {
 }
 
 TEST_P(Operations, EveryDTypeCastsToEveryOther) {
-  for (const DType from : kAllDTypes) {
+  for (const DType from : kRealDTypes) {
     const Tensor x = from == DType::boolean ? stored({0, 1, 1}, from) : sweep(from);
     Tensors results;
-    for (const DType to : kAllDTypes) {
+    for (const DType to : kRealDTypes) {
       if (to == from) continue;
       results.push_back(x.astype(to));
       const bool same_size =
@@ -198,7 +198,7 @@ TEST_P(Operations, AMathsFunctionHasOneValueWhateverTheCompilerKnows) {
 }
 
 TEST_P(Operations, EveryDTypeReducesAndScans) {
-  for (const DType dtype : kAllDTypes) {
+  for (const DType dtype : kRealDTypes) {
     const auto [a, b] = special_pairs(dtype);
     const Tensor x = reshape(stack({a, b, input(a.shape(), dtype), a}, 1), {-1, 2}).eval();
     const Tensor y = input({5, 131}, dtype);

@@ -43,7 +43,7 @@ TEST_P(Sorting, PutsNanLastAndKeepsTheOrderOfZeros) {
 }
 
 TEST_P(Sorting, TakesEveryDTypeInEachKindOfKernel) {
-  for (const DType dtype : kAllDTypes) {
+  for (const DType dtype : kRealDTypes) {
     for (const Shape& shape : {Shape{9, 37}, Shape{3, 500}, Shape{2, 9001}}) {
       // A GPU's longer kernels are slow to compile, and differ only by the width of the key.
       const bool has_new_kernels = shape[-1] == 37 || dtype == i8 || dtype == bf16 || dtype == f64;

@@ -71,7 +71,7 @@ TEST_P(Statistics, TheMedianOfALongRowHasAGradient) {
 }
 
 TEST_P(Statistics, RunningExtremesOfEveryDTypeAndLength) {
-  for (const DType dtype : kAllDTypes)
+  for (const DType dtype : kRealDTypes)
     EXPECT_THAT(cumulative_max(input({3, 70}, dtype), 1), MatchesReference()) << dtype;
   Tensor x = input({40'001});
   x.set(30'000, kNan).eval();

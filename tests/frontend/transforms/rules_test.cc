@@ -3,6 +3,8 @@
 
 #include <set>
 
+#include "braze/fft.h"
+#include "braze/sparse.h"
 #include "frontend/trace/to_graph.h"
 #include "tests/frontend/transforms/checks.h"
 
@@ -26,6 +28,12 @@ Tensor places(const Tensor& like, const std::vector<int>& values, const Shape& s
 Tensor well_conditioned(const Tensor& a) { return a + 3 * eye(a.shape()[-1], f64, a.device()); }
 Tensor written(Tensor x, std::initializer_list<Index> at, const Tensor& y) { return x.set(at, y); }
 
+Tensors parts_of(const Tensors& complexes) {
+  Tensors parts;
+  for (const Tensor& z : complexes) parts.push_back(stack({real(z), imag(z)}));
+  return parts;
+}
+
 #define RULE_CASE(name, shapes, ...)                                                  \
   RuleCase {                                                                          \
     name, std::vector<Shape> shapes, [](const Tensors& x) -> Tensors { __VA_ARGS__; } \
@@ -42,6 +50,31 @@ std::vector<RuleCase> rule_cases() {
                   return {sqrt(x[0]), rsqrt(x[0]), exp(x[0]), expm1(x[0]), log(x[0]), log1p(x[0]),
                           log2(x[0]), log10(x[0]), pow(x[0], x[1]), pow(-x[0], 4),
                           hypot(x[0], x[1]), erf(x[0]), logaddexp(x[0], x[1])}),
+        RULE_CASE("complex_arithmetic", ({{2, 3}, {3}}), const Tensor z = complex(x[0], x[1]);
+                  const Tensor w = complex(x[1], -2 * x[0]); return parts_of(
+                      {z * conj(w) / x[1] + z / w, abs(z) * sign(w), angle(z), prod(z, 1),
+                       matmul(z, w.T()), written(z, {0, slice(1, 3)}, w[{1, slice(0, 2)}]),
+                       take(z, places(z, {2, 2, 0}, {3}), 1)})),
+        RULE_CASE("complex_functions", ({{2}, {2}}), const Tensor z = complex(x[0], x[1]);
+                  return parts_of({sqrt(z) + exp(z) + log(z) + pow(z, conj(z)) + tanh(z) + sin(z) +
+                                   asinh(z) + acosh(z) + atan(z) + acos(z)})),
+        RULE_CASE("complex_solvers", ({{3, 3}, {3, 3}}), const Tensor z = complex(x[0], x[1]);
+                  const Tensor a = well_conditioned(z); const auto [q, r] = linalg::qr(z);
+                  return parts_of({linalg::solve(a, z), linalg::det(a), linalg::cholesky(a), q, r,
+                                   linalg::solve_triangular(a, z, linalg::Triangle::lower)})),
+        RULE_CASE("complex_spectra", ({{3, 2}, {3, 2}}), const Tensor z = complex(x[0], x[1]);
+                  const auto [u, s, vh] = linalg::svd(z);
+                  const auto [values, vectors] = linalg::eigh(z[slice(0, 2)]);
+                  return parts_of({s, matmul(u, vh), values,
+                                   matmul(vectors * exp(values), conj(vectors).T())})),
+        RULE_CASE("transforms", ({{2, 6}, {2, 6}}), const Tensor z = complex(x[0], x[1] * x[1]);
+                  return parts_of({fft::fft(z), fft::ifft(z, 3, 0), fft::rfft(x[0] * x[1]),
+                                   fft::rfft(x[0], 5), fft::irfft(z), fft::irfft(z, 7)})),
+        RULE_CASE(
+            "segments", ({{5}, {3, 2}}), const Tensor offsets = places(x[0], {1, 3, 3, 4}, {4});
+            return {
+                sparse::matmul({offsets, places(x[0], {0, 2, 2, 1, 0}, {5}), x[0], {3, 3}}, x[1]),
+                sparse::segment_sum(x[1], cumulative_sum(x[0][slice(0, 3)] > 0.5))}),
         RULE_CASE("special_functions", ({{4}, {4}}),
                   return {exp2(x[0]), cbrt(-x[0]), erfc(x[0]), digamma(-x[0]), erfinv(-x[0]),
                           i0(x[0]), i0(x[0] + 20) * 1e-8, fmod(-9 * x[0], x[1])}),

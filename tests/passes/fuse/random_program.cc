@@ -68,7 +68,7 @@ class Builder {
   }
   int axis_of(const Tensor& x) { return one_in(3) ? x.ndim() - 1 : below(x.ndim()); }
   DType any_dtype() {
-    return one_in(3) ? kAllDTypes[below(std::ssize(kAllDTypes))]
+    return one_in(3) ? kRealDTypes[below(std::ssize(kRealDTypes))]
                      : one_of({f32, f32, f32, i32, bf16});
   }
 

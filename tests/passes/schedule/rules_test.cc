@@ -1,6 +1,8 @@
 // Each rule of the schedulers is reached by a program whose values are checked.
 #include <set>
 
+#include "braze/fft.h"
+#include "braze/sparse.h"
 #include "braze/transforms.h"
 #include "frontend/trace/to_graph.h"
 #include "runtime/compile/planning.h"
@@ -63,6 +65,8 @@ TEST_P(ScheduleRules, EachIsReachedAndGivesTheRightValues) {
         vjp([&](const Tensors& x) { return Tensors{nn::attention(keys, keys, x[0])}; }, {keys},
             {keys})
             .derivatives[0],
+        fft::fft(input({20, 64})),
+        sparse::segment_sum(input({100}), tensor({0, 10, 100})),
         cumulative_sum(input({100, 20}), 1),
         cumulative_sum(input({10, 100}), 1),
         cumulative_sum(input({2, 2000}), 1),

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <map>
 #include <numeric>
+#include <set>
 #include <stdexcept>
 #include <utility>
 
@@ -13,6 +14,7 @@
 #include "ir/attributes.h"
 #include "ir/library/loop.h"
 #include "tests/support/reference/arithmetic.h"
+#include "tests/support/reference/signals.h"
 
 namespace braze::test {
 namespace {
@@ -55,7 +57,7 @@ class Evaluation {
         node_(graph[id]),
         values_(values),
         shape_(node_.type.shape),
-        dtype_(node_.type.dtype),
+        dtype_(part_type(node_.type.dtype)),
         result_{.type = node_.type, .elements = Elements(node_.type.size())} {}
 
   Expected run() && {
@@ -93,6 +95,8 @@ class Evaluation {
         return scan();
       case ir::OpKind::kAssembly:
         return assembly();
+      case ir::OpKind::kPairs:
+      case ir::OpKind::kRangeSum:
       case ir::OpKind::kCall:
       case ir::OpKind::kResult:
       case ir::OpKind::kContraction:
@@ -124,6 +128,11 @@ class Evaluation {
   }
 
   void elementwise() {
+    if (ir::as_elementwise(node_.op) == ir::ElementwiseOp::kOfParts) {
+      result_.elements = node_.op == Op::kImag ? operand(0).imaginary : operand(0).elements;
+      if (node_.op == Op::kComplex) result_.imaginary = operand(1).elements;
+      return;
+    }
     const size_t arity = node_.operands.size();
     const DType from = operand(arity - 1).type.dtype;
     std::array<Element, 3> operands;
@@ -319,6 +328,9 @@ class Evaluation {
 
   void library() {
     if (node_.op == Op::kMatmul) return matmul();
+    if (node_.op == Op::kFft) return transform(node_, operand(0), result_);
+    if (node_.op == Op::kSegmentSum)
+      return sum_segments(operand(0), operand(1), operand_is_product(), result_);
     if (node_.op == Op::kSort || node_.op == Op::kArgSort) return sort();
     throw std::logic_error("the reference has no " + std::string(ir::name(node_.op)));
   }
@@ -375,6 +387,24 @@ class Evaluation {
   DType dtype_;
   Expected result_;
 };
+
+// What moves complex values does the same to each part.
+Expected evaluate(const ir::Graph& graph, ir::NodeId id, std::vector<Expected>& values) {
+  Expected result = Evaluation(graph, id, values).run();
+  if (!is_complex(result.type.dtype) || !result.imaginary.empty()) return result;
+  const std::set<ir::NodeId> operands(graph[id].operands.begin(), graph[id].operands.end());
+  const auto exchange_parts = [&] {
+    for (const ir::NodeId operand : operands) {
+      if (is_complex(values[operand].type.dtype))
+        values[operand].elements.swap(values[operand].imaginary);
+    }
+  };
+  exchange_parts();
+  result.imaginary = operands.empty() ? Elements(result.elements.size())
+                                      : Evaluation(graph, id, values).run().elements;
+  exchange_parts();
+  return result;
+}
 
 bool accepts(const Element& expected, Bits actual, DType dtype) {
   if (actual == expected.bits || expected.error == kAnything) return true;
@@ -440,7 +470,7 @@ std::vector<Expected> interpret_on(const ir::Graph& traced, absl::Span<const Exp
     } else if (node.op == Op::kResult && loop_results.contains(node.operands[0])) {
       values[id] = loop_results[node.operands[0]][node.attributes[0]];
     } else {
-      values[id] = Evaluation(graph, id, values).run();
+      values[id] = evaluate(graph, id, values);
     }
     for (const ir::NodeId operand : node.operands) {
       if (last_reader[operand] == id) values[operand].elements = Elements();
@@ -455,10 +485,13 @@ std::vector<Expected> interpret_on(const ir::Graph& traced, absl::Span<const Exp
 }  // namespace
 
 Array Array::from_bytes(const ir::Type& type, const void* data) {
-  const size_t width = ir::byte_size(type.dtype);
+  const size_t width = ir::byte_size(part_type(type.dtype));
   Array array{type, std::vector<Bits>(type.size())};
-  for (size_t i = 0; i < array.elements.size(); ++i) {
-    std::memcpy(&array.elements[i], static_cast<const uint8_t*>(data) + i * width, width);
+  if (is_complex(type.dtype)) array.imaginary = array.elements;
+  const auto* next = static_cast<const uint8_t*>(data);
+  for (size_t i = 0; i < array.elements.size(); ++i, next += ir::byte_size(type.dtype)) {
+    std::memcpy(&array.elements[i], next, width);
+    if (is_complex(type.dtype)) std::memcpy(&array.imaginary[i], next + width, width);
   }
   return array;
 }
@@ -487,6 +520,7 @@ std::vector<Expected> interpret(const ir::Graph& traced, absl::Span<const Array>
   for (const Array& parameter : parameters) {
     Expected& value = exact.emplace_back(Expected{parameter.type});
     for (const Bits bits : parameter.elements) value.elements.push_back({bits});
+    for (const Bits bits : parameter.imaginary) value.imaginary.push_back({bits});
   }
   return interpret_on(traced, exact);
 }
@@ -494,6 +528,13 @@ std::vector<Expected> interpret(const ir::Graph& traced, absl::Span<const Array>
 std::string differences(const Array& actual, const Expected& expected) {
   if (actual.type != expected.type) {
     return "the type is " + ir::to_string(actual.type) + ", not " + ir::to_string(expected.type);
+  }
+  if (is_complex(actual.type.dtype)) {
+    const ir::Type part{part_type(actual.type.dtype), actual.type.shape};
+    const std::string imaginary =
+        differences({part, actual.imaginary}, Expected{part, expected.imaginary});
+    return differences({part, actual.elements}, Expected{part, expected.elements}) +
+           (imaginary.empty() ? "" : "\nof the imaginary parts, " + imaginary);
   }
   constexpr int kShown = 6;
   const DType dtype = actual.type.dtype;
@@ -514,6 +555,7 @@ std::string differences(const Array& actual, const Expected& expected) {
 std::string differences(const Array& actual, const Array& expected) {
   Expected exact{expected.type};
   for (const Bits bits : expected.elements) exact.elements.push_back({bits});
+  for (const Bits bits : expected.imaginary) exact.imaginary.push_back({bits});
   return differences(actual, exact);
 }
 

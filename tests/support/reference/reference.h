@@ -14,6 +14,7 @@ namespace braze::test {
 struct Array {
   ir::Type type;
   std::vector<ir::Bits> elements;
+  std::vector<ir::Bits> imaginary;  // if it is complex, and `elements` then has the real parts
 
   static Array from_bytes(const ir::Type& type, const void* data);
   [[nodiscard]] std::vector<uint8_t> bytes() const;
@@ -35,6 +36,7 @@ struct Expected {
   // Some operation that this value reads has an index out of range. A device may report that even
   // if no element is `faulty`, and must if one is.
   bool may_fault = false;
+  std::vector<Element> imaginary;  // as in an Array
 
   [[nodiscard]] bool must_fault() const;
   [[nodiscard]] int64_t unbounded() const;  // elements for which any value is right

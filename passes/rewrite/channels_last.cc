@@ -1,0 +1,73 @@
+#include "passes/rewrite/channels_last.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ir/attributes.h"
+#include "ir/views.h"
+#include "passes/rewrite/formula.h"
+#include "passes/rewrite/simplify.h"
+
+namespace braze::passes {
+namespace {
+
+using ir::Dims;
+using ir::Node;
+using ir::NodeId;
+using ir::Op;
+
+// The permutation that moves the last axis to the second place, or back.
+Dims moving_channels(int rank, bool to_last) {
+  Dims axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  std::rotate(axes.begin() + 1, to_last ? axes.begin() + 2 : axes.end() - 1, axes.end());
+  return axes;
+}
+
+// With fewer axes it is any transpose, which other patterns look for.
+bool shows_channels_second(const Node& node) {
+  return node.op == Op::kPermute && node.type.rank() > 3 &&
+         ir::permutation(node) == moving_channels(node.type.rank(), /*to_last=*/false);
+}
+
+// A bias stays a broadcast.
+NodeId with_channels_last(Replacement& out, NodeId id) {
+  const Node node = out.graph()[id];
+  const Dims axes = moving_channels(node.type.rank(), /*to_last=*/true);
+  const Formula whole = Formula(out, id).permuted(axes);
+  if (node.op != Op::kBroadcast) return whole.id();
+  Dims own = out.type(node.operands[0]).shape;
+  own.insert(own.begin(), axes.size() - own.size(), 1);
+  return Formula(out, node.operands[0]).reshaped(own).permuted(axes).broadcast(whole.shape()).id();
+}
+
+}  // namespace
+
+ir::Graph keep_channels_last(ir::Graph graph) {
+  const auto views_product = [&](const Node& node) {
+    return shows_channels_second(node) &&
+           graph[ir::behind_reshapes(graph, node.operands[0])].op == Op::kMatmul;
+  };
+  if (std::ranges::none_of(graph.nodes, views_product)) return graph;
+  ir::Rewriter rewriter(graph);
+  std::vector<bool> is_moved(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Node node = rewriter.translate(id);
+    const bool follows =
+        kind(node.op) == ir::OpKind::kElementwise &&
+        std::ranges::any_of(graph[id].operands, [&](NodeId operand) { return is_moved[operand]; });
+    is_moved[id] = follows || views_product(graph[id]);
+    if (!follows) {
+      rewriter.copy(id);
+      continue;
+    }
+    Replacement out(rewriter, id);
+    for (NodeId& operand : node.operands) operand = with_channels_last(out, operand);
+    node.type.shape = out.type(node.operands[0]).shape;
+    const Dims back = moving_channels(node.type.rank(), /*to_last=*/false);
+    rewriter.replace(id, Formula(out, out.add(std::move(node))).permuted(back).id());
+  }
+  return simplify(std::move(rewriter).finish());
+}
+
+}  // namespace braze::passes
