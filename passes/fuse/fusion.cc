@@ -94,6 +94,7 @@ class Fusion {
       join_producers(id);
       join_siblings(id);
       if (graph_[id].op == Op::kScoreProduct) join_same_scores(id);
+      if (roots_[id].uses.empty()) join_last_table(id);
       if (roots_[id].writes_in_place) join_last_change(id);
     }
     if (!graph_.fixed_slots.empty()) {
@@ -184,6 +185,15 @@ class Fusion {
     const auto [earlier, is_new] =
         score_products_.try_emplace(ir::ScoreProduct::left(graph_[id], 0), id);
     if (!is_new) join(std::exchange(earlier->second, id), id);
+  }
+
+  // One operation's tables share a kernel, as the parts of its twiddle factors do.
+  void join_last_table(NodeId id) {
+    if (clusters_[order_.find(id)].kind != Cluster::Kind::kElementwise) return;
+    const NodeId last = std::exchange(last_table_, id);
+    if (last != ir::kNoNode && graph_[last].origin == graph_[id].origin &&
+        graph_[last].type.size() == graph_[id].type.size())
+      join(last, id);
   }
 
   void join_producers(NodeId id) {
@@ -660,6 +670,7 @@ class Fusion {
   ClusterOrder order_;
   std::vector<Cluster> clusters_;  // by the roots of order_
   std::vector<int> stretches_;
+  NodeId last_table_ = ir::kNoNode;  // a root that reads nothing
   NodeId last_change_ = ir::kNoNode;  // in place, if it is small and alone in its kernel
   std::vector<absl::InlinedVector<NodeId, 4>> readers_;  // the roots so far that read each value
   absl::flat_hash_map<NodeId, absl::InlinedVector<NodeId, kSiblingCandidates>> sibling_readers_;
