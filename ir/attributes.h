@@ -35,6 +35,7 @@ inline Bits constant_bits(const Node& constant) {
 inline int64_t source_number(const Node& custom) { return custom.attributes[0]; }
 inline int64_t result_index(const Node& result) { return result.attributes[0]; }
 inline int64_t which_part(const Node& part) { return part.attributes[0]; }
+inline constexpr size_t kFirstRangeTerms = 2;  // among the operands of a kRangeSum
 inline bool is_descending(const Node& sort) { return sort.attributes[0] != 0; }
 
 // Of a roll, a concat, a scan or a piece.

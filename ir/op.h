@@ -142,10 +142,11 @@ enum class Op : uint8_t {
   kFourier,  // (real, imaginary), both [outer, n, inner]: their forward transform along axis 1, in
              // one block. See ir/fourier.h.
 
-  // (terms [n, columns], starts, ends, and so on for more ranges) gives [rows, columns, lanes],
-  // like
-  // the starts and ends. Lane l sums terms[start + l : end : lanes] of each range in turn. A range
-  // that is not within its terms raises the node's fault. Only passes make it.
+  // (starts, ends, terms [n, columns], sums of pieces...) {the size of each level's pieces} gives
+  // [rows, columns, lanes], like the starts and ends. Lane l sums terms[start + l : end : lanes]. A
+  // range that is longer than a piece ends at the first multiple of that size, and goes on with the
+  // pieces that start within it, as a range of the next operand. A range that is not within the
+  // terms raises the node's fault. Only passes make it.
   kRangeSum,
 
   // Contractions, whose kernel computes their operands where it needs them, and multiplies them on

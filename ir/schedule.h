@@ -252,6 +252,8 @@ struct TransformStage {
   bool loads_across = false;  // neighbouring threads load neighbouring rows
   // The operands go to shared memory first. Otherwise the first pass computes them.
   bool is_filled = false;
+  // The members read each element only at its own place, so the last pass computes them.
+  bool ends_in_members = false;
 };
 
 // A block takes one tile of each of `rows`, and walks along them. Without reduced axes, the

@@ -163,6 +163,11 @@ struct ChunkTuning {
 };
 
 struct MatrixTuning {
+  // Up to this depth, an epilogue that loads a whole tensor takes longer than the product. Tiles
+  // are then narrow, so that several blocks share an SM.
+  int64_t shallow_depth = 512;
+  int shallow_columns = 128;
+  int shallow_blocks_per_sm = 2;
   // ---- Products ----
   // With fewer multiplications than this, a reduction is as quick, and fuses with more.
   int64_t least_product = 1 << 14;
@@ -507,15 +512,19 @@ struct FourierTuning {
   int64_t longest = 1 << 14;
   // A first pass loads for itself if neighbouring threads then read so many neighbours.
   int least_direct_run = 8;
-  double max_repeats = 2.5;  // of the work between two transforms, if that lets them fuse
+  int most_direct_cost = 100;  // of members that a last pass computes, for each of its results
+  double max_repeats = 2.5;    // of the work between two transforms, if that lets them fuse
 };
 
 // Sums of segments.
 struct SegmentTuning {
-  int terms_at_once = 4;  // that a thread loads before it waits
+  int terms_at_once = 8;  // that a thread loads before it waits
+  int spread = 5;
+  // Most pieces have nothing to sum, so they get few threads.
+  int turns_per_piece = 8;
   // A segment is long if each of its lanes would have more terms than this. Its pieces are then
   // summed apart, and those sums form segments in their turn.
-  int64_t terms_per_lane = 32;
+  int64_t terms_per_lane = 64;
   int64_t later_piece = 512;
   int64_t most_unsplit_terms = 1024;  // in all
 };

@@ -424,17 +424,20 @@ class NodeRules {
   }
 
   [[nodiscard]] Broken range_sum() const {
-    if (!has_attributes(0)) return kAttributeCount;
-    if (node_.operands.size() % 3 != 0) return "the number of operands is wrong";
-    for (size_t i = 0; i < node_.operands.size(); i += 3) {
-      const Type& terms = operand(i);
-      const Type& starts = operand(i + 1);
-      if (terms.dtype != type_.dtype || is_narrow_float(terms.dtype)) return kDTypeChanges;
-      if (starts.dtype != DType::kI32 && starts.dtype != DType::kI64) return "a start is no index";
-      if (type_.rank() != 3 || terms.rank() != 2 || terms.shape[1] != type_.shape[1] ||
-          starts.shape != type_.shape || operand(i + 2) != starts) {
-        return kWrongShape;
-      }
+    if (node_.operands.size() != attributes_.size() + kFirstRangeTerms + 1) return kAttributeCount;
+    const Type& starts = operand(0);
+    if (starts.dtype != DType::kI32 && starts.dtype != DType::kI64) return "a start is no index";
+    if (type_.rank() != 3 || starts.shape != type_.shape || operand(1) != starts)
+      return kWrongShape;
+    Type terms = operand(kFirstRangeTerms);
+    if (terms.dtype != type_.dtype || is_narrow_float(terms.dtype)) return kDTypeChanges;
+    if (terms.rank() != 2 || terms.shape[1] != type_.shape[1]) return kWrongShape;
+    for (size_t level = 0; level < attributes_.size(); ++level) {
+      if (attributes_[level] < 1 || !std::has_single_bit<uint64_t>(attributes_[level]))
+        return "a piece is no power of two";
+      terms.shape[0] = ceil_div(terms.shape[0], attributes_[level]);
+      if (operand(kFirstRangeTerms + level + 1) != terms)
+        return "the pieces are not those of the terms";
     }
     return nullptr;
   }

@@ -165,16 +165,13 @@ Reads view_reads(IndexPool& pool, const Graph& graph, const Node& node, const Co
 }
 
 Reads range_reads(IndexPool& pool, const Graph& graph, const Node& node, const Coordinates& at) {
-  Reads result;
-  for (size_t i = 0; i < node.operands.size(); i += 3) {
-    const NodeId terms = node.operands[i];
-    const Index start = pool.of({.kind = Atom::Kind::kLoaded,
-                                 .key = node.operands[i + 1],
-                                 .high = graph[terms].type.shape[0] - 1,
-                                 .inner = flatten(pool, at, node.type.shape)});
-    result.push_back({terms, {start, at[1]}});
-    result.push_back({node.operands[i + 1], at});
-    result.push_back({node.operands[i + 2], at});
+  Reads result = {{node.operands[0], at}, {node.operands[1], at}};
+  for (size_t i = kFirstRangeTerms; i < node.operands.size(); ++i) {
+    const Index position = pool.of({.kind = Atom::Kind::kLoaded,
+                                    .key = node.operands[0],
+                                    .high = graph[node.operands[i]].type.shape[0] - 1,
+                                    .inner = flatten(pool, at, node.type.shape)});
+    result.push_back({node.operands[i], {position, at[1]}});
   }
   return result;
 }

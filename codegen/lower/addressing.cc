@@ -47,6 +47,9 @@ Index Addressing::bind(Value value, int64_t extent, int64_t multiple) {
 // By a multiplication, which is exact for every value that is not negative.
 Value Addressing::divide(Value value, int64_t divisor) {
   const DType wide = type_ == DType::kI32 ? DType::kU32 : DType::kU64;
+  if (divisor <= largest_written_divisor_)
+    return b_.cast(b_.compute(Code::kQuotient, {b_.cast(value, wide), b_.integer(wide, divisor)}),
+                   type_);
   const int shift = std::bit_width(static_cast<uint64_t>(divisor - 1)) - 1;
   const absl::uint128 magic = (absl::uint128(1) << (8 * byte_size(wide) + shift)) / divisor + 1;
   must_hold(divisor);
@@ -58,6 +61,12 @@ Value Addressing::divide(Value value, int64_t divisor) {
 
 std::pair<Value, Value> Addressing::split(Value value, int64_t divisor) {
   const Value quotient = divide(value, divisor);
+  if (divisor <= largest_written_divisor_) {
+    const DType wide = ir::unsigned_dtype(byte_size(type_));
+    return {quotient,
+            b_.cast(b_.compute(Code::kModulo, {b_.cast(value, wide), b_.integer(wide, divisor)}),
+                    type_)};
+  }
   return {quotient, b_.difference(value, b_.scale(quotient, size("extent", divisor)))};
 }
 

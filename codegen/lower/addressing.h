@@ -43,6 +43,9 @@ class Addressing {
   // neighbouring pairs.
   void expect_pairs() { expects_pairs_ = true; }
 
+  // For a kernel that is written for its lengths anyway. Compilers then find the quickest division.
+  void write_divisors_up_to(int64_t largest) { largest_written_divisor_ = largest; }
+
   Value literal(int64_t value) { return b_.integer(type_, value); }
   Value size(std::string_view name, int64_t value);
 
@@ -91,6 +94,7 @@ class Addressing {
   absl::flat_hash_map<ir::Atom, Value> digits_;
   bool overflowed_ = false;
   bool expects_pairs_ = false;
+  int64_t largest_written_divisor_ = 0;
 };
 
 }  // namespace braze::codegen

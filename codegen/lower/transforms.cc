@@ -15,6 +15,7 @@
 // so all take the same butterfly, and no value changes its lane.
 #include <algorithm>
 #include <numeric>
+#include <optional>
 
 #include "codegen/lower/butterflies.h"
 #include "codegen/lower/schedules.h"
@@ -41,6 +42,7 @@ class TransformKernel {
         memory_(context.shared("signal", dtype_, context.simt ? 0 : 2 * schedule_.shared_elements)),
         values_(context) {
     addressing_.expect_pairs();
+    addressing_.write_divisors_up_to(context.target.tuning->fourier.longest);
     if (context.simt)
       context.dynamic_shared_bytes = 2 * schedule_.shared_elements * byte_size(dtype_);
     values_.take_from([this](NodeId id, const ir::Coordinates& at, Value /*mask*/) {
@@ -58,7 +60,7 @@ class TransformKernel {
         pass_in_place(stage, pass, node.type.shape[1]);
       ++finished_;
     }
-    store_members();
+    if (!schedule_.transforms.back().ends_in_members) store_members();
   }
 
  private:
@@ -209,6 +211,7 @@ class TransformKernel {
   Value transformed(NodeId id, const ir::Coordinates& at) {
     const std::vector<NodeId>& nodes = context_.group.transforms;
     const auto number = static_cast<size_t>(std::ranges::find(nodes, id) - nodes.begin());
+    if (in_registers_ && number == finished_) return part_of(*in_registers_, at[3]);
     if (number >= finished_) return kNoValue;
     const TransformStage& stage = schedule_.transforms[number];
     Value index = b_.cast(addressing_.emit(at[1]), DType::kI32);
@@ -219,10 +222,13 @@ class TransformKernel {
     const Value from = place(stage, slot_, index, passes_but(stage));
     const auto [entry, is_new] = loaded_.try_emplace({id, from});
     if (is_new || !b_.is_usable(entry->second.real)) entry->second = load(stage, from, 0);
-    const auto [real, imaginary] = entry->second;
-    if (pool_[at[3]].terms.empty()) return pool_[at[3]].constant() == 0 ? real : imaginary;
-    return b_.select(b_.compute(Op::kEqual, addressing_.emit(at[3]), addressing_.literal(0)), real,
-                     imaginary);
+    return part_of(entry->second, at[3]);
+  }
+
+  Value part_of(Complex z, Index which) {
+    if (pool_[which].terms.empty()) return pool_[which].constant() == 0 ? z.real : z.imaginary;
+    return b_.select(b_.compute(Op::kEqual, addressing_.emit(which), addressing_.literal(0)),
+                     z.real, z.imaginary);
   }
 
   Complex operand(const ir::Node& node, const Row& row, Index at) {
@@ -282,7 +288,8 @@ class TransformKernel {
     const int radix = stage.radices[pass];
     const int64_t done = std::reduce(stage.radices.begin(), stage.radices.begin() + pass,
                                      int64_t{1}, std::multiplies());
-    for_each(0, length / radix, /*is_across=*/false, 1, [&](Items items) {
+    const bool is_last = stage.ends_in_members && pass + 1 == stage.radices.size();
+    for_each(0, length / radix, is_last && !schedule_.inner_fastest, 1, [&](Items items) {
       const Item& item = items[0];
       const Value at = place(stage, item.slot, item.number, passes_but(stage, pass));
       std::vector<Complex> x(radix);
@@ -291,9 +298,10 @@ class TransformKernel {
         const Value k = done * radix == length ? item.number : split(item.number, done).second;
         x[i] = multiply(b_, x[i], twiddle_factor(k, i, done * radix, length));
       }
-      finish_butterfly(stage, pass, at, x);
+      is_last ? store_members_of(item, butterfly(b_, x), done)
+              : finish_butterfly(stage, pass, at, x);
     });
-    wait();
+    if (!is_last) wait();
   }
 
   Complex backward_root(Value k, int64_t n) {
@@ -329,31 +337,57 @@ class TransformKernel {
                     twiddle_factor(k, step, n, length));
   }
 
+  void add_members(Stores& stores, const Row& row, absl::Span<const Index> positions) {
+    const ir::Dims shape = {shape_.outer, schedule_.inner.extent, shape_.inner};
+    Points points;
+    for (const Index at : positions) {
+      points.sites.push_back({.point = ir::Point::of(pool_, context_.group.domain, {}, {},
+                                                     {row.outer, at, row.inner}, shape),
+                              .mask = row.mask});
+      points.valid.push_back(row.mask);
+    }
+    stores.add_points(points);
+  }
+
+  // From the results of the item's butterfly, which are `count` apart.
+  void store_members_of(const Item& item, const std::vector<Complex>& results, int64_t count) {
+    const auto parts = static_cast<int>(schedule_.inner.extent / count / std::ssize(results));
+    const Row row = enter(item);
+    Stores stores(context_, values_);
+    for (int64_t i = 0; i < std::ssize(results); ++i) {
+      in_registers_ = results[i];
+      std::vector<Index> positions(parts);
+      for (int part = 0; part < parts; ++part)
+        positions[part] = position(item.number, count, parts, i * count * parts + part);
+      add_members(stores, row, positions);
+    }
+    stores.flush();
+  }
+
   void store_members() {
     const int64_t length = schedule_.inner.extent;
+    const int64_t transformed = context_.graph[context_.group.transforms.back()].type.shape[1];
     const bool is_across = !schedule_.inner_fastest;
     const bool has_pairs =
         std::ranges::any_of(context_.group.members, [&](const ir::Member& member) {
           return kind(context_.graph[member.node].op) == ir::OpKind::kPairs;
         });
     // Reals that were transformed as pairs are taken in pairs.
-    const bool takes_both =
-        length == 2 * context_.graph[context_.group.transforms.back()].type.shape[1];
-    const int widest = std::max(lane_width(is_across, has_pairs ? 2 : 1), takes_both ? 2 : 1);
+    const int widest =
+        std::max(lane_width(is_across, has_pairs ? 2 : 1), length == 2 * transformed ? 2 : 1);
+    // Elements k and n - k of a real signal's spectrum are made of the same two. The middle one is
+    // stored twice.
+    const bool is_mirrored = context_.simt && length == transformed + 1;
+    const int64_t count = is_mirrored ? ir::ceil_div(length, 2) : length;
     Stores stores(context_, values_);
-    for_each_run(length, widest, is_across, kStoredAtOnce, [&](Items items, int width) {
+    for_each_run(count, widest, is_across, kStoredAtOnce, [&](Items items, int width) {
       for (const Item& item : items) {
-        const Row row = enter(item);
-        Points points;
-        for (int i = 0; i < width; ++i) {
-          const ir::Coordinates at = {row.outer, position(item.number, length / width, width, i),
-                                      row.inner};
-          points.sites.push_back({.point = ir::Point::of(pool_, context_.group.domain, {}, {}, at,
-                                                         {shape_.outer, length, shape_.inner}),
-                                  .mask = row.mask});
-          points.valid.push_back(row.mask);
-        }
-        stores.add_points(points);
+        std::vector<Index> positions(width);
+        for (int i = 0; i < width; ++i)
+          positions[i] = position(item.number, count / width, width, i);
+        if (is_mirrored)
+          positions.push_back(pool_.add(pool_.offset(transformed), positions[0], -1));
+        add_members(stores, enter(item), positions);
       }
       stores.flush();
     });
@@ -372,6 +406,7 @@ class TransformKernel {
   Values values_;
   size_t finished_ = 0;
   Value slot_ = kNoValue;
+  std::optional<Complex> in_registers_;  // the element that members are being computed from
   absl::flat_hash_map<std::pair<NodeId, Value>, Complex> loaded_;
   absl::flat_hash_map<int64_t, Memory> tables_;  // by length
 };

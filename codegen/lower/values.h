@@ -88,6 +88,8 @@ class Values {
   Value random_bits(const Element& element);
   Value short_reduction(const Element& element);
   Value range_sum(const Element& element);
+  void add_level(const Element& element, size_t level, Value start, Value end, Value total);
+  Value greatest_of_lanes(Value value);
   void add_range(const Element& element, NodeId terms, Value start, Value end, Value total);
 
   Context& context_;

@@ -157,11 +157,13 @@ void TileResults::emit(const std::vector<Item>& items, std::vector<Exprs> sums) 
     if (softmax_) softmax_->on_final(run);
     const std::vector<Position> columns =
         block_.run_from(run.column, width_, "columns", block_.schedule.rows[2].extent);
+    // A mask would keep the rows from sharing the loads that depend only on the column.
+    const Expr row =
+        number == 0 ? run.row : item.exists.select(run.row, block_.first_row + items[0].row);
     for (int i = 0; i < width_; ++i) {
-      const Value mask = b_.both(item.exists.value(), columns[i].mask);
       const Site& site =
-          points.sites.emplace_back(block_.result_site(run.row, columns[i].index, mask));
-      points.valid.push_back(mask);
+          points.sites.emplace_back(block_.result_site(row, columns[i].index, columns[i].mask));
+      points.valid.push_back(b_.both(item.exists.value(), columns[i].mask));
       for (size_t c = 0; c < block_.contractions.size(); ++c) {
         const NodeId id = block_.contractions[c];
         block_.values.provide(id, site,

@@ -670,7 +670,7 @@ class Fusion {
   ClusterOrder order_;
   std::vector<Cluster> clusters_;  // by the roots of order_
   std::vector<int> stretches_;
-  NodeId last_table_ = ir::kNoNode;  // a root that reads nothing
+  NodeId last_table_ = ir::kNoNode;   // a root that reads nothing
   NodeId last_change_ = ir::kNoNode;  // in place, if it is small and alone in its kernel
   std::vector<absl::InlinedVector<NodeId, 4>> readers_;  // the roots so far that read each value
   absl::flat_hash_map<NodeId, absl::InlinedVector<NodeId, kSiblingCandidates>> sibling_readers_;

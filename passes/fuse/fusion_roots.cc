@@ -601,7 +601,8 @@ class RootChoice {
       if (node.op == Op::kRangeSum) {
         // It shares its terms with the sums of the pieces.
         const auto terms = static_cast<double>(graph_[reads[operand].operand].type.size());
-        need(root, root, {reads[operand]}, operand % 3 == 0 ? Origin{terms / 2} : own);
+        need(root, root, {reads[operand]},
+             std::cmp_less(operand, ir::kFirstRangeTerms) ? own : Origin{terms / 2});
         continue;
       }
       need(root, root, {reads[operand]},

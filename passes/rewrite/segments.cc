@@ -63,14 +63,14 @@ class SegmentExpansion {
     const Ranges segments{offsets_.resized(0, rows_),
                           offsets_.flipped(0).resized(0, rows_).flipped(0)};
     const int lanes = lanes_for(terms_.shape()[0] / rows_);
-    std::vector<std::pair<Formula, Ranges>> levels = {{terms_, segments}};
+    std::vector<Formula> levels = {terms_};
+    ir::Dims sizes;
     // For each piece, the range that its first term is in.
     std::optional<Ranges> owners;
     for (int64_t piece = lanes * tuning_.terms_per_lane;
-         levels.back().first.shape()[0] > std::max(piece, tuning_.most_unsplit_terms);
+         levels.back().shape()[0] > std::max(piece, tuning_.most_unsplit_terms);
          piece = tuning_.later_piece) {
-      auto& [terms, own] = levels.back();
-      const int64_t count = terms.shape()[0];
+      const int64_t count = levels.back().shape()[0];
       const Formula cuts = offsets_.positions({count}, offsets_.dtype()).stepped(0, piece);
       owners = owners ? Ranges{owners->starts.stepped(0, piece), owners->ends.stepped(0, piece)}
                       : segments_at(cuts, segments);
@@ -78,14 +78,12 @@ class SegmentExpansion {
           owners->are_cut(piece, count) & (owners->starts <= cuts) & (cuts < owners->ends);
       const Formula ends =
           Formula::apply(Op::kMinimum, {cuts + number_like(cuts, piece), owners->ends});
-      const Formula sums = sum({{terms, {cuts, select(counts, ends, cuts)}}}, lanes_for(piece));
+      levels.push_back(sum({cuts, select(counts, ends, cuts)}, {levels.back()}, {},
+                           lanes_for(piece / tuning_.turns_per_piece)));
+      sizes.push_back(piece);
       owners = owners->pieces(piece, count);
-      const Ranges later = own.pieces(piece, count);
-      own.ends =
-          select(own.are_cut(piece, count), later.starts * number_like(own.ends, piece), own.ends);
-      levels.emplace_back(sums, later);
     }
-    return sum(levels, lanes);
+    return sum(segments, levels, sizes, lanes);
   }
 
  private:
@@ -94,7 +92,7 @@ class SegmentExpansion {
     const int64_t room = std::max<int64_t>(target_.warp_size / columns_, 1);
     if (!target_.is_simt()) return columns_ == 1 && 2 * length >= room ? target_.warp_size : 1;
     return static_cast<int>(std::bit_floor<uint64_t>(
-        std::clamp<int64_t>((length + length / 2) / tuning_.terms_at_once, 1, room)));
+        std::clamp<int64_t>(length * tuning_.spread / 2 / tuning_.terms_at_once, 1, room)));
   }
 
   // The last segment that starts at or before each position, by bisection.
@@ -108,15 +106,13 @@ class SegmentExpansion {
     return {segments.starts[row], segments.ends[row]};
   }
 
-  [[nodiscard]] Formula sum(const std::vector<std::pair<Formula, Ranges>>& levels,
-                            int lanes) const {
-    const int64_t rows = levels[0].second.starts.shape()[0];
-    ir::Node node{Op::kRangeSum, {terms_.dtype(), {rows, columns_, lanes}}};
-    for (const auto& [terms, ranges] : levels) {
-      node.operands.push_back(terms.id());
-      for (const Formula& bound : {ranges.starts, ranges.ends})
-        node.operands.push_back(bound.reshaped({rows, 1, 1}).broadcast(node.type.shape).id());
-    }
+  [[nodiscard]] Formula sum(const Ranges& ranges, const std::vector<Formula>& levels,
+                            const ir::Dims& sizes, int lanes) const {
+    const int64_t rows = ranges.starts.shape()[0];
+    ir::Node node{Op::kRangeSum, {terms_.dtype(), {rows, columns_, lanes}}, {}, sizes};
+    for (const Formula& bound : {ranges.starts, ranges.ends})
+      node.operands.push_back(bound.reshaped({rows, 1, 1}).broadcast(node.type.shape).id());
+    for (const Formula& terms : levels) node.operands.push_back(terms.id());
     const ir::NodeId by_lane = terms_.make(node).id();
     return terms_.make({Op::kSum, {terms_.dtype(), {rows, columns_, 1}}, {by_lane}, {2}})
         .reshaped({rows, columns_});

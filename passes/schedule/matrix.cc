@@ -52,7 +52,7 @@ class MatrixScheduler {
       score_product();
     } else if (const auto shape = ir::ProductShape::of(graph_, node_); shape.is_streamed) {
       streamed(shape);
-    } else if (find_stored_operands()) {
+    } else if (!waits_for_epilogue(shape) && find_stored_operands()) {
       pipelined(shape);
     } else {
       tiled(shape);
@@ -176,6 +176,15 @@ class MatrixScheduler {
            (rows * (shares_rows ? 1 : 2) + columns * count_);
   }
 
+  // A pipeline has one epilogue under way in each SM, which is too little to keep memory busy with
+  // its loads, unless the products take longer anyway.
+  [[nodiscard]] bool waits_for_epilogue(const ir::ProductShape& shape) const {
+    return shape.depth <= tuning_.shallow_depth && ir::is_half(operand_type_) &&
+           std::ranges::any_of(group_.pointwise_inputs, [&](NodeId id) {
+             return graph_[id].type.bytes() > target_.tuning->fusion.large_value;
+           });
+  }
+
   bool find_stored_operands() {
     if (!target_.instructions.async_products) return false;
     const auto is_input = [&](NodeId id) { return std::ranges::binary_search(group_.inputs, id); };
@@ -244,6 +253,8 @@ class MatrixScheduler {
     }
     const int64_t row_tiles = shape.batches * ceil_div(shape.rows, tuning_.tile_rows);
     int columns = (ir::is_float8(operand_type_) ? 1 : 2) * tuning_.lane_sums / count_;
+    const bool shares_sm = waits_for_epilogue(shape);
+    if (shares_sm) columns = std::min(columns, tuning_.shallow_columns);
     const auto stage_bytes = [&] { return bytes_of_stage(tuning_.tile_rows, columns); };
     const int64_t room = target_.shared_bytes_per_block - kSpareSharedBytes;
     const int least_stages = matrix_.is_async ? 3 : 2;
@@ -254,11 +265,13 @@ class MatrixScheduler {
                 room)) {
       columns /= 2;
     }
-    matrix_.stages = static_cast<int>(std::min<int64_t>(tuning_.max_stages, room / stage_bytes()));
+    matrix_.stages =
+        shares_sm ? least_stages
+                  : static_cast<int>(std::min<int64_t>(tuning_.max_stages, room / stage_bytes()));
     set_tiles({shape.batches, shape.rows, shape.columns}, tuning_.tile_rows, columns,
               run_length(shape.columns), shape.depth);
     matrix_.neighbours = largest_divisor(row_tiles, tuning_.neighbouring_tiles);
-    schedule_.min_blocks_per_sm = 1;
+    schedule_.min_blocks_per_sm = shares_sm ? tuning_.shallow_blocks_per_sm : 1;
   }
 
   void attention_in_lanes() {

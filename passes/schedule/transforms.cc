@@ -77,6 +77,36 @@ bool reads_across(const ir::Graph& graph, const ir::Group& group, NodeId id) {
   return across > 0 && across < std::abs(pool.stride(index, at[1]).value_or(0));
 }
 
+int members_cost(const ir::Graph& graph, ir::Group group) {
+  group.inputs.insert(group.inputs.end(), group.transforms.begin(), group.transforms.end());
+  int cost = 0;
+  for (const NodeId id : ir::computed_nodes(graph, group))
+    cost += graph[id].op == ir::Op::kFourier ? 0 : info(graph[id].op).cost;
+  return cost;
+}
+
+// Whether the members read the last transform only at their own places, if they have an element for
+// each of its elements, or for each part.
+bool reads_in_place(const ir::Graph& graph, const ir::Group& group) {
+  const NodeId last = group.transforms.back();
+  if (group.members[0].node == last) return true;
+  const auto [outer, length, inner] = FourierShape::of(graph[last]);
+  const int64_t parts = group.domain.size() / (outer * length * inner);
+  if (parts > 2 || group.domain.size() != parts * outer * length * inner) return false;
+  ir::Group readers = group;
+  readers.inputs.insert(readers.inputs.end(), group.transforms.begin(), group.transforms.end());
+  ir::sort_unique(readers.inputs);
+  ir::IndexPool pool;
+  const ir::Coordinates at = ir::any_element(pool, {outer, length, parts, inner});
+  const ir::Index own = ir::flatten(pool, {at[0], at[1], at[3]}, {outer, length, inner});
+  const ir::Point point =
+      ir::Point::of(pool, group.domain, {}, {}, at, {outer, length, parts, inner});
+  return std::ranges::all_of(ir::accesses(pool, graph, readers, point),
+                             [&](const ir::Access& access) {
+                               return access.node != last || pool.divide(access.index, 2) == own;
+                             });
+}
+
 // Gives each stage its start, where no stage that is still read lies. Gives the size of one row.
 int64_t place_stages(const ir::Graph& graph, const ir::Group& group,
                      std::vector<TransformStage>& stages) {
@@ -153,6 +183,13 @@ std::optional<ir::Schedule> schedule_transforms(const ir::Graph& graph, const ir
     longest.length = std::max(longest.length, length);
     butterflies = std::max(butterflies, length / stage.radices[0]);
   }
+  TransformStage& last = schedule.transforms.back();
+  const int64_t last_run =
+      FourierShape::of(graph[group.transforms.back()]).length / last.radices.back();
+  last.ends_in_members = target.is_simt() && last.radices.size() > 1 &&
+                         (!schedule.inner_fastest || last_run >= tuning.least_direct_run) &&
+                         members_cost(graph, group) <= tuning.most_direct_cost &&
+                         reads_in_place(graph, group);
   const int64_t row_size = place_stages(graph, group, schedule.transforms);
   const int64_t least = least_rows(dtype, longest.inner > 1, target);
   int64_t rows = target.is_simt() ? rows_of_gpu_block(longest, dtype, is_across, target) : least;
