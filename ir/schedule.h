@@ -139,6 +139,7 @@ enum class ScheduleRule : uint8_t {
   kScoreTiles,
   kSharedTransforms,
   kRanges,
+  kRegisterTiles,
   kContiguousLanes,
   kTransposedLanes,
   kScatterOnOneCore,
@@ -151,6 +152,7 @@ enum class ScheduleRule : uint8_t {
   kLaneQueries,
   kLaneScores,
   kLaneTransforms,
+  kLaneTiles,
 };
 
 struct ScheduleRuleInfo {
@@ -191,6 +193,7 @@ inline constexpr auto kScheduleRules = std::to_array<ScheduleRuleInfo>({
     {ScheduleRule::kScoreTiles, "tiles of recomputed scores", Execution::kSimt},
     {ScheduleRule::kSharedTransforms, "transforms in shared memory", Execution::kSimt},
     {ScheduleRule::kRanges, "a few threads for each segment", Execution::kSimt},
+    {ScheduleRule::kRegisterTiles, "tiles of sums in registers", Execution::kSimt},
     {ScheduleRule::kContiguousLanes, "contiguous lanes", Execution::kVectorLanes},
     {ScheduleRule::kTransposedLanes, "transposed lanes", Execution::kVectorLanes},
     {ScheduleRule::kScatterOnOneCore, "a scatter on one core", Execution::kVectorLanes},
@@ -203,6 +206,7 @@ inline constexpr auto kScheduleRules = std::to_array<ScheduleRuleInfo>({
     {ScheduleRule::kLaneQueries, "a lane for each query", Execution::kVectorLanes},
     {ScheduleRule::kLaneScores, "lanes of recomputed scores", Execution::kVectorLanes},
     {ScheduleRule::kLaneTransforms, "a lane for each transform", Execution::kVectorLanes},
+    {ScheduleRule::kLaneTiles, "tiles of sums in vectors", Execution::kVectorLanes},
 });
 static_assert(support::follows_enum(kScheduleRules, &ScheduleRuleInfo::rule));
 

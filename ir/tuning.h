@@ -44,6 +44,8 @@ struct FusionTuning {
   size_t max_update_reads = 4;
   int max_selected_pieces = 8;
 
+  // A CPU copies a small transposed operand that it would otherwise gather this often.
+  double many_gathers = 1024;
   KernelLimits limits;
   // Horizontally fused launches keep their temporaries alive together.
   int64_t max_merged_temporary_bytes = int64_t{256} << 20;
@@ -122,6 +124,8 @@ struct StencilTuning {
 
 // Which matrix products go to a library.
 struct ProductTuning {
+  // With so few filters, storing a convolution's windows takes longer than multiplying them.
+  int64_t most_direct_filters = 32;
   // Up to this many multiplications, a library's smallest tile is mostly padding.
   int64_t small_product = int64_t{16} * 16 * 16;
   // With an inner size up to this, writing the result costs more than computing it.
@@ -168,6 +172,7 @@ struct MatrixTuning {
   int64_t shallow_depth = 512;
   int shallow_columns = 128;
   int shallow_blocks_per_sm = 2;
+  int narrow_columns = 128;
   // ---- Products ----
   // With fewer multiplications than this, a reduction is as quick, and fuses with more.
   int64_t least_product = 1 << 14;
@@ -261,6 +266,12 @@ struct MatrixTuning {
 
 // What the schedules of every target share.
 struct ScheduleTuning {
+  // Of a register tile: the columns and the rows of a thread or a vector, and the terms of a step.
+  int tile_columns = 16;
+  int tile_rows = 4;
+  int lane_tile_rows = 8;
+  int tile_terms = 4;
+  int64_t least_tiled_terms = 16;
   // How much work one thread's unrolled code may hold.
   int64_t max_unrolled_work = 2560;
   // Axes up to this long, such as x, y and z, are unrolled in one thread.
@@ -519,7 +530,9 @@ struct FourierTuning {
 // Sums of segments.
 struct SegmentTuning {
   int terms_at_once = 8;  // that a thread loads before it waits
-  int spread = 5;
+  int spread = 3;
+  // Neighbouring rows tend to gather the same elements, which a large block finds in its cache.
+  int block_threads = 512;
   // Most pieces have nothing to sum, so they get few threads.
   int turns_per_piece = 8;
   // A segment is long if each of its lanes would have more terms than this. Its pieces are then

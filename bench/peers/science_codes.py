@@ -78,7 +78,8 @@ CODES: dict[str, Code | Model] = {
     "gesummv": Code(array_peers(programs.gesummv)),
     "fft_filter": Code(array_peers(signals.fft_filter), prepare=signals.with_gains),
     "spmv": Code(
-        array_peers(signals.spmv_by_scipy, jax=signals.spmv_by_segments), prepare=signals.sparse_system
+        array_peers(signals.spmv_by_scipy, jax=signals.spmv_by_segments),
+        prepare=signals.sparse_system,
     ),
     "azimint_hist": Code(array_peers(signals.azimint_hist)),
     "quantile": Code(array_peers(signals.quantile), prepare=signals.with_quartiles),

@@ -99,6 +99,7 @@ class TransformKernel {
       return b_.for_range(integer(first), integer(count), integer(1),
                           [&](Value number) { body({{b_.thread(), number, kNoValue}}); });
     }
+    count -= first;
     const int64_t total = rows_ * count;
     const int64_t turns = ir::ceil_div(ir::ceil_div(total, threads_), at_once);
     const int64_t step = ir::round_up(ir::ceil_div(total, turns), threads_);
@@ -111,6 +112,7 @@ class TransformKernel {
         const auto [high, low] = split(safe, is_across || rows_ == 1 ? rows_ : count);
         const Value mask = exists ? kNoValue : b_.compute(Op::kLess, flat, integer(total));
         items.push_back(is_across || rows_ == 1 ? Item{low, high, mask} : Item{high, low, mask});
+        items.back().number = b_.offset_by(items.back().number, first);
       }
       body(items);
     };
@@ -375,10 +377,9 @@ class TransformKernel {
     // Reals that were transformed as pairs are taken in pairs.
     const int widest =
         std::max(lane_width(is_across, has_pairs ? 2 : 1), length == 2 * transformed ? 2 : 1);
-    // Elements k and n - k of a real signal's spectrum are made of the same two. The middle one is
-    // stored twice.
+    // Elements k and n - k of a real signal's spectrum are made of the same two.
     const bool is_mirrored = context_.simt && length == transformed + 1;
-    const int64_t count = is_mirrored ? ir::ceil_div(length, 2) : length;
+    const int64_t count = is_mirrored ? length / 2 : length;
     Stores stores(context_, values_);
     for_each_run(count, widest, is_across, kStoredAtOnce, [&](Items items, int width) {
       for (const Item& item : items) {
@@ -389,6 +390,11 @@ class TransformKernel {
           positions.push_back(pool_.add(pool_.offset(transformed), positions[0], -1));
         add_members(stores, enter(item), positions);
       }
+      stores.flush();
+    });
+    if (!is_mirrored || length % 2 == 0) return;
+    for_each(0, 1, is_across, 1, [&](Items items) {
+      add_members(stores, enter(items[0]), {pool_.offset(count)});
       stores.flush();
     });
   }

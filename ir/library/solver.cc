@@ -60,12 +60,15 @@ std::vector<Type> solver_results(Solver solver, const Type& first, const Type& l
 absl::Status verify_solver(const Graph& graph, const Node& node) {
   const Type a = solver_operand(graph, node, 0);
   const Type b = solver_operand(graph, node, node.operands.size() - 1);
-  const bool is_folded = node.attributes == Dims{1} && node.op != Op::kDeterminant &&
+  const bool is_folded = node.attributes == Dims{static_cast<int64_t>(SolverForm::kPairs)} &&
+                         node.op != Op::kDeterminant &&
                          as_folded_pairs(a) == graph[node.operands.front()].type &&
                          as_folded_pairs(b) == graph[node.operands.back()].type;
-  BRAZE_RETURN_IF_ERROR(require(
-      (node.attributes.empty() || is_folded) && a.rank() >= 2 && is_wide_float(part_type(a.dtype)),
-      "a solver takes f32, f64 or complex matrices and no attributes"));
+  const bool is_row_major = node.attributes == Dims{static_cast<int64_t>(SolverForm::kRowMajor)} &&
+                            node.op == Op::kTriangularSolve && !is_complex(a.dtype);
+  BRAZE_RETURN_IF_ERROR(require((node.attributes.empty() || is_folded || is_row_major) &&
+                                    a.rank() >= 2 && is_wide_float(part_type(a.dtype)),
+                                "a solver takes f32, f64 or complex matrices and no attributes"));
   const SolverSize size = SolverSize::of(a);
   const bool fits = node.op == Op::kQr ||
                     (node.op == Op::kSvd ? size.rows >= size.columns : size.rows == size.columns);

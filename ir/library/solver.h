@@ -20,9 +20,17 @@ enum class Solver : uint8_t {
   kEigh
 };
 
-// Once complex numbers are pairs, the last axis of a solver's complex matrices is twice as long,
-// and the node has the attribute {1}.
-inline bool solves_pairs(const Node& solver) { return !solver.attributes.empty(); }
+// What passes may give a solver node as its one attribute.
+enum class SolverForm : uint8_t {
+  kPlain,
+  kPairs,     // its matrices are complex, and their last axis is twice as long
+  kRowMajor,  // a kTriangularSolve whose real matrix is not transposed
+};
+inline SolverForm solver_form(const Node& solver) {
+  return solver.attributes.empty() ? SolverForm::kPlain
+                                   : static_cast<SolverForm>(solver.attributes[0]);
+}
+inline bool solves_pairs(const Node& solver) { return solver_form(solver) == SolverForm::kPairs; }
 Type as_folded_pairs(Type type);  // of a complex type; any other stays
 // The type that operand `i` was traced with.
 Type solver_operand(const Graph& graph, const Node& solver, size_t i);

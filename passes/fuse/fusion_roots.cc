@@ -473,6 +473,16 @@ class RootChoice {
            });
   }
 
+  // As a convolution's filters are on a CPU, whose lanes take one each.
+  [[nodiscard]] bool is_gathered_often(NodeId id, double times) const {
+    const Node& node = graph_[id];
+    return !target_.is_simt() && node.op == Op::kPermute &&
+           node.type.size() <= tuning_.small_tensor &&
+           ir::permutation(node).back() != node.type.rank() - 1 &&
+           node.type.shape.back() > target_.tuning->schedule.short_axis &&
+           times > tuning_.many_gathers;
+  }
+
   // Empty if `id` is best recomputed in each of its demands.
   [[nodiscard]] std::string_view reason_to_materialise(NodeId id) const {
     const Node& node = graph_[id];
@@ -529,6 +539,7 @@ class RootChoice {
     const bool in_chain = stencils_[id].in_chain;
     if (in_chain && (is_window(node) || stencils_[id].bordered != ir::kNoNode)) return {};
     const double times = repeats(id);
+    if (is_gathered_often(id, times)) return "its readers' lanes would gather it each time";
     if (is_free || (expands(id) && times <= tuning_.max_expanded_repeats)) return {};
     // Both transforms may then stay in one block's shared memory.
     if (estimate.follows_transform && all_demands(&Origin::is_transformed) &&

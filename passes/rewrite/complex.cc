@@ -96,7 +96,7 @@ class ComplexExpansion {
       const ir::Type folded = ir::as_folded_pairs(graph_[graph_[id].operands[i]].type);
       node.operands[i] = out.reshape(node.operands[i], folded.shape);
     }
-    node.attributes = {1};
+    node.attributes = {static_cast<int64_t>(ir::SolverForm::kPairs)};
     node.type = ir::as_folded_pairs(node.type);
     std::ranges::transform(node.results, node.results.begin(), ir::as_folded_pairs);
     const Formula solved(out, out.add(std::move(node)));

@@ -32,7 +32,7 @@ NodeId guard_operand(Replacement& out, ir::Node& node) {
   const NodeId diagonal = ir::solves_pairs(node) ? out.elementwise(Op::kAdd, {row, row}) : row;
   NodeId read = a;
   // The lower triangle, of a matrix that is given transposed.
-  if (node.op == Op::kCholesky || node.op == Op::kEigh || node.op == Op::kTriangularSolve) {
+  if (node.op == Op::kCholesky || node.op == Op::kEigh) {
     read = out.elementwise(Op::kSelect, {out.elementwise(Op::kLessEqual, {diagonal, place}), a,
                                          out.constant(0, type)});
   }
@@ -46,6 +46,15 @@ NodeId guard_operand(Replacement& out, ir::Node& node) {
   node.operands[0] =
       out.elementwise(Op::kSelect, {out.broadcast(is_sound, type.shape), read, identity});
   return is_sound;
+}
+
+// Substitution takes any values, and so needs no guard, nor a copy of its matrix in LAPACK's order.
+void read_in_place(Replacement& out, ir::Node& node) {
+  if (ir::solver_form(node) != ir::SolverForm::kPlain ||
+      out.graph()[node.operands[0]].op != Op::kPermute)
+    return;
+  node.operands[0] = out.transpose(node.operands[0]);
+  node.attributes = {static_cast<int64_t>(ir::SolverForm::kRowMajor)};
 }
 
 NodeId guard_result(Replacement& out, NodeId result, NodeId is_sound) {
@@ -67,7 +76,11 @@ ir::Graph guard_solvers(ir::Graph graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     ir::Node node = rewriter.translate(id);
     Replacement out(rewriter, id);
-    if (is_solver(node)) flags[id] = guard_operand(out, node);
+    if (node.op == Op::kTriangularSolve) {
+      read_in_place(out, node);
+    } else if (is_solver(node)) {
+      flags[id] = guard_operand(out, node);
+    }
     const auto flag = flags.find(node.op == Op::kResult ? graph[id].operands[0] : id);
     const bool is_guarded =
         flag != flags.end() && !node.has_several_results() && ir::is_float(node.type.dtype);

@@ -35,6 +35,10 @@ bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul,
   // A call would store the left operand, only to read it a few times.
   const NodeId left = deepest_view(graph, matmul.operands[0]).base;
   if (n <= tuning.thin_inner_size && kind(graph[left].op) == ir::OpKind::kElementwise) return false;
+  if (ir::is_wide_float(matmul.type.dtype) && !half_of_operands(graph, matmul) &&
+      n <= tuning.most_direct_filters &&
+      source_of_windows(graph, matmul.operands[0]) != ir::kNoNode)
+    return false;
   // Batches that share their right operand are further rows of one product.
   int64_t rows = m;
   const Dims strides = deepest_view(graph, matmul.operands[1]).layout.strides;

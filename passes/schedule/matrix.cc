@@ -253,7 +253,12 @@ class MatrixScheduler {
     }
     const int64_t row_tiles = shape.batches * ceil_div(shape.rows, tuning_.tile_rows);
     int columns = (ir::is_float8(operand_type_) ? 1 : 2) * tuning_.lane_sums / count_;
-    const bool shares_sm = waits_for_epilogue(shape);
+    // A narrow tile's start and epilogue are long beside its products, so two blocks overlap
+    // theirs.
+    const bool shares_sm =
+        waits_for_epilogue(shape) ||
+        (matrix_.is_async && ir::is_half(operand_type_) && count_ == 1 &&
+         shape.columns <= tuning_.narrow_columns && row_tiles >= 2 * target_.sm_count);
     if (shares_sm) columns = std::min(columns, tuning_.shallow_columns);
     const auto stage_bytes = [&] { return bytes_of_stage(tuning_.tile_rows, columns); };
     const int64_t room = target_.shared_bytes_per_block - kSpareSharedBytes;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <optional>
 
 #include "ir/schedule.h"
 #include "ir/target.h"
@@ -72,6 +73,8 @@ int bytes_of_column_sums(const ir::Graph& graph, absl::Span<const ir::Member> me
 ir::Schedule schedule_gpu_elementwise(const Problem& problem);
 ir::Schedule schedule_gpu_reduction(const Problem& problem);
 ir::Schedule schedule_gpu_scan(const Problem& problem);
+// For a reduction that is like a product of a tall matrix and a narrow one.
+std::optional<ir::Schedule> schedule_register_tiles(const Problem& problem);
 ir::Schedule schedule_cpu(const Problem& problem);
 
 // Gives the row tiles `threads` threads in all, from the tile `first` outwards.

@@ -53,7 +53,7 @@ std::optional<Schedule> schedule_ranges(const ir::Graph& graph, const ir::Group&
   const auto lanes = static_cast<int>(group.domain.row_length());
   if (std::ranges::none_of(group.members, sums_ranges) || (lanes == 1 && !target.is_simt()))
     return std::nullopt;
-  const int threads = target.is_simt() ? target.tuning->simt.block_threads : lanes;
+  const int threads = target.is_simt() ? target.tuning->segments.block_threads : lanes;
   Schedule schedule{.rule = target.is_simt() ? ir::ScheduleRule::kRanges
                                              : ir::ScheduleRule::kLanesAlongRows};
   if (lanes == 1) {
@@ -135,6 +135,8 @@ Schedule choose_schedule(const ir::Graph& graph, const ir::Group& group, const i
   }
   Problem problem{graph, group, target, AccessPatterns::of(graph, group, target.tuning->schedule)};
   problem.start = starting_point(graph, group, problem.patterns);
+  if (std::optional<Schedule> schedule = schedule_register_tiles(problem))
+    return *std::move(schedule);
   if (!target.is_simt()) return schedule_cpu(problem);
   switch (problem.start.kind) {
     case Schedule::Kind::kReduce:

@@ -52,6 +52,7 @@ struct SolverProblem {
   const ir::Node& node;
   ir::Solver solver;
   ir::DType dtype;
+  bool is_row_major = ir::solver_form(node) == ir::SolverForm::kRowMajor;
   int64_t batch = 0;
   int64_t elements = 0;  // of one matrix
   int m = 0;

@@ -216,9 +216,9 @@ class LapackCall : public LibraryCall, private SolverProblem {
 
   int solve_triangular(const Matrix& matrix, const T* b) const {
     int info = 0;
-    for_type<T>(strtrs_, dtrtrs_, ctrtrs_, ztrtrs_)("L", "N", "N", &n, &right_sides, matrix.a, &n,
-                                                    copy_right_sides(matrix, b), &n, &info, 1, 1,
-                                                    1);
+    for_type<T>(strtrs_, dtrtrs_, ctrtrs_, ztrtrs_)(
+        is_row_major ? "U" : "L", is_row_major ? "T" : "N", "N", &n, &right_sides, matrix.a, &n,
+        copy_right_sides(matrix, b), &n, &info, 1, 1, 1);
     return info;
   }
 

@@ -272,6 +272,8 @@ class SolverCall : public LibraryCall, private SolverProblem {
 
   [[nodiscard]] absl::Status solve_triangular(const Group& g) const {
     constexpr cublasDiagType_t kDiagonal = CUBLAS_DIAG_NON_UNIT;
+    const cublasFillMode_t half = is_row_major ? CUBLAS_FILL_MODE_UPPER : kLower;
+    const cublasOperation_t order = is_row_major ? CUBLAS_OP_T : CUBLAS_OP_N;
     const T one{1};
     const int64_t size = int64_t{n} * right_sides;
     T* x = g.results + g.first * size;
@@ -284,13 +286,13 @@ class SolverCall : public LibraryCall, private SolverProblem {
       T** sides = g.tables + group_;
       BRAZE_RETURN_IF_ERROR(list(g, g.a, elements, g.tables));
       BRAZE_RETURN_IF_ERROR(list(g, x, size, sides));
-      BRAZE_BLAS(trsmBatched, CUBLAS_SIDE_LEFT, kLower, CUBLAS_OP_N, kDiagonal, n, right_sides,
-                 &one, g.tables, n, sides, n, g.count);
+      BRAZE_BLAS(trsmBatched, CUBLAS_SIDE_LEFT, half, order, kDiagonal, n, right_sides, &one,
+                 g.tables, n, sides, n, g.count);
     } else if (right_sides == 1) {
-      BRAZE_BLAS(trsv_v2, kLower, CUBLAS_OP_N, kDiagonal, n, g.a, n, x, 1);
+      BRAZE_BLAS(trsv_v2, half, order, kDiagonal, n, g.a, n, x, 1);
     } else {
-      BRAZE_BLAS(trsm_v2, CUBLAS_SIDE_LEFT, kLower, CUBLAS_OP_N, kDiagonal, n, right_sides, &one,
-                 g.a, n, x, n);
+      BRAZE_BLAS(trsm_v2, CUBLAS_SIDE_LEFT, half, order, kDiagonal, n, right_sides, &one, g.a, n, x,
+                 n);
     }
     return absl::OkStatus();
   }

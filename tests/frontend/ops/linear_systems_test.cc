@@ -65,8 +65,12 @@ TEST_P(LinearSystems, SingularAndNonFiniteMatrices) {
   EXPECT_EQ(logarithm[1].item<double>(), -INFINITY);
   EXPECT_TRUE(are_close({linalg::lstsq(a, b)}, {matmul(linalg::pinv(a), b)}));
   a.set({1, 2, 1}, INFINITY).eval();
-  for (const Tensor& y : {linalg::solve_triangular(a, b, Triangle::lower), linalg::lstsq(a, b),
-                          linalg::lu_factor(a).factors, linalg::pinv(a), linalg::slogdet(a).sign}) {
+  // Substitution spreads an infinity only to the unknowns that depend on it.
+  EXPECT_THAT(isfinite(linalg::solve_triangular(a[1] + eye(3, f64, device()), b, Triangle::lower))
+                  .to_vector<bool>(),
+              ::testing::ElementsAre(true, true, false));
+  for (const Tensor& y : {linalg::lstsq(a, b), linalg::lu_factor(a).factors, linalg::pinv(a),
+                          linalg::slogdet(a).sign}) {
     EXPECT_TRUE((all(isfinite(y[0])) && all(isnan(y[1]))).item<bool>());
   }
 }
