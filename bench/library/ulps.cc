@@ -97,7 +97,9 @@ constexpr auto kFunctions = std::to_array<Function>({
     UNARY(erf),
     UNARY(erfc),
     {"erfinv", [](const Tensor& x, const Tensor&) { return erfinv(x); }, inverse_erf},
-    // It has zeros, near which only its absolute error is small.
+    // These have zeros, near which only their absolute error is small.
+    {"lgamma", [](const Tensor& x, const Tensor&) { return lgamma(x); },
+     [](Real x, Real) { return std::lgamma(x); }, 1},
     {"digamma", [](const Tensor& x, const Tensor&) { return digamma(x); }, exact_digamma, 1},
     {"i0", [](const Tensor& x, const Tensor&) { return i0(x); }, exact_i0},
     BINARY(pow),

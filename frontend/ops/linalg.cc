@@ -23,7 +23,7 @@ namespace {
 struct Matrices {
   Matrices(const Tensor& a, DType given)
       : result_dtype(as_float(given)), dtype(arithmetic_dtype(result_dtype)) {
-    if (a.ndim() < 2) fail("needs a matrix or a batch of them, not ", describe(a));
+    check_matrices(a);
     values = cast(a, dtype);
     batch = batch_shape(a);
     rows = a.shape()[-2];
@@ -42,13 +42,8 @@ struct Matrices {
   int64_t columns = 0;
 };
 
-void check_square(const Tensor& a) {
-  if (a.ndim() >= 2 && a.shape()[-2] != a.shape()[-1])
-    fail("needs square matrices, not ", describe(a));
-}
-
 Matrices square(const Tensor& a, DType given) {
-  check_square(a);
+  check_square_matrices(a);
   return {a, given};
 }
 
@@ -84,7 +79,7 @@ Tensor solve_by(Op op, const Tensor& a, const Tensor& b) {
 
 Tensor solve(Input a, Input b) {
   const Call call("solve", a.location());
-  check_square(a.tensor());
+  check_square_matrices(a.tensor());
   return solve_for_sides(a.tensor(), b.tensor(), [](const Tensor& left, const Tensor& right) {
     return solve_by(Op::kSolve, left, right);
   });
@@ -93,7 +88,7 @@ Tensor solve(Input a, Input b) {
 // With its rows and columns reversed, an upper triangle is a lower one.
 Tensor solve_triangular(Input a, Input b, Triangle triangle) {
   const Call call("solve_triangular", a.location());
-  check_square(a.tensor());
+  check_square_matrices(a.tensor());
   return solve_for_sides(a.tensor(), b.tensor(), [&](const Tensor& left, const Tensor& right) {
     if (triangle == Triangle::lower) return solve_by(Op::kTriangularSolve, left, right);
     return flip(solve_by(Op::kTriangularSolve, flip(left, {-2, -1}), flip(right, -2)), -2);
@@ -102,7 +97,7 @@ Tensor solve_triangular(Input a, Input b, Triangle triangle) {
 
 Tensor cholesky_solve(Input lower, Input b) {
   const Call call("cholesky_solve", lower.location());
-  check_square(lower.tensor());
+  check_square_matrices(lower.tensor());
   return solve_for_sides(lower.tensor(), b.tensor(), [](const Tensor& l, const Tensor& right) {
     return solve_triangular(adjoint(l), solve_triangular(l, right, Triangle::lower),
                             Triangle::upper);

@@ -5,6 +5,7 @@
 #include "braze/control.h"
 #include "braze/transforms.h"
 #include "frontend/complex/arithmetic.h"
+#include "frontend/ops/products.h"
 #include "frontend/ops/right_sides.h"
 #include "frontend/trace/operands.h"
 
@@ -18,7 +19,7 @@ Tensor exact_product(const Tensor& a, const Tensor& b) { return matmul(a, b, Pre
 
 // In the dtype that a solver would compute in.
 Tensor wide_matrices(const Tensor& a) {
-  if (a.ndim() < 2) fail("needs a matrix or a batch of them, not ", describe(a));
+  check_matrices(a);
   return cast(a, arithmetic_dtype(as_float(a.dtype())));
 }
 
@@ -134,8 +135,7 @@ Tensor lstsq(Input a, Input b) {
 Tensor matrix_power(Input a, int64_t n) {
   const Call call("matrix_power", a.location());
   const Tensor& given = a.tensor();
-  if (given.ndim() < 2 || given.shape()[-2] != given.shape()[-1])
-    fail("needs square matrices, not ", describe(given));
+  check_square_matrices(given);
   if (n == 0)
     return broadcast(eye(given.shape()[-1], given.dtype(), given.device()), given.shape());
   Tensor power = n < 0 ? inv(given) : given;

@@ -24,6 +24,15 @@ Shape frontend::with_axes(const Shape& batch, Extents inner) {
   return make_shape(shape);
 }
 
+void frontend::check_matrices(const Tensor& a) {
+  if (a.ndim() < 2) fail("needs a matrix or a batch of them, not ", describe(a));
+}
+
+void frontend::check_square_matrices(const Tensor& a) {
+  check_matrices(a);
+  if (a.shape()[-2] != a.shape()[-1]) fail("needs square matrices, not ", describe(a));
+}
+
 Tensor frontend::sum_in_dtype(const Tensor& x, const Axes& axes) {
   return cast(sum(x, axes), x.dtype());
 }

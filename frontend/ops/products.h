@@ -12,4 +12,8 @@ Shape with_axes(const Shape& batch, Extents inner);
 // A contraction keeps its dtype, where sum() widens it.
 Tensor sum_in_dtype(const Tensor& x, const Axes& axes);
 
+// Both throw at the current call.
+void check_matrices(const Tensor& a);
+void check_square_matrices(const Tensor& a);
+
 }  // namespace braze::frontend

@@ -1,4 +1,5 @@
 // Special functions that not every device's library has, written with those that it does.
+#include <cmath>
 #include <numbers>
 
 #include "braze/braze.h"
@@ -18,9 +19,15 @@ Tensor special_function(const char* name, Input& x, Tensor (*f)(const Tensor&)) 
   if (const Selector select = unselect(x)) return select(special_function(name, x, f));
   return composite(name, {&x.tensor(), 1}, {}, [f](const Tensors& in) {
     const DType dtype = in[0].dtype();
+    if (is_complex(dtype)) fail("is not defined for ", describe(in[0]));
     return cast(f(cast(in[0], working_float(dtype))), as_float(dtype));
   });
 }
+
+struct NumbersLike {
+  const Tensor& like;
+  Tensor operator()(double value) const { return constant_like(value, like); }
+};
 
 // The coefficients start with the constant.
 Tensor horner(const Tensor& x, absl::Span<const double> coefficients) {
@@ -33,7 +40,7 @@ Tensor horner(const Tensor& x, absl::Span<const double> coefficients) {
 // Winitzki's approximation has three digits, and each step of Halley's method triples them.
 Tensor inverse_of_erf(const Tensor& x) {
   constexpr double kShape = 0.147;
-  const auto number = [&](double value) { return constant_like(value, x); };
+  const NumbersLike number{x};
   const Tensor y = abs(x);
   const Tensor tail = number(1) - y;
   const Tensor depth = -log(minimum(tail * (number(1) + y), number(1)));
@@ -54,7 +61,7 @@ Tensor log_derivative_of_gamma(const Tensor& x) {
   constexpr std::array kSeries = {1. / 12,  -1. / 120,     1. / 252, -1. / 240,
                                   1. / 132, -691. / 32760, 1. / 12};
   const bool is_double = x.dtype() == DType::f64;
-  const auto number = [&](double value) { return constant_like(value, x); };
+  const NumbersLike number{x};
   const Tensor is_reflected = x < number(0);
   const Tensor z = where(is_reflected, number(1) - x, x);
   const int shift = is_double ? 10 : 5;
@@ -69,10 +76,44 @@ Tensor log_derivative_of_gamma(const Tensor& x) {
   return where(is_reflected, where(turns == number(0), number(NAN), direct - pole), direct);
 }
 
+// Small arguments go by the recurrence to Taylor's series about 2, which keeps the digits near the
+// zeros at 1 and 2. Large ones take Stirling's series.
+Tensor log_of_gamma(const Tensor& x) {
+  constexpr int kFar = 8;
+  // Bernoulli's numbers B(2k), over 2k (2k - 1).
+  constexpr std::array kStirling = {1. / 12,   -1. / 360,      1. / 1260, -1. / 1680,
+                                    1. / 1188, -691. / 360360, 1. / 156,  -3617. / 122400};
+  const bool is_double = x.dtype() == DType::f64;
+  const NumbersLike number{x};
+  const Tensor is_reflected = x < number(-0.5);
+  const Tensor z = where(is_reflected, -x, x);
+  const Tensor whole = round(z);
+  const Tensor rest = z - whole;
+
+  std::vector<double> taylor = {1 - std::numbers::egamma};
+  for (int k = 2; k < (is_double ? 28 : 13); ++k)
+    taylor.push_back(static_cast<double>((k % 2 == 0 ? 1 : -1) * (std::riemann_zetal(k) - 1) / k));
+  Tensor factors = where(whole == number(0), abs(z), number(1));
+  for (int k = 1; k < kFar - 1; ++k)
+    factors *= where(whole >= number(k + 2), z - number(k), number(1));
+  const Tensor near = rest * horner(rest, taylor) +
+                      where(whole < number(2), -log1p(rest) - log(factors), log(factors));
+
+  const Tensor inverse = reciprocal(z);
+  const Tensor far =
+      (z - number(0.5)) * (log(z) - number(1)) + number(std::log(2 * std::numbers::pi) / 2 - 0.5) +
+      inverse * horner(inverse * inverse, absl::MakeConstSpan(kStirling).first(is_double ? 8 : 3));
+  const Tensor direct = where(z < number(kFar), near, far);
+  const Tensor wave = abs(z * sin(number(std::numbers::pi) * rest)) * number(std::numbers::inv_pi);
+  const Tensor is_pole = isinf(x) || (is_reflected && rest == number(0));
+  return where(is_pole, number(INFINITY),
+               where(is_reflected, -log(wave) - direct, direct + number(0)));
+}
+
 // The power series, whose terms are all positive, and past `far` the asymptotic one.
 Tensor bessel_i0(const Tensor& x) {
   const bool is_double = x.dtype() == DType::f64;
-  const auto number = [&](double value) { return constant_like(value, x); };
+  const NumbersLike number{x};
   const auto series = [](int terms, double (*ratio)(double k)) {
     std::vector<double> coefficients = {1};
     for (int k = 1; k < terms; ++k) coefficients.push_back(coefficients.back() * ratio(k));
@@ -95,6 +136,7 @@ Tensor bessel_i0(const Tensor& x) {
 }  // namespace
 
 Tensor erfinv(Input x) { return special_function("erfinv", x, inverse_of_erf); }
+Tensor lgamma(Input x) { return special_function("lgamma", x, log_of_gamma); }
 Tensor digamma(Input x) { return special_function("digamma", x, log_derivative_of_gamma); }
 Tensor i0(Input x) { return special_function("i0", x, bessel_i0); }
 

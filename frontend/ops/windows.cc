@@ -184,7 +184,7 @@ Tensor pad(Input x, const std::vector<std::pair<int64_t, int64_t>>& widths, PadM
 Tensor linalg::diagonal(Input a, int64_t offset) {
   const Call call("diagonal", a.location());
   const Tensor& x = a.tensor();
-  if (x.ndim() < 2) fail("needs a matrix or a batch of them, not ", describe(x));
+  check_matrices(x);
   const int64_t rows = x.shape()[-2];
   const int64_t columns = x.shape()[-1];
   offset = std::clamp(offset, -rows, columns);

@@ -74,6 +74,8 @@ class EdgeCases {
     CASE("np.cbrt(x)", cbrt(x));
     CASE("exactly(scipy.special.erfc, x)", erfc(x));
     CASE("exactly(scipy.special.erfinv, x)", erfinv(x));
+    CASE("abs(exactly(scipy.special.gammaln, x * 8))", abs(lgamma(x * 8)));
+    CASE("exactly(scipy.special.gammaln, y + 1)", lgamma(y + 1));
     CASE("exactly(scipy.special.digamma, x)", digamma(x));
     CASE("exactly(scipy.special.i0, y * 4)", i0(y * 4));
   }

@@ -48,7 +48,8 @@ namespace braze {
 [[nodiscard]] Tensor erf(Input x);
 [[nodiscard]] Tensor erfc(Input x);
 [[nodiscard]] Tensor erfinv(Input x);
-[[nodiscard]] Tensor digamma(Input x);  // the derivative of the gamma function's logarithm
+[[nodiscard]] Tensor lgamma(Input x);   // the logarithm of the gamma function's magnitude
+[[nodiscard]] Tensor digamma(Input x);  // its derivative
 [[nodiscard]] Tensor i0(Input x);  // the modified Bessel function of the first kind and order 0
 [[nodiscard]] Tensor atan2(Operand y, Operand x);
 [[nodiscard]] Tensor hypot(Operand a, Operand b);

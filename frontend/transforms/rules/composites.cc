@@ -55,6 +55,8 @@ Tensor erfinv_partial(const Step& s, int /*i*/, const Tensor& t) {
   return 0.5 / std::numbers::inv_sqrtpi * exp(s.y[0] * s.y[0]) * t;
 }
 
+Tensor lgamma_partial(const Step& s, int /*i*/, const Tensor& t) { return digamma(s.x[0]) * t; }
+
 // The elements that equal a result share its derivative.
 Tensors order_statistics_jvp(const Step& step, const Tensors& tangents) {
   const Tensor is_source = expand_dims(step.x[0], -2) == expand_dims(step.y[0], -1);
@@ -149,6 +151,7 @@ constexpr auto kComposites = std::to_array<Composite>({
     {"gelu_tanh", 1, false, by_partial(gelu_tanh_partial)},
     {"logaddexp", 2, false, by_partial(logaddexp_partial)},
     {"erfinv", 1, false, by_partial(erfinv_partial)},
+    {"lgamma", 1, false, by_partial(lgamma_partial)},
     {"order_statistics", 2, false, by_rules(order_statistics_jvp, nullptr)},
     {"softmax", 1, true, by_partial(softmax_partial)},
     {"log_softmax", 1, true, by_rules(log_softmax_jvp, log_softmax_vjp)},

@@ -65,7 +65,7 @@ TEST_P(ScheduleRules, EachIsReachedAndGivesTheRightValues) {
         vjp([&](const Tensors& x) { return Tensors{nn::attention(keys, keys, x[0])}; }, {keys},
             {keys})
             .derivatives[0],
-        nn::conv(input({1, 2, 28, 29}), input({6, 2, 3, 4})),
+        nn::conv(input({1, 3, 28, 29}), input({6, 3, 3, 4})),
         fft::fft(input({20, 64})),
         sparse::segment_sum(input({100}), tensor({0, 10, 100})),
         cumulative_sum(input({100, 20}), 1),
