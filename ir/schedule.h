@@ -153,6 +153,7 @@ enum class ScheduleRule : uint8_t {
   kLaneScores,
   kLaneTransforms,
   kLaneTiles,
+  kScalarRanges,
 };
 
 struct ScheduleRuleInfo {
@@ -207,6 +208,7 @@ inline constexpr auto kScheduleRules = std::to_array<ScheduleRuleInfo>({
     {ScheduleRule::kLaneScores, "lanes of recomputed scores", Execution::kVectorLanes},
     {ScheduleRule::kLaneTransforms, "a lane for each transform", Execution::kVectorLanes},
     {ScheduleRule::kLaneTiles, "tiles of sums in vectors", Execution::kVectorLanes},
+    {ScheduleRule::kScalarRanges, "one segment at a time", Execution::kVectorLanes},
 });
 static_assert(support::follows_enum(kScheduleRules, &ScheduleRuleInfo::rule));
 

@@ -125,7 +125,7 @@ struct StencilTuning {
 // Which matrix products go to a library.
 struct ProductTuning {
   // With so few filters, storing a convolution's windows takes longer than multiplying them.
-  int64_t most_direct_filters = 32;
+  int64_t most_direct_filters = 16;
   // Up to this many multiplications, a library's smallest tile is mostly padding.
   int64_t small_product = int64_t{16} * 16 * 16;
   // With an inner size up to this, writing the result costs more than computing it.
@@ -529,15 +529,21 @@ struct FourierTuning {
 
 // Sums of segments.
 struct SegmentTuning {
-  int terms_at_once = 8;  // that a thread loads before it waits
-  int spread = 3;
+  int terms_at_once = 4;            // that a thread loads before it waits
+  int64_t terms_for_each_lane = 8;  // of a segment of the mean length
+  // Up to this mean length, each segment has one thread. A warp then computes the terms of its
+  // segments together, in tiles that have so many for each thread.
+  int64_t longest_lone_mean = 32;
+  int shared_terms = 8;
   // Neighbouring rows tend to gather the same elements, which a large block finds in its cache.
   int block_threads = 512;
+  int64_t rows_per_block = 64;  // on a CPU, of those that are too short for its lanes
   // Most pieces have nothing to sum, so they get few threads.
-  int turns_per_piece = 8;
+  int turns_per_piece = 16;
   // A segment is long if each of its lanes would have more terms than this. Its pieces are then
   // summed apart, and those sums form segments in their turn.
   int64_t terms_per_lane = 64;
+  int64_t least_piece = 512;
   int64_t later_piece = 512;
   int64_t most_unsplit_terms = 1024;  // in all
 };

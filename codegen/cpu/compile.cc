@@ -25,7 +25,7 @@ namespace braze::codegen {
 namespace {
 
 // Goes up whenever the same kernel compiles to different code, so that cached objects expire.
-constexpr int kRevision = 7;
+constexpr int kRevision = 8;
 
 // The kernel arrives vectorised and unrolled. What is left is to tidy up after the emitter.
 constexpr std::string_view kPasses =
@@ -72,9 +72,9 @@ Machine machine_for(CpuLevel level) {
 }
 
 absl::Status check_suits_cpu(const ir::Kernel& kernel) {
-  if (kernel.threads != 8 && kernel.threads != 16 && kernel.threads != 32) {
+  if (kernel.threads != 1 && kernel.threads != 8 && kernel.threads != 16 && kernel.threads != 32) {
     return absl::InternalError(
-        absl::StrCat("kernel ", kernel.name, ": a CPU has 8, 16 or 32 lanes"));
+        absl::StrCat("kernel ", kernel.name, ": a CPU has 1, 8, 16 or 32 lanes"));
   }
   for (ir::Value value = 0; value < std::ssize(kernel.body); ++value) {
     const ir::Instruction& instruction = kernel.body[value];

@@ -56,7 +56,7 @@ Lanes of_index_arithmetic(const ir::Kernel& kernel, const Instruction& instructi
 
 Lanes of(const ir::Kernel& kernel, const Instruction& instruction,
          const std::vector<Lanes>& lanes) {
-  if (instruction.code == Code::kThread) return {.stride = 1};
+  if (instruction.code == Code::kThread) return {.stride = kernel.threads > 1 ? 1 : 0};
   if (instruction.code == Code::kAtomic) return kVarying;
   if (instruction.code == Code::kFor || instruction.code == Code::kShuffleFrom) return {};
   if (std::ranges::all_of(instruction.operands, [&](ir::Value operand) {

@@ -177,7 +177,9 @@ Value Values::attempt(const Element& element) {
     return given;
   }
   if (is_input(element.node)) {
-    return addressing_.load(context_.input(element.node), element.index, element.mask);
+    const bool is_common = element.mask == range_lanes_.mask && is_same_for_lanes(element.index);
+    return addressing_.load(context_.input(element.node), element.index,
+                            is_common ? range_lanes_.common_mask : element.mask);
   }
 
   switch (kind(node.op)) {

@@ -88,8 +88,10 @@ class Values {
   Value random_bits(const Element& element);
   Value short_reduction(const Element& element);
   Value range_sum(const Element& element);
+  [[nodiscard]] bool is_same_for_lanes(Index index) const;
   void add_level(const Element& element, size_t level, Value start, Value end, Value total);
-  Value greatest_of_lanes(Value value);
+  Value across_lanes(Op op, Value value);
+  void add_ranges_of_warp(NodeId terms, Value start, Value end, Value total);
   void add_range(const Element& element, NodeId terms, Value start, Value end, Value total);
 
   Context& context_;
@@ -105,6 +107,13 @@ class Values {
   Source source_;
   int lanes_ = 1;
   Index lane_ = ir::IndexPool::kZero;
+  absl::flat_hash_map<DType, Memory> tiles_of_terms_;
+  // Within a kRangeSum, a load that is the same for all lanes needs only `common_mask` of `mask`.
+  struct RangeLanes {
+    Index position = ir::IndexPool::kZero;
+    Value mask = kNoValue;
+    Value common_mask = kNoValue;
+  } range_lanes_;
   std::vector<Element> missing_;
   std::vector<std::pair<NodeId, Value>> faults_;
 };

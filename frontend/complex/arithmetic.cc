@@ -45,10 +45,14 @@ Tensor plain_arithmetic(Op op, const Tensor& z, const Tensor& w) {
   if (op == Op::kNotEqual) return a != c || b != d;
   if (op == Op::kNegate) return from_parts(-a, -b);
   if (op == Op::kRound) return from_parts(round(a), round(b));
-  const Tensor size = hypot(a, b);
-  if (op == Op::kAbs) return size;
-  const Tensor divisor = where(size == constant_like(0, size), constant_like(1, size), size);
-  return from_parts(a / divisor, b / divisor);
+  if (op == Op::kAbs) return hypot(a, b);
+  // The modulus of the halves does not overflow. At 0 the result is constant, and so has no slope.
+  const Tensor zero = constant_like(0, a);
+  const Tensor one = constant_like(1, a);
+  const Tensor scale = where(maximum(abs(a), abs(b)) > one, constant_like(0.5, a), one);
+  const Tensor is_zero = a == zero && b == zero;
+  const Tensor size = hypot(where(is_zero, one, a * scale), b * scale);
+  return from_parts(where(is_zero, zero, a * scale / size), where(is_zero, zero, b * scale / size));
 }
 
 bool is_plain(Op op, const Tensor& last) {

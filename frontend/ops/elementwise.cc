@@ -121,7 +121,7 @@ Tensor bitcast(Input x, DType dtype) {
   if (const Selector select = unselect(x)) return select(bitcast(x, dtype));
   const Tensor& tensor = x.tensor();
   if (tensor.dtype() == dtype) return tensor;
-  if (dtype == DType::boolean ||
+  if (dtype == DType::boolean || is_complex(dtype) || is_complex(tensor.dtype()) ||
       ir::byte_size(to_ir(dtype)) != ir::byte_size(to_ir(tensor.dtype()))) {
     fail("cannot read the bits of ", describe(tensor), " as ", describe(dtype));
   }
@@ -289,7 +289,10 @@ Tensor angle(Input x) {
   const Call call("angle", x.location());
   if (const Selector select = unselect(x)) return select(angle(x));
   const auto [a, b] = Parts::of(x.tensor());
-  return atan2(b, a);
+  // At 0 the slope is 0, as in PyTorch, and the signs of the zeros decide the angle.
+  const Tensor is_zero = a == 0 && b == 0;
+  return atan2(where(is_zero, copysign(constant_like(0, b), b), b),
+               where(is_zero, copysign(constant_like(1, a), a), a));
 }
 
 Tensor square(Input x) {

@@ -119,8 +119,12 @@ Tensor matmul(const Csr& a, Input vector_or_matrix) {
   const auto wide = [&](const Tensor& factor) {
     return cast(factor, arithmetic_dtype(is_complex(factor.dtype()) ? dtype : part_dtype(dtype)));
   };
-  const Tensor terms = wide(x.ndim() == 1 ? a.values : expand_dims(a.values, 1)) *
-                       wide(take(x, without_sign(a.columns, a.shape[1]), 0));
+  // The sum skips the entries that are in no row, but its gradient and an unfused gather would not.
+  const Tensor entry = cast(iota(a.values.shape(), x.device()), index_dtype(a.values.size()));
+  const Tensor counts = entry >= a.offsets[0] && entry < a.offsets[-1];
+  const Tensor values = where(counts, a.values, constant_like(0, a.values));
+  const Tensor terms = wide(x.ndim() == 1 ? values : expand_dims(values, 1)) *
+                       wide(take(x, where(counts, without_sign(a.columns, a.shape[1]), 0), 0));
   return cast(sum_segments(terms, a.offsets), dtype);
 }
 

@@ -290,6 +290,7 @@ class Fusion {
       for (const Use& use : roots_[member.node].uses) {
         const auto source = std::ranges::lower_bound(joined.members, use.source, {}, &Member::node);
         if (source == joined.members.end() || source->node != use.source) continue;
+        if (graph_[member.node].op == Op::kRangeSum) return "a sum of segments reads it";
         if (source->per_column != (member.per_column && member.per_row))
           return "the rows that it sums are shared between blocks";
         const bool is_reduction = reduces(use.source);

@@ -483,6 +483,16 @@ class RootChoice {
            times > tuning_.many_gathers;
   }
 
+  // A CPU's lanes gather each operand apart, which takes far longer than arithmetic does.
+  [[nodiscard]] bool is_gathered_by_ranges(NodeId id, double times) const {
+    return !target_.is_simt() && estimates_[id].loads > 1 && times >= 2 &&
+           std::ranges::any_of(demands_[id], [&](const Demand& demand) {
+             const Node& reader = graph_[demand.reader];
+             return graph_[demand.root].op == Op::kRangeSum && reader.op == Op::kGather &&
+                    reader.operands[0] == id;
+           });
+  }
+
   // Empty if `id` is best recomputed in each of its demands.
   [[nodiscard]] std::string_view reason_to_materialise(NodeId id) const {
     const Node& node = graph_[id];
@@ -539,7 +549,8 @@ class RootChoice {
     const bool in_chain = stencils_[id].in_chain;
     if (in_chain && (is_window(node) || stencils_[id].bordered != ir::kNoNode)) return {};
     const double times = repeats(id);
-    if (is_gathered_often(id, times)) return "its readers' lanes would gather it each time";
+    if (is_gathered_often(id, times) || is_gathered_by_ranges(id, times))
+      return "its readers' lanes would gather it each time";
     if (is_free || (expands(id) && times <= tuning_.max_expanded_repeats)) return {};
     // Both transforms may then stay in one block's shared memory.
     if (estimate.follows_transform && all_demands(&Origin::is_transformed) &&

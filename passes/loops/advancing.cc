@@ -273,10 +273,11 @@ class Advancing {
 Obstacle obstacle_in(const Node& node) {
   if (ir::is_loop(node.op)) return "it holds another loop or a branch";
   const ir::OpKind sort = ir::kind(node.op);
+  if (node.op == Op::kFft || sort == ir::OpKind::kPairs) return "it holds a Fourier transform";
+  if (node.op == Op::kSegmentSum || sort == ir::OpKind::kRangeSum)
+    return "it holds a sum of segments";
   if (sort == ir::OpKind::kLibrary || sort == ir::OpKind::kContraction)
     return "it holds a product, a sort or another library call";
-  if (sort == ir::OpKind::kPairs) return "it holds a Fourier transform";
-  if (sort == ir::OpKind::kRangeSum) return "it holds a sum of segments";
   if (sort == ir::OpKind::kScan) return "it holds a cumulative sum or product";
   if (sort == ir::OpKind::kScatter) return "it writes at places that are not known in advance";
   return {};

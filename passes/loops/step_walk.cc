@@ -16,6 +16,9 @@ bool StepWalk::add(ir::NodeId node, ir::Coordinates at) {
   // Views cost no work, so they have a limit of their own.
   constexpr int64_t kElementsPerWork = 8;
   constexpr int kMaxIndexDepth = 12;
+  // Loads share their simplest divisions, but not those nested in others.
+  constexpr int kPlainDepth = 1;
+  constexpr int64_t kWorkOfDivision = 16;
   for (std::vector<Element> pending = {{node, std::move(at)}}; !pending.empty();) {
     const Element element = std::move(pending.back());
     pending.pop_back();
@@ -30,7 +33,9 @@ bool StepWalk::add(ir::NodeId node, ir::Coordinates at) {
     if (is_shared) terms /= lanes;
     if (counted_.emplace(element.node, index).second) {
       elements.push_back(element);
-      work += terms * (computed.op == ir::Op::kParameter ? 1 : ir::info(computed.op).cost);
+      work += computed.op == ir::Op::kParameter
+                  ? 1 + kWorkOfDivision * std::max(pool.depth(index) - kPlainDepth, 0)
+                  : terms * ir::info(computed.op).cost;
     }
     if (work > max_work_ || std::ssize(seen_) > kElementsPerWork * max_work_ ||
         pool.depth(index) > kMaxIndexDepth) {

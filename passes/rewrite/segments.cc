@@ -21,6 +21,9 @@ namespace {
 using ir::DType;
 using ir::Op;
 
+// A search waits for memory once in each round, however many offsets it then compares.
+constexpr int64_t kSearchWays = 4;
+
 Formula number_like(const Formula& like, int64_t value) {
   return like.like(static_cast<double>(value));
 }
@@ -62,12 +65,14 @@ class SegmentExpansion {
   [[nodiscard]] Formula run() const {
     const Ranges segments{offsets_.resized(0, rows_),
                           offsets_.flipped(0).resized(0, rows_).flipped(0)};
-    const int lanes = lanes_for(terms_.shape()[0] / rows_);
+    const int64_t mean = terms_.shape()[0] / rows_;
+    const int lanes = mean <= tuning_.longest_lone_mean && (columns_ == 1) ? 1 : lanes_for(mean);
     std::vector<Formula> levels = {terms_};
     ir::Dims sizes;
     // For each piece, the range that its first term is in.
     std::optional<Ranges> owners;
-    for (int64_t piece = lanes * tuning_.terms_per_lane;
+    for (int64_t piece =
+             std::max(lanes * tuning_.terms_per_lane, columns_ == 1 ? tuning_.least_piece : 0);
          levels.back().shape()[0] > std::max(piece, tuning_.most_unsplit_terms);
          piece = tuning_.later_piece) {
       const int64_t count = levels.back().shape()[0];
@@ -92,16 +97,22 @@ class SegmentExpansion {
     const int64_t room = std::max<int64_t>(target_.warp_size / columns_, 1);
     if (!target_.is_simt()) return columns_ == 1 && 2 * length >= room ? target_.warp_size : 1;
     return static_cast<int>(std::bit_floor<uint64_t>(
-        std::clamp<int64_t>(length * tuning_.spread / 2 / tuning_.terms_at_once, 1, room)));
+        std::clamp<int64_t>(length / tuning_.terms_for_each_lane, 1, room)));
   }
 
-  // The last segment that starts at or before each position, by bisection.
+  // The last segment that starts at or before each position.
   [[nodiscard]] Ranges segments_at(const Formula& positions, const Ranges& segments) const {
     const DType dtype = rows_ > std::numeric_limits<int32_t>::max() ? DType::kU64 : DType::kU32;
     Formula row = positions.as(dtype).like(0);
-    for (int64_t left = rows_; left > 1; left -= left / 2) {
-      const Formula middle = row + number_like(row, left / 2);
-      row = select(offsets_[middle] <= positions, middle, row);
+    for (int64_t left = rows_; left > 1;) {
+      const int64_t ways = std::min(left, kSearchWays);
+      const int64_t part = left / ways;
+      const Formula first = row;
+      for (int64_t way = 1; way < ways; ++way) {
+        const Formula probe = first + number_like(first, way * part);
+        row = select(offsets_[probe] <= positions, probe, row);
+      }
+      left -= (ways - 1) * part;
     }
     return {segments.starts[row], segments.ends[row]};
   }

@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 
+#include <ranges>
 #include "ir/attributes.h"
 #include "ir/library/gemm.h"
 #include "ir/matrix.h"
@@ -35,13 +36,16 @@ bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul,
   // A call would store the left operand, only to read it a few times.
   const NodeId left = deepest_view(graph, matmul.operands[0]).base;
   if (n <= tuning.thin_inner_size && kind(graph[left].op) == ir::OpKind::kElementwise) return false;
+  const Dims strides = deepest_view(graph, matmul.operands[1]).layout.strides;
+  const bool has_one_group =
+      std::ranges::all_of(std::views::iota(0, matmul.type.rank() - 2),
+                          [&](int axis) { return shape[axis] == 1 || strides[axis] == 0; });
   if (ir::is_wide_float(matmul.type.dtype) && !half_of_operands(graph, matmul) &&
-      n <= tuning.most_direct_filters &&
+      n <= tuning.most_direct_filters && (n <= tuning.thin_inner_size || has_one_group) &&
       source_of_windows(graph, matmul.operands[0]) != ir::kNoNode)
     return false;
   // Batches that share their right operand are further rows of one product.
   int64_t rows = m;
-  const Dims strides = deepest_view(graph, matmul.operands[1]).layout.strides;
   for (int axis = matmul.type.rank() - 3; axis >= 0 && strides[axis] == 0; --axis) {
     rows *= shape[axis];
   }

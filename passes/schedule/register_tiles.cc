@@ -34,15 +34,16 @@ std::optional<ir::Schedule> schedule_register_tiles(const Problem& problem) {
     return std::nullopt;
   const int64_t columns = patterns.axes.back().extent;
   const int64_t rows = domain.rows() / columns;
-  const int height = is_simt ? tuning.tile_rows : tuning.lane_tile_rows;
-  const int block_rows = height * (is_simt ? problem.simt().pair_block_threads : 1);
-  int width = static_cast<int>(std::min<int64_t>(columns, tuning.tile_columns));
+  int width =
+      static_cast<int>(std::min<int64_t>({columns, tuning.tile_columns, problem.max_items()}));
   while (columns % width != 0) --width;
+  const int most_rows = std::bit_floor<unsigned>(problem.max_items() / (is_simt ? width : 1));
+  const int height = std::min(most_rows, is_simt ? tuning.tile_rows : tuning.lane_tile_rows);
+  const int block_rows = height * (is_simt ? problem.simt().pair_block_threads : 1);
   if (columns <= tuning.short_axis ||
       columns > problem.target.tuning->products.most_direct_filters ||
       domain.row_length() < tuning.least_tiled_terms ||
-      rows < block_rows * problem.target.sm_count / 2 ||
-      problem.max_items() < height * tuning.tile_columns || !has_two_sides(patterns))
+      rows < block_rows * problem.target.sm_count / 2 || !has_two_sides(patterns))
     return std::nullopt;
 
   ir::Schedule schedule = problem.start;
@@ -54,7 +55,7 @@ std::optional<ir::Schedule> schedule_register_tiles(const Problem& problem) {
   const int64_t run = std::ranges::find_if(patterns.axes.rbegin(), patterns.axes.rend(),
                                            &AccessPatterns::Axis::reduced)
                           ->extent;
-  int terms = std::min(tuning.tile_terms, problem.max_items() / (height * (is_simt ? width : 1)));
+  int terms = std::min(tuning.tile_terms, most_rows / height);
   while (run % terms != 0) --terms;
   schedule.inner.vector_width = terms;
   schedule.inner_fastest = false;

@@ -50,19 +50,30 @@ std::optional<Schedule> schedule_ranges(const ir::Graph& graph, const ir::Group&
   const auto sums_ranges = [&](const ir::Member& member) {
     return graph[member.node].op == ir::Op::kRangeSum;
   };
+  const auto sum = std::ranges::find_if(group.members, sums_ranges);
+  if (sum == group.members.end()) return std::nullopt;
   const auto lanes = static_cast<int>(group.domain.row_length());
-  if (std::ranges::none_of(group.members, sums_ranges) || (lanes == 1 && !target.is_simt()))
-    return std::nullopt;
+  const int64_t columns = graph[sum->node].type.shape[1];
   const int threads = target.is_simt() ? target.tuning->segments.block_threads : lanes;
   Schedule schedule{.rule = target.is_simt() ? ir::ScheduleRule::kRanges
                                              : ir::ScheduleRule::kLanesAlongRows};
-  if (lanes == 1) {
-    schedule.inner = {.extent = group.domain.size(), .threads = threads};
-    schedule.splits = schedule.inner.count();
-  } else {
+  if (lanes > 1) {
     schedule.kind = Schedule::Kind::kReduce;
     schedule.rows = {{.extent = group.domain.rows(), .threads = threads / lanes}};
     schedule.inner = {.extent = lanes, .threads = lanes};
+  } else if (target.is_simt()) {
+    // Spare threads then repeat the last row, so that every warp is whole.
+    schedule.rows = {{.extent = group.domain.size(), .threads = threads}};
+  } else if (columns > 1) {
+    schedule.rule = ir::ScheduleRule::kContiguousLanes;
+    schedule.rows = {{.extent = group.domain.size() / columns}};
+    schedule.inner = {.extent = columns,
+                      .threads = power_of_two(columns, target.warp_size / 2, 2 * target.warp_size)};
+  } else {
+    // Lanes would all wait for the longest row, and gather even what a row has side by side.
+    schedule.rule = ir::ScheduleRule::kScalarRanges;
+    schedule.inner = {.extent = group.domain.size()};
+    schedule.splits = ir::ceil_div(schedule.inner.extent, target.tuning->segments.rows_per_block);
   }
   return schedule;
 }

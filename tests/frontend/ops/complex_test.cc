@@ -73,6 +73,7 @@ TEST_P(ComplexNumbers, ModulusAndDivisionDoNotOverflowEarly) {
   const Tensor z = asarray({Single(2e38F, 2e38F), Single(3e-42F, 3e-42F)}, device());
   EXPECT_THAT((z / conj(z)).to_vector<Single>(), ElementsAre(Single(0, 1), Single(0, 1)));
   EXPECT_FLOAT_EQ(abs(z)[0].item<float>(), 2.828427e38F);
+  EXPECT_FLOAT_EQ(imag(sign(z * 1.5))[0].item<float>(), 0.70710678F);
 }
 
 TEST_P(ComplexNumbers, ArithmeticIsOneKernel) {
@@ -119,6 +120,8 @@ TEST_P(ComplexNumbers, AGradientPointsUphill) {
   const Tensor z = asarray({Double(3, -4)}, device());
   const auto energy = [](const Tensors& x) { return real(sum(x[0] * conj(x[0]))); };
   EXPECT_EQ(grad(energy, {z})[0].item<Double>(), Double(6, -8));
+  const auto phase = [](const Tensors& x) { return sum(angle(x[0]) + real(sign(x[0]))); };
+  EXPECT_EQ(grad(phase, {z * 0})[0].item<Double>(), Double(0, 0));
   EXPECT_REFUSED(grad([](const Tensors& x) { return sum(x[0]); }, {z}), "not real numbers");
 }
 

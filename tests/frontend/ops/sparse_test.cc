@@ -4,6 +4,7 @@
 
 #include "tests/support/device_test.h"
 #include "tests/support/errors.h"
+#include "tests/support/scratch_folder.h"
 
 namespace braze::test {
 namespace {
@@ -60,6 +61,19 @@ TEST_P(SparseMatrices, AProductFusesWithItsNeighbours) {
   EXPECT_THAT(vecdot(x, sparse::matmul(matrix(uneven(40, 2), 40), x)), MatchesReference());
 }
 
+TEST_P(SparseMatrices, TheTermsOfOneSegmentMayReadItsSum) {
+  const Tensor x = input({100, 3});
+  const Tensor whole = tensor({0, 100});
+  EXPECT_THAT(segment_sum(square(x - segment_sum(x, whole) / 100), whole), MatchesReference());
+}
+
+TEST_P(SparseMatrices, SumsOfOneSizeAndTwoShapesMayBeAdded) {
+  const Tensor wide = segment_sum(input({30, 6}), offsets_of({3, 0, 20, 7}));
+  const Tensor tall = segment_sum(input({30, 4}), offsets_of({1, 9, 0, 5, 5, 10}));
+  const Tensor flat = segment_sum(input({60}, f64), offsets_of(uneven(24, 4)));
+  EXPECT_THAT(reshape(wide, {24}) + reshape(tall, {24}) + flat, MatchesReference());
+}
+
 // Integers show a term that is lost or counted twice.
 TEST_P(SparseMatrices, AFewLongSegmentsAreCutIntoPieces) {
   std::vector<int> lengths = uneven(30'000, 4);
@@ -98,8 +112,30 @@ TEST_P(SparseMatrices, BadOffsetsAndColumnsAreErrors) {
 TEST_P(SparseMatrices, EntriesOutsideEveryRowDoNotCount) {
   const Csr a{tensor({1, 2, 3}), tensor({9, 1, 0, -5}), tensor<float>({kNan, 2, 3, kNan}), {2, 2}};
   EXPECT_THAT(sparse::matmul(a, tensor<float>({1, 10})), HasValues<float>({20, 3}));
+  const auto total = [&](const Tensors& x) { return sum(sparse::matmul(a, x[0])); };
+  EXPECT_THAT(grad(total, {input({2})})[0], HasValues<float>({3, 2}));
   EXPECT_THAT(to_dense(a), HasValues<float>({0, 2, 3, 0}));
   EXPECT_THAT(to_dense(transpose(a)), HasValues<float>({0, 3, 2, 0}));
+}
+
+TEST_P(SparseMatrices, AFileIsCheckedAsItIsLoaded) {
+  const ScratchFolder folder;
+  const std::string path = folder.path() + "/a.npz";
+  const auto load_with = [&](const std::string& name, const Tensor& array) {
+    NamedTensors arrays = {{"format", tensor<uint8_t>({'c', 's', 'r'})},
+                           {"shape", tensor({2, 3})},
+                           {"indptr", tensor({0, 1, 2})},
+                           {"indices", tensor({2, 0, 9})},
+                           {"data", tensor<float>({1, 2, 3})}};
+    arrays[name] = array;
+    save_all(path, arrays);
+    return sparse::load_npz(path, device());
+  };
+  EXPECT_THAT(to_dense(load_with("shape", tensor({2, 3}))), HasValues<float>({0, 0, 1, 2, 0, 0}));
+  EXPECT_REFUSED(load_with("shape", tensor({3, 3})), "a.npz: the lengths of 'indptr'");
+  EXPECT_REFUSED(load_with("shape", tensor<float>({2, 3})), "a.npz: 'shape' is f32[2]");
+  EXPECT_REFUSED(load_with("indptr", tensor({0, 2, 1})), "a.npz: an offset is below");
+  EXPECT_REFUSED(load_with("indptr", tensor({0, 1, 3})), "a.npz: an index is out of range");
 }
 
 TEST_P(SparseMatrices, MayHaveNoEntries) {

@@ -68,6 +68,7 @@ TEST_P(ScheduleRules, EachIsReachedAndGivesTheRightValues) {
         nn::conv(input({1, 3, 28, 29}), input({6, 3, 3, 4})),
         fft::fft(input({20, 64})),
         sparse::segment_sum(input({100}), tensor({0, 10, 100})),
+        sparse::segment_sum(input({9}), tensor({0, 4, 9})),
         cumulative_sum(input({100, 20}), 1),
         cumulative_sum(input({10, 100}), 1),
         cumulative_sum(input({2, 2000}), 1),
