@@ -535,6 +535,8 @@ struct SegmentTuning {
   // segments together, in tiles that have so many for each thread.
   int64_t longest_lone_mean = 32;
   int shared_terms = 8;
+  int light_blocks_per_sm = 2;
+  int64_t light_work = 192;
   // Neighbouring rows tend to gather the same elements, which a large block finds in its cache.
   int block_threads = 512;
   int64_t rows_per_block = 64;  // on a CPU, of those that are too short for its lanes

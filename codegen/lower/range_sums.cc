@@ -79,6 +79,7 @@ void Values::add_ranges_of_warp(NodeId terms, Value start, Value end, Value tota
   const int64_t count = graph_[terms].type.shape[0];
   const DType type = addressing_.index_type();
   const int each = context_.target.tuning->segments.shared_terms;
+  const int at_once = context_.target.tuning->segments.terms_at_once;
   const int lanes = context_.warp_size;
   const DType word = ir::unsigned_dtype(byte_size(b_.dtype(total)));
   const auto [entry, is_new] = tiles_of_terms_.try_emplace(word);
@@ -101,11 +102,11 @@ void Values::add_ranges_of_warp(NodeId terms, Value start, Value end, Value tota
   b_.repeat_while(has_terms, [&] {
     const Value own = b_.offset(first, lane);
     std::vector<Value> found(each);
+    // Positions are clamped, since there are too few predicates to mask so many loads at once.
     for (int i = 0; i < each; ++i) {
-      const Index position =
-          pool_.add(addressing_.bind(own, count), pool_.literal(int64_t{i} * lanes));
-      found[i] = at(terms, {position, ir::IndexPool::kZero},
-                    b_.compute(Op::kLess, b_.offset_by(own, int64_t{i} * lanes), limit));
+      const Value position =
+          b_.compute(Op::kMinimum, b_.offset_by(own, int64_t{i} * lanes), b_.offset_by(limit, -1));
+      found[i] = at(terms, {addressing_.bind(position, count), ir::IndexPool::kZero}, kNoValue);
     }
     for (int i = 0; i < each; ++i)
       addressing_.store_now(tile, b_.offset(origin, lane), int64_t{i} * lanes, kNoValue,
@@ -115,12 +116,16 @@ void Values::add_ranges_of_warp(NodeId terms, Value start, Value end, Value tota
     const Value from = b_.read(next);
     const Value to = b_.compute(Op::kMinimum, end, b_.offset_by(first, int64_t{each} * lanes));
     const Value shift = b_.difference(origin, first);
-    b_.for_range(
-        b_.offset(from, shift), b_.offset(to, shift), addressing_.literal(1), [&](Value place) {
-          b_.write(total,
-                   b_.compute(Op::kAdd, b_.read(total),
-                              b_.bitcast(addressing_.load_now(tile, place, 0), b_.dtype(total))));
-        });
+    const Value stop = b_.offset(to, shift);
+    b_.for_range(b_.offset(from, shift), stop, addressing_.literal(at_once), [&](Value place) {
+      Value sum = b_.read(total);
+      for (int i = 0; i < at_once; ++i) {
+        const Value exists = b_.compute(Op::kLess, b_.offset_by(place, i), stop);
+        sum = b_.compute(Op::kAdd, sum,
+                         b_.bitcast(addressing_.load_now(tile, place, i, exists), b_.dtype(sum)));
+      }
+      b_.write(total, sum);
+    });
     b_.write(next, b_.compute(Op::kMaximum, from, to));
     b_.effect({.code = Code::kWarpBarrier});
   });

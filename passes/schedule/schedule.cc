@@ -64,6 +64,10 @@ std::optional<Schedule> schedule_ranges(const ir::Graph& graph, const ir::Group&
   } else if (target.is_simt()) {
     // Spare threads then repeat the last row, so that every warp is whole.
     schedule.rows = {{.extent = group.domain.size(), .threads = threads}};
+    // Unless it is told so, ptxas saves registers by making the loads wait for each other.
+    const ir::SegmentTuning& tuning = target.tuning->segments;
+    if (columns == 1)
+      schedule.min_blocks_per_sm = group.work <= tuning.light_work ? tuning.light_blocks_per_sm : 1;
   } else if (columns > 1) {
     schedule.rule = ir::ScheduleRule::kContiguousLanes;
     schedule.rows = {{.extent = group.domain.size() / columns}};
