@@ -535,6 +535,7 @@ struct SegmentTuning {
   // segments together, in tiles that have so many for each thread.
   int64_t longest_lone_mean = 32;
   int shared_terms = 8;
+  // With up to so much work, their loads fit in the registers of so many blocks.
   int light_blocks_per_sm = 2;
   int64_t light_work = 192;
   // Neighbouring rows tend to gather the same elements, which a large block finds in its cache.

@@ -66,7 +66,7 @@ class SegmentExpansion {
     const Ranges segments{offsets_.resized(0, rows_),
                           offsets_.flipped(0).resized(0, rows_).flipped(0)};
     const int64_t mean = terms_.shape()[0] / rows_;
-    const int lanes = mean <= tuning_.longest_lone_mean && (columns_ == 1) ? 1 : lanes_for(mean);
+    const int lanes = mean <= tuning_.longest_lone_mean && columns_ == 1 ? 1 : lanes_for(mean);
     std::vector<Formula> levels = {terms_};
     ir::Dims sizes;
     // For each piece, the range that its first term is in.
@@ -95,7 +95,7 @@ class SegmentExpansion {
   // The threads that share a range of this length, for each column.
   [[nodiscard]] int lanes_for(int64_t length) const {
     const int64_t room = std::max<int64_t>(target_.warp_size / columns_, 1);
-    if (!target_.is_simt()) return columns_ == 1 && 2 * length >= room ? target_.warp_size : 1;
+    if (!target_.is_simt()) return columns_ == 1 ? target_.warp_size : 1;
     return static_cast<int>(std::bit_floor<uint64_t>(
         std::clamp<int64_t>(length / tuning_.terms_for_each_lane, 1, room)));
   }

@@ -66,8 +66,8 @@ std::optional<Schedule> schedule_ranges(const ir::Graph& graph, const ir::Group&
     schedule.rows = {{.extent = group.domain.size(), .threads = threads}};
     // Unless it is told so, ptxas saves registers by making the loads wait for each other.
     const ir::SegmentTuning& tuning = target.tuning->segments;
-    if (columns == 1)
-      schedule.min_blocks_per_sm = group.work <= tuning.light_work ? tuning.light_blocks_per_sm : 1;
+    if (columns == 1 && group.work <= tuning.light_work)
+      schedule.min_blocks_per_sm = tuning.light_blocks_per_sm;
   } else if (columns > 1) {
     schedule.rule = ir::ScheduleRule::kContiguousLanes;
     schedule.rows = {{.extent = group.domain.size() / columns}};
