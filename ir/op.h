@@ -146,7 +146,7 @@ enum class Op : uint8_t {
   // [rows, columns, lanes], like the starts and ends. Lane l sums terms[start + l : end : lanes]. A
   // range that is longer than a piece ends at the first multiple of that size, and goes on with the
   // pieces that start within it, as a range of the next operand. A range that is not within the
-  // terms raises the node's fault. Only passes make it.
+  // terms raises the node's fault. Only a row's first start and end are read. Only passes make it.
   kRangeSum,
 
   // Contractions, whose kernel computes their operands where it needs them, and multiplies them on

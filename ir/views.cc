@@ -165,7 +165,8 @@ Reads view_reads(IndexPool& pool, const Graph& graph, const Node& node, const Co
 }
 
 Reads range_reads(IndexPool& pool, const Graph& graph, const Node& node, const Coordinates& at) {
-  Reads result = {{node.operands[0], at}, {node.operands[1], at}};
+  const Coordinates row = {at[0], IndexPool::kZero, IndexPool::kZero};
+  Reads result = {{node.operands[0], row}, {node.operands[1], row}};
   for (size_t i = kFirstRangeTerms; i < node.operands.size(); ++i) {
     const Index position = pool.of({.kind = Atom::Kind::kLoaded,
                                     .key = node.operands[0],

@@ -12,8 +12,9 @@ Value Values::range_sum(const Element& element) {
   // Where all the lanes of a row have the same bounds, a CPU has to see that.
   range_lanes_ = {.position = site_->position};
   const Value row_mask = is_same_for_lanes(element.at[0]) ? site_->row_mask : element.mask;
-  const Value start = need({node.operands[0], element.at, element.index, row_mask});
-  const Value end = need({node.operands[1], element.at, element.index, row_mask});
+  const ir::Coordinates row = {element.at[0], ir::IndexPool::kZero, ir::IndexPool::kZero};
+  const Value start = need(this->element(node.operands[0], row, row_mask));
+  const Value end = need(this->element(node.operands[1], row, row_mask));
   if (!missing_.empty()) return kNoValue;
   const DType as_unsigned = ir::unsigned_dtype(byte_size(b_.dtype(start)));
   const Value count =

@@ -79,11 +79,17 @@ Parts logarithm_of_one_more(const Parts& z) {
 // Where exp alone would overflow, it is split into two equal factors.
 Tensor is_steep(const Tensor& x) { return x > std::log(finfo(x.dtype()).max) - 1; }
 
+// With the sign of y, unless that is a NaN, whose sign differs between devices.
+Tensor zero_beside(const Tensor& y) {
+  return where(y < 0, constant_like(-0.0, y), constant_like(0, y));
+}
+
 // exp(z), given exp(x) as size * further.
 Parts polar(const Parts& z, const Tensor& size, const Tensor& further) {
   const Parts plain = {size * cos(z.y) * further, where(z.y == 0, z.y, size * sin(z.y) * further)};
   const Tensor has_no_angle = isinf(z.x) && !isfinite(z.y);
-  return {where(has_no_angle, size, plain.x), where(has_no_angle && z.x < 0, size, plain.y)};
+  return {where(has_no_angle, size, plain.x),
+          where(has_no_angle && z.x < 0, zero_beside(z.y), plain.y)};
 }
 
 Parts exponential(const Parts& z) {
@@ -118,7 +124,8 @@ Parts hyperbolic_tangent(const Parts& z) {
   const Tensor s = sinh(z.x);
   const Tensor beta = 1 + t * t;
   const Tensor divisor = 1 + beta * s * s;
-  const Tensor fading = where(isinf(z.x) && !isfinite(z.y), 0, 4 * t / beta * exp(-2 * abs(z.x)));
+  const Tensor fading =
+      where(isinf(z.x) && !isfinite(z.y), zero_beside(z.y), 4 * t / beta * exp(-2 * abs(z.x)));
   const Tensor is_flat =
       abs(z.x) > 2 - std::log(limits(z).eps) / 2 && (isinf(z.x) || isfinite(z.y));
   const Parts result =

@@ -84,6 +84,8 @@ TEST_P(SparseMatrices, AFewLongSegmentsAreCutIntoPieces) {
   const Tensor offsets = offsets_of(lengths) + 3;
   const Tensor terms = input({offsets[-1].item<int>() + 2000}, i32);
   EXPECT_THAT(segment_sum(terms, offsets), MatchesReference());
+  // The sums of the two parts share the bounds of their pieces.
+  EXPECT_THAT(sparse::matmul(matrix({20'000}, 5, c64), input({5, 2})), MatchesReference());
 }
 
 TEST_P(SparseMatrices, BadOffsetsAndColumnsAreErrors) {
