@@ -114,7 +114,7 @@ Tensor fft(Input x, std::optional<Int> n, int axis, Norm norm) {
   return transformed(x.tensor(), FftKind::kForward, one_axis(x, n, axis), norm);
 }
 
-Tensor fftn(Input x, const Axes& axes, std::optional<Shape> lengths, Norm norm) {
+Tensor fftn(Input x, const Axes& axes, const std::optional<Shape>& lengths, Norm norm) {
   const Call call("fftn", x.location());
   return transformed(x.tensor(), FftKind::kForward, several_axes(x, axes, lengths), norm);
 }
@@ -124,7 +124,7 @@ Tensor ifft(Input x, std::optional<Int> n, int axis, Norm norm) {
   return transformed(x.tensor(), FftKind::kInverse, one_axis(x, n, axis), norm);
 }
 
-Tensor ifftn(Input x, const Axes& axes, std::optional<Shape> lengths, Norm norm) {
+Tensor ifftn(Input x, const Axes& axes, const std::optional<Shape>& lengths, Norm norm) {
   const Call call("ifftn", x.location());
   return transformed(x.tensor(), FftKind::kInverse, several_axes(x, axes, lengths), norm);
 }
@@ -134,7 +134,7 @@ Tensor rfft(Input x, std::optional<Int> n, int axis, Norm norm) {
   return transformed(x.tensor(), FftKind::kOfReals, one_axis(x, n, axis), norm);
 }
 
-Tensor rfftn(Input x, const Axes& axes, std::optional<Shape> lengths, Norm norm) {
+Tensor rfftn(Input x, const Axes& axes, const std::optional<Shape>& lengths, Norm norm) {
   const Call call("rfftn", x.location());
   return transformed(x.tensor(), FftKind::kOfReals, several_axes(x, axes, lengths), norm);
 }
@@ -144,7 +144,7 @@ Tensor irfft(Input x, std::optional<Int> n, int axis, Norm norm) {
   return transformed(x.tensor(), FftKind::kToReals, one_axis(x, n, axis), norm);
 }
 
-Tensor irfftn(Input x, const Axes& axes, std::optional<Shape> lengths, Norm norm) {
+Tensor irfftn(Input x, const Axes& axes, const std::optional<Shape>& lengths, Norm norm) {
   const Call call("irfftn", x.location());
   return transformed(x.tensor(), FftKind::kToReals, several_axes(x, axes, lengths), norm);
 }

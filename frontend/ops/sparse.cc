@@ -131,7 +131,7 @@ Tensor matmul(const Csr& a, Input vector_or_matrix) {
 Tensor to_dense(const Csr& a, Location location) {
   const Call call("sparse::to_dense", location);
   check_csr(a);
-  const Tensor zeros = constant(0, a.values.dtype(), a.shape, a.values.device());
+  Tensor zeros = constant(0, a.values.dtype(), a.shape, a.values.device());
   if (zeros.size() == 0) return zeros;
   if (a.values.size() == 0) return zeros + expand_dims(sum_segments(a.values, a.offsets), 1);
   const Tensor rows = rows_of_entries(a);

@@ -69,7 +69,7 @@ Signal mixed(const Signal& a, const Signal& b, const Signal& factors) {
 }
 
 int64_t divisor_up_to(int64_t n, double limit) {
-  auto divisor = static_cast<int64_t>(limit + 0.5);
+  int64_t divisor = std::llround(limit);
   while (n % divisor != 0) --divisor;
   return divisor;
 }

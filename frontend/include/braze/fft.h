@@ -26,14 +26,14 @@ enum class Norm { backward, ortho, forward };
 
 // Along several axes: by default all, or as many of the last as there are lengths. A length of -1
 // is the default one. The last of the axes is the one that rfftn halves.
-[[nodiscard]] Tensor fftn(Input x, const Axes& axes = {}, std::optional<Shape> lengths = {},
+[[nodiscard]] Tensor fftn(Input x, const Axes& axes = {}, const std::optional<Shape>& lengths = {},
                           Norm norm = {});
-[[nodiscard]] Tensor ifftn(Input x, const Axes& axes = {}, std::optional<Shape> lengths = {},
+[[nodiscard]] Tensor ifftn(Input x, const Axes& axes = {}, const std::optional<Shape>& lengths = {},
                            Norm norm = {});
-[[nodiscard]] Tensor rfftn(Input x, const Axes& axes = {}, std::optional<Shape> lengths = {},
+[[nodiscard]] Tensor rfftn(Input x, const Axes& axes = {}, const std::optional<Shape>& lengths = {},
                            Norm norm = {});
-[[nodiscard]] Tensor irfftn(Input x, const Axes& axes = {}, std::optional<Shape> lengths = {},
-                            Norm norm = {});
+[[nodiscard]] Tensor irfftn(Input x, const Axes& axes = {},
+                            const std::optional<Shape>& lengths = {}, Norm norm = {});
 
 // The frequency of each element of a spectrum, for samples that are `spacing` apart.
 [[nodiscard]] Tensor fftfreq(Int n, double spacing = 1, std::optional<DType> dtype = {},
