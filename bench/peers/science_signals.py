@@ -1,4 +1,4 @@
-"""The programs of signals, statistics, linear systems and images, as the peers' users write them."""
+"""Signals, statistics, linear systems and images, as the peers' users write those programs."""
 
 from typing import TYPE_CHECKING
 
