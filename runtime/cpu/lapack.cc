@@ -30,6 +30,11 @@ template <class T>
 using Orgqr = void(Size m, Size n, Size k, T* a, Size lda, const T* tau, T* work, Size lwork,
                    int* info);
 template <class T>
+using Geqrt = void(Size m, Size n, Size nb, T* a, Size lda, T* t, Size ldt, T* work, int* info);
+template <class T>
+using Gemqrt = void(Mode side, Mode trans, Size m, Size n, Size k, Size nb, const T* v, Size ldv,
+                    const T* t, Size ldt, T* c, Size ldc, T* work, int* info, size_t, size_t);
+template <class T>
 using Gesdd = void(Mode jobz, Size m, Size n, T* a, Size lda, T* s, T* u, Size ldu, T* vt,
                    Size ldvt, T* work, Size lwork, int* iwork, int* info, size_t);
 template <class T>
@@ -59,6 +64,10 @@ Geqrf<float> sgeqrf_;
 Geqrf<double> dgeqrf_;
 Orgqr<float> sorgqr_;
 Orgqr<double> dorgqr_;
+Geqrt<float> sgeqrt_;
+Geqrt<double> dgeqrt_;
+Gemqrt<float> sgemqrt_;
+Gemqrt<double> dgemqrt_;
 Gesdd<float> sgesdd_;
 Gesdd<double> dgesdd_;
 Syevd<float> ssyevd_;
@@ -75,6 +84,10 @@ Geqrf<std::complex<float>> cgeqrf_;
 Geqrf<std::complex<double>> zgeqrf_;
 Orgqr<std::complex<float>> cungqr_;
 Orgqr<std::complex<double>> zungqr_;
+Geqrt<std::complex<float>> cgeqrt_;
+Geqrt<std::complex<double>> zgeqrt_;
+Gemqrt<std::complex<float>> cgemqrt_;
+Gemqrt<std::complex<double>> zgemqrt_;
 ComplexGesdd<float> cgesdd_;
 ComplexGesdd<double> zgesdd_;
 Heevd<float> cheevd_;
@@ -92,6 +105,7 @@ using namespace lapack;
 
 // LAPACK's blocked routines want this many columns of workspace, besides their documented minimum.
 constexpr int64_t kBlockSize = 64;
+constexpr int kLeastTallRows = 1024;
 
 // In elements. The workspace query is of no use: it answers in a float, which rounds.
 int64_t work_length(const SolverProblem& problem) {
@@ -256,10 +270,32 @@ class LapackCall : public LibraryCall, private SolverProblem {
     int info = 0;
     T* tau = matrix.copy;
     T* r = copy(matrix.a, elements, matrix.results + matrix.index * elements);
+    const int64_t size = int64_t{m} * k;
+    T* q = qs + matrix.index * size;
+    // geqrf and orgqr take the last 128 columns one at a time, which is slow once they leave the
+    // cache.
+    if (m >= kLeastTallRows) {
+      const int block = std::min<int>(k, kBlockSize / 2);
+      T* factors = matrix.work + int64_t{block} * n;
+      for_type<T>(sgeqrt_, dgeqrt_, cgeqrt_, zgeqrt_)(&m, &n, &block, r, &m, factors, &block,
+                                                      matrix.work, &info);
+      std::fill_n(q, size, T(0));
+      for (int64_t i = 0; i < k; ++i) q[i * m + i] = T(1);
+      // The reflectors from `first` on leave the rows and columns before it as they are.
+      for (int first = (k - 1) / block * block; first >= 0; first -= block) {
+        const int rows = m - first;
+        const int columns = k - first;
+        const int count = std::min(block, columns);
+        const int64_t corner = int64_t{first} * m + first;
+        for_type<T>(sgemqrt_, dgemqrt_, cgemqrt_, zgemqrt_)(
+            "L", "N", &rows, &columns, &count, &count, r + corner, &m,
+            factors + int64_t{first} * block, &block, q + corner, &m, matrix.work, &info, 1, 1);
+      }
+      return 0;
+    }
     for_type<T>(sgeqrf_, dgeqrf_, cgeqrf_, zgeqrf_)(&m, &n, r, &m, tau, matrix.work, &work_length_,
                                                     &info);
-    const int64_t size = int64_t{m} * k;
-    T* q = copy(r, size, qs + matrix.index * size);
+    copy(r, size, q);
     for_type<T>(sorgqr_, dorgqr_, cungqr_, zungqr_)(&m, &k, &k, q, &m, tau, matrix.work,
                                                     &work_length_, &info);
     return 0;

@@ -125,6 +125,17 @@ TEST_P(Linalg, QrAndSvdFactorAnyMatrix) {
   });
 }
 
+TEST_P(Linalg, QrFactorsTallMatricesInBlocksOfColumns) {
+  for (const DType dtype : {DType::f64, DType::c128}) {
+    for (const int64_t columns : {1, 32, 70}) {
+      const Tensor a = input({2, 1100, columns}, dtype);
+      const auto [q, r] = qr(a);
+      EXPECT_TRUE(allclose(matmul(q, r), a, 0, 1e-12)) << a.shape();
+      EXPECT_TRUE(allclose(matmul(conj(q).T(), q), eye(columns, dtype, device()), 0, 1e-13));
+    }
+  }
+}
+
 TEST_P(Linalg, OneMatrixIsFactoredOnceForAllBatches) {
   const Tensor a = (input({1, 30, 30}) + 40 * eye(30, DType::f32, device())).eval();
   const Tensor b = input({5, 10, 30, 2});
