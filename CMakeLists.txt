@@ -3,7 +3,7 @@ project(braze VERSION 0.2.0 LANGUAGES C CXX
   DESCRIPTION "Lazy C++ tensor expressions that run as fused GPU and CPU kernels")
 
 option(BRAZE_CUDA "Build the CUDA back end if the CUDA toolkit is found" ON)
-option(BRAZE_CUDNN "Use cuDNN for attention if its headers are found" ON)
+option(BRAZE_CUDNN "Use cuDNN for attention and convolution if its headers are found" ON)
 option(BRAZE_UNITY "Compile each folder as one unit, which is several times faster" ON)
 option(BRAZE_WERROR "Treat warnings as errors" OFF)
 set(BRAZE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined, for the library and the command")

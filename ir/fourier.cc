@@ -33,6 +33,26 @@ std::string describe_fft(const Graph& graph, const Node& node) {
                       "length ", signal.shape[axis_of(node)]);
 }
 
+absl::Status verify_fft_call(const Graph& graph, const Node& node) {
+  const Type& signal = graph[node.operands[0]].type;
+  const bool is_real = node.attributes == Dims{static_cast<int64_t>(FftKind::kOfReals)};
+  BRAZE_RETURN_IF_ERROR(
+      require(is_real || node.attributes == Dims{static_cast<int64_t>(FftKind::kForward)},
+              "only forward transforms are calls"));
+  BRAZE_RETURN_IF_ERROR(
+      require((is_real ? signal.rank() == 2 : signal.rank() == 3 && signal.shape.back() == 2) &&
+                  signal.size() > 0,
+              "the signal is empty, or has the wrong shape"));
+  const int64_t n = signal.shape[1];
+  return require(node.type == Type{signal.dtype, {signal.shape[0], is_real ? n / 2 + 1 : n, 2}},
+                 "the spectrum has the wrong type");
+}
+
+std::string describe_fft_call(const Graph& graph, const Node& node) {
+  return absl::StrCat(fft_kind(node) == FftKind::kOfReals ? "real, " : "", "length ",
+                      graph[node.operands[0]].type.shape[1]);
+}
+
 bool is_smooth(int64_t length) {
   for (int64_t factor = 2; factor <= kLargestRadix && length > 1; ++factor) {
     while (length % factor == 0) length /= factor;

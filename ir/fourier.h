@@ -16,11 +16,13 @@ enum class FftKind : uint8_t {
   kToReals,  // inverse: those give n floats. Imaginary parts that have to be 0 are not read.
 };
 
-inline FftKind fft_kind(const Node& fft) { return static_cast<FftKind>(fft.attributes[1]); }
+inline FftKind fft_kind(const Node& fft) { return static_cast<FftKind>(fft.attributes.back()); }
 
-// For kFft's descriptor.
+// For the descriptors.
 absl::Status verify_fft(const Graph& graph, const Node& node);
 std::string describe_fft(const Graph& graph, const Node& node);
+absl::Status verify_fft_call(const Graph& graph, const Node& node);
+std::string describe_fft_call(const Graph& graph, const Node& node);
 
 // A kFourier's length has no prime factor above this.
 inline constexpr int64_t kLargestRadix = 31;

@@ -134,6 +134,8 @@ constexpr auto kTable = std::to_array<OpInfo>({
     {Op::kMatmul, "matmul", L::kReplaced, 2, kNumbers, 2, kSaved},
     {Op::kGemm, "gemm", L::kGemm, kVariadic, kFloats, 2},
     {Op::kAttention, "attention", L::kAttention, kVariadic, kFloats, 4},
+    {Op::kConvolution, "convolution", L::kConvolution, kVariadic, kFloats, 2},
+    {Op::kFftCall, "fft_call", L::kFft, 1, kWideFloats, 100},
     {Op::kFft, "fft", L::kReplaced, 1, kWideFloats, 100, kSavedComplex},
     {Op::kSegmentSum, "segment_sum", L::kReplaced, 2, kNumbers, 2, kSaved},
     {Op::kSolve, "solve", L::kSolver, 2, kFloats, 2, kSavedComplex},

@@ -159,8 +159,10 @@ enum class Op : uint8_t {
   // Library calls, whose operands and result are stored. See ir/library/descriptor.h.
   kMatmul,     // [batch..., m, k] by [batch..., k, n], with equal batch axes and dtypes. It has no
                // attribute, or {Precision}. Routing replaces it.
-  kGemm,       // {a Gemm}. Only routing makes these two.
+  kGemm,       // {a Gemm}. Only routing makes these four.
   kAttention,  // {an Attention}
+  kConvolution,  // (x, filters, [bias]) {a Convolution}
+  kFftCall,      // {an FftKind}: of the rows of [rows, n] floats, or of [rows, n, 2] pairs
 
   // The first passes replace these two.
   kFft,         // {axis, an FftKind}, without any scale. See ir/fourier.h.
@@ -230,7 +232,7 @@ enum class ReductionOp : uint8_t {
 };
 enum class LibraryOp : uint8_t {
   kReplaced,  // by a pass, with other calls or with generated code
-  kGemm, kAttention, kSolver, kSort, kCustomKernel, kLoop,
+  kGemm, kAttention, kConvolution, kFft, kSolver, kSort, kCustomKernel, kLoop,
 };
 // clang-format on
 

@@ -47,7 +47,7 @@ Target cpu_target() {
   return {.name = "cpu",
           .static_shared_bytes = kStackArrayBytes,
           .shared_bytes_per_block = kStackArrayBytes,
-          .libraries = {.sort = true},
+          .libraries = {.convolutions = true, .sort = true},
           .tuning = &kX86Tuning};
 }
 
@@ -84,6 +84,8 @@ Target cuda_target(int compute_capability) {
                         .product_epilogues = true,
                         .calls_are_launches = true,
                         .largest_attention_head = nearest.largest_attention_head,
+                        .convolutions = true,
+                        .long_ffts = true,
                         .operand_alignment = 256},
           .tuning = nearest.tuning};
 }

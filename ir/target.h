@@ -33,6 +33,9 @@ struct Instructions {
   bool atomic_add_flushes = false;    // of f32 subnormals, in global memory
 };
 
+// What a library that may be missing does. Generated kernels can do all of it too.
+enum class OptionalCall : uint8_t { kAttention, kConvolution, kFft, kBf16Product };
+
 // What the back end's libraries take.
 struct Libraries {
   bool f16_products = false;
@@ -42,8 +45,10 @@ struct Libraries {
   // A call is a launch, so a generated kernel takes batches of small products.
   bool calls_are_launches = false;
   int64_t largest_attention_head = 0;  // 0: there is no fused attention
-  bool sort = false;                   // otherwise sorts are generated
-  int operand_alignment = 1;           // in bytes; a call may choose its kernels for this
+  bool convolutions = false;           // of channels-last data
+  bool long_ffts = false;
+  bool sort = false;          // otherwise sorts are generated
+  int operand_alignment = 1;  // in bytes; a call may choose its kernels for this
 };
 
 struct Target {

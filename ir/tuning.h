@@ -507,6 +507,19 @@ struct LoopTuning {
 };
 
 // Fourier transforms. Bytes are those of the complex elements.
+// What a convolution needs to go to a library.
+struct ConvolutionTuning {
+  // Multiplications for each SM. With fewer, a generated kernel is as quick, and fuses more...
+  double least_work = 0x1p25;
+  // ...but in TF32 there is none, and the windows would be stored.
+  double least_tf32_work = 0x1p22;
+  // Fewer channels leave cuDNN's tiles partly empty.
+  int64_t least_inputs = 32;
+  int64_t least_outputs = 32;
+  // With fewer, putting the filters in the library's order takes as long as using them.
+  int64_t least_places = 192;
+};
+
 struct FourierTuning {
   int largest_radix = 16;  // unless it is a prime. A thread holds that many elements.
   int largest_f64_radix = 16;
@@ -525,6 +538,10 @@ struct FourierTuning {
   int least_direct_run = 8;
   int most_direct_cost = 100;  // of members that a last pass computes, for each of its results
   double max_repeats = 2.5;    // of the work between two transforms, if that lets them fuse
+  // A table of twiddle factors up to this size stays in the first cache, so reading it is free.
+  int64_t largest_table_bytes = 4096;
+  // cuFFT does this many f32 pairs in one pass, which is more than a block holds.
+  int64_t longest_library_pass = 1 << 15;
 };
 
 // Sums of segments.
@@ -562,6 +579,7 @@ struct Tuning {
   SimtTuning simt;
   LaneTuning lanes;
   LoopTuning loops;
+  ConvolutionTuning convolutions;
   FourierTuning fourier;
   SegmentTuning segments;
 };
@@ -590,6 +608,7 @@ inline constexpr Tuning kX86Tuning = {
               .max_tile_steps = 64,
               .max_tile_bytes = 62 << 10,
               .max_steps_between_tests = 1},
+    .convolutions = {.least_work = 0x1p20, .least_inputs = 1, .least_outputs = 17},
     .fourier = {.largest_radix = 8, .largest_f64_radix = 8, .least_split_length = 256},
     .segments = {.terms_at_once = 1, .terms_per_lane = 1024, .most_unsplit_terms = 1 << 16}};
 

@@ -58,10 +58,8 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
      [](Graph&& graph, const Machine& machine) {
        return inline_or_fuse_calls(std::move(graph), machine);
      }},
-    {"complex",
-     [](Graph&& graph, const Machine& machine) {
-       return expand_complex(std::move(graph), machine.target);
-     }},
+    {"complex", [](Graph&& graph,
+                   const Machine& machine) { return expand_complex(std::move(graph), machine); }},
     {"segments",
      [](Graph&& graph, const Machine& machine) {
        return expand_segment_sums(std::move(graph), machine.target);

@@ -44,3 +44,9 @@ class SharedLibrary {
 #define BRAZE_SYMBOL(library, function) \
   reinterpret_cast<decltype(&(function))>((library).find(BRAZE_QUOTE(function)))
 #define BRAZE_QUOTE(text) #text
+
+// A library's functions are listed once, in a macro that takes one of these.
+// NOLINTBEGIN(bugprone-macro-parentheses): members' names.
+#define BRAZE_DECLARE_FUNCTION(function) decltype(&::function) function;
+#define BRAZE_LOAD_FUNCTION(function) functions.function = BRAZE_SYMBOL(library, function);
+// NOLINTEND(bugprone-macro-parentheses)

@@ -163,6 +163,8 @@ absl::Status lower(const ir::Plan& plan, ir::Step& step) {
       return absl::OkStatus();
     case ir::LibraryOp::kReplaced:
     case ir::LibraryOp::kAttention:
+    case ir::LibraryOp::kConvolution:
+    case ir::LibraryOp::kFft:
     case ir::LibraryOp::kSolver:
     case ir::LibraryOp::kLoop:
       break;

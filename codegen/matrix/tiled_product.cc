@@ -24,8 +24,10 @@ class TiledProduct {
     for (size_t i = 0; i < block_.contractions.size(); ++i)
       sums.push_back(block_.zeroed_variables(static_cast<int>(block_.schedule.rows[2].span() / 2),
                                              ir::type_of_sums(block_.operand_type), "sum"));
-    // An asynchronous product still reads its tiles while the next one starts.
-    const int ahead = matrix_.stages - (matrix_.is_async ? 2 : 1);
+    // An asynchronous product still reads its tiles while the next one starts. Where another block
+    // keeps the tensor cores busy, that stage is better spent on copying further ahead.
+    const bool overlaps = matrix_.is_async && block_.schedule.min_blocks_per_sm <= 1;
+    const int ahead = matrix_.stages - (overlaps ? 2 : 1);
     const Expr one = block_.number(1);
     block_.for_range(block_.number(0), block_.number(ahead), one, [&](Expr step) { fill(step); });
     block_.for_range(block_.number(0), steps(), one, [&](Expr step) {
@@ -36,7 +38,7 @@ class TiledProduct {
         tiles_.multiply(sums[i], rings_.operand(i, 0, stage), rings_.operand(i, 1, stage),
                         matrix_.depth);
       if (matrix_.is_async) fill(step + ahead);
-      tiles_.await_products(static_cast<int>(sums.size()), {});
+      tiles_.await_products(overlaps ? static_cast<int>(sums.size()) : 0, {});
     });
     for (const std::vector<Value>& own : sums) tiles_.await_products(0, own);
     tiles_.await_copies(0);

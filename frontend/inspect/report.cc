@@ -53,6 +53,7 @@ std::vector<int64_t> unfused_bytes_by_node(const ir::Graph& traced) {
 }
 
 bool has_epilogue(const ir::Node& node) {
+  if (node.op == Op::kConvolution) return node.operands.size() > 2;
   if (node.op != Op::kGemm) return false;
   const ir::Gemm gemm = ir::Gemm::of(node);
   return gemm.addend || gemm.bias || !gemm.alpha.is_one() ||

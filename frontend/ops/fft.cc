@@ -71,6 +71,10 @@ Tensor transformed(const Tensor& given, FftKind kind, std::vector<SignalAxis> ax
   const int last = axes.empty() ? 0 : axes.back().axis;
   if (!is_inverse) std::ranges::reverse(axes);
   double count = 1;
+  const auto scaled = [&](const Tensor& y) {
+    if (norm == Norm::ortho) return y * (1 / std::sqrt(count));
+    return (norm == Norm::backward) == is_inverse ? y * (1 / count) : y;
+  };
   for (const auto& [axis, length] : axes) {
     const FftKind own = axis == last ? kind : plain;
     const int64_t extent = x.shape()[axis];
@@ -78,11 +82,13 @@ Tensor transformed(const Tensor& given, FftKind kind, std::vector<SignalAxis> ax
     if (n < 1 || n > kLongestSignal)
       fail("a signal has 1 to 2^30 elements, not ", n, ", along axis ", axis, " of ",
            describe(given));
-    x = trace_fft(with_extent(x, axis, own == FftKind::kToReals ? n / 2 + 1 : n), own, axis, n);
     count *= static_cast<double>(n);
+    // The reals are computed as pairs. With nothing after them, their last kernel stores them so.
+    if (own == FftKind::kToReals)
+      return trace_fft(scaled(with_extent(x, axis, n / 2 + 1)), own, axis, n);
+    x = trace_fft(with_extent(x, axis, n), own, axis, n);
   }
-  if (norm == Norm::ortho) return x * (1 / std::sqrt(count));
-  return (norm == Norm::backward) == is_inverse ? x * (1 / count) : x;
+  return scaled(x);
 }
 
 Norm other_direction(Norm norm) {

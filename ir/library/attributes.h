@@ -1,4 +1,4 @@
-// Turns a Gemm or an Attention into a node's integers and back. The integers are the length of the
+// Turns a library call into a node's integers and back. The integers are the length of the
 // form, the form (sizes, strides and flags), and the values (offsets and factors).
 #pragma once
 
@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "ir/library/attention.h"
+#include "ir/library/convolution.h"
 #include "ir/library/gemm.h"
 
 namespace braze::ir {
@@ -61,6 +62,15 @@ void visit_fields(Attention& attention, Visitor& form, Visitor& values) {
   visit_fields(attention.k, form, values);
   visit_fields(attention.v, form, values);
   visit_fields(attention.scale, values);
+}
+
+template <class Visitor>
+void visit_fields(Convolution& convolution, Visitor& form, Visitor& /*values*/) {
+  form(convolution.stride);
+  form(convolution.dilation);
+  form(convolution.before);
+  form(convolution.after);
+  form(convolution.relu);
 }
 
 struct AttributeWriter {

@@ -4,6 +4,7 @@
 #include "ir/custom.h"
 #include "ir/fourier.h"
 #include "ir/library/attention.h"
+#include "ir/library/convolution.h"
 #include "ir/library/gemm.h"
 #include "ir/library/loop.h"
 #include "support/status.h"
@@ -85,6 +86,8 @@ constexpr auto kDescriptors = std::to_array<LibraryDescriptor>({
      .describe = describe_gemm,
      .overwritable_operand = overwritable_addend},
     {.op = Op::kAttention, .verify = verify_attention, .describe = describe_attention},
+    {.op = Op::kConvolution, .verify = verify_convolution, .describe = describe_convolution},
+    {.op = Op::kFftCall, .verify = verify_fft_call, .describe = describe_fft_call},
     {.op = Op::kFft, .verify = verify_fft, .describe = describe_fft},
     {.op = Op::kSegmentSum,
      .verify = verify_segment_sum,

@@ -166,9 +166,11 @@ std::vector<NodeId> operands_to_store(const ir::Graph& graph, const ir::Node& no
   if (node.op == Op::kProduct) {
     const NodeId image = source_of_windows(graph, node.operands[0]);
     if (image == ir::kNoNode) return operands_of_pipeline(graph, node, target, is_stored);
-    // Windows are read a chunk of channels at a time, so an image in another order is copied.
+    // Windows are read a chunk of channels at a time, so an image in another order is copied. So
+    // are filters whose taps lie side by side.
     const StridedView view = deepest_view(graph, image);
-    return {view.layout.strides.back() == 1 ? view.base : image};
+    return {view.layout.strides.back() == 1 ? view.base : image,
+            matrix_operand(graph, node.operands[1]).base};
   }
   if (key_readings(node) <= 2) return {};
   std::vector<NodeId> stored;

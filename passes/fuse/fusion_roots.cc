@@ -511,8 +511,12 @@ class RootChoice {
     const double element_bytes = byte_size(node.type.dtype);
     // The few scalars that one element is made from stay in the cache, however often they are read.
     const bool is_scalar = node.type.size() == 1 && estimate.loads <= tuning_.free_cost;
+    // So does a short table of twiddle factors.
+    const bool is_table = (node.op == Op::kCosTurns || node.op == Op::kSinTurns) &&
+                          node.type.bytes() <= target_.tuning->fourier.largest_table_bytes;
     const double again =
-        estimate.cost + (is_scalar ? 0 : tuning_.byte_cost * (estimate.bytes - element_bytes));
+        estimate.cost +
+        (is_scalar || is_table ? 0 : tuning_.byte_cost * (estimate.bytes - element_bytes));
     const bool is_free = estimate.cost <= tuning_.free_cost && again <= tuning_.free_cost;
     for (const Demand& demand : demands_[id]) {
       const bool deep = std::ranges::any_of(

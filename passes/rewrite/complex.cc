@@ -13,6 +13,7 @@
 #include "ir/views.h"
 #include "passes/rewrite/dead_code.h"
 #include "passes/rewrite/fourier.h"
+#include "passes/route/fft_calls.h"
 
 namespace braze::passes {
 namespace {
@@ -40,8 +41,8 @@ ir::Type as_pairs(ir::Type type) {
 
 class ComplexExpansion {
  public:
-  ComplexExpansion(const Graph& graph, const ir::Target& target)
-      : graph_(graph), target_(target), rewriter_(graph), parts_(graph.size()) {}
+  ComplexExpansion(const Graph& graph, const Machine& machine)
+      : graph_(graph), machine_(machine), rewriter_(graph), parts_(graph.size()) {}
 
   Graph run() && {
     for (NodeId id = 0; id < graph_.size(); ++id) {
@@ -108,8 +109,11 @@ class ComplexExpansion {
     Node node = rewriter_.translate(id);
     if (old.op == Op::kReal || old.op == Op::kImag)
       return parts_[old.operands[0]][old.op == Op::kReal ? 0 : 1];
+    if (old.op == Op::kFft && suits_fft_library(graph_, id, machine_))
+      return from_pairs(id, call_fft_library({out, node.operands[0]}, old));
     if (old.op == Op::kFft) {
-      const ComplexFormula result = expand_fft(parts_of(out, old.operands[0]), old, target_);
+      const ComplexFormula result =
+          expand_fft(parts_of(out, old.operands[0]), old, machine_.target);
       return gives_complex(old) ? from_parts(id, result) : result.real.id();
     }
     if (!gives_complex(old)) return out.add(std::move(node));
@@ -137,7 +141,7 @@ class ComplexExpansion {
   }
 
   const Graph& graph_;
-  const ir::Target& target_;
+  const Machine& machine_;
   ir::Rewriter rewriter_;  // gives the pairs
   std::vector<std::array<NodeId, 2>> parts_;
 };
@@ -150,14 +154,18 @@ bool joins_pairs(const Graph& graph, const Node& node) {
 
 }  // namespace
 
-Graph expand_complex(Graph graph, const ir::Target& target) {
+Graph expand_complex(Graph graph, const Machine& machine) {
   if (!has_complex(graph)) return graph;
+  // Where the values of a body lie is not known yet.
+  Machine of_bodies = machine;
+  of_bodies.target.libraries.long_ffts = false;
   for (ir::FunctionHandle& function : graph.functions) {
     if (!has_complex(function->body)) continue;
-    Graph body = expand_complex(ir::inline_calls(function->body, ir::is_fusible_attention), target);
+    Graph body =
+        expand_complex(ir::inline_calls(function->body, ir::is_fusible_attention), of_bodies);
     function = ir::make_function(function->name, std::move(body));
   }
-  return remove_dead_nodes(ComplexExpansion(graph, target).run());
+  return remove_dead_nodes(ComplexExpansion(graph, machine).run());
 }
 
 Graph interleave_stored_pairs(Graph graph) {

@@ -1,7 +1,7 @@
 // Every value here is [outer, n, inner], and is transformed along axis 1.
 //
-//   an even length of reals   one transform of half the length, whose elements k and n/2 - k then
-//   mix a large prime factor      Bluestein's algorithm: a convolution, by two longer transforms
+//   an even length of reals   one of half the length, whose elements k and n/2 - k then mix
+//   a large prime factor      Bluestein's algorithm: a convolution, by two longer transforms
 //   too long for a block      the four-step algorithm: n = a * b, with twiddle factors in between
 //   an inverse                the forward transform, with the parts exchanged before and after
 //
@@ -78,7 +78,7 @@ int64_t convolution_length(int64_t least) {
   const auto with_factor = [least](int64_t odd) {
     return odd * static_cast<int64_t>(std::bit_ceil<uint64_t>(ir::ceil_div(least, odd)));
   };
-  return std::min({with_factor(1), with_factor(3), with_factor(5), with_factor(9)});
+  return std::min({with_factor(1), with_factor(3), with_factor(5), with_factor(7), with_factor(9)});
 }
 
 class FftExpansion {
@@ -89,7 +89,7 @@ class FftExpansion {
     const Dims shape = x.real.shape();
     const ir::FourierShape size{shape[0], shape[1], shape[2]};
     if (size.length == 1) return x;
-    if (!ir::is_smooth(size.length)) return by_convolution(x, size.length);
+    if (!ir::is_smooth(size.length)) return by_convolution(x, size.length, size.length);
     if (!suits_one_block(size, x.real.dtype(), target_)) return in_two_steps(x, size);
     return Signal::of_pairs(x.real.make({Op::kFourier,
                                          {x.real.dtype(), {size.outer, size.length, size.inner, 2}},
@@ -101,7 +101,7 @@ class FftExpansion {
   [[nodiscard]] Signal of_reals(const Formula& x) const {
     const Dims shape = x.shape();
     const int64_t half = shape[1] / 2;
-    if (shape[1] % 2 == 1) return resized(forward({x, x.like(0)}), half + 1);
+    if (shape[1] % 2 == 1) return partial({x, x.like(0)}, shape[1], half + 1);
     const Signal packed =
         forward(Signal::of_pairs(x.reshaped({shape[0], half, 2, shape[2]}).permuted({0, 1, 3, 2})));
     // The first element follows the last. In memory, positions that do not wrap keep the loads
@@ -131,7 +131,7 @@ class FftExpansion {
     if (n % 2 == 1) {
       // The other half of the spectrum adds the same real part.
       const Formula weights = is_inside.as(x.real.dtype()) + x.real.like(1);
-      return inverse(resized({x.real * weights, x.imaginary * weights}, n)).real;
+      return partial(conjugate({x.real * weights, x.imaginary * weights}), n, n).real;
     }
     const Signal packed =
         mixed(resized(x, n / 2), resized(mirrored(x), n / 2), roots(k.resized(0, n / 2), n, x));
@@ -139,22 +139,32 @@ class FftExpansion {
   }
 
  private:
-  // With j k = (j^2 + k^2 - (k - j)^2) / 2, the sum over j is a convolution with a chirp.
-  [[nodiscard]] Signal by_convolution(const Signal& x, int64_t n) const {
-    const int64_t length = convolution_length(2 * n - 1);
+  // The first `results` elements of the transform of x, with zeros after it up to the length n.
+  [[nodiscard]] Signal partial(const Signal& x, int64_t n, int64_t results) const {
+    if (ir::is_smooth(n)) return resized(forward(resized(x, n)), results);
+    return by_convolution(x, n, results);
+  }
+
+  // With j k = (j^2 + k^2 - (k - j)^2) / 2, the sum over j is a convolution with a chirp. It has to
+  // hold only the differences k - j that occur.
+  [[nodiscard]] Signal by_convolution(const Signal& x, int64_t n, int64_t results) const {
+    const int64_t terms = x.real.shape()[1];
+    const int64_t length = convolution_length(terms + results - 1);
     const auto chirp = [&](const Formula& j) {
       return roots(Formula::apply(Op::kRemainder, {j * j, j.like(static_cast<double>(2 * n))}),
                    2 * n, x);
     };
     const Formula j = x.real.positions({1, length, 1}, DType::kU64);
-    const Formula distance =
-        Formula::apply(Op::kMinimum, {j, j.like(static_cast<double>(length)) - j});
+    const auto number = [&](int64_t value) { return j.like(static_cast<double>(value)); };
+    const Formula is_ahead = j < number(results);
+    const Formula distance = select(is_ahead, j, number(length) - j);
     const Signal filter = forward(on_parts(chirp(distance), [&](const Formula& part) {
-      return select(distance < j.like(static_cast<double>(n)),
+      return select(distance < select(is_ahead, number(results), number(terms)),
                     part * part.like(1 / static_cast<double>(length)), part.like(0));
     }));
-    const Signal window = conjugate(chirp(j.resized(1, n)));
-    return resized(inverse(forward(resized(x * window, length)) * filter), n) * window;
+    const auto window = [&](int64_t count) { return conjugate(chirp(j.resized(1, count))); };
+    return resized(inverse(forward(resized(x * window(terms), length)) * filter), results) *
+           window(results);
   }
 
   [[nodiscard]] Signal in_two_steps(const Signal& x, const ir::FourierShape& size) const {

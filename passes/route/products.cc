@@ -182,7 +182,7 @@ bool goes_to_bf16_library(const ir::Graph& graph, const ir::Node& matmul, const 
   const int64_t depth = graph[matmul.operands[0]].type.shape.back();
   return half_of_operands(graph, matmul) == DType::kBF16 &&
          matmul.type.size() >= machine.target.tuning->products.least_bf16_library_product / depth &&
-         machine.has_bf16_library && machine.has_bf16_library();
+         machine.can_call(ir::OptionalCall::kBf16Product);
 }
 
 NodeId call_library(Replacement& out, const ir::Node& matmul, const Machine& machine) {

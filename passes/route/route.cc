@@ -8,6 +8,7 @@
 #include "passes/rewrite/row_chunks.h"
 #include "passes/rewrite/simplify.h"
 #include "passes/route/attention.h"
+#include "passes/route/convolutions.h"
 #include "passes/route/epilogues.h"
 #include "passes/route/generated_attention.h"
 #include "passes/route/generated_products.h"
@@ -43,6 +44,7 @@ ir::Graph route_library_calls(const ir::Graph& graph, const Machine& machine) {
     routed = fold_head_permutations(remove_dead_nodes(simplify(routed)));
   if (has(ir::Op::kSoftmaxState))
     routed = simplify(fuse_score_products(remove_dead_nodes(merge_common_nodes(routed)), target));
+  routed = route_convolutions(remove_dead_nodes(routed), machine);
   routed = work_in_row_chunks(remove_dead_nodes(routed), target);
   routed = route_products(generate_products(routed, target), machine);
   return fold_gemm_epilogues(remove_dead_nodes(routed), target);
@@ -58,6 +60,8 @@ bool runs_as_kernels(const ir::Plan& plan, const ir::Step& step) {
       return true;
     case ir::LibraryOp::kReplaced:
     case ir::LibraryOp::kAttention:
+    case ir::LibraryOp::kConvolution:
+    case ir::LibraryOp::kFft:
     case ir::LibraryOp::kSolver:
     case ir::LibraryOp::kLoop:
       return false;

@@ -10,8 +10,7 @@ namespace braze::runtime {
 
 passes::Machine machine_of(const Device& device) {
   return {.target = device.target(),
-          .has_attention_library = [&device] { return device.has_attention_library(); },
-          .has_bf16_library = [&device] { return device.has_bf16_library(); },
+          .has_library = [&device](ir::OptionalCall call) { return device.has_library(call); },
           .is_memory_limited = device.is_memory_limited()};
 }
 

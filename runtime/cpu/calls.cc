@@ -1,6 +1,7 @@
 #include "runtime/cpu/calls.h"
 
 #include "runtime/cpu/blas_resources.h"
+#include "runtime/cpu/onednn.h"
 #include "support/status.h"
 
 namespace braze::runtime {
@@ -39,14 +40,17 @@ PreparedCall prepare_cpu_call(const CallSetup& setup) {
   switch (ir::as_library(setup.first_node().op)) {
     case ir::LibraryOp::kGemm:
       if (setup.plan.graph[setup.first_node().operands[0]].type.dtype == ir::DType::kBF16)
-        return prepare_onednn_call(setup.plan, setup.step);
+        return prepare_onednn_product(setup.plan, setup.step);
       return prepare_blas_call(setup.plan, setup.step);
+    case ir::LibraryOp::kConvolution:
+      return prepare_onednn_convolution(setup.plan, setup.step);
     case ir::LibraryOp::kSolver:
       return prepare_solver(setup);
     case ir::LibraryOp::kSort:
       return prepare_cpu_sort(setup.plan, setup.step);
     case ir::LibraryOp::kReplaced:
     case ir::LibraryOp::kAttention:
+    case ir::LibraryOp::kFft:
     case ir::LibraryOp::kCustomKernel:
     case ir::LibraryOp::kLoop:
       break;

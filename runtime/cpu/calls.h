@@ -8,10 +8,6 @@ namespace braze::runtime {
 PreparedCall prepare_cpu_call(const CallSetup& setup);
 
 PreparedCall prepare_blas_call(const ir::Plan& plan, const ir::Step& step);
-// Whether oneDNN is installed, the processor has instructions for bf16, and no cap on address space
-// could make it fail.
-bool has_onednn();
-PreparedCall prepare_onednn_call(const ir::Plan& plan, const ir::Step& step);
 PreparedCall prepare_lapack_call(const ir::Plan& plan, const ir::Step& step);
 PreparedCall prepare_cpu_sort(const ir::Plan& plan, const ir::Step& step);
 

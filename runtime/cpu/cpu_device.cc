@@ -13,6 +13,7 @@
 #include "runtime/cpu/backend.h"
 #include "runtime/cpu/calls.h"
 #include "runtime/cpu/linker.h"
+#include "runtime/cpu/onednn.h"
 #include "runtime/device/device.h"
 #include "runtime/device/registry.h"
 #include "runtime/device/thread_pool.h"
@@ -128,7 +129,7 @@ class CpuDevice final : public Device {
  public:
   CpuDevice() : Device(kHost, host_target()) {}
 
-  [[nodiscard]] bool has_bf16_library() const override { return has_onednn(); }
+  [[nodiscard]] bool has_library(ir::OptionalCall call) const override { return has_onednn(call); }
 
   [[nodiscard]] std::string model() const override {
     constexpr unsigned kFirstBrandLeaf = 0x80000002;

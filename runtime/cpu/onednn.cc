@@ -1,12 +1,11 @@
-// Products of bf16 matrices on the CPU, through oneDNN. Braze's own threads take the tiles, since
-// those of OpenMP do not come back in a child of fork.
+// Products of bf16 matrices.
+#include "runtime/cpu/onednn.h"
+
 #include <atomic>
 
 #include "runtime/calls/gemm_batch.h"
-#include "runtime/cpu/calls.h"
 #include "runtime/device/thread_pool.h"
 #include "support/address_space.h"
-#include "support/shared_library.h"
 
 namespace braze::runtime {
 namespace {
@@ -21,8 +20,7 @@ struct OneDnn {
                    const void* a, int64_t lda, const void* b, int64_t ldb, float beta, void* c,
                    int64_t ldc);
   Gemm* gemm = nullptr;
-  int (*get_threads)() = nullptr;
-  void (*set_threads)(int) = nullptr;  // of the calling thread's parallel regions
+  WithoutOpenMp::Controls threads;
 };
 
 // Empty unless a build that uses OpenMP is there.
@@ -30,10 +28,8 @@ OneDnn load_onednn() {
   for (const char* name : {"libdnnl.so.3", "libdnnl.so.2"}) {
     const support::SharedLibrary library(name);
     const OneDnn found{library.find_optional<OneDnn::Gemm>("dnnl_gemm_bf16bf16f32"),
-                       library.find_optional<int()>("omp_get_max_threads"),
-                       library.find_optional<void(int)>("omp_set_num_threads")};
-    if (found.gemm != nullptr && found.get_threads != nullptr && found.set_threads != nullptr)
-      return found;
+                       WithoutOpenMp::Controls(library)};
+    if (found.gemm != nullptr && found.threads.exist()) return found;
   }
   return {};
 }
@@ -64,14 +60,12 @@ class OneDnnCall : public LibraryCall {
     parallel_for(products * tiles,
                  products * shape.m * shape.n / kBf16MultiplicationsPerInstruction * shape.k,
                  [&](int64_t begin, int64_t end) {
-                   const int threads = library_.get_threads();
-                   library_.set_threads(1);
+                   const WithoutOpenMp alone(library_.threads);
                    for (int64_t i = begin; i < end; ++i) {
                      if (!multiply(nodes[i / tiles / shape.per_node], matrices(i / tiles),
                                    i % tiles / across * kProductTile, i % across * kProductTile))
                        has_failed = true;
                    }
-                   library_.set_threads(threads);
                  });
     return has_failed ? support::no_room_to("multiply matrices") : absl::OkStatus();
   }
@@ -98,12 +92,14 @@ class OneDnnCall : public LibraryCall {
 
 }  // namespace
 
-bool has_onednn() {
-  return __builtin_cpu_supports("avx512bf16") && support::address_space_cap() == support::kNoCap &&
+bool has_onednn(ir::OptionalCall call) {
+  if (support::address_space_cap() != support::kNoCap) return false;
+  if (call == ir::OptionalCall::kConvolution) return has_onednn_convolutions();
+  return call == ir::OptionalCall::kBf16Product && __builtin_cpu_supports("avx512bf16") &&
          onednn().gemm != nullptr;
 }
 
-PreparedCall prepare_onednn_call(const ir::Plan& plan, const ir::Step& step) {
+PreparedCall prepare_onednn_product(const ir::Plan& plan, const ir::Step& step) {
   return std::make_unique<OneDnnCall>(plan, step);
 }
 

@@ -142,10 +142,12 @@ class CudaDevice final : public Device {
     return true;
   }
   absl::StatusOr<double> time(QueueWork work) override { return time_on_gpu(*this, work); }
-  [[nodiscard]] bool has_attention_library() const override {
-    const std::string_view obstacle = cudnn_obstacle(target());
+  [[nodiscard]] bool has_library(ir::OptionalCall call) const override {
+    if (call == ir::OptionalCall::kBf16Product) return false;  // cuBLASLt has them, or nothing does
+    const std::string_view obstacle =
+        call == ir::OptionalCall::kFft ? cufft_obstacle() : cudnn_obstacle(target());
     if (!obstacle.empty() && is_logging())
-      log_line("attention does not use cuDNN: " + std::string(obstacle));
+      log_line("generated kernels replace a library: " + std::string(obstacle));
     return obstacle.empty();
   }
 

@@ -72,8 +72,7 @@ class Device : protected MemorySource {
                                             const std::string& binary) = 0;
   virtual PreparedCall prepare_call(const CallSetup& setup) = 0;
   // Asking may load the library. See passes::Machine.
-  [[nodiscard]] virtual bool has_attention_library() const { return true; }
-  [[nodiscard]] virtual bool has_bf16_library() const { return false; }
+  [[nodiscard]] virtual bool has_library(ir::OptionalCall /*call*/) const { return false; }
 
   [[nodiscard]] DeviceStats stats() const;
   Allocator& allocator() { return allocator_; }

@@ -36,15 +36,21 @@ PlanCache& plans_for(Device& device, const Request& request) {
   return request.plans == nullptr ? device.plans() : *request.plans;
 }
 
-bool calls_cudnn(const ir::Plan& plan) {
-  return std::ranges::count(plan.graph.nodes, ir::Op::kAttention, &ir::Node::op) > 0 ||
-         std::ranges::any_of(plan.loops, [](const auto& loop) { return calls_cudnn(loop->body); });
+// Whether generated kernels could do the work of one of its calls.
+bool has_optional_call(const ir::Plan& plan) {
+  const auto is_optional = [](ir::Op op) {
+    return op == ir::Op::kAttention || op == ir::Op::kConvolution || op == ir::Op::kFftCall;
+  };
+  return std::ranges::any_of(plan.graph.nodes, is_optional, &ir::Node::op) ||
+         std::ranges::any_of(plan.loops,
+                             [](const auto& loop) { return has_optional_call(loop->body); });
 }
 
-Machine without_cudnn(Device& device, const absl::Status& failure) {
-  if (is_logging()) log_line(absl::StrCat("attention does not use cuDNN: ", failure.message()));
+Machine without_optional_calls(Device& device, const absl::Status& failure) {
+  if (is_logging())
+    log_line(absl::StrCat("generated kernels replace a library: ", failure.message()));
   Machine machine = machine_of(device);
-  machine.has_attention_library = [] { return false; };
+  machine.has_library = [](ir::OptionalCall /*call*/) { return false; };
   return machine;
 }
 
@@ -60,14 +66,15 @@ absl::StatusOr<ExecutableHandle> make_executable(Device& device, const Request& 
   if (plan.graph.scalars.size() != request.scalars.size()) {
     return absl::InternalError("planning changed the number of scalars");
   }
-  const bool has_other_plan = calls_cudnn(plan);
+  const bool has_other_plan = has_optional_call(plan);
   absl::StatusOr<ExecutableHandle> executable =
       Executable::prepare(device, std::move(plan), options);
   if (executable.ok()) {
     plans.add(key, *executable);
     device.count_plan();
   } else if (has_other_plan && !absl::IsResourceExhausted(executable.status())) {
-    return make_executable(device, request, options, without_cudnn(device, executable.status()));
+    return make_executable(device, request, options,
+                           without_optional_calls(device, executable.status()));
   }
   return executable;
 }
@@ -93,11 +100,11 @@ absl::Status recover(const Executable& failed, const Request& request, const abs
   for (const auto [value, donated] : request.arguments) {
     if (is_spoilt && donated) spoil(const_cast<Value&>(*value));
   }
-  if (!calls_cudnn(failed.plan()) || absl::IsResourceExhausted(failure)) return failure;
+  if (!has_optional_call(failed.plan()) || absl::IsResourceExhausted(failure)) return failure;
   Device& device = failed.device();
   BRAZE_ASSIGN_OR_RETURN(
       const ExecutableHandle other,
-      make_executable(device, request, failed.options(), without_cudnn(device, failure)));
+      make_executable(device, request, failed.options(), without_optional_calls(device, failure)));
   outputs.clear();
   return is_spoilt ? failure : run(*other, request, outputs);
 }

@@ -29,7 +29,7 @@ class ScopedName {
 class Report {
  public:
   [[nodiscard]] int kernel_count() const;        // launches of kernels
-  [[nodiscard]] int library_call_count() const;  // cuBLAS, cuSOLVER, cuDNN, BLAS
+  [[nodiscard]] int library_call_count() const;  // cuBLAS, cuSOLVER, cuDNN, BLAS and the like
   // What each step reads of its distinct inputs, and writes, summed over the steps.
   [[nodiscard]] int64_t bytes_moved() const;
   // The same under Fuse::no.

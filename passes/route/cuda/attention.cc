@@ -64,7 +64,7 @@ std::optional<StridedView> head_operand(Replacement& out, NodeId id, bool may_sh
 
 bool has_attention_library(const Machine& machine) {
   return machine.target.libraries.largest_attention_head > 0 &&
-         (!machine.has_attention_library || machine.has_attention_library());
+         machine.can_call(ir::OptionalCall::kAttention);
 }
 
 NodeId call_attention_library(Replacement& out, const AttentionOperands& operands,

@@ -2,37 +2,28 @@
 #include "ir/library/attention.h"
 #include "runtime/cuda/libraries/calls.h"
 #include "runtime/device/device.h"
-#include "support/lru_cache.h"
 
 #include "runtime/cuda/libraries/cudnn_headers.h"
 
 #ifdef BRAZE_WITH_CUDNN
 
 #include <limits>
-#include <tuple>
 
 #include "runtime/cuda/libraries/cudnn.h"
 #include "runtime/cuda/libraries/support.h"
-#include "runtime/cuda/toolkit.h"
 
 namespace braze::runtime::cuda {
 namespace {
 
+using cudnn::PlanHandle;
 using cudnn::Tensor;
 using ir::Dims;
-
-// Earlier versions have known faults in attention, or take fewer shapes.
-constexpr int64_t kOldestVersion = 91002;
-
-cudnnDataType_t cudnn_type(ir::DType dtype) {
-  return dtype == ir::DType::kF16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
-}
 
 // The ids count the arguments in the order in which AttentionCall::run lists them.
 class AttentionGraph {
  public:
-  explicit AttentionGraph(const ir::Node& node)
-      : type_(cudnn_type(node.type.dtype)), shape_(node.type.shape) {
+  AttentionGraph(cudnn::GraphBuilder& builder, const ir::Node& node)
+      : builder_(builder), type_(cudnn::type_of(node.type.dtype)), shape_(node.type.shape) {
     const ir::Attention attention = ir::Attention::of(node);
     const Tensor q = heads(attention.q, shape_[2], attention.head_size, false);
     const Tensor k = heads(attention.k, attention.keys, attention.head_size, true);
@@ -45,10 +36,6 @@ class AttentionGraph {
     scores = builder_.pointwise(CUDNN_POINTWISE_MUL, {scores, builder_.host_float(++last_id_)});
     if (attention.causal) scores = causal(scores);
     builder_.matmul(softmax(scores), v, result);
-  }
-
-  absl::StatusOr<cudnn::ExecutionPlan> compile(int gpu, const ir::Target& target) && {
-    return std::move(builder_).compile(gpu, target);
   }
 
  private:
@@ -86,48 +73,11 @@ class AttentionGraph {
     return builder_.pointwise(CUDNN_POINTWISE_DIV, {e, sum}, type_);
   }
 
-  cudnn::GraphBuilder builder_;
+  cudnn::GraphBuilder& builder_;
   cudnnDataType_t type_;
   Dims shape_;
   int64_t last_id_ = 0;
 };
-
-using PlanHandle = std::shared_ptr<const cudnn::ExecutionPlan>;
-
-// Its kernel may still be queued when the last handle goes. If waiting for it fails, the plan
-// stays.
-PlanHandle share(cudnn::ExecutionPlan plan, Device& device) {
-  return {new cudnn::ExecutionPlan(std::move(plan)),
-          [&device](const cudnn::ExecutionPlan* dropped) {
-            const auto destroy = [dropped](Queue& /*queue*/) {
-              delete dropped;
-              return absl::OkStatus();
-            };
-            if (device.synchronize().ok()) device.submit(destroy).IgnoreError();
-          }};
-}
-
-// cuDNN compiles a kernel for a plan, so each is made once for all layers and graphs.
-absl::StatusOr<PlanHandle> find_plan(const ir::Node& node, Device& device) {
-  constexpr int64_t kCachedPlans = 256;
-  static auto* const kMutex = new std::mutex;
-  static auto* const kPlans = new support::LruCache<PlanHandle>(kCachedPlans);
-  const int gpu = device.id().ordinal;
-  std::vector<uint64_t> words = {static_cast<uint64_t>(gpu),
-                                 static_cast<uint64_t>(node.type.dtype)};
-  for (const auto part : {absl::MakeConstSpan(node.type.shape), ir::call_form(node)}) {
-    words.insert(words.end(), part.begin(), part.end());
-  }
-  const support::Digest key = support::Digest::of_words(words);
-  std::vector<PlanHandle> displaced;  // dropping one waits, so it follows the unlock
-  const std::scoped_lock lock(*kMutex);
-  if (const PlanHandle* known = kPlans->find(key)) return *known;
-  BRAZE_ASSIGN_OR_RETURN(cudnn::ExecutionPlan made,
-                         AttentionGraph(node).compile(gpu, device.target()));
-  PlanHandle plan = share(std::move(made), device);
-  displaced = kPlans->put(key, plan, 1);
-  return plan;
-}
 
 class AttentionCall : public LibraryCall {
  public:
@@ -163,22 +113,13 @@ class AttentionCall : public LibraryCall {
 
 }  // namespace
 
-std::string_view cudnn_obstacle(const ir::Target& target) {
-  const std::optional<int64_t> version = cudnn::version();
-  if (!version) return "cuDNN 9 (libcudnn.so.9) cannot be loaded.";
-  if (*version < kOldestVersion) return "cuDNN is older than 9.10.2.";
-  // cuDNN opens NVRTC by name, and finds it outside the system's paths only if we have loaded it.
-  if (!nvrtc_job("", target, {}).ok()) {
-    return "cuDNN needs NVRTC, which cannot be loaded.";
-  }
-  return "";
-}
-
 PreparedCall prepare_attention(const CallSetup& setup) {
   const ir::Plan& plan = setup.plan;
   const ir::NodeId id = setup.step.nodes.front();
   const ir::Node& node = plan.graph[id];
-  BRAZE_ASSIGN_OR_RETURN(PlanHandle compiled, find_plan(node, setup.device));
+  const auto build = [&](cudnn::GraphBuilder& builder) { AttentionGraph(builder, node); };
+  BRAZE_ASSIGN_OR_RETURN(PlanHandle compiled,
+                         cudnn::find_plan(plan.graph, node, setup.device, build));
   return std::make_unique<AttentionCall>(id, node, std::move(compiled), setup.device.id().ordinal);
 }
 
@@ -187,10 +128,6 @@ PreparedCall prepare_attention(const CallSetup& setup) {
 #else
 
 namespace braze::runtime::cuda {
-
-std::string_view cudnn_obstacle(const ir::Target& /*target*/) {
-  return "Braze was built without cuDNN's headers.";
-}
 
 PreparedCall prepare_attention(const CallSetup& setup) {
   return absl::UnavailableError(std::string(cudnn_obstacle(setup.plan.target)));

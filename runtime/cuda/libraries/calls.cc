@@ -8,6 +8,10 @@ PreparedCall prepare_cuda_call(const CallSetup& setup) {
       return prepare_gemm(setup);
     case ir::LibraryOp::kAttention:
       return prepare_attention(setup);
+    case ir::LibraryOp::kConvolution:
+      return prepare_convolution(setup);
+    case ir::LibraryOp::kFft:
+      return prepare_fft(setup);
     case ir::LibraryOp::kSolver:
       return prepare_solver(setup);
     case ir::LibraryOp::kReplaced:

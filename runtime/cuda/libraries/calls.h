@@ -12,9 +12,12 @@ PreparedCall prepare_cuda_call(const CallSetup& setup);
 
 PreparedCall prepare_gemm(const CallSetup& setup);
 PreparedCall prepare_attention(const CallSetup& setup);
+PreparedCall prepare_convolution(const CallSetup& setup);
+PreparedCall prepare_fft(const CallSetup& setup);
 PreparedCall prepare_solver(const CallSetup& setup);
 
-// Why cuDNN cannot be used, or nothing.
+// Why the library cannot be used, or nothing.
 std::string_view cudnn_obstacle(const ir::Target& target);
+std::string_view cufft_obstacle();
 
 }  // namespace braze::runtime::cuda

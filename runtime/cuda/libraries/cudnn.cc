@@ -1,3 +1,4 @@
+#include "runtime/cuda/libraries/calls.h"
 #include "runtime/cuda/libraries/cudnn_headers.h"
 
 #ifdef BRAZE_WITH_CUDNN
@@ -11,6 +12,8 @@
 #include "absl/strings/str_join.h"
 #include "runtime/compile/disk_cache.h"
 #include "runtime/cuda/libraries/support.h"
+#include "runtime/cuda/toolkit.h"
+#include "support/lru_cache.h"
 
 namespace braze::runtime::cuda::cudnn {
 namespace {
@@ -153,6 +156,11 @@ Descriptor plan_from_text(const std::string& text, cudnnHandle_t handle) {
 
 }  // namespace
 
+cudnnDataType_t type_of(ir::DType dtype) {
+  if (dtype == ir::DType::kF32) return CUDNN_DATA_FLOAT;
+  return dtype == ir::DType::kF16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
+}
+
 std::optional<int64_t> version() {
   if (!load()) return std::nullopt;
   return load()->cudnnGetVersion();
@@ -190,7 +198,42 @@ Tensor GraphBuilder::host_float(int64_t id) {
 }
 
 Tensor GraphBuilder::intermediate(cudnnDataType_t type, const ir::Dims& shape) {
-  return tensor(next_id_++, type, shape, ir::dense_strides(shape), false);
+  return intermediate(type, shape, ir::dense_strides(shape));
+}
+
+Tensor GraphBuilder::intermediate(cudnnDataType_t type, const ir::Dims& shape,
+                                  const ir::Dims& strides) {
+  return tensor(next_id_++, type, shape, strides, false);
+}
+
+void GraphBuilder::convolve(const Tensor& x, const Tensor& filters, const ir::Convolution& form,
+                            const Tensor& result) {
+  absl::StrAppend(&recipe_, "convolve ", x.id, " ", filters.id, " ", result.id, " ",
+                  absl::StrJoin(form.attributes(), ","), "\n");
+  // Transforms would spread a NaN beyond its windows, and have another error than a sum has.
+  refused_ = {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
+              CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION, CUDNN_NUMERICAL_NOTE_FFT,
+              CUDNN_NUMERICAL_NOTE_WINOGRAD, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC};
+  cudnnBackendDescriptor_t settings =
+      Make(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR, status_)
+          .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+          .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
+               CUDNN_CROSS_CORRELATION)
+          .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, int64_t{form.rank()})
+          .set_all(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, form.before)
+          .set_all(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, form.after)
+          .set_all(CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, form.dilation)
+          .set_all(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, form.stride)
+          .finish(descriptors_);
+  operations_.push_back(
+      Make(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR, status_)
+          .link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, x.descriptor)
+          .link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, filters.descriptor)
+          .link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, result.descriptor)
+          .link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, settings)
+          .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
+          .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_FLOAT, 0.0F)
+          .finish(descriptors_));
 }
 
 void GraphBuilder::matmul(const Tensor& a, const Tensor& b, const Tensor& result) {
@@ -225,14 +268,13 @@ Tensor GraphBuilder::reduce_rows(cudnnReduceTensorOp_t op, const Tensor& x) {
   return result;
 }
 
-Tensor GraphBuilder::apply(cudnnPointwiseMode_t mode, const std::vector<Tensor>& operands,
-                           cudnnDataType_t result_type, std::optional<int64_t> axis) {
-  Tensor result = intermediate(result_type, operands.front().shape);
+void GraphBuilder::apply(cudnnPointwiseMode_t mode, const std::vector<Tensor>& operands,
+                         const Tensor& result, cudnnDataType_t precision,
+                         std::optional<int64_t> axis) {
   absl::StrAppend(&recipe_, "pointwise ", mode, " ", axis.value_or(-1), "\n");
   Make settings(CUDNN_BACKEND_POINTWISE_DESCRIPTOR, status_);
   settings.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
-      .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE,
-           result_type == CUDNN_DATA_BOOLEAN ? CUDNN_DATA_BOOLEAN : CUDNN_DATA_FLOAT);
+      .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, precision);
   if (axis) settings.set(CUDNN_ATTR_POINTWISE_AXIS, CUDNN_TYPE_INT64, *axis);
 
   constexpr std::array kOperandNames = {CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
@@ -246,16 +288,20 @@ Tensor GraphBuilder::apply(cudnnPointwiseMode_t mode, const std::vector<Tensor>&
     absl::StrAppend(&recipe_, "of ", operands[i].id, "\n");
   }
   operations_.push_back(operation.finish(descriptors_));
-  return result;
 }
 
 Tensor GraphBuilder::pointwise(cudnnPointwiseMode_t mode, const std::vector<Tensor>& operands,
                                cudnnDataType_t result_type) {
-  return apply(mode, operands, result_type, std::nullopt);
+  Tensor result = intermediate(result_type, operands.front().shape);
+  apply(mode, operands, result,
+        result_type == CUDNN_DATA_BOOLEAN ? CUDNN_DATA_BOOLEAN : CUDNN_DATA_FLOAT);
+  return result;
 }
 
 Tensor GraphBuilder::positions(const Tensor& like, int64_t axis) {
-  return apply(CUDNN_POINTWISE_GEN_INDEX, {like}, CUDNN_DATA_INT32, axis);
+  Tensor result = intermediate(CUDNN_DATA_INT32, like.shape);
+  apply(CUDNN_POINTWISE_GEN_INDEX, {like}, result, CUDNN_DATA_FLOAT, axis);
+  return result;
 }
 
 absl::StatusOr<ExecutionPlan> GraphBuilder::compile(int gpu, const ir::Target& target) && {
@@ -285,6 +331,23 @@ absl::StatusOr<ExecutionPlan> GraphBuilder::compile(int gpu, const ir::Target& t
   return ExecutionPlan{.descriptors = std::move(descriptors_), .workspace_bytes = bytes};
 }
 
+bool GraphBuilder::is_allowed(cudnnBackendDescriptor_t configuration) const {
+  if (refused_.empty()) return true;
+  absl::Status status;
+  const Descriptor owner = Make(CUDNN_BACKEND_ENGINE_DESCRIPTOR, status).unfinished();
+  cudnnBackendDescriptor_t engine = static_cast<cudnnBackendDescriptor_t>(owner.get());
+  status.Update(get(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
+                    static_cast<void*>(&engine))
+                    .status());
+  if (!status.ok()) return false;
+  std::array<cudnnBackendNumericalNote_t, CUDNN_NUMERICAL_NOTE_TYPE_COUNT> all{};
+  const absl::StatusOr<int64_t> count = get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                                            CUDNN_TYPE_NUMERICAL_NOTE, all.size(), all.data());
+  if (!count.ok()) return false;
+  const auto notes = absl::MakeConstSpan(all).subspan(0, *count);
+  return std::ranges::find_first_of(notes, refused_) == notes.end();
+}
+
 absl::Status GraphBuilder::build_plan(cudnnHandle_t handle) {
   cudnnBackendDescriptor_t graph =
       Make(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, status_)
@@ -309,6 +372,7 @@ absl::Status GraphBuilder::build_plan(cudnnHandle_t handle) {
 
   absl::Status status = absl::NotFoundError("cuDNN has no engine for this graph");
   for (int64_t i = 0; i < std::min(count, kCandidates) && !status.ok(); ++i) {
+    if (!is_allowed(candidates[i])) continue;
     status = absl::OkStatus();
     Make(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, status)
         .link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, candidates[i])
@@ -316,6 +380,30 @@ absl::Status GraphBuilder::build_plan(cudnnHandle_t handle) {
         .finish(descriptors_);
   }
   return status;
+}
+
+absl::StatusOr<PlanHandle> find_plan(const ir::Graph& graph, const ir::Node& call, Device& device,
+                                     absl::FunctionRef<void(GraphBuilder&)> build) {
+  constexpr int64_t kCachedPlans = 256;
+  static auto* const kMutex = new std::mutex;
+  static auto* const kPlans = new support::LruCache<PlanHandle>(kCachedPlans);
+  const int gpu = device.id().ordinal;
+  std::string form = absl::StrCat(gpu, " ", std::string(ir::name(call.op)), " ",
+                                  to_string(call.type), absl::StrJoin(ir::call_form(call), ","));
+  // The form of an attention says how it views its operands.
+  if (call.op == ir::Op::kConvolution) {
+    for (const ir::NodeId operand : call.operands) form += to_string(graph[operand].type);
+  }
+  const support::Digest key = support::Digest::of(form);
+  std::vector<PlanHandle> displaced;  // dropping one waits, so it follows the unlock
+  const std::scoped_lock lock(*kMutex);
+  if (const PlanHandle* known = kPlans->find(key)) return *known;
+  GraphBuilder builder;
+  build(builder);
+  BRAZE_ASSIGN_OR_RETURN(ExecutionPlan made, std::move(builder).compile(gpu, device.target()));
+  PlanHandle plan = share_while_queued(new ExecutionPlan(std::move(made)), device);
+  displaced = kPlans->put(key, plan, 1);
+  return plan;
 }
 
 absl::Status execute(const ExecutionPlan& plan, absl::Span<void* const> addresses, void* workspace,
@@ -339,3 +427,24 @@ absl::Status execute(const ExecutionPlan& plan, absl::Span<void* const> addresse
 }  // namespace braze::runtime::cuda::cudnn
 
 #endif
+
+namespace braze::runtime::cuda {
+
+std::string_view cudnn_obstacle([[maybe_unused]] const ir::Target& target) {
+#ifdef BRAZE_WITH_CUDNN
+  // Earlier versions have known faults in attention, or take fewer shapes.
+  constexpr int64_t kOldestVersion = 91002;
+  const std::optional<int64_t> version = cudnn::version();
+  if (!version) return "cuDNN 9 (libcudnn.so.9) cannot be loaded.";
+  if (*version < kOldestVersion) return "cuDNN is older than 9.10.2.";
+  // cuDNN opens NVRTC by name, and finds it outside the system's paths only if we have loaded it.
+  if (!nvrtc_job("", target, {}).ok()) {
+    return "cuDNN needs NVRTC, which cannot be loaded.";
+  }
+  return "";
+#else
+  return "Braze was built without cuDNN's headers.";
+#endif
+}
+
+}  // namespace braze::runtime::cuda

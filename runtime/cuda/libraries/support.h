@@ -9,14 +9,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/types/span.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/device/device.h"
 #include "support/shared_library.h"
 #include "support/status.h"
-
-// A library's functions are listed once, in a macro that takes one of these.
-// NOLINTBEGIN(bugprone-macro-parentheses): members' names.
-#define BRAZE_DECLARE_FUNCTION(function) decltype(&::function) function;
-#define BRAZE_LOAD_FUNCTION(function) functions.function = BRAZE_SYMBOL(library, function);
-// NOLINTEND(bugprone-macro-parentheses)
 
 namespace braze::runtime::cuda {
 
@@ -37,5 +32,18 @@ class PerGpu {
   std::mutex mutex_;
   absl::flat_hash_map<int, Handle> handles_;
 };
+
+// Owns a library's plan, whose kernels may still be queued when the last handle goes. If waiting
+// for them fails, the plan stays.
+template <class Plan>
+std::shared_ptr<const Plan> share_while_queued(const Plan* plan, Device& device) {
+  return {plan, [&device](const Plan* dropped) {
+            const auto destroy = [dropped](Queue& /*queue*/) {
+              delete dropped;
+              return absl::OkStatus();
+            };
+            if (device.synchronize().ok()) device.submit(destroy).IgnoreError();
+          }};
+}
 
 }  // namespace braze::runtime::cuda

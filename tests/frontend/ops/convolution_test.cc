@@ -1,6 +1,8 @@
 // Sliding windows, convolution, pooling and the layers around them.
 #include <cmath>
 
+#include "frontend/trace/to_graph.h"
+#include "runtime/compile/planning.h"
 #include "tests/frontend/transforms/checks.h"
 #include "tests/support/product_checks.h"
 
@@ -90,6 +92,58 @@ TEST_P(Convolutions, TensorCoresCopyWindowsStraightFromTheImage) {
   for (const int64_t channels : {16, 5}) {
     const auto [x, w] = layer(2, 17, channels, true);
     EXPECT_THAT(nn::conv(x, w, {{2}, {1}, {1}}), IsWithinOnTensorCores(few_roundings(f16)));
+  }
+}
+
+TEST_P(Convolutions, FiltersInTheUsualOrderAreCopiedOnce) {
+  const Tensor y = nn::conv(input({6, 24, 29, 29}, f16), input({72, 24, 3, 3}, f16), {{1}, {1}});
+  EXPECT_THAT(explain({y}, "sm_90").source(), Not(HasSubstr("load_if")));
+}
+
+TEST_P(Convolutions, LargeOnesGoToALibrary) {
+  // A GPU needs more images for that. A CPU cuts one image into bands, and groups small ones.
+  const int64_t more = on_gpu() ? 96 : 1;
+  const std::vector<ConvCase> cases = {
+      {{more, 64, 47, 40}, {48, 64, 3, 3}, {{1}, {1}, {1}, 1}},
+      {{34 * more, 32, 14, 12}, {72, 32, 3, 4}, {{2}, {0}, {1}, 1}},
+      {{2 * more, 40, 6000}, {32, 40, 7}, {{2}, {5}, {3}, 1}},
+      {{more, 32, 21, 9, 10}, {40, 32, 3, 3, 2}, {{1}, {1}, {1}, 1}}};
+  for (const auto& [of_x, of_w, window] : cases) {
+    for (const DType dtype : {f32, bf16}) {
+      const ScopedOption precision(Precision::tf32);
+
+      const Tensor x = Generator(1).normal(of_x, dtype, device()).eval();
+      const Tensor w = input(of_w, dtype);
+      const Tensor bias = input({of_w[0]}, dtype);
+      const auto layer = [&](const Tensor& y) { return nn::relu(moveaxis(y, 1, -1) + bias); };
+      const Tensor y = layer(nn::conv(x, w, window));
+      EXPECT_THAT(explain({y}, on_gpu() ? "sm_90" : "cpu").text(), HasSubstr("call convolution"))
+          << of_w;
+      EXPECT_LT(relative_error(y.eval(), layer(tap_by_tap(x, w, window))),
+                few_roundings(on_gpu() && dtype == f32 ? f16 : dtype))
+          << of_w;
+      EXPECT_TRUE(all(isnan(layer(nn::conv((x * kNan).eval(), w, window)).eval())).item<bool>());
+    }
+  }
+}
+
+TEST_P(Convolutions, ALibraryGetsTheWindowsHoweverTheyAreSpelt) {
+  ir::Tuning tuning = ir::kHopperTuning;
+  tuning.convolutions = {.least_work = 0, .least_inputs = 1, .least_outputs = 1, .least_places = 1};
+  ir::Target target = ir::cuda_target(90);
+  target.tuning = &tuning;
+  const Tensor x = input({2, 8, 7, 6}, f16);
+  const Tensor w = input({16, 8, 3, 2}, f16);
+  const Tensor windows =
+      sliding_window(pad(input({3, 20, 8}, f16), {{0, 0}, {2, 0}, {0, 0}}), {3}, 1);
+  for (const Tensor& y :
+       {nn::conv(x, w), nn::relu(nn::conv(x, w, {{2, 1}, {1, 0}, {1, 3}}) + input({16, 1, 1}, f16)),
+        nn::conv(x, w, {.padding = {4}}), nn::conv(x, input({8, 8, 7, 3}, f16)),
+        matmul(reshape(windows.T(), {60, 24}), input({24, 8}, f16))}) {
+    const auto plan = runtime::make_plan(frontend::to_graph({y}).graph, {target});
+    ASSERT_TRUE(plan.ok());
+    EXPECT_EQ(std::ranges::count(plan->graph.nodes, ir::Op::kConvolution, &ir::Node::op), 1);
+    EXPECT_THAT(y, IsWithinOn(target, few_roundings(f16)));
   }
 }
 

@@ -23,7 +23,7 @@ TEST_P(FourierTransforms, TakeEveryKindOfLength) {
 }
 
 TEST_P(FourierTransforms, OfRealsTakeEvenAndOddLengths) {
-  for (const int64_t n : {1, 2, 15, 74, 200}) {
+  for (const int64_t n : {1, 2, 15, 43, 74, 200}) {
     SCOPED_TRACE(n);
     EXPECT_THAT(rfft(input({19, n})), MatchesReference());
     EXPECT_THAT(irfft(input({19, n / 2 + 1}, c64), n), MatchesReference());
@@ -42,6 +42,24 @@ TEST_P(FourierTransforms, ThatFitNoBlockTakeTwoSteps) {
   EXPECT_THAT(fft::fft(input({40'000}, c64)), MatchesReference());
   EXPECT_THAT(rfft(input({36'000})), MatchesReference());
   EXPECT_THAT(irfft(input({2, 301}, c128)), MatchesReference());
+  EXPECT_EQ(explain({irfft(input({2, 32769}, c64))}, "sm_90").kernel_count(), 2);
+}
+
+TEST_P(FourierTransforms, ThatAreLongAndFuseWithNothingGoToALibrary) {
+  for (const DType dtype : {f32, f64, c64, c128}) {
+    const bool is_real = dtype == f32 || dtype == f64;
+    const auto transform = [&](const Tensor& x) { return is_real ? rfft(x) : fft::fft(x); };
+    const Tensor x = input({3, 1, is_real ? 65536 : 32768}, dtype);
+    const Tensor called = transform(x);
+    const Tensor generated = transform(x * 2) / 2;
+    EXPECT_EQ(explain({called}, "sm_90").library_call_count(), 1) << dtype;
+    EXPECT_EQ(explain({generated}, "sm_90").library_call_count(), 0) << dtype;
+    eval({called, generated});
+    EXPECT_LT(
+        (linalg::vector_norm(called - generated) / linalg::vector_norm(generated)).item<double>(),
+        8 * finfo(dtype).eps)
+        << dtype;
+  }
 }
 
 TEST_P(FourierTransforms, AFilterIsOneKernel) {

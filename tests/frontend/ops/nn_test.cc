@@ -144,7 +144,7 @@ TEST_P(Attention, ALongPlainOneGoesToTheLibraryIfThatIsThere) {
   const Tensor y = attend(scores());
   EXPECT_EQ(steps({y}), "attention 1024 queries, 1024 keys, head size 8");
   passes::Machine machine{ir::cuda_target(90)};
-  machine.has_attention_library = [] { return false; };
+  machine.has_library = [](ir::OptionalCall) { return false; };
   const ir::Graph graph = runtime::make_plan(frontend::to_graph({y}).graph, machine).value().graph;
   EXPECT_EQ(std::ranges::count(graph.nodes, ir::Op::kFusedAttention, &ir::Node::op), 1);
   const Tensor causal = attend(scores() + triu(full({1024, 1024}, -kInfinity, f16, device()), 1));

@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "ir/library/attention.h"
+#include "ir/library/convolution.h"
 #include "ir/library/gemm.h"
 
 namespace braze::test {
@@ -97,15 +98,54 @@ Values attention(const ir::Node& node, absl::Span<const Array> operands, Scalars
   return multiply(scores, v, queries, call.keys, shape[3]);
 }
 
+Values whole(const Array& array) { return read(array, {.strides = {1}}, {array.type.size()}, {}); }
+
+Values convolution(const ir::Node& node, absl::Span<const Array> operands, Scalars /*scalars*/) {
+  const ir::Convolution form = ir::Convolution::of(node);
+  const ir::Dims& shape = operands[0].type.shape;
+  const ir::Dims& filters = operands[1].type.shape;
+  const int64_t inputs = shape.back();
+  const int64_t outputs = filters.front();
+  const int64_t depth = ir::product(filters) / outputs;
+  const Values x = whole(operands[0]);
+  const ir::Dims strides = ir::dense_strides(shape);
+  Values windows;
+  for (int64_t term = 0; term < node.type.size() / outputs * depth; term += inputs) {
+    int64_t place = term / depth;
+    int64_t tap = term % depth / inputs;
+    int64_t offset = 0;
+    bool is_inside = true;
+    for (int axis = form.rank(); axis > 0; place /= node.type.shape[axis], tap /= filters[axis--]) {
+      const int64_t at = place % node.type.shape[axis] * form.stride[axis - 1] +
+                         tap % filters[axis] * form.dilation[axis - 1] - form.before[axis - 1];
+      is_inside = is_inside && at >= 0 && at < shape[axis];
+      offset += at * strides[axis];
+    }
+    for (int64_t i = 0; i < inputs; ++i)
+      windows.push_back(is_inside ? x.at(place * strides[0] + offset + i) : 0);
+  }
+  Values result =
+      multiply(windows, read(operands[1], {.strides = {1, depth}}, {depth, outputs}, {}),
+               std::ssize(windows) / depth, depth, outputs);
+  const Values bias = operands.size() > 2 ? whole(operands[2]) : Values(outputs);
+  for (size_t i = 0; i < result.size(); ++i) {
+    result[i] += bias[i % outputs];
+    if (form.relu && result[i] < 0) result[i] = 0;
+  }
+  return result;
+}
+
 }  // namespace
 
 Array call_library(const ir::Node& node, absl::Span<const Array> operands, Scalars scalars) {
-  if (node.op != ir::Op::kGemm && node.op != ir::Op::kAttention) {
+  const auto meaning = node.op == ir::Op::kGemm          ? gemm
+                       : node.op == ir::Op::kAttention   ? attention
+                       : node.op == ir::Op::kConvolution ? convolution
+                                                         : nullptr;
+  if (meaning == nullptr)
     throw std::logic_error("the simulator has no " + std::string(ir::name(node.op)));
-  }
   Array result{.type = node.type};
-  for (const double value :
-       (node.op == ir::Op::kGemm ? gemm : attention)(node, operands, scalars)) {
+  for (const double value : meaning(node, operands, scalars)) {
     result.elements.push_back(ir::from_double(value, node.type.dtype));
   }
   return result;

@@ -1,4 +1,4 @@
-// Stands in for cuBLASLt and cuDNN in the simulator.
+// Stands in for the products, attention and convolutions of libraries in the simulator.
 #pragma once
 
 #include "absl/types/span.h"
@@ -7,7 +7,7 @@
 
 namespace braze::test {
 
-// The result of a kGemm or a kAttention, computed in f64 and rounded once.
+// The result of a kGemm, a kAttention or a kConvolution, computed in f64 and rounded once.
 Array call_library(const ir::Node& node, absl::Span<const Array> operands,
                    absl::Span<const ir::Bits> scalars);
 
