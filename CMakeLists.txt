@@ -107,7 +107,7 @@ target_precompile_headers(braze_precompiled PRIVATE
 # gains nothing from -O3. The cold code runs once for a kernel, a report or a file, or mostly
 # calls a compiler, a library or other operations.
 set(planning_code "ir|passes|codegen|runtime.cuda.libraries|frontend.(files|custom)")
-set(cold_code "ir.text|passes.route.cuda|codegen.(llvm|cpu|nvptx|cuda|kernels)")
+set(cold_code "ir.text|passes.route.cuda|codegen.(llvm|c[^a-z]|cpu|nvptx|cuda|opencl|kernels)")
 string(APPEND cold_code "|runtime.(debug|cuda.compilers)|frontend.(complex|inspect|json|transforms)")
 
 # Compiles the folder `layer` into the shared library. Further arguments are its dependencies.

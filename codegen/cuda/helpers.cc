@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -24,8 +25,9 @@ using ir::Op;
 
 std::string name_of(DType dtype) { return std::string(ir::name(dtype)); }
 
-void add_once(std::vector<std::string>& list, const std::string& text) {
-  if (std::ranges::find(list, text) == list.end()) list.push_back(text);
+Expression maths(const std::string& function, absl::Span<const Expression> operands) {
+  const DType dtype = operands[0].dtype;
+  return call(cuda_maths_name(function, dtype), operands, dtype);
 }
 
 // The words of the variable `value` as operands of an asm statement.
@@ -62,28 +64,21 @@ std::string CudaHelpers::type(DType dtype) {
                                                                "unsigned char"};
   const char* spelled = kTypes[static_cast<size_t>(dtype)];
   if (dtype == DType::kBool || dtype == DType::kI32 || ir::is_wide_float(dtype)) return spelled;
-  add_once(aliases_, StrCat("using ", name_of(dtype), " = ", spelled, ";",
-                            ir::is_narrow_float(dtype) ? "  // its bits" : "", "\n"));
+  declare_type(StrCat("using ", name_of(dtype), " = ", spelled, ";",
+                      ir::is_narrow_float(dtype) ? "  // its bits" : "", "\n"));
   return name_of(dtype);
 }
 
-std::string CudaHelpers::type(Words words) {
-  if (words.count == 1) return type(words.dtype);
+std::string CudaHelpers::vector_type(Words words) {
   if (words.dtype == DType::kU32) return StrCat("uint", words.count);
   if (words.dtype == DType::kI64) return "longlong2";
   if (words.dtype == DType::kU64) return "ulonglong2";
   return StrCat(type(words.dtype), words.count);
 }
 
-std::string CudaHelpers::define(const std::string& result, const std::string& name,
-                                const std::string& rest) {
-  add_once(functions_, StrCat("__device__ __forceinline__ ", result, " ", name, rest, "\n"));
-  return name;
-}
-
 std::string CudaHelpers::tile_maps(int64_t count) {
-  aliases_.push_back(Substitute("struct alignas(64) TileMaps { char of[$0][$1]; };\n", count,
-                                ir::TileMap::kBytes));
+  declare_type(Substitute("struct alignas(64) TileMaps { char of[$0][$1]; };\n", count,
+                          ir::TileMap::kBytes));
   return "TileMaps";
 }
 
@@ -174,17 +169,10 @@ std::string CudaHelpers::rough(ir::Code code) {
 std::string CudaHelpers::out_of_line(Op op, DType dtype) {
   const std::string function = cuda_maths_name(std::string(ir::info(op).maths_function), dtype);
   const bool binary = ir::info(op).arity == 2;
-  add_once(
-      functions_,
-      Substitute("__device__ __noinline__ $0 call_$1($0 a$2) { return $1(a$3); }\n", type(dtype),
-                 function, binary ? StrCat(", ", type(dtype), " b") : "", binary ? ", b" : ""));
+  declare_function(Substitute("__device__ __noinline__ $0 call_$1($0 a$2) { return $1(a$3); }\n",
+                              type(dtype), function, binary ? StrCat(", ", type(dtype), " b") : "",
+                              binary ? ", b" : ""));
   return "call_" + function;
-}
-
-std::string CudaHelpers::wrapping_abs(DType dtype) {
-  return define(type(dtype), StrCat("abs_", name_of(dtype)),
-                Substitute("($0 x) { return x < 0 ? -($1)x : x; }", type(dtype),
-                           type(dtype == DType::kI64 ? DType::kU64 : DType::kU32)));
 }
 
 std::string CudaHelpers::load(Words words, ir::Space space) {
@@ -223,22 +211,93 @@ std::string CudaHelpers::atomic(Op op, DType dtype) {
 
 std::string CudaHelpers::custom(int64_t source) {
   const std::string scope = StrCat("Custom", source);
-  add_once(functions_, ir::custom_declaration(*sources_[source], scope));
+  declare_function(ir::custom_declaration(*sources_[source], scope));
   return StrCat(scope, "::", ir::kCustomEntry);
 }
 
-std::string CudaHelpers::declarations() const {
-  std::string text = absl::StrJoin(aliases_, "");
-  if (!text.empty()) text += '\n';
-  for (const std::string& function : functions_) absl::StrAppend(&text, function, "\n");
-  return text;
+Expression CudaHelpers::bitcast(const Expression& value, DType to) {
+  const DType from = value.dtype;
+  if (from == DType::kF32)
+    return call(to == DType::kI32 ? "__float_as_int" : "__float_as_uint", {value}, to);
+  if (to == DType::kF32)
+    return call(from == DType::kI32 ? "__int_as_float" : "__uint_as_float", {value}, to);
+  if (to == DType::kF64) return call("__longlong_as_double", {value}, to);
+  const Expression bits = call("__double_as_longlong", {value}, DType::kI64);
+  return to == DType::kI64 ? bits : c_cast(bits, to, *this);
+}
+
+Expression CudaHelpers::elementwise(const ir::Instruction& instruction,
+                                    absl::Span<const Expression> operands) {
+  const Op op = instruction.op;
+  const DType dtype = instruction.dtype;
+  const DType from = operands[0].dtype;
+  if (op == Op::kBitcast) return bitcast(operands[0], dtype);
+  if (op == Op::kCast) {
+    return call(ir::is_half(from)      ? half_to_float(from)
+                : dtype == DType::kF16 ? float_to_f16()
+                                       : saturate(from, dtype),
+                operands, dtype);
+  }
+  if (op == Op::kMaximum || op == Op::kMinimum) {
+    if (ir::is_float(dtype)) return call(binary(instruction), operands, dtype);
+    return call(op == Op::kMaximum ? "max" : "min", operands, dtype);
+  }
+  if (op == Op::kCustom) return call(custom(instruction.immediate), operands, dtype);
+  if (stays_out_of_line(op)) return call(out_of_line(op, dtype), operands, dtype);
+  return maths(std::string(ir::info(op).maths_function), operands);
+}
+
+Expression CudaHelpers::exchange(const ir::Instruction& instruction, const Expression& value) {
+  const DType dtype = instruction.dtype;
+  const ir::Code code = instruction.code;
+  if (code == ir::Code::kMatchBit)
+    return call(match_bit(static_cast<int>(instruction.immediate)), {value}, dtype);
+  const char* function = code == ir::Code::kShuffleXor  ? "__shfl_xor_sync"
+                         : code == ir::Code::kShuffleUp ? "__shfl_up_sync"
+                                                        : "__shfl_sync";
+  const Expression result =
+      call(function, {{"~0u"}, value, {StrCat(instruction.immediate)}}, dtype);
+  return ir::byte_size(dtype) < 4 ? c_cast(result, dtype, *this) : result;
+}
+
+Expression CudaHelpers::built_in(const ir::Instruction& instruction,
+                                 absl::Span<const Expression> operands) {
+  const DType dtype = instruction.dtype;
+  if (ir::is_exchange(instruction.code)) return exchange(instruction, operands[0]);
+  switch (ir::as_arithmetic(instruction.code)) {
+    case ir::Arithmetic::kCompute:
+      return elementwise(instruction, operands);
+    case ir::Arithmetic::kFma:
+      return maths("fma", operands);
+    case ir::Arithmetic::kRoughExp2:
+    case ir::Arithmetic::kRoughReciprocal:
+      return call(rough(instruction.code), operands, dtype);
+    case ir::Arithmetic::kMulHigh:
+      return call(dtype == DType::kU32 ? "__umulhi" : "__umul64hi", operands, dtype);
+    case ir::Arithmetic::kModulo:
+      return maths("fmod", operands);
+    case ir::Arithmetic::kPopCount:
+      return c_cast(call("__popc", operands, DType::kI32), dtype, *this);
+    case ir::Arithmetic::kExtremeNumber:
+    case ir::Arithmetic::kPackHalves:
+      return call(binary(instruction), operands, dtype);
+    case ir::Arithmetic::kFmaPairs:
+      return call(fma_pairs(DType(instruction.immediate)), operands, dtype);
+    case ir::Arithmetic::kPickBytes:
+      return call("__byte_perm",
+                  {operands[0], operands[1], {absl::StrFormat("%#06x", instruction.immediate)}},
+                  dtype);
+    case ir::Arithmetic::kQuotient:
+      break;
+  }
+  support::unreachable();
 }
 
 std::string cuda_maths_name(const std::string& function, DType dtype) {
   return dtype == DType::kF32 ? function + "f" : function;
 }
 
-bool is_reserved_in_cuda(const std::string& name) {
+bool CudaHelpers::is_reserved(const std::string& name) const {
   static const auto* const kWords = new absl::flat_hash_set<absl::string_view>(absl::StrSplit(
       "alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t "
       "char32_t class compl const const_cast constexpr continue decltype default delete do double "
@@ -256,14 +315,11 @@ bool is_reserved_in_cuda(const std::string& name) {
       "saturate_to_i32 saturate_to_i64 saturate_to_u8 saturate_to_u16 saturate_to_u32 "
       "saturate_to_u64 maximum minimum maximum_number minimum_number batch thread block "
       "dynamic_shared f8e4m3 f8e5m2 fma_f16x2 fma_bf16x2 copy_async load_matrices load_transposed "
-      "multiply_f16 multiply_bf16 describe_tile first_chunk",
+      "multiply_f16 multiply_bf16 describe_tile first_chunk maps",
       ' '));
-  const auto is_function = [](const std::string& text) {
-    return !text.empty() && std::ranges::count(ir::kOps, text, &ir::OpInfo::maths_function) > 0;
-  };
   const std::string called(absl::StripPrefix(name, "call_"));
-  return kWords->contains(name) || name.starts_with("match_bit_") || is_function(called) ||
-         (called.ends_with('f') && is_function(called.substr(0, called.size() - 1)));
+  return kWords->contains(name) || name.starts_with("match_bit_") || is_maths_function(called) ||
+         (called.ends_with('f') && is_maths_function(called.substr(0, called.size() - 1)));
 }
 
 }  // namespace braze::codegen

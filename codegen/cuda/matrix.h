@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/types/span.h"
-#include "codegen/cuda/expression.h"
+#include "codegen/cuda/helpers.h"
 
 namespace braze::codegen {
 

@@ -37,12 +37,6 @@ std::string masked(const char* access, Words words, ir::Space space, char sigil,
 
 }  // namespace
 
-Words Words::of(const ir::Instruction& access) {
-  const DType dtype = access.dtype;
-  return {.dtype = ir::is_narrow_float(dtype) ? ir::unsigned_dtype(ir::byte_size(dtype)) : dtype,
-          .count = access.width};
-}
-
 std::string ptx_type(DType dtype) {
   const char* sort = ir::is_signed_integer(dtype) ? "s" : "u";
   return absl::StrCat(ir::is_float(dtype) ? "f" : sort, 8 * ir::byte_size(dtype));

@@ -3,17 +3,9 @@
 
 #include <string>
 
-#include "ir/kernel.h"
+#include "codegen/c/expression.h"
 
 namespace braze::codegen {
-
-// The registers of a legalised memory access.
-struct Words {
-  ir::DType dtype;  // never a half type
-  int count;
-
-  static Words of(const ir::Instruction& access);
-};
 
 std::string ptx_type(ir::DType dtype);        // "s32"
 std::string ptx_constraint(ir::DType dtype);  // anything narrower travels in a 32-bit register

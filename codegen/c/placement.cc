@@ -1,4 +1,4 @@
-#include "codegen/cuda/placement.h"
+#include "codegen/c/placement.h"
 
 #include <algorithm>
 
@@ -29,7 +29,7 @@ bool is_always_printed(Code code) {
   return ir::has_effect(code) && !is_structure;
 }
 
-// Whether C++ evaluates the operand only under a condition, which would make it a branch.
+// Whether C evaluates the operand only under a condition, which would make it a branch.
 bool is_conditional(const Instruction& user, size_t operand) {
   const bool logical =
       user.dtype == ir::DType::kBool && (is_op(user, Op::kAnd) || is_op(user, Op::kOr));

@@ -1,5 +1,6 @@
-#include "codegen/cuda/expression.h"
+#include "codegen/c/expression.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -23,14 +24,15 @@ Expression number(const std::string& text, DType dtype) {
   return {text, dtype, text[0] == '-' ? Precedence::kUnary : Precedence::kPrimary};
 }
 
-Expression float_literal(ir::Bits bits, DType dtype) {
+Expression float_literal(ir::Bits bits, DType dtype, const Dialect& dialect) {
   const bool single = dtype == DType::kF32;
   const double value = ir::to_double(bits, dtype);
   const int sort = single ? std::fpclassify(static_cast<float>(value)) : std::fpclassify(value);
   if (sort != FP_NORMAL && sort != FP_ZERO) {
-    return {absl::StrFormat("%s(%#x /* %g */)", single ? "__uint_as_float" : "__longlong_as_double",
-                            bits, value),
-            dtype};
+    const char* suffix = single || bits >> 32 != 0 ? "" : dialect.suffix_of_64_bits();
+    return {
+        absl::StrFormat("%s(%#x%s /* %g */)", dialect.float_from_bits(dtype), bits, suffix, value),
+        dtype};
   }
   // The shortest digits that read back as the same bits.
   std::array<char, 32> digits{};
@@ -60,49 +62,43 @@ Expression prefix(const char* symbol, const Expression& operand) {
   return {StrCat(symbol, operand.within(limit)), operand.dtype, Precedence::kUnary};
 }
 
-Expression maths(const std::string& function, Operands operands) {
-  const DType dtype = operands[0].dtype;
-  return call(cuda_maths_name(function, dtype), operands, dtype);
+Expression convert(const ir::Instruction& cast, const Expression& value, Dialect& dialect) {
+  const DType from = value.dtype;
+  const DType to = cast.dtype;
+  const bool is_plain =
+      !ir::is_half(from) && to != DType::kF16 && !(ir::is_float(from) && ir::is_integer(to));
+  return is_plain ? c_cast(value, to, dialect) : dialect.built_in(cast, {value});
 }
 
-Expression convert(const Expression& value, DType to, CudaHelpers& helpers) {
+Expression bitcast(const ir::Instruction& cast, const Expression& value, Dialect& dialect) {
   const DType from = value.dtype;
-  if (ir::is_half(from)) return call(helpers.half_to_float(from), {value}, to);
-  if (to == DType::kF16) return call(helpers.float_to_f16(), {value}, to);
-  if (ir::is_float(from) && ir::is_integer(to))
-    return call(helpers.saturate(from, to), {value}, to);
-  return c_cast(value, to, helpers);
-}
-
-Expression bitcast(const Expression& value, DType to, CudaHelpers& helpers) {
-  const DType from = value.dtype;
+  const DType to = cast.dtype;
   // A narrow float is held as its bits.
   const auto held = [](DType dtype) {
     return ir::is_narrow_float(dtype) ? ir::unsigned_dtype(ir::byte_size(dtype)) : dtype;
   };
-  if (held(from) == held(to)) {
-    return {value.text, to, value.precedence};
-  }
-  if (from == DType::kF32) {
-    return call(to == DType::kI32 ? "__float_as_int" : "__float_as_uint", {value}, to);
-  }
-  if (to == DType::kF32) {
-    return call(from == DType::kI32 ? "__int_as_float" : "__uint_as_float", {value}, to);
-  }
-  if (to == DType::kF64) return call("__longlong_as_double", {value}, to);
-  if (from != DType::kF64) return c_cast(value, to, helpers);
-  const Expression bits = call("__double_as_longlong", {value}, DType::kI64);
-  return to == DType::kI64 ? bits : c_cast(bits, to, helpers);
+  if (held(from) == held(to)) return {value.text, to, value.precedence};
+  return ir::is_wide_float(from) || ir::is_wide_float(to) ? dialect.built_in(cast, {value})
+                                                          : c_cast(value, to, dialect);
 }
 
-// The operations that can overflow. C++ wraps only unsigned types that are at least as wide as int,
+Expression wrapping_abs(const Expression& value, Dialect& dialect) {
+  const DType dtype = value.dtype;
+  const std::string type = dialect.type(dtype);
+  const std::string wraps = dialect.type(dtype == DType::kI64 ? DType::kU64 : DType::kU32);
+  return call(dialect.define(type, StrCat("abs_", std::string(ir::name(dtype))),
+                             StrCat("(", type, " x) { return x < 0 ? -(", wraps, ")x : x; }")),
+              {value}, dtype);
+}
+
+// The operations that can overflow. C wraps only unsigned types that are at least as wide as int,
 // and one such operand converts the other.
-Expression wrapping(const ir::Instruction& instruction, Operands operands, CudaHelpers& helpers) {
+Expression wrapping(const ir::Instruction& instruction, Operands operands, Dialect& dialect) {
   const DType dtype = instruction.dtype;
   const DType wraps = ir::byte_size(dtype) == 8 ? DType::kU64 : DType::kU32;
   const bool direct = ir::is_float(dtype) || dtype == wraps ||
                       (instruction.no_wrap && instruction.op != Op::kShiftLeft);
-  const Expression a = direct ? operands[0] : c_cast(operands[0], wraps, helpers);
+  const Expression a = direct ? operands[0] : c_cast(operands[0], wraps, dialect);
   const Op op = instruction.op;
   const Expression& b = operands.back();
   const Expression result = op == Op::kNegate      ? prefix("-", a)
@@ -110,41 +106,35 @@ Expression wrapping(const ir::Instruction& instruction, Operands operands, CudaH
                             : op == Op::kMultiply
                                 ? infix(a, "*", b, Precedence::kProduct, dtype)
                                 : infix(a, op == Op::kAdd ? "+" : "-", b, Precedence::kSum, dtype);
-  return direct ? result : c_cast(result, dtype, helpers);
+  return direct ? result : c_cast(result, dtype, dialect);
 }
 
-Expression elementwise(const ir::Instruction& instruction, Operands operands,
-                       CudaHelpers& helpers) {
+Expression elementwise(const ir::Instruction& instruction, Operands operands, Dialect& dialect) {
   const Op op = instruction.op;
   const DType dtype = instruction.dtype;
   const Expression& a = operands.front();
   const Expression& b = operands.back();
   const bool logical = dtype == DType::kBool;
-  const std::string function(ir::info(op).maths_function);
   switch (ir::as_elementwise(op)) {
     case ir::ElementwiseOp::kCast:
-      return convert(a, dtype, helpers);
+      return convert(instruction, a, dialect);
     case ir::ElementwiseOp::kBitcast:
-      return bitcast(a, dtype, helpers);
+      return bitcast(instruction, a, dialect);
     case ir::ElementwiseOp::kNegate:
     case ir::ElementwiseOp::kAdd:
     case ir::ElementwiseOp::kSubtract:
     case ir::ElementwiseOp::kMultiply:
     case ir::ElementwiseOp::kShiftLeft:
-      return wrapping(instruction, operands, helpers);
+      return wrapping(instruction, operands, dialect);
     case ir::ElementwiseOp::kAbs:
-      if (ir::is_float(dtype)) return maths(function, operands);
-      return ir::is_signed_integer(dtype) ? call(helpers.wrapping_abs(dtype), operands, dtype) : a;
+      if (ir::is_float(dtype)) return dialect.built_in(instruction, operands);
+      return ir::is_signed_integer(dtype) ? wrapping_abs(a, dialect) : a;
     case ir::ElementwiseOp::kNot:
       if (logical) return prefix("!", a);
-      return ir::byte_size(dtype) < 4 ? c_cast(prefix("~", a), dtype, helpers) : prefix("~", a);
+      return ir::byte_size(dtype) < 4 ? c_cast(prefix("~", a), dtype, dialect) : prefix("~", a);
 
     case ir::ElementwiseOp::kDivide:
       return infix(a, "/", b, Precedence::kProduct, dtype);
-    case ir::ElementwiseOp::kMaximum:
-    case ir::ElementwiseOp::kMinimum:
-      if (ir::is_float(dtype)) return call(helpers.binary(instruction), operands, dtype);
-      return call(op == Op::kMaximum ? "max" : "min", operands, dtype);
     case ir::ElementwiseOp::kAnd:
       return logical ? infix(a, "&&", b, Precedence::kAnd, dtype) : bitwise(a, "&", b);
     case ir::ElementwiseOp::kOr:
@@ -174,10 +164,10 @@ Expression elementwise(const ir::Instruction& instruction, Operands operands,
     case ir::ElementwiseOp::kSqrt:
     case ir::ElementwiseOp::kCopySign:
     case ir::ElementwiseOp::kMaths:
-      if (stays_out_of_line(op)) return call(helpers.out_of_line(op, dtype), operands, dtype);
-      return maths(function, operands);
+    case ir::ElementwiseOp::kMaximum:
+    case ir::ElementwiseOp::kMinimum:
     case ir::ElementwiseOp::kCustom:
-      return call(helpers.custom(instruction.immediate), operands, dtype);
+      return dialect.built_in(instruction, operands);
     case ir::ElementwiseOp::kOfParts:
     case ir::ElementwiseOp::kTurns:
     case ir::ElementwiseOp::kSign:
@@ -188,30 +178,46 @@ Expression elementwise(const ir::Instruction& instruction, Operands operands,
   support::unreachable();
 }
 
-Expression exchange(const ir::Instruction& instruction, const Expression& value,
-                    CudaHelpers& helpers) {
-  const DType dtype = instruction.dtype;
-  const Code code = instruction.code;
-  if (code == Code::kMatchBit)
-    return call(helpers.match_bit(static_cast<int>(instruction.immediate)), {value}, dtype);
-  const char* function = code == Code::kShuffleXor  ? "__shfl_xor_sync"
-                         : code == Code::kShuffleUp ? "__shfl_up_sync"
-                                                    : "__shfl_sync";
-  const Expression result =
-      call(function, {{"~0u"}, value, literal(instruction.immediate, DType::kI32)}, dtype);
-  return ir::byte_size(dtype) < 4 ? c_cast(result, dtype, helpers) : result;
+void add_once(std::vector<std::string>& list, const std::string& text) {
+  if (std::ranges::find(list, text) == list.end()) list.push_back(text);
 }
 
 }  // namespace
 
-Expression literal(ir::Bits bits, DType dtype) {
+Words Words::of(const ir::Instruction& access) {
+  const DType dtype = access.dtype;
+  return {.dtype = ir::is_narrow_float(dtype) ? ir::unsigned_dtype(ir::byte_size(dtype)) : dtype,
+          .count = access.width};
+}
+
+std::string Dialect::define(const std::string& result, const std::string& name,
+                            const std::string& rest) {
+  declare_function(StrCat(inline_qualifiers_, " ", result, " ", name, rest, "\n"));
+  return name;
+}
+
+void Dialect::declare_type(const std::string& text) { add_once(types_, text); }
+void Dialect::declare_function(const std::string& text) { add_once(functions_, text); }
+
+std::string Dialect::declarations() const {
+  std::string text = absl::StrJoin(types_, "");
+  if (!text.empty()) text += '\n';
+  for (const std::string& function : functions_) absl::StrAppend(&text, function, "\n");
+  return text;
+}
+
+bool is_maths_function(const std::string& name) {
+  return !name.empty() && std::ranges::count(ir::kOps, name, &ir::OpInfo::maths_function) > 0;
+}
+
+Expression literal(ir::Bits bits, DType dtype, const Dialect& dialect) {
   bits &= ~ir::Bits{0} >> (64 - 8 * ir::byte_size(dtype));
   if (dtype == DType::kBool) return {bits != 0 ? "true" : "false", dtype};
   if (ir::is_narrow_float(dtype)) {
     return {absl::StrFormat("%#x /* %g */", bits, ir::to_double(bits, dtype)), dtype};
   }
-  if (ir::is_float(dtype)) return float_literal(bits, dtype);
-  const char* length = ir::byte_size(dtype) == 8 ? "ll" : "";
+  if (ir::is_float(dtype)) return float_literal(bits, dtype, dialect);
+  const char* length = ir::byte_size(dtype) == 8 ? dialect.suffix_of_64_bits() : "";
   if (dtype == DType::kU32 || dtype == DType::kU64) {
     // Large unsigned constants are masks and multipliers.
     return {bits > 0xffff ? absl::StrFormat("%#xu%s", bits, length) : StrCat(bits, "u", length),
@@ -225,8 +231,8 @@ Expression literal(ir::Bits bits, DType dtype) {
   return number(StrCat(value, length), dtype);
 }
 
-Expression c_cast(const Expression& operand, DType dtype, CudaHelpers& helpers) {
-  return {StrCat("(", helpers.type(dtype), ")", operand.within(Precedence::kUnary)), dtype,
+Expression c_cast(const Expression& operand, DType dtype, Dialect& dialect) {
+  return {StrCat("(", dialect.type(dtype), ")", operand.within(Precedence::kUnary)), dtype,
           Precedence::kUnary};
 }
 
@@ -235,37 +241,15 @@ Expression call(const std::string& function, Operands arguments, DType result) {
   return {StrCat(function, "(", absl::StrJoin(arguments, ", ", append), ")"), result};
 }
 
-Expression compute(const ir::Instruction& instruction, Operands operands, CudaHelpers& helpers) {
+Expression compute(const ir::Instruction& instruction, Operands operands, Dialect& dialect) {
+  const Code code = instruction.code;
   const DType dtype = instruction.dtype;
-  if (ir::is_exchange(instruction.code)) return exchange(instruction, operands[0], helpers);
-  switch (ir::as_arithmetic(instruction.code)) {
-    case ir::Arithmetic::kFma:
-      return maths("fma", operands);
-    case ir::Arithmetic::kRoughExp2:
-    case ir::Arithmetic::kRoughReciprocal:
-      return call(helpers.rough(instruction.code), operands, dtype);
-    case ir::Arithmetic::kMulHigh:
-      return call(dtype == DType::kU32 ? "__umulhi" : "__umul64hi", operands, dtype);
-    case ir::Arithmetic::kQuotient:
-      return infix(operands[0], "/", operands[1], Precedence::kProduct, dtype);
-    case ir::Arithmetic::kModulo:
-      if (ir::is_float(dtype)) return maths("fmod", operands);
-      return infix(operands[0], "%", operands[1], Precedence::kProduct, dtype);
-    case ir::Arithmetic::kPopCount:
-      return c_cast(call("__popc", operands, DType::kI32), dtype, helpers);
-    case ir::Arithmetic::kExtremeNumber:
-    case ir::Arithmetic::kPackHalves:
-      return call(helpers.binary(instruction), operands, dtype);
-    case ir::Arithmetic::kFmaPairs:
-      return call(helpers.fma_pairs(DType(instruction.immediate)), operands, dtype);
-    case ir::Arithmetic::kPickBytes:
-      return call("__byte_perm",
-                  {operands[0], operands[1], {absl::StrFormat("%#06x", instruction.immediate)}},
-                  dtype);
-    case ir::Arithmetic::kCompute:
-      return elementwise(instruction, operands, helpers);
+  if (code == Code::kCompute) return elementwise(instruction, operands, dialect);
+  if (code == Code::kQuotient || (code == Code::kModulo && !ir::is_float(dtype))) {
+    return infix(operands[0], code == Code::kQuotient ? "/" : "%", operands[1],
+                 Precedence::kProduct, dtype);
   }
-  support::unreachable();
+  return dialect.built_in(instruction, operands);
 }
 
 }  // namespace braze::codegen
