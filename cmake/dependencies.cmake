@@ -9,7 +9,7 @@ find_package(nlohmann_json REQUIRED)
 
 find_package(absl REQUIRED)
 set(BRAZE_ABSEIL_LIBRARIES
-  absl::btree absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::hash absl::inlined_vector
+  absl::btree absl::cleanup absl::cord absl::flat_hash_map absl::flat_hash_set absl::hash absl::inlined_vector
   absl::int128 absl::node_hash_map absl::span absl::status absl::statusor absl::str_format
   absl::strings absl::synchronization absl::time)
 

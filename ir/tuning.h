@@ -608,7 +608,7 @@ inline constexpr Tuning kX86Tuning = {
               .max_tile_steps = 64,
               .max_tile_bytes = 62 << 10,
               .max_steps_between_tests = 1},
-    .convolutions = {.least_work = 0x1p20, .least_inputs = 1, .least_outputs = 17},
+    .convolutions = {.least_work = 0x1p20, .least_inputs = 3, .least_outputs = 17},
     .fourier = {.largest_radix = 8, .largest_f64_radix = 8, .least_split_length = 256},
     .segments = {.terms_at_once = 1, .terms_per_lane = 1024, .most_unsplit_terms = 1 << 16}};
 

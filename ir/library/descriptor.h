@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "ir/graph.h"
 #include "ir/library/solver.h"
+#include "ir/target.h"
 
 namespace braze::ir {
 
@@ -24,7 +25,8 @@ struct LibraryDescriptor {
   std::string_view fault;  // what its fault flag means; empty if it has none
   std::optional<Solver> solver;
   bool may_have_several_results = false;
-  bool is_partly_undefined = false;  // some elements of its result may be anything
+  bool is_partly_undefined = false;           // some elements of its result may be anything
+  std::optional<OptionalCall> optional_call;  // if a plan can do without it
 };
 
 const LibraryDescriptor& descriptor(Op op);

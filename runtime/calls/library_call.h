@@ -71,4 +71,8 @@ struct CallSetup {
 
 using PreparedCall = absl::StatusOr<std::unique_ptr<LibraryCall>>;
 
+// A failure to prepare an optional call says which kind it is, so that a plan can keep the others.
+void blame(ir::OptionalCall call, absl::Status& failure);
+std::optional<ir::OptionalCall> blamed_call(const absl::Status& failure);
+
 }  // namespace braze::runtime

@@ -32,6 +32,7 @@ namespace {
   X(dnnl_primitive_create)                      \
   X(dnnl_primitive_desc_create)                 \
   X(dnnl_primitive_desc_destroy)                \
+  X(dnnl_primitive_desc_query)                  \
   X(dnnl_primitive_desc_query_md)               \
   X(dnnl_primitive_destroy)                     \
   X(dnnl_primitive_execute)                     \
@@ -237,7 +238,14 @@ class OneDnnConvolution : public LibraryCall {
     BRAZE_DNNL(dnnl_primitive_desc_create, &description, &operation, primitives()->options,
                primitives()->engine, nullptr);
     bands_.push_back({.read = std::max<int64_t>(start, 0), .written = first});
-    return bands_.back().primitive.create(description);
+    BRAZE_RETURN_IF_ERROR(bands_.back().primitive.create(description));
+    const char* name = "";
+    BRAZE_DNNL(dnnl_primitive_desc_query, description, dnnl_query_impl_info_str, 0,
+               static_cast<void*>(&name));
+    // That one is a hundred times slower than the others.
+    return std::string_view(name).starts_with("ref")
+               ? absl::UnimplementedError("oneDNN has only its reference kernel for a convolution")
+               : absl::OkStatus();
   }
 
   ir::NodeId id_;

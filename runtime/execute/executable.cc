@@ -129,8 +129,15 @@ absl::Status Executable::prepare_loop(size_t step) {
 absl::Status Executable::prepare_calls() {
   for (size_t i = 0; i < actions_.size(); ++i) {
     if (plan_.steps[i].kind != ir::Step::Kind::kLibrary) continue;
-    BRAZE_ASSIGN_OR_RETURN(actions_[i].call,
-                           device_.prepare_call({device_, plan_, plan_.steps[i], options_}));
+    const CallSetup setup{device_, plan_, plan_.steps[i], options_};
+    PreparedCall call = device_.prepare_call(setup);
+    if (!call.ok()) {
+      absl::Status failure = call.status();
+      if (const auto kind = ir::descriptor(setup.first_node().op).optional_call)
+        blame(*kind, failure);
+      return failure;
+    }
+    actions_[i].call = *std::move(call);
     layout_.workspace_bytes =
         std::max(layout_.workspace_bytes, actions_[i].call->workspace_bytes());
     ++library_calls_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include "absl/container/fixed_array.h"
 #include "absl/strings/str_cat.h"
+#include "ir/library/descriptor.h"
 #include "ir/loop_plan.h"
 #include "runtime/compile/planning.h"
 #include "runtime/debug/debug_run.h"
@@ -39,18 +40,21 @@ PlanCache& plans_for(Device& device, const Request& request) {
 // Whether generated kernels could do the work of one of its calls.
 bool has_optional_call(const ir::Plan& plan) {
   const auto is_optional = [](ir::Op op) {
-    return op == ir::Op::kAttention || op == ir::Op::kConvolution || op == ir::Op::kFftCall;
+    return kind(op) == ir::OpKind::kLibrary && ir::descriptor(op).optional_call.has_value();
   };
   return std::ranges::any_of(plan.graph.nodes, is_optional, &ir::Node::op) ||
          std::ranges::any_of(plan.loops,
                              [](const auto& loop) { return has_optional_call(loop->body); });
 }
 
-Machine without_optional_calls(Device& device, const absl::Status& failure) {
+// Without the kind of call that `failure` blames, or else without any.
+Machine without_optional_calls(Machine machine, const absl::Status& failure) {
   if (is_logging())
     log_line(absl::StrCat("generated kernels replace a library: ", failure.message()));
-  Machine machine = machine_of(device);
-  machine.has_library = [](ir::OptionalCall /*call*/) { return false; };
+  machine.has_library = [had = machine.has_library,
+                         blamed = blamed_call(failure)](ir::OptionalCall call) {
+    return blamed && call != *blamed && had(call);
+  };
   return machine;
 }
 
@@ -74,7 +78,7 @@ absl::StatusOr<ExecutableHandle> make_executable(Device& device, const Request& 
     device.count_plan();
   } else if (has_other_plan && !absl::IsResourceExhausted(executable.status())) {
     return make_executable(device, request, options,
-                           without_optional_calls(device, executable.status()));
+                           without_optional_calls(machine, executable.status()));
   }
   return executable;
 }
@@ -102,9 +106,9 @@ absl::Status recover(const Executable& failed, const Request& request, const abs
   }
   if (!has_optional_call(failed.plan()) || absl::IsResourceExhausted(failure)) return failure;
   Device& device = failed.device();
-  BRAZE_ASSIGN_OR_RETURN(
-      const ExecutableHandle other,
-      make_executable(device, request, failed.options(), without_optional_calls(device, failure)));
+  BRAZE_ASSIGN_OR_RETURN(const ExecutableHandle other,
+                         make_executable(device, request, failed.options(),
+                                         without_optional_calls(machine_of(device), failure)));
   outputs.clear();
   return is_spoilt ? failure : run(*other, request, outputs);
 }

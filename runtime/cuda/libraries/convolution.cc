@@ -107,10 +107,12 @@ PreparedCall prepare_convolution(const CallSetup& setup) {
   const auto build = [&](cudnn::GraphBuilder& builder) {
     build_convolution(builder, graph, setup.first_node());
   };
+  const auto try_out = [&](const cudnn::ExecutionPlan& made) {
+    return ir::Convolution::of(setup.first_node()).relu ? check_keeps_nan(made, setup)
+                                                        : absl::OkStatus();
+  };
   BRAZE_ASSIGN_OR_RETURN(cudnn::PlanHandle plan,
-                         cudnn::find_plan(graph, setup.first_node(), setup.device, build));
-  if (ir::Convolution::of(setup.first_node()).relu)
-    BRAZE_RETURN_IF_ERROR(check_keeps_nan(*plan, setup));
+                         cudnn::find_plan(graph, setup.first_node(), setup.device, build, try_out));
   return std::make_unique<ConvolutionCall>(setup.step.nodes.front(), std::move(plan),
                                            setup.device.id().ordinal);
 }

@@ -382,8 +382,10 @@ absl::Status GraphBuilder::build_plan(cudnnHandle_t handle) {
   return status;
 }
 
-absl::StatusOr<PlanHandle> find_plan(const ir::Graph& graph, const ir::Node& call, Device& device,
-                                     absl::FunctionRef<void(GraphBuilder&)> build) {
+absl::StatusOr<PlanHandle> find_plan(
+    const ir::Graph& graph, const ir::Node& call, Device& device,
+    absl::FunctionRef<void(GraphBuilder&)> build,
+    const std::function<absl::Status(const ExecutionPlan&)>& try_out) {
   constexpr int64_t kCachedPlans = 256;
   static auto* const kMutex = new std::mutex;
   static auto* const kPlans = new support::LruCache<PlanHandle>(kCachedPlans);
@@ -402,6 +404,7 @@ absl::StatusOr<PlanHandle> find_plan(const ir::Graph& graph, const ir::Node& cal
   build(builder);
   BRAZE_ASSIGN_OR_RETURN(ExecutionPlan made, std::move(builder).compile(gpu, device.target()));
   PlanHandle plan = share_while_queued(new ExecutionPlan(std::move(made)), device);
+  if (try_out) BRAZE_RETURN_IF_ERROR(try_out(*plan));
   displaced = kPlans->put(key, plan, 1);
   return plan;
 }

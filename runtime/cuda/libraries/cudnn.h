@@ -4,6 +4,7 @@
 #include <cudnn_graph.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -83,8 +84,11 @@ class GraphBuilder {
 using PlanHandle = std::shared_ptr<const ExecutionPlan>;
 
 // cuDNN may compile a kernel for a plan, so the alike calls of all layers and graphs share one.
-absl::StatusOr<PlanHandle> find_plan(const ir::Graph& graph, const ir::Node& call, Device& device,
-                                     absl::FunctionRef<void(GraphBuilder&)> build);
+// A new one has to pass `try_out`.
+absl::StatusOr<PlanHandle> find_plan(
+    const ir::Graph& graph, const ir::Node& call, Device& device,
+    absl::FunctionRef<void(GraphBuilder&)> build,
+    const std::function<absl::Status(const ExecutionPlan&)>& try_out = {});
 
 // Queues the plan. The argument with the id i + 1 is at addresses[i]. One thread at a time for a
 // GPU.
