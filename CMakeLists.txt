@@ -4,6 +4,7 @@ project(braze VERSION 0.2.0 LANGUAGES C CXX
 
 option(BRAZE_CUDA "Build the CUDA back end if the CUDA toolkit is found" ON)
 option(BRAZE_CUDNN "Use cuDNN for attention and convolution if its headers are found" ON)
+option(BRAZE_OPENCL "Build the OpenCL back end if its headers are found" ON)
 option(BRAZE_UNITY "Compile each folder as one unit, which is several times faster" ON)
 option(BRAZE_WERROR "Treat warnings as errors" OFF)
 set(BRAZE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined, for the library and the command")
@@ -118,6 +119,10 @@ function(braze_add_layer layer)
     list(FILTER files EXCLUDE REGEX "^runtime/cuda/")
     list(APPEND files runtime/cuda/backend.cc runtime/cuda/without_toolkit.cc)
   endif()
+  if(layer STREQUAL runtime AND NOT opencl_headers)
+    list(FILTER files EXCLUDE REGEX "^runtime/opencl/")
+    list(APPEND files runtime/opencl/backend.cc runtime/opencl/without_toolkit.cc)
+  endif()
   braze_sources(sources ${files})
   braze_limit_optimisation(2 "${planning_code}" ${sources})
   braze_limit_optimisation(1 "${cold_code}" ${sources})
@@ -133,7 +138,7 @@ braze_add_layer(support PkgConfig::xxhash ${CMAKE_DL_LIBS})
 braze_add_layer(ir)
 braze_add_layer(passes)
 braze_add_layer(codegen braze_llvm PkgConfig::sleef)
-braze_add_layer(runtime braze_llvm braze_cuda_headers PkgConfig::sleef PkgConfig::xxhash
+braze_add_layer(runtime braze_llvm braze_cuda_headers braze_opencl_headers PkgConfig::sleef PkgConfig::xxhash
   BLAS::BLAS LAPACK::LAPACK ${CMAKE_DL_LIBS})
 braze_add_layer(frontend PkgConfig::xxhash PkgConfig::zip nlohmann_json::nlohmann_json)
 

@@ -51,3 +51,13 @@ else()
   set(CUDAToolkit_LIBRARY_DIR "")
   message(STATUS "Braze: building for the CPU only")
 endif()
+
+# Likewise only the headers. The CUDA toolkit has a copy, which may lack the vendors' extensions.
+add_library(braze_opencl_headers INTERFACE)
+if(BRAZE_OPENCL)
+  find_path(opencl_headers CL/cl_ext.h NO_CACHE)
+endif()
+if(opencl_headers)
+  target_include_directories(braze_opencl_headers SYSTEM INTERFACE ${opencl_headers})
+  message(STATUS "Braze: building for OpenCL too")
+endif()

@@ -30,15 +30,20 @@ Instruction as_words(Instruction access) {
 // Instructions stay in their order, and each one's replacement takes its place.
 class Legalizer {
  public:
-  Legalizer(const ir::Kernel& kernel, const ir::Instructions& has)
-      : old_(kernel), has_(has), kernel_(kernel), values_(kernel.body.size()) {
+  Legalizer(const ir::Kernel& kernel, const ir::Target& target)
+      : old_(kernel),
+        has_(target.instructions),
+        warp_size_(kernel.warp_size > 0 ? kernel.warp_size : target.warp_size),
+        has_warps_(has_.shuffles && warp_size_ == target.warp_size),
+        kernel_(kernel),
+        values_(kernel.body.size()) {
     kernel_.body.clear();
     kernel_.names.clear();
     kernel_.is_legalised = true;
   }
 
   ir::Kernel run() && {
-    if (old_.batch > 0) choose_part();
+    if (old_.batch > 0 && has_.indexed_arguments) choose_part();
     for (size_t value = 0; value < old_.body.size(); ++value) {
       values_[value] = replace(old_.body[value]);
     }
@@ -53,8 +58,8 @@ class Legalizer {
     kernel_.body.push_back(std::move(instruction));
     return static_cast<Value>(kernel_.body.size()) - 1;
   }
-  Value emit(Code code, DType type, absl::InlinedVector<Value, 4> operands = {}) {
-    return emit({.code = code, .dtype = type, .operands = std::move(operands)});
+  Value emit(Code code, DType type, std::initializer_list<Value> operands = {}) {
+    return emit({.code = code, .dtype = type, .operands = operands});
   }
   Value number(DType type, double value) {
     return emit({.dtype = type, .immediate = static_cast<int64_t>(ir::from_double(value, type))});
@@ -190,19 +195,23 @@ class Legalizer {
       Instruction instruction = update;
       instruction.code = code;
       instruction.dtype = word;
-      instruction.space = ir::Space::kCoherent;
+      if (update.space != ir::Space::kShared) instruction.space = ir::Space::kCoherent;
       instruction.operands = {update.operands[0], kNoValue};
       instruction.operands.insert(instruction.operands.end(), values);
       return emit(std::move(instruction));
     };
     const Value result = emit(Code::kVariable, update.dtype, {otherwise});
     if (mask != kNoValue) emit(Code::kIf, DType::kI32, {mask});
-    const Value latest = emit(Code::kVariable, word, {access(Code::kLoad, {})});
+    // Shared memory has no coherent load, so there a swap that changes nothing reads it.
+    const Value zero = update.space == ir::Space::kShared ? number(word, 0) : kNoValue;
+    const Value guess = zero == kNoValue ? access(Code::kLoad, {}) : access(Code::kCompareSwap, {zero, zero});
+    const Value latest = emit(Code::kVariable, word, {guess});
     emit(Code::kLoop, DType::kI32);
     const Value seen = emit(Code::kRead, word, {latest});
     const Value old = convert(Op::kBitcast, seen, update.dtype);
-    const Value updated = update.op == Op::kAdd ? binary(Op::kAdd, old, update.operands[2])
-                                                : extreme(update.op, old, update.operands[2]);
+    const Value updated = update.op == Op::kAdd || !is_float(update.dtype)
+                              ? binary(update.op, old, update.operands[2])
+                              : extreme(update.op, old, update.operands[2]);
     const Value wanted = convert(Op::kBitcast, updated, word);
     emit(Code::kBreakIf, DType::kI32, {binary(Op::kEqual, wanted, seen)});
     const Value found = access(Code::kCompareSwap, {seen, wanted});
@@ -218,7 +227,8 @@ class Legalizer {
 
   Value float_atomic(Instruction update) {
     const Value mask = update.operands[1];
-    if (update.op != Op::kAdd) return compare_and_swap(update, mask, number(update.dtype, 0));
+    if (update.op != Op::kAdd || !has_.all_atomics)
+      return compare_and_swap(update, mask, number(update.dtype, 0));
     if (update.dtype != DType::kF32 || !has_.atomic_add_flushes ||
         update.space == ir::Space::kShared)
       return emit(std::move(update));
@@ -231,6 +241,38 @@ class Legalizer {
                             by_hardware);
   }
 
+  Value exchange_through_memory(const Instruction& shuffle) {
+    const bool is_wide = byte_size(shuffle.dtype) == 8;
+    const DType word = is_wide ? DType::kU64 : DType::kU32;
+    int32_t& array = exchanges_[is_wide ? 1 : 0];
+    if (array < 0) {
+      array = static_cast<int32_t>(kernel_.shared.size());
+      kernel_.shared.push_back({"exchange", word, kernel_.threads});
+    }
+    const auto access = [&](Code code, absl::InlinedVector<Value, 4> operands) {
+      return emit({.code = code,
+                   .dtype = word,
+                   .space = ir::Space::kShared,
+                   .target = array,
+                   .operands = std::move(operands)});
+    };
+    const Op conversion = is_float(shuffle.dtype) || is_wide ? Op::kBitcast : Op::kCast;
+    const Value thread = emit(Code::kThread, DType::kI32);
+    const Value given = number(DType::kI32, static_cast<double>(shuffle.immediate));
+    const Value lane = with_number(Op::kAnd, thread, warp_size_ - 1);
+    const Value source = shuffle.code == Code::kShuffleXor ? binary(Op::kXor, thread, given)
+                         : shuffle.code == Code::kShuffleFrom
+                             ? binary(Op::kOr, binary(Op::kXor, thread, lane), given)
+                             : compute(Op::kSelect, DType::kI32,
+                                       {binary(Op::kLess, lane, given), thread,
+                                        binary(Op::kSubtract, thread, given)});
+    access(Code::kStore, {thread, kNoValue, convert(conversion, shuffle.operands[0], word)});
+    emit(Code::kBarrier, DType::kI32);
+    const Value received = access(Code::kLoad, {source, kNoValue});
+    emit(Code::kBarrier, DType::kI32);
+    return convert(conversion, received, shuffle.dtype);
+  }
+
   Value replace(const Instruction& old) {
     Instruction now = old;
     for (Value& operand : now.operands) {
@@ -238,11 +280,17 @@ class Legalizer {
     }
     const Code code = old.code;
     if (code == Code::kBlock && block_ != kNoValue) return block_;
-    if (code == Code::kPart) return part_ == kNoValue ? number(DType::kI32, 0) : part_;
+    if (code == Code::kPart && old_.batch == 0) return number(DType::kI32, 0);
+    if (code == Code::kPart && part_ != kNoValue) return part_;
+    if (code == Code::kWarpBarrier && !has_warps_) return emit(Code::kBarrier, DType::kI32);
+    if (ir::is_exchange(code) && !has_warps_) return exchange_through_memory(now);
     if (code == Code::kLoad && moves_words(old)) return emit(as_words(std::move(now)));
     if (code == Code::kLane && moves_words(old_.body[old.operands[0]])) return extract(old);
     if (code == Code::kStore && moves_words(old)) return store_words(old, now);
     if (code == Code::kAtomic && is_float(old.dtype)) return float_atomic(std::move(now));
+    if (code == Code::kAtomic && !has_.all_atomics && old.op != Op::kAdd &&
+        byte_size(old.dtype) == 8)
+      return compare_and_swap(now, now.operands[1], number(old.dtype, 0));
     if (code == Code::kCompute && is_float(old.dtype)) {
       if (old.op == Op::kMaximum || old.op == Op::kMinimum) {
         return extreme(old.op, now.operands[0], now.operands[1]);
@@ -254,16 +302,19 @@ class Legalizer {
 
   const ir::Kernel& old_;
   const ir::Instructions& has_;
+  int warp_size_;
+  bool has_warps_;
   ir::Kernel kernel_;
   std::vector<Value> values_;  // by old value
   Value part_ = kNoValue;
   Value block_ = kNoValue;
+  std::array<int32_t, 2> exchanges_ = {-1, -1};  // the shared arrays of 32 and of 64 bits
 };
 
 }  // namespace
 
 ir::Kernel legalize(const ir::Kernel& kernel, const ir::Target& target) {
-  return Legalizer(kernel, target.instructions).run();
+  return Legalizer(kernel, target).run();
 }
 
 }  // namespace braze::codegen

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 
 #include "ir/attributes.h"
+#include "ir/opencl_source.h"
 
 namespace braze::ir {
 
@@ -15,6 +16,14 @@ SourceHandle make_source(std::string name, std::string text) {
   const support::Digest digest = support::Digest::of(name + '\n' + text);
   return std::make_shared<const CustomSource>(
       CustomSource{.name = std::move(name), .text = std::move(text), .digest = digest});
+}
+
+SourceLanguage language_of(const CustomSource& source) {
+  return source.text.starts_with(kOpenClMark) ? SourceLanguage::kOpenCl : SourceLanguage::kCuda;
+}
+
+const char* name(SourceLanguage language) {
+  return language == SourceLanguage::kOpenCl ? "OpenCL" : "CUDA";
 }
 
 bool is_identifier(std::string_view text) {
@@ -58,12 +67,13 @@ const char* CustomLaunch::broken_limit() const {
 }
 
 absl::Status check_custom_nodes(const Graph& graph, const Target& target) {
-  if (target.runs_cuda_source) return absl::OkStatus();
   for (const Node& node : graph.nodes) {
     if (!is_custom(node.op)) continue;
+    const CustomSource& source = *graph.sources[source_number(node)];
+    if (language_of(source) == target.source_language) continue;
     return absl::InvalidArgumentError(
-        absl::StrCat(graph.sources[source_number(node)]->name,
-                     " was traced on a GPU as CUDA source, which the CPU cannot run"));
+        absl::StrCat(source.name, " was traced on a GPU as ", name(language_of(source)),
+                     " source, which ", target.is_simt() ? target.name : "the CPU", " cannot run"));
   }
   return absl::OkStatus();
 }

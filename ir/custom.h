@@ -1,4 +1,5 @@
-// Users' CUDA source, which kCustom and kCustomKernel name by its number in Graph::sources.
+// Users' CUDA or OpenCL source, which kCustom and kCustomKernel name by its number in
+// Graph::sources.
 #pragma once
 
 #include <array>
@@ -15,15 +16,18 @@ namespace braze::ir {
 
 constexpr bool is_custom(Op op) { return op == Op::kCustom || op == Op::kCustomKernel; }
 
-// What every source defines: a __device__ function of the operands for kCustom, and an extern "C"
-// kernel for kCustomKernel.
+// What every source defines: a function of the operands for kCustom, and a kernel for
+// kCustomKernel.
 inline constexpr const char* kCustomEntry = "braze_custom";
 
 SourceHandle make_source(std::string name, std::string text);
 
+SourceLanguage language_of(const CustomSource& source);
+const char* name(SourceLanguage language);  // "CUDA"
+
 bool is_identifier(std::string_view text);
 
-// A function's source in a namespace of its own, where it clashes with nothing.
+// A CUDA function's source in a namespace of its own, where it clashes with nothing.
 std::string custom_declaration(const CustomSource& source, const std::string& scope);
 
 // The attributes of a kCustomKernel. The kernel takes the address of each input, the address of
@@ -43,7 +47,7 @@ struct CustomLaunch {
   [[nodiscard]] const char* broken_limit() const;
 };
 
-// Fails if the graph holds CUDA source and the target cannot run that.
+// Fails if the graph holds source that the target cannot run.
 absl::Status check_custom_nodes(const Graph& graph, const Target& target);
 
 }  // namespace braze::ir

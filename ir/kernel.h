@@ -161,6 +161,7 @@ struct SharedArray {
 struct Kernel {
   std::string name;  // an identifier made of the schedule and the main operations
   int threads = 0;
+  int warp_size = 0;          // if its exchanges need another than the target has
   int min_blocks_per_sm = 0;  // for __launch_bounds__; 0 leaves it open
   // Above 0, one GPU launch runs up to this many independent parts, and its only parameter is
   //   struct { int32 first_block[batch]; struct { arguments } part[batch]; common arguments }
@@ -177,9 +178,9 @@ struct Kernel {
   // The functions that kCustom instructions name by their `immediate`. A kernel with no body is a
   // user's: this is then its whole source, which defines kCustomEntry.
   std::vector<SourceHandle> sources;
-  // In a legalised kernel, kBlock counts from the start of the launch, and no access moves several
-  // elements that are narrower than a register. An f32 atomic addition in global memory may flush
-  // subnormals, if the target's does.
+  // In a legalised kernel, kBlock counts from the start of the launch if there is a kSelectPart. No
+  // access moves several elements that are narrower than a register. An f32 atomic addition in
+  // global memory may flush subnormals, if the target's does.
   bool is_legalised = false;
 
   [[nodiscard]] bool is_source() const { return body.empty() && !sources.empty(); }

@@ -17,7 +17,7 @@ namespace braze::ir {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-constexpr int kMaxWarpSize = 32;
+constexpr int kMaxWarpSize = 64;
 
 // Says which rule is broken, or is empty.
 using Flaw = std::string_view;

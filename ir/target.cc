@@ -69,7 +69,7 @@ Target cuda_target(int compute_capability) {
           .shared_bytes_per_block = int64_t{1024} * nearest.shared_kib_per_block,
           .shared_bytes_per_sm = int64_t{1024} * nearest.shared_kib_per_sm,
           .cache_bytes = 64 << 20,
-          .runs_cuda_source = true,
+          .source_language = SourceLanguage::kCuda,
           .instructions = {.rough_maths = true,
                            .slow_division = true,
                            .one_immediate = true,
@@ -90,7 +90,48 @@ Target cuda_target(int compute_capability) {
           .tuning = nearest.tuning};
 }
 
+Target opencl_target(const OpenClFigures& figures) {
+  constexpr int kLargestBlock = 1024;
+  constexpr int64_t kRoomyLocalBytes = 48 << 10;
+  constexpr int64_t kMostLocalBytes = 64 << 10;  // a CPU offers more than its cache holds
+  constexpr int64_t kDriverLocalBytes = 64;
+  const bool is_roomy = figures.max_group_size >= kLargestBlock &&
+                        figures.local_bytes >= kRoomyLocalBytes && figures.votes;
+  const int threads = is_roomy ? kLargestBlock : kLeastOpenClGroup;
+  const bool shuffles = figures.subgroup_width > 0;
+  // Legalisation may add a word and a double word for each thread.
+  const int64_t shared = std::min(figures.local_bytes, kMostLocalBytes) - kDriverLocalBytes -
+                         (shuffles ? 0 : threads * 12);
+  return {.backend = BackendKind::kOpenCl,
+          .name = figures.ordinal < 0 ? "opencl" : "opencl:" + std::to_string(figures.ordinal),
+          .architecture = figures.ordinal,
+          .execution = Execution::kSimt,
+          .warp_size = shuffles ? figures.subgroup_width : 32,
+          .sm_count = figures.compute_units,
+          .max_threads_per_sm = 2048,  // OpenCL does not say
+          .max_threads_per_block = threads,
+          .static_shared_bytes = shared,
+          .shared_bytes_per_block = shared,
+          .shared_bytes_per_sm = (is_roomy ? 4 : 2) * shared,
+          // An address takes two words: its buffer, and an offset.
+          .max_argument_bytes = figures.max_argument_bytes / 2 - int64_t{sizeof(uint64_t)},
+          .max_buffer_bytes = figures.max_buffer_bytes,
+          .blocks_cooperate = false,
+          .source_language = SourceLanguage::kOpenCl,
+          .instructions = {.shuffles = shuffles,
+                           .votes = figures.votes,
+                           .f64 = figures.f64,
+                           .wide_atomics = figures.wide_atomics,
+                           .all_atomics = false,
+                           .indexed_arguments = false},
+          .libraries = {.calls_are_launches = true,
+                        .only_large_products = true,
+                        .solvers_on_host = true},
+          .tuning = is_roomy ? &kHopperTuning : &kSmallBlockTuning};
+}
+
 std::optional<Target> parse_target(std::string_view name) {
+  if (name == "opencl") return opencl_target({});
   if (name == "cpu") return cpu_target();
   constexpr std::string_view kPrefix = "sm_";
   if (!name.starts_with(kPrefix)) return std::nullopt;

@@ -150,6 +150,10 @@ struct ProductTuning {
   // A strided call with this many multiplications outlasts its launch, and has more kernels to
   // choose from than one on arrays of addresses.
   double long_call = 0x1p32;
+  // A product fills a device if each SM has this many results, and all have this many
+  // multiplications.
+  int64_t large_results_per_sm = 4096;
+  double large_product = 0x1p27;
 };
 
 // Generated kernels for tensor cores.
@@ -412,6 +416,8 @@ struct SimtTuning {
   // Resident threads of a scan with decoupled look-back. Scattered accesses need more registers.
   int split_scan_threads = 1024;
   int split_column_scan_threads = 512;
+  // Of a scan in two passes. Each block of the second adds up the totals of those before it.
+  int64_t two_pass_blocks_per_sm = 16;
 
   // ---- Sorts ----
   // Up to this length, comparing every pair costs less than the radix passes do.
@@ -585,6 +591,18 @@ struct Tuning {
 };
 
 inline constexpr Tuning kHopperTuning = {};
+// For blocks of at most 256 threads, and 32 KiB of shared memory.
+inline constexpr Tuning kSmallBlockTuning = {
+    .stencils = {.max_shared_bytes = 28 << 10},
+    .lowering = {.max_combining_bytes = 8 << 10},
+    .simt = {.max_bin_bytes = 16 << 10,
+             .bin_threads = 256,
+             .max_register_row_threads = 256,
+             .sort_items = 8,
+             .sort_tile_bytes = 16 << 10},
+    .loops = {.max_staged_bytes = 24 << 10, .max_tile_bytes = 14 << 10},
+    .fourier = {.across_block_bytes = 16 << 10, .most_threads = 256},
+    .segments = {.block_threads = 256}};
 // A core moves more bytes for each instruction, and a launch is only a call. Its tiles lie on the
 // stack, and have the L2 cache to themselves.
 inline constexpr Tuning kX86Tuning = {

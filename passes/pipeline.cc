@@ -166,10 +166,10 @@ absl::Status make_kernels(ir::Plan& plan, const ir::KernelLimits& limits, const 
   return absl::OkStatus();
 }
 
-absl::Status generate_library_steps(ir::Plan& plan, const Lowering& lower) {
+absl::Status generate_library_steps(ir::Plan& plan, const Machine& machine, const Lowering& lower) {
   KernelSet kernels;
   for (ir::Step& step : plan.steps) {
-    if (step.kind != ir::Step::Kind::kLibrary || !runs_as_kernels(plan, step)) continue;
+    if (step.kind != ir::Step::Kind::kLibrary || !runs_as_kernels(plan, step, machine)) continue;
     step.kind = ir::Step::Kind::kKernel;
     BRAZE_RETURN_IF_ERROR(lower(plan, step));
     for (ir::Launch& launch : step.launches)
@@ -203,7 +203,7 @@ absl::StatusOr<ir::Plan> run_passes(Graph graph, const Machine& machine, const L
   fuse_horizontally(plan);
   order_steps(plan);
   make_loop_steps(plan);
-  BRAZE_RETURN_IF_ERROR(generate_library_steps(plan, lower));
+  BRAZE_RETURN_IF_ERROR(generate_library_steps(plan, machine, lower));
   plan_buffers(plan);
   return plan;
 }

@@ -3,10 +3,11 @@
 namespace braze::codegen {
 
 RadixTile::RadixTile(KernelWriter& w, const ir::SortProblem& problem, int64_t threads,
-                     int64_t items)
+                     int64_t items, bool has_votes)
     : w_(w),
       problem_(problem),
       warps_(threads / kSortWarp),
+      has_votes_(has_votes),
       key_type_(ir::unsigned_dtype(std::max(problem.key_bytes, 4))),
       flip_(w.scalar("flip", key_type_)),
       lane_((w.thread() & (kSortWarp - 1)).named("lane")),
@@ -48,6 +49,25 @@ Expr RadixTile::sum_before(Expr value) const {
   return sum - value;
 }
 
+Expr RadixTile::peers_of(Expr digit, const std::optional<Array>& digits) const {
+  if (!digits) {
+    Expr peers = digit.exchange(Code::kMatchBit, 0);
+    for (int bit = 1; bit < kDigitBits; ++bit) peers = peers & digit.exchange(Code::kMatchBit, bit);
+    return peers;
+  }
+  constexpr int64_t kAtOnce = 4;
+  digits->store(w_.thread(), digit);
+  w_.warp_barrier();
+  const Variable peers = w_.variable(digit.like(0));
+  w_.for_range(lane_.like(0), lane_.like(kSortWarp), kAtOnce, [&](Expr first) {
+    Expr found = digit.like(0);
+    for (int64_t i = 0; i < kAtOnce; ++i)
+      found = found | (digits->load(warp_ * kSortWarp + first + i) == digit).as(DType::kU32) << i;
+    peers.set(peers.get() | found << first.as(DType::kU32));
+  });
+  return peers.get();
+}
+
 RadixTile::Ranking RadixTile::rank(const Exprs& keys, Expr count, Expr shift) const {
   // First, each warp counts its elements of each digit.
   const Array starts = w_.shared("starts", DType::kU32, warps_ * kDigits);
@@ -59,13 +79,14 @@ RadixTile::Ranking RadixTile::rank(const Exprs& keys, Expr count, Expr shift) co
 
   const Expr lane = lane_.as(DType::kU32);
   const Expr lanes_below = ((zero.like(1) << lane) - 1).named("lanes_below");
+  std::optional<Array> digits;
+  if (!has_votes_) digits = w_.shared("digits", DType::kU32, warps_ * kSortWarp);
   Exprs packed;  // an item's digit, under the number of such elements before it in the warp
   for (int64_t item = 0; item < std::ssize(keys); ++item) {
     const Expr digit = (place_of(item) < count)
                            .select(digit_of(keys[item], shift), zero.like(kDigits - 1))
                            .named("digit");
-    Expr peers = digit.exchange(Code::kMatchBit, 0);
-    for (int bit = 1; bit < kDigitBits; ++bit) peers = peers & digit.exchange(Code::kMatchBit, bit);
+    const Expr peers = peers_of(digit, digits);
     const Expr counter = own + digit.as(DType::kI32);
     const Expr before =
         starts.load(counter) + (peers.named("peers") & lanes_below).apply(Code::kPopCount);

@@ -4,6 +4,7 @@
 // threads' items, so that loads are coalesced and earlier warps have earlier elements.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "codegen/kernels/writer.h"
@@ -20,7 +21,8 @@ using Exprs = std::vector<Expr>;
 class RadixTile {
  public:
   // Declares the argument `flip`.
-  RadixTile(KernelWriter& w, const ir::SortProblem& problem, int64_t threads, int64_t items);
+  RadixTile(KernelWriter& w, const ir::SortProblem& problem, int64_t threads, int64_t items,
+            bool has_votes);
 
   // How keys lie in memory. In registers they have at least 32 bits.
   static DType stored_type(const ir::SortProblem& problem) {
@@ -52,9 +54,13 @@ class RadixTile {
   [[nodiscard]] Ranking rank(const Exprs& keys, Expr count, Expr shift) const;
 
  private:
+  // The mask of the warp's lanes that have the same digit. A warp barrier lies between two calls.
+  [[nodiscard]] Expr peers_of(Expr digit, const std::optional<Array>& digits) const;
+
   KernelWriter& w_;
   const ir::SortProblem& problem_;
   int64_t warps_;
+  bool has_votes_;
   DType key_type_;
   Expr flip_;
   Expr lane_;

@@ -1,5 +1,5 @@
-// Computes many small products in one launch, which is a batch with a part for each kGemm node. A
-// block takes one tile of one result, and a thread two rows by two columns of that.
+// Computes products in one launch, which is a batch with a part for each kGemm node. A block takes
+// one tile of one result, and a thread a square of 2, 4 or 8 rows and columns of that.
 
 #include <bit>
 #include <numeric>
@@ -12,11 +12,22 @@
 namespace braze::codegen {
 namespace {
 
-constexpr int kTileSide = 32;
-constexpr int kHalfTile = kTileSide / 2;
-constexpr int kProductThreads = kHalfTile * kHalfTile;
-// One column of padding keeps the transposed writes in different banks.
-constexpr int kTilePitch = kTileSide + 1;
+constexpr int kThreadsAlong = 16;  // each side of a tile
+constexpr int kProductThreads = kThreadsAlong * kThreadsAlong;
+constexpr int kOperandTile = 1024;  // elements
+
+// A larger square loads less for each multiplication, but the tiles must still fill the device.
+int square_side(const ir::GemmShape& shape, int64_t nodes, const ir::Target& target) {
+  const auto suits = [&](int64_t side) {
+    const int64_t tiles = ir::ceil_div(shape.m, side) * ir::ceil_div(shape.n, side);
+    return 4 * shape.m * shape.n >= 3 * tiles * side * side &&
+           tiles * shape.per_node * nodes >= 2 * target.sm_count;
+  };
+  if (std::max({shape.m, shape.n, shape.k}) <= target.tuning->products.largest_small_side) return 2;
+  int square = shape.output == DType::kF64 ? 4 : 8;
+  while (square > 2 && !suits(int64_t{square} * kThreadsAlong)) square /= 2;
+  return square;
+}
 
 // Writes the kernel, and beside each argument its binding for every node.
 class SmallProducts {
@@ -24,7 +35,11 @@ class SmallProducts {
   SmallProducts(const ir::Plan& plan, const ir::Step& step)
       : graph_(plan.graph),
         nodes_(step.nodes),
-        shape_(ir::GemmShape::of(graph_, graph_[nodes_[0]])) {
+        shape_(ir::GemmShape::of(graph_, graph_[nodes_[0]])),
+        square_(square_side(shape_, std::ssize(nodes_), plan.target)),
+        side_(square_ * kThreadsAlong),
+        depth_(kOperandTile / side_),
+        widest_(plan.target.instructions.f64 ? DType::kF64 : shape_.output) {
     for (const ir::NodeId id : nodes_) gemms_.push_back(ir::Gemm::of(graph_[id]));
   }
 
@@ -36,15 +51,15 @@ class SmallProducts {
 
   Written write() && {
     const DType real = shape_.output;
-    const int64_t tiles_across = ir::ceil_div(shape_.n, kTileSide);
-    const int64_t tiles = tiles_across * ir::ceil_div(shape_.m, kTileSide);
+    const int64_t tiles_across = ir::ceil_div(shape_.n, side_);
+    const int64_t tiles = tiles_across * ir::ceil_div(shape_.m, side_);
     const Expr m = size("m", shape_.m);
     const Expr n = size("n", shape_.n);
     const Expr k = size("k", shape_.k);
     const Expr tile_count = size("tiles", tiles);
     const Expr across = size("tiles_across", tiles_across);
-    const Expr first_row = (w_.block() % tile_count / across * kTileSide).named("first_row");
-    const Expr first_column = (w_.block() % tile_count % across * kTileSide).named("first_column");
+    const Expr first_row = (w_.block() % tile_count / across * side_).named("first_row");
+    const Expr first_column = (w_.block() % tile_count % across * side_).named("first_column");
     const MatrixOffsets offsets =
         locate_product(w_, (w_.block() / tile_count).as(DType::kI64), shape_.levels.size());
     for (const int64_t value : level_arguments(shape_))
@@ -54,27 +69,30 @@ class SmallProducts {
     const Matrix b =
         matrix("b", 1, shape_.b, offsets.b, [](const ir::Gemm& gemm) { return &gemm.b; });
 
-    const Array a_tile = w_.shared("a_tile", real, int64_t{kTileSide} * kTilePitch);
-    const Array b_tile = w_.shared("b_tile", real, int64_t{kTileSide} * kTilePitch);
-    const Expr r = (w_.thread() / kHalfTile).named("r");
-    const Expr c = (w_.thread() % kHalfTile).named("c");
-    const auto zero = [&] { return w_.variable(w_.number(real, 0)); };
-    const std::array sums = {zero(), zero(), zero(), zero()};
-    w_.for_range(k.like(0), k, kTileSide, [&](Expr first) {
-      const Loaded from_a = load_tile(a, first_row, first, m, k);
-      const Loaded from_b = load_tile(b, first, first_column, k, n);
+    const Array a_tile = w_.shared("a_tile", real, int64_t{side_} * pitch(depth_));
+    const Array b_tile = w_.shared("b_tile", real, int64_t{depth_} * pitch(side_));
+    const Expr r = (w_.thread() / kThreadsAlong).named("r");
+    const Expr c = (w_.thread() % kThreadsAlong).named("c");
+    std::vector<Variable> sums;
+    while (std::ssize(sums) < int64_t{square_} * square_)
+      sums.push_back(w_.variable(w_.number(real, 0)));
+    w_.for_range(k.like(0), k, depth_, [&](Expr first) {
+      const Loaded from_a = load_tile(a, {first_row, m, side_}, {first, k, depth_});
+      const Loaded from_b = load_tile(b, {first, k, depth_}, {first_column, n, side_});
       for (const auto& [place, value] : from_a) a_tile.store(place, value);
       for (const auto& [place, value] : from_b) b_tile.store(place, value);
       w_.barrier();
-      std::array<Expr, sums.size()> totals;
+      std::vector<Expr> totals(sums.size());
       std::ranges::transform(sums, totals.begin(), &Variable::get);
-      for (int inner = 0; inner < kTileSide; ++inner) {
-        const std::array left = {a_tile.load(r * kTilePitch + inner),
-                                 a_tile.load(r * kTilePitch + (kHalfTile * kTilePitch + inner))};
-        const std::array right = {b_tile.load(c + inner * kTilePitch),
-                                  b_tile.load(c + (inner * kTilePitch + kHalfTile))};
+      for (int inner = 0; inner < depth_; ++inner) {
+        std::vector<Expr> left;
+        std::vector<Expr> right;
+        for (int ahead = 0; ahead < side_; ahead += kThreadsAlong) {
+          left.push_back(a_tile.load(r * pitch(depth_) + (ahead * pitch(depth_) + inner)));
+          right.push_back(b_tile.load(c + (inner * pitch(side_) + ahead)));
+        }
         for (size_t i = 0; i < totals.size(); ++i)
-          totals[i] = left[i / 2].apply(Code::kFma, {right[i % 2], totals[i]});
+          totals[i] = left[i / square_].apply(Code::kFma, {right[i % square_], totals[i]});
       }
       for (size_t i = 0; i < totals.size(); ++i) sums[i].set(totals[i]);
       w_.barrier();
@@ -91,15 +109,18 @@ class SmallProducts {
       beta = factor("beta", &ir::Gemm::beta);
     }
     for (int i = 0; i < std::ssize(sums); ++i) {
-      const Expr row = first_row + r + i / 2 * kHalfTile;
-      const Expr column = first_column + c + i % 2 * kHalfTile;
+      const Expr row = first_row + r + i / square_ * kThreadsAlong;
+      const Expr column = first_column + c + i % square_ * kThreadsAlong;
       const Expr inside = (row < m) & (column < n);
       Expr value = alpha * sums[i].get();
       if (addend) value = value + beta * addend->load(row, column, inside);
-      result.store(offsets.result + (row * n + column).as(DType::kI64), value, inside);
+      result.store(
+          offsets.result + row.as(DType::kI64) * n.as(DType::kI64) + column.as(DType::kI64), value,
+          inside);
     }
-    return {std::move(w_).finish("small_products", kProductThreads), std::move(bindings_),
-            tiles * shape_.per_node};
+    return {
+        std::move(w_).finish(square_ == 2 ? "small_products" : "tiled_products", kProductThreads),
+        std::move(bindings_), tiles * shape_.per_node};
   }
 
  private:
@@ -165,8 +186,8 @@ class SmallProducts {
     const auto number = [](double value, DType dtype) {
       return literal_binding(static_cast<int64_t>(ir::from_double(value, dtype)));
     };
-    Expr value = scalar(name, DType::kF64,
-                        [&](size_t node) { return number(of(node).coefficient, DType::kF64); });
+    Expr value =
+        scalar(name, widest_, [&](size_t node) { return number(of(node).coefficient, widest_); });
     for (const bool divides : {false, true}) {
       const auto uses = [&](const ir::Factor& given) {
         return given.slot != ir::kNoSlot && given.divides == divides;
@@ -176,24 +197,34 @@ class SmallProducts {
           scalar(name + (divides ? "_divisor" : "_factor"), shape_.output, [&](size_t node) {
             return uses(of(node)) ? ir::Binding{ir::Binding::Kind::kScalar, of(node).slot}
                                   : number(1, shape_.output);
-          }).as(DType::kF64);
+          }).as(widest_);
       value = divides ? value / operand : value * operand;
     }
     return value.as(shape_.output);
   }
 
+  // One column of padding keeps the transposed writes in different banks.
+  static int pitch(int columns) { return columns + 1; }
+
+  struct TileAxis {
+    Expr first;
+    Expr extent;  // of the matrix
+    int length;
+  };
+
   // Neighbouring threads read neighbouring elements, whichever way the matrix lies.
-  Loaded load_tile(const Matrix& matrix, Expr first_row, Expr first_column, Expr rows,
-                   Expr columns) {
+  Loaded load_tile(const Matrix& matrix, const TileAxis& rows, const TileAxis& columns) {
+    const int run = (matrix.transposed ? rows : columns).length;
     Loaded loaded;
-    for (int first = 0; first < kTileSide; first += kProductThreads / kTileSide) {
-      Expr r = w_.thread() / kTileSide + first;
-      Expr c = w_.thread() % kTileSide;
+    for (int first = 0; first < kOperandTile / run; first += kProductThreads / run) {
+      Expr r = w_.thread() / run + first;
+      Expr c = w_.thread() % run;
       if (matrix.transposed) std::swap(r, c);
-      const Expr row = first_row + r;
-      const Expr column = first_column + c;
-      loaded.emplace_back(r * kTilePitch + c,
-                          matrix.load(row, column, (row < rows) & (column < columns)));
+      const Expr row = rows.first + r;
+      const Expr column = columns.first + c;
+      loaded.emplace_back(
+          r * pitch(columns.length) + c,
+          matrix.load(row, column, (row < rows.extent) & (column < columns.extent)));
     }
     return loaded;
   }
@@ -201,6 +232,10 @@ class SmallProducts {
   const ir::Graph& graph_;
   const std::vector<ir::NodeId>& nodes_;
   ir::GemmShape shape_;
+  int square_;
+  int side_;  // of a tile
+  int depth_;
+  DType widest_;
   std::vector<ir::Gemm> gemms_;
   KernelWriter w_;
   std::vector<std::vector<ir::Binding>> bindings_;
@@ -241,7 +276,8 @@ void lower_small_products(const ir::Plan& plan, ir::Step& step) {
     ir::Kernel& kernel = written.kernel;
     kernel.batch =
         static_cast<int>(std::min<int64_t>(std::bit_ceil<uint64_t>(nodes), kMostNodesInLaunch));
-    while (kernel.argument_bytes() > plan.target.max_argument_bytes) kernel.batch /= 2;
+    while (kernel.batch > 2 && kernel.argument_bytes() > plan.target.max_argument_bytes)
+      kernel.batch /= 2;
   }
   const auto kernel = std::make_shared<const ir::Kernel>(std::move(written.kernel));
   for (int64_t node = 0; node < nodes; ++node) {

@@ -22,7 +22,7 @@ class SortKernels {
     const Expr size = w.scalar("size", kI64);
     const Expr length = w.scalar("length", kI32);
     const Expr per_block = w.scalar("per_block", kI32);
-    const RadixTile tile(w, problem_, tiles_.threads, 1);
+    const RadixTile tile(w, problem_, tiles_.threads, 1, target_.instructions.votes);
     const Array keys = w.shared("keys", key_, tiles_.threads);
 
     const Expr own = (w.block().as(kI64) * per_block.as(kI64) + w.thread().as(kI64)).named("own");
@@ -59,7 +59,7 @@ class SortKernels {
     const Array input = w.input("in", key_);
     const Array result = w.output("out", problem_.gives_positions ? kI64 : key_);
     const Expr length = w.scalar("length", kI32);
-    const RadixTile tile(w, problem_, tiles_.threads, tiles_.items);
+    const RadixTile tile(w, problem_, tiles_.threads, tiles_.items, target_.instructions.votes);
     const bool take_turns = sort_rows_dynamic_bytes(problem_, tiles_) > 0;
     const int64_t declared = take_turns ? 0 : tiles_.size();
 
@@ -264,7 +264,7 @@ class SortKernels {
     const Expr length = w.scalar("length", kI64);
     const Expr tiles = w.scalar("tiles", kU32);
     TileOfRow own{.shift = w.scalar("shift", kI32),
-                  .tile = {w, problem_, tiles_.threads, tiles_.items}};
+                  .tile = {w, problem_, tiles_.threads, tiles_.items, target_.instructions.votes}};
     const Expr block = w.block().as(kU32);
     const Expr start = (block % tiles).as(kI64) * tiles_.size();
     own.row = (block / tiles).as(kI64).named("row");
@@ -303,8 +303,10 @@ class SortKernels {
   // spill.
   [[nodiscard]] ir::Kernel finish(KernelWriter& w, const char* name, int64_t full_blocks) const {
     const int64_t threads = std::min<int64_t>(full_blocks * kDigits, target_.max_threads_per_sm);
-    return std::move(w).finish(name, tiles_.threads,
-                               std::min(threads / tiles_.threads, kMostBlocks));
+    ir::Kernel kernel =
+        std::move(w).finish(name, tiles_.threads, std::min(threads / tiles_.threads, kMostBlocks));
+    if (target_.warp_size != kSortWarp) kernel.warp_size = kSortWarp;
+    return kernel;
   }
 
   static constexpr int64_t kMostBlocks = 16;  // that every SM can hold

@@ -194,18 +194,34 @@ void Combiner::hand_in(const std::vector<Partial>& partials, const std::vector<A
   }
 }
 
-// The threads merge their own states, and in the last block then those of all blocks. As two rounds
-// of a loop, that code is compiled once. The barriers of arrives_last lie between the rounds.
-void Combiner::across_blocks(std::vector<Partial>& partials, absl::FunctionRef<void()> then) {
+std::vector<Combiner::Arrays> Combiner::scratch_for(const std::vector<Partial>& partials) {
   std::vector<Arrays> scratch;
-  std::vector<StateVariable> states;
   for (const Partial& partial : partials) {
-    states.emplace_back(b_, partial.state);
     Arrays& arrays = scratch.emplace_back();
     for (const Value value : partial.state) {
       arrays.push_back(
           context_.scratch("of_block", b_.dtype(value), context_.schedule.blocks() * row_threads_));
     }
+  }
+  return scratch;
+}
+
+// The threads merge their own states, and in the last block then those of all blocks. As two rounds
+// of a loop, that code is compiled once. The barriers of arrives_last lie between the rounds.
+void Combiner::across_blocks(std::vector<Partial>& partials, absl::FunctionRef<void()> then) {
+  if (context_.round == Context::Round::kFirst) {
+    across_threads(partials);
+    return hand_in(partials, scratch_for(partials));
+  }
+  std::vector<StateVariable> states;
+  states.reserve(partials.size());
+  for (const Partial& partial : partials) states.emplace_back(b_, partial.state);
+  const std::vector<Arrays> scratch = scratch_for(partials);
+  if (context_.round == Context::Round::kSecond) {
+    merge_splits(partials, scratch, states);
+    for (size_t i = 0; i < states.size(); ++i) partials[i].state = states[i].read();
+    across_threads(partials);
+    return then();
   }
   const Value goes_on = b_.named(b_.variable(b_.integer(DType::kBool, 1)), "goes_on");
   const Value one = addressing_.literal(1);

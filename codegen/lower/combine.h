@@ -24,7 +24,8 @@ class Combiner {
   Combiner(Context& context, Tiling& tiling);
 
   void across_threads(std::vector<Partial>& partials);
-  // The same, and then across blocks. Only the last to arrive gets the results, and runs `then`.
+  // The same, and then across blocks. Only the last to arrive gets the results, and runs `then`; or
+  // else the second Context::Round does.
   void across_blocks(std::vector<Partial>& partials, absl::FunctionRef<void()> then);
 
  private:
@@ -38,6 +39,7 @@ class Combiner {
   Arrays publish(const State& state);
   void collect(const std::vector<Published>& published);
   State load(const Arrays& arrays, Value slot, int64_t offset, Value mask = kNoValue);
+  std::vector<Arrays> scratch_for(const std::vector<Partial>& partials);
   void hand_in(const std::vector<Partial>& partials, const std::vector<Arrays>& scratch);
   [[nodiscard]] int splits_at_once(const std::vector<Partial>& partials) const;
   void merge_splits(const std::vector<Partial>& partials, const std::vector<Arrays>& scratch,

@@ -61,7 +61,9 @@ Memory Context::scratch(std::string_view name, DType dtype, int64_t elements) {
   addressing.must_hold(elements);
   const int64_t start = scratch_bytes;
   scratch_bytes += ir::round_up(elements * byte_size(dtype), ir::kMaxAlignment);
-  return coherent(b, name, dtype, {Bound::kScratch, start});
+  Memory memory = coherent(b, name, dtype, {Bound::kScratch, start});
+  if (round != Round::kOnly) memory.space = ir::Space::kGlobal;
+  return memory;
 }
 
 Memory Context::arrival_counters() {

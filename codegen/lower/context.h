@@ -36,6 +36,11 @@ struct Context {
   Addressing addressing;
   ir::IndexPool& pool;
 
+  // Where blocks share a row and cannot cooperate, a first launch leaves their totals in the
+  // scratch, and a second takes them from there.
+  enum class Round : uint8_t { kOnly, kFirst, kSecond };
+  Round round = Round::kOnly;
+
   int64_t scratch_bytes = 0;
   bool blocks_wait = false;
   int64_t dynamic_shared_bytes = 0;

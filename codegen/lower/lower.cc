@@ -107,8 +107,29 @@ absl::Status lower_kernel(const ir::Plan& plan, const ir::Part& part, const Form
   return check_limits(step.launches.back(), plan.target);
 }
 
+absl::Status lower_in_two_rounds(const ir::Plan& plan, ir::Step& step) {
+  const ir::Schedule& schedule = step.parts[0].schedule;
+  for (const Context::Round round : {Context::Round::kFirst, Context::Round::kSecond}) {
+    const bool only_merges =
+        round == Context::Round::kSecond && schedule.kind == ir::Schedule::Kind::kReduce;
+    const auto body = [round](Context& context) {
+      context.round = round;
+      lower_body(context);
+    };
+    BRAZE_RETURN_IF_ERROR(
+        lower_kernel(plan, step.parts[0],
+                     {only_merges ? "merged_blocks" : family(schedule), schedule.threads(),
+                      only_merges ? schedule.row_tiles() : schedule.blocks()},
+                     body, step));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status lower_fused(const ir::Plan& plan, ir::Step& step) {
   const ir::Schedule& schedule = step.parts[0].schedule;
+  if (!plan.target.blocks_cooperate && schedule.splits > 1 &&
+      (schedule.kind == ir::Schedule::Kind::kReduce || schedule.kind == ir::Schedule::Kind::kScan))
+    return lower_in_two_rounds(plan, step);
   BRAZE_RETURN_IF_ERROR(
       lower_kernel(plan, step.parts[0],
                    {family(schedule), schedule.threads(), schedule.blocks(),

@@ -47,7 +47,8 @@ void Values::add_level(const Element& element, size_t level, Value start, Value 
   const ir::Node& node = graph_[element.node];
   const NodeId terms = node.operands[ir::kFirstRangeTerms + level];
   const auto add = [&](Value up_to) {
-    const bool shares_terms = context_.simt && level == 0 && node.type.size() == node.type.shape[0];
+    const bool shares_terms = context_.simt && context_.target.instructions.shuffles &&
+                              level == 0 && node.type.size() == node.type.shape[0];
     shares_terms ? add_ranges_of_warp(terms, start, up_to, total)
                  : add_range(element, terms, start, up_to, total);
   };

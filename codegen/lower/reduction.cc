@@ -32,9 +32,13 @@ class ReductionKernel {
     const int passes = context_.group.passes();
     for (int pass = 0; pass < passes; ++pass) {
       running_.emplace(context_, tiling_, values_, pass);
-      tiling_.for_each_vector(
-          [&](absl::Span<const Vector> vectors) { visit(vectors, pass == 0, pass == passes - 1); },
-          goes_backward(pass));
+      if (context_.round != Context::Round::kSecond) {
+        tiling_.for_each_vector(
+            [&](absl::Span<const Vector> vectors) {
+              visit(vectors, pass == 0, pass == passes - 1);
+            },
+            goes_backward(pass));
+      }
       std::vector<Partial> partials = running_->partials();
 
       const auto finish = [&] {
@@ -117,8 +121,13 @@ class ReductionKernel {
 
 void lower_reduction(Context& context) {
   Builder& b = context.b;
-  if (!context.group.sums_columns()) return ReductionKernel(context, b.block(), nullptr).lower();
   const ir::Schedule& schedule = context.schedule;
+  if (context.round == Context::Round::kSecond) {
+    // Each block stands for the first of those that shared its rows.
+    const Value first = b.scale(b.block(), b.size("blocks_of_row", DType::kI32, schedule.splits));
+    return ReductionKernel(context, first, nullptr).lower();
+  }
+  if (!context.group.sums_columns()) return ReductionKernel(context, b.block(), nullptr).lower();
   ColumnSums columns(context);
   columns.clear();
   b.for_range(b.block(), b.size("row_tiles", DType::kI32, schedule.row_tiles()),

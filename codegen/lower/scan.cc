@@ -115,7 +115,45 @@ class RowScan {
     });
   }
 
+  // Of a scan in two passes: the first leaves the total of each block's stretch...
+  void hand_in_totals() {
+    const Memory totals = stretch_totals();
+    for (size_t row = 0; row < carries_.size(); ++row)
+      addressing_.store_now(totals, total_of(row, tiling_.split()), 0, tiling_.leads(),
+                            b_.read(carries_[row]));
+  }
+
+  // ...and the second starts from those of the stretches before it.
+  void start_from_earlier_totals() {
+    const Memory totals = stretch_totals();
+    b_.for_range(tiling_.inner_thread(), tiling_.split(),
+                 addressing_.literal(context_.schedule.inner.threads), [&](Value split) {
+                   for (size_t row = 0; row < carries_.size(); ++row) {
+                     b_.write(carries_[row],
+                              join(b_.read(carries_[row]),
+                                   addressing_.load_now(totals, total_of(row, split), 0)));
+                   }
+                 });
+    std::vector<Scanned> rows;
+    rows.reserve(carries_.size());
+    for (const Value carry : carries_)
+      rows.push_back({{}, identity_, scan_lanes(b_.read(carry)).second});
+    if (warps_ > 1) scan_warps(rows);
+    for (size_t row = 0; row < rows.size(); ++row) b_.write(carries_[row], rows[row].total);
+  }
+
  private:
+  Memory stretch_totals() {
+    return context_.scratch("of_block", b_.dtype(identity_),
+                            context_.schedule.blocks() * std::ssize(carries_));
+  }
+
+  Value total_of(size_t row, Value split) {
+    const Value line = b_.offset_by(b_.scale_by(tiling_.row_tile(), std::ssize(carries_)),
+                                    static_cast<int64_t>(row));
+    return b_.offset(b_.scale(line, addressing_.size("splits", context_.schedule.splits)), split);
+  }
+
   // One row's part of a tile.
   struct Scanned {
     std::vector<Value> sums;  // within each vector, and then within the warp
@@ -221,6 +259,7 @@ void lower_scan(Context& context) {
 
   const auto visit = [&](absl::Span<const Vector> vectors) {
     for (RowScan& scan : scans) scan.scan_tile(vectors);
+    if (context.round == Context::Round::kFirst) return;
     reductions.keep(reductions.accumulate(vectors));
     stores.add_points(tiling.points(vectors));
     stores.flush();
@@ -231,11 +270,21 @@ void lower_scan(Context& context) {
     tiling.for_each_vector(visit);
     if (context.schedule.splits > 1) scans[0].add_earlier_stretches();
   } else {
-    b.for_range(addressing.literal(0), addressing.size("length", inner.extent),
-                addressing.literal(inner.span()), [&](Value start) {
-                  visit(runs_of_tile(context, tiling, start));
-                  if (inner.threads > context.warp_size) b.barrier();
-                });
+    Value begin = addressing.literal(0);
+    Value end = addressing.size("length", inner.extent);
+    if (context.round != Context::Round::kOnly) {
+      const Value stretch = addressing.size(
+          "stretch", ir::ceil_div(inner.count(), context.schedule.splits) * inner.span());
+      addressing.must_hold(2 * (inner.extent + inner.span()));
+      begin = b.scale(tiling.split(), stretch);
+      end = b.compute(Op::kMinimum, end, b.offset(begin, stretch));
+    }
+    if (context.round == Context::Round::kSecond) scans[0].start_from_earlier_totals();
+    b.for_range(begin, end, addressing.literal(inner.span()), [&](Value start) {
+      visit(runs_of_tile(context, tiling, start));
+      if (inner.threads > context.warp_size) b.barrier();
+    });
+    if (context.round == Context::Round::kFirst) return scans[0].hand_in_totals();
   }
 
   std::vector<Partial> partials = reductions.partials();

@@ -16,17 +16,20 @@ inline constexpr int kMaxCustomArguments = 128;
 // Each throws at the current call.
 void check_custom_count(const char* what, int64_t count, int least);
 void check_custom_source(std::string_view source);
-ir::Target gpu_target_named(std::string_view name);
+ir::SourceLanguage to_ir(Language language);
+ir::Target gpu_target_named(std::string_view name, Language language);
 void check_compiles(ir::Op op, const ir::SourceHandle& source, const ir::Target& target);
-[[noreturn]] void fail_without_equivalent();
+[[noreturn]] void fail_without_equivalent(Language language, Device device);
 void check_equivalent_result(const Tensor& result, DType dtype, const Shape& shape, Device device);
 
 void check_identifier(std::string_view name);
 
-const char* cuda_type(DType dtype);  // that of a narrow float needs narrow_floats.h
+// In CUDA, that of a narrow float needs narrow_floats.h.
+const char* source_type(DType dtype, Language language);
 // The definitions of T and of the <cstdint> names, then the user's text, which the compiler's log
 // calls `name`.
-std::string with_prelude(const std::string& name, std::string_view source, DType dtype);
+std::string with_prelude(const std::string& name, std::string_view source, DType dtype,
+                         Language language);
 
 // For tests. What a GPU would trace, but on the arguments' own device and without compiling, so
 // that it can be planned for a GPU that is only described.

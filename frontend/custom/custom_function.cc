@@ -16,14 +16,16 @@ namespace braze {
 using namespace frontend;
 
 struct CustomFunction::Contents {
-  Contents(std::string_view given_name, std::vector<std::string> names, std::string_view before,
-           std::string_view result, Equivalent on_cpu)
-      : name(given_name),
+  Contents(Language written_in, std::string_view given_name, std::vector<std::string> names,
+           std::string_view before, std::string_view result, Equivalent on_cpu)
+      : language(written_in),
+        name(given_name),
         parameters(std::move(names)),
         source(before),
         expression(result),
         equivalent(std::move(on_cpu)) {}
 
+  Language language;
   std::string name;
   const char* call_name = support::intern(name);  // which tensors refer to
   std::vector<std::string> parameters;
@@ -35,16 +37,17 @@ struct CustomFunction::Contents {
   mutable std::array<CalleeHandle, ir::kDTypeCount> callees;
 
   [[nodiscard]] const CalleeHandle& callee(DType dtype) const {
-    cuda_type(dtype);
+    source_type(dtype, language);
     const auto number = static_cast<size_t>(dtype);
     std::call_once(made[number], [&] {
       const support::ForkGuard guard;
       const std::string entry = absl::Substitute(
-          "__device__ __forceinline__ T $0(T $1) {\n$2  return ($3\n  );\n}\n", ir::kCustomEntry,
+          "$4 T $0(T $1) {\n$2  return ($3\n  );\n}\n", ir::kCustomEntry,
           absl::StrJoin(parameters, ", T "),
-          source.empty() ? absl::StrCat("#line 1 \"", name, "\"\n") : "", expression);
-      callees[number] = std::make_shared<const Callee>(
-          Callee{.source = ir::make_source(name, with_prelude(name, source, dtype) + entry)});
+          source.empty() ? absl::StrCat("#line 1 \"", name, "\"\n") : "", expression,
+          language == Language::cuda ? "__device__ __forceinline__" : "static inline");
+      callees[number] = std::make_shared<const Callee>(Callee{
+          .source = ir::make_source(name, with_prelude(name, source, dtype, language) + entry)});
     });
     return callees[number];
   }
@@ -111,6 +114,20 @@ CustomFunction CustomFunction::from_expression(std::string_view name,
                                                const std::vector<std::string>& parameters,
                                                std::string_view expression, Equivalent equivalent,
                                                Location location) {
+  return from_expression(Language::cuda, name, parameters, expression, std::move(equivalent),
+                         location);
+}
+
+CustomFunction CustomFunction::from_source(std::string_view name, int arity,
+                                           std::string_view source, Equivalent equivalent,
+                                           Location location) {
+  return from_source(Language::cuda, name, arity, source, std::move(equivalent), location);
+}
+
+CustomFunction CustomFunction::from_expression(Language language, std::string_view name,
+                                               const std::vector<std::string>& parameters,
+                                               std::string_view expression, Equivalent equivalent,
+                                               Location location) {
   const Call call("CustomFunction", location);
   check_custom_count("parameters", std::ssize(parameters), 1);
   check_custom_source(expression);
@@ -120,12 +137,12 @@ CustomFunction CustomFunction::from_expression(std::string_view name,
   }
   check_identifier(name);
   CustomFunction function;
-  function.contents_ =
-      std::make_shared<const Contents>(name, parameters, "", expression, std::move(equivalent));
+  function.contents_ = std::make_shared<const Contents>(language, name, parameters, "", expression,
+                                                        std::move(equivalent));
   return function;
 }
 
-CustomFunction CustomFunction::from_source(std::string_view name, int arity,
+CustomFunction CustomFunction::from_source(Language language, std::string_view name, int arity,
                                            std::string_view source, Equivalent equivalent,
                                            Location location) {
   const Call call("CustomFunction", location);
@@ -138,8 +155,8 @@ CustomFunction CustomFunction::from_source(std::string_view name, int arity,
       absl::StrCat(std::string(name), "(", absl::StrJoin(parameters, ", "), ")");
   check_identifier(name);
   CustomFunction function;
-  function.contents_ =
-      std::make_shared<const Contents>(name, parameters, source, expression, std::move(equivalent));
+  function.contents_ = std::make_shared<const Contents>(language, name, parameters, source,
+                                                        expression, std::move(equivalent));
   return function;
 }
 
@@ -149,12 +166,13 @@ Tensor CustomFunction::call(std::vector<Operand> arguments) const {
   const Call call(contents.call_name, location);
   Arguments converted(std::move(arguments), contents.parameters.size());
   const Tensor& first = converted.tensors[0];
-  if (const ir::Target& target = open(first.device()).target(); target.runs_cuda_source) {
+  if (const ir::Target& target = open(first.device()).target();
+      target.source_language == to_ir(contents.language)) {
     const CalleeHandle& callee = contents.callee(first.dtype());
     check_compiles(ir::Op::kCustom, callee->source, target);
     return std::move(converted).traced(callee);
   }
-  if (!contents.equivalent) fail_without_equivalent();
+  if (!contents.equivalent) fail_without_equivalent(contents.language, first.device());
   const Tensor result = Call::outside([&] { return contents.equivalent(converted.tensors); });
   check_equivalent_result(result, first.dtype(), first.shape(), first.device());
   return cast(result, converted.dtype);
@@ -164,7 +182,7 @@ void CustomFunction::check(DType dtype, std::string_view target, Location locati
   const Contents& contents = contents_of(*this, location);
   const Call call(contents.call_name, location);
   check_compiles(ir::Op::kCustom, contents.callee(arithmetic_dtype(dtype))->source,
-                 gpu_target_named(target));
+                 gpu_target_named(target, contents.language));
 }
 
 Tensor frontend::trace_as_cuda(const CustomFunction& function, std::vector<Operand> arguments) {

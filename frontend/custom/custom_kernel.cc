@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
@@ -8,6 +7,7 @@
 #include "frontend/device/devices.h"
 #include "frontend/trace/node.h"
 #include "ir/custom.h"
+#include "ir/opencl_source.h"
 #include "support/intern.h"
 
 namespace braze {
@@ -59,7 +59,7 @@ class Application {
   [[nodiscard]] Device device() const { return inputs_[0].device(); }
 
   [[nodiscard]] Tensors through_equivalent() const {
-    if (!definition_.equivalent) fail_without_equivalent();
+    if (!definition_.equivalent) fail_without_equivalent(definition_.language, device());
     Tensors results = Call::outside([this] { return definition_.equivalent(inputs_, scalars_); });
     if (results.size() != launch_.outputs.size()) {
       fail("the equivalent gives ", results.size(), " tensors, not ", launch_.outputs.size());
@@ -71,7 +71,8 @@ class Application {
     return results;
   }
 
-  ir::SourceHandle compile(const ir::Target& target) const {  // NOLINT(modernize-use-nodiscard)
+  ir::SourceHandle compile(const ir::Target& target) {
+    if (!target.instructions.f64) float_scalars_ = DType::f32;
     if (launch_.shared_bytes > target.shared_bytes_per_block) {
       fail("the launch has ", launch_.shared_bytes, " bytes of shared memory, and the limit is ",
            target.shared_bytes_per_block);
@@ -82,21 +83,22 @@ class Application {
   }
 
   [[nodiscard]] ir::SourceHandle source() const {
+    if (definition_.language == Language::opencl) return opencl_source();
     std::vector<std::string> parameters;
     std::vector<std::string> names;
     const auto add = [&](const std::string& type, const char* role) {
       names.push_back(absl::StrCat(role, "_", names.size() + 1));
       parameters.push_back(absl::StrCat(type, " ", names.back()));
     };
-    for (const Tensor& x : inputs_) add(absl::StrCat("const ", cuda_type(x.dtype()), "*"), "input");
+    for (const Tensor& x : inputs_) add(absl::StrCat("const ", type_name(x.dtype()), "*"), "input");
     for (const auto& output : launch_.outputs) {
-      add(absl::StrCat(cuda_type(*output.dtype), "*"), "output");
+      add(absl::StrCat(type_name(*output.dtype), "*"), "output");
     }
-    for (const Scalar& value : launch_.scalars) add(cuda_type(dtype_of(value)), "scalar");
+    for (const Scalar& value : launch_.scalars) add(type_name(dtype_of(value)), "scalar");
     return ir::make_source(
         definition_.name,
         absl::StrCat(std::string(has_narrow_floats() ? kNarrowFloatSource : ""), kAsDeviceFunction,
-                     with_prelude(definition_.name, definition_.source, dtype_),
+                     with_prelude(definition_.name, definition_.source, dtype_, Language::cuda),
                      absl::Substitute(kEntry, ir::product(sizes_.block), ir::kCustomEntry,
                                       absl::StrJoin(parameters, ", "), definition_.name,
                                       absl::StrJoin(names, ", "))));
@@ -112,7 +114,39 @@ class Application {
   }
 
  private:
-  static DType dtype_of(const Scalar& value) { return value.is_float() ? DType::f64 : DType::i64; }
+  [[nodiscard]] DType dtype_of(const Scalar& value) const {
+    return value.is_float() ? float_scalars_ : DType::i64;
+  }
+  [[nodiscard]] const char* type_name(DType dtype) const {
+    return source_type(dtype, definition_.language);
+  }
+
+  // See print_opencl() for the parameters that the runtime passes.
+  [[nodiscard]] ir::SourceHandle opencl_source() const {
+    std::vector<std::string> parameters;
+    std::vector<std::string> values;
+    const auto add_buffer = [&](const char* qualifier, DType dtype) {
+      const size_t number = values.size() + 1;
+      parameters.push_back(absl::Substitute("__global $0$1* braze_buffer_$2, ulong braze_offset_$2",
+                                            qualifier, type_name(dtype), number));
+      values.push_back(absl::Substitute("braze_buffer_$0 + braze_offset_$0", number));
+    };
+    for (const Tensor& x : inputs_) add_buffer("const ", x.dtype());
+    for (const auto& output : launch_.outputs) add_buffer("", *output.dtype);
+    for (const Scalar& value : launch_.scalars) {
+      values.push_back(absl::StrCat("braze_scalar_", values.size() + 1));
+      parameters.push_back(absl::StrCat(type_name(dtype_of(value)), " ", values.back()));
+    }
+    if (launch_.shared_bytes > 0) {
+      parameters.emplace_back("__local uint4* braze_local");
+      values.emplace_back("(__local void*)braze_local");
+    }
+    const std::string entry =
+        checked(ir::with_parameters(definition_.source, definition_.name, ir::kCustomEntry,
+                                    absl::StrJoin(parameters, ", "), values));
+    return ir::make_source(definition_.name,
+                           with_prelude(definition_.name, entry, dtype_, Language::opencl));
+  }
 
   // Other calls do not define those types, so their sources may use the names.
   [[nodiscard]] bool has_narrow_floats() const {
@@ -161,8 +195,9 @@ class Application {
                                   : reshaped(x, x.ndim() == 0 ? Shape{1} : x.shape()));
     }
     for (const Scalar& value : launch_.scalars) {
-      const ir::Bits bits =
-          value.is_float() ? std::bit_cast<ir::Bits>(value.as<double>()) : value.as<ir::Bits>();
+      const ir::Bits bits = value.is_float()
+                                ? ir::from_double(value.as<double>(), to_ir(float_scalars_))
+                                : value.as<ir::Bits>();
       all.push_back(scalar(bits, dtype_of(value), {}, device()));
     }
     return all;
@@ -172,6 +207,7 @@ class Application {
   const Tensors& inputs_;
   const Scalars& scalars_;
   DType dtype_;
+  DType float_scalars_ = DType::f64;
   KernelLaunch launch_;  // with every scalar and every dtype
   ir::CustomLaunch sizes_;
 };
@@ -193,17 +229,17 @@ Tensors CustomKernel::operator()(const Tensors& inputs, const Scalars& scalars,
                                  Location location) const {
   const auto& [name, definition] = contents_of(*this, location);
   const Call call(name, location);
-  const Application application(definition, inputs, scalars);
+  Application application(definition, inputs, scalars);
   const ir::Target& target = open(application.device()).target();
-  return target.runs_cuda_source ? application.traced(application.compile(target))
-                                 : application.through_equivalent();
+  if (target.source_language != to_ir(definition.language)) return application.through_equivalent();
+  return application.traced(application.compile(target));
 }
 
 void CustomKernel::check(const Tensors& inputs, const Scalars& scalars, std::string_view target,
                          Location location) const {
   const auto& [name, definition] = contents_of(*this, location);
   const Call call(name, location);
-  Application(definition, inputs, scalars).compile(gpu_target_named(target));
+  Application(definition, inputs, scalars).compile(gpu_target_named(target, definition.language));
 }
 
 Tensors frontend::trace_as_cuda(const CustomKernel& kernel, const Tensors& inputs,

@@ -11,6 +11,17 @@ namespace braze {
 
 using frontend::Call;
 
+namespace {
+
+std::vector<Device> devices_named(const std::vector<runtime::DeviceId>& ids) {
+  std::vector<Device> devices;
+  devices.reserve(ids.size());
+  for (const runtime::DeviceId id : ids) devices.push_back(frontend::device_named(id));
+  return devices;
+}
+
+}  // namespace
+
 runtime::Device& frontend::open(Device device) {
   if (runtime::Device* opened = runtime::find_open_device(id_of(device))) return *opened;
   check_host_memory();
@@ -22,7 +33,8 @@ Device::Device() : Device(default_device()) {}
 
 Device Device::cpu() {
   static_assert(static_cast<ir::BackendKind>(Kind::cpu) == ir::BackendKind::kCpu &&
-                static_cast<ir::BackendKind>(Kind::cuda) == ir::BackendKind::kCuda);
+                static_cast<ir::BackendKind>(Kind::cuda) == ir::BackendKind::kCuda &&
+                static_cast<ir::BackendKind>(Kind::opencl) == ir::BackendKind::kOpenCl);
   return {Kind::cpu, 0};
 }
 
@@ -30,6 +42,12 @@ Device Device::cuda(int index) {
   const Call call("Device::cuda", {});
   if (index < 0) frontend::fail("a GPU's index cannot be ", index);
   return {Kind::cuda, index};
+}
+
+Device Device::opencl(int index) {
+  const Call call("Device::opencl", {});
+  if (index < 0) frontend::fail("a device's index cannot be ", index);
+  return {Kind::opencl, index};
 }
 
 std::ostream& operator<<(std::ostream& out, Device device) {
@@ -42,11 +60,10 @@ Device default_device() {
   return frontend::device_named(*id);
 }
 
-std::vector<Device> available_devices() {
-  std::vector<Device> devices;
-  for (const runtime::DeviceId id : runtime::usable_devices())
-    devices.push_back(frontend::device_named(id));
-  return devices;
+std::vector<Device> available_devices() { return devices_named(runtime::usable_devices()); }
+
+std::vector<Device> opencl_devices() {
+  return devices_named(runtime::usable_devices(runtime::backend_of(ir::BackendKind::kOpenCl)));
 }
 
 void synchronize(Device device) {

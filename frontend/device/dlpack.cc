@@ -54,6 +54,8 @@ DLDevice to_dl(runtime::DeviceId id) {
       return {kDLCPU, 0};
     case ir::BackendKind::kCuda:
       return {kDLCUDA, id.ordinal};
+    case ir::BackendKind::kOpenCl:
+      fail("no other library shares the context of ", to_string(id), "; move the tensor with to");
   }
   support::unreachable();
 }

@@ -17,7 +17,9 @@ using namespace frontend;
 ScopedStream::ScopedStream(CUstream_st* stream, Device device, Location location)
     : device_(device) {
   const Call call("ScopedStream", location);
-  if (id_of(device).kind != ir::BackendKind::kCuda) fail("a CUDA stream needs a GPU, not the CPU");
+  if (id_of(device).kind != ir::BackendKind::kCuda)
+    fail("a CUDA stream needs a GPU with CUDA, not ",
+         device == Device::cpu() ? "the CPU" : describe(device));
   const runtime::CallerStream outer =
       std::exchange(runtime::caller_stream(open(device).id().ordinal),
                     {.handle = stream, .scope = ++stream_scopes});

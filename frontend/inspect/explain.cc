@@ -10,6 +10,7 @@
 #include "ir/steps.h"
 #include "runtime/compile/compiler.h"
 #include "runtime/compile/planning.h"
+#include "runtime/device/registry.h"
 
 namespace braze {
 
@@ -19,10 +20,12 @@ struct Report::Contents : Explained {};
 
 runtime::Machine frontend::machine_named(std::string_view name) {
   const std::optional<ir::Target> target = ir::parse_target(name);
-  if (!target) {
-    fail("there is no target \"", std::string(name), R"("; try "cpu", or one like "sm_90")");
-  }
-  return {*target};
+  if (target) return {*target};
+  if (const std::optional<runtime::DeviceId> id = runtime::parse_device(name);
+      id && name.starts_with("opencl"))
+    return runtime::machine_of(open(device_named(*id)));
+  fail("there is no target \"", std::string(name),
+       R"("; try "cpu", "opencl", or one like "sm_90")");
 }
 
 namespace {

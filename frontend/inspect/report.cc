@@ -188,6 +188,8 @@ class Reporter {
     const auto count =
         std::ranges::count(step.nodes, node.op, [this](NodeId id) { return graph_[id].op; });
     if (count > 1) absl::StrAppend(&text, "; ", count, " such share the call");
+    if (plan_.target.libraries.solvers_on_host && ir::descriptor(node.op).solver)
+      text += "; copied to the host for its LAPACK, and back";
     return text;
   }
 

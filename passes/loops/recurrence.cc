@@ -48,6 +48,7 @@ class Dealing {
         row_(walk_.pool.variable(0, rows / vector_width)) {
     kernel_.rows = rows / vector_width * lanes;
     kernel_.lanes = walk_.lanes = lanes;
+    walk_.is_whole_warp = lanes == target.warp_size;
     if (lanes == 1) return;
     walk_.lane = walk_.pool.variable(1, lanes);
     row_ = walk_.pool.add(walk_.lane, row_, lanes);

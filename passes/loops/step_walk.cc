@@ -69,7 +69,8 @@ bool StepWalk::reaches_only(ir::NodeId node, const ir::Share& share, ir::Index r
   return std::ranges::all_of(elements, [&](const Element& element) {
     const ir::Dims& shape = graph_[node].type.shape;
     return element.node != node || share.number_of(pool, shape, row, element.at) ||
-           (lanes == ir::kWarpLanes && share.held_in_warp(pool, shape, row, element.at));
+           (is_whole_warp && lanes == ir::kWarpLanes &&
+            share.held_in_warp(pool, shape, row, element.at));
   });
 }
 

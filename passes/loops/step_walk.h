@@ -28,6 +28,7 @@ class StepWalk {
   ir::IndexPool pool;
   // See ir::LoopKernel::lanes.
   int lanes = 1;
+  bool is_whole_warp = false;
   ir::Index lane = ir::IndexPool::kZero;
   std::vector<Element> elements;
   int64_t work = 0;  // in instructions

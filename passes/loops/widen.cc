@@ -186,7 +186,7 @@ bool is_one_kernel(const Graph& graph, const Node& loop, const WideLoop& wide,
 // more than twice its memory, and the excess has to fit the allowance of a plan.
 std::optional<WideLoop> find_wide_loop(const Graph& graph, const Node& loop,
                                        const ir::Target& target, auto is_copied) {
-  if (!target.is_simt() || ir::is_branch(graph, loop)) return std::nullopt;
+  if (target.warp_size != ir::kWarpLanes || ir::is_branch(graph, loop)) return std::nullopt;
   std::set<int64_t> lengths;
   for (const ir::Type& type : loop.result_types()) {
     const int64_t length = type.rank() == 0 ? 0 : type.shape.back();

@@ -292,18 +292,29 @@ class BufferPlanner {
     }
     if (temporaries.empty()) return;
 
-    Arena arena;
+    // There is one, unless it would be larger than the device's largest buffer.
+    std::vector<Arena> arenas(1);
+    const auto first_arena = static_cast<int>(plan_.buffers.size());
     std::multimap<int, Storage*> live;  // by last step
     for (Storage* storage : temporaries) {
-      while (!live.empty() && live.begin()->first < storage->first_step) {
-        arena.give_back(live.begin()->second->place.offset, live.begin()->second->bytes);
-        live.erase(live.begin());
+      for (; !live.empty() && live.begin()->first < storage->first_step; live.erase(live.begin())) {
+        const Storage& dead = *live.begin()->second;
+        arenas[dead.place.buffer - first_arena].give_back(dead.place.offset, dead.bytes);
       }
       storage->bytes = ir::round_up(storage->bytes, ir::kPlaceAlignment);
-      storage->place = {static_cast<int>(plan_.buffers.size()), arena.take(storage->bytes)};
+      const auto has_room = [&](const Arena& arena) {
+        if (arena.size() <= plan_.target.max_buffer_bytes - storage->bytes) return true;
+        Arena tried = arena;
+        tried.take(storage->bytes);
+        return tried.size() <= std::max(plan_.target.max_buffer_bytes, storage->bytes);
+      };
+      const auto number = std::ranges::find_if(arenas, has_room) - arenas.begin();
+      if (number == std::ssize(arenas)) arenas.emplace_back();
+      storage->place = {first_arena + static_cast<int>(number),
+                        arenas[number].take(storage->bytes)};
       live.emplace(storage->last_step, storage);
     }
-    plan_.buffers.push_back({.bytes = arena.size()});
+    for (const Arena& arena : arenas) plan_.buffers.push_back({.bytes = arena.size()});
   }
 
   ir::Plan& plan_;

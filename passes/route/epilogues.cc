@@ -168,6 +168,8 @@ class Folder {
           view.shape[view.shape.size() - 2], view.shape.back(), view.layout.strides);
       // Products that accumulate onto each other can no longer share a call.
       return order && !order->transposed &&
+             (!target_.libraries.only_large_products || view.shape[view.shape.size() - 2] == 1 ||
+              order->leading == view.shape.back()) &&
              (call.crowded ? base.op == Op::kParameter : is_stored_anyway(base));
     };
     ir::Gemm gemm = call.gemm;

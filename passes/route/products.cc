@@ -22,8 +22,8 @@ using ir::Op;
 
 constexpr int kSplitTerms = 3;
 
-bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul,
-                     const ir::ProductTuning& tuning) {
+bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul, const ir::Target& target) {
+  const ir::ProductTuning& tuning = target.tuning->products;
   const Dims& shape = matmul.type.shape;
   const int64_t m = shape[shape.size() - 2];
   const int64_t n = shape.back();
@@ -33,6 +33,11 @@ bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul,
       std::numeric_limits<int32_t>::max()) {
     return false;
   }
+  // A generated product gives each tile one block, where a reduction has many share the depth.
+  if (target.libraries.only_large_products &&
+      k > tuning.largest_small_side * tuning.thin_inner_size &&
+      matmul.type.size() < tuning.largest_small_side * target.sm_count)
+    return false;
   // A call would store the left operand, only to read it a few times.
   const NodeId left = deepest_view(graph, matmul.operands[0]).base;
   if (n <= tuning.thin_inner_size && kind(graph[left].op) == ir::OpKind::kElementwise) return false;
@@ -228,7 +233,7 @@ NodeId call_library(Replacement& out, const ir::Node& matmul, const Machine& mac
 
 NodeId route(Replacement& out, const ir::Node& matmul, const Machine& machine) {
   const ir::Target& target = machine.target;
-  if (!is_worth_a_call(out.graph(), matmul, target.tuning->products))
+  if (!is_worth_a_call(out.graph(), matmul, target))
     return target.is_simt() ? multiply_in_memory_order(out, matmul) : multiply_and_sum(out, matmul);
   return call_library(out, matmul, machine);
 }

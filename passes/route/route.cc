@@ -31,6 +31,16 @@ bool is_small_batch(const ir::Plan& plan, const ir::Step& step) {
          nodes * shape.per_node <= tuning.largest_small_step / (shape.m * shape.n * shape.k);
 }
 
+bool lacks_library(const ir::Plan& plan, const ir::Step& step, const Machine& machine) {
+  if (!plan.target.libraries.only_large_products) return false;
+  const ir::ProductTuning& tuning = plan.target.tuning->products;
+  const ir::GemmShape shape = ir::GemmShape::of(plan.graph, plan.graph[step.nodes.front()]);
+  return shape.m * shape.n < tuning.large_results_per_sm * plan.target.sm_count ||
+         static_cast<double>(shape.m * shape.n) * static_cast<double>(shape.k) <
+             tuning.large_product ||
+         !machine.can_call(ir::OptionalCall::kProduct);
+}
+
 }  // namespace
 
 ir::Graph route_library_calls(const ir::Graph& graph, const Machine& machine) {
@@ -50,10 +60,10 @@ ir::Graph route_library_calls(const ir::Graph& graph, const Machine& machine) {
   return fold_gemm_epilogues(remove_dead_nodes(routed), target);
 }
 
-bool runs_as_kernels(const ir::Plan& plan, const ir::Step& step) {
+bool runs_as_kernels(const ir::Plan& plan, const ir::Step& step, const Machine& machine) {
   switch (ir::as_library(plan.graph[step.nodes.front()].op)) {
     case ir::LibraryOp::kGemm:
-      return is_small_batch(plan, step);
+      return is_small_batch(plan, step) || lacks_library(plan, step, machine);
     case ir::LibraryOp::kSort:
       return !plan.target.libraries.sort;
     case ir::LibraryOp::kCustomKernel:

@@ -15,6 +15,6 @@ ir::Graph route_library_calls(const ir::Graph& graph, const Machine& machine);
 
 // Whether a step of library nodes is better served by kernels, or has no library at all: a sort on
 // a GPU, a batch of small products, or a user's kernel.
-bool runs_as_kernels(const ir::Plan& plan, const ir::Step& step);
+bool runs_as_kernels(const ir::Plan& plan, const ir::Step& step, const Machine& machine);
 
 }  // namespace braze::passes

@@ -47,6 +47,9 @@ class ReductionScheduler {
   [[nodiscard]] int64_t resident_threads() const {
     return int64_t{target_.sm_count} * target_.max_threads_per_sm;
   }
+  [[nodiscard]] int doubled(int threads) const {
+    return std::min(2 * threads, target_.max_threads_per_block);
+  }
   // The elements that a thread takes at once, as the schedule stands.
   [[nodiscard]] int items() const {
     return row_items(schedule_) * inner_.vector_width * inner_.repeats;
@@ -214,7 +217,7 @@ class ReductionScheduler {
       if (major_tile(schedule_) == nullptr || is_long) inner_.threads = tuning_.block_threads;
     } else if (inner_.threads >= tuning_.block_threads) {
       inner_.threads =
-          length_ > tuning_.max_plain_row ? 2 * tuning_.block_threads : tuning_.block_threads;
+          length_ > tuning_.max_plain_row ? doubled(tuning_.block_threads) : tuning_.block_threads;
       keep_row_in_shared_memory();
     }
     inner_.repeats = repeats_to_fill(schedule_.cached.empty() ? tuning_.max_loop_repeats : 2);
@@ -240,7 +243,7 @@ class ReductionScheduler {
     const bool two_fit =
         2 * (bytes + 2 * tuning_.reserved_shared_bytes) <= target_.shared_bytes_per_sm;
     if (schedule_.looped) {
-      if (!two_fit) inner_.threads = 2 * threads;
+      if (!two_fit) inner_.threads = doubled(threads);
       inner_.repeats = std::max(1, inner_.repeats / 2);
     }
     spread_threads(schedule_, schedule_.rows.size() - 1, std::max(1, threads / inner_.threads));

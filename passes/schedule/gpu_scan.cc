@@ -64,6 +64,13 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
   inner.threads = tuning.block_threads;
   if (inner.count() > 1 && row_groups * (inner.threads / warp) < 2 * enough_warps &&
       !scan_needs_whole_rows(problem.graph, problem.group.members)) {
+    if (!problem.target.blocks_cooperate) {
+      schedule.rule = kTwoPassScan;
+      const int64_t most = ir::ceil_div(tuning.two_pass_blocks_per_sm * problem.target.sm_count,
+                                        schedule.row_tiles());
+      schedule.splits = ir::ceil_div(inner.count(), ir::ceil_div(inner.count(), most));
+      return schedule;
+    }
     schedule.rule = kLookBackScan;
     schedule.looped = false;
     schedule.splits = inner.count();

@@ -22,9 +22,14 @@ struct CallFrame {
   absl::Span<const uint64_t> faults;  // the address of the flag of each of Plan::checks
   std::byte* workspace;               // uninitialised, and aligned to 256 bytes
   Queue& queue;
+  // Values that lie elsewhere than the plan says, such as copies on the host.
+  absl::Span<const std::pair<ir::NodeId, std::byte*>> moved;
 
   // Of an input or output of the step. Null for an empty value.
   [[nodiscard]] std::byte* address(ir::NodeId node) const {
+    for (const auto& [id, elsewhere] : moved) {
+      if (id == node) return elsewhere;
+    }
     const ir::Place& place = plan.places[node];
     if (place.buffer < 0) return nullptr;
     return reinterpret_cast<std::byte*>(buffers[place.buffer] + place.offset);

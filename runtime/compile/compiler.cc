@@ -34,7 +34,7 @@ absl::Status check_compiles(ir::Op op, const ir::SourceHandle& source, const ir:
       {source->digest.high, source->digest.low, static_cast<uint64_t>(target.architecture)});
   if (const support::Lock lock(mutex); compiled->find(key) != nullptr) return absl::OkStatus();
   const ir::Kernel whole{
-      .sources = {op == ir::Op::kCustom
+      .sources = {op == ir::Op::kCustom && target.source_language == ir::SourceLanguage::kCuda
                       ? ir::make_source(source->name, ir::custom_declaration(*source, "custom"))
                       : source}};
   BRAZE_RETURN_IF_ERROR(kernel_binary(whole, target).status());

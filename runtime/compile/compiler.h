@@ -1,4 +1,4 @@
-// A back end's way from kernel IR to a binary. It needs no device, and has no state.
+// A back end's way from kernel IR to a binary. It opens no device, and has no state.
 #pragma once
 
 #include <functional>
@@ -48,8 +48,8 @@ class Compiler {
                                                        const ir::Target& target,
                                                        CompileOptions options) const = 0;
 
-  // For people. The source is CUDA C++ or optimised LLVM IR, and the assembly is PTX.
-  [[nodiscard]] virtual std::string_view language() const = 0;  // "cuda", "llvm"
+  // For people. The source is CUDA C++, OpenCL C or optimised LLVM IR, and the assembly is PTX.
+  [[nodiscard]] virtual std::string_view language() const = 0;  // "cuda", "opencl", "llvm"
   [[nodiscard]] virtual absl::StatusOr<std::string> source(const ir::Kernel& kernel,
                                                            const ir::Target& target) const = 0;
   [[nodiscard]] virtual absl::StatusOr<std::string> assembly(const ir::Kernel& /*kernel*/,

@@ -44,7 +44,7 @@ absl::Status CudaQueue::submit(absl::FunctionRef<absl::Status(Queue&)> work, Cap
   }
   absl::Status status = work(*this);
   if (scope_ != 0) status.Update(BRAZE_CU(cuEventRecord, handover_, stream_));
-  status.Update(faults_.keep_up(stream_));
+  status.Update(faults_.keep_up(*this));
   return status;
 }
 

@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "runtime/cuda/driver.h"
-#include "runtime/cuda/fault_flags.h"
 #include "runtime/cuda/launch_graphs.h"
+#include "runtime/cuda/mapped_flags.h"
 #include "runtime/device/device.h"
 
 namespace braze::runtime::cuda {
@@ -31,7 +31,9 @@ class CudaQueue final : public Queue {
   absl::Status launch(const Launch& launch, absl::Span<uint64_t> words) override;
   absl::Status copy(std::byte* to, const std::byte* from, int64_t bytes) override;
   absl::Status zero(std::byte* data, int64_t bytes) override;
-  absl::StatusOr<std::shared_ptr<FaultFlag>> new_fault_flag() override { return faults_.take(); }
+  absl::StatusOr<std::shared_ptr<FaultFlag>> new_fault_flag() override {
+    return faults_.take(*this);
+  }
   uint32_t* arrival_counters() override { return reinterpret_cast<uint32_t*>(counters_); }
   int32_t* stand_in_flags() override {
     return reinterpret_cast<int32_t*>(arrival_counters() + ir::kArrivalCounterCount);
@@ -58,7 +60,7 @@ class CudaQueue final : public Queue {
   // Follows the last work if that was on the application's stream, which may be gone by the time
   // that another has to wait for it.
   CUevent handover_ = nullptr;
-  FaultFlags faults_;
+  MappedFlags faults_;
   LaunchGraphs graphs_;
   KernelParameters parameters_;
 };

@@ -35,6 +35,8 @@ class Backend {
  public:
   [[nodiscard]] virtual ir::BackendKind kind() const = 0;
   [[nodiscard]] virtual std::string_view name() const = 0;  // as BRAZE_DEVICE spells it
+  // Its devices are neither a default nor listed with the others, unless BRAZE_DEVICE names one.
+  [[nodiscard]] virtual bool must_be_chosen() const { return false; }
   // At least one, or the reason why there is none. It opens no device.
   [[nodiscard]] virtual absl::StatusOr<int> count_devices() const = 0;
   // Why Braze could not compile for that device, as far as it can tell without opening it.

@@ -38,6 +38,9 @@ class Device : protected MemorySource {
   [[nodiscard]] DeviceId id() const { return id_; }
   [[nodiscard]] const ir::Target& target() const { return target_; }
   [[nodiscard]] virtual std::string model() const = 0;  // "NVIDIA H100 80GB HBM3"
+  [[nodiscard]] virtual std::vector<std::string> details() const {
+    return {};
+  }  // lines, for people
 
   // Uninitialised. Fails with kResourceExhausted, as does everything else that needs memory.
   absl::StatusOr<Buffer> allocate(int64_t bytes) { return allocator_.allocate(bytes); }

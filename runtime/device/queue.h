@@ -10,7 +10,7 @@ namespace braze::runtime {
 
 class FaultFlag : public Fault {
  public:
-  [[nodiscard]] virtual int32_t* address() = 0;  // for the host and the device; starts as zero
+  [[nodiscard]] virtual int32_t* address() = 0;  // on the device; starts as zero
 };
 
 // It holds if the bool is true, and none of the fault flags is raised.

@@ -8,13 +8,14 @@
 #include "absl/strings/str_cat.h"
 #include "runtime/cpu/backend.h"
 #include "runtime/cuda/backend.h"
+#include "runtime/opencl/backend.h"
 #include "support/fork_gate.h"
 #include "support/status.h"
 
 namespace braze::runtime {
 namespace {
 
-constexpr size_t kBackendCount = 2;
+constexpr size_t kBackendCount = 3;
 
 // Devices are never destroyed, so tensors with static or thread storage can outlive anything.
 struct OpenDevice {
@@ -34,19 +35,6 @@ absl::Status check_present(DeviceId id) {
                               : std::string(count.status().message())));
 }
 
-std::optional<DeviceId> parse_device(std::string_view text) {
-  const std::string_view name = text.substr(0, text.find(':'));
-  for (const Backend* backend : backends()) {
-    if (backend->name() != name) continue;
-    DeviceId id = {backend->kind()};
-    if (name == text) return id;
-    const char* end = text.data() + text.size();
-    const auto [stop, error] = std::from_chars(text.data() + name.size() + 1, end, id.ordinal);
-    if (id.kind != kHost.kind && error == std::errc() && stop == end && id.ordinal >= 0) return id;
-  }
-  return std::nullopt;
-}
-
 absl::StatusOr<DeviceId> choose_default_device() {
   const char* name = std::getenv("BRAZE_DEVICE");
   if (name == nullptr || *name == '\0') {
@@ -59,8 +47,8 @@ absl::StatusOr<DeviceId> choose_default_device() {
   }
   const std::optional<DeviceId> id = parse_device(name);
   if (!id) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("BRAZE_DEVICE is \"", name, "\", but must be cpu, cuda or cuda:N"));
+    return absl::InvalidArgumentError(absl::StrCat(
+        "BRAZE_DEVICE is \"", name, "\", but must be cpu, cuda or cuda:N, or else opencl or opencl:N"));
   }
   if (const absl::Status present = check_present(*id); !present.ok()) {
     return absl::UnavailableError(
@@ -72,8 +60,22 @@ absl::StatusOr<DeviceId> choose_default_device() {
 }  // namespace
 
 absl::Span<const Backend* const> backends() {
-  static const std::array<const Backend*, kBackendCount> kAll = {&cpu_backend(), &cuda_backend()};
+  static const std::array<const Backend*, kBackendCount> kAll = {&cpu_backend(), &cuda_backend(),
+                                                                 &opencl_backend()};
   return kAll;
+}
+
+std::optional<DeviceId> parse_device(std::string_view text) {
+  const std::string_view name = text.substr(0, text.find(':'));
+  for (const Backend* backend : backends()) {
+    if (backend->name() != name) continue;
+    DeviceId id = {backend->kind()};
+    if (name == text) return id;
+    const char* end = text.data() + text.size();
+    const auto [stop, error] = std::from_chars(text.data() + name.size() + 1, end, id.ordinal);
+    if (id.kind != kHost.kind && error == std::errc() && stop == end && id.ordinal >= 0) return id;
+  }
+  return std::nullopt;
 }
 
 std::string to_string(DeviceId id) {
@@ -110,14 +112,22 @@ absl::Status check_usable(DeviceId id) {
                                                                            : absl::OkStatus();
 }
 
+std::vector<DeviceId> usable_devices(const Backend& backend) {
+  std::vector<DeviceId> ids;
+  const int count = std::min(backend.count_devices().value_or(0), kMaxDevices);
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    if (check_usable({backend.kind(), ordinal}).ok()) ids.push_back({backend.kind(), ordinal});
+  }
+  return ids;
+}
+
 std::vector<DeviceId> usable_devices() {
-  default_device_id().IgnoreError();  // which finds out whether the first GPUs open
+  // This also finds out whether the first GPUs open.
+  const DeviceId chosen = default_device_id().value_or(kHost);
   std::vector<DeviceId> ids;
   for (const Backend* backend : backends()) {
-    const int count = std::min(backend->count_devices().value_or(0), kMaxDevices);
-    for (int ordinal = 0; ordinal < count; ++ordinal) {
-      if (check_usable({backend->kind(), ordinal}).ok()) ids.push_back({backend->kind(), ordinal});
-    }
+    if (!backend->must_be_chosen() || backend->kind() == chosen.kind)
+      std::ranges::copy(usable_devices(*backend), std::back_inserter(ids));
   }
   return ids;
 }

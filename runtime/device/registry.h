@@ -21,10 +21,13 @@ Device* find_open_device(DeviceId id);  // null unless get_device() has opened i
 // Why the device cannot compute: it is absent, has no compiler, or has failed to open. Opens
 // nothing.
 absl::Status check_usable(DeviceId id);
-// Those that pass that check, the CPU first.
+// Those that pass that check, the CPU first. See Backend::must_be_chosen().
+std::vector<DeviceId> usable_devices(const Backend& backend);
 std::vector<DeviceId> usable_devices();
 
-// BRAZE_DEVICE=cpu|cuda|cuda:N, else the first GPU that opens and has a compiler, else the CPU;
+std::optional<DeviceId> parse_device(std::string_view text);  // as BRAZE_DEVICE spells it
+
+// That of BRAZE_DEVICE, else the first CUDA GPU that opens and has a compiler, else the CPU;
 // read once. Fails if the variable is malformed or names a GPU that is not there.
 const absl::StatusOr<DeviceId>& default_device_id();
 

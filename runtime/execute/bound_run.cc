@@ -122,8 +122,11 @@ absl::StatusOr<std::optional<Check>> BoundRun::take_failure() {
   if (!faults.empty()) BRAZE_RETURN_IF_ERROR(executable_->device().synchronize());
   std::optional<Check> failure = std::exchange(unbound_failure_, std::nullopt);
   for (int check = 0; check < std::ssize(faults); ++check) {
-    const bool raised = std::exchange(*faults[check]->address(), 0) != 0;
-    if (raised && !failure) failure = executable_->check(check, request_.computation, nullptr);
+    if (faults[check]->state() != Fault::State::kRaised) continue;
+    if (!failure) failure = executable_->check(check, request_.computation, nullptr);
+    BRAZE_RETURN_IF_ERROR(executable_->device().submit([&](Queue& queue) {
+      return queue.zero(reinterpret_cast<std::byte*>(faults[check]->address()), sizeof(int32_t));
+    }));
   }
   return failure;
 }

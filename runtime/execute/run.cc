@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "ir/library/descriptor.h"
 #include "ir/loop_plan.h"
+#include "runtime/compile/features.h"
 #include "runtime/compile/planning.h"
 #include "runtime/debug/debug_run.h"
 #include "runtime/execute/output_checks.h"
@@ -70,6 +71,8 @@ absl::StatusOr<ExecutableHandle> make_executable(Device& device, const Request& 
   if (plan.graph.scalars.size() != request.scalars.size()) {
     return absl::InternalError("planning changed the number of scalars");
   }
+  BRAZE_RETURN_IF_ERROR(check_features(
+      plan, device, [&](ir::NodeId origin) { return request.computation.line(origin); }));
   const bool has_other_plan = has_optional_call(plan);
   absl::StatusOr<ExecutableHandle> executable =
       Executable::prepare(device, std::move(plan), options);

@@ -8,8 +8,9 @@
 //     EXPECT_THAT(tensor<float>({1, 2}) * 2, HasValues<float>({2, 4}));
 //   }
 //
-// The cases end in /cpu and /cuda. Without a GPU the second is skipped, or fails if BRAZE_DEVICE
-// asks for one. Functions that create tensors need `device()`.
+// The cases end in /cpu, /cuda and /opencl. Without a GPU the second is skipped, or fails if
+// BRAZE_DEVICE asks for one. The third runs only if BRAZE_DEVICE is opencl. Functions that create
+// tensors need `device()`.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -28,6 +29,8 @@ namespace braze::test {
 
 // For SetUp(). Without a GPU the test is skipped, or fails if BRAZE_DEVICE asks for one.
 void require_gpu();
+// The same, but it is skipped unless BRAZE_DEVICE asks for OpenCL.
+void require_opencl();
 
 class DeviceTest : public ::testing::TestWithParam<Device> {
  public:
@@ -38,6 +41,9 @@ class DeviceTest : public ::testing::TestWithParam<Device> {
 
   [[nodiscard]] static Device device() { return GetParam(); }
   [[nodiscard]] static bool on_gpu() { return device() != Device::cpu(); }
+
+  [[nodiscard]] static bool on_cuda() { return device() == Device::cuda(); }
+  [[nodiscard]] static bool on_opencl() { return device() == Device::opencl(); }
 
   // A stored tensor of seeded data, different in each call. Floats are in [-2, 2), signed integers
   // in [-100, 100) and unsigned ones in [0, 200).
@@ -82,9 +88,10 @@ Tensor from_bits(const std::vector<uint64_t>& elements, const Shape& shape, DTyp
 }  // namespace braze::test
 
 // Runs the tests of a fixture derived from DeviceTest on each device.
-#define BRAZE_ON_EVERY_DEVICE(Suite)                                                           \
-  INSTANTIATE_TEST_SUITE_P(, Suite,                                                            \
-                           ::testing::Values(::braze::Device::cpu(), ::braze::Device::cuda()), \
+#define BRAZE_ON_EVERY_DEVICE(Suite)                                                          \
+  INSTANTIATE_TEST_SUITE_P(, Suite,                                                           \
+                           ::testing::Values(::braze::Device::cpu(), ::braze::Device::cuda(), \
+                                             ::braze::Device::opencl()),                      \
                            ::braze::test::DeviceTest::case_name)
 
 // The same for a suite that needs no fixture of its own.

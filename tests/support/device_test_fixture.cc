@@ -13,7 +13,7 @@
 namespace braze::test {
 
 std::string DeviceTest::case_name(const ::testing::TestParamInfo<Device>& info) {
-  return info.param == Device::cpu() ? "cpu" : "cuda";
+  return info.param == Device::cpu() ? "cpu" : info.param == Device::cuda() ? "cuda" : "opencl";
 }
 
 void require_gpu() {
@@ -25,8 +25,16 @@ void require_gpu() {
   GTEST_SKIP() << "no GPU";
 }
 
+void require_opencl() {
+  const char* wanted = std::getenv("BRAZE_DEVICE");
+  if (wanted == nullptr || !std::string_view(wanted).starts_with("opencl"))
+    GTEST_SKIP() << "BRAZE_DEVICE is not opencl";
+  ASSERT_FALSE(opencl_devices().empty()) << "BRAZE_DEVICE asks for OpenCL, and there is no device";
+}
+
 void DeviceTest::SetUp() {
-  if (on_gpu()) require_gpu();
+  if (on_cuda()) require_gpu();
+  if (on_opencl()) require_opencl();
 }
 
 Tensor DeviceTest::input(const Shape& shape, DType dtype) {

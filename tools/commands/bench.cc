@@ -15,7 +15,8 @@
 #include "tools/commands/command.h"
 #include "tools/commands/device_probe.h"
 
-ABSL_FLAG(std::string, device, "", "cpu, cuda or cuda:N (default: the first GPU, else the CPU)");
+ABSL_FLAG(std::string, device, "",
+          "cpu, cuda[:N] or opencl[:N] (default: the first GPU, else the CPU)");
 ABSL_FLAG(std::string, size, "", "full, small or tiny (default: full on a GPU, small on the CPU)");
 ABSL_FLAG(std::string, json, "", "also write the results to this file");
 ABSL_FLAG(std::string, arrays, "",

@@ -24,7 +24,8 @@ using ir::NodeId;
 // dump is not planned for another device in silence.
 bool names_a_target(std::string_view text) {
   return ir::parse_target(text).has_value() ||
-         (text.starts_with("sm_") && text.find_first_of(" \t") == std::string_view::npos);
+         ((text.starts_with("sm_") || text.starts_with("opencl:")) &&
+          text.find_first_of(" \t") == std::string_view::npos);
 }
 
 }  // namespace

@@ -42,7 +42,8 @@ absl::StatusOr<std::string> describe_device(runtime::DeviceId id) {
   const ir::Target& target = (*device)->target();
   return absl::StrCat((*device)->model(), ", ",
                       target.is_simt()
-                          ? absl::StrCat(target.name, ", ", target.sm_count, " multiprocessors")
+                          ? absl::StrCat(target.name == to_string(id) ? "" : target.name + ", ",
+                                         target.sm_count, " multiprocessors")
                           : support::counted(*runtime::host_threads(), "thread", "threads"));
 }
 
@@ -74,6 +75,8 @@ int info_main(const std::vector<std::string>& arguments) {
       absl::StatusOr<std::string> text = describe_device(id);
       if (text.ok() && chosen.ok() && *chosen == id) text->append(" (the default)");
       print_row(runtime::to_string(id), text);
+      if (!text.ok()) continue;
+      for (const std::string& line : runtime::find_open_device(id)->details()) print_row("", line);
     }
   }
   std::cout << "\nLibraries:\n";

@@ -17,7 +17,8 @@
 #include "tools/page/page.h"
 
 ABSL_FLAG(std::string, target, "",
-          "cpu, or sm_90 and the like (default: a dump's own, else the default device's)");
+          "cpu, opencl, opencl:N, or sm_90 and the like (default: a dump's own, else the default "
+          "device's)");
 ABSL_FLAG(std::string, show, "", "the view to print (default: report)");
 ABSL_FLAG(std::string, after, "", "print the graph after this pass");
 ABSL_FLAG(int, step, 0, "show only the kernel of this step");
@@ -29,7 +30,7 @@ namespace {
 constexpr std::string_view kInspectUsage = R"(Usage: braze inspect [FLAG...] FILE
 
 Shows what fuses, what does not, why, and on which line. FILE is a dump (BRAZE_DUMP=folder), a saved
-program or text IR. Nothing runs, so no target needs its device.
+program or text IR. Nothing runs, so only opencl:N needs its device.
 
 Views:
   report     each step, its operations and their lines, and why values are stored
@@ -38,8 +39,9 @@ Views:
   graph      the graph as text IR: as traced, or --after inline, roll, solvers, simplify, cse,
              dead-code, loop-state, loop-rows, excerpts, route, one-pass, pieces or results
   kernel-ir  the kernels as lowered, for any target
-  cuda, ptx  the kernels of a GPU target
+  cuda, ptx  the kernels of a CUDA target
   registers  their registers, spills and shared memory
+  opencl     the kernels of an OpenCL target
   llvm       the kernels of the cpu target
 
 Examples:
@@ -68,7 +70,8 @@ std::string graph_after(const std::string& pass, ir::Graph graph, const passes::
 }
 
 bool is_code(const std::string& view) {
-  return view == "kernel-ir" || view == "cuda" || view == "ptx" || view == "llvm";
+  return view == "kernel-ir" || view == "cuda" || view == "ptx" || view == "opencl" ||
+         view == "llvm";
 }
 
 // Empty for the page.
@@ -85,7 +88,8 @@ std::string choose_view() {
   }
   if (has_pass && view != "graph") throw std::invalid_argument("--after is for --show graph");
   if (absl::GetFlag(FLAGS_step) != 0 && !is_code(view) && view != "registers") {
-    throw std::invalid_argument("--step is for --show kernel-ir, cuda, ptx, llvm or registers");
+    throw std::invalid_argument(
+        "--step is for --show kernel-ir, cuda, ptx, opencl, llvm or registers");
   }
   return view;
 }

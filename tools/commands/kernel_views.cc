@@ -20,7 +20,9 @@ void need_language(const ir::Plan& plan, std::string_view language, const std::s
   if (runtime::compiler_for(plan.target).language() == language) return;
   throw std::invalid_argument(
       absl::StrCat("the plan is for ", plan.target.name, ", and --show ", view, " needs ",
-                   language == "cuda" ? "a GPU target, such as --target sm_90" : "--target cpu"));
+                   language == "cuda"     ? "a GPU target, such as --target sm_90"
+                   : language == "opencl" ? "--target opencl"
+                                          : "--target cpu"));
 }
 
 struct KernelUse {
@@ -57,7 +59,7 @@ std::vector<KernelUse> kernels_of(const ir::Plan& plan, int step) {
 }  // namespace
 
 std::string kernel_code(const ir::Plan& plan, const std::string& view, int step) {
-  if (view != "kernel-ir") need_language(plan, view == "llvm" ? "llvm" : "cuda", view);
+  if (view != "kernel-ir") need_language(plan, view == "ptx" ? "cuda" : view, view);
   const runtime::Compiler& compiler = runtime::compiler_for(plan.target);
   const char* comment = view == "kernel-ir" ? "#" : view == "llvm" ? ";" : "//";
   std::string text;

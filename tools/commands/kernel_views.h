@@ -7,7 +7,8 @@
 
 namespace braze::tools {
 
-// Each kernel once. `view` is kernel-ir, cuda, ptx or llvm. A `step` above 0 chooses its kernels.
+// Each kernel once. `view` is kernel-ir, cuda, ptx, opencl or llvm. A `step` above 0 chooses its
+// kernels.
 std::string kernel_code(const ir::Plan& plan, const std::string& view, int step);
 
 // A table of each GPU kernel's registers, spills and shared memory.

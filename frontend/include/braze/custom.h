@@ -1,5 +1,5 @@
-// Your own CUDA code as an operation. In the source, `T` is the element type, so one source serves
-// f32 and f64. It is compiled on first use and cached like the generated kernels.
+// Your own CUDA or OpenCL code as an operation. In the source, `T` is the element type, so one
+// source serves f32 and f64. It is compiled on first use and cached like the generated kernels.
 #pragma once
 
 #include <cstdint>
@@ -14,13 +14,16 @@
 
 namespace braze {
 
+enum class Language : uint8_t { cuda, opencl };
+
 // An elementwise function that fuses with its neighbours.
 //
 //   const auto softplus = CustomFunction::from_expression("softplus", {"x"}, "log1p(exp(x))");
 //   Tensor y = sum(softplus(x * 2));
 class CustomFunction {
  public:
-  // What the CPU computes instead. It is given the arguments broadcast and converted to T.
+  // What other kinds of device compute instead. It is given the arguments broadcast and converted
+  // to T.
   using Equivalent = std::function<Tensor(const Tensors& arguments)>;
 
   CustomFunction() = default;  // empty: using it throws
@@ -36,14 +39,26 @@ class CustomFunction {
                                                   Equivalent equivalent = {},
                                                   Location location = Location::current());
 
+  // The same in either language. OpenCL C has no `__device__`.
+  [[nodiscard]] static CustomFunction from_expression(Language language, std::string_view name,
+                                                      const std::vector<std::string>& parameters,
+                                                      std::string_view expression,
+                                                      Equivalent equivalent = {},
+                                                      Location location = Location::current());
+  [[nodiscard]] static CustomFunction from_source(Language language, std::string_view name,
+                                                  int arity, std::string_view source,
+                                                  Equivalent equivalent = {},
+                                                  Location location = Location::current());
+
   // The arguments broadcast and promote as those of + do. Narrower floats are computed in f32.
   template <std::convertible_to<Operand>... Rest>
   [[nodiscard]] Tensor operator()(Operand first, const Rest&... rest) const {
     return call({std::move(first), Operand(rest)...});
   }
 
-  // Throws with the compiler's log unless the source compiles. Needs NVRTC, but no GPU.
-  void check(DType dtype = DType::f32, std::string_view target = "sm_90",
+  // Throws with the compiler's log unless the source compiles. CUDA needs NVRTC, but no GPU, and
+  // its target is "sm_90" by default. OpenCL needs the device, which is "opencl:0" by default.
+  void check(DType dtype = DType::f32, std::string_view target = "",
              Location location = Location::current()) const;
 
  private:
@@ -95,25 +110,27 @@ struct KernelLaunch {
   Size grid = {};             // in blocks
   Size block = {};            // in threads
   Scalars scalars = {};       // such as extents; they follow the caller's
-  int64_t shared_bytes = 0;   // for `extern __shared__`
+  int64_t shared_bytes = 0;   // for `extern __shared__`, or for a last, `__local` parameter
   bool zero_outputs = false;  // otherwise the kernel must write every element
 };
 
 // A whole kernel. It takes a pointer to each input, a pointer to each output, and then the scalars.
 // Inputs and outputs are dense and row-major. T is the dtype of the first floating-point input, or
 // else of the first input. Floats narrower than f32 are structures that convert to and from float:
-// float16_t, bfloat16_t, float8_e4m3_t and float8_e5m2_t.
+// float16_t, bfloat16_t, float8_e4m3_t and float8_e5m2_t. In OpenCL C they are `half`, and the bits
+// of the others.
 class CustomKernel {
  public:
   struct Definition {
-    std::string name;  // of the __global__ function in `source`
+    std::string name;  // of the __global__ or __kernel function in `source`
     std::string source;
     int inputs = 1;
     int scalars = 0;  // that a caller passes
     // Checks the arguments, by throwing an Error, and describes the launch. Every device calls it.
     std::function<KernelLaunch(const Tensors& inputs, const Scalars& scalars)> launch;
-    // What the CPU computes instead.
+    // What other kinds of device compute instead.
     std::function<Tensors(const Tensors& inputs, const Scalars& scalars)> equivalent = {};
+    Language language = Language::cuda;
   };
 
   CustomKernel() = default;  // empty: using it throws
@@ -123,8 +140,8 @@ class CustomKernel {
                                    Location location = Location::current()) const;
 
   // Throws with the compiler's log unless the source compiles for arguments like these, which may
-  // be on any device. Needs NVRTC, but no GPU.
-  void check(const Tensors& inputs, const Scalars& scalars = {}, std::string_view target = "sm_90",
+  // be on any device. The target is as for a CustomFunction.
+  void check(const Tensors& inputs, const Scalars& scalars = {}, std::string_view target = "",
              Location location = Location::current()) const;
 
  private:

@@ -15,22 +15,27 @@ class Device {
   Device();  // default_device()
   [[nodiscard]] static Device cpu();
   [[nodiscard]] static Device cuda(int index = 0);
+  // Of any vendor. GPUs are numbered first. It is the default only if BRAZE_DEVICE says so.
+  [[nodiscard]] static Device opencl(int index = 0);
   bool operator==(const Device&) const = default;
 
  private:
   friend struct detail::Access;
-  enum class Kind : int { cpu, cuda };
+  enum class Kind : int { cpu, cuda, opencl };
   Device(Kind kind, int ordinal) : kind_(kind), ordinal_(ordinal) {}
 
   Kind kind_;
   int ordinal_;
 };
 
-std::ostream& operator<<(std::ostream& out, Device device);  // "cpu", "cuda:0"
+std::ostream& operator<<(std::ostream& out, Device device);  // "cpu", "cuda:0", "opencl:0"
 
-// BRAZE_DEVICE=cpu|cuda|cuda:N, else the first GPU that opens and has a compiler, else the CPU.
+// BRAZE_DEVICE=cpu|cuda[:N]|opencl[:N], else the first CUDA GPU that opens and has a compiler, else
+// the CPU.
 [[nodiscard]] Device default_device();
-[[nodiscard]] std::vector<Device> available_devices();  // without the GPUs that Braze cannot use
+// Those that Braze can use. OpenCL's are among them only if the default device is one.
+[[nodiscard]] std::vector<Device> available_devices();
+[[nodiscard]] std::vector<Device> opencl_devices();
 
 // Waits for the work that eval has queued.
 void synchronize(Device device = default_device());

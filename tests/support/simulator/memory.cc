@@ -74,13 +74,13 @@ void SharedMemory::check(const Touch& access) const {
 }
 
 bool SharedMemory::Visit::races_with(int visitor, const SharedClock& clock) const {
-  const int own_warp = visitor / kGpuWarpSize;
+  const int own_warp = visitor / clock.warp_size;
   return time == clock.now && thread != visitor && role_time >= clock.awaited[clock.role][role] &&
          (warp != own_warp || warp_time == clock.of_warp[own_warp]);
 }
 
 void SharedMemory::Visit::record(int visitor, const SharedClock& clock) {
-  const int own_warp = visitor / kGpuWarpSize;
+  const int own_warp = visitor / clock.warp_size;
   thread = races_with(visitor, clock) ? kSeveral : visitor;
   warp = time == clock.now && warp != own_warp ? kSeveral : own_warp;
   time = clock.now;

@@ -44,7 +44,8 @@ using RoleTimes = std::array<int64_t, kMostRoles>;
 struct SharedClock {
   int64_t now = 0;
   int64_t block_start = 0;
-  std::array<int64_t, kGpuWarpSize> of_warp = {};
+  int warp_size = kGpuWarpSize;
+  std::array<int64_t, 64> of_warp = {};
   int role = 0;  // that is running
   RoleTimes of_role = {};
   std::array<RoleTimes, kMostRoles> awaited = {};  // by role: it follows all that came before these

@@ -51,6 +51,7 @@ class Machine {
         dynamic_(std::make_shared<SharedMemory>(dynamic_shared_bytes)),
         cores_(kernel, *dynamic_, clock_, [this](Value value) { return values(value); }),
         roles_(clock_) {
+    if (target.is_simt()) clock_.warp_size = target.warp_size;
     std::iota(everyone_.begin(), everyone_.end(), 0);
     int64_t blocks = 0;
     for (const SimulatedPart& part : parts)
@@ -385,7 +386,7 @@ class Machine {
     switch (instruction.code) {
       case Code::kBlock:
         std::fill_n(values(value), kernel_.threads,
-                    block_ + (kernel_.is_legalised ? first_blocks_[part_] : 0));
+                    block_ + (counts_from_launch_ ? first_blocks_[part_] : 0));
         return;
       case Code::kFirstBlock:
         for (const int t : threads) values(value)[t] = first_blocks_.at(values(operands[0])[t]);
@@ -442,7 +443,7 @@ class Machine {
         return;
       case Code::kWarpBarrier:
         return for_each_warp(threads,
-                             [this](int first) { ++clock_.of_warp[first / kGpuWarpSize]; });
+                             [this](int first) { ++clock_.of_warp[first / clock_.warp_size]; });
       case Code::kFence:
       case Code::kFenceShared:
         return;
@@ -471,6 +472,7 @@ class Machine {
   const ir::Kernel& kernel_;
   ir::Regions regions_;
   const ir::Target& target_;
+  bool counts_from_launch_ = kernel_.has(Code::kSelectPart);
   Threads everyone_;
 
   // Each value has a register for each thread, and a wide load has as many for each lane.
@@ -490,11 +492,31 @@ class Machine {
   Value current_ = 0;
 };
 
+// What a target with fewer capabilities than CUDA's would refuse.
+absl::Status check_allowed(const ir::Kernel& kernel, const ir::Target& target,
+                           int64_t dynamic_bytes) {
+  if (target.blocks_cooperate) return absl::OkStatus();
+  if (kernel.threads > target.max_threads_per_block)
+    return absl::InternalError("the block is too large");
+  if (kernel.static_shared_bytes() + dynamic_bytes > ir::kLeastOpenClLocalBytes)
+    return absl::InternalError("there is too little shared memory");
+  for (const Instruction& instruction : kernel.body) {
+    if (instruction.code == Code::kFence) return absl::InternalError("blocks cooperate");
+    if ((ir::is_exchange(instruction.code) && !target.instructions.shuffles) ||
+        (instruction.code == Code::kMatchBit && !target.instructions.votes))
+      return absl::InternalError("the target has no such exchange");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status simulate(const ir::Kernel& kernel, absl::Span<const SimulatedPart> parts,
                       const ir::Target& target, int64_t dynamic_shared_bytes) {
   BRAZE_RETURN_IF_ERROR(ir::verify(kernel));
+  if (const absl::Status allowed = check_allowed(kernel, target, dynamic_shared_bytes);
+      !allowed.ok())
+    return absl::InternalError(absl::StrFormat("kernel %s: %s", kernel.name, allowed.message()));
   const auto is_bound = [&](const SimulatedPart& part) {
     return part.arguments.size() == kernel.arguments.size();
   };

@@ -16,9 +16,17 @@ inline ir::Target two_sm_target() {
   return target;
 }
 
-// The one that Braze is tuned for, the made-up one, and the oldest that it supports.
+// A made-up device with the least that Braze asks of OpenCL. A width of 0 is no subgroups.
+inline ir::Target small_opencl_target(int subgroup_width) {
+  ir::Target target = ir::opencl_target({.compute_units = 3, .subgroup_width = subgroup_width});
+  target.name = "OpenCL with subgroups of " + std::to_string(subgroup_width);
+  return target;
+}
+
+// The one that Braze is tuned for, the made-up one, the oldest that it supports, and OpenCL's.
 inline std::vector<ir::Target> simulated_targets() {
-  return {ir::cuda_target(90), two_sm_target(), ir::cuda_target(75)};
+  return {ir::cuda_target(90),     two_sm_target(),         ir::cuda_target(75),
+          small_opencl_target(64), small_opencl_target(16), small_opencl_target(0)};
 }
 
 // The last has no warpgroups, and the least shared memory of those with tensor cores.
