@@ -204,7 +204,8 @@ class Legalizer {
     if (mask != kNoValue) emit(Code::kIf, DType::kI32, {mask});
     // Shared memory has no coherent load, so there a swap that changes nothing reads it.
     const Value zero = update.space == ir::Space::kShared ? number(word, 0) : kNoValue;
-    const Value guess = zero == kNoValue ? access(Code::kLoad, {}) : access(Code::kCompareSwap, {zero, zero});
+    const Value guess =
+        zero == kNoValue ? access(Code::kLoad, {}) : access(Code::kCompareSwap, {zero, zero});
     const Value latest = emit(Code::kVariable, word, {guess});
     emit(Code::kLoop, DType::kI32);
     const Value seen = emit(Code::kRead, word, {latest});

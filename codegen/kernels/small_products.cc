@@ -39,7 +39,8 @@ class SmallProducts {
         square_(square_side(shape_, std::ssize(nodes_), plan.target)),
         side_(square_ * kThreadsAlong),
         depth_(kOperandTile / side_),
-        widest_(plan.target.instructions.f64 ? DType::kF64 : shape_.output) {
+        widest_(plan.target.instructions.f64 ? DType::kF64 : shape_.output),
+        name_(plan.target.libraries.only_large_products ? "gemm" : "small_products") {
     for (const ir::NodeId id : nodes_) gemms_.push_back(ir::Gemm::of(graph_[id]));
   }
 
@@ -118,9 +119,8 @@ class SmallProducts {
           offsets.result + row.as(DType::kI64) * n.as(DType::kI64) + column.as(DType::kI64), value,
           inside);
     }
-    return {
-        std::move(w_).finish(square_ == 2 ? "small_products" : "tiled_products", kProductThreads),
-        std::move(bindings_), tiles * shape_.per_node};
+    return {std::move(w_).finish(name_, kProductThreads), std::move(bindings_),
+            tiles * shape_.per_node};
   }
 
  private:
@@ -236,6 +236,7 @@ class SmallProducts {
   int side_;  // of a tile
   int depth_;
   DType widest_;
+  const char* name_;
   std::vector<ir::Gemm> gemms_;
   KernelWriter w_;
   std::vector<std::vector<ir::Binding>> bindings_;

@@ -88,12 +88,12 @@ void ColumnSums::hand_in() {
 
 // Each warp takes some of the blocks, and then one of the columns.
 void ColumnSums::merge_blocks() {
-  constexpr int kWarps = kMergingThreads / kMergedColumns;
+  const int side = merged_columns(context_.target);
   constexpr int kAtOnce = 8;
   context_.dynamic_shared_bytes = 0;
-  const Expr lane = index(b_.thread()) % kMergedColumns;
-  const Expr warp = index(b_.thread()) / kMergedColumns;
-  const Expr first_column = index(b_.block()) * kMergedColumns;
+  const Expr lane = index(b_.thread()) % side;
+  const Expr warp = index(b_.thread()) / side;
+  const Expr first_column = index(b_.block()) * side;
   const Expr blocks(b_, context_.addressing.size("blocks", context_.schedule.blocks()));
   const Expr column = first_column + warp;
   const Index own = context_.addressing.bind(column.apply(Op::kMinimum, columns_ - 1).value(),
@@ -102,11 +102,11 @@ void ColumnSums::merge_blocks() {
   Values values(context_);
   for (const Sum& sum : sums_) {
     const Variable total(b_, {b_, sum.reducer.identity()[0]});
-    b_.for_range(warp.value(), blocks.value(), blocks.like(int64_t{kWarps} * kAtOnce).value(),
+    b_.for_range(warp.value(), blocks.value(), blocks.like(int64_t{side} * kAtOnce).value(),
                  [&](Value first) {
                    Expr grown = total.get();
                    for (int64_t i = 0; i < kAtOnce; ++i) {
-                     const Expr block = Expr(b_, first) + i * kWarps;
+                     const Expr block = Expr(b_, first) + i * side;
                      const Expr exists = (block < blocks) & (first_column + lane < columns_);
                      grown = merged(sum, grown,
                                     load(sum.of_blocks,
@@ -116,12 +116,11 @@ void ColumnSums::merge_blocks() {
                    }
                    total.set(grown);
                  });
-    const Memory square =
-        context_.shared("square", sum.shared.dtype, int64_t{kMergedColumns} * (kWarps + 1));
-    store(square, lane * (kWarps + 1) + warp, total.get());
+    const Memory square = context_.shared("square", sum.shared.dtype, int64_t{side} * (side + 1));
+    store(square, lane * (side + 1) + warp, total.get());
     b_.barrier();
     const State whole =
-        sum.reducer.across_lanes({load(square, warp * (kWarps + 1) + lane).value()}, kWarps);
+        sum.reducer.across_lanes({load(square, warp * (side + 1) + lane).value()}, side);
     values.provide(sum.member.node, site, sum.reducer.finish(whole));
   }
   Stores stores(context_, values);

@@ -13,8 +13,10 @@ namespace braze::codegen {
 class ColumnSums {
  public:
   // Of a block of the second launch.
-  static constexpr int kMergedColumns = 32;
-  static constexpr int kMergingThreads = 1024;
+  // A block of the merging kernel is a square of threads, with a column for each of its rows.
+  static int merged_columns(const ir::Target& target) {
+    return target.warp_size >= 32 && target.max_threads_per_block >= 32 * 32 ? 32 : 16;
+  }
 
   explicit ColumnSums(Context& context);
 

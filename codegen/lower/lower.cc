@@ -136,10 +136,10 @@ absl::Status lower_fused(const ir::Plan& plan, ir::Step& step) {
                     schedule.is_contraction() ? ir::kMaxPrefetchedBytes : kMaxEarlyBytes},
                    lower_body, step));
   if (!step.parts[0].group.sums_columns()) return absl::OkStatus();
+  const int side = ColumnSums::merged_columns(plan.target);
   return lower_kernel(
       plan, ColumnSums::merging_part(step.parts[0]),
-      {"merged_columns", ColumnSums::kMergingThreads,
-       ir::ceil_div(schedule.inner.extent, ColumnSums::kMergedColumns)},
+      {"merged_columns", side * side, ir::ceil_div(schedule.inner.extent, side)},
       [](Context& context) { ColumnSums(context).merge_blocks(); }, step);
 }
 

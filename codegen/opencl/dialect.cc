@@ -66,6 +66,7 @@ std::string OpenClDialect::extreme_number(Op op, DType dtype) {
                  is_maximum ? "&" : "|", is_maximum ? "fmax" : "fmin"));
 }
 
+// Without the barrier, Intel's compiler for CPUs leaves out the lanes that store nothing.
 std::string OpenClDialect::shuffle(Code code, DType dtype) {
   uses_subgroups_ = true;
   define("uint", "shuffle_word",
@@ -74,7 +75,10 @@ std::string OpenClDialect::shuffle(Code code, DType dtype) {
   asm volatile("shfl.sync.idx.b32 %0, %0, %1, 31, 0xffffffff;" : "+r"(x) : "r"(lane));
   return x;
 })"
-             : "(uint x, uint lane) { return sub_group_shuffle(x, lane); }");
+             : R"((uint x, uint lane) {
+  sub_group_barrier(0);
+  return sub_group_shuffle(x, lane);
+})");
   const char* source = code == Code::kShuffleXor  ? "own ^ lane"
                        : code == Code::kShuffleUp ? "own < lane ? own : own - lane"
                                                   : "lane";

@@ -47,8 +47,9 @@ absl::StatusOr<DeviceId> choose_default_device() {
   }
   const std::optional<DeviceId> id = parse_device(name);
   if (!id) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "BRAZE_DEVICE is \"", name, "\", but must be cpu, cuda or cuda:N, or else opencl or opencl:N"));
+    return absl::InvalidArgumentError(
+        absl::StrCat("BRAZE_DEVICE is \"", name,
+                     "\", but must be cpu, cuda or cuda:N, or else opencl or opencl:N"));
   }
   if (const absl::Status present = check_present(*id); !present.ok()) {
     return absl::UnavailableError(

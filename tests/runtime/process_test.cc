@@ -112,8 +112,7 @@ TEST(Child, LeavesOutputBuffered) {
 class Processes : public DeviceTest {
  protected:
   [[nodiscard]] Variables variables() const {
-    return {on_gpu() ? "BRAZE_DEVICE=cuda" : "BRAZE_DEVICE=cpu",
-            "BRAZE_CACHE_DIR=" + cache_.path()};
+    return {"BRAZE_DEVICE=" + device_name(), "BRAZE_CACHE_DIR=" + cache_.path()};
   }
   std::string run(const std::string& test) { return Process(test, variables()).finish(); }
 

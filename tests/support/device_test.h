@@ -42,8 +42,14 @@ class DeviceTest : public ::testing::TestWithParam<Device> {
   [[nodiscard]] static Device device() { return GetParam(); }
   [[nodiscard]] static bool on_gpu() { return device() != Device::cpu(); }
 
+  [[nodiscard]] static std::string device_name() { return case_name({device(), 0}); }  // "cuda"
   [[nodiscard]] static bool on_cuda() { return device() == Device::cuda(); }
   [[nodiscard]] static bool on_opencl() { return device() == Device::opencl(); }
+
+  // For SetUp(), in suites that share memory with the caller.
+  static void require_addresses() {
+    if (on_opencl()) GTEST_SKIP() << "its memory has no addresses";
+  }
 
   // A stored tensor of seeded data, different in each call. Floats are in [-2, 2), signed integers
   // in [-100, 100) and unsigned ones in [0, 200).

@@ -32,7 +32,7 @@ inline std::string contents_of(const std::filesystem::path& path) {
 
 class Shell {
  public:
-  explicit Shell(bool on_gpu = false) : device_(on_gpu ? "cuda" : "cpu") {}
+  explicit Shell(std::string device = "cpu") : device_(std::move(device)) {}
 
   [[nodiscard]] std::string path(const std::string& name) const {
     return folder_.path() + "/" + name;

@@ -135,7 +135,7 @@ TEST_F(Inspect, NamesAMistake) {
 
 class RunCommand : public DeviceTest {
  protected:
-  RunCommand() : shell_(on_gpu()) {
+  RunCommand() : shell_(device_name()) {
     const Tensor a = asarray({5.F, 7.F}, Device::cpu());
     const Tensor b = asarray({1.F, 2.F}, Device::cpu());
     const auto f = [&](const Tensors& in) { return Tensors{in[0] - in[1], sum(in[0] * b)}; };

@@ -260,11 +260,11 @@ TEST_P(Custom, MistakesAreReportedAtTheCallersLine) {
   EXPECT_REFUSED(mirror()({zeros({70'000, 1}, f32, device())}), "1 to 65535 along y and z");
 }
 
-TEST_P(Custom, WithoutAnEquivalentOnlyTheCpuRefuses) {
+TEST_P(Custom, WithoutAnEquivalentOtherDevicesRefuse) {
   const Tensor x = input({4});
   const auto broken = CustomFunction::from_expression("broken", {"x"}, "x +\n missing");
-  EXPECT_REFUSED(broken(x), on_gpu() ? "broken(2): error: identifier \"missing\" is undefined"
-                                     : "broken: CUDA source cannot run on the CPU");
+  EXPECT_REFUSED(broken(x), on_cuda() ? "broken(2): error: identifier \"missing\" is undefined"
+                                      : "broken: CUDA source cannot run on ");
 }
 
 TEST(CustomOnCpu, AWrongEquivalentIsReported) {

@@ -10,6 +10,10 @@ using ::testing::ElementsAre;
 
 class Dlpack : public DeviceTest {
  protected:
+  void SetUp() override {
+    require_addresses();
+    DeviceTest::SetUp();
+  }
   void TearDown() override {
     if (memory_ != nullptr) memory_->deleter(memory_);
   }

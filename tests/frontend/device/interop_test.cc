@@ -19,6 +19,10 @@ using ::testing::ThrowsMessage;
 
 class Interop : public DeviceTest {
  protected:
+  void SetUp() override {
+    require_addresses();
+    DeviceTest::SetUp();
+  }
   void TearDown() override {
     for (DLManagedTensor* managed : exported_) managed->deleter(managed);
   }

@@ -27,7 +27,7 @@ TEST_P(ComplexNumbers, TravelAsStdComplex) {
   EXPECT_THAT(z.to_vector<bool>(), ElementsAre(true, true));
   EXPECT_EQ(sum(z).item<Single>(), Single(1, -2));
   EXPECT_EQ(tensor({3}).item<Double>(), Double(3, 0));
-  EXPECT_THAT(from_dlpack(to_dlpack(z)).to_vector<Single>(),
+  EXPECT_THAT(from_dlpack(to_dlpack(on_opencl() ? z.to(Device::cpu()) : z)).to_vector<Single>(),
               ElementsAre(Single(1, 2), Single(0, -4)));
   std::vector<Double> own = {1.0 + 1i, 2i};
   EXPECT_EQ(prod(borrow(own.data(), {2}, Device::cpu())).item<Double>(), Double(-2, 2));

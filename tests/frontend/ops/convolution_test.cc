@@ -101,8 +101,9 @@ TEST_P(Convolutions, FiltersInTheUsualOrderAreCopiedOnce) {
 }
 
 TEST_P(Convolutions, LargeOnesGoToALibrary) {
+  if (on_opencl()) GTEST_SKIP() << "it has no such library";
   // A GPU needs more images for that. A CPU cuts one image into bands, and groups small ones.
-  const int64_t more = on_gpu() ? 96 : 1;
+  const int64_t more = on_cuda() ? 96 : 1;
   const std::vector<ConvCase> cases = {
       {{more, 64, 47, 40}, {48, 64, 3, 3}, {{1}, {1}, {1}, 1}},
       {{34 * more, 32, 14, 12}, {72, 32, 3, 4}, {{2}, {0}, {1}, 1}},
@@ -117,10 +118,10 @@ TEST_P(Convolutions, LargeOnesGoToALibrary) {
       const Tensor bias = input({of_w[0]}, dtype);
       const auto layer = [&](const Tensor& y) { return nn::relu(moveaxis(y, 1, -1) + bias); };
       const Tensor y = layer(nn::conv(x, w, window));
-      EXPECT_THAT(explain({y}, on_gpu() ? "sm_90" : "cpu").text(), HasSubstr("call convolution"))
+      EXPECT_THAT(explain({y}, on_cuda() ? "sm_90" : "cpu").text(), HasSubstr("call convolution"))
           << of_w;
       EXPECT_LT(relative_error(y.eval(), layer(tap_by_tap(x, w, window))),
-                few_roundings(on_gpu() && dtype == f32 ? f16 : dtype))
+                few_roundings(on_cuda() && dtype == f32 ? f16 : dtype))
           << of_w;
       EXPECT_TRUE(all(isnan(layer(nn::conv((x * kNan).eval(), w, window)).eval())).item<bool>());
     }

@@ -294,7 +294,7 @@ TEST_P(Printing, AlignsAsNumPyDoes) {
   EXPECT_EQ(printed(tensor<float>({0.1f}).astype(bf16)), "[0.1] bf16[1]");
   EXPECT_EQ(printed(zeros({0, 2}, u8, device())), "[] u8[0,2]");
   EXPECT_THAT((std::ostringstream() << tensor({1})).str(),
-              HasSubstr(on_gpu() ? " on cuda:0" : " on cpu"));
+              HasSubstr(" on " + device_name() + (on_gpu() ? ":0" : "")));
 }
 
 TEST_P(Printing, ShortensWithoutStoringAView) {

@@ -169,7 +169,7 @@ TEST_P(Matmul, ThereMayBeMoreBatchesThanAGridHasRows) {
       matmul(reshape(a, {780, 512}), reshape(permute_dims(b, {1, 0, 2}), {512, -1}));
   EXPECT_LT(relative_error(listed, permute_dims(reshape(flat, {260, 3, 255, 3}), {0, 2, 1, 3})),
             few_roundings(f32));
-  if (!on_gpu()) return;
+  if (!on_cuda()) return;
   const Tensor rows = reshape(arange(66300 * 3, f32, device()) % 1000, {66300, 3, 1});
   const Tensor wide = broadcast_to(rows, {66300, 3, 512}).eval();
   EXPECT_EQ(relative_error(matmul(wide, ones({66300, 512, 3}, f32, device()).eval()),

@@ -56,7 +56,7 @@ TEST_P(Formats, EachFixtureGivesItsResultsAndCanBeSavedAgain) {
       SCOPED_TRACE(path.string());
       const Program program = Program::load(path);
       const Program resaved = Program::deserialize(program.serialize());
-      if (path.stem() == "cuda_source" && !on_gpu()) {
+      if (path.stem() == "cuda_source" && !on_cuda()) {
         EXPECT_THAT(explain(resaved, "sm_90").text(), HasSubstr("kernel split"));
         continue;
       }

@@ -175,7 +175,7 @@ TEST_P(Transforms, VmapLaunchesACustomKernelForEachExample) {
   const Tensor sums = vmap(OF_X(frontend::trace_as_cuda(add, x, {})), inputs, {0, none})[0];
   EXPECT_EQ(sums.shape(), inputs[0].shape());
   EXPECT_THAT(explain({sums}, "sm_90").text(), HasSubstr("vmap of 3 steps"));
-  if (on_gpu()) {
+  if (on_cuda()) {
     EXPECT_THAT(sums, HasBitsOf(inputs[0] + inputs[1]));
   }
 }

@@ -120,7 +120,7 @@ TEST_P(Epilogues, ActivationsKeepNaNAtEverySize) {
   for (const DType dtype : {f32, bf16, f16}) {
     for (const int k : {35, 256, 8192}) {
       for (const auto& [m, n] : {std::pair{1, 512}, {33, 33}, {34, 130}, {2048, 2048}}) {
-        if (!on_gpu() && int64_t{m} * n * k > 1 << 20) continue;
+        if (!on_cuda() && int64_t{m} * n * k > 1 << 20) continue;
         const Tensor a = full({m, k}, kNaN, dtype, device()).eval();
         const Tensor b = ones({k, n}, dtype, device()).eval();
         for (const Tensor& y :
@@ -147,8 +147,8 @@ TEST_P(Epilogues, AccumulatingIsOneCallInPlaceAndANewDivisorPlansNothing) {
     EXPECT_EQ(address_of(c), address);
   }
   const Stats after = stats(device());
-  EXPECT_EQ(after.library_calls - before.library_calls, 5);
-  EXPECT_EQ(after.kernels_launched, before.kernels_launched);
+  EXPECT_EQ(after.library_calls - before.library_calls, on_opencl() ? 0 : 5);
+  EXPECT_EQ(after.kernels_launched - before.kernels_launched, on_opencl() ? 5 : 0);
   EXPECT_THAT(c.to_vector<float>(), ::testing::Each(15.5));
 }
 
@@ -177,11 +177,12 @@ TEST_P(Batching, AHundredSeparateProductsAreOneCall) {
     all.push_back(matmul(left.emplace_back(input({50, 50})), right.emplace_back(input({50, 50}))));
   }
   EXPECT_EQ(steps(all), "100 x gemm [50,50] by [50,50]");
+  // A GPU takes so small a batch in a generated kernel. OpenCL passes 16 products at least.
+  const int kernels = on_opencl() ? explain(all).kernel_count() : on_gpu() ? 1 : 0;
+  EXPECT_LE(kernels, 7);
   const Stats before = stats(device());
   eval(all);
-  // A GPU takes so small a batch in a generated kernel.
-  const int kernels = device() == Device::cpu() ? 0 : 1;
-  EXPECT_EQ(stats(device()).library_calls, before.library_calls + 1 - kernels);
+  EXPECT_EQ(stats(device()).library_calls, before.library_calls + (on_gpu() ? 0 : 1));
   EXPECT_EQ(stats(device()).kernels_launched, before.kernels_launched + kernels);
   for (int i = 0; i < 100; ++i) {
     EXPECT_LT(relative_error(all[i], matmul(left[i], right[i])), few_roundings(f32));
@@ -299,7 +300,7 @@ TEST_P(Libraries, AreLoadedOnlyByTheFirstProductThatNeedsThem) {
     (void)sum(nn::softmax(x) + matmul(x, x[0])).item<float>();
     if (is_loaded("libcublas") || is_loaded("libcudnn") || is_loaded("libcusolver")) return 1;
     (void)matmul(x, x).to_vector<float>();
-    return is_loaded("libcublasLt") == on_gpu() && !is_loaded("libcudnn") ? 0 : 2;
+    return is_loaded("libcublasLt") == on_cuda() && !is_loaded("libcudnn") ? 0 : 2;
   };
   EXPECT_EXIT(std::_Exit(program()), ::testing::ExitedWithCode(0), "");
 }

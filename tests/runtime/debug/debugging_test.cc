@@ -198,6 +198,7 @@ TEST_P(Debugging, AProfileCountsOnlyTheBytesThatAStepCanReach) {
 class BoundDebugging : public DeviceTest {
  protected:
   void SetUp() override {
+    require_addresses();
     DeviceTest::SetUp();
     if (IsSkipped() || HasFailure()) return;
     exported_ = to_dlpack(tensor<float>({0, -100}));
@@ -317,13 +318,13 @@ std::string subject(const std::string& variables, const char* name = "Sums") {
 }
 
 TEST_P(Debugging, DumpWritesEachDistinctGraphOnce) {
-  const Shell shell(on_gpu());
+  const Shell shell(device_name());
   EXPECT_EQ(shell.log_of(subject("BRAZE_DUMP=new/dump")), "");
   const std::string names = shell.output_of("ls new/dump");
   EXPECT_EQ(occurrences(names, "-debugging_test-"), 3) << names;
   EXPECT_THAT(shell.output_of("braze inspect new/dump/002-*.ir"),
-              AllOf(HasSubstr(on_gpu() ? "Plan for sm_" : "Plan for cpu"), HasSubstr("f32[5]"),
-                    HasSubstr("debugging_test.cc:")));
+              AllOf(HasSubstr("Plan for " + (on_cuda() ? "sm_" : device_name())),
+                    HasSubstr("f32[5]"), HasSubstr("debugging_test.cc:")));
   save(shell.path("x.npy"), asarray({1.F, 1.F, 3.F}, Device::cpu()));
   EXPECT_THAT(shell.output_of("braze run new/dump/001-*.ir x.npy"), HasSubstr("10"));
 
@@ -333,7 +334,7 @@ TEST_P(Debugging, DumpWritesEachDistinctGraphOnce) {
 }
 
 TEST_P(Debugging, TheLogSaysWhatWasCompiledAndWhyAgain) {
-  const Shell shell(on_gpu());
+  const Shell shell(device_name());
   const std::string cold = shell.log_of(subject("BRAZE_CACHE_DIR=cache BRAZE_LOG=1"));
   EXPECT_EQ(occurrences(cold, ": planned 1 step in "), 3) << cold;
   EXPECT_THAT(cold, AllOf(ContainsRegex("compiled rows_sum[a-z_]* in "),
@@ -347,7 +348,7 @@ TEST_P(Debugging, TheLogSaysWhatWasCompiledAndWhyAgain) {
 }
 
 TEST_P(Debugging, TheEnvironmentSetsTheModes) {
-  const Shell shell(on_gpu());
+  const Shell shell(device_name());
   EXPECT_THAT(shell.output_of(subject("")), HasSubstr("launched 6\n"));
   EXPECT_THAT(shell.output_of(subject("BRAZE_DEBUG=unfused,wait")), HasSubstr("launched 11\n"));
   shell.write("root.ir", "%x = f32[] constant {0xc0800000}\n%y = f32[] sqrt %x\nreturn %y\n");
@@ -376,7 +377,7 @@ TEST_P(Debugging, NsightGetsARangeForEachPlanAndStep) {
   const fs::path recorder = own_program().parent_path() / "libnvtx_recorder.so";
   if (!fs::exists(recorder)) GTEST_SKIP() << "built without CUDA";
   const std::string output =
-      Shell(on_gpu()).output_of(subject("NVTX_INJECTION64_PATH='" + recorder.string() + "'"));
+      Shell(device_name()).output_of(subject("NVTX_INJECTION64_PATH='" + recorder.string() + "'"));
   EXPECT_THAT(output, ContainsRegex("<plan at [^>]*debugging_test.cc:[0-9]+>"
                                     "<elementwise_add at [^>]*debugging_test.cc:[0-9]+></></>"));
   EXPECT_EQ(occurrences(output, "<plan at "), 6);

@@ -130,6 +130,7 @@ TEST_P(HandMadePlan, ABatchIsOneLaunchWhosePartsCountTheirOwnBlocks) {
 }
 
 TEST_P(HandMadePlan, CountersAndClearedScratchStartAsZero) {
+  if (on_opencl()) GTEST_SKIP() << "its blocks do not cooperate";
   const ir::NodeId in = value(128, 0);
   const ir::NodeId arena = value(256);
   launch({part(128, {kBuffer, in}, {kLiteral, 0}, {kScratch, 0})}).scratch = plan_.places[arena];

@@ -18,7 +18,7 @@ inline ir::Target two_sm_target() {
 
 // A made-up device with the least that Braze asks of OpenCL. A width of 0 is no subgroups.
 inline ir::Target small_opencl_target(int subgroup_width) {
-  ir::Target target = ir::opencl_target({.compute_units = 3, .subgroup_width = subgroup_width});
+  ir::Target target = ir::opencl_target({.compute_units = 2, .subgroup_width = subgroup_width});
   target.name = "OpenCL with subgroups of " + std::to_string(subgroup_width);
   return target;
 }
