@@ -53,7 +53,10 @@ std::string OpenClDialect::conversion(DType from, DType to) {
   return result;
 })");
   }
-  return StrCat("convert_", type(to), "_sat");  // it truncates, and NaN gives 0
+  // It truncates. NaN should give 0, but to 64 bits some drivers give the least integer.
+  return define(
+      type(to), StrCat("convert_", type(from), "_to_", type(to)),
+      Substitute("($0 x) { return x != x ? 0 : convert_$1_sat(x); }", type(from), type(to)));
 }
 
 // fmax may give either zero.
@@ -66,7 +69,6 @@ std::string OpenClDialect::extreme_number(Op op, DType dtype) {
                  is_maximum ? "&" : "|", is_maximum ? "fmax" : "fmin"));
 }
 
-// Without the barrier, Intel's compiler for CPUs leaves out the lanes that store nothing.
 std::string OpenClDialect::shuffle(Code code, DType dtype) {
   uses_subgroups_ = true;
   define("uint", "shuffle_word",
@@ -75,10 +77,7 @@ std::string OpenClDialect::shuffle(Code code, DType dtype) {
   asm volatile("shfl.sync.idx.b32 %0, %0, %1, 31, 0xffffffff;" : "+r"(x) : "r"(lane));
   return x;
 })"
-             : R"((uint x, uint lane) {
-  sub_group_barrier(0);
-  return sub_group_shuffle(x, lane);
-})");
+             : "(uint x, uint lane) { return sub_group_shuffle(x, lane); }");
   const char* source = code == Code::kShuffleXor  ? "own ^ lane"
                        : code == Code::kShuffleUp ? "own < lane ? own : own - lane"
                                                   : "lane";
@@ -181,6 +180,7 @@ bool OpenClDialect::is_reserved(const std::string& name) const {
       "long pipe private quad register restrict return short signed sizeof static struct switch "
       "true typedef typeof uchar uint ulong uniform union unix unsigned ushort void volatile while "
       "f16 bf16 f8e4m3 f8e5m2 min max fma fmod mul_hi popcount barrier match_bit thread block part "
+      "batch "
       "dynamic_shared f16_to_float bf16_to_float float_to_f16",
       ' '));
   constexpr std::array kPrefixes = {"as_",      "abs_",     "atom",     "convert_",

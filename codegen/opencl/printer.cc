@@ -31,16 +31,12 @@ class OpenClPrinter final : public CPrinter {
       line("const int block = get_group_id(0);");
     }
     for (int i = kernel().batch > 0 ? kernel().part_arguments() : 0; i < std::ssize(arguments());
-         ++i) {
-      const bool is_scalar = kernel().arguments[i].kind == ir::Argument::Kind::kScalar;
-      const std::string value = add_parameters(i, is_scalar ? arguments()[i].text : "");
-      if (!is_scalar && arguments()[i].is_used)
-        line(StrCat(type_of(i), " ", arguments()[i].text, " = ", value, ";"));
-    }
+         ++i)
+      declare_argument(i);
     declare_shared_arrays();
     const bool chooses_width =
         dialect_.uses_subgroups() && subgroups.spelling == Subgroups::Spelling::kChosenWidth;
-    return StrCat("#pragma OPENCL FP_CONTRACT OFF\n", dialect_.declarations(),
+    return StrCat("#pragma OPENCL FP_CONTRACT OFF\n", dialect_.declarations(), batch_type_,
                   Substitute("__attribute__((reqd_work_group_size($0, 1, 1)))\n", kernel().threads),
                   chooses_width ? Substitute("__attribute__((intel_reqd_sub_group_size($0)))\n",
                                              subgroups.width)
@@ -58,48 +54,80 @@ class OpenClPrinter final : public CPrinter {
                   "*");
   }
 
-  // Gives the argument's value. A scalar's parameter has the name `own`, unless that is empty.
-  std::string add_parameters(int number, const std::string& own = "") {
-    const std::string& name = arguments()[number].text;
-    if (kernel().arguments[number].kind == ir::Argument::Kind::kScalar) {
-      std::string parameter = own.empty() ? claim(name) : own;
-      parameters_.push_back(StrCat(type_of(number), " ", parameter));
-      return parameter;
-    }
+  [[nodiscard]] bool is_scalar(int number) const {
+    return kernel().arguments[number].kind == ir::Argument::Kind::kScalar;
+  }
+
+  void declare_argument(int number) {
+    const auto& [name, is_used] = arguments()[number];
+    const std::string type = type_of(number);
+    if (is_scalar(number)) return parameters_.push_back(StrCat(type, " ", name));
     const std::string buffer = claim(name + "_buffer");
     const std::string offset = claim(name + "_offset");
-    parameters_.push_back(StrCat(type_of(number), " ", buffer, ", ulong ", offset));
-    return StrCat(buffer, " + ", offset);
+    parameters_.push_back(StrCat(type, " ", buffer, ", ulong ", offset));
+    if (is_used) line(StrCat(type, " ", name, " = ", buffer, " + ", offset, ";"));
   }
 
   void declare_batch() {
-    std::vector<std::string> starts(kernel().batch);
-    for (std::string& start : starts)
-      parameters_.push_back("int " + (start = claim("first_block")));
+    const int count = kernel().part_arguments();
+    batch_type_ =
+        Substitute("typedef struct { int first_block[$0]; $1} Batch;\n", kernel().batch,
+                   count > 0 ? Substitute("ulong part[$0][$1]; ", kernel().batch, count) : "");
+    parameters_.emplace_back("const Batch batch");
     line("int part;");
     line("int block = get_group_id(0);");
-    for (int i = 0; i < kernel().part_arguments(); ++i) {
-      if (arguments()[i].is_used) line(StrCat(type_of(i), " ", arguments()[i].text, ";"));
+    std::vector<std::string> words(count);
+    for (int i = 0; i < count; ++i) {
+      if (!arguments()[i].is_used) continue;
+      words[i] = claim(arguments()[i].text + "_word");
+      line(StrCat("ulong ", words[i], ";"));
     }
-    choose_part(starts, 0, kernel().batch);
+    choose_part(words, 0, kernel().batch);
+    for (int i = 0; i < count; ++i) {
+      const std::string value = is_scalar(i) ? scalar_in(words[i], i) : address_in(words[i], i);
+      if (arguments()[i].is_used)
+        line(StrCat(type_of(i), " ", arguments()[i].text, " = ", value, ";"));
+    }
   }
 
-  // Parameters cannot be indexed, so the bisection is written out.
-  void choose_part(const std::vector<std::string>& starts, int first, int count) {
+  // A compiler copies a parameter that is indexed by a variable, so the bisection is written out.
+  void choose_part(const std::vector<std::string>& words, int first, int count) {
     if (count > 1) {
-      open(StrCat("if (block < ", starts[first + count / 2], ")"));
-      choose_part(starts, first, count / 2);
+      open(StrCat("if (block < batch.first_block[", first + count / 2, "])"));
+      choose_part(words, first, count / 2);
       close();
       open("else");
-      choose_part(starts, first + count / 2, count / 2);
+      choose_part(words, first + count / 2, count / 2);
       return close();
     }
     line(StrCat("part = ", first, ";"));
-    line(StrCat("block -= ", starts[first], ";"));
-    for (int i = 0; i < kernel().part_arguments(); ++i) {
-      const std::string value = add_parameters(i);
-      if (arguments()[i].is_used) line(StrCat(arguments()[i].text, " = ", value, ";"));
+    line(StrCat("block -= batch.first_block[", first, "];"));
+    for (size_t i = 0; i < words.size(); ++i) {
+      if (!words[i].empty()) line(StrCat(words[i], " = batch.part[", first, "][", i, "];"));
     }
+  }
+
+  std::string scalar_in(const std::string& word, int number) {
+    const ir::DType dtype = kernel().arguments[number].dtype;
+    const std::string bits =
+        StrCat("(", dialect_.type(ir::unsigned_dtype(ir::byte_size(dtype))), ")", word);
+    return dtype == ir::DType::kF32 || dtype == ir::DType::kF64
+               ? StrCat("as_", type_of(number), "(", bits, ")")
+               : bits;
+  }
+
+  // It adds the parameters of the slots.
+  std::string address_in(const std::string& word, int number) {
+    std::string choice;
+    for (int slot = 0; slot < buffer_slots(kernel()); ++slot) {
+      const std::string buffer = claim(StrCat(arguments()[number].text, "_slot", slot));
+      parameters_.push_back(StrCat(type_of(number), " ", buffer));
+      if (slot + 1 < buffer_slots(kernel()))
+        absl::StrAppend(&choice, word, " >> ", kSlotShift, " == ", slot, " ? ", buffer, " : ");
+      else
+        choice += buffer;
+    }
+    return Substitute("($0) + ($1 & ((1UL << $2) - 1))", choice, word, kSlotShift);
   }
 
   void declare_shared_arrays() {
@@ -171,6 +199,7 @@ class OpenClPrinter final : public CPrinter {
 
   OpenClDialect& dialect_;
   std::vector<std::string> parameters_;
+  std::string batch_type_;
 };
 
 }  // namespace

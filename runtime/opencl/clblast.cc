@@ -10,6 +10,7 @@
 #include "runtime/calls/gemm_batch.h"
 #include "runtime/calls/solver_call.h"
 #include "runtime/device/device.h"
+#include "runtime/opencl/slabs.h"
 #include "support/status.h"
 
 namespace braze::runtime::opencl {
@@ -58,8 +59,10 @@ class ProductCall : public LibraryCall {
         "CLBlast's TempBufferSize");
   }
 
+  // CLBlast takes no offset for it, so it needs a buffer of its own.
   [[nodiscard]] int64_t workspace_bytes() const override {
-    return static_cast<int64_t>(workspace_);
+    return workspace_ == 0 ? 0
+                           : std::max(static_cast<int64_t>(workspace_), Slabs::kLargestBlock + 1);
   }
 
   [[nodiscard]] absl::Status run(const CallFrame& frame) const override {

@@ -49,6 +49,9 @@ class Questions {
     });
   }
   [[nodiscard]] bool has(const char* extension) const { return extensions_.contains(extension); }
+  [[nodiscard]] bool is_gpu() const {
+    return (value<cl_device_type>(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) != 0;
+  }
 
   // A kernel is written for one width, so the device has to promise it.
   [[nodiscard]] codegen::Subgroups subgroups() const {
@@ -58,6 +61,8 @@ class Questions {
         value<cl_uint>(CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) >= kShufflesWithMasks &&
         text(CL_DEVICE_VERSION).ends_with("CUDA"))
       return {kPtx, static_cast<int>(value<cl_uint>(CL_DEVICE_WARP_SIZE_NV))};
+    // A CPU's compiler makes up its subgroups, and Intel's gives wrong sums with them.
+    if (!is_gpu()) return {};
     if (!has("cl_khr_subgroup_shuffle") || text(CL_DEVICE_VERSION) < "OpenCL 2") return {};
     if (has("cl_intel_required_subgroup_size")) {
       const auto widths = value<std::array<size_t, 16>>(CL_DEVICE_SUB_GROUP_SIZES_INTEL);
@@ -120,7 +125,7 @@ Hardware describe(cl_device_id id, int ordinal, const Names& disabled) {
       .divides_exactly = (floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0,
       .keeps_subnormals = (floats & CL_FP_DENORM) != 0,
       .may_use_clblast = !disabled.contains("clblast"),
-      .build_options = "-w -cl-std=CL"};
+      .build_options = "-cl-std=CL"};
   found.build_options += subgroups.width == 0 || has_ptx ? "1.2"
                          : found.version < "OpenCL 3"    ? "2.0"
                                                          : "3.0";
@@ -145,9 +150,7 @@ absl::StatusOr<std::vector<Hardware>> find_hardware() {
     ids.insert(ids.end(), own.begin(), own.begin() + std::min<size_t>(found, own.size()));
   }
   if (ids.empty()) return absl::UnavailableError("no OpenCL driver has a device");
-  std::ranges::stable_partition(ids, [](cl_device_id id) {
-    return (Questions(id).value<cl_device_type>(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) != 0;
-  });
+  std::ranges::stable_partition(ids, [](cl_device_id id) { return Questions(id).is_gpu(); });
   std::vector<Hardware> all;
   all.reserve(ids.size());
   for (cl_device_id id : ids) all.push_back(describe(id, static_cast<int>(all.size()), disabled));

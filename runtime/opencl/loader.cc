@@ -11,6 +11,7 @@ namespace braze::runtime::opencl {
 namespace {
 
 constinit std::atomic<bool> is_forked = false;
+constinit std::atomic<bool> is_closed = false;
 
 const absl::StatusOr<Loader>& loaded() {
   static const auto* const kLoaded = new absl::StatusOr<Loader>([]() -> absl::StatusOr<Loader> {
@@ -32,8 +33,12 @@ absl::Status load() {
   if (is_forked.load(std::memory_order_relaxed))
     return absl::UnavailableError(
         "OpenCL does not work in a child of fork whose parent has used it");
+  if (is_closed.load(std::memory_order_relaxed))
+    return absl::UnavailableError("OpenCL cannot be used once the process is exiting");
   return loaded().status();
 }
+
+void close() { is_closed = true; }
 
 const Loader& cl() { return *loaded(); }
 

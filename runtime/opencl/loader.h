@@ -50,8 +50,9 @@ struct Loader {
   decltype(&clGetKernelSubGroupInfo) subgroup_info;  // null before OpenCL 2.1
 };
 
-// It fails in a child of fork whose parent has used OpenCL.
+// It fails in a child of fork whose parent has used OpenCL, and after close().
 absl::Status load();
+void close();        // the drivers are about to be destroyed
 const Loader& cl();  // once load() has succeeded
 
 // A lack of memory is kResourceExhausted.
@@ -59,9 +60,15 @@ absl::Status check(cl_int code, const char* function);
 #define BRAZE_CL(function, ...) check(cl().function(__VA_ARGS__), #function)
 
 struct Release {
-  void operator()(cl_event event) const { cl().clReleaseEvent(event); }
-  void operator()(cl_kernel kernel) const { cl().clReleaseKernel(kernel); }
-  void operator()(cl_program program) const { cl().clReleaseProgram(program); }
+  void operator()(cl_event event) const {
+    if (load().ok()) cl().clReleaseEvent(event);
+  }
+  void operator()(cl_kernel kernel) const {
+    if (load().ok()) cl().clReleaseKernel(kernel);
+  }
+  void operator()(cl_program program) const {
+    if (load().ok()) cl().clReleaseProgram(program);
+  }
 };
 template <class Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Release>;

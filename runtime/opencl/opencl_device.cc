@@ -1,16 +1,22 @@
 // An OpenCL device, with a context and a queue of Braze's own.
+#include <atomic>
+#include <cstdlib>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "runtime/device/device.h"
 #include "runtime/opencl/calls.h"
 #include "runtime/opencl/program.h"
 #include "runtime/opencl/queue.h"
+#include "runtime/opencl/slabs.h"
 #include "runtime/opencl/toolkit.h"
 #include "support/readable.h"
 #include "support/status.h"
 
 namespace braze::runtime::opencl {
 namespace {
+
+constinit std::atomic<int> open_devices = 0;
 
 class OpenClDevice final : public Device {
  public:
@@ -20,7 +26,18 @@ class OpenClDevice final : public Device {
         hardware_(hardware),
         queue_(hardware, context) {}
 
-  absl::Status open() { return queue_.open(); }
+  // exit() runs the handler before it destroys the driver, which must then be idle.
+  absl::Status open() {
+    BRAZE_RETURN_IF_ERROR(queue_.open());
+    on_exit(
+        [](int /*status*/, void* device) {
+          static_cast<OpenClDevice*>(device)->synchronize().IgnoreError();
+          if (--open_devices == 0) close();
+        },
+        this);
+    ++open_devices;
+    return absl::OkStatus();
+  }
 
   [[nodiscard]] std::string model() const override { return hardware_.model; }
 
@@ -95,11 +112,11 @@ class OpenClDevice final : public Device {
       return absl::ResourceExhaustedError(
           absl::StrCat("the device's largest buffer has ", support::readable_bytes(largest)));
     }
-    absl::StatusOr<std::byte*> address = absl::ResourceExhaustedError("more than the device has");
+    absl::StatusOr<std::byte*> address;
     BRAZE_RETURN_IF_ERROR(queue_.submit([&](Queue& /*queue*/) {
-      // Beyond that, a driver may page to the host, or fail only when a kernel runs.
-      if (obtained_ + bytes <= hardware_.memory_bytes) address = queue_.create_buffer(bytes);
-      if (address.ok()) obtained_ += bytes;
+      address = bytes > Slabs::kLargestBlock
+                    ? create_buffer(bytes)
+                    : slabs_.take(bytes, [this] { return create_buffer(Slabs::kSlabBytes); });
       return absl::OkStatus();
     }));
     return address;
@@ -107,11 +124,23 @@ class OpenClDevice final : public Device {
 
   void give_back(std::byte* data, int64_t bytes) override {
     const auto release = [&](Queue& /*queue*/) {
-      queue_.release_buffer(data);
-      obtained_ -= bytes;
+      const bool is_shared = bytes <= Slabs::kLargestBlock;
+      if (const std::byte* buffer = is_shared ? slabs_.put_back(data) : data) {
+        queue_.release_buffer(buffer);
+        obtained_ -= is_shared ? Slabs::kSlabBytes : bytes;
+      }
       return absl::OkStatus();
     };
     queue_.submit(release).IgnoreError();
+  }
+
+  absl::StatusOr<std::byte*> create_buffer(int64_t bytes) {
+    // Beyond that, a driver may page to the host, or fail only when a kernel runs.
+    if (obtained_ + bytes > hardware_.memory_bytes)
+      return absl::ResourceExhaustedError("more than the device has");
+    BRAZE_ASSIGN_OR_RETURN(std::byte* const start, queue_.create_buffer(bytes));
+    obtained_ += bytes;
+    return start;
   }
 
   // Queued work keeps the buffers that were given back.
@@ -119,7 +148,9 @@ class OpenClDevice final : public Device {
 
   const Hardware& hardware_;
   OpenClQueue queue_;
-  int64_t obtained_ = 0;  // changed only by work that has the queue
+  // These are changed only by work that has the queue.
+  Slabs slabs_;
+  int64_t obtained_ = 0;
 };
 
 }  // namespace

@@ -1,6 +1,12 @@
 #include "runtime/opencl/program.h"
 
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "runtime/opencl/build_log.h"
 #include "runtime/opencl/toolkit.h"
 #include "support/fork_gate.h"
 #include "support/status.h"
@@ -8,27 +14,47 @@
 namespace braze::runtime::opencl {
 namespace {
 
-absl::Status build(cl_program program, const Hardware& device) {
+constinit std::atomic<bool> is_exiting = false;
+
+// A driver loads its compiler for the first build, and exit() destroys that before any global of
+// the user's that is older. The library's own atexit() would come last, which is too late.
+void watch_for_exit() {
+  static const int kRegistered =
+      on_exit([](int /*status*/, void* /*unused*/) { is_exiting = true; }, nullptr);
+  static_cast<void>(kRegistered);
+}
+
+absl::Status build(cl_program program, const Hardware& device, absl::string_view source = {}) {
   const support::ForkGuard guard;
-  const cl_int code =
-      cl().clBuildProgram(program, 1, &device.id, device.build_options.c_str(), nullptr, nullptr);
+  // Some drivers print warnings. A user's source makes errors of two, which -w would hide too.
+  const std::string options = absl::StrCat(
+      device.build_options, absl::StrContains(source, "#pragma clang diagnostic") ? "" : " -w");
+  const cl_int code = cl().clBuildProgram(program, 1, &device.id, options.c_str(), nullptr, nullptr);
+  watch_for_exit();
   if (code != CL_BUILD_PROGRAM_FAILURE) return check(code, "clBuildProgram");
   const std::string log = text_of([&](size_t bytes, char* text, size_t* needed) {
     return cl().clGetProgramBuildInfo(program, device.id, CL_PROGRAM_BUILD_LOG, bytes, text,
                                       needed);
   });
-  return absl::InvalidArgumentError(
-      absl::StrCat("opencl:", device.figures.ordinal, " cannot compile the source:\n", log));
+  return absl::InvalidArgumentError(absl::StrCat("opencl:", device.figures.ordinal,
+                                                 " cannot compile the source:\n",
+                                                 with_named_lines(log, source)));
+}
+
+absl::StatusOr<cl_context> context_to_build_in(int ordinal) {
+  if (is_exiting)
+    return absl::UnavailableError("OpenCL builds no new kernels once the process is exiting");
+  return context_of(ordinal);
 }
 
 absl::StatusOr<std::string> compile(const std::string& source, const Hardware& device) {
-  BRAZE_ASSIGN_OR_RETURN(cl_context context, context_of(device.figures.ordinal));
+  BRAZE_ASSIGN_OR_RETURN(cl_context context, context_to_build_in(device.figures.ordinal));
   const char* text = source.c_str();
   cl_int code = CL_SUCCESS;
   const Owned<cl_program> program(
       cl().clCreateProgramWithSource(context, 1, &text, nullptr, &code));
   BRAZE_RETURN_IF_ERROR(check(code, "clCreateProgramWithSource"));
-  BRAZE_RETURN_IF_ERROR(build(program.get(), device));
+  BRAZE_RETURN_IF_ERROR(build(program.get(), device, source));
   size_t bytes = 0;
   BRAZE_RETURN_IF_ERROR(BRAZE_CL(clGetProgramInfo, program.get(), CL_PROGRAM_BINARY_SIZES,
                                  sizeof(bytes), &bytes, nullptr));
@@ -54,6 +80,11 @@ absl::Status check_width(cl_kernel kernel, size_t threads, const Hardware& devic
                    " and not of ", wanted.width, "; set BRAZE_OPENCL_DISABLE=subgroups"));
 }
 
+absl::Status set_buffer(cl_kernel kernel, cl_uint parameter, cl_mem buffer) {
+  return BRAZE_CL(clSetKernelArg, kernel, parameter, sizeof(cl_mem),
+                  static_cast<const void*>(&buffer));
+}
+
 }  // namespace
 
 absl::StatusOr<CompileJob> build_job(std::string source, int ordinal) {
@@ -68,7 +99,7 @@ absl::StatusOr<CompileJob> build_job(std::string source, int ordinal) {
 absl::StatusOr<KernelHandle> Program::load(const ir::Kernel& kernel, const std::string& binary,
                                            int ordinal) {
   BRAZE_ASSIGN_OR_RETURN(const Hardware* device, hardware(ordinal));
-  BRAZE_ASSIGN_OR_RETURN(cl_context context, context_of(ordinal));
+  BRAZE_ASSIGN_OR_RETURN(cl_context context, context_to_build_in(ordinal));
   auto made = std::make_shared<Program>();
   const size_t bytes = binary.size();
   const auto* data = reinterpret_cast<const unsigned char*>(binary.data());
@@ -91,40 +122,34 @@ absl::StatusOr<KernelHandle> Program::load(const ir::Kernel& kernel, const std::
 }
 
 void Program::list_words(const ir::Kernel& kernel) {
-  const auto add = [this](Word::Kind kind, int bytes) {
-    words_.push_back({kind, bytes, parameters_});
-    parameters_ += kind == Word::Kind::kScalar ? 1 : 2;
-  };
-  const auto add_arguments = [&](absl::Span<const ir::Argument> arguments) {
-    for (const ir::Argument& argument : arguments) {
-      add(argument.kind == ir::Argument::Kind::kScalar ? Word::Kind::kScalar : Word::Kind::kAddress,
-          ir::byte_size(argument.dtype));
+  batch_ = kernel.batch;
+  slots_ = codegen::buffer_slots(kernel);
+  parameters_ = batch_ > 0 ? 1 : 0;
+  for (int i = 0; i < std::ssize(kernel.arguments); ++i) {
+    const ir::Argument& argument = kernel.arguments[i];
+    const bool is_address = argument.kind != ir::Argument::Kind::kScalar;
+    const Word word{is_address, ir::byte_size(argument.dtype), parameters_};
+    if (batch_ > 0 && i < kernel.part_arguments()) {
+      part_words_.push_back(word);
+      parameters_ += is_address ? slots_ : 0;
+    } else {
+      words_.push_back(word);
+      parameters_ += is_address ? 2 : 1;
     }
-  };
-  const auto arguments = absl::MakeConstSpan(kernel.arguments);
-  for (int part = 0; part < kernel.batch; part += 2) add(Word::Kind::kTwoStarts, sizeof(cl_int));
-  for (int part = 0; part < std::max(kernel.batch, 1); ++part)
-    add_arguments(arguments.first(kernel.part_arguments()));
-  add_arguments(arguments.last(kernel.common_arguments));
+  }
 }
 
 absl::Status Program::set(const Word& word, uint64_t value, const BufferTable& buffers) const {
-  const auto set_one = [&](cl_uint ahead, size_t bytes, const void* from) {
-    return BRAZE_CL(clSetKernelArg, kernel_.get(), word.parameter + ahead, bytes, from);
-  };
-  if (word.kind == Word::Kind::kAddress) {
-    const BufferPlace place = buffers.find(value);
-    const cl_ulong offset = place.offset / word.bytes;
-    BRAZE_RETURN_IF_ERROR(set_one(0, sizeof(cl_mem), static_cast<const void*>(&place.buffer)));
-    return set_one(1, sizeof(offset), &offset);
-  }
-  BRAZE_RETURN_IF_ERROR(set_one(0, word.bytes, &value));
-  value >>= 32;
-  return word.kind == Word::Kind::kScalar ? absl::OkStatus() : set_one(1, word.bytes, &value);
+  if (!word.is_address)
+    return BRAZE_CL(clSetKernelArg, kernel_.get(), word.parameter, word.bytes, &value);
+  const BufferPlace place = buffers.find(value);
+  const cl_ulong offset = place.offset / word.bytes;
+  BRAZE_RETURN_IF_ERROR(set_buffer(kernel_.get(), word.parameter, place.buffer));
+  return BRAZE_CL(clSetKernelArg, kernel_.get(), word.parameter + 1, sizeof(offset), &offset);
 }
 
-absl::StatusOr<cl_kernel> Program::bind(const Launch& launch, absl::Span<const uint64_t> words,
-                                        const BufferTable& buffers) const {
+absl::Status Program::set_changed(absl::Span<const uint64_t> words,
+                                  const BufferTable& buffers) const {
   const bool is_known = !bound_.empty() && removals_ == buffers.removals();
   for (size_t i = 0; i < words_.size(); ++i) {
     if (is_known && bound_[i] == words[i]) continue;
@@ -135,11 +160,67 @@ absl::StatusOr<cl_kernel> Program::bind(const Launch& launch, absl::Span<const u
   }
   bound_.assign(words.begin(), words.end());
   removals_ = buffers.removals();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int> Program::set_parts(const Launch& launch, absl::Span<const uint64_t> words,
+                                       int first, const BufferTable& buffers) const {
+  const size_t count = part_words_.size();
+  const size_t header = launch.header_words;
+  std::vector<uint64_t> batch(words.begin(), words.end() - std::ssize(words_));
+  std::vector<cl_mem> slots(count * slots_);
+  std::vector<int> taken(count);
+  int end = first;
+  // A slot that the last part has taken in vain does no harm.
+  const auto add_part = [&] {
+    for (size_t i = 0; i < count; ++i) {
+      if (!part_words_[i].is_address) continue;
+      uint64_t& word = batch[header + end * count + i];
+      const BufferPlace place = buffers.find(word);
+      cl_mem* const own = &slots[i * slots_];
+      const int64_t slot = std::find(own, own + taken[i], place.buffer) - own;
+      if (slot == slots_) return false;
+      if (slot == taken[i]) own[taken[i]++] = place.buffer;
+      word = place.offset / part_words_[i].bytes | static_cast<uint64_t>(slot)
+                                                       << codegen::kSlotShift;
+    }
+    return true;
+  };
+  while (end + 1 < std::ssize(launch.part_starts) && add_part()) ++end;
+
+  // The bisection finds the last part that starts at or before a block.
+  std::vector<int32_t> starts(batch_, Launch::kMaxBlocks);
+  for (int part = 0; part < end; ++part) {
+    starts[part] = static_cast<int32_t>(
+        std::max<int64_t>(launch.part_starts[part] - launch.part_starts[first], 0));
+  }
+  std::memcpy(batch.data(), starts.data(), header * sizeof(uint64_t));
+  BRAZE_RETURN_IF_ERROR(
+      BRAZE_CL(clSetKernelArg, kernel_.get(), 0, batch.size() * sizeof(uint64_t), batch.data()));
+  for (size_t i = 0; i < count; ++i) {
+    for (int slot = 0; part_words_[i].is_address && slot < slots_; ++slot) {
+      BRAZE_RETURN_IF_ERROR(
+          set_buffer(kernel_.get(), part_words_[i].parameter + slot, slots[i * slots_ + slot]));
+    }
+  }
+  return end;
+}
+
+absl::Status Program::launch(const Launch& launch, absl::Span<const uint64_t> words,
+                             const BufferTable& buffers, Enqueue enqueue) const {
+  BRAZE_RETURN_IF_ERROR(set_changed(words.last(words_.size()), buffers));
   if (has_local_memory_) {
     BRAZE_RETURN_IF_ERROR(BRAZE_CL(clSetKernelArg, kernel_.get(), parameters_,
                                    std::max<size_t>(launch.dynamic_shared_bytes, 1), nullptr));
   }
-  return kernel_.get();
+  if (batch_ == 0) return enqueue(kernel_.get(), launch.grid[0]);
+  for (int first = 0; first + 1 < std::ssize(launch.part_starts);) {
+    BRAZE_ASSIGN_OR_RETURN(const int end, set_parts(launch, words, first, buffers));
+    const int64_t blocks = launch.part_starts[end] - launch.part_starts[first];
+    if (blocks > 0) BRAZE_RETURN_IF_ERROR(enqueue(kernel_.get(), blocks));
+    first = end;
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace braze::runtime::opencl

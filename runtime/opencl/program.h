@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "runtime/device/launch.h"
 #include "runtime/opencl/buffers.h"
 #include "runtime/opencl/hardware.h"
@@ -15,30 +16,40 @@ class Program final : public LoadedKernel {
   static absl::StatusOr<KernelHandle> load(const ir::Kernel& kernel, const std::string& binary,
                                            int ordinal);
 
-  // For the thread that has the device's queue. It sets only the parameters that have changed.
-  absl::StatusOr<cl_kernel> bind(const Launch& launch, absl::Span<const uint64_t> words,
-                                 const BufferTable& buffers) const;
+  // For the thread that has the device's queue. Sets the parameters and calls `enqueue` with the
+  // number of blocks: once, or several times for a batch that has more buffers than slots.
+  using Enqueue = absl::FunctionRef<absl::Status(cl_kernel, int64_t blocks)>;
+  [[nodiscard]] absl::Status launch(const Launch& launch, absl::Span<const uint64_t> words,
+                                    const BufferTable& buffers, Enqueue enqueue) const;
 
  private:
   // What one argument word becomes. See print_opencl().
   struct Word {
-    enum class Kind : uint8_t { kTwoStarts, kScalar, kAddress };
-    Kind kind;
-    int bytes;  // of the scalar, or of the buffer's elements
-    cl_uint parameter;
+    bool is_address;
+    int bytes;          // of the scalar, or of the buffer's elements
+    cl_uint parameter;  // the first, for an address
   };
 
   void list_words(const ir::Kernel& kernel);
   [[nodiscard]] absl::Status set(const Word& word, uint64_t value,
                                  const BufferTable& buffers) const;
+  [[nodiscard]] absl::Status set_changed(absl::Span<const uint64_t> words,
+                                         const BufferTable& buffers) const;
+  // Sets as many parts from `first` on as the slots have room for, and gives their end.
+  [[nodiscard]] absl::StatusOr<int> set_parts(const Launch& launch,
+                                              absl::Span<const uint64_t> words, int first,
+                                              const BufferTable& buffers) const;
 
   Owned<cl_program> program_;
   Owned<cl_kernel> kernel_;
-  std::vector<Word> words_;
-  cl_uint parameters_ = 0;  // of the words
+  int batch_ = 0;
+  int slots_ = 0;
+  std::vector<Word> part_words_;  // in a batch
+  std::vector<Word> words_;       // the others, which come last
+  cl_uint parameters_ = 0;        // of all the words
   bool has_local_memory_ = false;
 
-  mutable std::vector<uint64_t> bound_;  // empty if unknown
+  mutable std::vector<uint64_t> bound_;  // for words_; empty if unknown
   mutable uint64_t removals_ = 0;        // of the buffer table, at that time
 };
 

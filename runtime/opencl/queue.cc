@@ -109,18 +109,19 @@ absl::Status OpenClQueue::hold_back_host() {
 }
 
 absl::Status OpenClQueue::launch(const Launch& launch, absl::Span<uint64_t> words) {
-  BRAZE_ASSIGN_OR_RETURN(cl_kernel kernel,
-                         static_cast<const Program&>(*launch.kernel).bind(launch, words, buffers_));
-  std::array<size_t, 3> group{};
-  std::array<size_t, 3> all{};
-  for (size_t axis = 0; axis < all.size(); ++axis) {
-    group[axis] = launch.block[axis];
-    all[axis] = launch.grid[axis] * launch.block[axis];
-  }
-  const cl_uint axes = all[2] > 1 ? 3 : all[1] > 1 ? 2 : 1;
-  BRAZE_RETURN_IF_ERROR(BRAZE_CL(clEnqueueNDRangeKernel, queue_, kernel, axes, nullptr, all.data(),
-                                 group.data(), 0, nullptr, timed_event()));
-  return hold_back_host();
+  const auto enqueue = [&](cl_kernel kernel, int64_t blocks) -> absl::Status {
+    std::array<size_t, 3> group{};
+    std::array<size_t, 3> all{};
+    for (size_t axis = 0; axis < all.size(); ++axis) {
+      group[axis] = launch.block[axis];
+      all[axis] = (axis == 0 ? blocks : launch.grid[axis]) * launch.block[axis];
+    }
+    const cl_uint axes = all[2] > 1 ? 3 : all[1] > 1 ? 2 : 1;
+    BRAZE_RETURN_IF_ERROR(BRAZE_CL(clEnqueueNDRangeKernel, queue_, kernel, axes, nullptr,
+                                   all.data(), group.data(), 0, nullptr, timed_event()));
+    return hold_back_host();
+  };
+  return static_cast<const Program&>(*launch.kernel).launch(launch, words, buffers_, enqueue);
 }
 
 absl::Status OpenClQueue::copy(std::byte* to, const std::byte* from, int64_t bytes) {

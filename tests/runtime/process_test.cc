@@ -149,6 +149,7 @@ TEST_P(Processes, LoopsRunWithoutConditionalNodes) {
 }
 
 TEST_P(Processes, NoRoomOnDiskFailsNothing) {
+  if (on_opencl()) GTEST_SKIP() << "its drivers write files of their own";
   run("ComputesWithNoRoomForFiles");
   EXPECT_THAT(cache_.files(), ElementsAre());
 }

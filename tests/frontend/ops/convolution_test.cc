@@ -103,7 +103,7 @@ TEST_P(Convolutions, FiltersInTheUsualOrderAreCopiedOnce) {
 TEST_P(Convolutions, LargeOnesGoToALibrary) {
   if (on_opencl()) GTEST_SKIP() << "it has no such library";
   // A GPU needs more images for that. A CPU cuts one image into bands, and groups small ones.
-  const int64_t more = on_cuda() ? 96 : 1;
+  const int64_t more = on_cuda() ? 192 : 1;
   const std::vector<ConvCase> cases = {
       {{more, 64, 47, 40}, {48, 64, 3, 3}, {{1}, {1}, {1}, 1}},
       {{34 * more, 32, 14, 12}, {72, 32, 3, 4}, {{2}, {0}, {1}, 1}},

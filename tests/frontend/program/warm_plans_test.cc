@@ -97,6 +97,7 @@ TEST_P(WarmPlans, ThreadsThatKeepReadingScalarsGetTheirOwn) {
 }
 
 TEST_P(WarmPlans, OnlyAThreadOfTheApplicationKeepsLibraryCallsFromBeingCaptured) {
+  if (default_device() == Device::opencl()) GTEST_SKIP() << "its drivers have threads of their own";
   if (dlsym(RTLD_DEFAULT, "__tsan_init") != nullptr)
     GTEST_SKIP() << "the sanitizer has a thread of its own";
   eval({matmul(input({300, 300}), input({300, 300})), exp(input({1 << 20}))});

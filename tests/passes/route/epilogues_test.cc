@@ -177,9 +177,9 @@ TEST_P(Batching, AHundredSeparateProductsAreOneCall) {
     all.push_back(matmul(left.emplace_back(input({50, 50})), right.emplace_back(input({50, 50}))));
   }
   EXPECT_EQ(steps(all), "100 x gemm [50,50] by [50,50]");
-  // A GPU takes so small a batch in a generated kernel. OpenCL passes 16 products at least.
+  // A GPU takes so small a batch in a generated kernel. OpenCL passes 8 products at least.
   const int kernels = on_opencl() ? explain(all).kernel_count() : on_gpu() ? 1 : 0;
-  EXPECT_LE(kernels, 7);
+  EXPECT_LE(kernels, 13);
   const Stats before = stats(device());
   eval(all);
   EXPECT_EQ(stats(device()).library_calls, before.library_calls + (on_gpu() ? 0 : 1));
