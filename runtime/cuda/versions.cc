@@ -5,6 +5,10 @@
 
 #include <nvrtc.h>
 
+#if __has_include(<cufft.h>) && !defined(BRAZE_WITHOUT_CUFFT)
+#include <cufft.h>
+#endif
+
 #include "absl/strings/str_cat.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/libraries/cudnn_headers.h"
@@ -56,6 +60,15 @@ Version cudnn_version() {
 #endif
 }
 
+Version cufft_version() {
+#ifdef CUFFT_VER_MAJOR
+  support::SharedLibrary library(absl::StrCat("libcufft.so.", CUFFT_VER_MAJOR));
+  return ask(library, BRAZE_SYMBOL(library, cufftGetProperty));
+#else
+  return absl::UnavailableError("this copy of Braze was built without cuFFT's headers");
+#endif
+}
+
 }  // namespace
 
 std::vector<LibraryVersion> library_versions() {
@@ -71,6 +84,7 @@ std::vector<LibraryVersion> library_versions() {
           {"nvJitLink", linker_version()},
           {"cuBLASLt", ask(blas, BRAZE_SYMBOL(blas, cublasLtGetProperty))},
           {"cuSOLVER", ask(solver, BRAZE_SYMBOL(solver, cusolverGetProperty))},
+          {"cuFFT", cufft_version()},
           {"cuDNN", cudnn_version()}};
 }
 

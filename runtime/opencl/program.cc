@@ -29,7 +29,8 @@ absl::Status build(cl_program program, const Hardware& device, absl::string_view
   // Some drivers print warnings. A user's source makes errors of two, which -w would hide too.
   const std::string options = absl::StrCat(
       device.build_options, absl::StrContains(source, "#pragma clang diagnostic") ? "" : " -w");
-  const cl_int code = cl().clBuildProgram(program, 1, &device.id, options.c_str(), nullptr, nullptr);
+  const cl_int code =
+      cl().clBuildProgram(program, 1, &device.id, options.c_str(), nullptr, nullptr);
   watch_for_exit();
   if (code != CL_BUILD_PROGRAM_FAILURE) return check(code, "clBuildProgram");
   const std::string log = text_of([&](size_t bytes, char* text, size_t* needed) {

@@ -1,6 +1,8 @@
 // What is particular to OpenCL. Its values are tested by every suite's /opencl cases.
 #include <dlfcn.h>
 
+#include <map>
+
 #include "braze/interop.h"
 #include "frontend/trace/to_graph.h"
 #include "runtime/compile/planning.h"
@@ -201,6 +203,32 @@ TEST_P(OpenCl, UsersKernelsRunOnTemporariesAndInSavedPrograms) {
   EXPECT_THAT(Program::load(folder.path() + "/p.braze")({x})[0], HasBitsOf(expected));
   EXPECT_REFUSED(eval(Program::load(folder.path() + "/p.braze")({x.to(Device::cpu())})),
                  "as OpenCL source, which the CPU cannot run");
+}
+
+TEST_P(OpenCl, ABatchMayHaveMoreBuffersThanOneLaunchHolds) {
+  // Large tensors have a buffer each, and small ones share.
+  for (const int64_t length : {70'000, 1000}) {
+    Tensors x;
+    Tensors y;
+    for (int i = 0; i < 40; ++i) x.push_back(full({length}, i, i32).eval());
+    for (const Tensor& each : x) y.push_back(each * 3);
+    EXPECT_LT(explain(y).kernel_count(), 8);
+    eval(y);
+    for (int i = 0; i < 40; ++i) EXPECT_THAT(y[i].to_vector<int>(), testing::Each(3 * i));
+  }
+}
+
+TEST_P(OpenCl, SmallBlocksKeepTheirValuesAsOthersComeAndGo) {
+  constexpr int64_t kLength = 50'000;  // 16 of these fill a buffer
+  std::map<int, Tensor> held;
+  for (int i = 0; i < 120; ++i) {
+    held.emplace(i, asarray(std::vector<int>(kLength, i), {kLength}));
+    if (i % 3 == 0) held.erase(i / 2);
+    // Setting a limit gives the freed blocks back.
+    if (i % 25 == 0) set_memory_limit(INT64_MAX - 1, device());
+  }
+  set_memory_limit(INT64_MAX, device());
+  for (const auto& [value, x] : held) EXPECT_THAT(x.to_vector<int>(), testing::Each(value));
 }
 
 TEST_P(OpenCl, BuildErrorsHaveTheUsersLines) {
