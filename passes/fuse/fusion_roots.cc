@@ -556,6 +556,8 @@ class RootChoice {
     if (is_gathered_often(id, times) || is_gathered_by_ranges(id, times))
       return "its readers' lanes would gather it each time";
     if (is_free || (expands(id) && times <= tuning_.max_expanded_repeats)) return {};
+    // Its estimate is out of date if a later node has had the value behind it stored.
+    if (node.op == Op::kReshape && in_memory(ir::behind_reshapes(graph_, id))) return {};
     // Both transforms may then stay in one block's shared memory.
     if (estimate.follows_transform && all_demands(&Origin::is_transformed) &&
         times <= target_.tuning->fourier.max_repeats)

@@ -79,6 +79,14 @@ TEST(DescribedOpenCl, TemporariesShareNoBufferThatIsTooLarge) {
   EXPECT_THAT(y, IsWithinOn(target, few_roundings(f32)));
 }
 
+TEST(DescribedOpenCl, WhatAProductAndASumBothReadIsStoredOnce) {
+  const Tensor x = zeros({512, 8192}, f32, Device::cpu()).eval();
+  const Tensor thin = zeros({8192, 2}, f32, Device::cpu()).eval();
+  const Tensor wide = zeros({8192, 256}, f32, Device::cpu()).eval();
+  const Tensor y = tanh(exp(x));
+  EXPECT_LT(explain({matmul(y, thin), matmul(y, wide)}, "opencl").peak_bytes(), x.size() * 6);
+}
+
 TEST(DescribedOpenCl, GeneratedProductsTakeLargerTilesWhereThoseFillTheDevice) {
   ir::Target target = small_opencl_target(0);
   target.sm_count = 1;
