@@ -1,11 +1,9 @@
 // An OpenCL device, with a context and a queue of Braze's own.
-#include <atomic>
-#include <cstdlib>
-
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "runtime/device/device.h"
 #include "runtime/opencl/calls.h"
+#include "runtime/opencl/process_exit.h"
 #include "runtime/opencl/program.h"
 #include "runtime/opencl/queue.h"
 #include "runtime/opencl/slabs.h"
@@ -16,8 +14,6 @@
 namespace braze::runtime::opencl {
 namespace {
 
-constinit std::atomic<int> open_devices = 0;
-
 class OpenClDevice final : public Device {
  public:
   OpenClDevice(const Hardware& hardware, cl_context context)
@@ -26,16 +22,9 @@ class OpenClDevice final : public Device {
         hardware_(hardware),
         queue_(hardware, context) {}
 
-  // exit() runs the handler before it destroys the driver, which must then be idle.
   absl::Status open() {
     BRAZE_RETURN_IF_ERROR(queue_.open());
-    on_exit(
-        [](int /*status*/, void* device) {
-          static_cast<OpenClDevice*>(device)->synchronize().IgnoreError();
-          if (--open_devices == 0) close();
-        },
-        this);
-    ++open_devices;
+    finish_at_exit(queue_);
     return absl::OkStatus();
   }
 

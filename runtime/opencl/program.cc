@@ -1,28 +1,17 @@
 #include "runtime/opencl/program.h"
 
-#include <atomic>
-#include <cstdlib>
 #include <cstring>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "runtime/opencl/build_log.h"
+#include "runtime/opencl/process_exit.h"
 #include "runtime/opencl/toolkit.h"
 #include "support/fork_gate.h"
 #include "support/status.h"
 
 namespace braze::runtime::opencl {
 namespace {
-
-constinit std::atomic<bool> is_exiting = false;
-
-// A driver loads its compiler for the first build, and exit() destroys that before any global of
-// the user's that is older. The library's own atexit() would come last, which is too late.
-void watch_for_exit() {
-  static const int kRegistered =
-      on_exit([](int /*status*/, void* /*unused*/) { is_exiting = true; }, nullptr);
-  static_cast<void>(kRegistered);
-}
 
 absl::Status build(cl_program program, const Hardware& device, absl::string_view source = {}) {
   const support::ForkGuard guard;
@@ -31,7 +20,7 @@ absl::Status build(cl_program program, const Hardware& device, absl::string_view
       device.build_options, absl::StrContains(source, "#pragma clang diagnostic") ? "" : " -w");
   const cl_int code =
       cl().clBuildProgram(program, 1, &device.id, options.c_str(), nullptr, nullptr);
-  watch_for_exit();
+  stop_builds_at_exit();
   if (code != CL_BUILD_PROGRAM_FAILURE) return check(code, "clBuildProgram");
   const std::string log = text_of([&](size_t bytes, char* text, size_t* needed) {
     return cl().clGetProgramBuildInfo(program, device.id, CL_PROGRAM_BUILD_LOG, bytes, text,
@@ -43,7 +32,7 @@ absl::Status build(cl_program program, const Hardware& device, absl::string_view
 }
 
 absl::StatusOr<cl_context> context_to_build_in(int ordinal) {
-  if (is_exiting)
+  if (!may_build())
     return absl::UnavailableError("OpenCL builds no new kernels once the process is exiting");
   return context_of(ordinal);
 }

@@ -1,5 +1,6 @@
 #include "runtime/opencl/queue.h"
 
+#include "runtime/opencl/process_exit.h"
 #include "runtime/opencl/program.h"
 #include "support/status.h"
 #include "support/stopwatch.h"
@@ -109,6 +110,7 @@ absl::Status OpenClQueue::hold_back_host() {
 }
 
 absl::Status OpenClQueue::launch(const Launch& launch, absl::Span<uint64_t> words) {
+  watch_this_thread();
   const auto enqueue = [&](cl_kernel kernel, int64_t blocks) -> absl::Status {
     std::array<size_t, 3> group{};
     std::array<size_t, 3> all{};
