@@ -103,8 +103,11 @@ std::string with_private_names(std::string_view source, const std::string& prefi
                     name, " ", prefix, name, "\n");
     absl::StrAppend(&after, "#undef ", name, "\n#pragma pop_macro(\"", name, "\")\n");
   }
-  for (const std::string& macro : tokens.macros) absl::StrAppend(&after, "#undef ", macro, "\n");
-  return absl::StrCat(before, std::string(source), after);
+  for (const std::string& macro : tokens.macros) {
+    before.insert(0, absl::StrCat("#pragma push_macro(\"", macro, "\")\n"));
+    absl::StrAppend(&after, "#undef ", macro, "\n#pragma pop_macro(\"", macro, "\")\n");
+  }
+  return absl::StrCat(before, std::string(source), after, "#pragma OPENCL FP_CONTRACT OFF\n");
 }
 
 absl::StatusOr<std::string> with_parameters(std::string_view source, std::string_view name,

@@ -67,6 +67,7 @@ class TransformKernel {
   // Items that a GPU's thread loads for before it waits.
   static constexpr int kFilledAtOnce = 8;
   static constexpr int kStoredAtOnce = 4;
+  static constexpr int kLineBytes = 128;
 
   // One of the things that each row has several of, in one of the block's rows.
   struct Item {
@@ -378,7 +379,9 @@ class TransformKernel {
     const int widest =
         std::max(lane_width(is_across, has_pairs ? 2 : 1), length == 2 * transformed ? 2 : 1);
     // Elements k and n - k of a real signal's spectrum are made of the same two.
-    const bool is_mirrored = context_.simt && length == transformed + 1;
+    // Short rows are stored in order instead, since each half would fill only part of a line.
+    const bool is_mirrored = context_.simt && length == transformed + 1 &&
+                             (is_across || transformed * ir::byte_size(dtype_) > kLineBytes);
     const int64_t count = is_mirrored ? length / 2 : length;
     Stores stores(context_, values_);
     for_each_run(count, widest, is_across, kStoredAtOnce, [&](Items items, int width) {

@@ -59,6 +59,13 @@ std::string OpenClDialect::conversion(DType from, DType to) {
       Substitute("($0 x) { return x != x ? 0 : convert_$1_sat(x); }", type(from), type(to)));
 }
 
+// Some drivers never reach 1.
+std::string OpenClDialect::tanh_of(DType dtype) {
+  return define(
+      type(dtype), StrCat("tanh_", type(dtype)),
+      Substitute("($0 x) { return fabs(x) > 20 ? copysign(($0)1, x) : tanh(x); }", type(dtype)));
+}
+
 // fmax may give either zero.
 std::string OpenClDialect::extreme_number(Op op, DType dtype) {
   const bool is_maximum = op == Op::kMaximum;
@@ -131,6 +138,7 @@ Expression OpenClDialect::elementwise(const ir::Instruction& instruction,
   if (op == Op::kBitcast) return call("as_" + type(dtype), operands, dtype);
   if (op == Op::kCast) return call(conversion(operands[0].dtype, dtype), operands, dtype);
   if (op == Op::kCustom) return call(custom(instruction.immediate), operands, dtype);
+  if (op == Op::kTanh) return call(tanh_of(dtype), operands, dtype);
   if (op != Op::kMaximum && op != Op::kMinimum)
     return call(std::string(ir::info(op).maths_function), operands, dtype);
   // The overloads take no mixed types, and a narrow operand may have become an int.
@@ -183,8 +191,8 @@ bool OpenClDialect::is_reserved(const std::string& name) const {
       "batch "
       "dynamic_shared f16_to_float bf16_to_float float_to_f16",
       ' '));
-  constexpr std::array kPrefixes = {"as_",      "abs_",     "atom",     "convert_",
-                                    "maximum_", "minimum_", "shuffle_", "sub_group"};
+  constexpr std::array kPrefixes = {"as_",      "abs_",  "atom",     "convert_", "maximum_",
+                                    "minimum_", "tanh_", "shuffle_", "sub_group"};
   return kWords->contains(name) || is_maths_function(name) ||
          std::ranges::any_of(kPrefixes, [&](const char* start) { return name.starts_with(start); });
 }

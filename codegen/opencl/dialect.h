@@ -35,6 +35,7 @@ class OpenClDialect final : public Dialect {
   std::string conversion(ir::DType from, ir::DType to);
   std::string extreme_number(ir::Op op, ir::DType dtype);
   std::string shuffle(ir::Code code, ir::DType dtype);
+  std::string tanh_of(ir::DType dtype);
   std::string match_bit();
   std::string custom(int64_t source);
   void enable(const std::string& extension);

@@ -80,8 +80,9 @@ const char* source_type(DType dtype, Language language) {
   if (is_complex(dtype))
     fail(ir::name(to_ir(language)), " code takes no ", describe(dtype),
          "; pass its real and imaginary parts");
-  return language == Language::opencl ? ir::opencl_type(to_ir(dtype))
-                                      : kTypes[static_cast<size_t>(dtype)];
+  const bool is_structure = ir::is_narrow_float(to_ir(dtype)) && dtype != DType::f16;
+  return language == Language::opencl && !is_structure ? ir::opencl_type(to_ir(dtype))
+                                                       : kTypes[static_cast<size_t>(dtype)];
 }
 
 std::string with_prelude(const std::string& name, std::string_view source, DType dtype,

@@ -30,6 +30,12 @@ constexpr const char* kEntry =
     "extern \"C\" __attribute__((global)) __attribute__((launch_bounds($0))) void $1($2) {\n"
     "  $3($4);\n}\n";
 
+// As structures, so that arithmetic on their bits does not compile.
+constexpr const char* kOpenClNarrowFloats =
+    "typedef struct { ushort bits; } bfloat16_t;\n"
+    "typedef struct { uchar bits; } float8_e4m3_t;\n"
+    "typedef struct { uchar bits; } float8_e5m2_t;\n";
+
 const auto& contents_of(const CustomKernel& kernel, Location location) {
   const auto& contents = Access::contents(kernel);
   if (contents == nullptr) {
@@ -144,8 +150,9 @@ class Application {
     const std::string entry =
         checked(ir::with_parameters(definition_.source, definition_.name, ir::kCustomEntry,
                                     absl::StrJoin(parameters, ", "), values));
-    return ir::make_source(definition_.name,
-                           with_prelude(definition_.name, entry, dtype_, Language::opencl));
+    std::string text = with_prelude(definition_.name, entry, dtype_, Language::opencl);
+    if (has_narrow_floats()) text.insert(ir::kOpenClMark.size(), kOpenClNarrowFloats);
+    return ir::make_source(definition_.name, std::move(text));
   }
 
   // Other calls do not define those types, so their sources may use the names.

@@ -50,7 +50,9 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
     schedule.rows[tile].vector_width =
         static_cast<int>(std::gcd<int64_t>(schedule.rows[tile].extent, wide));
   }
-  inner.repeats = std::min(repeats(), tuning.max_scan_repeats);
+  // Each repeat is a scan across a warp, which takes a dozen barriers if there are no shuffles.
+  inner.repeats =
+      problem.target.instructions.shuffles ? std::min(repeats(), tuning.max_scan_repeats) : 1;
   const int64_t row_groups = rows / row_items(schedule);
   if (major != nullptr && (row_groups >= enough_warps || inner.extent <= warp * inner.span())) {
     schedule.rule = kWarpScan;

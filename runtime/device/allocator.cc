@@ -229,10 +229,14 @@ Allocator::Usage Allocator::usage() const {
 
 absl::Status Allocator::out_of_memory(int64_t bytes, const Usage& usage) const {
   const bool past_limit = padded(bytes) > limit() - usage.in_use;
+  const std::string cause =
+      past_limit ? "the limit is " + size_text(limit())
+      : padded(bytes) > source_.largest_block()
+          ? "the device's largest buffer has " + size_text(source_.largest_block())
+          : "the device has no room";
   return absl::ResourceExhaustedError(
       absl::StrCat("out of memory on ", device_name_, ": ", size_text(bytes), " more are needed, ",
-                   size_text(usage.in_use), " are in use, and ",
-                   past_limit ? "the limit is " + size_text(limit()) : "the device has no room"));
+                   size_text(usage.in_use), " are in use, and ", cause));
 }
 
 }  // namespace braze::runtime

@@ -24,6 +24,9 @@ class MemorySource {
   // Aligned to 256 bytes. kResourceExhausted if the device is full.
   virtual absl::StatusOr<std::byte*> obtain(int64_t bytes) = 0;
   virtual void give_back(std::byte* data, int64_t bytes) = 0;
+  [[nodiscard]] virtual int64_t largest_block() const {
+    return std::numeric_limits<int64_t>::max();
+  }
   // Lets other users of the device have what was given back.
   virtual void trim() {}
 };

@@ -44,6 +44,10 @@ const Loader& cl() { return *loaded(); }
 
 absl::Status check(cl_int code, const char* function) {
   if (code == CL_SUCCESS) return absl::OkStatus();
+  if (code == CL_INVALID_WORK_GROUP_SIZE || code == CL_INVALID_WORK_ITEM_SIZE) {
+    return absl::InvalidArgumentError(
+        "a kernel's block is larger than the device allows, or is not its reqd_work_group_size");
+  }
   const bool lacks_memory =
       code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_HOST_MEMORY;
   return {lacks_memory ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kInternal,

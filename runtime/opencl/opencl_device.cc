@@ -42,6 +42,7 @@ class OpenClDevice final : public Device {
                                          : "subgroups");
     list(figures.f64, "f64");
     list(figures.wide_atomics, "64-bit atomics");
+    list(has_library(ir::OptionalCall::kProduct), "CLBlast");
     list(hardware_.divides_exactly, "exact f32 division and square root");
     list(hardware_.keeps_subnormals, "f32 subnormals");
     std::vector<std::string> lines = {
@@ -94,13 +95,13 @@ class OpenClDevice final : public Device {
   }
 
  private:
+  [[nodiscard]] int64_t largest_block() const override {
+    return std::min(hardware_.figures.max_buffer_bytes,
+                    int64_t{1} << (BufferTable::kOffsetBits - 1));
+  }
+
   absl::StatusOr<std::byte*> obtain(int64_t bytes) override {
-    const int64_t largest =
-        std::min(hardware_.figures.max_buffer_bytes, int64_t{1} << (BufferTable::kOffsetBits - 1));
-    if (bytes > largest) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("the device's largest buffer has ", support::readable_bytes(largest)));
-    }
+    if (bytes > largest_block()) return absl::ResourceExhaustedError("more than a buffer holds");
     absl::StatusOr<std::byte*> address;
     BRAZE_RETURN_IF_ERROR(queue_.submit([&](Queue& /*queue*/) {
       address = bytes > Slabs::kLargestBlock

@@ -62,8 +62,10 @@ absl::Status check_width(cl_kernel kernel, size_t threads, const Hardware& devic
       threads < static_cast<size_t>(wanted.width))
     return absl::OkStatus();
   size_t width = 0;
-  cl().subgroup_info(kernel, device.id, CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE, sizeof(threads),
-                     &threads, sizeof(width), &width, nullptr);
+  BRAZE_RETURN_IF_ERROR(
+      check(cl().subgroup_info(kernel, device.id, CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE,
+                               sizeof(threads), &threads, sizeof(width), &width, nullptr),
+            "clGetKernelSubGroupInfo"));
   if (std::cmp_equal(width, wanted.width)) return absl::OkStatus();
   return absl::FailedPreconditionError(
       absl::StrCat("opencl:", device.figures.ordinal, " gives a kernel subgroups of ", width,
@@ -100,6 +102,10 @@ absl::StatusOr<KernelHandle> Program::load(const ir::Kernel& kernel, const std::
   BRAZE_RETURN_IF_ERROR(build(made->program_.get(), *device));
   made->kernel_.reset(
       cl().clCreateKernel(made->program_.get(), codegen::opencl_entry_name(kernel).c_str(), &code));
+  if (code == CL_INVALID_KERNEL_NAME && kernel.is_source()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the function ", kernel.sources[0]->name, " is not marked __kernel"));
+  }
   BRAZE_RETURN_IF_ERROR(check(code, "clCreateKernel"));
   if (!kernel.is_source())
     BRAZE_RETURN_IF_ERROR(check_width(made->kernel_.get(), kernel.threads, *device));

@@ -14,8 +14,8 @@ namespace braze::runtime::opencl {
 // A slab is a buffer that is cut into blocks of one size, which is a power of two.
 class Slabs {
  public:
-  static constexpr int64_t kLargestBlock = 256 << 10;
-  static constexpr int64_t kSlabBytes = 4 << 20;
+  static constexpr int64_t kLargestBlock = 128 << 10;
+  static constexpr int64_t kSlabBytes = 1 << 20;
 
   absl::StatusOr<std::byte*> take(int64_t bytes,
                                   absl::FunctionRef<absl::StatusOr<std::byte*>()> new_slab);

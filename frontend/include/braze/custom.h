@@ -117,8 +117,8 @@ struct KernelLaunch {
 // A whole kernel. It takes a pointer to each input, a pointer to each output, and then the scalars.
 // Inputs and outputs are dense and row-major. T is the dtype of the first floating-point input, or
 // else of the first input. Floats narrower than f32 are structures that convert to and from float:
-// float16_t, bfloat16_t, float8_e4m3_t and float8_e5m2_t. In OpenCL C they are `half`, and the bits
-// of the others.
+// float16_t, bfloat16_t, float8_e4m3_t and float8_e5m2_t. In OpenCL C the first is `half`, and the
+// others hold only their `bits`.
 class CustomKernel {
  public:
   struct Definition {

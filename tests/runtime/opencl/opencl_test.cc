@@ -169,6 +169,18 @@ TEST_P(OpenCl, UsersFunctionsFuseAndKeepTheirNames) {
   EXPECT_REFUSED(lerp(x.to(Device::cpu()), 1), "OpenCL source cannot run on the CPU");
 }
 
+TEST_P(OpenCl, AUsersPragmasAndMacrosEndWithTheirSource) {
+  const auto same = CustomFunction::from_source(
+      Language::opencl, "same", 1,
+      "#pragma OPENCL FP_CONTRACT ON\n#ifndef M_PI_F\n#define M_PI_F 3\n#endif\n"
+      "T same(T x) { return x; }");
+  const auto turns =
+      CustomFunction::from_expression(Language::opencl, "turns", {"x"}, "x / M_PI_F");
+  const Tensor x = input({64});
+  EXPECT_THAT(same(x) * x - (x * x).eval(), HasBitsOf(zeros({64})));
+  EXPECT_THAT(turns(same(x)), HasBitsOf(turns(x).eval()));
+}
+
 CustomKernel::Definition reversal() {
   return {.name = "reverse",
           .source = R"(
@@ -227,7 +239,7 @@ TEST_P(OpenCl, ABatchMayHaveMoreBuffersThanOneLaunchHolds) {
 }
 
 TEST_P(OpenCl, SmallBlocksKeepTheirValuesAsOthersComeAndGo) {
-  constexpr int64_t kLength = 50'000;  // 16 of these fill a buffer
+  constexpr int64_t kLength = 30'000;  // 8 of these fill a buffer
   std::map<int, Tensor> held;
   for (int i = 0; i < 120; ++i) {
     held.emplace(i, asarray(std::vector<int>(kLength, i), {kLength}));
@@ -254,6 +266,12 @@ TEST_P(OpenCl, BuildErrorsHaveTheUsersLines) {
   EXPECT_REFUSED(changed("seen = 1", "seen = absent")({x}, {1}), "reverse:7:");
   EXPECT_REFUSED(changed("T scale,", "")({x}, {1}), "has 5 parameters, but is given 6");
   EXPECT_REFUSED(changed("int* count", "float* count").check({x}, {1}), "reverse:3:");
+  EXPECT_REFUSED(CustomKernel(reversal())({x.astype(bf16)}, {1}), "bfloat16_t");
+  EXPECT_THAT(error_of([&] {
+                eval(changed("__kernel",
+                             "__attribute__((reqd_work_group_size(32, 1, 1))) __kernel")({x}, {1}));
+              }),
+              HasSubstr("reqd_work_group_size"));
   EXPECT_REFUSED(changed("void reverse", "void other")({x}, {1}), "no kernel of that name");
 }
 
