@@ -324,16 +324,15 @@ class Machine {
     std::fill_n(result, kernel_.threads, 0);
     for_each_element(atomic, threads, [&](const Touch& element, int, int) {
       const Bits operand = values(atomic.operands[2])[element.thread];
+      const Bits last = values(atomic.operands.back())[element.thread];
       Bits& old = result[element.thread];
       if (atomic.space == Space::kShared) {
         old = shared_[atomic.target]->update_atomically(
-            element, [&](Bits before) { return updated(atomic, before, operand, operand); },
-            clock_);
+            element, [&](Bits before) { return updated(atomic, before, operand, last); }, clock_);
         return;
       }
       old = read(atomic, element);
-      write(atomic, element,
-            updated(atomic, old, operand, values(atomic.operands.back())[element.thread]));
+      write(atomic, element, updated(atomic, old, operand, last));
     });
   }
 
