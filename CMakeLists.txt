@@ -5,6 +5,7 @@ project(braze VERSION 0.2.0 LANGUAGES C CXX
 option(BRAZE_CUDA "Build the CUDA back end if the CUDA toolkit is found" ON)
 option(BRAZE_CUDNN "Use cuDNN for attention and convolution if its headers are found" ON)
 option(BRAZE_OPENCL "Build the OpenCL back end if its headers are found" ON)
+option(BRAZE_MPI "Support several ranks if MPI's headers are found" ON)
 option(BRAZE_UNITY "Compile each folder as one unit, which is several times faster" ON)
 option(BRAZE_WERROR "Treat warnings as errors" OFF)
 set(BRAZE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined, for the library and the command")
@@ -109,7 +110,7 @@ target_precompile_headers(braze_precompiled PRIVATE
 # calls a compiler, a library or other operations.
 set(planning_code "ir|passes|codegen|runtime.cuda.libraries|frontend.(files|custom)")
 set(cold_code "ir.text|passes.route.cuda|codegen.(llvm|c[^a-z]|cpu|nvptx|cuda|opencl|kernels)")
-string(APPEND cold_code "|runtime.(debug|cuda.compilers)|frontend.(complex|inspect|json|transforms)")
+string(APPEND cold_code "|runtime.(debug|cuda.compilers)|frontend.(complex|distributed|inspect|json|transforms)")
 
 # Compiles the folder `layer` into the shared library. Further arguments are its dependencies.
 function(braze_add_layer layer)
@@ -122,6 +123,10 @@ function(braze_add_layer layer)
   if(layer STREQUAL runtime AND NOT opencl_headers)
     list(FILTER files EXCLUDE REGEX "^runtime/opencl/")
     list(APPEND files runtime/opencl/backend.cc runtime/opencl/without_toolkit.cc)
+  endif()
+  if(layer STREQUAL runtime AND NOT mpi_library)
+    list(REMOVE_ITEM files runtime/distributed/mpi.cc)
+    list(APPEND files runtime/distributed/without_toolkit.cc)
   endif()
   braze_sources(sources ${files})
   braze_limit_optimisation(2 "${planning_code}" ${sources})
@@ -138,8 +143,8 @@ braze_add_layer(support PkgConfig::xxhash ${CMAKE_DL_LIBS})
 braze_add_layer(ir)
 braze_add_layer(passes)
 braze_add_layer(codegen braze_llvm PkgConfig::sleef)
-braze_add_layer(runtime braze_llvm braze_cuda_headers braze_opencl_headers PkgConfig::sleef PkgConfig::xxhash
-  BLAS::BLAS LAPACK::LAPACK ${CMAKE_DL_LIBS})
+braze_add_layer(runtime braze_llvm braze_cuda_headers braze_opencl_headers braze_mpi_headers
+  PkgConfig::sleef PkgConfig::xxhash BLAS::BLAS LAPACK::LAPACK ${CMAKE_DL_LIBS})
 braze_add_layer(frontend PkgConfig::xxhash PkgConfig::zip nlohmann_json::nlohmann_json)
 
 if(PROJECT_IS_TOP_LEVEL)

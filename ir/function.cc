@@ -15,6 +15,13 @@ struct CallSite {
   NodeId origin;
 };
 
+std::vector<NodeId> append_zeros(const Node& call, Graph& result) {
+  std::vector<NodeId> zeros;
+  for (const Type& type : call.result_types())
+    zeros.push_back(result.add({Op::kConstant, type, {}, {0}, call.origin}));
+  return zeros;
+}
+
 // Appends the nodes of `graph` to `result`, and gives its outputs there. Without a site, `graph` is
 // the outermost.
 std::vector<NodeId> append_inlined(const Graph& graph, const CallSite* site,
@@ -38,7 +45,10 @@ std::vector<NodeId> append_inlined(const Graph& graph, const CallSite* site,
     }
     if (node.op == Op::kCall && (stays == nullptr || !stays(callee(graph, node)))) {
       const CallSite inner{node.operands, call_attributes(node).slots, node.origin};
-      std::vector<NodeId> outputs = append_inlined(callee(graph, node).body, &inner, stays, result);
+      const Function& function = callee(graph, node);
+      std::vector<NodeId> outputs = function.name == kBackwardRule
+                                        ? append_zeros(node, result)
+                                        : append_inlined(function.body, &inner, stays, result);
       ids[id] = outputs[0];
       if (node.has_several_results()) call_results[id] = std::move(outputs);
       continue;
@@ -75,6 +85,19 @@ support::Digest digest_of(const Function& function) {
 
 }  // namespace
 
+bool has_effects(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes,
+                             [&](const Node& node) { return has_effects(graph, node); });
+}
+
+std::vector<NodeId> effects_of(const Graph& graph) {
+  std::vector<NodeId> effects;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (has_effects(graph, graph[id])) effects.push_back(id);
+  }
+  return effects;
+}
+
 void adopt_callee(Node& node, const Graph& from, Graph& to) {
   if (has_function(node.op)) {
     node.attributes[kTableAttribute] =
@@ -91,6 +114,7 @@ FunctionHandle make_function(Function function) {
   function.call_depth = 1;
   function.longest_path = 0;
   function.inlined_size = inlined_size(graph);
+  function.has_effects = function.name != kBackwardRule && has_effects(graph);
 
   std::vector<int32_t> paths(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {

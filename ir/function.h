@@ -28,11 +28,23 @@ struct Function {
   int call_depth = 1;        // 1 if it calls nothing
   int64_t inlined_size = 0;  // see inlined_size()
   int32_t longest_path = 0;  // in operations, with those of the functions that it calls
+  bool has_effects = false;  // see has_effects()
 };
+
+// The name of a function that only reverse mode runs: a user's rule that has collectives. It stands
+// in the forward pass, where nothing reads it, so it has no effect there and is never inlined.
+inline constexpr std::string_view kBackwardRule = "backward_rule";
 
 inline const Function& callee(const Graph& graph, const Node& call) {
   return *graph.functions[call_attributes(call).function];
 }
+
+// Whether it is or holds a kCollective, and so has to run even if nothing reads it.
+inline bool has_effects(const Graph& graph, const Node& node) {
+  return node.op == Op::kCollective || (has_function(node.op) && callee(graph, node).has_effects);
+}
+bool has_effects(const Graph& graph);
+std::vector<NodeId> effects_of(const Graph& graph);
 
 // For a node that moves from one graph to another: gives `to` the function or the source that the
 // node names, if any, and renumbers it.

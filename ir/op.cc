@@ -149,6 +149,8 @@ constexpr auto kTable = std::to_array<OpInfo>({
     {Op::kSort, "sort", L::kSort, 1, kAny, 2, kSaved},
     {Op::kArgSort, "argsort", L::kSort, 1, kAny, 2, kSaved},
     {Op::kCustomKernel, "custom_kernel", L::kCustomKernel, kVariadic, kAny, 2, kSaved},
+    {Op::kCollective, "collective", L::kReplaced, 1, kAny, 2, kSavedComplex},
+    {Op::kExchange, "exchange", L::kExchange, kVariadic, kAny, 2},
     {Op::kRepeat, "repeat", L::kLoop, kVariadic, kAny, 2, kSavedComplex, "", {},
      Slots::kAllButFirst},
     {Op::kWhile, "while", L::kLoop, kVariadic, kAny, 2, kSavedComplex, "", {}, Slots::kAllButFirst},

@@ -186,6 +186,10 @@ enum class Op : uint8_t {
 
   kCustomKernel,  // (inputs..., 0-d scalars...) {a CustomLaunch}: a user's CUDA kernel
 
+  // Between ranks. Each gives a value and a token. See ir/library/collective.h.
+  kCollective,  // {a Collective}
+  kExchange,    // (vector, [token]) {an Exchange}. Only a pass makes it.
+
   // Loops {a CallAttributes}, which give their last state. See ir/library/loop.h.
   kRepeat,  // (state..., captures..., count). The count is an i64[], or a bool[] for a branch.
   kWhile,   // (state..., captures...), for as long as the first of the state, a bool[], is true
@@ -232,7 +236,7 @@ enum class ReductionOp : uint8_t {
 };
 enum class LibraryOp : uint8_t {
   kReplaced,  // by a pass, with other calls or with generated code
-  kGemm, kAttention, kConvolution, kFft, kSolver, kSort, kCustomKernel, kLoop,
+  kGemm, kAttention, kConvolution, kFft, kSolver, kSort, kCustomKernel, kExchange, kLoop,
 };
 // clang-format on
 

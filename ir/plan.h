@@ -77,10 +77,12 @@ struct Place {
 
 struct Step {
   enum class Kind : uint8_t {
-    kKernel,   // `launches`, in order
-    kLibrary,  // computes `nodes`, which are independent and alike if there are several
-    kCopy,     // copies inputs[0] to outputs[0], which a later step then changes
-    kLoop,     // runs the body of the loop nodes[0] again and again
+    kKernel,    // `launches`, in order
+    kLibrary,   // computes `nodes`, which are independent and alike if there are several
+    kCopy,      // copies inputs[0] to outputs[0], which a later step then changes
+    kLoop,      // runs the body of the loop nodes[0] again and again
+    kExchange,  // starts `nodes`, in order. Their results are there only after the kWait.
+    kWait,      // for the kExchange of the same nodes, whose memory it has as inputs
   };
   Kind kind = Kind::kKernel;
   std::vector<NodeId> nodes;  // everything computed here, operands first

@@ -2,6 +2,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "ir/function.h"
+#include "ir/library/collective.h"
 #include "ir/views.h"
 
 namespace braze::ir {
@@ -9,6 +10,9 @@ namespace braze::ir {
 std::string step_name(const Plan& plan, const Step& step) {
   if (step.kind == Step::Kind::kCopy) return "copy";
   if (step.kind == Step::Kind::kLoop) return callee(plan.graph, plan.graph[step.nodes[0]]).name;
+  if (step.kind == Step::Kind::kWait) return "wait";
+  if (step.kind == Step::Kind::kExchange)
+    return std::string(Exchange::of(plan.graph[step.nodes[0]]).collective.name());
   const Op op = plan.graph[step.nodes.back()].op;
   return step.launches.empty() || is_sort(op) ? std::string(name(op))
                                               : step.launches[0].kernel->name;

@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "ir/library/attention.h"
+#include "ir/library/collective.h"
 #include "ir/library/gemm.h"
 #include "ir/library/loop.h"
 #include "ir/loop_plan.h"
@@ -151,6 +152,15 @@ class TrafficCounter {
 Traffic traffic_of(const Plan& plan, const Step& step) {
   if (step.kind == Step::Kind::kCopy)
     return {bytes_of(plan.graph, step.inputs), bytes_of(plan.graph, step.outputs)};
+  if (step.kind == Step::Kind::kWait) return {};
+  if (step.kind == Step::Kind::kExchange) {
+    Traffic total;
+    for (const NodeId id : step.nodes) {
+      total.read += bytes_given(plan.graph, plan.graph[id]);
+      total.written += bytes_taken(plan.graph[id]);
+    }
+    return total;
+  }
   if (step.kind == Step::Kind::kLoop) {
     const Loop& loop = *loop_of(plan, step);
     const int64_t runs =

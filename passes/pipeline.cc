@@ -11,6 +11,9 @@
 #include "ir/steps.h"
 #include "ir/verify.h"
 #include "passes/checks.h"
+#include "passes/collectives/expand.h"
+#include "passes/collectives/interiors.h"
+#include "passes/collectives/overlap.h"
 #include "passes/fuse/fusion.h"
 #include "passes/fuse/horizontal_fusion.h"
 #include "passes/loops/captures.h"
@@ -58,6 +61,8 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
      [](Graph&& graph, const Machine& machine) {
        return inline_or_fuse_calls(std::move(graph), machine);
      }},
+    {"collectives",
+     [](Graph&& graph, const Machine&) { return expand_collectives(std::move(graph)); }},
     {"complex", [](Graph&& graph,
                    const Machine& machine) { return expand_complex(std::move(graph), machine); }},
     {"segments",
@@ -78,6 +83,8 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
        return merge_common_nodes(graph, machine.target.tuning->fusion.large_value);
      }},
     {"dead-code", [](Graph&& graph, const Machine&) { return remove_dead_nodes(graph); }},
+    {"interiors",
+     [](Graph&& graph, const Machine&) { return separate_interiors(std::move(graph)); }},
     {"loop-state",
      [](Graph&& graph, const Machine& machine) {
        return trim_loops(sink_captures(std::move(graph), machine.target));
@@ -179,6 +186,7 @@ absl::Status generate_library_steps(ir::Plan& plan, const Machine& machine, cons
 }
 
 absl::StatusOr<ir::Plan> run_passes(Graph graph, const Machine& machine, const Lowering& lower) {
+  const size_t outputs = graph.outputs.size();
   for (const Rewrite& rewrite : kRewrites) {
     graph = rewrite.apply(std::move(graph), machine);
     BRAZE_RETURN_IF_ERROR(verify_after(rewrite, graph));
@@ -199,11 +207,15 @@ absl::StatusOr<ir::Plan> run_passes(Graph graph, const Machine& machine, const L
   BRAZE_RETURN_IF_ERROR(status);
 
   drop_unread_operands(plan);
+  // The last token of any collectives has kept them alive until here.
+  plan.graph.outputs.resize(outputs);
+  plan.output_checks.resize(outputs);
   inlay_scalars(plan);
   fuse_horizontally(plan);
   order_steps(plan);
   make_loop_steps(plan);
   BRAZE_RETURN_IF_ERROR(generate_library_steps(plan, machine, lower));
+  overlap_exchanges(plan);
   plan_buffers(plan);
   return plan;
 }

@@ -26,7 +26,7 @@ install_build_packages() {
   install_packages g++ cmake ninja-build lld pkgconf ccache python3 \
     libabsl-dev llvm-19-dev libzstd-dev zlib1g-dev libsleef-dev libtbb-dev libopenblas-dev \
     libxxhash-dev nlohmann-json3-dev libzip-dev libdlpack-dev libgtest-dev libgmock-dev \
-    ocl-icd-opencl-dev libclblast-dev \
+    ocl-icd-opencl-dev libclblast-dev libopenmpi-dev openmpi-bin \
     libstb-dev libsndfile1-dev  # for the examples alone
 }
 

@@ -8,13 +8,17 @@
 
 namespace braze::support {
 
-SharedLibrary::SharedLibrary(std::string file_name)
-    : file_name_(std::move(file_name)), handle_(dlopen(file_name_.c_str(), RTLD_LAZY)) {
+SharedLibrary::SharedLibrary(std::string file_name, Scope scope)
+    : file_name_(std::move(file_name)),
+      handle_(dlopen(file_name_.c_str(),
+                     RTLD_LAZY | (scope == Scope::kOwn ? RTLD_LOCAL : RTLD_GLOBAL))),
+      scope_(scope) {
   if (handle_ == nullptr) status_ = absl::UnavailableError(absl::StrCat("cannot load ", dlerror()));
 }
 
 void* SharedLibrary::look_up(const char* symbol) const {
-  return handle_ == nullptr ? nullptr : dlsym(handle_, symbol);
+  return handle_ == nullptr ? nullptr
+                            : dlsym(scope_ == Scope::kOwn ? handle_ : RTLD_DEFAULT, symbol);
 }
 
 void* SharedLibrary::find(const char* symbol) {

@@ -10,6 +10,7 @@
 //   }
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "absl/status/status.h"
@@ -19,7 +20,9 @@ namespace braze::support {
 // The library is never unloaded.
 class SharedLibrary {
  public:
-  explicit SharedLibrary(std::string file_name);
+  // kProcess: the whole process sees its symbols, and a definition that came earlier wins.
+  enum class Scope : uint8_t { kOwn, kProcess };
+  explicit SharedLibrary(std::string file_name, Scope scope = Scope::kOwn);
 
   // Null if the library or the symbol is missing, which status() then reports as kUnavailable.
   void* find(const char* symbol);
@@ -35,6 +38,7 @@ class SharedLibrary {
 
   std::string file_name_;
   void* handle_;
+  Scope scope_;
   absl::Status status_;
 };
 

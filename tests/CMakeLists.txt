@@ -25,6 +25,9 @@ set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECO
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cc)
 list(TRANSFORM test_sources REPLACE "/.*" "" OUTPUT_VARIABLE folders)
 list(REMOVE_DUPLICATES folders)
+if(NOT mpi_library)
+  list(REMOVE_ITEM folders distributed)
+endif()
 foreach(folder IN LISTS folders)
   braze_glob(files ${folder}/*.cc)
   braze_sources(sources ${files})
@@ -71,6 +74,22 @@ if(CUDAToolkit_FOUND)
   set_target_properties(stand_ins PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
   add_dependencies(runtime_test nvtx_recorder stand_ins braze_command)
+endif()
+
+# Only these link to MPI. The library loads it on first use.
+if(mpi_library)
+  add_executable(own_mpi package/own_mpi.cc)
+  target_link_libraries(own_mpi PRIVATE braze braze_mpi)
+  add_dependencies(distributed_test own_mpi)
+  find_path(nccl_headers nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} NO_CACHE)
+endif()
+if(CUDAToolkit_FOUND AND nccl_headers)
+  add_library(stand_in_nccl MODULE stand_ins/nccl.cc)
+  target_link_libraries(stand_in_nccl PRIVATE braze_cuda_headers braze_internal braze_mpi)
+  set_target_properties(stand_in_nccl PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  target_compile_definitions(distributed_test PRIVATE BRAZE_WITH_NCCL)
+  add_dependencies(distributed_test stand_in_nccl stand_ins)
 endif()
 
 add_executable(soak soak/soak.cc)

@@ -187,6 +187,7 @@ absl::Status lower(const ir::Plan& plan, ir::Step& step) {
     case ir::LibraryOp::kConvolution:
     case ir::LibraryOp::kFft:
     case ir::LibraryOp::kSolver:
+    case ir::LibraryOp::kExchange:
     case ir::LibraryOp::kLoop:
       break;
   }

@@ -11,6 +11,8 @@
 #include "runtime/compile/compiler.h"
 #include "runtime/compile/planning.h"
 #include "runtime/device/registry.h"
+#include "support/intern.h"
+#include "support/readable.h"
 
 namespace braze {
 
@@ -44,6 +46,22 @@ Explained explain_for(ir::Graph traced, std::string_view target, Device device) 
                        target.empty() ? runtime::machine_of(open(device)) : machine_named(target));
 }
 
+void note_finished_collectives(Explained& explained) {
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"all_reduce", "all_gather", "reduce_scatter", "all_to_all",
+                                       "broadcast", "shift", "with_halo"});
+  const ir::Graph& traced = explained.traced;
+  for (ir::NodeId id = 0; id < traced.size(); ++id) {
+    const std::string_view name = ir::line_of(traced, id).function;
+    if (traced[id].op != ir::Op::kParameter || std::ranges::count(kNames, name) == 0) continue;
+    explained.plan.graph.notes.push_back(
+        {id, support::intern(absl::StrCat(
+                 "This ", std::string(name), " has already run, and given ",
+                 support::readable_bytes(traced[id].type.bytes()),
+                 ". Only within compile() or a loop is a collective a step of a larger plan."))});
+  }
+}
+
 Report make_report(Explained explained) {
   Report report;
   auto& contents = Access::contents(report);
@@ -72,6 +90,7 @@ Report explain(const Tensors& tensors, std::string_view target, Location locatio
   const LinearTrace linear = linearize(tensors, LinearTrace::Outputs::kPendingAndReused);
   Explained explained = explain_for(runtime::graph_of(linear.request()), target,
                                     tensors.empty() ? Device::cpu() : tensors[0].device());
+  note_finished_collectives(explained);
   explained.reused = linear.reused;
   explained.shared = linear.shared;
   return make_report(std::move(explained));

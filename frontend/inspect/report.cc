@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "frontend/inspect/report_loops.h"
 #include "ir/attributes.h"
+#include "ir/library/collective.h"
 #include "ir/library/descriptor.h"
 #include "ir/library/gemm.h"
 #include "ir/library/loop.h"
@@ -193,6 +194,22 @@ class Reporter {
     return text;
   }
 
+  [[nodiscard]] std::string describe_exchanges(const Step& step) const {
+    constexpr size_t kMostListed = 4;
+    std::string text;
+    for (const NodeId id : absl::MakeConstSpan(step.nodes).subspan(0, kMostListed))
+      absl::StrAppend(&text, text.empty() ? "" : ". Then ",
+                      ir::describe_exchange(graph_, graph_[id]));
+    if (step.nodes.size() > 1)
+      absl::StrAppend(&text, ". In all, ", step.nodes.size(), " start together");
+    return text;
+  }
+
+  [[nodiscard]] std::string describe_wait(const Step& wait) const {
+    const auto start = std::ranges::find(plan_.steps, wait.nodes, &Step::nodes);
+    return StrCat("for the results of step ", start - plan_.steps.begin() + 1);
+  }
+
   void describe_launches(const Step& step, StepReport& report) const {
     report.schedule = step.loop_kernel != nullptr ? describe_loop_kernel(*step.loop_kernel)
                       : step.parts.empty()        ? describe_call(step)
@@ -248,10 +265,18 @@ class Reporter {
     } else if (step.kind == Step::Kind::kLibrary) {
       report.kind = "library call";
       report.schedule = describe_call(step);
+    } else if (step.kind == Step::Kind::kExchange) {
+      report.kind = "collective";
+      report.schedule = describe_exchanges(step);
+    } else if (step.kind == Step::Kind::kWait) {
+      report.kind = "wait";
+      report.schedule = describe_wait(step);
+      return report;
     }
     report.operations = operations_of(graph_, step);
     if (const ir::Loop* loop = ir::loop_of(plan_, step)) add_loop(plan_, *loop, report);
-    for (const NodeId id : step.outputs) report.stores.push_back(stored(step, id));
+    for (const NodeId id : without_tokens(graph_, step.outputs))
+      report.stores.push_back(stored(step, id));
     return report;
   }
 
@@ -348,6 +373,15 @@ int64_t unfused_bytes_moved(const ir::Graph& traced) {
 
 bool is_donated(const ir::Node& node) {
   return node.op == Op::kParameter && node.type.size() > 0 && ir::parameter_info(node).donated;
+}
+
+std::vector<NodeId> without_tokens(const ir::Graph& graph, std::vector<NodeId> values) {
+  std::erase_if(values, [&](NodeId id) {
+    const ir::Node& node = graph[id];
+    return node.op == Op::kResult && graph[node.operands[0]].op == Op::kExchange &&
+           ir::result_index(node) == ir::kTokenResult;
+  });
+  return values;
 }
 
 std::vector<NodeId> donated_inputs(const ir::Graph& graph) {

@@ -31,6 +31,8 @@ int count_steps(const ir::Plan& plan, ir::Step::Kind kind);
 int64_t bytes_moved(const ir::Plan& plan);
 int64_t unfused_bytes_moved(const ir::Graph& traced);
 bool is_donated(const ir::Node& node);
+// Those of exchanges, which only order the steps.
+std::vector<ir::NodeId> without_tokens(const ir::Graph& graph, std::vector<ir::NodeId> values);
 std::vector<ir::NodeId> donated_inputs(const ir::Graph& graph);
 
 struct Operation {
@@ -53,7 +55,7 @@ struct StoredValue {
 struct StepReport {
   const ir::Plan* plan = nullptr;  // the whole one, or that of a loop's body
   const ir::Step* step = nullptr;
-  std::string kind;  // "kernel", "library call", "copy" or "loop"
+  std::string kind;  // "kernel", "library call", "copy", "loop", "collective" or "wait"
   std::string name;
   std::vector<ir::SourceLine> lines;
   std::vector<std::string_view> scopes;

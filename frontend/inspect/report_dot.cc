@@ -67,7 +67,7 @@ class DotReport {
       absl::StrAppend(&clusters_, "    ",
                       declaration(local_name(step.inputs[0]), step.inputs[0], true));
       add_edge(stored_name(step.inputs[0]), local_name(step.inputs[0]));
-    } else {
+    } else if (step.kind != Step::Kind::kWait) {
       absl::flat_hash_set<NodeId> drawn;
       for (const NodeId id : step.nodes) {
         if (!drawn.insert(id).second) continue;

@@ -37,15 +37,18 @@ void add_step(size_t number, const StepReport& step, std::string& text) {
       &text, "\n",
       ir::in_scopes(StrCat(heading(step, number), lines.empty() ? "" : " at ", lines), step.scopes),
       "\n");
+  if (step.step->kind == Step::Kind::kWait) return StrAppend(&text, "  ", step.schedule, "\n");
   for (const std::string& row :
        {step.loop, step.schedule, step.rule.empty() ? "" : "chosen by the rule " + step.rule,
         step.launch, traffic(step)}) {
     if (!row.empty()) StrAppend(&text, "  ", row, "\n");
   }
-  StrAppend(&text, "  reads ", value_list(graph, step.step->inputs, step.bytes_read), "\n");
+  StrAppend(&text, "  reads ",
+            value_list(graph, without_tokens(graph, step.step->inputs), step.bytes_read), "\n");
   for (const Operation& operation : step.operations) add_row(operation.text, operation.line, text);
   for (const Operation& row : merged_rows(step)) add_row(row.text, row.line, text);
-  StrAppend(&text, "  writes ", value_list(graph, step.step->outputs, step.bytes_written), "\n");
+  StrAppend(&text, "  writes ",
+            value_list(graph, without_tokens(graph, step.step->outputs), step.bytes_written), "\n");
   for (const StoredValue& value : step.stores) StrAppend(&text, "  ", sentence(value), "\n");
   if (step.loop.empty()) return;
   const std::string inner = loop_text(step);
@@ -59,20 +62,24 @@ void add_step(size_t number, const StepReport& step, std::string& text) {
 std::vector<std::string> summary_lines(const Explained& explained) {
   const ir::Plan& plan = explained.plan;
   const int copies = count_steps(plan, Step::Kind::kCopy);
+  const int starts = count_steps(plan, Step::Kind::kExchange);
   std::vector<NodeId> inputs;
   for (NodeId id = 0; id < plan.graph.size(); ++id) {
     if (plan.graph[id].op == ir::Op::kParameter) inputs.push_back(id);
   }
   const int64_t donated = ir::bytes_of(plan.graph, donated_inputs(plan.graph));
-  return {StrCat("Plan for ", plan.target.name, ": ",
-                 counted(count_launches(plan), "kernel", "kernels"), ", ",
-                 counted(count_steps(plan, Step::Kind::kLibrary), "library call", "library calls"),
-                 copies == 0 ? "" : ", " + counted(copies, "copy", "copies")),
-          StrCat("Moves ", readable_bytes(bytes_moved(plan)), "; without fusion, ",
-                 readable_bytes(unfused_bytes_moved(explained.traced))),
-          StrCat("Peak memory is ", readable_bytes(peak_bytes(plan)), ", besides ",
-                 readable_bytes(ir::bytes_of(plan.graph, inputs)), " of inputs",
-                 donated == 0 ? "" : StrCat(" (", readable_bytes(donated), " donated)"))};
+  return {
+      StrCat("Plan for ", plan.target.name, ": ",
+             counted(count_launches(plan), "kernel", "kernels"), ", ",
+             counted(count_steps(plan, Step::Kind::kLibrary), "library call", "library calls"),
+             starts == 0 ? ""
+                         : ", " + counted(starts, "start of collectives", "starts of collectives"),
+             copies == 0 ? "" : ", " + counted(copies, "copy", "copies")),
+      StrCat("Moves ", readable_bytes(bytes_moved(plan)), "; without fusion, ",
+             readable_bytes(unfused_bytes_moved(explained.traced))),
+      StrCat("Peak memory is ", readable_bytes(peak_bytes(plan)), ", besides ",
+             readable_bytes(ir::bytes_of(plan.graph, inputs)), " of inputs",
+             donated == 0 ? "" : StrCat(" (", readable_bytes(donated), " donated)"))};
 }
 
 std::vector<std::string> note_lines(const Explained& explained) {

@@ -8,11 +8,14 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "braze/distributed.h"
+#include "frontend/distributed/collectives.h"
 #include "frontend/files/formats.h"
 #include "frontend/files/safetensors.h"
 #include "frontend/program/saved_graph.h"
 #include "ir/attributes.h"
 #include "support/intern.h"
+#include "support/utf8.h"
 
 namespace braze::frontend {
 namespace {
@@ -68,6 +71,17 @@ std::string lines_text(const Recording& recording, const FunctionLines& function
   return lines.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
 
+bool takes_shard(const ir::Graph& graph) {
+  return std::ranges::count(graph.lines, kShardFunction, &ir::SourceLine::function) > 0 ||
+         std::ranges::any_of(graph.functions, [](const ir::FunctionHandle& function) {
+           return takes_shard(function->body);
+         });
+}
+
+std::string own_rank() {
+  return absl::StrCat(distributed::world().rank(), " of ", distributed::world().size());
+}
+
 class Reader {
  public:
   explicit Reader(Source& source)
@@ -82,6 +96,7 @@ class Reader {
     } catch (const Json::exception&) {
       source_.refuse("the program's source lines or generators are malformed");
     }
+    read_saver();
     if (recording_.input_count == 0) recording_.device = default_device();
     return std::move(recording_);
   }
@@ -106,6 +121,17 @@ class Reader {
     if (file_.metadata["checksum"] != checksum_of(file_)) {
       source_.refuse("the checksum does not match: the program was damaged or altered");
     }
+  }
+
+  // A process that is alone may want to inspect it.
+  void read_saver() {
+    recording_.saver = file_.metadata["rank"];
+    if (recording_.saver.empty() || distributed::world().size() == 1 ||
+        recording_.saver == own_rank())
+      return;
+    source_.refuse("the program takes the shard of rank ", support::printable(recording_.saver),
+                   ", and this is rank ", own_rank(),
+                   "; save it on each rank, or call shard outside of it");
   }
 
   void read_graph(const Json& lines) {
@@ -199,6 +225,9 @@ void write_recording(const Recording& recording, Sink sink) {
                                 {"graph", graph},
                                 {"lines", lines_text(recording, function_lines)},
                                 {"generators", generators.dump()}}};
+
+  if (takes_shard(recording.graph))
+    file.metadata["rank"] = recording.saver.empty() ? own_rank() : recording.saver;
 
   eval(recording.captures);
   for (size_t number = 0; number < recording.captures.size(); ++number) {

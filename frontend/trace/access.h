@@ -45,6 +45,14 @@ struct Access {
   static auto& contents(T& object) {
     return object.contents_;
   }
+  template <class T>
+  using ContentsOf = typename T::Contents;
+  template <class T>
+  static T with_contents(const ContentsOf<T>* contents) {
+    T object;
+    object.contents_ = contents;
+    return object;
+  }
 };
 
 }  // namespace braze::detail

@@ -164,7 +164,8 @@ void evaluate_on(Device where, absl::Span<const Tensor> tensors) {
     if (!together.empty()) {
       together.insert(together.end(), tensors.begin(), tensors.end());
       // Nobody has asked for the old states, so an error of theirs waits until someone does.
-      if (Evaluation(together, Outputs::kPendingAndReused).run(device).ok()) return;
+      const absl::Status status = Evaluation(together, Outputs::kPendingAndReused).run(device);
+      if (status.ok() || absl::IsCancelled(status)) return check(status);
     }
     evaluation.emplace(tensors, Outputs::kPendingAndReused);
   }

@@ -58,9 +58,10 @@ Tensors bind_parameters(const ir::Graph& graph, const Tensors& arguments) {
 }
 
 Tensors interpret(const ir::Graph& graph, Tensors values, absl::Span<const ir::NodeId> wanted,
-                  Device device, Interpreter interpreter) {
+                  Device device, Interpreter interpreter, absl::Span<const ir::NodeId> effects) {
   // A handle on a value that is no longer needed would make it look like a loop's state.
   std::vector<ir::NodeId> last_uses(graph.size(), ir::kNoNode);
+  for (const ir::NodeId id : effects) last_uses[id] = id;
   for (const ir::NodeId id : wanted) last_uses[id] = graph.size();
   std::vector<ir::NodeId> missing;
   for (ir::NodeId id = graph.size(); id-- > 0;) {
@@ -89,8 +90,8 @@ Tensors interpret(const ir::Graph& graph, Tensors values, absl::Span<const ir::N
     const ResumedCall call(operation.site());
     Tensors results = interpreter(operation, std::move(operands));
     if (node.has_several_results()) {
-      several[id] = std::move(results);
-    } else {
+      if (last_uses[id] > id) several[id] = std::move(results);
+    } else if (last_uses[id] > id) {
       values[id] = std::move(results[0]);
     }
   }

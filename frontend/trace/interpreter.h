@@ -7,7 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "frontend/trace/access.h"
 #include "frontend/trace/trace.h"
-#include "ir/graph.h"
+#include "ir/function.h"
 
 namespace braze::frontend {
 
@@ -48,13 +48,16 @@ inline Tensors apply_as_it_is(const Operation& operation, Tensors operands) {
 Tensors bind_parameters(const ir::Graph& graph, const Tensors& arguments);
 
 // Computes the wanted nodes from the `values` that are not null, each at its own line. What they do
-// not need is skipped. kResult nodes are resolved here, and never reach the interpreter.
+// not need is skipped, apart from the `effects`. kResult nodes are resolved here, and never reach
+// the interpreter.
 Tensors interpret(const ir::Graph& graph, Tensors values, absl::Span<const ir::NodeId> wanted,
-                  Device device, Interpreter interpreter = apply_as_it_is);
+                  Device device, Interpreter interpreter = apply_as_it_is,
+                  absl::Span<const ir::NodeId> effects = {});
 
 inline Tensors interpret_call(const ir::Graph& graph, const Tensors& arguments, Device device,
                               Interpreter interpreter = apply_as_it_is) {
-  return interpret(graph, bind_parameters(graph, arguments), graph.outputs, device, interpreter);
+  return interpret(graph, bind_parameters(graph, arguments), graph.outputs, device, interpreter,
+                   ir::effects_of(graph));
 }
 
 }  // namespace braze::frontend

@@ -98,6 +98,12 @@ void LoopBody::recapture(const Tensor& captured, const Tensor& same) {
 
 void LoopBody::close() {
   if (!scope_) return;
+  // A loop needs some state, and collectives need the loop.
+  const auto is_empty = [](const Tensor& x) { return x.size() == 0; };
+  if (!scope_->effects().empty() && std::ranges::all_of(first_, is_empty)) {
+    add_next(state(undefined(DType::u8, {}, scope_->effects()[0].device())));
+    has_spare_state_ = true;
+  }
   Tensors inputs;
   Tensors outputs;
   for (size_t i = 0; i < first_.size(); ++i) {
@@ -139,6 +145,7 @@ Tensors LoopBody::finish(ir::Op op, const Tensor* count, std::optional<uint64_t>
   for (Tensor& part : first_) {
     if (part.size() > 0) part = *result++;
   }
+  if (has_spare_state_) first_.pop_back();
   return std::move(first_);
 }
 

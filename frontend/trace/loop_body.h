@@ -49,6 +49,7 @@ class LoopBody {
   Tensors placeholders_;
   Tensors next_;
   std::vector<TraceScope::Draws> draws_;
+  bool has_spare_state_ = false;        // the last part, which the caller has not asked for
   std::optional<Recording> recording_;  // none if all the state is empty
 };
 

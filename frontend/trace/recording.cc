@@ -148,7 +148,11 @@ Recording record_function(absl::FunctionRef<Tensors(const Tensors&)> f,
 
 Recording record_body(const TraceScope& scope, const Tensors& inputs, const Tensors& outputs) {
   if (!inputs.empty()) check_same_device(inputs[0], outputs[0]);
-  return Recorder(inputs, outputs[0].device()).finish(trace_to_leaves(outputs, scope), scope);
+  Recording recording =
+      Recorder(inputs, outputs[0].device())
+          .finish(trace_to_leaves(joined({outputs, scope.effects()}), scope), scope);
+  recording.graph.outputs.resize(outputs.size());
+  return recording;
 }
 
 Tensors retrace(const Recording& recording, const Tensors& parameters, Device device) {
@@ -163,7 +167,8 @@ Tensors retrace(const Recording& recording, const Tensors& parameters, Device de
     if (node.op == ir::Op::kScalar && first_streams.contains(ir::scalar_slot(node)))
       values[id] = broadcast(first_streams[ir::scalar_slot(node)], make_shape(node.type.shape));
   }
-  return interpret(graph, std::move(values), graph.outputs, device);
+  return interpret(graph, std::move(values), graph.outputs, device, apply_as_it_is,
+                   ir::effects_of(graph));
 }
 
 Tensors retrace_on(const Recording& recording, Tensors inputs) {

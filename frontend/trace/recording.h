@@ -20,12 +20,13 @@ struct Recording {
   };
 
   // Its first nodes are its parameters, in order: the inputs, then the captures. Each node is its
-  // own origin, and has a line.
+  // own origin, and has a line. Only effects, and what they need, may lead to no output.
   ir::Graph graph;
   int input_count = 0;
   Tensors captures;  // some may be pending, and some may be tracers of an enclosing function
   std::vector<Draws> draws;
   Device device = Device::cpu();  // where it runs if it has no inputs
+  std::string saver;              // "1 of 4", if it was loaded with that rank's shard in it
 
   [[nodiscard]] int parameter_count() const {
     return input_count + static_cast<int>(captures.size());

@@ -6,6 +6,7 @@
 #include "frontend/complex/arithmetic.h"
 #include "frontend/device/devices.h"
 #include "frontend/trace/auto_eval.h"
+#include "frontend/trace/effects.h"
 #include "frontend/trace/node.h"
 
 namespace braze::frontend {
@@ -55,8 +56,10 @@ Tensor record(ir::Op op, DType dtype, const Shape& shape, Device device,
   return result;
 }
 
-Tensors record_results(ir::Op op, std::vector<ir::Type> results, Device device, Tensors operands,
-                       Extents attributes, Callee callee) {
+namespace {
+
+Tensors record_each_result(ir::Op op, std::vector<ir::Type> results, Device device,
+                           Tensors operands, Extents attributes, Callee callee) {
   const bool has_several = results.size() > 1;
   const ir::Type type = has_several ? ir::Type() : results[0];
   if (has_several) callee.results = results;
@@ -76,6 +79,19 @@ Tensors record_results(ir::Op op, std::vector<ir::Type> results, Device device, 
                                  [](const Tensor& result) { return node_of(result).is_result; });
   if (last != tensors.rend() && !node_of(*last).is_tracer()) flush_after(node_of(*last));
   return tensors;
+}
+
+}  // namespace
+
+Tensors record_results(ir::Op op, std::vector<ir::Type> results, Device device, Tensors operands,
+                       Extents attributes, Callee callee) {
+  const bool is_effect =
+      op == ir::Op::kCollective || (callee.function != nullptr && callee.function->has_effects);
+  const auto record_all = [&] {
+    return record_each_result(op, std::move(results), device, std::move(operands), attributes,
+                              std::move(callee));
+  };
+  return is_effect ? record_effect(operands, record_all) : record_all();
 }
 
 Tensor trace(ir::Op op, DType dtype, const Shape& shape, absl::Span<const Tensor> operands,

@@ -8,13 +8,13 @@
 namespace braze::frontend {
 namespace {
 
-constinit thread_local TraceScope* innermost = nullptr;
+constinit thread_local TraceScope* innermost_scope = nullptr;
 constinit std::atomic<uint64_t> scopes_opened = 0;
 
 }  // namespace
 
 TraceScope::TraceScope(Kind kind, int64_t examples)
-    : outer_(std::exchange(innermost, this)),
+    : outer_(std::exchange(innermost_scope, this)),
       kind_(kind),
       examples_(static_cast<double>(examples) * (outer_ == nullptr ? 1 : outer_->examples_)),
       number_(++scopes_opened),
@@ -24,16 +24,21 @@ TraceScope::TraceScope(Kind kind, int64_t examples)
 }
 
 TraceScope::~TraceScope() {
-  innermost = outer_;
+  innermost_scope = outer_;
   this_thread().work.body = outer_body_;
 }
 
-bool TraceScope::is_any_open() { return innermost != nullptr; }
+bool TraceScope::is_any_open() { return innermost_scope != nullptr; }
 
-double TraceScope::examples() { return innermost == nullptr ? 1 : innermost->examples_; }
+TraceScope* TraceScope::innermost() { return innermost_scope; }
+
+double TraceScope::examples() {
+  return innermost_scope == nullptr ? 1 : innermost_scope->examples_;
+}
 
 bool TraceScope::is_open(uint64_t number) {
-  return innermost != nullptr && (innermost->number_ == number || innermost->is_within(number));
+  return innermost_scope != nullptr &&
+         (innermost_scope->number_ == number || innermost_scope->is_within(number));
 }
 
 bool TraceScope::is_within(uint64_t outer_number) const {
@@ -60,7 +65,7 @@ Tensors TraceScope::placeholders(absl::Span<const Tensor> examples) const {
 }
 
 Tensor take_streams(const StreamCounter& counter, uint64_t count, Device device) {
-  TraceScope* scope = innermost;
+  TraceScope* scope = innermost_scope;
   while (scope != nullptr && scope->kind_ == TraceScope::Kind::kDerivative) scope = scope->outer_;
   if (scope == nullptr) return scalar(counter->fetch_add(count), DType::u64, {}, device);
   std::vector<TraceScope::Draws>& all = scope->draws_;

@@ -41,6 +41,7 @@ class TraceScope {
   ~TraceScope();
 
   static bool is_any_open();
+  static TraceScope* innermost();  // or null
   // For how many examples the open kMapped scopes will repeat what is being traced.
   static double examples();
   [[nodiscard]] Kind kind() const { return kind_; }
@@ -51,6 +52,9 @@ class TraceScope {
   // The operations that the function records have a higher Node::order.
   [[nodiscard]] uint64_t opened_at() const { return opened_at_; }
   [[nodiscard]] const std::vector<Draws>& draws() const { return draws_; }
+  // See effects.h. One with several results stands here itself.
+  [[nodiscard]] const Tensors& effects() const { return effects_; }
+  void add_effect(Tensor effect) { effects_.push_back(std::move(effect)); }
 
   // A parameter that has a type but no value. What depends on it is a tracer, which is never
   // flushed, and throws when evaluated.
@@ -68,6 +72,7 @@ class TraceScope {
   uint64_t outer_body_;
   uint64_t opened_at_;
   std::vector<Draws> draws_;
+  Tensors effects_;
 };
 
 }  // namespace braze::frontend

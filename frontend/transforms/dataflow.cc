@@ -21,7 +21,9 @@ bool stops_derivatives(const ir::Graph& graph, const ir::Node& node) {
 Marks dependent_results(const ir::Graph& graph, const ir::Node& node, Marks operands,
                         Through through) {
   const size_t count = node.result_types().size();
-  if (!any_marked(operands) || (through == Through::kDerivatives && stops_derivatives(graph, node)))
+  const bool derives = through == Through::kDerivatives;
+  if (!(any_marked(operands) || (derives && may_depend_on_other_ranks(graph, node))) ||
+      (derives && stops_derivatives(graph, node)))
     return Marks(count, false);
   if (!ir::is_loop(node.op)) return Marks(count, true);
   operands = dependent_parameters(ir::callee(graph, node).body, std::move(operands), through);
@@ -31,7 +33,25 @@ Marks dependent_results(const ir::Graph& graph, const ir::Node& node, Marks oper
   return operands;
 }
 
+// Another rank may need the derivative of what this one drops, unless the program stops it.
+void mark_collectives(const ir::Graph& graph, ResultMarks& marks) {
+  Marks is_stopped(graph.size());
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const ir::Node& node = graph[id];
+    if (node.op == Op::kCall && stops_derivatives(graph, node)) is_stopped[node.operands[0]] = true;
+    if (node.op == Op::kResult && is_stopped[id]) is_stopped[node.operands[0]] = true;
+    if (node.op == Op::kCollective && !is_stopped[id] && may_depend_on_other_ranks(graph, node))
+      marks.mark(id);
+  }
+}
+
 }  // namespace
+
+bool may_depend_on_other_ranks(const ir::Graph& graph, const ir::Node& node) {
+  if (node.op == Op::kCollective) return ir::is_inexact(node.results[0].dtype);
+  return node.op != Op::kWhile && ir::has_effects(graph, node) &&
+         rules_of(graph, node).derivative == Derivative::kOfBody;
+}
 
 bool is_parameter_in(const ir::Node& node, size_t first, size_t end) {
   if (node.op != Op::kParameter) return false;
@@ -89,6 +109,7 @@ ResultMarks influences(const ir::Graph& graph, absl::Span<const NodeId> nodes) {
     if (can_carry(graph[id].type, Through::kDerivatives)) marks.mark(id);
   };
   std::ranges::for_each(nodes, mark);
+  mark_collectives(graph, marks);
   const Marks shifts = find_softmax_shifts(graph, nodes);
   for (NodeId id = graph.size(); id-- > 0;) {
     const ir::Node& node = graph[id];
@@ -111,10 +132,10 @@ ResultMarks influences(const ir::Graph& graph, absl::Span<const NodeId> nodes) {
 
 Marks influencing_parameters(const ir::Graph& body, Marks results, size_t count) {
   results.resize(count);
-  std::vector<NodeId> outputs;
+  std::optional<std::vector<NodeId>> outputs;
   while (outputs != marked_outputs(body, results)) {
     outputs = marked_outputs(body, results);
-    const ResultMarks marks = influences(body, outputs);
+    const ResultMarks marks = influences(body, *outputs);
     for (NodeId id = 0; id < body.size(); ++id) {
       if (body[id].op == Op::kParameter && marks(id))
         results[ir::parameter_info(body[id]).number] = true;

@@ -39,6 +39,10 @@ class ResultMarks {
 
 enum class Through : uint8_t { kValues, kDerivatives };
 
+// Whether its results have derivatives even if its operands have none here. The ranks cannot tell
+// that about each other, and all have to issue the same collectives.
+bool may_depend_on_other_ranks(const ir::Graph& graph, const ir::Node& node);
+
 // What depends on the marked parameters. It may mark too much within a call.
 ResultMarks dependents(const ir::Graph& graph, const Marks& parameters, Through through);
 // The same for a loop's body, over any number of steps. Gives a mark for each parameter.

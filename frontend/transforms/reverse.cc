@@ -28,20 +28,23 @@ void transposed_jvp(const Step& step, const Tensors& cotangents, Cotangents& sum
 }  // namespace
 
 Tensors Tape::forward(const ir::Graph& graph, Tensors values, absl::Span<const ir::NodeId> wanted,
-                      absl::Span<const ir::NodeId> seeded, Device device) {
+                      absl::Span<const ir::NodeId> seeded, Device device, Effects effects) {
   const ResultMarks matters = influences(graph, seeded);
-  return interpret(graph, std::move(values), wanted, device,
-                   [&](const Operation& operation, Tensors operands) {
-                     return apply(operation, std::move(operands), matters.of(operation.id));
-                   });
+  return interpret(
+      graph, std::move(values), wanted, device,
+      [&](const Operation& operation, Tensors operands) {
+        return apply(operation, std::move(operands), matters.of(operation.id));
+      },
+      effects == Effects::kAll ? ir::effects_of(graph) : std::vector<ir::NodeId>());
 }
 
 Tensors Tape::apply(const Operation& operation, Tensors operands, const Marks& matters) {
   const Rules& rules = rules_of(*operation.graph, operation.node());
-  if (!any_marked(matters) || rules.derivative == Derivative::kZero ||
-      std::ranges::none_of(operands, [&](const Tensor& x) { return sums.wants(x); })) {
+  const bool is_active =
+      may_depend_on_other_ranks(*operation.graph, operation.node()) ||
+      std::ranges::any_of(operands, [&](const Tensor& x) { return sums.wants(x); });
+  if (!any_marked(matters) || rules.derivative == Derivative::kZero || !is_active)
     return operation.apply(std::move(operands));
-  }
   if (ir::is_loop(operation.op())) return record_loop(*this, operation, operands, matters);
   if (rules.derivative == Derivative::kOfBody && rules.vjp == nullptr) {
     const ir::Graph& body = body_of(operation);
@@ -57,6 +60,7 @@ Tensors Tape::apply(const Operation& operation, Tensors operands, const Marks& m
        [this, step = Step{operation, &rules, std::move(operands), results}](const Tensors& given) {
          (step.rules->vjp != nullptr ? step.rules->vjp : transposed_jvp)(step, given, sums);
        });
+  entries_.back().is_collective = operation.op() == ir::Op::kCollective;
   return results;
 }
 
@@ -77,7 +81,7 @@ void Tape::backward() {
     const ResumedCall call(entry.site);
     Tensors cotangents;
     for (const Tensor& result : entry.results) cotangents.push_back(sums.finish(result));
-    if (any_marked(present(cotangents))) entry.pull(cotangents);
+    if (entry.is_collective || any_marked(present(cotangents))) entry.pull(cotangents);
   }
 }
 

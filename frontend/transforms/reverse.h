@@ -17,8 +17,10 @@ class Tape {
   explicit Tape(Cotangents& cotangents) : sums(cotangents) {}
 
   // As interpret(). Only the `seeded` nodes will get a cotangent. The graph outlives the tape.
+  enum class Effects : uint8_t { kAll, kNone };
   Tensors forward(const ir::Graph& graph, Tensors values, absl::Span<const ir::NodeId> wanted,
-                  absl::Span<const ir::NodeId> seeded, Device device);
+                  absl::Span<const ir::NodeId> seeded, Device device,
+                  Effects effects = Effects::kAll);
   void backward();
 
   // Keeps a call's or a loop's body for as long as the tape.
@@ -36,6 +38,7 @@ class Tape {
     Site site;
     Tensors results;
     Pullback pull;
+    bool is_collective = false;  // it is pulled also without cotangents
   };
   std::vector<Entry> entries_;
   std::deque<ir::Graph> bodies_;

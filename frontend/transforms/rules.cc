@@ -9,7 +9,7 @@ const Rules* find_rules(ir::Op op) {
     auto* table = new std::vector<const Rules*>(ir::kOps.size());
     for (const absl::Span<const Rules> family :
          {elementwise_rules(), view_rules(), indexing_rules(), reduction_rules(), linalg_rules(),
-          signal_rules(), other_rules()}) {
+          signal_rules(), collective_rules(), other_rules()}) {
       for (const Rules& row : family) (*table)[static_cast<size_t>(row.op)] = &row;
     }
     return table;

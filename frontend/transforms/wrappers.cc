@@ -80,7 +80,13 @@ Tensors custom_vjp(const TensorFunction& f, const Backward& backward, const Tens
       operands.push_back(constant_like(0, value));
     }
     const Tensors cotangents = scope.placeholders(outputs);
-    const Tensors gradients = trace_rule(backward, given, outputs, cotangents);
+    Recording rule =
+        record_function([&](const Tensors& g) { return trace_rule(backward, given, outputs, g); },
+                        cotangents, TraceScope::Kind::kDerivative);
+    const Tensors gradients = ir::has_effects(rule.graph)
+                                  ? record_call(ir::Op::kCall, std::string(ir::kBackwardRule),
+                                                std::move(rule), cotangents)
+                                  : retrace_on(rule, cotangents);
     return record_body(scope, joined({given, cotangents}), joined({outputs, gradients}));
   };
   Recording body = record_both();

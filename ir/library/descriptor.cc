@@ -4,6 +4,7 @@
 #include "ir/custom.h"
 #include "ir/fourier.h"
 #include "ir/library/attention.h"
+#include "ir/library/collective.h"
 #include "ir/library/convolution.h"
 #include "ir/library/gemm.h"
 #include "ir/library/loop.h"
@@ -153,6 +154,14 @@ constexpr auto kDescriptors = std::to_array<LibraryDescriptor>({
     {.op = Op::kCustomKernel,
      .verify = verify_custom_kernel,
      .describe = describe_custom_kernel,
+     .may_have_several_results = true},
+    {.op = Op::kCollective,
+     .verify = verify_collective,
+     .describe = describe_collective,
+     .may_have_several_results = true},
+    {.op = Op::kExchange,
+     .verify = verify_exchange,
+     .describe = describe_exchange,
      .may_have_several_results = true},
     {.op = Op::kRepeat,
      .verify = verify_loop,

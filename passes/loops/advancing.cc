@@ -273,6 +273,7 @@ class Advancing {
 Obstacle obstacle_in(const Node& node) {
   if (ir::is_loop(node.op)) return "it holds another loop or a branch";
   const ir::OpKind sort = ir::kind(node.op);
+  if (node.op == Op::kExchange) return "it holds a collective";
   if (node.op == Op::kFft || sort == ir::OpKind::kPairs) return "it holds a Fourier transform";
   if (node.op == Op::kSegmentSum || sort == ir::OpKind::kRangeSum)
     return "it holds a sum of segments";

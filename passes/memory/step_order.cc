@@ -47,20 +47,42 @@ std::vector<NodeId> due_nodes(const ir::Plan& plan) {
   return due;
 }
 
+// Other work should stand between the start of an exchange and the first use of its result.
+enum class Urgency : uint8_t { kEarly, kInTurn, kLate };
+
+std::vector<Urgency> urgencies(const ir::Plan& plan) {
+  const ir::Graph& graph = plan.graph;
+  std::vector<Urgency> result(plan.steps.size(), Urgency::kInTurn);
+  std::vector<bool> is_sent(graph.size());
+  const auto has_arrived = [&](NodeId id) {
+    return id > 0 && graph[id - 1].op == ir::Op::kExchange;
+  };
+  for (size_t index = result.size(); index-- > 0;) {
+    const Step& step = plan.steps[index];
+    const bool sends = graph[step.nodes[0]].op == ir::Op::kExchange;
+    if (sends) is_sent[ir::behind_reshapes(graph, graph[step.nodes[0]].operands[0])] = true;
+    if (sends || std::ranges::any_of(step.outputs, [&](NodeId id) { return is_sent[id]; }))
+      result[index] = Urgency::kEarly;
+    if (std::ranges::any_of(step.inputs, has_arrived)) result[index] = Urgency::kLate;
+  }
+  return result;
+}
+
 }  // namespace
 
 void order_steps(ir::Plan& plan) {
   const std::vector<NodeId> due = due_nodes(plan);
   const std::vector<int> stretches = stretches_of(plan.graph);
+  const std::vector<Urgency> urgency = urgencies(plan);
   const ir::Graph& graph = plan.graph;
   std::vector<Step>& steps = plan.steps;
   std::vector<std::vector<int>> readers(graph.size());
   std::vector<int> readers_left(graph.size());
   std::vector<int> inputs_left(steps.size());
-  using Entry = std::tuple<int, bool, NodeId, int>;  // stretch, has waited, due node, step
+  using Entry = std::tuple<int, Urgency, NodeId, int>;  // stretch, urgency, due node, step
   std::priority_queue<Entry, std::vector<Entry>, std::greater<>> ready;
   const auto release = [&](int step) {
-    ready.emplace(stretches[due[step]], false, due[step], step);
+    ready.emplace(stretches[due[step]], urgency[step], due[step], step);
   };
   for (int step = 0; step < std::ssize(steps); ++step) {
     for (const NodeId input : steps[step].inputs) {
@@ -73,13 +95,13 @@ void order_steps(ir::Plan& plan) {
 
   std::vector<Step> ordered;
   while (!ready.empty()) {
-    const auto [stretch, has_waited, due_node, index] = ready.top();
+    const auto [stretch, how_urgent, due_node, index] = ready.top();
     ready.pop();
     Step& step = steps[index];
     const bool would_copy = std::ranges::any_of(
         ir::changed_in_place(graph, step), [&](NodeId base) { return readers_left[base] > 1; });
-    if (would_copy && !has_waited) {
-      ready.emplace(stretch, true, due_node, index);
+    if (would_copy && how_urgent != Urgency::kLate) {
+      ready.emplace(stretch, Urgency::kLate, due_node, index);
       continue;
     }
     for (const NodeId input : step.inputs) --readers_left[input];

@@ -24,6 +24,8 @@ using ir::OpKind;
 
 // With more than this fraction of a value needed, several narrow calls lose to one whole.
 constexpr float kSmallFraction = 0.125;
+// One narrow call only has to save enough to be worth reading a view.
+constexpr float kSmallSoleFraction = 0.75;
 // Bounds the recursion.
 constexpr int kLongestNarrowedChain = 64;
 
@@ -57,9 +59,16 @@ bool lets_excerpts_through(const Node& node) {
 std::vector<int> find_wasteful(const Graph& graph, const ir::Target& target) {
   std::vector<float> needed(graph.size());
   for (const NodeId output : graph.outputs) needed[output] = 1;
+  // The one slice through which all of a node's readers are reached, or else the graph's size.
+  std::vector<NodeId> slices(graph.size(), ir::kNoNode);
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
+    const NodeId slice = node.op == Op::kSlice && needed[id] == 1                   ? id
+                         : lets_excerpts_through(node) && slices[id] != ir::kNoNode ? slices[id]
+                                                                                    : graph.size();
     for (const NodeId operand : node.operands) {
+      slices[operand] =
+          slices[operand] == ir::kNoNode || slices[operand] == slice ? slice : graph.size();
       // An operand that turns out to be needed whole is left as it is.
       const Op like = lets_excerpts_through(node) && node.op != Op::kSlice ? Op::kAdd : node.op;
       needed[operand] = ir::needed_of_operand(needed[operand], like, needed[id], node.type.size(),
@@ -69,7 +78,10 @@ std::vector<int> find_wasteful(const Graph& graph, const ir::Target& target) {
   std::vector<int> chains(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    if (needed[id] > kSmallFraction || !lets_excerpts_through(node)) continue;
+    const bool has_one_slice = slices[id] != graph.size();
+    if (needed[id] > (has_one_slice ? kSmallSoleFraction : kSmallFraction) ||
+        !lets_excerpts_through(node))
+      continue;
     int64_t bytes = node.type.bytes();
     for (const NodeId operand : node.operands) {
       if (chains[operand] > 0) chains[id] = std::max(chains[id], chains[operand] + 1);

@@ -34,6 +34,19 @@ Formula Formula::stepped(int axis, int64_t step) const {
   return make(slice);
 }
 
+// A slice has no fixed start, so this takes the positions up to the end backwards, and then again.
+Formula Formula::window(int axis, int64_t begin, int64_t end) const {
+  Formula value = *this;
+  for (const int64_t count : {end, end - begin}) {
+    ir::Node slice{Op::kSlice, type(), {value.id()}};
+    slice.type.shape[axis] = count;
+    for (int each = 0; each < slice.type.rank(); ++each)
+      ir::WindowAxis{.step = each == axis ? -1 : 1}.append_to(slice.attributes);
+    value = make(slice);
+  }
+  return value;
+}
+
 Formula Formula::part(int which) const {
   ir::Type result = type();
   result.shape.back() = 1;

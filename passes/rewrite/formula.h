@@ -36,6 +36,8 @@ class Formula {
   // Every `step`th element. A negative step starts at the end.
   [[nodiscard]] Formula stepped(int axis, int64_t step) const;
   [[nodiscard]] Formula flipped(int axis) const { return stepped(axis, -1); }
+  // The positions from `begin` up to `end`.
+  [[nodiscard]] Formula window(int axis, int64_t begin, int64_t end) const;
   // Without a last axis of two.
   [[nodiscard]] Formula part(int which) const;
   // Of a vector.

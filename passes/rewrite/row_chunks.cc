@@ -9,6 +9,7 @@
 #include "ir/attributes.h"
 #include "passes/rewrite/dead_code.h"
 #include "passes/rewrite/followed_axis.h"
+#include "passes/rewrite/formula.h"
 #include "passes/route/match.h"
 
 namespace braze::passes {
@@ -238,18 +239,11 @@ class RegionWriter {
     return std::min(chunk * region_.chunk_rows, region_.rows) * (extent / region_.rows);
   }
 
-  // A window has no fixed start, so this takes the rows up to the end backwards, and then again.
   NodeId part_of(Replacement& out, NodeId value, int64_t axis) const {
     const int64_t extent = out.type(value).shape[axis];
-    const int64_t end = start_of(chunk_ + 1, extent);
-    for (const int64_t count : {end, end - start_of(chunk_, extent)}) {
-      Node slice{Op::kSlice, out.type(value), {value}};
-      slice.type.shape[axis] = count;
-      for (int64_t other = 0; other < slice.type.rank(); ++other)
-        ir::WindowAxis{.step = other == axis ? -1 : 1}.append_to(slice.attributes);
-      value = out.add(std::move(slice));
-    }
-    return value;
+    return Formula(out, value)
+        .window(static_cast<int>(axis), start_of(chunk_, extent), start_of(chunk_ + 1, extent))
+        .id();
   }
 
   // A sum's part is its running total. Any other is written out as a piece at once, so that it

@@ -73,6 +73,7 @@ bool runs_as_kernels(const ir::Plan& plan, const ir::Step& step, const Machine& 
     case ir::LibraryOp::kConvolution:
     case ir::LibraryOp::kFft:
     case ir::LibraryOp::kSolver:
+    case ir::LibraryOp::kExchange:
     case ir::LibraryOp::kLoop:
       return false;
   }

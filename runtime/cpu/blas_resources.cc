@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "runtime/device/thread_pool.h"
 #include "support/address_space.h"
 #include "support/own_threads.h"
 #include "support/status.h"
@@ -86,6 +87,10 @@ class BlasResources {
       const support::Lock lock(mutex_);
       if (have_threads_ended()) restart_threads();
       if (lacks_threads_) add_threads();
+    }
+    if (const int share = host_thread_share(); share > 0 && share < blas_cpu_number) {
+      static const bool kIsChosen = std::getenv("OPENBLAS_NUM_THREADS") != nullptr;
+      if (!kIsChosen) goto_set_num_threads(share);
     }
     if (blas_cpu_number == 1 || has_heap_for_blas_job()) return absl::OkStatus();
     for (const auto make_room : {support::release_caches, support::spend_reserve}) {

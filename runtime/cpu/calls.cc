@@ -52,6 +52,7 @@ PreparedCall prepare_cpu_call(const CallSetup& setup) {
     case ir::LibraryOp::kAttention:
     case ir::LibraryOp::kFft:
     case ir::LibraryOp::kCustomKernel:
+    case ir::LibraryOp::kExchange:
     case ir::LibraryOp::kLoop:
       break;
   }

@@ -103,6 +103,13 @@ class CpuQueue final : public Queue {
     return absl::OkStatus();
   }
 
+  absl::Status write(std::byte* to, const void* host, int64_t bytes) override {
+    std::memcpy(to, host, bytes);
+    return absl::OkStatus();
+  }
+
+  absl::Status show_faults() override { return absl::OkStatus(); }
+
   absl::StatusOr<std::shared_ptr<FaultFlag>> new_fault_flag() override {
     return std::make_shared<CpuFaultFlag>();
   }

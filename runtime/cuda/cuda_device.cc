@@ -3,12 +3,14 @@
 #include <array>
 #include <limits>
 
+#include <bitset>
 #include "absl/strings/str_cat.h"
 #include "codegen/cuda/printer.h"
 #include "runtime/compile/kernel_loading.h"
 #include "runtime/cuda/cuda_queue.h"
 #include "runtime/cuda/graph_recorder.h"
 #include "runtime/cuda/libraries/calls.h"
+#include "runtime/cuda/libraries/nccl.h"
 #include "runtime/cuda/scalar_reader.h"
 #include "runtime/cuda/timing.h"
 #include "runtime/cuda/toolkit.h"
@@ -116,6 +118,20 @@ class CudaDevice final : public Device {
     });
   }
 
+  // Either queue may reuse its memory once the copy has been waited for.
+  absl::StatusOr<bool> copy_from_peer(const Buffer& to, Device& peer, const Buffer& from) override {
+    if (from.bytes() == 0) return true;
+    auto& source = static_cast<CudaDevice&>(peer);
+    BRAZE_RETURN_IF_ERROR(source.synchronize());
+    BRAZE_RETURN_IF_ERROR(queue_.submit_and_wait([&](Queue& queue) {
+      if (!known_peers_[peer.id().ordinal]) gain_access(source);
+      return BRAZE_CU(cuMemcpyPeerAsync, word_of(to.data()), context_.handle, word_of(from.data()),
+                      source.context_.handle, from.bytes(), stream_of(queue));
+    }));
+    return true;
+  }
+  [[nodiscard]] const LinkMaker* link_maker() const override { return links_.get(); }
+
   absl::Status synchronize() override { return queue_.submit_and_wait(nothing); }
 
   absl::Status submit(QueueWork work) override { return queue_.submit(work); }
@@ -208,6 +224,18 @@ class CudaDevice final : public Device {
   }
 
  private:
+  // Where the hardware refuses, the driver stages a copy by itself.
+  void gain_access(const CudaDevice& peer) {
+    known_peers_[peer.id().ordinal] = true;
+    CUmemAccessDesc access{};
+    access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    access.location.id = id().ordinal;
+    access.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    (peer.pool_ == nullptr ? BRAZE_CU(cuCtxEnablePeerAccess, peer.context_.handle, 0)
+                           : BRAZE_CU(cuMemPoolSetAccess, peer.pool_, &access, 1))
+        .IgnoreError();
+  }
+
   // The libraries take memory outside our allocator, and some never recover from finding none.
   absl::Status make_room(size_t bytes) {
     if (driver().memory_info == nullptr) return absl::OkStatus();
@@ -287,6 +315,8 @@ class CudaDevice final : public Device {
   const Properties properties_;
   CudaQueue queue_;
   ScalarReader scalars_;
+  std::unique_ptr<LinkMaker> links_ = nccl_links(context_);
+  std::bitset<kMaxDevices> known_peers_;  // needs the queue
   KernelHandle condition_test_;
   std::atomic<unsigned> started_libraries_ = 0;  // a bit for each ir::LibraryOp
   CUmemoryPool pool_ = nullptr;                  // some virtual GPUs have none

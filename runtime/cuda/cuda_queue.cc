@@ -122,6 +122,11 @@ absl::Status CudaQueue::read(void* host, const std::byte* from, int64_t bytes) {
   return BRAZE_CU(cuStreamSynchronize, stream_);
 }
 
+// The driver has taken its own copy of pageable memory by the time that it returns.
+absl::Status CudaQueue::write(std::byte* to, const void* host, int64_t bytes) {
+  return BRAZE_CU(cuMemcpyHtoDAsync, word_of(to), host, bytes, stream_);
+}
+
 absl::Status CudaQueue::copy(std::byte* to, const std::byte* from, int64_t bytes) {
   if (bytes == 0) return absl::OkStatus();
   return BRAZE_CU(cuMemcpyDtoDAsync, reinterpret_cast<CUdeviceptr>(to),

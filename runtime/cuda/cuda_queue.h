@@ -40,6 +40,8 @@ class CudaQueue final : public Queue {
   }
   [[nodiscard]] void* stream() const override { return stream_; }
   absl::Status read(void* host, const std::byte* from, int64_t bytes) override;
+  absl::Status write(std::byte* to, const void* host, int64_t bytes) override;
+  absl::Status show_faults() override { return BRAZE_CU(cuStreamSynchronize, stream_); }
   absl::Status repeat(absl::Span<const uint64_t> identity, Record when, LaunchWork work) override;
 
   // See condition_kernel(). It is set once, before any work has conditions, and stays loaded.

@@ -15,6 +15,10 @@ namespace braze::runtime::cuda {
   X(cuCtxPopCurrent)              \
   X(cuCtxPushCurrent)             \
   X(cuCtxSetCurrent)              \
+  X(cuCtxEnablePeerAccess)        \
+  X(cuDeviceGetPCIBusId)          \
+  X(cuMemPoolSetAccess)           \
+  X(cuMemcpyPeerAsync)            \
   X(cuDeviceGet)                  \
   X(cuDeviceGetAttribute)         \
   X(cuDeviceGetCount)             \

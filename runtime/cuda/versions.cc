@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/libraries/cudnn_headers.h"
+#include "runtime/cuda/libraries/nccl.h"
 #include "runtime/cuda/toolkit.h"
 #include "support/shared_library.h"
 #include "support/status.h"
@@ -85,7 +86,8 @@ std::vector<LibraryVersion> library_versions() {
           {"cuBLASLt", ask(blas, BRAZE_SYMBOL(blas, cublasLtGetProperty))},
           {"cuSOLVER", ask(solver, BRAZE_SYMBOL(solver, cusolverGetProperty))},
           {"cuFFT", cufft_version()},
-          {"cuDNN", cudnn_version()}};
+          {"cuDNN", cudnn_version()},
+          {"NCCL", nccl_version()}};
 }
 
 }  // namespace braze::runtime::cuda

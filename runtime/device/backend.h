@@ -43,6 +43,7 @@ class Backend {
   [[nodiscard]] virtual absl::Status check_usable(int /*ordinal*/) const {
     return absl::OkStatus();
   }
+  [[nodiscard]] virtual bool is_gpu(int /*ordinal*/) const { return kind() != kHost.kind; }
   [[nodiscard]] virtual absl::StatusOr<std::unique_ptr<Device>> open(int ordinal) const = 0;
   [[nodiscard]] virtual const Compiler& compiler() const = 0;  // it needs no device
   // Those that it loads at run time. This loads them all.

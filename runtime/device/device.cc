@@ -51,6 +51,11 @@ DeviceStats Device::stats() const {
 absl::StatusOr<Buffer> transfer(const Buffer& source, Device& from, Device& to) {
   const int64_t bytes = source.bytes();
   if (from.id() == kHost) return to.upload(source.data(), bytes);
+  if (to.id().kind == from.id().kind) {
+    BRAZE_ASSIGN_OR_RETURN(Buffer result, to.allocate(bytes));
+    BRAZE_ASSIGN_OR_RETURN(const bool is_copied, to.copy_from_peer(result, from, source));
+    if (is_copied) return result;
+  }
   if (to.id() != kHost) {
     const support::ForkGuard guard;  // this may open the CPU
     BRAZE_ASSIGN_OR_RETURN(Device* const cpu, get_device(kHost));

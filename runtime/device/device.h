@@ -14,6 +14,7 @@
 #include "runtime/compile/plan_cache.h"
 #include "runtime/device/allocator.h"
 #include "runtime/device/device_id.h"
+#include "runtime/device/link.h"
 #include "runtime/device/queue.h"
 
 namespace braze::runtime {
@@ -50,6 +51,12 @@ class Device : protected MemorySource {
                                 void* host) = 0;
   // Queues a plain copy of all of `from` to the start of `to`. Both are on this device.
   absl::Status copy(const Buffer& to, const Buffer& from);
+  // The same from another device of this kind, if no host memory is needed for that. It waits.
+  virtual absl::StatusOr<bool> copy_from_peer(const Buffer& /*to*/, Device& /*peer*/,
+                                              const Buffer& /*from*/) {
+    return false;
+  }
+  [[nodiscard]] virtual const LinkMaker* link_maker() const { return nullptr; }
   virtual absl::Status synchronize() = 0;
   // Puts this thread's stream (caller_stream.h) after all the work so far, and all later work after
   // what is on that stream now.

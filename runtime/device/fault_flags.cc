@@ -15,8 +15,10 @@ class FaultFlags::Flag final : public FaultFlag {
 
   [[nodiscard]] State state() const override {
     if (pool_.finished_.load(std::memory_order_acquire) < own_.number) return State::kPending;
-    return *static_cast<volatile int32_t*>(own_.place.on_host) == 0 ? State::kClear
-                                                                    : State::kRaised;
+    return is_raised_so_far() ? State::kRaised : State::kClear;
+  }
+  [[nodiscard]] bool is_raised_so_far() const override {
+    return *static_cast<volatile int32_t*>(own_.place.on_host) != 0;
   }
   [[nodiscard]] int32_t* address() override { return own_.place.on_device; }
 

@@ -21,6 +21,8 @@ class Fault {
   // Cheap, and never waits. It is not kPending after a later download() or synchronize() on the
   // device, and it also settles by itself some hundreds of checks after the run has finished.
   [[nodiscard]] virtual State state() const = 0;
+  // In the middle of a run, after Queue::show_faults().
+  [[nodiscard]] virtual bool is_raised_so_far() const { return state() == State::kRaised; }
 };
 
 struct Check {

@@ -66,7 +66,10 @@ class Queue : public EagerLauncher {
   static constexpr size_t kStandInFlags = 4096;
 
   absl::Status call(QueueWork work) final { return work(*this); }
+  // The host's memory is free to change once it returns.
+  virtual absl::Status write(std::byte* to, const void* host, int64_t bytes) = 0;
   virtual absl::StatusOr<std::shared_ptr<FaultFlag>> new_fault_flag() = 0;
+  virtual absl::Status show_faults() = 0;  // waits for the work so far
   // If the device records: flags that every turn finds at the same place, and has to leave clear.
   virtual int32_t* stand_in_flags() { return nullptr; }
   virtual uint32_t* arrival_counters() = 0;  // see ir::Binding::Kind::kArrivalCounters

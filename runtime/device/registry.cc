@@ -25,6 +25,8 @@ struct OpenDevice {
 };
 constinit std::array<std::array<OpenDevice, kMaxDevices>, kBackendCount> open_devices;
 
+constinit std::atomic<const absl::StatusOr<DeviceId>*> placed_device = nullptr;
+
 absl::Status check_present(DeviceId id) {
   const absl::StatusOr<int> count = backend_of(id.kind).count_devices();
   if (count.ok() && id.ordinal >= 0 && id.ordinal < std::min(*count, kMaxDevices))
@@ -134,8 +136,23 @@ std::vector<DeviceId> usable_devices() {
 }
 
 const absl::StatusOr<DeviceId>& default_device_id() {
+  if (const auto* placed = placed_device.load(std::memory_order_acquire)) return *placed;
   static const auto* const id = new absl::StatusOr<DeviceId>(choose_default_device());
   return *id;
+}
+
+absl::StatusOr<DeviceId> choose_device_by_place(int place) {
+  const absl::string_view name = absl::NullSafeStringView(std::getenv("BRAZE_DEVICE"));
+  // The usual choice would open the first GPU, which belongs to another rank.
+  BRAZE_ASSIGN_OR_RETURN(DeviceId id, name.empty() ? kHost : choose_default_device());
+  if (name.find(':') == std::string_view::npos) {
+    const Backend& backend = backend_of(name.empty() ? ir::BackendKind::kCuda : id.kind);
+    std::vector<DeviceId> ids = usable_devices(backend);
+    std::erase_if(ids, [&](DeviceId each) { return !backend.is_gpu(each.ordinal); });
+    if (!ids.empty()) id = ids[place % ids.size()];
+  }
+  placed_device = new absl::StatusOr<DeviceId>(id);
+  return id;
 }
 
 }  // namespace braze::runtime

@@ -30,5 +30,8 @@ std::optional<DeviceId> parse_device(std::string_view text);  // as BRAZE_DEVICE
 // That of BRAZE_DEVICE, else the first CUDA GPU that opens and has a compiler, else the CPU;
 // read once. Fails if the variable is malformed or names a GPU that is not there.
 const absl::StatusOr<DeviceId>& default_device_id();
+// For the rank that has this place on its machine: the GPUs of the default kind are taken in turn,
+// unless BRAZE_DEVICE names one. It is the default from then on.
+absl::StatusOr<DeviceId> choose_device_by_place(int place);
 
 }  // namespace braze::runtime

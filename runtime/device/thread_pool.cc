@@ -18,6 +18,7 @@
 #include <chrono>
 #include <cstdlib>
 
+#include <bit>
 #include "absl/container/fixed_array.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -38,16 +39,12 @@ constexpr std::chrono::microseconds kSpinTime{100};
 // A pool that lacks workers tries again after this many loops.
 constexpr uint32_t kLoopsBetweenAttempts = 64;
 
-int usable_cores() {
-  std::array<cpu_set_t, 16> cores{};  // one holds only 1,024
-  if (sched_getaffinity(0, sizeof(cores), cores.data()) != 0) return 1;
-  return CPU_COUNT_S(sizeof(cores), cores.data());
-}
+constinit std::atomic<int> thread_share = 0;
 
-absl::StatusOr<int> read_thread_count() {
-  const int cores = usable_cores();
+// 0 if it is not set.
+absl::StatusOr<int> read_thread_count(int cores) {
   const char* text = std::getenv("BRAZE_NUM_THREADS");
-  if (text == nullptr || *text == '\0') return cores;
+  if (text == nullptr || *text == '\0') return 0;
   int threads = 0;
   if (!absl::SimpleAtoi(text, &threads) || threads < 1) {
     return absl::InvalidArgumentError(
@@ -159,7 +156,8 @@ class WorkerPool {
   // Starts the workers that are missing, if it can. Gives the number that there are.
   int hire() {
     const int wanted = *host_threads() - 1;
-    if (workers_ == wanted || attempts_++ % kLoopsBetweenAttempts != 0) return workers_;
+    if (workers_ >= wanted) return wanted;
+    if (attempts_++ % kLoopsBetweenAttempts != 0) return workers_;
     const support::Lock lock(hiring_);
     const support::Room room;
     // What the present workers took counts too, or each attempt would take another part.
@@ -210,10 +208,21 @@ constinit WorkerPool worker_pool;
 
 }  // namespace
 
-const absl::StatusOr<int>& host_threads() {
-  static const auto* const threads = new absl::StatusOr<int>(read_thread_count());
-  return *threads;
+CoreSet usable_cores() {
+  std::array<cpu_set_t, CoreSet().size() / CPU_SETSIZE> sets{};
+  if (sched_getaffinity(0, sizeof(sets), sets.data()) != 0) return 1;
+  return std::bit_cast<CoreSet>(sets);
 }
+
+absl::StatusOr<int> host_threads() {
+  static const auto kCores = static_cast<int>(usable_cores().count());
+  static const auto* const kAsked = new absl::StatusOr<int>(read_thread_count(kCores));
+  if (!kAsked->ok() || **kAsked > 0) return *kAsked;
+  return host_thread_share() > 0 ? host_thread_share() : kCores;
+}
+
+void share_host_threads(int threads) { thread_share = threads; }
+int host_thread_share() { return thread_share.load(std::memory_order_relaxed); }
 
 void parallel_for(int64_t count, int64_t cost, absl::FunctionRef<void(int64_t, int64_t)> body) {
   const int64_t pieces = std::min(count, cost / kLeastCostPerPiece);

@@ -4,13 +4,21 @@
 
 #include <cstdint>
 
+#include <bitset>
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
 namespace braze::runtime {
 
-// BRAZE_NUM_THREADS, read once, but no more than the cores that this process may use.
-const absl::StatusOr<int>& host_threads();
+using CoreSet = std::bitset<16384>;
+CoreSet usable_cores();  // by this thread; the first, if that is not known
+
+// BRAZE_NUM_THREADS, read once, but no more than the cores that this process may use. Without the
+// variable it is all of them, or the share.
+absl::StatusOr<int> host_threads();
+// For a rank that has its cores in common with others. The share is 0 until it is set.
+void share_host_threads(int threads);
+int host_thread_share();
 
 // Calls body(begin, end) on pieces of [0, count), on several threads if that pays. `cost` is about
 // how many scalar instructions all of it takes. The CPU device must be open. `body` does not throw,

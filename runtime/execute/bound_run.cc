@@ -25,7 +25,7 @@ BoundRun::BoundRun(ExecutableHandle executable, const Request& request,
       scalars_(request.scalars.begin(), request.scalars.end()),
       request_{request.computation, arguments_, scalars_, request.plans},
       destinations_(std::move(destinations)),
-      frame_(executable_->layout(), arguments_, scalars_) {}
+      frame_(executable_->layout(), request_) {}
 
 absl::StatusOr<std::unique_ptr<BoundRun>> BoundRun::bind(Device& device, const Request& request,
                                                          std::vector<Buffer> destinations) {

@@ -11,6 +11,8 @@
 #include "ir/steps.h"
 #include "runtime/compile/kernel_loading.h"
 #include "runtime/debug/debug_run.h"
+#include "runtime/distributed/world.h"
+#include "runtime/execute/exchanges.h"
 #include "runtime/execute/prepared_loop.h"
 #include "runtime/execute/submitting_launcher.h"
 #include "support/status.h"
@@ -119,6 +121,7 @@ absl::Status Executable::prepare_loop(size_t step) {
   action.loop = std::make_unique<PreparedLoop>(plan_, plan_.steps[step], body, records);
   layout_.workspace_bytes = std::max(layout_.workspace_bytes, body->layout_.workspace_bytes);
   layout_.uses_counters |= body->layout_.uses_counters;
+  groups_.insert(body->groups_.begin(), body->groups_.end());
   calls_libraries_ |= body->calls_libraries_;
   if (body->uncapturable_ != nullptr) uncapturable_ = body->uncapturable_;
   if (action.loop->asks_device()) uncapturable_ = &action.name;
@@ -147,6 +150,21 @@ absl::Status Executable::prepare_calls() {
   return absl::OkStatus();
 }
 
+void Executable::prepare_exchanges() {
+  for (size_t i = 0; i < actions_.size(); ++i) {
+    const ir::Step& step = plan_.steps[i];
+    if (step.kind != ir::Step::Kind::kExchange) continue;
+    actions_[i].exchange = std::make_unique<PreparedExchange>(plan_, step);
+    groups_.insert(actions_[i].exchange->group());
+    uncapturable_ = &actions_[i].name;
+  }
+  for (size_t i = 0; !groups_.empty() && i < actions_.size(); ++i) {
+    actions_[i].can_fault = std::ranges::any_of(plan_.steps[i].nodes, [this](ir::NodeId id) {
+      return std::ranges::binary_search(plan_.checks, id);
+    });
+  }
+}
+
 absl::Status Executable::prepare_steps() {
   std::vector<const ir::Kernel*> kernels;
   for (const ir::Step& step : plan_.steps) {
@@ -162,7 +180,8 @@ absl::Status Executable::prepare_steps() {
     }
     if (plan_.steps[step].kind == ir::Step::Kind::kLoop) BRAZE_RETURN_IF_ERROR(prepare_loop(step));
   }
-  return device_.records_launches() ? prepare_recording() : absl::OkStatus();
+  prepare_exchanges();
+  return device_.records_launches() && groups_.empty() ? prepare_recording() : absl::OkStatus();
 }
 
 absl::Status Executable::prepare_recording() {
@@ -274,6 +293,16 @@ absl::Status Executable::allocate(Frame& frame, Values& outputs) const {
 }
 
 absl::Status Executable::run(Frame& frame, std::optional<StepRunner> one_at_a_time) const {
+  if (groups_.empty()) [[likely]]
+    return run(frame, one_at_a_time, nullptr);
+  BRAZE_RETURN_IF_ERROR(World::get().status());  // which may open the device
+  Exchanges exchanges(*this, frame);
+  const absl::Status status = run(frame, one_at_a_time, &exchanges);
+  return status.ok() ? status : exchanges.abandon(status);
+}
+
+absl::Status Executable::run(Frame& frame, std::optional<StepRunner> one_at_a_time,
+                             Exchanges* exchanges) const {
   if (actions_.empty() && frame.copies().empty()) return absl::OkStatus();
   if (uncapturable_ != nullptr && device_.is_being_captured()) {
     return absl::FailedPreconditionError(
@@ -285,13 +314,14 @@ absl::Status Executable::run(Frame& frame, std::optional<StepRunner> one_at_a_ti
   if (one_at_a_time) {
     SubmittingLauncher launcher(device_);
     BRAZE_RETURN_IF_ERROR(device_.submit([&](Queue& queue) { return frame.enter(queue); }));
-    BRAZE_RETURN_IF_ERROR(run_steps({launcher, nullptr, one_at_a_time}, frame.table()));
+    BRAZE_RETURN_IF_ERROR(run_steps({launcher, nullptr, one_at_a_time, exchanges}, frame.table()));
   }
   const auto the_rest = [&](Queue& queue) {
     BRAZE_RETURN_IF_ERROR(frame.enter(queue));
     if (!one_at_a_time) {
-      BRAZE_RETURN_IF_ERROR(relay_ && !frame.is_kept() ? run_with_stand_ins(queue, frame.table())
-                                                       : run_steps({queue, &queue}, frame.table()));
+      BRAZE_RETURN_IF_ERROR(relay_ && !frame.is_kept()
+                                ? run_with_stand_ins(queue, frame.table())
+                                : run_steps({queue, &queue, {}, exchanges}, frame.table()));
     }
     return make_copies(queue, frame);
   };
@@ -325,18 +355,22 @@ absl::Status Executable::run_steps(const Turn& turn, Table table) const {
 absl::Status Executable::run_each_step(const Turn& turn, Table table) const {
   for (size_t i = 0; i < actions_.size(); ++i) {
     const bool is_alone = turn.one_at_a_time && actions_[i].loop == nullptr;
-    BRAZE_RETURN_IF_ERROR(is_alone ? run_alone(*turn.one_at_a_time, i, table)
-                                   : run_step(turn, i, table));
+    BRAZE_RETURN_IF_ERROR(is_alone ? run_alone(turn, i, table) : run_step(turn, i, table));
+    if (actions_[i].can_fault) turn.exchanges->note_checks();
   }
   return absl::OkStatus();
 }
 
-// Each turn at the queue may have counters of its own.
-absl::Status Executable::run_alone(StepRunner runner, size_t number, Table table) const {
+// Each turn at the queue may have counters of its own. An exchange waits at once, so that its time
+// is its own.
+absl::Status Executable::run_alone(const Turn& turn, size_t number, Table table) const {
+  if (plan_.steps[number].kind == ir::Step::Kind::kWait) return absl::OkStatus();
   std::vector<uint64_t> own(table.begin(), table.end());
-  return runner(this, number, [&](Queue& queue) {
+  return (*turn.one_at_a_time)(this, number, [&](Queue& queue) {
     if (layout_.uses_counters) own[FrameLayout::kCountersEntry] = word_of(queue.arrival_counters());
-    return run_step({queue, &queue}, number, own);
+    BRAZE_RETURN_IF_ERROR(run_step({queue, &queue, {}, turn.exchanges}, number, own));
+    return actions_[number].exchange == nullptr ? absl::OkStatus()
+                                                : turn.exchanges->wait(queue, *this);
   });
 }
 
@@ -344,6 +378,8 @@ absl::Status Executable::run_step(const Turn& turn, size_t number, Table table) 
   const Action& action = actions_[number];
   const Range range(range_tool_, action.label);
   const ir::Step& step = plan_.steps[number];
+  if (turn.exchanges != nullptr && step.kind != ir::Step::Kind::kWait)
+    turn.exchanges->before_other_work();
   switch (step.kind) {
     case ir::Step::Kind::kKernel:
       if (step.blocks_wait || step.clears_outputs)
@@ -360,6 +396,10 @@ absl::Status Executable::run_step(const Turn& turn, size_t number, Table table) 
     }
     case ir::Step::Kind::kLoop:
       return action.loop->run(turn, layout_, table);
+    case ir::Step::Kind::kExchange:
+      return turn.exchanges->start(*turn.queue, *this, *action.exchange, table);
+    case ir::Step::Kind::kWait:
+      return turn.exchanges->wait(*turn.queue, *this);
   }
   support::unreachable();
 }

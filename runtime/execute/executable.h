@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <set>
 #include "absl/container/inlined_vector.h"
 #include "runtime/compile/kernel_loading.h"
 #include "runtime/device/device.h"
@@ -16,6 +17,8 @@ namespace braze::runtime {
 class Executable;
 class RangeTool;
 class PreparedLoop;
+class Exchanges;
+struct PreparedExchange;
 using ExecutableHandle = std::shared_ptr<const Executable>;
 
 // Submits the work of one step of a plan, or of a loop's body, and waits for it.
@@ -26,10 +29,13 @@ struct Turn {
   Launcher& launcher;
   Queue* queue = nullptr;  // the same, unless the work is being recorded or goes one step at a time
   std::optional<StepRunner> one_at_a_time;
+  Exchanges* exchanges = nullptr;  // if the plan has any, which are never recorded
 
   [[nodiscard]] bool may_record() const { return queue != nullptr; }
   // For the work within a branch or a loop of the launcher's.
-  [[nodiscard]] Turn with(Launcher& inner) const { return {inner, queue, one_at_a_time}; }
+  [[nodiscard]] Turn with(Launcher& inner) const {
+    return {inner, queue, one_at_a_time, exchanges};
+  }
   // For the work of Queue::repeat(), whose parts may be recorded while the whole is not.
   [[nodiscard]] Turn repeated_by(Launcher& inner) const {
     return &inner == queue ? *this : Turn{inner};
@@ -58,6 +64,8 @@ class Executable {
   // Of one run, without those of its loops' bodies.
   [[nodiscard]] int64_t launches() const { return launches_; }
   [[nodiscard]] int64_t library_calls() const { return library_calls_; }
+  // Those of its collectives, also within loops.
+  [[nodiscard]] const std::set<int64_t>& groups() const { return groups_; }
   // Whether the device can record all of its steps.
   [[nodiscard]] bool can_be_recorded() const { return can_be_recorded_; }
 
@@ -84,6 +92,8 @@ class Executable {
     absl::InlinedVector<PreparedLaunch, 1> launches;
     std::unique_ptr<LibraryCall> call;
     std::unique_ptr<PreparedLoop> loop;
+    std::unique_ptr<PreparedExchange> exchange;
+    bool can_fault = false;  // set only in plans with exchanges
     std::string name;
     std::string label;  // of its range; empty without a range tool
   };
@@ -97,15 +107,18 @@ class Executable {
   void name_steps();
   absl::Status prepare_calls();
   absl::Status prepare_loop(size_t step);
+  void prepare_exchanges();
   absl::Status prepare_steps();
   absl::Status prepare_recording();
   absl::Status add_launch(size_t step, const ir::Launch& planned, KernelHandle kernel);
   [[nodiscard]] FrameWord word_for(const ir::Binding& binding, const ir::Step& step) const;
 
+  absl::Status run(Frame& frame, std::optional<StepRunner> one_at_a_time,
+                   Exchanges* exchanges) const;
   absl::Status run_with_stand_ins(Queue& queue, Table table) const;
   absl::Status run_each_step(const Turn& turn, Table table) const;
   absl::Status run_step(const Turn& turn, size_t number, Table table) const;
-  absl::Status run_alone(StepRunner runner, size_t number, Table table) const;
+  absl::Status run_alone(const Turn& turn, size_t number, Table table) const;
   absl::Status call_library(Queue& queue, const LibraryCall& call, Table table) const;
   static absl::Status launch(Launcher& launcher, const Action& action, Table table);
 
@@ -115,6 +128,7 @@ class Executable {
   FrameLayout layout_;
   std::vector<Action> actions_;
   std::vector<Output> outputs_;
+  std::set<int64_t> groups_;
   const RangeTool* range_tool_;
   std::string label_;  // as Action::label
   bool can_be_recorded_ = false;

@@ -23,17 +23,17 @@ FrameLayout::FrameLayout(const ir::Plan& plan)
   }
 }
 
-Frame::Frame(const FrameLayout& layout, absl::Span<const Argument> arguments,
-             absl::Span<const ir::Bits> scalars)
+Frame::Frame(const FrameLayout& layout, const Request& request)
     : layout_(layout),
-      arguments_(arguments),
+      computation_(request.computation),
+      arguments_(request.arguments),
       table_(layout.entries),
       buffers_(layout.new_bytes.size()),
       faults_(layout.entries - layout.first_fault_entry) {
   table_[FrameLayout::kZeroEntry] = 0;
   table_[FrameLayout::kSerialEntry] = layout.serial;
   table_[FrameLayout::kCountersEntry] = 0;
-  std::ranges::copy(scalars, table_.begin() + layout.first_scalar_entry);
+  std::ranges::copy(request.scalars, table_.begin() + layout.first_scalar_entry);
 }
 
 absl::Status Frame::allocate(Device& device, absl::Span<const Buffer> given) {

@@ -61,9 +61,8 @@ class Frame {
     Buffer from;
   };
 
-  // The layout and the arguments outlive the frame.
-  Frame(const FrameLayout& layout, absl::Span<const Argument> arguments,
-        absl::Span<const ir::Bits> scalars);
+  // The layout, and what the request refers to, outlive the frame.
+  Frame(const FrameLayout& layout, const Request& request);
 
   // Allocates the plan's new buffers, and its workspace. Where `given`, which goes by buffer, has
   // memory, the plan computes in that instead.
@@ -84,6 +83,8 @@ class Frame {
   // The table keeps the address of this new buffer, so the caller holds it until the run is queued.
   Buffer take(size_t number) { return std::move(buffers_[number]); }
 
+  [[nodiscard]] const Computation& computation() const { return computation_; }
+  [[nodiscard]] absl::Span<const Argument> arguments() const { return arguments_; }
   [[nodiscard]] bool is_kept() const { return is_kept_; }
   [[nodiscard]] Table table() const { return table_; }
   [[nodiscard]] absl::Span<const Copy> copies() const { return copies_; }
@@ -96,6 +97,7 @@ class Frame {
   static constexpr size_t kInlineWords = 1024;
 
   const FrameLayout& layout_;
+  const Computation& computation_;
   absl::Span<const Argument> arguments_;
   absl::FixedArray<uint64_t, kInlineWords> table_;
   absl::FixedArray<Buffer, kInlineBuffers> buffers_;

@@ -86,11 +86,12 @@ absl::StatusOr<ExecutableHandle> make_executable(Device& device, const Request& 
   return executable;
 }
 
-// Whether a step may have overwritten an argument before a library call failed.
+// Whether a step may have overwritten an argument before a library call or an exchange failed.
 bool may_have_overwritten(const ir::Plan& plan) {
   bool overwrites = false;
   for (const ir::Step& step : plan.steps) {
-    if (overwrites && step.kind == ir::Step::Kind::kLibrary) return true;
+    if (overwrites && step.kind != ir::Step::Kind::kKernel && step.kind != ir::Step::Kind::kCopy)
+      return true;
     overwrites |= std::ranges::any_of(step.outputs, [&](ir::NodeId id) {
       return plan.places[id].buffer >= 0 && plan.buffers[plan.places[id].buffer].parameter >= 0;
     });
@@ -107,7 +108,9 @@ absl::Status recover(const Executable& failed, const Request& request, const abs
   for (const auto [value, donated] : request.arguments) {
     if (is_spoilt && donated) spoil(const_cast<Value&>(*value));
   }
-  if (!has_optional_call(failed.plan()) || absl::IsResourceExhausted(failure)) return failure;
+  if (!has_optional_call(failed.plan()) || absl::IsResourceExhausted(failure) ||
+      absl::IsCancelled(failure))
+    return failure;
   Device& device = failed.device();
   BRAZE_ASSIGN_OR_RETURN(const ExecutableHandle other,
                          make_executable(device, request, failed.options(),
@@ -146,7 +149,7 @@ absl::StatusOr<ExecutableHandle> find_executable(Device& device, const Request& 
 
 absl::Status run(const Executable& executable, const Request& request, Values& outputs,
                  std::optional<StepRunner> one_at_a_time) {
-  Frame frame(executable.layout(), request.arguments, request.scalars);
+  Frame frame(executable.layout(), request);
   BRAZE_RETURN_IF_ERROR(executable.allocate(frame, outputs));
   if (const absl::Status status = executable.run(frame, one_at_a_time); !status.ok()) [[unlikely]] {
     // Work is refused before it starts while the caller's stream is being captured.

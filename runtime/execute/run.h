@@ -11,7 +11,8 @@ namespace braze::runtime {
 
 // Queues the work, and replaces the contents of `outputs`, whose capacity a caller may reuse. Each
 // output has the checks that it depends on: those of arguments, and those of this run.
-// A failure to plan, compile or allocate leaves donated arguments as they were.
+// A failure to plan, compile or allocate leaves donated arguments as they were. One of
+// kCancelled may follow collectives, so the run must not be tried again.
 absl::Status run(Device& device, const Request& request, Values& outputs);
 
 // The first half of run(), which plans and compiles. It reads no argument's memory.

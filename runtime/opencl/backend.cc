@@ -19,6 +19,7 @@ class OpenClBackend final : public Backend, public Compiler {
   [[nodiscard]] absl::Status check_usable(int ordinal) const override {
     return opencl::check_device(ordinal);
   }
+  [[nodiscard]] bool is_gpu(int ordinal) const override { return opencl::is_gpu(ordinal); }
   [[nodiscard]] absl::StatusOr<std::unique_ptr<Device>> open(int ordinal) const override {
     return opencl::open_device(ordinal);
   }

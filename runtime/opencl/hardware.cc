@@ -122,6 +122,7 @@ Hardware describe(cl_device_id id, int ordinal, const Names& disabled) {
                       device.has("cl_khr_int64_base_atomics") && !disabled.contains("atomics64")},
       .subgroups = subgroups,
       .memory_bytes = bytes(CL_DEVICE_GLOBAL_MEM_SIZE),
+      .is_gpu = device.is_gpu(),
       .divides_exactly = (floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0,
       .keeps_subnormals = (floats & CL_FP_DENORM) != 0,
       .may_use_clblast = !disabled.contains("clblast"),
@@ -180,6 +181,11 @@ absl::StatusOr<const Hardware*> hardware(int ordinal) {
 }
 
 absl::Status check_device(int ordinal) { return hardware(ordinal).status(); }
+
+bool is_gpu(int ordinal) {
+  const absl::StatusOr<const Hardware*> found = hardware(ordinal);
+  return found.ok() && (*found)->is_gpu;
+}
 
 codegen::Subgroups subgroups_of(int ordinal) {
   const absl::StatusOr<const Hardware*> found = hardware(ordinal);

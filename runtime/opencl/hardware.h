@@ -16,6 +16,7 @@ struct Hardware {
   ir::OpenClFigures figures;
   codegen::Subgroups subgroups;
   int64_t memory_bytes = 0;
+  bool is_gpu = false;
   bool divides_exactly = false;   // and takes square roots so, in f32
   bool keeps_subnormals = false;  // in f32
   bool may_use_clblast = true;

@@ -162,6 +162,16 @@ absl::Status OpenClQueue::read(void* host, const std::byte* from, int64_t bytes)
   return finish_all();
 }
 
+absl::Status OpenClQueue::write(std::byte* to, const void* host, int64_t bytes) {
+  BRAZE_RETURN_IF_ERROR(start_write(to, host, bytes));
+  return finish_all();
+}
+
+absl::Status OpenClQueue::show_faults() {
+  BRAZE_RETURN_IF_ERROR(read_flags());
+  return finish_all();
+}
+
 absl::StatusOr<OpenClQueue::Place> OpenClQueue::new_page(Queue& /*queue*/) {
   BRAZE_ASSIGN_OR_RETURN(std::byte* const flags, create_buffer(sizeof(Page::on_host)));
   BRAZE_RETURN_IF_ERROR(zero(flags, sizeof(Page::on_host)));

@@ -36,6 +36,8 @@ class OpenClQueue final : public Queue, private FaultFlags {
   absl::Status copy(std::byte* to, const std::byte* from, int64_t bytes) override;
   absl::Status zero(std::byte* data, int64_t bytes) override;
   absl::Status read(void* host, const std::byte* from, int64_t bytes) override;
+  absl::Status write(std::byte* to, const void* host, int64_t bytes) override;
+  absl::Status show_faults() override;
   absl::StatusOr<std::shared_ptr<FaultFlag>> new_fault_flag() override { return take(*this); }
   uint32_t* arrival_counters() override { return nullptr; }  // no blocks cooperate
   [[nodiscard]] void* stream() const override { return queue_; }

@@ -10,6 +10,7 @@ namespace braze::runtime::opencl {
 absl::StatusOr<int> count_devices();
 // Why Braze cannot use it, if it cannot.
 absl::Status check_device(int ordinal);
+bool is_gpu(int ordinal);
 absl::StatusOr<std::unique_ptr<Device>> open_device(int ordinal);
 std::vector<LibraryVersion> library_versions();
 

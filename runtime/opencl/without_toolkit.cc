@@ -11,6 +11,7 @@ absl::StatusOr<int> count_devices() { return check_device(0); }
 absl::StatusOr<std::unique_ptr<Device>> open_device(int ordinal) { return check_device(ordinal); }
 std::vector<LibraryVersion> library_versions() { return {}; }
 
+bool is_gpu(int /*ordinal*/) { return false; }
 codegen::Subgroups subgroups_of(int /*ordinal*/) { return {}; }
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the other definition keeps it.
 absl::StatusOr<CompileJob> build_job(std::string /*source*/, int ordinal) {

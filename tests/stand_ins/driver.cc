@@ -1,11 +1,14 @@
-// A stand-in for NVIDIA's driver, which describes GPUs and runs nothing. STAND_IN_GPUS lists their
-// architectures, such as "61 90". No context can be made on a negative one.
+// A stand-in for NVIDIA's driver, which describes GPUs, copies memory and runs no kernel.
+// STAND_IN_GPUS lists their architectures, such as "61 90". No context can be made on a negative
+// one.
 #include <cstdlib>
 #include <cstring>
 #include <iterator>
 #include <sstream>
 #include <vector>
 
+#include <malloc.h>
+#include <cstdio>
 #include "runtime/cuda/driver.h"
 
 namespace {
@@ -19,6 +22,11 @@ std::vector<int> architectures() {
 template <class T, class U>
 CUresult give(T* to, U value) {
   *to = value;
+  return CUDA_SUCCESS;
+}
+
+CUresult copy(auto to, auto from, size_t bytes) {
+  std::memcpy(reinterpret_cast<void*>(to), reinterpret_cast<const void*>(from), bytes);
   return CUDA_SUCCESS;
 }
 
@@ -50,6 +58,36 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice dev
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* /*context*/, CUdevice device) {
   return architectures()[device] < 0 ? CUDA_ERROR_DEVICE_UNAVAILABLE : CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetPCIBusId(char* address, int length, CUdevice device) {
+  std::snprintf(address, length, "0000:%02x:00.0", device);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  constexpr size_t kAlignment = 256;
+  return give(address, reinterpret_cast<CUdeviceptr>(memalign(kAlignment, bytes)));
+}
+CUresult cuMemFree(CUdeviceptr address) {
+  std::free(reinterpret_cast<void*>(address));
+  return CUDA_SUCCESS;
+}
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream /*stream*/) {
+  return copy(to, from, bytes);
+}
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) {
+  return copy(to, from, bytes);
+}
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) {
+  return copy(to, from, bytes);
+}
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) {
+  return copy(to, from, bytes);
+}
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext /*own*/, CUdeviceptr from, CUcontext /*peer*/,
+                           size_t bytes, CUstream /*stream*/) {
+  return copy(to, from, bytes);
 }
 
 // It is always nearly full.

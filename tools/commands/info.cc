@@ -12,6 +12,7 @@
 #include "runtime/device/backend.h"
 #include "runtime/device/registry.h"
 #include "runtime/device/thread_pool.h"
+#include "runtime/distributed/mpi.h"
 #include "support/readable.h"
 #include "tools/commands/command.h"
 #include "tools/commands/status.h"
@@ -87,6 +88,7 @@ int info_main(const std::vector<std::string>& arguments) {
   for (const runtime::Backend* backend : runtime::backends()) {
     for (const auto& [name, version] : backend->libraries()) print_row(name, version);
   }
+  print_row("MPI", runtime::mpi_version());
   const std::string& cache = runtime::DiskCache::of_process().folder();
   std::cout << "\nKernel cache: " << (cache.empty() ? "none" : cache) << "\n";
 

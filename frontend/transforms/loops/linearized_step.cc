@@ -83,8 +83,8 @@ LinearizedStep::LinearizedStep(Tape& tape, const Operation& loop, const Tensors&
   differentiated_ = differentiated_parameters(body, tape.sums.wants_each(operands), wanted);
   find_streams_and_counters(body, operands, is_branch);
   const std::vector<NodeId> invariants = find_invariants(body, always_runs);
-  invariants_ =
-      tape.forward(body, bind_parameters(body, operands), invariants, invariants, device_);
+  invariants_ = tape.forward(body, bind_parameters(body, operands), invariants, invariants, device_,
+                             Tape::Effects::kNone);
   trace_both(body, operands, invariants);
   // Running an inner loop again saves its stacks, but needs all the state that it starts from.
   residuals_ = choose_residuals(/*saves_loops=*/false);
@@ -114,7 +114,8 @@ std::vector<NodeId> LinearizedStep::find_invariants(const ir::Graph& body, bool 
   }
   const Marks is_inside = descendants(body, [&](const ir::Node& node) {
     if (node.op == Op::kParameter) return is_parameter_in(node, 0, parts());
-    return !hoists || (node.op == Op::kBroadcast && node.type.size() > largest);
+    return !hoists || ir::has_effects(body, node) ||
+           (node.op == Op::kBroadcast && node.type.size() > largest);
   });
   const ResultMarks active = dependents(body, differentiated_, Through::kDerivatives);
   const ResultMarks matters = influences(body, marked_outputs(body, differentiated_));
@@ -139,6 +140,7 @@ void LinearizedStep::trace_both(const ir::Graph& body, const Tensors& operands,
     sums.push_back(constant(0, arithmetic_dtype(x.dtype()), x.shape(), device_));
   unchanging_ = joined({part(operands, parts()), invariants_});
 
+  ptrdiff_t forward_effects = 0;
   const auto both = [&](const Tensors& given) {
     const Tensors state = part(given, 0, parts());
     const Tensors adjoints = part(given, parts(), 2 * parts() + sums.size());
@@ -159,6 +161,7 @@ void LinearizedStep::trace_both(const ir::Graph& body, const Tensors& operands,
     for (size_t i = 0; i < parts(); ++i) {
       if (differentiated_[i]) tape.sums.add(results[i], adjoints[i]);
     }
+    forward_effects = std::ssize(TraceScope::innermost()->effects());
     tape.backward();
     for (const Tensor& x : state) {
       const Tensor cotangent = tape.sums.finish(x);
@@ -169,6 +172,9 @@ void LinearizedStep::trace_both(const ir::Graph& body, const Tensors& operands,
   };
   both_ = record_function(both, joined({first, first, sums, unchanging_}));
   unchanging_ = joined({unchanging_, both_.captures});
+  const std::vector<NodeId> effects = ir::effects_of(both_.graph);
+  forward_effects_.assign(effects.begin(), effects.begin() + forward_effects);
+  backward_effects_.assign(effects.begin() + forward_effects, effects.end());
 }
 
 // Everything else is computed again. That fuses with the backward step, and costs less than memory.
@@ -188,11 +194,12 @@ std::vector<NodeId> LinearizedStep::choose_residuals(bool saves_loops) const {
   std::vector<NodeId> residuals;
   Marks is_needed(graph.size());
   for (const NodeId id : outputs.subspan(parts())) is_needed[id] = true;
+  for (const NodeId id : backward_effects_) is_needed[id] = true;
   for (NodeId id = graph.size(); id-- > 0;) {
     if (!is_needed[id]) continue;
     const ir::Node& node = graph[id];
     const NodeId maker = node.op == Op::kResult ? node.operands[0] : id;
-    if (is_unknown(node) ||
+    if (is_unknown(node) || std::ranges::binary_search(forward_effects_, maker) ||
         (is_forward[maker] && varies[id] && is_costly(graph[maker].op, saves_loops)) ||
         (!is_backward[id] && reads_small_part(graph, node) && reads_state[node.operands[0]])) {
       residuals.push_back(id);
@@ -214,8 +221,8 @@ Tensors LinearizedStep::forward(const Tensors& state, bool saves_residuals) cons
   }
   const size_t given = wanted.size();
   if (saves_residuals) wanted.insert(wanted.end(), residuals_.begin(), residuals_.end());
-  const Tensors results =
-      interpret(both_.graph, bind(state, Tensors(parts() + invariants_.size())), wanted, device_);
+  const Tensors results = interpret(both_.graph, bind(state, Tensors(parts() + invariants_.size())),
+                                    wanted, device_, apply_as_it_is, forward_effects_);
   return joined({unpacked(results, present(state)), part(results, given)});
 }
 
@@ -229,7 +236,9 @@ Tensors LinearizedStep::backward(const Tensors& counters, const Tensors& residua
     if (i < parts() && is_stream_[i]) is_given[i] = false;
     if (is_given[i]) wanted.push_back(both_.graph.outputs[parts() + i]);
   }
-  return unpacked(interpret(both_.graph, std::move(values), wanted, device_), is_given);
+  return unpacked(
+      interpret(both_.graph, std::move(values), wanted, device_, apply_as_it_is, backward_effects_),
+      is_given);
 }
 
 Tensors LinearizedStep::zeros_like_residuals() const { return zeros_like_nodes(both_, residuals_); }
@@ -241,6 +250,7 @@ Marks LinearizedStep::needed_parts() const {
   for (Marks before; needed != before;) {
     before = needed;
     std::vector<NodeId> wanted = residuals_;
+    wanted.insert(wanted.end(), forward_effects_.begin(), forward_effects_.end());
     for (size_t i = 0; i < parts(); ++i) {
       if (needed[i]) wanted.push_back(both_.graph.outputs[i]);
     }

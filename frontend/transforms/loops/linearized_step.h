@@ -32,6 +32,7 @@ class LinearizedStep {
                                  const Tensors& adjoints) const;
 
   [[nodiscard]] size_t parts() const { return increments_.size(); }
+  [[nodiscard]] bool has_effects() const { return !forward_effects_.empty(); }
   [[nodiscard]] const Marks& differentiated() const { return differentiated_; }
   // Each step writes another slice of a stream, and none reads it. So its cotangent is only read.
   [[nodiscard]] bool is_stream(size_t part) const { return is_stream_[part]; }
@@ -60,6 +61,8 @@ class LinearizedStep {
   Recording both_;
   Tensors unchanging_;  // its parameters after the adjoints
   std::vector<ir::NodeId> residuals_;
+  std::vector<ir::NodeId> forward_effects_;
+  std::vector<ir::NodeId> backward_effects_;
 };
 
 }  // namespace braze::frontend

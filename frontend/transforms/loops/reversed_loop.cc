@@ -25,6 +25,9 @@ constexpr double kMostResidualBytes = 256 << 20;
 constexpr double kDynamicStackBytes = 64 << 20;
 constexpr double kShortestDynamicStretch = 16;
 constexpr double kLongestDynamicStretch = 4096;
+// A stretch that runs again repeats its collectives, so its length must not depend on the size of a
+// rank's part.
+constexpr int64_t kCollectiveStretch = 64;
 
 struct Steps {
   int64_t most = 0;
@@ -116,6 +119,11 @@ class ReversedLoop {
   }
 
   [[nodiscard]] int64_t stretch_length() const {
+    if (step_.has_effects()) {
+      if (!steps_.is_known()) return kCollectiveStretch;
+      return std::max<int64_t>(std::llround(std::sqrt(steps_.most)),
+                               std::min(steps_.most, kCollectiveStretch));
+    }
     const double residuals = total_bytes(step_.zeros_like_residuals());
     if (!steps_.is_known()) {
       if (residuals == 0) return ir::kMaxElements;

@@ -14,7 +14,8 @@ absl::Span<const Rules> indexing_rules();
 absl::Span<const Rules> reduction_rules();  // with scans and sorts
 absl::Span<const Rules> linalg_rules();
 absl::Span<const Rules> signal_rules();  // complex parts, Fourier transforms and segments
-absl::Span<const Rules> other_rules();   // sources, users' kernels, calls and loops
+absl::Span<const Rules> collective_rules();
+absl::Span<const Rules> other_rules();  // sources, users' kernels, calls and loops
 
 // Of a call, by its function's name, or null.
 const Rules* find_composite_rules(const ir::Graph& graph, const ir::Node& call);

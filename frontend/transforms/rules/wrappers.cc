@@ -60,6 +60,13 @@ size_t custom_inputs(const ir::Graph& graph, const ir::Node& call) {
   return count < call.results.size() && call.results.size() <= call.operands.size() ? count : 0;
 }
 
+Tensors open_backward_rule(const Operation& operation, Tensors operands) {
+  const ir::Node& node = operation.node();
+  if (node.op != Op::kCall || ir::callee(*operation.graph, node).name != ir::kBackwardRule)
+    return operation.apply(std::move(operands));
+  return interpret_call(ir::body_of(*operation.graph, node), operands, operation.device);
+}
+
 class CustomRule {
  public:
   explicit CustomRule(const Step& step)
@@ -90,7 +97,7 @@ class CustomRule {
     Tensors known = bind_parameters(body_, arguments);
     for (size_t i = 0; i < values_; ++i) known[body_.outputs[i]] = step_.y[i];
     return interpret(body_, std::move(known), absl::MakeConstSpan(body_.outputs).subspan(values_),
-                     step_.operation.device);
+                     step_.operation.device, open_backward_rule);
   }
 
  private:
@@ -150,7 +157,7 @@ constexpr Rules kUntracedRules = {
 
 const Rules* find_wrapper_rules(const ir::Graph& graph, const ir::Node& call) {
   const std::string_view name = ir::callee(graph, call).name;
-  if (name == kStopGradient) return &kStopGradientRules;
+  if (name == kStopGradient || name == ir::kBackwardRule) return &kStopGradientRules;
   if (name == kStopUnless && call.operands.size() == 2 && !call.has_several_results() &&
       graph[call.operands[1]].type.dtype == ir::DType::kBool) {
     return &kStopUnlessRules;

@@ -17,6 +17,7 @@ PreparedCall prepare_cuda_call(const CallSetup& setup) {
     case ir::LibraryOp::kReplaced:
     case ir::LibraryOp::kSort:
     case ir::LibraryOp::kCustomKernel:
+    case ir::LibraryOp::kExchange:
     case ir::LibraryOp::kLoop:
       break;  // planning has made kernels of these
   }

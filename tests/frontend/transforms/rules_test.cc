@@ -179,8 +179,9 @@ TEST(RuleTable, HasARowForEveryOpThatATraceCanHold) {
 }
 
 TEST_P(DerivativeRules, TheCasesReachEveryRule) {
-  // Casts and users' CUDA code have tests of their own.
-  std::set<ir::Op> reached = {ir::Op::kCast, ir::Op::kCustom, ir::Op::kCustomKernel};
+  // Casts, collectives and users' CUDA code have tests of their own.
+  std::set<ir::Op> reached = {ir::Op::kCast, ir::Op::kCollective, ir::Op::kCustom,
+                              ir::Op::kCustomKernel};
   for (const RuleCase& rule : rule_cases()) {
     for (const ir::Node& node : frontend::to_graph(rule.f(inputs_of(rule))).graph.nodes)
       reached.insert(node.op);

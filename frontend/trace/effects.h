@@ -1,0 +1,17 @@
+// Operations that every rank has to run exactly once, in program order: collectives, and the loops
+// and calls that hold any.
+//
+// What is evaluated, and when, differs from rank to rank. So an effect is never left pending. In a
+// TraceScope it becomes a part of that function, whatever it depends on and whoever reads it.
+// Anywhere else it runs at once.
+#pragma once
+
+#include "absl/functional/function_ref.h"
+#include "braze/tensor.h"
+
+namespace braze::frontend {
+
+// `record` gives the results of one operation on these operands, which it may move from.
+Tensors record_effect(const Tensors& operands, absl::FunctionRef<Tensors()> record);
+
+}  // namespace braze::frontend

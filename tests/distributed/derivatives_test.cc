@@ -1,0 +1,137 @@
+// Each case is compared with one process that plays all the ranks.
+#include "tests/distributed/ranks.h"
+
+namespace braze::test {
+namespace {
+
+struct Played {
+  const char* name;
+  std::function<Tensor(const Tensor&)> on_rank;
+  std::function<Tensor(const Tensors& all, int rank)> as_one;
+};
+
+Tensor played_sum(const Tensors& all) { return sum(stack(all), 0); }
+
+Tensor passed_on(const Tensors& all, int owner, int by) {
+  return all[((owner - by) % ranks() + ranks()) % ranks()];
+}
+
+std::vector<Played> played_cases() {
+  return {
+      {"sum", [](const Tensor& x) { return all_reduce(x); },
+       [](const Tensors& all, int) { return played_sum(all); }},
+      {"mean", [](const Tensor& x) { return all_reduce(x, Reduce::mean); },
+       [](const Tensors& all, int) { return played_sum(all) / ranks(); }},
+      {"max", [](const Tensor& x) { return all_reduce(x, Reduce::max); },
+       [](const Tensors& all, int) { return max(stack(all), {0}); }},
+      {"gather", [](const Tensor& x) { return all_gather(shard(x, 1), 1); },
+       [](const Tensors& all, int) {
+         return concat(each_rank([&](int owner) { return part_of(owner, all[owner], 1); }), 1);
+       }},
+      {"scatter", [](const Tensor& x) { return reduce_scatter(x, 1); },
+       [](const Tensors& all, int owner) { return part_of(owner, played_sum(all), 1); }},
+      {"all to all", [](const Tensor& x) { return all_to_all(x, 0, 1); },
+       [](const Tensors& all, int owner) { return part_of(owner, concat(all, 1), 0); }},
+      {"broadcast", [](const Tensor& x) { return broadcast(x, ranks() - 1); },
+       [](const Tensors& all, int) { return all.back(); }},
+      {"halo", [](const Tensor& x) { return with_halo(x, 1); },
+       [](const Tensors& all, int owner) {
+         return pad(concat(all), {{1, 1}, {0, 0}})[slice(5 * owner, 5 * owner + 7)];
+       }},
+  };
+}
+
+Tensor point_of(int owner) { return values_of(owner, {5, 3}, DType::f64); }
+
+void expect_close(const Tensor& actual, const Tensor& expected) {
+  ASSERT_EQ(actual.shape(), expected.shape());
+  EXPECT_TRUE(all(abs(actual - expected) <= 1e-9 * (1 + abs(expected))).item<bool>())
+      << actual << "\n"
+      << expected;
+}
+
+void expect_played_derivatives(const Played& played) {
+  SCOPED_TRACE(played.name);
+  const auto loss = [](const Tensor& y, int owner) { return sum(sin(y) * (owner + 1)); };
+  const auto own_loss = [&](const Tensors& x) { return loss(played.on_rank(x[0]), rank()); };
+  const auto total_loss = [&](const Tensors& all) {
+    return summed([&](int owner) { return loss(played.as_one(all, owner), owner); });
+  };
+  expect_close(grad(own_loss, {point_of(rank())})[0],
+               grad(total_loss, each_rank(point_of))[rank()]);
+  const auto tangent_of = [](int owner) { return point_of(owner + 7); };
+  expect_close(jvp([&](const Tensors& x) { return Tensors{played.on_rank(x[0])}; },
+                   {point_of(rank())}, {tangent_of(rank())})
+                   .derivatives[0],
+               jvp([&](const Tensors& all) { return Tensors{played.as_one(all, rank())}; },
+                   each_rank(point_of), each_rank(tangent_of))
+                   .derivatives[0]);
+}
+
+TEST(EachRank, DifferentiatesAndMapsEveryCollective) {
+  for (const Played& played : played_cases()) {
+    expect_played_derivatives(played);
+    const Tensor x = point_of(rank());
+    const auto one = [&](const Tensors& given) { return Tensors{played.on_rank(given[0])}; };
+    expect_close(vmap(one, {stack({x, x * 2})})[0], stack({one({x})[0], one({x * 2})[0]}));
+  }
+}
+
+TEST(EachRank, TakesPartInGradientsThatOnlyOthersNeed) {
+  expect_played_derivatives(
+      {"dropped",
+       [](const Tensor& x) {
+         const Tensor before = shift(x, 1);
+         return rank() == 0 ? x : before;
+       },
+       [](const Tensors& all, int owner) { return all[std::max(owner - 1, 0)]; }});
+  expect_played_derivatives(
+      {"constant", [](const Tensor& x) { return broadcast(rank() == 0 ? x * x : zeros_like(x)); },
+       [](const Tensors& all, int) { return all[0] * all[0]; }});
+}
+
+TEST(EachRank, DifferentiatesLoopsAndCheckpoints) {
+  const auto mixed = [](const Tensor& own, const Tensor& other) { return sin(own) + other / 4; };
+  for (const int steps : {3, 70}) {
+    const auto as_one = [&](const Tensors& first, int owner) {
+      const auto step = [&](const Tensor& /*i*/, const Tensors& all) {
+        return each_rank([&](int each) { return mixed(all[each], passed_on(all, each, 1)); });
+      };
+      return fori_loop(0, steps, step, first)[owner];
+    };
+    const auto step = [&](const Tensor& /*i*/, const Tensors& x) {
+      return checkpoint([&](const Tensors& y) { return Tensors{mixed(y[0], shift(y[0], 1))}; }, x);
+    };
+    expect_played_derivatives(
+        {"loop", [&](const Tensor& x) { return fori_loop(0, steps, step, {x})[0]; }, as_one});
+  }
+}
+
+// The two operators of tensor parallelism: one sums forwards, and the other backwards.
+TEST(EachRank, IssuesTheCollectivesOfARuleOnlyInTheBackwardPass) {
+  const auto same = [](const Tensors& x) { return x; };
+  const auto total = [](const Tensors& x) { return all_reduce(x); };
+  const auto layer = [&](const Tensors& x) {
+    const Tensor spread = custom_vjp(
+        same, [&](const Tensors&, const Tensors&, const Tensors& g) { return total(g); }, x)[0];
+    return sum(custom_vjp(total, [](const Tensors&, const Tensors&, const Tensors& g) { return g; },
+                          {spread * point_of(rank())})[0]);
+  };
+  const Tensor x = point_of(9);
+  const Program forward = compile([&](const Tensors& in) { return Tensors{layer(in)}; }, {x});
+  EXPECT_EQ(occurrences(explain(forward).text(), "all_reduce (sum)"), 1);
+  expect_close(forward({x})[0], sum(x * summed(point_of)));
+  const Program saved = Program::deserialize(forward.serialize());
+  expect_close(grad([&](const Tensors& in) { return saved(in)[0]; }, {x})[0], summed(point_of));
+}
+
+TEST(EachRank, SendsNothingBackThroughAStoppedGradient) {
+  const auto loss = [](const Tensors& x) {
+    return sum(exp(x[0] - stop_gradient(all_reduce(max(x[0]), Reduce::max))));
+  };
+  const Program step = compile([&](const Tensors& x) { return grad(loss, x); }, {point_of(0)});
+  EXPECT_EQ(occurrences(explain(step).text(), "all_reduce ("), 1);
+}
+
+}  // namespace
+}  // namespace braze::test
