@@ -2,6 +2,10 @@
 // time loop is plain, and never evaluates. It draws the vorticity:
 //
 //   fluid_example [DEVICE] [--full] [PICTURE.ppm]
+//
+// Under mpirun, each rank takes a band of rows.
+#include <braze/distributed.h>
+
 #include <cmath>
 #include <filesystem>
 #include <fstream>
@@ -54,16 +58,44 @@ Tensors equilibrium(const Flow& flow) {
 }
 
 // In each step the populations relax towards their equilibrium, and then move along their links.
-Flow advance(const Flow& start, double viscosity, int64_t steps) {
+Tensors take_steps(Tensors f, double viscosity, int64_t steps) {
   const double rate = 1 / (3 * viscosity + 0.5);
-  Tensors f = equilibrium(start);
   for (int64_t step = 0; step < steps; ++step) {
     const Tensors relaxed = equilibrium(flow_of(f));
     for (size_t i = 0; i < f.size(); ++i) {
       f[i] = roll(f[i] + rate * (relaxed[i] - f[i]), {kLinks[i].y, kLinks[i].x}, {0, 1});
     }
   }
-  return flow_of(f);
+  return f;
+}
+
+Flow advance(const Flow& start, double viscosity, int64_t steps) {
+  return flow_of(take_steps(equilibrium(start), viscosity, steps));
+}
+
+// A band that wraps around by itself is wrong in one more row at each end after each step. So with
+// a halo of several rows, it can take as many steps before it needs its neighbours again.
+Flow advance_in_bands(const Flow& start, double viscosity, int64_t steps) {
+  using namespace distributed;
+  constexpr int64_t kWidestHalo = 16;
+  const int64_t width = std::min(kWidestHalo, start.u.shape()[0] / world().size());
+  require(width > 0, "there is a row for each rank");
+  const auto own_rows = slice(width, -width);
+  Tensors f = equilibrium({shard(start.density), shard(start.u), shard(start.v)});
+  for (Tensor& band : f) band = pad(band, {{width, width}, {0, 0}});
+  const auto stretch_of = [&](int64_t count) {
+    const auto exchange_and_step = [&](Tensors bands) {
+      for (Tensor& band : bands) band = with_halo(band[own_rows], width, 0, Periodic::yes);
+      return take_steps(std::move(bands), viscosity, count);
+    };
+    return compile(exchange_and_step, f);
+  };
+  const Program stretch = stretch_of(width);
+  for (; steps >= width; steps -= width) f = stretch(std::move(f));
+  if (steps > 0) f = stretch_of(steps)(f);
+  const Flow end = flow_of(f);
+  return {all_gather(end.density[own_rows]), all_gather(end.u[own_rows]),
+          all_gather(end.v[own_rows])};
 }
 
 // x and y, from 0 to 1.
@@ -118,12 +150,21 @@ void fluid(const Options& options) {
   const Tensors xy = grid(side, options.device);
   const Flow start{ones_like(xy[0]), kSpeed * tanh(sharpness * (0.25 - abs(xy[1] - 0.5))),
                    0.05 * kSpeed * sin(kTurn * (xy[0] + 0.25))};
+  const double viscosity = kSpeed * static_cast<double>(side) / reynolds;
+  const distributed::Group world = distributed::world();
   Flow end;
   const double time = milliseconds(options.device, [&] {
-    end = advance(start, kSpeed * static_cast<double>(side) / reynolds, steps);
+    end = (world.size() == 1 ? advance : advance_in_bands)(start, viscosity, steps);
     eval({end.density, end.u, end.v});
   });
+  if (world.rank() > 0) return;
   report(std::to_string(steps) + " steps, with compiling", time, "ms");
+  if (world.size() > 1 && !options.full) {
+    const Flow alone = advance(start, viscosity, steps);
+    require(all(end.density == alone.density && end.u == alone.u && end.v == alone.v).item<bool>(),
+            "the bands make up the flow of one process");
+    std::cout << "The ranks agree with one process, bit for bit.\n";
+  }
 
   require(std::abs(average(end.density) - 1) < 1e-3, "mass is conserved");
   require(energy(end) < energy(start), "viscosity takes energy away");
@@ -133,8 +174,12 @@ void fluid(const Options& options) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
+  (void)distributed::world();  // which chooses the default device
   const bool named = argc > 1 && std::string_view(argv[argc - 1]).ends_with(".ppm");
   picture = named ? argv[--argc] : std::filesystem::temp_directory_path() / "fluid.ppm";
   return run(argc, argv, fluid);
+} catch (const Error& error) {
+  std::cerr << error.what() << "\n";
+  return 1;
 }

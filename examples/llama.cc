@@ -17,7 +17,8 @@ namespace {
 constexpr std::string_view kUsage = R"(usage: llama_example [OPTION...] FOLDER COUNT ID...
 
 Prints up to COUNT token ids that follow the given ones. FOLDER holds config.json, and
-model.safetensors or its shards. With no arguments, the program checks itself.
+model.safetensors or its shards. With no arguments, the program checks itself. Under mpirun, the
+ranks divide the model between them.
 
   --dtype f32|bf16|f16   of the weights and activations (default: the checkpoint's)
   --quantise int8|int4   stores the matrices as integers
@@ -109,20 +110,22 @@ Command parse(const std::vector<std::string>& words) {
 
 void continue_prompt(Command command) {
   const llama::Model model(command.folder, command.storage);
-  if (const auto& unused = model.config().unused_generation_settings; !unused.empty()) {
+  const bool prints = command.storage.group.rank() == 0;
+  if (const auto& unused = model.config().unused_generation_settings; prints && !unused.empty()) {
     std::cerr << "llama: these settings of generation_config.json are not applied:";
     for (const std::string& key : unused) std::cerr << " " << key;
     std::cerr << "\n";
   }
 
-  command.request.on_token = [](int64_t id) { std::cout << id << " " << std::flush; };
+  if (prints) command.request.on_token = [](int64_t id) { std::cout << id << " " << std::flush; };
   const llama::Ids tokens = model.generate(command.prompt, command.request);
-  std::cout << "\n";
+  if (prints) std::cout << "\n";
 
   if (command.logits_file) {
     llama::Ids text = command.prompt;
     if (!tokens.empty()) text.insert(text.end(), tokens.begin(), tokens.end() - 1);
-    save(*command.logits_file, model.logits(text));
+    const Tensor logits = model.logits(text);
+    if (prints) save(*command.logits_file, logits);
   }
 }
 

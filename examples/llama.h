@@ -1,5 +1,6 @@
 // Llama in ordinary operations, with grouped heads and a key-value cache. llama.cc is the program
-// around it, and llama/ has the config, the weights and the sampler.
+// around it, and llama/ has the config, the weights and the sampler. Under mpirun, the ranks divide
+// each layer between them.
 //
 //   const llama::Model model("SmolLM2-135M-Instruct", {.quantisation = llama::Quantisation::int8});
 //   const std::vector<int64_t> ids = model.generate({504, 3575, 282, 4649, 314}, {.count = 20});
@@ -50,7 +51,8 @@ inline Tensor rotary_frequencies(const Config& config) {
 class Model {
  public:
   explicit Model(const std::filesystem::path& folder, const Storage& storage = {})
-      : config_(read_config(folder)),
+      : group_(storage.group),
+        config_(read_config(folder)),
         weights_(load_weights(folder, config_, storage)),
         frequencies_(rotary_frequencies(config_)) {}
 
@@ -157,19 +159,23 @@ class Model {
     Tensor x = weights_.embedding.floats()[ids];
     for (size_t i = 0; i < weights_.layers.size(); ++i) {
       const Layer& layer = weights_.layers[i];
-      x += attend(norm(x, layer.attention_gain), i, rotate, cache);
+      x += summed(attend(norm(x, layer.attention_gain), i, rotate, cache));
       const Tensor normed = norm(x, layer.mlp_gain);
-      x += layer.down(nn::silu(layer.gate(normed)) * layer.up(normed));
+      x += summed(layer.down(nn::silu(layer.gate(normed)) * layer.up(normed)));
     }
     return x;
+  }
+
+  [[nodiscard]] Tensor summed(const Tensor& term) const {
+    return group_.size() == 1 ? term : distributed::all_reduce(term, {}, group_);
   }
 
   [[nodiscard]] Tensor attend(const Tensor& x, size_t index, const Rotation& rotate,
                               Cache& cache) const {
     const Layer& layer = weights_.layers[index];
-    const Tensor q = rotate(split_heads(layer.query(x)));
-    const Tensor k = rotate(split_heads(layer.key(x)));
-    const Tensor v = split_heads(layer.value(x));
+    const Tensor q = rotate(split_heads(layer.query(x), config_.heads / config_.key_value_heads));
+    const Tensor k = rotate(split_heads(layer.key(x), 1));
+    const Tensor v = split_heads(layer.value(x), 1);
 
     Tensor& keys = cache.tensors[2 * index];
     Tensor& values = cache.tensors[2 * index + 1];
@@ -188,8 +194,8 @@ class Model {
 
   // Gives [key-value heads, group, tokens, head size]. Keys and values have a group of one, which
   // broadcasts over the queries' group, so the cache holds no copies.
-  [[nodiscard]] Tensor split_heads(const Tensor& x) const {
-    const Shape shape = {x.shape()[0], config_.key_value_heads, -1, config_.head_size};
+  [[nodiscard]] Tensor split_heads(const Tensor& x, int64_t group) const {
+    const Shape shape = {x.shape()[0], -1, group, config_.head_size};
     return permute_dims(reshape(x, shape), {1, 2, 0, 3});
   }
 
@@ -198,9 +204,11 @@ class Model {
   }
 
   [[nodiscard]] Tensor scores(const Tensor& x) const {
-    return weights_.head(norm(x, weights_.final_gain)).astype(DType::f32);
+    const Tensor own = weights_.head(norm(x, weights_.final_gain)).astype(DType::f32);
+    return group_.size() == 1 ? own : distributed::all_gather(own, -1, group_);
   }
 
+  distributed::Group group_;
   Config config_;
   Weights weights_;
   Tensor frequencies_;

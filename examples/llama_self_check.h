@@ -169,6 +169,7 @@ inline void check_refusal(const Folder& folder, const std::string& changes,
 }
 
 inline void run() {
+  (void)distributed::world();  // which chooses the default device
   const PlainModel plain(/*tied=*/false);
   const Folder folder;
   folder.write_shards(plain);

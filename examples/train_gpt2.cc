@@ -6,6 +6,10 @@
 //
 // The model is that of gpt2.h, which reads one sequence, and vmap makes it read a batch. So
 // gpt2_example can continue a list of bytes from a checkpoint. BRAZE_DEVICE chooses the device.
+//
+// Under mpirun the ranks divide each batch, and sum their gradients. The first writes the
+// checkpoint.
+#include <braze/distributed.h>
 #include <braze/optim.h>
 #include <braze/transforms.h>
 
@@ -34,7 +38,8 @@ struct Run {
   int64_t layers = 2;
   int64_t heads = 2;
   int64_t context = 64;
-  int64_t batch = 16;
+  int64_t batch = 16;  // of all the ranks together
+  distributed::Group group = distributed::world();
 };
 
 std::vector<uint8_t> read_text(const Run& run) {
@@ -104,6 +109,8 @@ Tensor learning_rate(const Tensor& steps_taken) {
 class Trainer {
  public:
   explicit Trainer(const Run& run) : run_(run) {
+    if (run.batch < run.group.size())
+      throw std::invalid_argument("--batch must be at least the number of ranks");
     const std::vector<uint8_t> bytes = read_text(run);
     text_ = asarray(bytes);
     text_hash_ = hash_of(bytes);
@@ -137,6 +144,7 @@ class Trainer {
 
   // save_all replaces the file in one step, so a kill leaves a whole checkpoint.
   void save() const {
+    if (run_.group.rank() > 0) return;
     NamedTensors saved = {{"run.text", asarray({text_hash_})}};
     for (const auto& [name, value] : settings()) saved["run." + name] = asarray({value});
     for (size_t i = 0; i < state_.size(); ++i) saved[names_[i]] = state_[i];
@@ -184,7 +192,9 @@ class Trainer {
   // Where each sequence of the batch starts. The seed is the step's number, so that a resumed run
   // draws the same batches.
   [[nodiscard]] Tensor draw_starts() const {
-    return Generator(steps_taken_ + 1).integers(0, text_.size() - run_.context, {run_.batch, 1});
+    Generator random(steps_taken_ + 1);
+    return distributed::shard(random.integers(0, text_.size() - run_.context, {run_.batch, 1}), 0,
+                              run_.group);
   }
 
   [[nodiscard]] Tensor loss_of(const Tensors& weights, const Tensor& windows) const {
@@ -201,13 +211,23 @@ class Trainer {
                              reshape(windows[{slice(), slice(1, none)}], {-1}));
   }
 
+  // The loss and the gradients of the whole batch, from those of this rank's sequences.
+  [[nodiscard]] Derived derive(const Tensors& weights, const Tensor& windows) const {
+    const auto loss = [&](const Tensors& w) { return Tensors{loss_of(w, windows)}; };
+    if (run_.group.size() == 1) return value_and_grad(loss, weights);
+    const double share = static_cast<double>(windows.shape()[0]) / static_cast<double>(run_.batch);
+    const auto [own, gradients] =
+        value_and_grad([&](const Tensors& w) { return loss(w)[0] * share; }, weights);
+    return {distributed::all_reduce(own, {}, run_.group),
+            distributed::all_reduce(gradients, {}, run_.group)};
+  }
+
   // From the state and the starts, to the next state and the loss.
   [[nodiscard]] Tensors trace_step(const Tensors& in) const {
     Tensors weights(in.begin(), in.begin() + weight_count_);
     Tensors adamw(in.begin() + weight_count_, in.end() - 1);
     const Tensor windows = text_[in.back() + arange(run_.context + 1)].astype(DType::i64);
-    const auto [loss, gradients] =
-        value_and_grad([&](const Tensors& w) { return Tensors{loss_of(w, windows)}; }, weights);
+    const auto [loss, gradients] = derive(weights, windows);
     const Tensor rate = learning_rate(adamw.back());
     optim::adamw(weights, adamw, optim::clip_by_global_norm(gradients, 1), rate, {.beta2 = 0.95});
 
@@ -230,7 +250,8 @@ class Trainer {
 // Gives the losses of the steps that it takes.
 std::vector<double> train(const Run& run) {
   Trainer trainer(run);
-  if (trainer.steps_taken() > 0) {
+  const bool prints = distributed::world().rank() == 0;
+  if (prints && trainer.steps_taken() > 0) {
     std::cout << "The checkpoint is at step " << trainer.steps_taken()
               << (trainer.steps_taken() < run.steps ? "\n" : ". To go on, raise --steps.\n");
   }
@@ -247,7 +268,7 @@ std::vector<double> train(const Run& run) {
     }
     const bool saves = step % run.save_every == 0 || step == run.steps;
     if (saves) trainer.save();
-    if (saves || step == 1 || step % 10 == 0) {
+    if (prints && (saves || step == 1 || step % 10 == 0)) {
       std::printf("step %6s  loss %.6f  %8.1f ms%s\n", std::to_string(step).c_str(), losses.back(),
                   time, saves ? "  saved" : "");
       std::fflush(stdout);
@@ -271,6 +292,18 @@ void require_refusal(const Run& run, const std::string& reason) {
   require(message.find(reason) != std::string::npos, "a run is refused with '" + reason + "'");
 }
 
+// Training amplifies the rounding of the sums, so the first steps are compared.
+void check_ranks(Run run, const std::vector<double>& alone) {
+  run.checkpoint.replace_filename("together.safetensors");
+  run.group = distributed::world();
+  run.steps = 20;
+  const std::vector<double> together = train(run);
+  const auto is_close = [](double a, double b) { return std::abs(a - b) < 1e-5 * b; };
+  require(std::ranges::equal(together, std::span(alone).first(run.steps), is_close),
+          "the ranks have the losses of one process");
+  if (run.group.rank() == 0) std::cout << "The ranks agree with one process.\n";
+}
+
 void check_tiny_model() {
   const TemporaryFolder folder;
   std::string text;
@@ -281,10 +314,12 @@ void check_tiny_model() {
           .layers = 1,
           .heads = 1,
           .context = 16,
-          .batch = 4};
+          .batch = 4,
+          .group = distributed::world().split(distributed::world().rank())};
   const std::vector<double> whole = train(run);
   // The frequencies of the bytes alone would give 2.8.
   require(whole.front() > 5 && whole.back() < 2, "the loss falls");
+  if (distributed::world().size() > 1) return check_ranks(run, whole);
 
   run.checkpoint = folder.path() / "interrupted.safetensors";
   run.steps = 55;

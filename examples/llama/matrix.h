@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 
+#include <functional>
 #include "braze/braze.h"
 
 namespace llama {
@@ -40,10 +41,40 @@ class Matrix {
     if (quantisation_ == Quantisation::none) return values_;
     if (quantisation_ == Quantisation::int8) return (values_ * scales_).astype(dtype_);
     const Tensor levels = concat({values_ & 15, values_ >> 4}, 1).astype(DType::f32) - 8;
-    return reshape(levels * scales_, {-1, values_.shape()[2]}).astype(dtype_).T();
+    return reshape(levels * scales_, {values_.shape()[0] * kGroup, values_.shape()[2]})
+        .astype(dtype_)
+        .T();
+  }
+
+  // The matrix that gives only these outputs.
+  [[nodiscard]] Matrix with_outputs(int64_t begin, int64_t end) const {
+    const Slice kept = slice(begin, end);
+    return with_parts(
+        [&](const Tensor& x) { return x.ndim() == 3 ? x[{ellipsis, kept}] : x[kept]; });
+  }
+
+  // The matrix that takes only these inputs.
+  [[nodiscard]] Matrix with_inputs(int64_t begin, int64_t end) const {
+    if (quantisation_ != Quantisation::int4) {
+      Matrix part = *this;
+      part.values_ = values_[{slice(), slice(begin, end)}].eval();
+      return part;
+    }
+    if (begin % kGroup != 0 || end % kGroup != 0) {
+      throw std::invalid_argument("int4 needs each rank's inputs to be a multiple of " +
+                                  std::to_string(kGroup));
+    }
+    return with_parts([&](const Tensor& x) { return x[slice(begin / kGroup, end / kGroup)]; });
   }
 
  private:
+  [[nodiscard]] Matrix with_parts(const std::function<Tensor(const Tensor&)>& take) const {
+    Matrix part = *this;
+    part.values_ = take(values_).eval();
+    if (quantisation_ != Quantisation::none) part.scales_ = take(scales_).eval();
+    return part;
+  }
+
   // The scale of weights that are all zero is zero too.
   static Tensor levels_of(const Tensor& weights, const Tensor& scales) {
     return round(weights / where(scales == 0, 1, scales));

@@ -10,7 +10,9 @@
 #include <string>
 #include <vector>
 
+#include <numeric>
 #include "braze/braze.h"
+#include "braze/distributed.h"
 #include "config.h"
 #include "matrix.h"
 
@@ -19,6 +21,7 @@ namespace llama {
 struct Storage {
   std::optional<DType> dtype;  // of the floats and the activations; by default, the checkpoint's
   Quantisation quantisation = Quantisation::none;
+  distributed::Group group = distributed::world();  // whose ranks divide the matrices
 };
 
 struct Layer {
@@ -124,6 +127,29 @@ inline DType load_tables(Checkpoint& checkpoint, const Config& config, const Sto
   return dtype;
 }
 
+// This rank's part of `count` blocks, each of this length.
+inline std::pair<int64_t, int64_t> own_range(int64_t count, int64_t length,
+                                             const distributed::Group& group) {
+  return {count * group.rank() / group.size() * length,
+          count * (group.rank() + 1) / group.size() * length};
+}
+
+// A rank takes some of the key-value heads, with their queries, and some of the MLP's hidden units.
+// Each half of the layer then gives a term of a sum over the ranks.
+inline void keep_own_part(Layer& layer, const Config& config, const distributed::Group& group) {
+  const auto [first_key, last_key] = own_range(config.key_value_heads, config.head_size, group);
+  const int64_t queries = config.heads / config.key_value_heads;
+  layer.query = layer.query.with_outputs(queries * first_key, queries * last_key);
+  layer.key = layer.key.with_outputs(first_key, last_key);
+  layer.value = layer.value.with_outputs(first_key, last_key);
+  layer.output = layer.output.with_inputs(queries * first_key, queries * last_key);
+  const int64_t block = std::gcd(config.mlp_width, Matrix::kGroup);
+  const auto [first, last] = own_range(config.mlp_width / block, block, group);
+  layer.gate = layer.gate.with_outputs(first, last);
+  layer.up = layer.up.with_outputs(first, last);
+  layer.down = layer.down.with_inputs(first, last);
+}
+
 inline Weights load_weights(const std::filesystem::path& folder, const Config& config,
                             const Storage& storage) {
   Checkpoint checkpoint(folder);
@@ -131,6 +157,11 @@ inline Weights load_weights(const std::filesystem::path& folder, const Config& c
   const DType dtype = load_tables(checkpoint, config, storage, weights);
   for (int64_t layer = 0; layer < config.layers; ++layer) {
     weights.layers.push_back(load_layer(checkpoint, config, layer, dtype, storage.quantisation));
+    if (storage.group.size() > 1) keep_own_part(weights.layers.back(), config, storage.group);
+  }
+  if (storage.group.size() > 1) {
+    const auto [first, last] = own_range(config.vocabulary, 1, storage.group);
+    weights.head = weights.head.with_outputs(first, last);
   }
   weights.final_gain = checkpoint.read("model.norm.weight", {config.width}).astype(dtype).eval();
   if (!checkpoint.unread().empty()) {

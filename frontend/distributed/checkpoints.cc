@@ -44,7 +44,7 @@ std::vector<std::string> on_every_rank(const Group& group, absl::FunctionRef<std
     own = kFailure +
           std::string(absl::StripPrefix(error.what(), error_text(line_of(Call::site()), "")));
   }
-  std::vector<std::string> notes = share_notes(group, Call::name(), std::move(own));
+  std::vector<std::string> notes = share_notes(number_of(group), Call::name(), std::move(own));
   std::vector<std::string> failures;
   for (std::string& note : notes) {
     failures.push_back(note[0] == kFailure ? note.substr(1) : "");

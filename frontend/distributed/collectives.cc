@@ -55,7 +55,7 @@ ir::Division lengths_along(const Tensor& x, int axis, const Group& group) {
   std::string own = std::exchange(extents[division.axis], "*");
   const std::string purpose = absl::StrCat(Call::name(), " of ", describe(x.dtype()), "[",
                                            absl::StrJoin(extents, ","), "]");
-  for (const std::string& length : share_notes(group, purpose, std::move(own)))
+  for (const std::string& length : share_notes(number_of(group), purpose, std::move(own)))
     division.lengths.push_back(std::stoll(length));
   return division;
 }

@@ -21,11 +21,11 @@ int64_t frontend::number_of(const distributed::Group& group) {
   return Access::contents(group)->number;
 }
 
-std::vector<std::string> frontend::share_notes(const distributed::Group& group, std::string purpose,
+std::vector<std::string> frontend::share_notes(int64_t group, std::string purpose,
                                                std::string note) {
-  check(runtime::World::get().status());
-  return checked(Access::contents(group)->team->share(runtime::Purpose(std::move(purpose)),
-                                                      line_of(Call::site()), std::move(note)));
+  runtime::Team* const team = checked(checked(runtime::World::get())->team(group));
+  return checked(
+      team->share(runtime::Purpose(std::move(purpose)), line_of(Call::site()), std::move(note)));
 }
 
 namespace distributed {
@@ -60,7 +60,7 @@ void set_timeout(std::chrono::duration<double> timeout, Location location) {
 
 void barrier(const Group& group, Location location) {
   const Call call("barrier", location);
-  share_notes(group, "barrier", "");
+  share_notes(number_of(group), "barrier", "");
 }
 
 }  // namespace distributed

@@ -12,7 +12,6 @@ namespace braze::frontend {
 int64_t number_of(const distributed::Group& group);  // see ir::Collective::group
 
 // Gives each rank's note. The ranks have to state the same purpose, such as "barrier".
-std::vector<std::string> share_notes(const distributed::Group& group, std::string purpose,
-                                     std::string note);
+std::vector<std::string> share_notes(int64_t group, std::string purpose, std::string note);
 
 }  // namespace braze::frontend

@@ -42,7 +42,8 @@ Tensors Batch::apply(Tensors operands, Extents attributes) const {
 Tensors apply_to_batch(const Operation& operation, Tensors operands, int64_t size) {
   Batch batch{operation, size, std::move(operands)};
   for (size_t i = 0; i < batch.x.size(); ++i) {
-    if (batch.is_mapped(i)) return rules_of(*operation.graph, operation.node()).batch(batch);
+    if (batch.is_mapped(i) || ir::has_effects(*operation.graph, operation.node()))
+      return rules_of(*operation.graph, operation.node()).batch(batch);
   }
   return operation.apply(std::move(batch.x));
 }

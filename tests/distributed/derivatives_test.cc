@@ -75,6 +75,9 @@ TEST(EachRank, DifferentiatesAndMapsEveryCollective) {
     const auto one = [&](const Tensors& given) { return Tensors{played.on_rank(given[0])}; };
     expect_close(vmap(one, {stack({x, x * 2})})[0], stack({one({x})[0], one({x * 2})[0]}));
   }
+  // The ranks have different numbers of examples, which share the sum.
+  const auto scaled = [](const Tensors& x) { return Tensors{x[0] * all_reduce(point_of(rank()))}; };
+  expect_close(vmap(scaled, {ones({rank() + 1}, DType::f64)})[0][-1], summed(point_of));
 }
 
 TEST(EachRank, TakesPartInGradientsThatOnlyOthersNeed) {

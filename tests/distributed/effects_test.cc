@@ -165,10 +165,10 @@ TEST(EachRank, ReportsDisagreementAndGoesOn) {
   if (ranks() == 1) GTEST_SKIP() << "it takes two";
   const bool is_odd = rank() == 1;
   const Tensor x = ones({4});
-  EXPECT_THAT(error_of([&] { (void)all_reduce(ones({is_odd ? 5 : 4})); }),
-              AllOf(HasSubstr("all_reduce: the ranks disagree: rank"),
-                    HasSubstr("rank 1: all_reduce (sum) of f32[5] at " __FILE__ ":" +
-                              std::to_string(__LINE__ - 2))));
+  const std::string place = absl::StrCat(__FILE__, ":", __LINE__ + 1);
+  const std::string text = error_of([&] { (void)all_reduce(ones({is_odd ? 5 : 4})); });
+  EXPECT_THAT(text, AllOf(HasSubstr("all_reduce: the ranks disagree: rank"),
+                          HasSubstr("rank 1: all_reduce (sum) of f32[5] at " + place)));
   EXPECT_REFUSED(all_reduce(x.astype(is_odd ? DType::f16 : DType::f32)),
                  "rank 1: all_reduce (sum) of f16[4]");
   EXPECT_REFUSED(all_reduce(is_odd ? reshape(x, {2, 2}) : x), "f32[2,2]");

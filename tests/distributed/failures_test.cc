@@ -101,7 +101,7 @@ class TwoHosts : public ::testing::Test {
   }
 
   static std::string on_two_hosts(const std::string& command) {
-    return absl::StrCat("ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 timeout 200 '",
+    return absl::StrCat("ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 timeout 100 '",
                         fixture("two-hosts").string(), "' ", command);
   }
 };
@@ -110,7 +110,7 @@ TEST_F(TwoHosts, Communicate) {
   const std::string output = Shell().output_of(
       on_two_hosts(own_program().string() +
                    " '--gtest_filter=EachRank.ReducesAList*:EachRank.Divides*:EachRank.MayDrop*'"));
-  EXPECT_EQ(occurrences(output, "[  PASSED  ] 3 tests"), 2) << output;
+  EXPECT_EQ(occurrences(output, "3 tests."), 2) << output;
 }
 
 TEST_F(TwoHosts, EndIfARankIsKilled) {

@@ -55,7 +55,7 @@ inline Tensor part_of(int owner, const Tensor& x, int axis) {
 // The start of a command. A job that hangs ends with the status 124. MPI never frees some memory.
 inline std::string mpirun(int count, const std::string& options = "") {
   return absl::StrCat(
-      "ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 timeout 500 mpirun --allow-run-as-root "
+      "ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 timeout 300 mpirun --allow-run-as-root "
       "--oversubscribe --bind-to none --mca oob_tcp_if_include lo --mca btl self,vader --mca pml "
       "ob1 ",
       options, " -n ", count, " ");

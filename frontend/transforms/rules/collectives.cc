@@ -2,6 +2,7 @@
 // collective is its transpose, which every rank issues, with zeros if it has nothing to add.
 #include "frontend/distributed/collectives.h"
 
+#include "frontend/distributed/groups.h"
 #include "frontend/transforms/rules/families.h"
 
 namespace braze::frontend {
@@ -35,14 +36,19 @@ void collective_vjp(const Step& step, const Tensors& cotangents, Cotangents& sum
                : record_collective(collective.transposed(), g, dims(step.x[0].shape()))[0]);
 }
 
+// One rank may give a constant where another's examples differ, so the ranks ask each other.
 Tensors batch_collective(const Batch& batch) {
   auto collective = ir::Collective::of(batch.operation.node());
+  const std::vector<std::string> mapped =
+      share_notes(collective.group, "vmap of " + std::string(collective.name()),
+                  batch.is_mapped(0) ? "yes" : "");
+  if (std::ranges::all_of(mapped, &std::string::empty)) return batch.operation.apply(batch.x);
   for (ir::Division* division : {&collective.split, &collective.join}) {
     if (division->exists()) ++division->axis;
   }
   ir::Dims shape = batch.operation.node().results[0].shape;
   shape.insert(shape.begin(), batch.size);
-  return record_collective(collective, batch.x[0], std::move(shape));
+  return record_collective(collective, batch.mapped(0), std::move(shape));
 }
 
 constexpr auto kCollectiveRules = std::to_array<Rules>({
