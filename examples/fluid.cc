@@ -57,14 +57,13 @@ Tensors equilibrium(const Flow& flow) {
   return f;
 }
 
-// In each step the populations relax towards their equilibrium, and then move along their links.
+// In each step the populations move along their links, and then relax towards their equilibrium.
 Tensors take_steps(Tensors f, double viscosity, int64_t steps) {
   const double rate = 1 / (3 * viscosity + 0.5);
   for (int64_t step = 0; step < steps; ++step) {
+    for (size_t i = 0; i < f.size(); ++i) f[i] = roll(f[i], {kLinks[i].y, kLinks[i].x}, {0, 1});
     const Tensors relaxed = equilibrium(flow_of(f));
-    for (size_t i = 0; i < f.size(); ++i) {
-      f[i] = roll(f[i] + rate * (relaxed[i] - f[i]), {kLinks[i].y, kLinks[i].x}, {0, 1});
-    }
+    for (size_t i = 0; i < f.size(); ++i) f[i] += rate * (relaxed[i] - f[i]);
   }
   return f;
 }
@@ -77,18 +76,23 @@ Flow advance(const Flow& start, double viscosity, int64_t steps) {
 // a halo of several rows, it can take as many steps before it needs its neighbours again.
 Flow advance_in_bands(const Flow& start, double viscosity, int64_t steps) {
   using namespace distributed;
-  constexpr int64_t kWidestHalo = 16;
+  constexpr int64_t kWidestHalo = 8;
   const int64_t width = std::min(kWidestHalo, start.u.shape()[0] / world().size());
   require(width > 0, "there is a row for each rank");
   const auto own_rows = slice(width, -width);
   Tensors f = equilibrium({shard(start.density), shard(start.u), shard(start.v)});
-  for (Tensor& band : f) band = pad(band, {{width, width}, {0, 0}});
+  for (Tensor& band : f) band = with_halo(band, width, 0, Periodic::yes);
   const auto stretch_of = [&](int64_t count) {
-    const auto exchange_and_step = [&](Tensors bands) {
-      for (Tensor& band : bands) band = with_halo(band[own_rows], width, 0, Periodic::yes);
-      return take_steps(std::move(bands), viscosity, count);
+    const auto step_and_exchange = [&](const Tensors& old) {
+      Tensors bands = take_steps(old, viscosity, count);
+      for (Tensor& band : bands) {
+        const Tensor before = shift(band[slice(-2 * width, -width)], 1);
+        const Tensor after = shift(band[slice(width, 2 * width)], -1);
+        band.set({slice(none, width)}, before).set({slice(-width, none)}, after);
+      }
+      return bands;
     };
-    return compile(exchange_and_step, f);
+    return compile(step_and_exchange, f);
   };
   const Program stretch = stretch_of(width);
   for (; steps >= width; steps -= width) f = stretch(std::move(f));

@@ -62,15 +62,16 @@ class InteriorSeparation {
   }
 
   Borders start_at(NodeId id) {
-    Node node = rewriter_.translate(id);
+    const Node& node = graph_[id];
     const auto axis = static_cast<int>(ir::axis_of(node));
+    const auto width = [&](int side) { return graph_[node.operands[side]].type.shape[axis]; };
     Replacement out(rewriter_, id);
-    for (const int side : {0, 2})
-      node.operands[side] = out.constant(0, out.type(node.operands[side]));
-    return {.axis = axis,
-            .low = out.type(node.operands[0]).shape[axis],
-            .high = out.type(node.operands[2]).shape[axis],
-            .interior = out.add(node)};
+    Node pad{Op::kPad,
+             node.type,
+             {rewriter_[node.operands[1]], out.constant(0, {node.type.dtype})},
+             ir::Dims(node.type.rank(), 0)};
+    pad.attributes[axis] = width(0);
+    return {.axis = axis, .low = width(0), .high = width(2), .interior = out.add(pad)};
   }
 
   int64_t fixed_offset(int64_t slot) {

@@ -17,6 +17,10 @@
 // The backward walk cannot know which earlier values it will choose. So a large root may turn out
 // to be nearly free to recompute from another, as a norm's centred input is. Then the choice is
 // made again, starting from the other roots.
+//
+// Nor can it see that many values, each shifted once, draw on the same few, as a lattice's
+// populations do. It then stores those and all that they are made from. So a choice that starts
+// from the shifted values is tried too, and wins if it stores less.
 
 #include "passes/fuse/fusion_roots.h"
 
@@ -149,6 +153,38 @@ class RootChoice {
       estimates_[id] = estimate(id);
     }
     return drops_any ? std::optional(kept) : std::nullopt;
+  }
+
+  // The large values that are computed from several others, and then shifted.
+  [[nodiscard]] std::vector<NodeId> shifted_values() const {
+    constexpr double kSeveral = 3;
+    std::vector<NodeId> values;
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (!is_window(graph_[id]) || graph_[id].type.size() <= tuning_.small_tensor) continue;
+      const NodeId source = graph_[id].operands[0];
+      const ir::Type& type = graph_[source].type;
+      if (kind(graph_[source].op) == OpKind::kElementwise &&
+          graph_[id].type.size() * 2 > type.size() && estimates_[source].loads >= kSeveral)
+        values.push_back(source);
+    }
+    return values;
+  }
+
+  // Of the roots that cannot stay in their readers' registers.
+  [[nodiscard]] double stored_bytes() const {
+    double bytes = 0;
+    std::vector<bool> is_stored(graph_.size());
+    for (NodeId id = graph_.size(); id-- > 0;) {
+      const FusionRoot& root = roots_[id];
+      if (!root.is_root) continue;
+      if (root.is_output || is_stored[id]) bytes += static_cast<double>(graph_[id].type.bytes());
+      const ir::Dims& shape = ir::iteration_shape(graph_, id, root.writes_in_place);
+      const ir::Index own = ir::flatten(pool_, ir::any_element(pool_, shape), shape);
+      for (const Use& use : root.uses) {
+        if (use.index != own) is_stored[use.source] = true;
+      }
+    }
+    return bytes;
   }
 
   std::vector<FusionRoot> roots() && { return std::move(roots_); }
@@ -713,6 +749,11 @@ std::vector<FusionRoot> choose_fusion_roots(const Graph& graph, const ir::Target
                                             ir::IndexPool& pool) {
   RootChoice first(graph, target, limits, stencils, pool);
   first.run({});
+  if (const std::vector<NodeId> shifted = first.shifted_values(); shifted.size() > 1) {
+    RootChoice at_shifts(graph, target, limits, stencils, pool);
+    at_shifts.run(shifted);
+    if (at_shifts.stored_bytes() < first.stored_bytes()) return std::move(at_shifts).roots();
+  }
   const std::optional<std::vector<NodeId>> kept = first.roots_to_keep();
   if (!kept) return std::move(first).roots();
   RootChoice second(graph, target, limits, stencils, pool);

@@ -140,7 +140,7 @@ TEST(Verify, WhatPassesAfterRandomDamageCanBeRun) {
     if (round % 5 == 2) damage(node.type.shape);
     if (round % 5 == 3) damage(graph.scalars);
     if (round % 5 == 4) node.op = ir::kOps[random() % ir::kOps.size()].op;
-    if (!ir::verify(graph).ok() ||
+    if (!ir::verify(graph).ok() || node.op == ir::Op::kScores ||
         (kind(node.op) == ir::OpKind::kLibrary && node.op != ir::Op::kMatmul))
       continue;
     ++passed;

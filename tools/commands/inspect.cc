@@ -36,9 +36,9 @@ Views:
   report     each step, its operations and their lines, and why values are stored
   json       the same, for scripts
   dot        the operations for Graphviz, with a cluster for each step
-  graph      the graph as text IR: as traced, or --after inline, complex, segments, roll, solvers,
-             simplify, channels, cse, dead-code, loop-state, loop-rows, excerpts, route, one-pass,
-             pieces, pairs or results
+  graph      the graph as text IR: as traced, or --after inline, collectives, complex, segments,
+             roll, solvers, simplify, channels, cse, dead-code, interiors, loop-state, loop-rows,
+             excerpts, route, one-pass, pieces, pairs or results
   kernel-ir  the kernels as lowered, for any target
   cuda, ptx  the kernels of a CUDA target
   registers  their registers, spills and shared memory

@@ -186,5 +186,29 @@ TEST_P(Stencils, RandomChainsMatchTheReference) {
   }
 }
 
+// As in the lattice Boltzmann method, whichever half of a step comes first.
+TEST_P(Stencils, FieldsThatAreMixedAndThenShiftedAreEachStoredOnce) {
+  constexpr int kFields = 5;
+  constexpr int kSteps = 4;
+  Tensors first;
+  for (int i = 0; i < kFields; ++i) first.push_back(input({512, 512}, DType::f32, 1, 2));
+  const auto mix = [](Tensors& f) {
+    const Tensor density = f[0] + f[1] + f[2] + f[3] + f[4];
+    const Tensor u = (f[1] - f[3]) / density;
+    const Tensor v = (f[2] - f[4]) / density;
+    for (int i = 0; i < kFields; ++i)
+      f[i] += density * (u * u + v * (i + 2) + u / (i + 3)) - f[i] / 2;
+  };
+  for (const bool mixes_first : {true, false}) {
+    Tensors f = first;
+    for (int step = 0; step < kSteps; ++step) {
+      if (mixes_first) mix(f);
+      for (int i = 1; i < kFields; ++i) f[i] = roll(f[i], i < 3 ? 1 : -1, i % 2);
+      if (!mixes_first) mix(f);
+    }
+    EXPECT_LE(explain(f).bytes_moved(), first[0].size() * 4 * 2 * kFields * (kSteps + 1));
+  }
+}
+
 }  // namespace
 }  // namespace braze::test
