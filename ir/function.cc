@@ -62,6 +62,11 @@ std::vector<NodeId> append_inlined(const Graph& graph, const CallSite* site,
   return outputs;
 }
 
+// Other ranks may differentiate a call that this one drops.
+bool has_backward_rule(const Graph& graph) {
+  return std::ranges::count(graph.functions, kBackwardRule, &Function::name) > 0;
+}
+
 // A plan takes the lines of a body's faults from the body, so bodies on other lines differ.
 support::Digest digest_of(const Function& function) {
   std::string text = function.name + ' ' + key_of(function.body).hex();
@@ -114,7 +119,8 @@ FunctionHandle make_function(Function function) {
   function.call_depth = 1;
   function.longest_path = 0;
   function.inlined_size = inlined_size(graph);
-  function.has_effects = function.name != kBackwardRule && has_effects(graph);
+  function.has_effects =
+      function.name != kBackwardRule && (has_effects(graph) || has_backward_rule(graph));
 
   std::vector<int32_t> paths(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {

@@ -154,6 +154,11 @@ struct ProductTuning {
   // multiplications.
   int64_t large_results_per_sm = 4096;
   double large_product = 0x1p27;
+  // A library gives each tile of a batch's results to one block, however deep the product. So the
+  // depth is split until each SM has this many tiles of this side, in parts at least this deep.
+  int64_t split_tiles_per_sm = 8;
+  int64_t split_tile_side = 64;
+  int64_t least_split_depth = 512;
 };
 
 // Generated kernels for tensor cores.

@@ -231,6 +231,14 @@ Value Values::elementwise(const Element& element) {
   }
   if (context_.target.instructions.one_immediate && node.op == Op::kOr)
     operands[1] = bits_to_set(b_, operands[0], operands[1]);
+  // The pieces of a concat or a pad are also computed where they do not count, from zeros. Those
+  // would send the whole warp through the slow path of a division or a root.
+  if (context_.target.instructions.slow_division && is_float(node.type.dtype) &&
+      (node.op == Op::kDivide || node.op == Op::kSqrt) && element.mask != kNoValue &&
+      element.mask != site_->mask && element.mask != site_->row_mask) {
+    for (Value& operand : operands)
+      operand = b_.select(element.mask, operand, b_.number(b_.dtype(operand), 1));
+  }
   if (node.op != Op::kCustom) return apply(b_, node.op, node.type.dtype, operands);
   // A custom function may call maths functions.
   for (Value& operand : operands) operand = b_.opaque(operand);

@@ -21,6 +21,10 @@ Tensors frontend::record_collective(const ir::Collective& collective, const Tens
                         collective.attributes());
 }
 
+std::string frontend::own_rank() {
+  return absl::StrCat(distributed::world().rank(), " of ", distributed::world().size());
+}
+
 namespace distributed {
 namespace {
 
@@ -140,7 +144,8 @@ Tensor shift(Input x, int by, const Group& group) {
 }
 
 Tensor shard(Input x, int axis, const Group& group) {
-  const Call call(kShardFunction, x.location());
+  const Call call("shard", x.location());
+  if (TraceScope::is_any_open()) TraceScope::note_shard(own_rank());
   const ir::Division shares = shares_of(x.tensor(), axis, group);
   return along_axis(x.tensor(), static_cast<int>(shares.axis),
                     slice(shares.start(group.rank()), shares.start(group.rank() + 1)));

@@ -8,7 +8,7 @@ namespace braze::frontend {
 // Gives the value, which has this shape, and the token.
 Tensors record_collective(const ir::Collective& collective, const Tensor& x, ir::Dims shape);
 
-// The function of the lines that take one rank's part of a tensor.
-inline constexpr const char* kShardFunction = "shard";
+// Such as "1 of 4".
+std::string own_rank();
 
 }  // namespace braze::frontend

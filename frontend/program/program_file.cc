@@ -71,17 +71,6 @@ std::string lines_text(const Recording& recording, const FunctionLines& function
   return lines.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
 
-bool takes_shard(const ir::Graph& graph) {
-  return std::ranges::count(graph.lines, kShardFunction, &ir::SourceLine::function) > 0 ||
-         std::ranges::any_of(graph.functions, [](const ir::FunctionHandle& function) {
-           return takes_shard(function->body);
-         });
-}
-
-std::string own_rank() {
-  return absl::StrCat(distributed::world().rank(), " of ", distributed::world().size());
-}
-
 class Reader {
  public:
   explicit Reader(Source& source)
@@ -96,7 +85,7 @@ class Reader {
     } catch (const Json::exception&) {
       source_.refuse("the program's source lines or generators are malformed");
     }
-    read_saver();
+    read_shard_owner();
     if (recording_.input_count == 0) recording_.device = default_device();
     return std::move(recording_);
   }
@@ -124,13 +113,13 @@ class Reader {
   }
 
   // A process that is alone may want to inspect it.
-  void read_saver() {
-    recording_.saver = file_.metadata["rank"];
-    if (recording_.saver.empty() || distributed::world().size() == 1 ||
-        recording_.saver == own_rank())
+  void read_shard_owner() {
+    recording_.shard_owner = file_.metadata["rank"];
+    if (recording_.shard_owner.empty() || distributed::world().size() == 1 ||
+        recording_.shard_owner == own_rank())
       return;
-    source_.refuse("the program takes the shard of rank ", support::printable(recording_.saver),
-                   ", and this is rank ", own_rank(),
+    source_.refuse("the program takes the shard of rank ",
+                   support::printable(recording_.shard_owner), ", and this is rank ", own_rank(),
                    "; save it on each rank, or call shard outside of it");
   }
 
@@ -226,8 +215,7 @@ void write_recording(const Recording& recording, Sink sink) {
                                 {"lines", lines_text(recording, function_lines)},
                                 {"generators", generators.dump()}}};
 
-  if (takes_shard(recording.graph))
-    file.metadata["rank"] = recording.saver.empty() ? own_rank() : recording.saver;
+  if (!recording.shard_owner.empty()) file.metadata["rank"] = recording.shard_owner;
 
   eval(recording.captures);
   for (size_t number = 0; number < recording.captures.size(); ++number) {

@@ -152,11 +152,13 @@ Recording record_body(const TraceScope& scope, const Tensors& inputs, const Tens
       Recorder(inputs, outputs[0].device())
           .finish(trace_to_leaves(joined({outputs, scope.effects()}), scope), scope);
   recording.graph.outputs.resize(outputs.size());
+  recording.shard_owner = scope.shard_owner();
   return recording;
 }
 
 Tensors retrace(const Recording& recording, const Tensors& parameters, Device device) {
   const ir::Graph& graph = recording.graph;
+  if (!recording.shard_owner.empty()) TraceScope::note_shard(recording.shard_owner);
   absl::flat_hash_map<int64_t, Tensor> first_streams;
   for (const Recording::Draws& draws : recording.draws) {
     first_streams[draws.slot] = take_streams(draws.counter, draws.count, device);

@@ -26,7 +26,7 @@ struct Recording {
   Tensors captures;  // some may be pending, and some may be tracers of an enclosing function
   std::vector<Draws> draws;
   Device device = Device::cpu();  // where it runs if it has no inputs
-  std::string saver;              // "1 of 4", if it was loaded with that rank's shard in it
+  std::string shard_owner;        // "1 of 4", if it takes that rank's shard
 
   [[nodiscard]] int parameter_count() const {
     return input_count + static_cast<int>(captures.size());

@@ -32,6 +32,11 @@ bool TraceScope::is_any_open() { return innermost_scope != nullptr; }
 
 TraceScope* TraceScope::innermost() { return innermost_scope; }
 
+void TraceScope::note_shard(const std::string& owner) {
+  for (TraceScope* scope = innermost_scope; scope != nullptr; scope = scope->outer_)
+    scope->shard_owner_ = owner;
+}
+
 double TraceScope::examples() {
   return innermost_scope == nullptr ? 1 : innermost_scope->examples_;
 }

@@ -56,6 +56,10 @@ class TraceScope {
   [[nodiscard]] const Tensors& effects() const { return effects_; }
   void add_effect(Tensor effect) { effects_.push_back(std::move(effect)); }
 
+  // Every open function now depends on which rank it is traced for.
+  static void note_shard(const std::string& owner);
+  [[nodiscard]] const std::string& shard_owner() const { return shard_owner_; }
+
   // A parameter that has a type but no value. What depends on it is a tracer, which is never
   // flushed, and throws when evaluated.
   [[nodiscard]] Tensor placeholder(DType dtype, const Shape& shape, Device device) const;
@@ -73,6 +77,7 @@ class TraceScope {
   uint64_t opened_at_;
   std::vector<Draws> draws_;
   Tensors effects_;
+  std::string shard_owner_;
 };
 
 }  // namespace braze::frontend

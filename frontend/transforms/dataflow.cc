@@ -21,9 +21,8 @@ bool stops_derivatives(const ir::Graph& graph, const ir::Node& node) {
 Marks dependent_results(const ir::Graph& graph, const ir::Node& node, Marks operands,
                         Through through) {
   const size_t count = node.result_types().size();
-  const bool derives = through == Through::kDerivatives;
-  if (!(any_marked(operands) || (derives && may_depend_on_other_ranks(graph, node))) ||
-      (derives && stops_derivatives(graph, node)))
+  if (!(any_marked(operands) || involves_other_ranks(graph, node, through)) ||
+      (through == Through::kDerivatives && stops_derivatives(graph, node)))
     return Marks(count, false);
   if (!ir::is_loop(node.op)) return Marks(count, true);
   operands = dependent_parameters(ir::callee(graph, node).body, std::move(operands), through);
@@ -33,24 +32,11 @@ Marks dependent_results(const ir::Graph& graph, const ir::Node& node, Marks oper
   return operands;
 }
 
-// Another rank may need the derivative of what this one drops, unless the program stops it.
-void mark_collectives(const ir::Graph& graph, ResultMarks& marks) {
-  Marks is_stopped(graph.size());
-  for (NodeId id = graph.size(); id-- > 0;) {
-    const ir::Node& node = graph[id];
-    if (node.op == Op::kCall && stops_derivatives(graph, node)) is_stopped[node.operands[0]] = true;
-    if (node.op == Op::kResult && is_stopped[id]) is_stopped[node.operands[0]] = true;
-    if (node.op == Op::kCollective && !is_stopped[id] && may_depend_on_other_ranks(graph, node))
-      marks.mark(id);
-  }
-}
-
 }  // namespace
 
-bool may_depend_on_other_ranks(const ir::Graph& graph, const ir::Node& node) {
-  if (node.op == Op::kCollective) return ir::is_inexact(node.results[0].dtype);
-  return node.op != Op::kWhile && ir::has_effects(graph, node) &&
-         rules_of(graph, node).derivative == Derivative::kOfBody;
+bool involves_other_ranks(const ir::Graph& graph, const ir::Node& node, Through through) {
+  if (node.op != Op::kCollective) return ir::has_effects(graph, node);
+  return through == Through::kValues || ir::is_inexact(node.results[0].dtype);
 }
 
 bool is_parameter_in(const ir::Node& node, size_t first, size_t end) {
@@ -109,12 +95,13 @@ ResultMarks influences(const ir::Graph& graph, absl::Span<const NodeId> nodes) {
     if (can_carry(graph[id].type, Through::kDerivatives)) marks.mark(id);
   };
   std::ranges::for_each(nodes, mark);
-  mark_collectives(graph, marks);
   const Marks shifts = find_softmax_shifts(graph, nodes);
   for (NodeId id = graph.size(); id-- > 0;) {
     const ir::Node& node = graph[id];
     const Marks results = marks.of(id);
-    if (!any_marked(results) || stops_derivatives(graph, node)) continue;
+    if (!(any_marked(results) || involves_other_ranks(graph, node)) ||
+        stops_derivatives(graph, node))
+      continue;
     if (node.op == Op::kResult) {
       marks.mark(node.operands[0], ir::result_index(node));
       continue;

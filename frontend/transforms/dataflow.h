@@ -39,9 +39,11 @@ class ResultMarks {
 
 enum class Through : uint8_t { kValues, kDerivatives };
 
-// Whether its results have derivatives even if its operands have none here. The ranks cannot tell
-// that about each other, and all have to issue the same collectives.
-bool may_depend_on_other_ranks(const ir::Graph& graph, const ir::Node& node);
+// Whether a transform has to touch the node whatever this rank gives it, and whatever it does with
+// the results. The ranks cannot tell that about each other, and all have to issue the same
+// collectives.
+bool involves_other_ranks(const ir::Graph& graph, const ir::Node& node,
+                          Through through = Through::kDerivatives);
 
 // What depends on the marked parameters. It may mark too much within a call.
 ResultMarks dependents(const ir::Graph& graph, const Marks& parameters, Through through);

@@ -104,6 +104,10 @@ Tensor jacobian_of(absl::FunctionRef<Tensor(const Tensor&)> function, const Tens
       record_for_derivative([&](const Tensors& given) { return Tensors{function(given[0])}; }, {x});
   const Tensor y = like_outputs(f)[0];
   check_float_result(y);
+  if (ir::has_effects(f.graph))
+    fail(
+        "the function has collectives, so all ranks would vary their inputs at once; use vjp or "
+        "jvp");
   Obstacles obstacles;
   find_obstacles(f.graph, obstacles);
   const bool is_forward = obstacles.to_reverse || (!obstacles.to_forward && x.size() <= y.size());

@@ -64,8 +64,8 @@ Derived interpret_forward(const ir::Graph& graph, const Tensors& arguments, cons
   const auto apply = [&](const Operation& operation, Tensors operands) {
     Derived given = known.split(std::move(operands));
     const Marks results = matters.of(operation.id);
-    if (!any_marked(results) || !(any_marked(present(given.derivatives)) ||
-                                  may_depend_on_other_ranks(graph, operation.node())))
+    if (!(any_marked(results) && any_marked(present(given.derivatives))) &&
+        !involves_other_ranks(graph, operation.node()))
       return operation.apply(std::move(given.values));
     Derived derived = derive_forward(operation, given.values, given.derivatives, results);
     return known.pair(std::move(derived.values), derived.derivatives);

@@ -40,10 +40,13 @@ Tensors Tape::forward(const ir::Graph& graph, Tensors values, absl::Span<const i
 
 Tensors Tape::apply(const Operation& operation, Tensors operands, const Marks& matters) {
   const Rules& rules = rules_of(*operation.graph, operation.node());
-  const bool is_active =
-      may_depend_on_other_ranks(*operation.graph, operation.node()) ||
-      std::ranges::any_of(operands, [&](const Tensor& x) { return sums.wants(x); });
-  if (!any_marked(matters) || rules.derivative == Derivative::kZero || !is_active)
+  // A while_loop has no reverse mode, so no rank can need one.
+  const bool is_shared =
+      involves_other_ranks(*operation.graph, operation.node()) && operation.op() != ir::Op::kWhile;
+  const bool is_active = any_marked(matters) && std::ranges::any_of(operands, [&](const Tensor& x) {
+                           return sums.wants(x);
+                         });
+  if (!(is_shared || is_active) || rules.derivative == Derivative::kZero)
     return operation.apply(std::move(operands));
   if (ir::is_loop(operation.op())) return record_loop(*this, operation, operands, matters);
   if (rules.derivative == Derivative::kOfBody && rules.vjp == nullptr) {
@@ -56,11 +59,12 @@ Tensors Tape::apply(const Operation& operation, Tensors operands, const Marks& m
     sums.watch(results[0]);
     return results;
   }
-  note(results, matters,
-       [this, step = Step{operation, &rules, std::move(operands), results}](const Tensors& given) {
-         (step.rules->vjp != nullptr ? step.rules->vjp : transposed_jvp)(step, given, sums);
-       });
-  entries_.back().is_collective = operation.op() == ir::Op::kCollective;
+  note(
+      results, matters,
+      [this, step = Step{operation, &rules, std::move(operands), results}](const Tensors& given) {
+        (step.rules->vjp != nullptr ? step.rules->vjp : transposed_jvp)(step, given, sums);
+      },
+      is_shared);
   return results;
 }
 
@@ -68,11 +72,12 @@ ir::Graph& Tape::body_of(const Operation& operation) {
   return bodies_.emplace_back(ir::body_of(*operation.graph, operation.node()));
 }
 
-void Tape::note(const Tensors& results, const Marks& differentiated, Pullback pull) {
+void Tape::note(const Tensors& results, const Marks& differentiated, Pullback pull,
+                bool is_shared) {
   for (size_t i = 0; i < results.size(); ++i) {
     if (differentiated[i]) sums.watch(results[i]);
   }
-  entries_.push_back({Call::site(), results, std::move(pull)});
+  entries_.push_back({Call::site(), results, std::move(pull), is_shared});
 }
 
 void Tape::backward() {
@@ -81,7 +86,7 @@ void Tape::backward() {
     const ResumedCall call(entry.site);
     Tensors cotangents;
     for (const Tensor& result : entry.results) cotangents.push_back(sums.finish(result));
-    if (entry.is_collective || any_marked(present(cotangents))) entry.pull(cotangents);
+    if (entry.is_shared || any_marked(present(cotangents))) entry.pull(cotangents);
   }
 }
 

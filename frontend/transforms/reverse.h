@@ -27,7 +27,8 @@ class Tape {
   ir::Graph& body_of(const Operation& operation);
   // `pull` is given the results' cotangents, unless all are null.
   using Pullback = std::function<void(const Tensors& cotangents)>;
-  void note(const Tensors& results, const Marks& differentiated, Pullback pull);
+  void note(const Tensors& results, const Marks& differentiated, Pullback pull,
+            bool is_shared = false);
 
   Cotangents& sums;
 
@@ -38,7 +39,7 @@ class Tape {
     Site site;
     Tensors results;
     Pullback pull;
-    bool is_collective = false;  // it is pulled also without cotangents
+    bool is_shared = false;  // with other ranks, so it is pulled also without cotangents
   };
   std::vector<Entry> entries_;
   std::deque<ir::Graph> bodies_;

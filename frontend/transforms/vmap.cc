@@ -64,7 +64,7 @@ Tensors vmap(const TensorFunction& f, const Tensors& x, const std::vector<std::o
   const Recording recording = record_body(*scope, given, outputs);
   scope.reset();
 
-  if (inputs.size == 0) {
+  if (inputs.size == 0 && !ir::has_effects(recording.graph)) {
     for (Tensor& output : outputs)
       output =
           constant(0, output.dtype(), with_axes({0}, extents(output.shape())), output.device());

@@ -22,11 +22,26 @@ bool may_be_differentiated(const Tensors& x) {
          std::ranges::any_of(x, [](const Tensor& each) { return node_of(each).is_tracer(); });
 }
 
+// A call without elements would vanish, and take its collectives with it.
+bool add_spare(Tensors& values) {
+  if (values.empty() || std::ranges::any_of(values, &Tensor::size)) return false;
+  values.push_back(constant(0, DType::f32, {}, values[0].device()));
+  return true;
+}
+
 Tensors wrap(std::string_view name, const TensorFunction& f, const Tensors& x) {
-  Recording body = record_function([&](const Tensors& inputs) { return call_user(f, inputs); }, x,
-                                   TraceScope::Kind::kDerivative);
-  if (body.parameter_count() == 0) return retrace_on(body, {});
-  return record_call(ir::Op::kCall, std::string(name), std::move(body), x);
+  bool has_spare = false;
+  const auto function = [&](const Tensors& inputs) {
+    Tensors outputs = call_user(f, inputs);
+    has_spare = add_spare(outputs);
+    return outputs;
+  };
+  Recording body = record_function(function, x, TraceScope::Kind::kDerivative);
+  Tensors results = body.parameter_count() == 0
+                        ? retrace_on(body, {})
+                        : record_call(ir::Op::kCall, std::string(name), std::move(body), x);
+  if (has_spare) results.pop_back();
+  return results;
 }
 
 Tensors trace_rule(const Backward& backward, const Tensors& x, const Tensors& values,
@@ -69,20 +84,29 @@ Tensors custom_vjp(const TensorFunction& f, const Backward& backward, const Tens
   if (rules_being_traced == kMaxCustomVjpOrder) return wrap(kUntracedVjp, f, x);
 
   Tensors operands = x;
+  add_spare(operands);
+  const size_t inputs = operands.size();
+  size_t values = 0;
   const auto record_both = [&] {
     const TraceScope scope(TraceScope::Kind::kDerivative);
-    const Tensors given = scope.placeholders(x);
-    Tensors outputs = call_user(f, given);
+    const Tensors given = scope.placeholders(operands);
+    const Tensors own = part(given, 0, x.size());
+    Tensors outputs = call_user(f, own);
     if (outputs.empty()) fail("the function returns no tensor");
+    values = outputs.size();
+    add_spare(outputs);
     // A value needs a node of its own, to be told from an input or a constant that it equals.
     for (Tensor& value : outputs) {
       value = trace(ir::Op::kCast, value.dtype(), value.shape(), {value});
       operands.push_back(constant_like(0, value));
     }
     const Tensors cotangents = scope.placeholders(outputs);
-    Recording rule =
-        record_function([&](const Tensors& g) { return trace_rule(backward, given, outputs, g); },
-                        cotangents, TraceScope::Kind::kDerivative);
+    const auto users_rule = [&](const Tensors& g) {
+      Tensors gradients = trace_rule(backward, own, part(outputs, 0, values), part(g, 0, values));
+      add_spare(gradients);
+      return gradients;
+    };
+    Recording rule = record_function(users_rule, cotangents, TraceScope::Kind::kDerivative);
     const Tensors gradients = ir::has_effects(rule.graph)
                                   ? record_call(ir::Op::kCall, std::string(ir::kBackwardRule),
                                                 std::move(rule), cotangents)
@@ -90,10 +114,9 @@ Tensors custom_vjp(const TensorFunction& f, const Backward& backward, const Tens
     return record_body(scope, joined({given, cotangents}), joined({outputs, gradients}));
   };
   Recording body = record_both();
-  Tensors results =
-      record_call(ir::Op::kCall, absl::StrCat(std::string(kCustomVjpPrefix), x.size()),
-                  std::move(body), std::move(operands));
-  results.resize(results.size() - x.size());
+  Tensors results = record_call(ir::Op::kCall, absl::StrCat(std::string(kCustomVjpPrefix), inputs),
+                                std::move(body), std::move(operands));
+  results.resize(values);
   return results;
 }
 

@@ -83,6 +83,7 @@ class InteriorSeparation {
   // Says whether it could tell where the borders of a view's operand end up.
   bool move_borders(const Node& view, Borders& borders) {
     const int axis = borders.axis;
+    if (view.type.rank() != graph_[view.operands[0]].type.rank()) return false;
     const int64_t whole = graph_[view.operands[0]].type.shape[axis];
     const int64_t length = view.type.shape[axis];
     int64_t before = 0;  // the positions that it adds at each end

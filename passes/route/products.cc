@@ -10,6 +10,7 @@
 #include "ir/matrix.h"
 #include "passes/route/match.h"
 #include "passes/route/product_choice.h"
+#include "passes/route/shared_calls.h"
 #include "passes/route/strided_view.h"
 
 namespace braze::passes {
@@ -190,6 +191,34 @@ bool goes_to_bf16_library(const ir::Graph& graph, const ir::Node& matmul, const 
          machine.can_call(ir::OptionalCall::kBf16Product);
 }
 
+// The parts of the depth are a further axis of the batch, and what is left over is a second call.
+NodeId call_in_parts(Replacement& out, ir::Node call, const ir::Gemm& whole, int64_t parts) {
+  const ir::Type type = call.type;
+  const int64_t axis = type.rank() - 2;
+  const int64_t a_step = whole.a.strides[axis + 1];
+  const int64_t b_step = whole.b.strides[axis];
+  ir::Gemm each = whole;
+  each.k = ir::round_up(ir::ceil_div(whole.k, parts), ir::kMaxAlignment);
+  parts = whole.k / each.k;
+  each.a.strides.insert(each.a.strides.begin() + axis, each.k * a_step);
+  each.b.strides.insert(each.b.strides.begin() + axis, each.k * b_step);
+  ir::Node split{Op::kGemm, type, call.operands, each.attributes()};
+  split.type.shape.insert(split.type.shape.begin() + axis, parts);
+  ir::Type sums = split.type;
+  sums.shape[axis] = 1;
+  const NodeId total =
+      out.reshape(out.add({Op::kSum, sums, {out.add(std::move(split))}, {axis}}), type.shape);
+
+  const int64_t done = parts * each.k;
+  if (done == whole.k) return total;
+  ir::Gemm rest = whole;
+  rest.k -= done;
+  rest.a.offset += done * a_step;
+  rest.b.offset += done * b_step;
+  call.attributes = rest.attributes();
+  return out.elementwise(Op::kAdd, {total, out.add(std::move(call))});
+}
+
 NodeId call_library(Replacement& out, const ir::Node& matmul, const Machine& machine) {
   const ir::Target& target = machine.target;
   const bool stays_bf16 = goes_to_bf16_library(out.graph(), matmul, machine);
@@ -226,7 +255,11 @@ NodeId call_library(Replacement& out, const ir::Node& matmul, const Machine& mac
                       .tf32 = precision == ir::Precision::kTf32};
   ir::Type padded = type;
   padded.shape.back() = right.shape.back();
-  NodeId call = out.add({Op::kGemm, padded, {left.base, right.base}, gemm.attributes()});
+  const ir::Node whole{Op::kGemm, padded, {left.base, right.base}, gemm.attributes()};
+  const bool may_split = ir::is_wide_float(padded.dtype) && padded.rank() < ir::kMaxRank &&
+                         padded.size() > left.shape[padded.rank() - 2] * padded.shape.back();
+  const int64_t parts = may_split ? parts_of_depth(padded, gemm.k, target) : 1;
+  NodeId call = parts > 1 ? call_in_parts(out, whole, gemm, parts) : out.add(whole);
   if (padded != type) call = out.add({Op::kSlice, type, {call}, ir::leading_window(type.rank())});
   return out.cast(call, matmul.type.dtype);
 }

@@ -19,9 +19,10 @@ using ir::NodeId;
 using ir::Op;
 using ir::OpKind;
 
-// A bitcast does no arithmetic.
+// A bitcast does no arithmetic, and a collective may bring the NaN of another rank.
 bool can_make_nan(const ir::Node& node) {
   return !node.operands.empty() && kind(node.op) != OpKind::kView && node.op != Op::kBitcast &&
+         node.op != Op::kCollective && node.op != Op::kExchange &&
          (kind(node.op) != OpKind::kLibrary || !ir::descriptor(node.op).is_partly_undefined);
 }
 

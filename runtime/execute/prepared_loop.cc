@@ -106,8 +106,10 @@ class PreparedLoop::Run {
     return address(ir::result_node(prepared_.plan_.graph, loop_.node, state));
   }
 
-  // A step that has met a bad index computes nonsense, which might never end.
+  // A step that has met a bad index computes nonsense, which might never end. If it has
+  // collectives, the next of them ends the loop on every rank.
   [[nodiscard]] Condition goes_on() const {
+    if (!body_.groups().empty()) return {memory_[0], {}};
     return {memory_[0], absl::MakeConstSpan(table_).subspan(body_.layout().first_fault_entry)};
   }
 

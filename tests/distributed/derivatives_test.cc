@@ -128,12 +128,116 @@ TEST(EachRank, IssuesTheCollectivesOfARuleOnlyInTheBackwardPass) {
   expect_close(grad([&](const Tensors& in) { return saved(in)[0]; }, {x})[0], summed(point_of));
 }
 
-TEST(EachRank, SendsNothingBackThroughAStoppedGradient) {
-  const auto loss = [](const Tensors& x) {
-    return sum(exp(x[0] - stop_gradient(all_reduce(max(x[0]), Reduce::max))));
+using Function = std::function<Tensor(const Tensor&)>;
+
+// Each gives x times the sum of its rows over all the ranks.
+std::map<std::string, Function> ways_to_hold_a_collective() {
+  static constexpr auto kScaled = [](const Tensors& x) {
+    return Tensors{x[0] * all_reduce(sum(x[0], 0))};
   };
-  const Program step = compile([&](const Tensors& x) { return grad(loss, x); }, {point_of(0)});
-  EXPECT_EQ(occurrences(explain(step).text(), "all_reduce ("), 1);
+  const auto rule = [](const Tensors& x, const Tensors& /*y*/, const Tensors& g) {
+    return Tensors{g[0] * all_reduce(sum(x[0], 0)) + all_reduce(sum(g[0] * x[0], 0))};
+  };
+  return {{"loop",
+           [](const Tensor& x) {
+             return fori_loop(0, 1, [](const Tensor&, const Tensors& y) { return kScaled(y); },
+                              {x})[0];
+           }},
+          {"scan",
+           [](const Tensor& x) {
+             const auto column = [](const Tensors&, const Tensors& y) {
+               return Scanned{.outputs = kScaled(y)};
+             };
+             return scan(column, {}, {x}, 1).outputs[0];
+           }},
+          {"cond",
+           [](const Tensor& x) {
+             return cond(
+                 sum(square(x)) >= 0, [&] { return kScaled({x}); }, [&] { return Tensors{x}; })[0];
+           }},
+          {"checkpoint", [](const Tensor& x) { return checkpoint(kScaled, {x})[0]; }},
+          {"custom_vjp", [=](const Tensor& x) { return custom_vjp(kScaled, rule, {x})[0]; }},
+          {"stopped", [](const Tensor& x) {
+             const Tensor total = all_reduce(sum(x, 0));
+             return x * total + 0 * sum(stop_gradient(total));
+           }}};
+}
+
+TEST(EachRank, TakesPartWhateverHoldsTheCollective) {
+  const auto total = [](const Tensors& all) { return sum(concat(all), 0); };
+  for (const auto& [name, f] : ways_to_hold_a_collective()) {
+    SCOPED_TRACE(name);
+    expect_played_derivatives({"dropped",
+                               [&](const Tensor& x) {
+                                 const Tensor y = f(x);
+                                 return rank() == 0 ? x : y;
+                               },
+                               [&](const Tensors& all, int owner) {
+                                 return owner == 0 ? all[0] : all[owner] * total(all);
+                               }});
+    expect_played_derivatives({"constant",
+                               [&](const Tensor& x) { return f(rank() == 0 ? x : zeros_like(x)); },
+                               [](const Tensors& all, int owner) {
+                                 return all[0] * sum(all[0], 0) * (owner == 0 ? 1 : 0);
+                               }});
+    const auto own_rows = [](const Tensor& x, int owner) {
+      return x[slice(0, owner == 0 ? 5 : 0)];
+    };
+    expect_played_derivatives(
+        {"empty", [&](const Tensor& x) { return f(own_rows(x, rank())); },
+         [&](const Tensors& all, int owner) { return own_rows(all[0], owner) * sum(all[0], 0); }});
+    const Tensor x = own_rows(point_of(0), rank());
+    const auto listed = [&](const Tensors& given) { return Tensors{f(given[0])}; };
+    expect_close(compile(listed, {x})({x})[0], x * sum(point_of(0), 0));
+    expect_close(vmap(listed, {stack({x * 2, x})})[0][1], x * sum(point_of(0), 0));
+  }
+}
+
+TEST(EachRank, IssuesARuleForAResultThatItDrops) {
+  const auto rule = [](const Tensors&, const Tensors&, const Tensors& g) { return all_reduce(g); };
+  const auto loss = [&](const Tensors& x) {
+    const Tensor y = custom_vjp([](const Tensors& same) { return same; }, rule, x)[0];
+    return rank() == ranks() - 1 ? sum(y) : zeros({}, DType::f64);
+  };
+  expect_close(grad(loss, {point_of(0)})[0], ones_like(point_of(0)));
+}
+
+TEST(EachRank, TakesPartInAVmapWithNoExamplesOfItsOwn) {
+  const auto scaled = [](const Tensors& x) { return Tensors{x[0] * all_reduce(point_of(rank()))}; };
+  expect_close(vmap(scaled, {ones({rank()}, DType::f64)})[0],
+               broadcast_to(summed(point_of), {rank(), 5, 3}));
+}
+
+TEST(EachRank, RefusesAJacobian) {
+  EXPECT_REFUSED(jacobian([](const Tensor& x) { return all_gather(x); }, point_of(0)),
+                 "all ranks would vary their inputs at once");
+}
+
+TEST(EachRank, IndexesTheResultOfWithHalo) {
+  const auto rows = [](const Tensors& x) {
+    const Tensor wide = with_halo(x[0], 1, 1);
+    return Tensors{wide[0] + wide[1]};
+  };
+  const Tensor x = point_of(rank());
+  expect_close(compile(rows, {x})({x})[0], rows({x})[0]);
+}
+
+TEST(EachRank, PassesOnTheNanOfAnotherRank) {
+  const Tensor x = full({2}, rank() == 0 ? NAN : 1.0F).eval();
+  const ScopedOption checked(CheckNans::yes);
+  EXPECT_TRUE(all(isnan(all_reduce(x))).item<bool>());
+}
+
+TEST(EachRank, HearsOfABadIndexInAWhileLoop) {
+  const Tensor x = point_of(0).eval();
+  const Tensor row = asarray({rank() == 0 ? 9 : 0});
+  const auto goes_on = [](const Tensors& state) { return state[1] < 3; };
+  const auto step = [&](const Tensors& state) {
+    return Tensors{all_reduce(state[0]) + x[row + state[1]], state[1] + 1};
+  };
+  EXPECT_REFUSED(while_loop(goes_on, step, {x, zeros({}, DType::i32)})[0].to_vector<double>(),
+                 "out of range");
+  expect_close(all_reduce(x), x * ranks());
 }
 
 }  // namespace

@@ -76,9 +76,13 @@ TEST(AsRank, DISABLED_LoadsProgramsThatDoNotFit) {
     barrier();
   };
   save("shard", [](const Tensor& all) { return shard(all); });
+  save("gradient", [](const Tensor& all) {
+    return grad([](const Tensors& in) { return sum(shard(in[0])); }, {all})[0];
+  });
   if (rank() == 1) {
-    EXPECT_REFUSED(Program::load("shard"),
-                   "takes the shard of rank 0 of 2, and this is rank 1 of 2");
+    for (const char* file : {"shard", "gradient"})
+      EXPECT_REFUSED(Program::load(file),
+                     "takes the shard of rank 0 of 2, and this is rank 1 of 2");
   }
   save("uneven", [](const Tensor& all) { return reduce_scatter(all); });
   EXPECT_REFUSED(Program::load("uneven")({x}),

@@ -119,8 +119,9 @@ TEST_F(Inspect, NamesAMistake) {
   EXPECT_THAT(error("weights.safetensors"), HasSubstr("not a saved program"));
   EXPECT_THAT(error("g.ir --target h100"), HasSubstr("no target \"h100\""));
   EXPECT_THAT(error("g.ir --show sass"), HasSubstr("no view 'sass'"));
-  EXPECT_THAT(error("g.ir --after fold"),
-              HasSubstr("there are inline, collectives, complex, segments, roll, solvers, simplify"));
+  EXPECT_THAT(
+      error("g.ir --after fold"),
+      HasSubstr("there are inline, collectives, complex, segments, roll, solvers, simplify"));
   EXPECT_THAT(error("g.ir --show cuda"), HasSubstr("--target sm_90"));
   EXPECT_THAT(error("g.ir --show llvm --step 2"), HasSubstr("step 2 (gemm) is no kernel"));
   EXPECT_THAT(error("g.ir --show llvm --step 3"), HasSubstr("the plan has 2"));

@@ -59,11 +59,7 @@ Tensors batch_loop(const Batch& batch) {
   return run_loop(loop, first, count_of(loop, batch.x), [&](const Tensors& state) {
     Tensors next =
         interpret_batch(body, joined({state, part(batch.x, parts)}), batch.size, loop.device);
-    for (size_t i = 0; i < parts; ++i) {
-      if (next[i].ndim() > state[i].ndim())
-        fail("under vmap, a part of the state differs between the examples only on other ranks");
-      next[i] = broadcast(next[i], state[i].shape());
-    }
+    for (size_t i = 0; i < parts; ++i) next[i] = broadcast(next[i], state[i].shape());
     return next;
   });
 }

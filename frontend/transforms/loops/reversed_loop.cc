@@ -278,9 +278,10 @@ Tensors record_loop(Tape& tape, const Operation& loop, const Tensors& operands,
   if (steps.most <= 0) return part(operands, 0, wanted.size());
   const auto reversed = std::make_shared<ReversedLoop>(tape, loop, operands, wanted, steps);
   Tensors results = reversed->forward();
-  tape.note(results, reversed->differentiated(), [&tape, reversed](const Tensors& cotangents) {
-    reversed->backward(cotangents, tape.sums);
-  });
+  tape.note(
+      results, reversed->differentiated(),
+      [&tape, reversed](const Tensors& cotangents) { reversed->backward(cotangents, tape.sums); },
+      involves_other_ranks(*loop.graph, loop.node()));
   return results;
 }
 

@@ -29,7 +29,9 @@ Tensors batch_stop_unless(const Batch& batch) {
 // the second computation is not merged with the first, and does not start early. The differentiated
 // function's own inputs, such as weights, are not worth that copy.
 void checkpoint_vjp(const Step& step, const Tensors& cotangents, Cotangents& sums) {
-  const Tensor arrived = reshape(packed(cotangents)[0], {-1})[0];
+  const Tensors given = packed(cotangents);  // none, if only other ranks need the gradient
+  const Tensor arrived = given.empty() ? constant(0, DType::f32, {}, step.operation.device)
+                                       : reshape(given[0], {-1})[0];
   const Tensor one = where(isnan(arrived), 1.0, 1.0);
   Tensors operands = step.x;
   Marks is_copy;
@@ -86,7 +88,8 @@ class CustomRule {
       const auto number = static_cast<size_t>(ir::parameter_info(body_[id]).number);
       if (number < inputs_ || !is_differentiated(number)) continue;
       fail("the function captures ", describe(step_.x[number]),
-           ", which is being differentiated, but the rule covers only its inputs; pass it as one");
+           ", which is being differentiated, but the rule covers only its inputs; pass it as one, "
+           "or to stop_gradient");
     }
   }
 

@@ -90,7 +90,7 @@ class NcclLink final : public Link {
 
   absl::StatusOr<std::shared_ptr<Delivery>> send(Queue& queue,
                                                  absl::Span<const Message> messages) override {
-    const auto delivery = std::make_shared<NcclDelivery>();
+    auto delivery = std::make_shared<NcclDelivery>();
     for (CUevent* event : {&delivery->ready, &delivery->done})
       BRAZE_RETURN_IF_ERROR(BRAZE_CU(cuEventCreate, event, CU_EVENT_DISABLE_TIMING));
     BRAZE_RETURN_IF_ERROR(

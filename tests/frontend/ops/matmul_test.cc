@@ -35,6 +35,19 @@ TEST_P(Matmul, EveryFloatTypeIsOneCall) {
   }
 }
 
+TEST_P(Matmul, ADeepBatchOfSmallProductsIsSplitAlongItsDepth) {
+  for (const DType dtype : {f32, f64}) {
+    const Tensor a = input({3, 5, 4999}, dtype);
+    const Tensor even = input({2, 4096, 7}, dtype);
+    const Tensor y = matmul(a, input({3, 4999, 6}, dtype));
+    EXPECT_THAT(steps({y}), HasSubstr("[5,560] by [560,6]"));
+    EXPECT_THAT(y, MatchesReference());
+    EXPECT_THAT(matmul(even.T(), even), MatchesReference());
+    const Tensor shifted = a[{slice(), slice(), slice(3, none)}];
+    EXPECT_THAT(matmul(shifted[1], shifted.T()), MatchesReference());
+  }
+}
+
 TEST_P(Matmul, MixedTypesArePromoted) {
   const Tensor y = matmul(input({19, 37}, i8), input({37, 21}, f16));
   EXPECT_EQ(y.dtype(), f16);

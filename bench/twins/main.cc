@@ -1,11 +1,11 @@
-// Braze's side of bench/peers/training.py: saves a program's inputs, results and figures. Without a
+// Braze's side of bench/peers/twins.py: saves a program's inputs, results and figures. Without a
 // file, it prints the figures and a profile.
 //
-//   training_bench NAME full|small|tiny [RESULTS.safetensors]
+//   twins_bench NAME full|small|tiny [RESULTS.safetensors]
 #include <iostream>
 
 #include "bench/measure.h"
-#include "bench/training/programs.h"
+#include "bench/twins/programs.h"
 #include "braze/optim.h"
 
 using namespace braze;
@@ -14,7 +14,7 @@ namespace {
 
 class Runner {
  public:
-  explicit Runner(bench::TrainingProgram program) : program_(std::move(program)) {
+  explicit Runner(bench::TwinnedProgram program) : program_(std::move(program)) {
     for (const auto& [name, input] : program_.inputs) {
       state_.push_back(input.eval());
       saved_["input." + name] = input.to(Device::cpu());
@@ -46,6 +46,11 @@ class Runner {
   }
 
   Tensors call() {
+    if (program_.form == bench::Form::plain) {
+      Tensors results = program_.compute(state_);
+      eval(results);
+      return results;
+    }
     if (!program_.batches) return compiled_(state_);
     state_.push_back(batch(steps_++));
     state_ = compiled_(std::move(state_));
@@ -71,7 +76,8 @@ class Runner {
     report("first_call_seconds", bench::seconds_taken([&] {
              Tensors example = state_;
              if (program_.batches) example.push_back(batch(0));
-             compiled_ = compile(program_.compute, example);
+             if (program_.form != bench::Form::plain)
+               compiled_ = compile(program_.compute, example);
              example.clear();
              results = call();
              synchronize();
@@ -79,12 +85,22 @@ class Runner {
     return results;
   }
 
-  bench::TrainingProgram program_;
+  bench::TwinnedProgram program_;
   Tensors state_;
   Program compiled_;
   int64_t steps_ = 0;
   NamedTensors saved_;
 };
+
+bench::TwinnedProgram program_named(const std::string& name, bench::Size size) {
+  using namespace bench;
+  for (const TwinnedPrograms& group : {training_programs(), learning_programs(), physics_programs(),
+                                       finance_programs(), imaging_programs()}) {
+    Generator random(1);
+    if (group.contains(name)) return group.at(name)(size, random);
+  }
+  throw std::invalid_argument("there is no program '" + name + "'");
+}
 
 }  // namespace
 
@@ -93,7 +109,7 @@ int main(int argc, char** argv) try {
       {"full", bench::Size::full}, {"small", bench::Size::small}, {"tiny", bench::Size::tiny}};
   if (argc < 3 || argc > 4 || !sizes.contains(argv[2]))
     throw std::invalid_argument("give NAME full|small|tiny [RESULTS.safetensors]");
-  bench::TrainingProgram program = bench::training_program(argv[1], sizes.at(argv[2]));
+  bench::TwinnedProgram program = program_named(argv[1], sizes.at(argv[2]));
   if (argc == 3 && program.batches) program.batches = (*program.batches)[slice(0, 3)];
   Runner runner(std::move(program));
   NamedTensors saved = runner.run();
@@ -107,6 +123,6 @@ int main(int argc, char** argv) try {
     std::cout << name << " " << figure.item<double>() << "\n";
   std::cout << profile([&] { runner.call(); }).text();
 } catch (const std::exception& error) {
-  std::cerr << "training_bench: " << error.what() << "\n";
+  std::cerr << "twins_bench: " << error.what() << "\n";
   return 1;
 }

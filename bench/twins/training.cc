@@ -1,10 +1,9 @@
-#include "bench/training/programs.h"
-
+// Programs that differentiate.
 #include <cmath>
-#include <stdexcept>
 
 #include "bench/programs/layers.h"
 #include "bench/slices.h"
+#include "bench/twins/programs.h"
 #include "braze/control.h"
 #include "braze/optim.h"
 #include "braze/transforms.h"
@@ -20,7 +19,7 @@ Tensors value_and_gradients(const Derived& result) {
   return all;
 }
 
-TrainingProgram attn_train(Size size, Generator& random) {
+TwinnedProgram attn_train(Size size, Generator& random) {
   const Shape shape{pick(size, 8, 1, 1), pick(size, 12, 8, 2), pick(size, 1024, 1024, 33), 64};
   NamedTensors inputs;
   for (const char* name : {"cotangent", "keys", "queries", "values"})
@@ -33,7 +32,7 @@ TrainingProgram attn_train(Size size, Generator& random) {
           }};
 }
 
-TrainingProgram linear_ce_train(Size size, Generator& random) {
+TwinnedProgram linear_ce_train(Size size, Generator& random) {
   const int64_t tokens = pick(size, 4096, 1024, 17);
   const int64_t width = pick(size, 2048, 256, 32);
   const int64_t classes = pick(size, 128256, 16032, 200);
@@ -75,7 +74,7 @@ Tensor gpt2_loss(const NamedTensors& weights, int64_t layers, const Tensor& ids)
   return nn::cross_entropy(logits.astype(f32), reshape(ids[{kAll, slice(1, none)}], {-1}));
 }
 
-TrainingProgram gpt2_step(Size size, Generator& random) {
+TwinnedProgram gpt2_step(Size size, Generator& random) {
   const int64_t layers = pick(size, 12, 2, 1);
   const int64_t width = pick(size, 768, 256, 64);
   const int64_t vocabulary = pick(size, 50304, 4096, 64);
@@ -141,7 +140,7 @@ Tensor mlp_loss(const Tensors& p, const Tensor& x, const Tensor& labels) {
   return nn::cross_entropy(matmul(hidden, p[5]) + p[2], labels);
 }
 
-TrainingProgram per_example_gradients(Size size, Generator& random) {
+TwinnedProgram per_example_gradients(Size size, Generator& random) {
   return {mlp_inputs(pick(size, 256, 64, 3), pick(size, 256, 128, 5), random),
           [](const Tensors& in) {
             const Tensors parameters(in.begin(), in.begin() + kMlpParameters);
@@ -153,7 +152,7 @@ TrainingProgram per_example_gradients(Size size, Generator& random) {
           }};
 }
 
-TrainingProgram hessian_vector_product(Size size, Generator& random) {
+TwinnedProgram hessian_vector_product(Size size, Generator& random) {
   NamedTensors inputs = mlp_inputs(pick(size, 1024, 256, 3), pick(size, 512, 128, 5), random);
   for (const std::string name : {"b0", "b1", "b2", "w0", "w1", "w2"})
     inputs["z" + name] = random.normal(inputs.at(name).shape());
@@ -169,7 +168,7 @@ TrainingProgram hessian_vector_product(Size size, Generator& random) {
 }
 
 // The gradient of examples/inverse_diffusion.cc, at its full size.
-TrainingProgram inverse_diffusion(Size size, Generator& random) {
+TwinnedProgram inverse_diffusion(Size size, Generator& random) {
   constexpr int64_t kSteps = 480;
   const int64_t side = pick(size, 96, 96, 5);
   const auto compute = [](const Tensors& in) {
@@ -198,18 +197,13 @@ TrainingProgram inverse_diffusion(Size size, Generator& random) {
 
 }  // namespace
 
-TrainingProgram training_program(std::string_view name, Size size) {
-  const std::map<std::string_view, TrainingProgram (*)(Size, Generator&)> programs = {
-      {"attn_train", attn_train},
-      {"linear_ce_train", linear_ce_train},
-      {"gpt2_step", gpt2_step},
-      {"per_example_gradients", per_example_gradients},
-      {"hessian_vector_product", hessian_vector_product},
-      {"inverse_diffusion", inverse_diffusion}};
-  if (!programs.contains(name))
-    throw std::invalid_argument("there is no program '" + std::string(name) + "'");
-  Generator random(1);
-  return programs.at(name)(size, random);
+TwinnedPrograms training_programs() {
+  return {{"attn_train", attn_train},
+          {"linear_ce_train", linear_ce_train},
+          {"gpt2_step", gpt2_step},
+          {"per_example_gradients", per_example_gradients},
+          {"hessian_vector_product", hessian_vector_product},
+          {"inverse_diffusion", inverse_diffusion}};
 }
 
 }  // namespace braze::bench

@@ -1,16 +1,11 @@
-"""The programs of bench/training/programs.cc, as users of PyTorch and JAX would write them.
-
-Each function takes the inputs by name, and returns the call to time.
-"""
+"""The programs of bench/twins/training.cc, as users of PyTorch and JAX would write them."""
 
 import itertools
-from collections.abc import Callable
 
 from expressions import Array
 from science_library import State
 from science_models import Call, Optimise
-
-Inputs = dict[str, Array]
+from twin import Inputs, Twins
 
 
 def attn_train(inputs: Inputs, optimise: Optimise) -> Call:
@@ -136,13 +131,11 @@ def inverse_diffusion(inputs: Inputs, optimise: Optimise) -> Call:
     return lambda: compiled(inputs["unknowns"], inputs["starts"], inputs["pictures"])
 
 
-# With its peers, and how far a result may be from Braze's, relative to its norm. For the losses of
-# a training run, that holds for each step.
-PROGRAMS: dict[str, tuple[Callable[[Inputs, Optimise], Call], tuple[str, ...], float]] = {
-    "attn_train": (attn_train, ("eager", "compile"), 0.01),
-    "linear_ce_train": (linear_ce_train, ("eager", "compile"), 0.01),
-    "gpt2_step": (gpt2_step, ("compile",), 0.01),
-    "per_example_gradients": (per_example_gradients, ("jax",), 1e-4),
-    "hessian_vector_product": (hessian_vector_product, ("jax",), 1e-4),
-    "inverse_diffusion": (inverse_diffusion, ("jax",), 1e-4),
+TWINS = {
+    "attn_train": Twins(0.01, eager=attn_train, compile=attn_train),
+    "linear_ce_train": Twins(0.01, eager=linear_ce_train, compile=linear_ce_train),
+    "gpt2_step": Twins(0.01, compile=gpt2_step),
+    "per_example_gradients": Twins(1e-4, jax=per_example_gradients),
+    "hessian_vector_product": Twins(1e-4, jax=hessian_vector_product),
+    "inverse_diffusion": Twins(1e-4, jax=inverse_diffusion),
 }
