@@ -29,6 +29,7 @@
 #include "passes/memory/stretches.h"
 #include "passes/rewrite/channels_last.h"
 #include "passes/rewrite/complex.h"
+#include "passes/rewrite/components.h"
 #include "passes/rewrite/cse.h"
 #include "passes/rewrite/dead_code.h"
 #include "passes/rewrite/excerpts.h"
@@ -83,6 +84,10 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
        return merge_common_nodes(graph, machine.target.tuning->fusion.large_value);
      }},
     {"dead-code", [](Graph&& graph, const Machine&) { return remove_dead_nodes(graph); }},
+    {"components",
+     [](Graph&& graph, const Machine& machine) {
+       return separate_components(std::move(graph), machine.target);
+     }},
     {"interiors",
      [](Graph&& graph, const Machine&) { return separate_interiors(std::move(graph)); }},
     {"loop-state",

@@ -191,6 +191,18 @@ bool goes_to_bf16_library(const ir::Graph& graph, const ir::Node& matmul, const 
          machine.can_call(ir::OptionalCall::kBf16Product);
 }
 
+// It keeps the parts aligned, and leaves little over, since few blocks will work on that.
+int64_t depth_of_parts(int64_t depth, int64_t parts) {
+  constexpr int64_t kTries = 32;
+  const int64_t least = ir::round_up(ir::ceil_div(depth, parts), ir::kMaxAlignment);
+  int64_t best = least;
+  for (int64_t i = 1; i < kTries; ++i) {
+    const int64_t each = least + i * ir::kMaxAlignment;
+    if (depth % each < depth % best) best = each;
+  }
+  return best;
+}
+
 // The parts of the depth are a further axis of the batch, and what is left over is a second call.
 NodeId call_in_parts(Replacement& out, ir::Node call, const ir::Gemm& whole, int64_t parts) {
   const ir::Type type = call.type;
@@ -198,7 +210,7 @@ NodeId call_in_parts(Replacement& out, ir::Node call, const ir::Gemm& whole, int
   const int64_t a_step = whole.a.strides[axis + 1];
   const int64_t b_step = whole.b.strides[axis];
   ir::Gemm each = whole;
-  each.k = ir::round_up(ir::ceil_div(whole.k, parts), ir::kMaxAlignment);
+  each.k = depth_of_parts(whole.k, parts);
   parts = whole.k / each.k;
   each.a.strides.insert(each.a.strides.begin() + axis, each.k * a_step);
   each.b.strides.insert(each.b.strides.begin() + axis, each.k * b_step);

@@ -40,7 +40,7 @@ TEST_P(Matmul, ADeepBatchOfSmallProductsIsSplitAlongItsDepth) {
     const Tensor a = input({3, 5, 4999}, dtype);
     const Tensor even = input({2, 4096, 7}, dtype);
     const Tensor y = matmul(a, input({3, 4999, 6}, dtype));
-    EXPECT_THAT(steps({y}), HasSubstr("[5,560] by [560,6]"));
+    EXPECT_THAT(steps({y}), HasSubstr("[5,624] by [624,6]"));
     EXPECT_THAT(y, MatchesReference());
     EXPECT_THAT(matmul(even.T(), even), MatchesReference());
     const Tensor shifted = a[{slice(), slice(), slice(3, none)}];
