@@ -66,8 +66,8 @@ struct Collective {
 inline constexpr int kTokenResult = 1;
 inline Type token_type() { return {DType::kU8}; }
 
-// The vectors hold the split axis outermost, and then the joined one. A reduction's are i32, i64,
-// f32 or f64, and it takes their sum, or the maximum of integers.
+// The vectors hold the parts for the ranks, or from them, one after another. A reduction's are i32,
+// i64, f32 or f64, and it takes their sum, or the maximum of integers.
 struct Exchange {
   Collective collective;
   Type traced;  // the collective's operand

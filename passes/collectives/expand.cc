@@ -71,7 +71,7 @@ class ReductionKeys {
   DType key_;
 };
 
-// The axes in the order in which they travel.
+// The axes in the order in which unequal parts travel.
 Dims travelling_axes(const Collective& collective, int rank) {
   Dims axes;
   for (const ir::Division* division : {&collective.split, &collective.join}) {
@@ -83,7 +83,7 @@ Dims travelling_axes(const Collective& collective, int rank) {
   return axes;
 }
 
-// An all_to_all delivers one block from each rank. Gives them side by side, as [rows, columns].
+// Gives the blocks from the ranks side by side, as [rows, columns].
 Formula side_by_side(const Formula& blocks, const ir::Division& join, int64_t rows) {
   const int64_t columns = blocks.type().size() / rows;
   const auto ranks = static_cast<int>(join.lengths.size());
@@ -97,6 +97,48 @@ Formula side_by_side(const Formula& blocks, const ir::Division& join, int64_t ro
     concat.operands.push_back(block.reshaped({rows, unit * join.lengths[rank]}).id());
   }
   return blocks.make(concat);
+}
+
+// Equal parts keep their own order of axes, so that whole rows move and nothing is transposed.
+bool has_equal_parts(const Collective& collective) {
+  const auto is_equal = [](const ir::Division& parts) {
+    return !parts.exists() || parts.is_even();
+  };
+  return is_equal(collective.split) && is_equal(collective.join);
+}
+
+int64_t rows_before(const Dims& shape, const ir::Division& division) {
+  return ir::product(absl::MakeConstSpan(shape).first(division.axis));
+}
+
+// As a vector that holds each rank's part in one run.
+Formula packed(Formula x, const Collective& collective) {
+  const int64_t size = x.type().size();
+  if (!has_equal_parts(collective)) {
+    x = x.permuted(travelling_axes(collective, x.type().rank()));
+  } else if (collective.split.exists() && size > 0) {
+    const int64_t rows = rows_before(x.shape(), collective.split);
+    x = x.reshaped({rows, collective.ranks, size / rows / collective.ranks}).permuted({1, 0, 2});
+  }
+  return x.reshaped({size});
+}
+
+Formula unpacked(Formula y, const Collective& collective, const Dims& shape) {
+  const bool is_empty = y.type().size() == 0;
+  if (has_equal_parts(collective)) {
+    if (collective.join.exists() && !is_empty)
+      y = side_by_side(y, collective.join, rows_before(shape, collective.join));
+    return y.reshaped(shape);
+  }
+  if (collective.kind == ir::CollectiveKind::kAllToAll && !is_empty)
+    y = side_by_side(y, collective.join, shape[collective.split.axis]);
+  Dims travelled;
+  Dims back(shape.size());
+  for (const int64_t axis : travelling_axes(collective, static_cast<int>(shape.size()))) {
+    back[axis] = std::ssize(travelled);
+    travelled.push_back(shape[axis]);
+  }
+  return y.reshaped(travelled).permuted(back);
 }
 
 class CollectiveExpansion {
@@ -164,13 +206,16 @@ class CollectiveExpansion {
     const bool has_pairs = is_complex(type.dtype);
     if (has_pairs) {
       type.dtype = part_type(type.dtype);
-      const auto part = [&](Op op) { return x.make({op, {type.dtype, x.shape()}, {x.id()}}); };
+      const auto part = [&](Op op) {
+        return packed(x.make({op, {type.dtype, x.shape()}, {x.id()}}), collective);
+      };
       x = ComplexFormula{part(Op::kReal), part(Op::kImag)}.pairs();
       type.shape.push_back(2);
+    } else {
+      x = packed(x, collective);
     }
     const ReductionKeys keys(collective, type.dtype);
-    const Dims axes = travelling_axes(collective, type.rank());
-    x = (collective.reduces() ? keys.encode(x) : x).permuted(axes).reshaped({x.type().size()});
+    x = (collective.reduces() ? keys.encode(x) : x).reshaped({x.type().size()});
     // No step makes an empty value, so none could wait for one.
     const NodeId given = x.type().size() > 0 ? x.id() : out.constant(0, {x.dtype(), {1}});
 
@@ -183,15 +228,7 @@ class CollectiveExpansion {
     Formula y = x.make({Op::kResult, node.results[0], {whole}, {0}});
     token_ = out.add({Op::kResult, ir::token_type(), {whole}, {ir::kTokenResult}});
 
-    if (collective.kind == ir::CollectiveKind::kAllToAll && type.size() > 0)
-      y = side_by_side(y, collective.join, type.shape[collective.split.axis]);
-    Dims shape;
-    Dims back(axes.size());
-    for (const int64_t axis : axes) {
-      back[axis] = std::ssize(shape);
-      shape.push_back(type.shape[axis]);
-    }
-    y = (collective.reduces() ? keys.decode(y) : y).reshaped(shape).permuted(back);
+    y = unpacked(collective.reduces() ? keys.decode(y) : y, collective, type.shape);
     if (has_pairs) y = y.make({Op::kComplex, old.results[0], {y.part(0).id(), y.part(1).id()}});
     values_[id] = {y.id(), token_};
   }

@@ -110,6 +110,22 @@ TEST(EachRank, ExchangesBlocksAlongOneAxis) {
               HasBitsOf(concat(each_rank([&](int owner) { return shard(make(owner), 1); }), 1)));
 }
 
+TEST(EachRank, ExchangesEqualPartsAlongAnyAxes) {
+  const auto make = [](int owner) {
+    return complex(values_of(owner, {12, 24, 12}), values_of(owner + 5, {12, 24, 12}));
+  };
+  const Tensor whole = make(0);
+  for (const int axis : {0, 1, 2}) {
+    EXPECT_THAT(all_gather(shard(whole, axis), axis), HasBitsOf(whole));
+    EXPECT_THAT(reduce_scatter(make(rank()), axis), HasBitsOf(shard(summed(make), axis)));
+    for (const int other : {(axis + 1) % 3, (axis + 2) % 3}) {
+      EXPECT_THAT(all_to_all(shard(whole, axis), other, axis), HasBitsOf(shard(whole, other)));
+      EXPECT_THAT(all_to_all(shard(real(whole), axis), other, axis),
+                  HasBitsOf(shard(real(whole), other)));
+    }
+  }
+}
+
 TEST(EachRank, AddsHalos) {
   const Tensor whole = values_of(0, {3, 11}) + 1;
   const int64_t start = rank() * (11 / ranks()) + std::min(rank(), 11 % ranks());
