@@ -105,7 +105,10 @@ Schedule choose(const Problem& problem) {
         return !patterns.is_heavy(access) || !access.is_input ||
                std::ranges::binary_search(problem.group.pointwise_inputs, access.node);
       });
-  if (whole_operands || patterns.is_mostly_wide(patterns.rank() - 1, vector_width)) {
+  // The rows of a piece lie apart, so a thread's run would be stored an element at a time.
+  const bool writes_rows_apart =
+      patterns.rank() > 1 && problem.graph[problem.group.members[0].node].op == ir::Op::kPiece;
+  if ((whole_operands && !writes_rows_apart) || patterns.is_mostly_wide(patterns.rank() - 1, vector_width)) {
     return flat(problem, vector_width);
   }
   if (patterns.rank() > 1 && problem.start.inner.extent >= problem.simt().min_stencil_row) {
