@@ -108,7 +108,8 @@ Schedule choose(const Problem& problem) {
   // The rows of a piece lie apart, so a thread's run would be stored an element at a time.
   const bool writes_rows_apart =
       patterns.rank() > 1 && problem.graph[problem.group.members[0].node].op == ir::Op::kPiece;
-  if ((whole_operands && !writes_rows_apart) || patterns.is_mostly_wide(patterns.rank() - 1, vector_width)) {
+  if ((whole_operands && !writes_rows_apart) ||
+      patterns.is_mostly_wide(patterns.rank() - 1, vector_width)) {
     return flat(problem, vector_width);
   }
   if (patterns.rank() > 1 && problem.start.inner.extent >= problem.simt().min_stencil_row) {
