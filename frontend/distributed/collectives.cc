@@ -6,6 +6,7 @@
 #include "braze/manipulation.h"
 #include "frontend/distributed/groups.h"
 #include "frontend/ops/subscript.h"
+#include "frontend/trace/effects.h"
 #include "frontend/trace/operands.h"
 #include "frontend/trace/recording.h"
 
@@ -80,11 +81,13 @@ Tensor reduced(Tensor x, Reduce how, const Group& group) {
 
 Tensor all_reduce(Input x, Reduce how, const Group& group) {
   const Call call("all_reduce", x.location());
+  const Attendance attendance;
   return reduced(x.tensor(), how, group);
 }
 
 Tensors all_reduce(const Tensors& x, Reduce how, const Group& group, Location location) {
   const Call call("all_reduce", location);
+  const Attendance attendance;
   const auto reduce_each = [&](Tensors values) {
     for (size_t i = values.size(); i-- > 0;) values[i] = reduced(values[i], how, group);
     return values;
@@ -94,6 +97,7 @@ Tensors all_reduce(const Tensors& x, Reduce how, const Group& group, Location lo
 
 Tensor all_gather(Input x, int axis, const Group& group) {
   const Call call("all_gather", x.location());
+  const Attendance attendance;
   const Tensor part = x.tensor().ndim() == 0 ? reshaped(x.tensor(), {1}) : x.tensor();
   return communicate({.kind = CollectiveKind::kAllGather, .join = lengths_along(part, axis, group)},
                      part, group);
@@ -101,6 +105,7 @@ Tensor all_gather(Input x, int axis, const Group& group) {
 
 Tensor reduce_scatter(Input x, int axis, const Group& group) {
   const Call call("reduce_scatter", x.location());
+  const Attendance attendance;
   return communicate(
       {.kind = CollectiveKind::kReduceScatter, .split = shares_of(x.tensor(), axis, group)},
       x.tensor(), group);
@@ -108,6 +113,7 @@ Tensor reduce_scatter(Input x, int axis, const Group& group) {
 
 Tensor all_to_all(Input x, int split_axis, int concat_axis, const Group& group) {
   const Call call("all_to_all", x.location());
+  const Attendance attendance;
   const Tensor& whole = x.tensor();
   const int axis = normalize_axis(split_axis, whole);
   ir::Collective collective{.kind = CollectiveKind::kAllToAll};
@@ -132,6 +138,7 @@ Tensor all_to_all(Input x, int split_axis, int concat_axis, const Group& group) 
 
 Tensor broadcast(Input x, int root, const Group& group) {
   const Call call("broadcast", x.location());
+  const Attendance attendance;
   if (root < 0 || root >= group.size())
     fail("the root is ", root, ", but the group's ranks are 0 to ", group.size() - 1);
   return communicate({.kind = CollectiveKind::kBroadcast, .peer = root}, x.tensor(), group);
@@ -139,6 +146,7 @@ Tensor broadcast(Input x, int root, const Group& group) {
 
 Tensor shift(Input x, int by, const Group& group) {
   const Call call("shift", x.location());
+  const Attendance attendance;
   const int distance = (by % group.size() + group.size()) % group.size();
   return communicate({.kind = CollectiveKind::kShift, .peer = distance}, x.tensor(), group);
 }
@@ -153,6 +161,7 @@ Tensor shard(Input x, int axis, const Group& group) {
 
 Tensor with_halo(Input part, Int width, int axis, Periodic periodic, const Group& group) {
   const Call call("with_halo", part.location());
+  const Attendance attendance;
   const Tensor& x = part.tensor();
   axis = normalize_axis(axis, x);
   const int64_t layers = width.value;

@@ -5,6 +5,7 @@
 #include "absl/container/fixed_array.h"
 #include "frontend/device/devices.h"
 #include "frontend/device/host_memory.h"
+#include "frontend/trace/effects.h"
 #include "frontend/trace/evaluate.h"
 #include "frontend/trace/node.h"
 #include "frontend/trace/reuse.h"
@@ -139,6 +140,8 @@ Tensors Replayer::run_in_parts(const Tensors& parameters, absl::Span<const ir::B
 }
 
 Tensors Replayer::run(const Tensors& inputs, Inputs ownership) {
+  std::optional<Attendance> attendance;
+  if (has_effects_) attendance.emplace();
   const Device device = check_inputs(inputs);
 
   if (TraceScope::is_any_open() || captures_tracers_ || std::ranges::any_of(inputs, is_tracer)) {

@@ -8,6 +8,7 @@
 
 #include "braze/program.h"
 #include "frontend/trace/recording.h"
+#include "ir/function.h"
 #include "runtime/compile/plan_cache.h"
 #include "runtime/execute/request.h"
 
@@ -58,6 +59,7 @@ class Replayer {
   const Recording recording_;
   const runtime::WholeGraph computation_;
   const bool captures_tracers_;  // so it can only be traced into the function that they belong to
+  const bool has_effects_ = ir::has_effects(recording_.graph);
   std::vector<Form> input_forms_;
   std::vector<Form> output_forms_;
   std::mutex mutex_;

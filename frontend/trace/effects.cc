@@ -1,14 +1,19 @@
 #include "frontend/trace/effects.h"
 
 #include <algorithm>
+#include <exception>
 
+#include "frontend/trace/call.h"
 #include "frontend/trace/evaluate.h"
 #include "frontend/trace/node.h"
 #include "frontend/trace/trace_scope.h"
+#include "ir/source_lines.h"
+#include "runtime/distributed/lapses.h"
 
 namespace braze::frontend {
 
 Tensors record_effect(const Tensors& operands, absl::FunctionRef<Tensors()> record) {
+  const Attendance attendance;
   TraceScope* const scope = TraceScope::innermost();
   uint64_t trace = scope == nullptr ? 0 : scope->number();
   for (const Tensor& operand : operands) trace = std::max(trace, node_of(operand).trace);
@@ -32,6 +37,15 @@ Tensors record_effect(const Tensors& operands, absl::FunctionRef<Tensors()> reco
     scope->add_effect(handle_on(*effect));
   }
   return results;
+}
+
+Attendance::Attendance()
+    : exceptions_(std::uncaught_exceptions()), failures_(runtime::failures_noted()) {}
+
+// An inner Attendance may have noted the failure already, or the ranks may have shared it.
+Attendance::~Attendance() {
+  if (std::uncaught_exceptions() == exceptions_ || runtime::failures_noted() != failures_) return;
+  runtime::note_lapse(absl::StrCat(Call::name(), " at ", ir::to_string(line_of(Call::site()))));
 }
 
 }  // namespace braze::frontend

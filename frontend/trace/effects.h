@@ -14,4 +14,18 @@ namespace braze::frontend {
 // `record` gives the results of one operation on these operands, which it may move from.
 Tensors record_effect(const Tensors& operands, absl::FunctionRef<Tensors()> record);
 
+// It lasts while a call is to issue collectives. If that call throws on this rank alone, later
+// collectives fail on all ranks, and are not paired with the wrong ones.
+class Attendance {
+ public:
+  Attendance();
+  Attendance(const Attendance&) = delete;
+  Attendance& operator=(const Attendance&) = delete;
+  ~Attendance();
+
+ private:
+  int exceptions_;
+  int64_t failures_;
+};
+
 }  // namespace braze::frontend

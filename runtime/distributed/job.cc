@@ -19,7 +19,7 @@ constexpr size_t kMostListed = 8;
 // Each field is followed by its negative, so one maximum gives both ends of its range.
 class Header {
  public:
-  enum Field : uint8_t { kFirst, kCount, kAll, kRoute, kObstacle, kNoteBytes, kFields };
+  enum Field : uint8_t { kFirst, kCount, kAll, kRoute, kObstacle, kLapses, kNoteBytes, kFields };
 
   Header(const Job& job, size_t count) {
     uint64_t all = 0;
@@ -30,6 +30,7 @@ class Header {
     set(kAll, all);
     set(kRoute, static_cast<uint64_t>(job.route));
     set(kObstacle, job.obstacle.size());
+    set(kLapses, job.lapses.count);
     set(kNoteBytes, job.note ? job.note->size() : 0);
   }
 
@@ -87,6 +88,24 @@ class Texts {
   std::string all_;
 };
 
+struct Objection {
+  std::string cause;
+  std::string own_report;
+};
+
+// Every rank finds one, or none does.
+std::optional<Objection> objection_to(const Header& header, const Job& job) {
+  const bool disagree = header.differs(Header::kFirst);
+  if (header.differs(Header::kLapses) && (disagree || !job.is_exit)) {
+    const bool is_ahead = job.lapses.count > header.least(Header::kLapses);
+    return Objection{"the ranks are out of step, since a call has failed on only some of them: ",
+                     is_ahead ? job.lapses.last : ""};
+  }
+  if (disagree) return Objection{"the ranks disagree: ", job.current()};
+  if (header.most(Header::kObstacle) == 0) return std::nullopt;
+  return Objection{"not every rank can join " + job.current() + ": ", job.obstacle};
+}
+
 Conversation agree_and_send(Job* job, Communicator* communicator) {
   size_t count = job->items.size();
   while (count > 0) {
@@ -94,15 +113,14 @@ Conversation agree_and_send(Job* job, Communicator* communicator) {
     communicator->post(header.message());
     co_await std::suspend_always();
 
-    const bool disagree = header.differs(Header::kFirst);
-    if (disagree || header.most(Header::kObstacle) > 0) {
-      Texts reports(disagree ? job->current() : job->obstacle, kReportBytes, communicator->size());
+    if (const std::optional<Objection> objection = objection_to(header, *job)) {
+      Texts reports(objection->own_report, kReportBytes, communicator->size());
       communicator->post(reports.message());
       co_await std::suspend_always();
       if (job->is_exit) continue;
-      *job->outcome = absl::CancelledError(absl::StrCat(
-          disagree ? "the ranks disagree: " : "not every rank can join " + job->current() + ": ",
-          by_ranks(reports.by_rank())));
+      *job->outcome = absl::CancelledError(objection->cause + by_ranks(reports.by_rank()));
+      job->is_out_of_step = header.differs(Header::kLapses);
+      note_shared_failure();
       co_return;
     }
     if (header.differs(Header::kRoute)) {

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "runtime/distributed/lapses.h"
 #include "runtime/distributed/messages.h"
 #include "runtime/distributed/mpi.h"
 
@@ -42,9 +43,11 @@ struct Job {
   bool is_exit = false;             // it waits until all the others have come to theirs
   // The jobs of one run share it. Once one fails, the rest are dropped, on every rank alike.
   std::shared_ptr<absl::Status> outcome = std::make_shared<absl::Status>();
+  Lapses lapses = own_lapses();
 
   bool is_moving_data = false;
   bool is_done = false;
+  bool is_out_of_step = false;     // so no later job can be paired either
   size_t agreed = 0;               // of the items; 0 if some rank needs the host's route
   std::vector<std::string> notes;  // by rank
 

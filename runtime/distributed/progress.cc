@@ -103,9 +103,10 @@ absl::Status Progress::wait(Line& line, const Job& job) {
     const double seconds = idle.seconds();
     const bool is_slow = seconds > kWaiterSpinSeconds;
     const std::optional<int> caller = is_slow ? line.communicator_->hear_roll_call() : std::nullopt;
-    if (caller || (seconds > rank_timeout() && !job.is_exit)) return give_up(line, caller);
+    if (caller || seconds > rank_timeout()) return give_up(line, caller);
     pause_unlocked(lock, is_slow);
   }
+  if (job.is_out_of_step) status_.Update(*job.outcome);
   return *job.outcome;
 }
 

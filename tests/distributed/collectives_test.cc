@@ -182,6 +182,7 @@ TEST(EachRank, RefusesBadArguments) {
   if (ranks() > 1) {
     EXPECT_REFUSED(all_to_all(ones({13}), 0, 0), "have to divide its length");
   }
+  EXPECT_THAT(all_reduce(x), HasBitsOf(x * ranks()));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <csignal>
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "tests/distributed/ranks.h"
 
 namespace braze::test {
@@ -29,6 +30,41 @@ TEST(AsRank, DISABLED_Exits) {
 }
 TEST(AsRank, DISABLED_Stalls) {
   fail_by([] { std::this_thread::sleep_for(std::chrono::hours(1)); });
+}
+
+TEST(AsRank, DISABLED_StallsAtItsEnd) {
+  barrier();
+  set_timeout(std::chrono::seconds(2));
+  if (rank() == 1) std::this_thread::sleep_for(std::chrono::hours(1));
+}
+
+// Each rank catches its errors, so that rank 1's second sum would meet the others' first.
+void skip_by(const std::function<void()>& attempt) {
+  for (int step = 0; step < 3; ++step) {
+    try {
+      if (step == 0 && rank() == 1) attempt();
+      (void)all_reduce(ones({3}));
+      std::cout << "a value has come back\n";
+    } catch (const Error& error) {
+      std::cout << error.what() << std::endl;  // NOLINT(performance-avoid-endl): the job is ended
+    }
+  }
+}
+
+TEST(AsRank, DISABLED_SkipsByAnArgument) {
+  skip_by([] { (void)with_halo(ones({3}), 4); });
+}
+TEST(AsRank, DISABLED_SkipsByAnInput) {
+  const Program step = compile([](const Tensors& x) { return all_reduce(x); }, {ones({3})});
+  skip_by([&] { (void)step({ones({4})}); });
+}
+TEST(AsRank, DISABLED_SkipsByItsMemory) {
+  skip_by([] {
+    const absl::Cleanup restore = [] { set_memory_limit(INT64_MAX); };
+    set_memory_limit(1 << 16);
+    const auto step = [](const Tensor& /*i*/, const Tensors& x) { return all_reduce(x); };
+    (void)fori_loop(0, 2, step, {ones({1 << 20})});
+  });
 }
 
 std::string failure_of(const std::string& command) {
@@ -59,6 +95,20 @@ TEST(Failures, ARankThatExitsEarlyIsNamed) {
 TEST(Failures, ARankThatStallsIsNamedAfterTheTimeout) {
   EXPECT_THAT(failure_of(mpirun(3) + as_rank("Stalls")),
               ContainsRegex("no answer has come from rank 1 in all_reduce .* the timeout is 2 s"));
+}
+
+TEST(Failures, ARankThatStallsAfterItsLastCollectiveIsNamed) {
+  EXPECT_THAT(failure_of(mpirun(3) + as_rank("StallsAtItsEnd")),
+              HasSubstr("no answer has come from rank 1 in the program's exit"));
+}
+
+TEST(Failures, ARankThatCatchesAnErrorOfItsOwnPairsNoLaterCollective) {
+  for (const auto& [program, call] : {std::pair{"SkipsByAnArgument", "with_halo"},
+                                      {"SkipsByAnInput", "replay"},
+                                      {"SkipsByItsMemory", "fori_loop"}}) {
+    EXPECT_THAT(failure_of(mpirun(3) + as_rank(program)),
+                ContainsRegex(absl::StrCat("out of step.*: rank 1: ", call, " at .*_test.cc")));
+  }
 }
 
 TEST(Failures, BadSettingsAreNamed) {
