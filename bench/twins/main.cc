@@ -94,8 +94,10 @@ class Runner {
 
 bench::TwinnedProgram program_named(const std::string& name, bench::Size size) {
   using namespace bench;
-  for (const TwinnedPrograms& group : {training_programs(), learning_programs(), physics_programs(),
-                                       finance_programs(), imaging_programs()}) {
+  for (const TwinnedPrograms& group :
+       {training_programs(), learning_programs(), physics_programs(), finance_programs(),
+        imaging_programs(), statistics_programs(), optimisation_programs(), signals_programs(),
+        graphs_programs()}) {
     Generator random(1);
     if (group.contains(name)) return group.at(name)(size, random);
   }

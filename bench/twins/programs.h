@@ -40,5 +40,9 @@ TwinnedPrograms learning_programs();
 TwinnedPrograms physics_programs();
 TwinnedPrograms finance_programs();
 TwinnedPrograms imaging_programs();
+TwinnedPrograms statistics_programs();
+TwinnedPrograms optimisation_programs();
+TwinnedPrograms signals_programs();
+TwinnedPrograms graphs_programs();
 
 }  // namespace braze::bench
