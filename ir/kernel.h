@@ -54,7 +54,7 @@ enum class Code : uint8_t {
   kLane,    // (wide load): its element `immediate`
   kStore,   // (index, mask, `width` values...). Threads that share an address store equal values.
   kAtomic,  // (index, mask, value): relaxed; `op` is kAdd, kMaximum or kMinimum on a 32- or 64-bit
-            // type, and only kAdd in shared memory. Gives the old value.
+            // type. Gives the old value.
 
   kVariable,  // (initial value)
   kRead,      // (variable)

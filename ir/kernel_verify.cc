@@ -218,9 +218,8 @@ class Verifier {
     if (instruction.code == Code::kAtomic) {
       const Op op = instruction.op;
       if ((op != Op::kAdd && op != Op::kMaximum && op != Op::kMinimum) ||
-          byte_size(instruction.dtype) < 4 ||
-          (instruction.space == Space::kShared && op != Op::kAdd)) {
-        return "an atomic is an add, or in global memory a maximum or minimum, of 32 or 64 bits";
+          byte_size(instruction.dtype) < 4) {
+        return "an atomic is an add, a maximum or a minimum, of 32 or 64 bits";
       }
     }
     return operands_are(instruction, instruction.dtype, 2);

@@ -303,8 +303,9 @@ struct Schedule {
   int min_blocks_per_sm = 0;
   int64_t persistent_blocks = 0;  // above 0, so many take all the tiles in turn
   bool is_serial = false;         // one core runs all the blocks, in order
-  // A block adds its share of a scatter in shared memory, and then adds that to the result.
-  bool has_bins = false;
+  // Above 0, a block combines its share of a scatter in so many elements of shared memory, and then
+  // those with the result. If there are `rows`, each has its own stretch of the result.
+  int64_t bins = 0;
 
   [[nodiscard]] bool is_contraction() const { return matrix.warps > 0; }
   [[nodiscard]] int row_threads() const;

@@ -33,6 +33,10 @@ struct FusionTuning {
   int64_t max_inline_reduction = 32;
   // ...and are, inside another reduction, if that computes each at most this often.
   double max_reduction_repeats = 2;
+  // There, those of all pairs may be this long. A point still fits a thread's registers.
+  int64_t max_inline_distance = 64;
+  // A window is reduced along one axis at a time if that saves each place this many terms.
+  int64_t least_separated_terms = 11;
   // Each level of an index costs a division or a load.
   int max_index_depth = 6;
   // An element is computed again for each combination of pads and updates through which it is read.
@@ -128,6 +132,9 @@ struct ProductTuning {
   int64_t most_direct_filters = 16;
   // Up to this many multiplications, a library's smallest tile is mostly padding.
   int64_t small_product = int64_t{16} * 16 * 16;
+  // So it is if two of the three sizes are at most this.
+  int64_t narrow_side = 16;
+  int64_t deep_narrow_side = 24;  // for both sides of a deep product
   // With an inner size up to this, writing the result costs more than computing it.
   int64_t thin_inner_size = 4;
   // With sides this long, and this many multiplications for each SM, the copies that align the rows
@@ -289,6 +296,10 @@ struct ScheduleTuning {
   int64_t short_row = 8;
   // An access that is this many times smaller than the largest is served by the caches.
   double light_access = 8;
+  // One thread takes a window with fewer taps than this.
+  int64_t few_taps = 64;
+  // How far apart neighbours are taken to lie if their indices come from the data.
+  int64_t irregular_stride_bytes = 128;
   // Up to this much work, a point needs so few registers that a cap on them spills none.
   int64_t light_work = 24;
   // A column up to this long stays in registers, or in the cache, between passes.
@@ -311,12 +322,13 @@ struct LoweringTuning {
 
 // Schedules for Execution::kSimt.
 struct SimtTuning {
-  // A scatter with up to this many bytes is added in shared memory, by blocks of so many threads...
-  int64_t max_bin_bytes = 32 << 10;
+  // A scatter whose result fits is combined in shared memory, by blocks of so many threads...
   int bin_threads = 512;
   int bin_blocks_per_sm = 3;
   // ...each of which takes this many updates for each bin that it clears and adds to the result.
-  int64_t least_updates_per_bin = 8;
+  int64_t least_updates_per_bin = 4;
+  // Updates of a result up to this size mostly wait for each other in global memory.
+  int64_t contended_bytes = 32 << 10;
 
   int block_threads = 256;
   // With this many bytes requested by each thread, the memory system stays busy.
@@ -330,7 +342,8 @@ struct SimtTuning {
   // A thread of a flat kernel repeats its loads at most this often, or twice that if it has no
   // vectors. More would only make small tensors wait for a few busy blocks.
   int flat_repeats = 2;
-  // Shorter axes than this are gathered, since a transposed tile would be mostly padding.
+  // Shorter axes than this are gathered or unrolled, since a transposed tile would be mostly
+  // padding.
   int min_tiled_extent = 16;
   // A thread transposes a square of this side in its registers.
   int square_side = 4;
@@ -377,6 +390,8 @@ struct SimtTuning {
   // ---- All pairs, where arithmetic is the limit ----
   // Rows that share each load of an operand that does not depend on the row.
   int reused_rows = 2;
+  // Registers for the coordinates of those rows' points.
+  double point_words = 96;
   // Fewer rows than this for each SM leave nothing to share a load with.
   int64_t min_pair_rows_per_sm = 16;
   // Small blocks spread few rows over all the SMs.
@@ -423,6 +438,9 @@ struct SimtTuning {
   int split_column_scan_threads = 512;
   // Of a scan in two passes. Each block of the second adds up the totals of those before it.
   int64_t two_pass_blocks_per_sm = 16;
+  int64_t column_scan_blocks_per_sm = 6;
+  // While this many accesses cover all the columns, each block takes one of them for many rows.
+  int64_t most_column_vectors = 4;
 
   // ---- Sorts ----
   // Up to this length, comparing every pair costs less than the radix passes do.
@@ -435,6 +453,20 @@ struct SimtTuning {
   // block still reads 16 adjacent bytes.
   int64_t sort_tiles_per_share = 16;
   int64_t most_sort_shares = 64;
+};
+
+// Reductions of pairs, of which a GPU thread keeps a tile in its registers.
+struct PairTuning {
+  int tile_side = 8;
+  int tile_words = 64;  // of its results
+  int block_threads = 128;
+  int64_t threads_per_sm = 512;
+  // A thread that shares its results with others first adds at least this many terms.
+  int64_t least_terms = 16;
+  // Up to this many terms, storing the results takes longer than computing them.
+  int64_t few_terms = 16;
+  // If one side is no longer than this, the other side's operand streams from memory.
+  int64_t streamed_side = 16;
 };
 
 // Schedules for Execution::kVectorLanes.
@@ -471,6 +503,8 @@ struct LoopTuning {
   int64_t max_serial_work = 768;
   // Registers for a thread's share of the state, and of what a step writes.
   int64_t max_state_words = 96;
+  // A longer product gains more from a library than from staying in the loop's kernel.
+  int64_t max_product_depth = 64;
   // Above this, copying a branch's results costs more than skipping its kernels.
   int64_t max_branch_bytes = 1 << 20;
   int block_threads = 128;
@@ -555,6 +589,19 @@ struct FourierTuning {
   int64_t longest_library_pass = 1 << 15;
 };
 
+// Solvers that are generated.
+struct SolverTuning {
+  // Beyond these, a library's blocked algorithms are quicker.
+  int64_t largest_order = 64;
+  int64_t largest_eigh_order = 16;
+  int64_t sides_at_once = 16;
+  int block_threads = 128;
+  int64_t block_bytes = 32 << 10;
+  // So many threads fill an SM, and each then has this much of its shared memory.
+  int64_t threads_per_sm = 1024;
+  int64_t thread_bytes = 192;
+};
+
 // Sums of segments.
 struct SegmentTuning {
   int terms_at_once = 4;            // that a thread loads before it waits
@@ -574,8 +621,11 @@ struct SegmentTuning {
   // A segment is long if each of its lanes would have more terms than this. Its pieces are then
   // summed apart, and those sums form segments in their turn.
   int64_t terms_per_lane = 64;
-  int64_t least_piece = 512;
-  int64_t later_piece = 512;
+  // Pieces are longer if each SM still has this many, since each takes a search for its segment.
+  int64_t pieces_per_sm = 400;
+  int64_t least_piece = 64;
+  int64_t largest_piece = 512;
+  int64_t longest_own_head = 128;  // the terms before a long segment's first piece, for one thread
   int64_t most_unsplit_terms = 1024;  // in all
 };
 
@@ -588,10 +638,12 @@ struct Tuning {
   ScheduleTuning schedule;
   LoweringTuning lowering;
   SimtTuning simt;
+  PairTuning pairs;
   LaneTuning lanes;
   LoopTuning loops;
   ConvolutionTuning convolutions;
   FourierTuning fourier;
+  SolverTuning solvers;
   SegmentTuning segments;
 };
 
@@ -600,8 +652,7 @@ inline constexpr Tuning kHopperTuning = {};
 inline constexpr Tuning kSmallBlockTuning = {
     .stencils = {.max_shared_bytes = 28 << 10},
     .lowering = {.max_combining_bytes = 8 << 10},
-    .simt = {.max_bin_bytes = 16 << 10,
-             .bin_threads = 256,
+    .simt = {.bin_threads = 256,
              .max_register_row_threads = 256,
              .sort_items = 8,
              .sort_tile_bytes = 16 << 10},
@@ -633,6 +684,10 @@ inline constexpr Tuning kX86Tuning = {
               .max_steps_between_tests = 1},
     .convolutions = {.least_work = 0x1p20, .least_inputs = 3, .least_outputs = 17},
     .fourier = {.largest_radix = 8, .largest_f64_radix = 8, .least_split_length = 256},
-    .segments = {.terms_at_once = 1, .terms_per_lane = 1024, .most_unsplit_terms = 1 << 16}};
+    .solvers = {.largest_order = 16, .largest_eigh_order = 8, .block_bytes = 62 << 10},
+    .segments = {.terms_at_once = 1,
+                 .terms_per_lane = 1024,
+                 .least_piece = 512,
+                 .most_unsplit_terms = 1 << 16}};
 
 }  // namespace braze::ir

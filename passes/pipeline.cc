@@ -33,10 +33,13 @@
 #include "passes/rewrite/cse.h"
 #include "passes/rewrite/dead_code.h"
 #include "passes/rewrite/excerpts.h"
+#include "passes/rewrite/memory_order.h"
 #include "passes/rewrite/one_pass.h"
 #include "passes/rewrite/pieces.h"
 #include "passes/rewrite/results.h"
 #include "passes/rewrite/segments.h"
+#include "passes/rewrite/separable.h"
+#include "passes/rewrite/shared_scatters.h"
 #include "passes/rewrite/simplify.h"
 #include "passes/rewrite/solver_guards.h"
 #include "passes/route/attention.h"
@@ -74,7 +77,10 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
      [](Graph&& graph, const Machine& machine) {
        return machine.rolls_loops ? roll_loops(std::move(graph), machine.target) : std::move(graph);
      }},
-    {"solvers", [](Graph&& graph, const Machine&) { return guard_solvers(std::move(graph)); }},
+    {"solvers",
+     [](Graph&& graph, const Machine& machine) {
+       return guard_solvers(std::move(graph), machine.target);
+     }},
     {"simplify", [](Graph&& graph, const Machine&) { return simplify(graph); }},
     {"channels",
      [](Graph&& graph, const Machine&) { return keep_channels_last(std::move(graph)); }},
@@ -84,6 +90,14 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
        return merge_common_nodes(graph, machine.target.tuning->fusion.large_value);
      }},
     {"dead-code", [](Graph&& graph, const Machine&) { return remove_dead_nodes(graph); }},
+    {"separable",
+     [](Graph&& graph, const Machine& machine) {
+       return separate_window_reductions(std::move(graph), machine.target);
+     }},
+    {"scatters",
+     [](Graph&& graph, const Machine& machine) {
+       return share_scatter_indices(std::move(graph), machine.target);
+     }},
     {"components",
      [](Graph&& graph, const Machine& machine) {
        return separate_components(std::move(graph), machine.target);
@@ -106,6 +120,10 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
      }},
     {"route",
      [](Graph&& graph, const Machine& machine) { return route(std::move(graph), machine); }},
+    {"order",
+     [](Graph&& graph, const Machine& machine) {
+       return reduce_in_memory_order(std::move(graph), machine.target);
+     }},
     {"one-pass",
      [](Graph&& graph, const Machine& machine) {
        return use_one_pass_reductions(graph, machine.target);

@@ -62,7 +62,7 @@ Memory Context::scratch(std::string_view name, DType dtype, int64_t elements) {
   const int64_t start = scratch_bytes;
   scratch_bytes += ir::round_up(elements * byte_size(dtype), ir::kMaxAlignment);
   Memory memory = coherent(b, name, dtype, {Bound::kScratch, start});
-  if (!target.blocks_cooperate) memory.space = ir::Space::kGlobal;
+  if (!target.blocks_cooperate || round != Round::kOnly) memory.space = ir::Space::kGlobal;
   return memory;
 }
 

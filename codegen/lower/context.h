@@ -36,7 +36,7 @@ struct Context {
   Addressing addressing;
   ir::IndexPool& pool;
 
-  // Where blocks share a row and cannot cooperate, a first launch leaves their totals in the
+  // Where blocks share a row and do not cooperate, a first launch leaves their totals in the
   // scratch, and a second takes them from there.
   enum class Round : uint8_t { kOnly, kFirst, kSecond };
   Round round = Round::kOnly;

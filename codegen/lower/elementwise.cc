@@ -7,7 +7,8 @@ void lower_elementwise(Context& context) {
   Tiling tiling(context);
   Values values(context);
   std::optional<Bins> bins;
-  Stores stores(context, values, context.schedule.has_bins ? &bins.emplace(context) : nullptr);
+  Stores stores(context, values,
+                context.schedule.bins > 0 ? &bins.emplace(context, tiling) : nullptr);
   tiling.for_each_vector([&](absl::Span<const Vector> vectors) {
     stores.add_points(tiling.points(vectors));
     stores.flush();

@@ -127,8 +127,9 @@ absl::Status lower_in_two_rounds(const ir::Plan& plan, ir::Step& step) {
 
 absl::Status lower_fused(const ir::Plan& plan, ir::Step& step) {
   const ir::Schedule& schedule = step.parts[0].schedule;
-  if (!plan.target.blocks_cooperate && schedule.splits > 1 &&
-      (schedule.kind == ir::Schedule::Kind::kReduce || schedule.kind == ir::Schedule::Kind::kScan))
+  if (schedule.rule == ir::ScheduleRule::kTwoPassScan ||
+      (!plan.target.blocks_cooperate && schedule.splits > 1 &&
+       schedule.kind == ir::Schedule::Kind::kReduce))
     return lower_in_two_rounds(plan, step);
   BRAZE_RETURN_IF_ERROR(
       lower_kernel(plan, step.parts[0],
@@ -179,6 +180,9 @@ absl::Status lower(const ir::Plan& plan, ir::Step& step) {
     case ir::LibraryOp::kSort:
       lower_sort(plan, step);
       return absl::OkStatus();
+    case ir::LibraryOp::kSolver:
+      lower_small_solver(plan, step);
+      return absl::OkStatus();
     case ir::LibraryOp::kCustomKernel:
       lower_user_kernel(plan, step);
       return absl::OkStatus();
@@ -186,7 +190,6 @@ absl::Status lower(const ir::Plan& plan, ir::Step& step) {
     case ir::LibraryOp::kAttention:
     case ir::LibraryOp::kConvolution:
     case ir::LibraryOp::kFft:
-    case ir::LibraryOp::kSolver:
     case ir::LibraryOp::kExchange:
     case ir::LibraryOp::kLoop:
       break;

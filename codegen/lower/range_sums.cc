@@ -46,9 +46,9 @@ bool Values::is_same_for_lanes(Index index) const {
 void Values::add_level(const Element& element, size_t level, Value start, Value end, Value total) {
   const ir::Node& node = graph_[element.node];
   const NodeId terms = node.operands[ir::kFirstRangeTerms + level];
+  const bool shares_terms = context_.simt && context_.target.instructions.shuffles && level == 0 &&
+                            node.type.size() == node.type.shape[0];
   const auto add = [&](Value up_to) {
-    const bool shares_terms = context_.simt && context_.target.instructions.shuffles &&
-                              level == 0 && node.type.size() == node.type.shape[0];
     shares_terms ? add_ranges_of_warp(terms, start, up_to, total)
                  : add_range(element, terms, start, up_to, total);
   };
@@ -61,8 +61,13 @@ void Values::add_level(const Element& element, size_t level, Value start, Value 
                       addressing_.literal(std::countr_zero<uint64_t>(piece)));
   };
   const Value first = pieces_before(start);
-  add(b_.select(is_long, b_.scale_by(first, piece), end));
+  const Value cut = b_.scale_by(first, piece);
+  // The heads of long ranges lie far apart, so each would take a tile of the warp to itself.
+  const bool sums_own_head =
+      shares_terms && piece <= context_.target.tuning->segments.longest_own_head;
+  add(b_.select(is_long, sums_own_head ? start : cut, end));
   b_.if_then(context_.simt ? is_long : across_lanes(Op::kOr, is_long), [&] {
+    if (sums_own_head) add_range(element, terms, start, cut, total);
     add_level(element, level + 1, first, b_.select(is_long, pieces_before(end), first), total);
   });
 }

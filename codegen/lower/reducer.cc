@@ -229,4 +229,10 @@ void StateVariable::write(const State& state) const {
   for (size_t i = 0; i < state.size(); ++i) b_->write(variables_[i], state[i]);
 }
 
+Value identity_of(Builder& b, Op step, DType dtype) {
+  if (step == Op::kMaximum) return b.bits(dtype, ir::lowest(dtype));
+  if (step == Op::kMinimum) return b.bits(dtype, ir::highest(dtype));
+  return b.number(dtype, step == Op::kAdd ? -0.0 : 1.0);  // adding -0 changes nothing, not even -0
+}
+
 }  // namespace braze::codegen

@@ -77,4 +77,7 @@ class StateVariable {
   State variables_;
 };
 
+// What that addition, multiplication, maximum or minimum leaves every value unchanged with.
+Value identity_of(Builder& b, Op step, DType dtype);
+
 }  // namespace braze::codegen

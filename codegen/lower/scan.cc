@@ -14,15 +14,17 @@
 namespace braze::codegen {
 namespace {
 
-Value identity_of(Builder& b, Op step, DType dtype) {
-  if (step == Op::kMaximum) return b.bits(dtype, ir::lowest(dtype));
-  if (step == Op::kMinimum) return b.bits(dtype, ir::highest(dtype));
-  return b.number(dtype, step == Op::kAdd ? -0.0 : 1.0);  // adding -0 changes nothing, not even -0
+// Those of one warp that share a row. Where neighbouring threads take neighbouring columns, each
+// thread counts as a warp.
+int scanning_lanes(const Context& context) {
+  const ir::Schedule& schedule = context.schedule;
+  return schedule.inner_fastest ? std::min(schedule.inner.threads, context.warp_size) : 1;
 }
 
-// Those of one warp that share a row.
-int scanning_lanes(const Context& context) {
-  return std::min(context.schedule.inner.threads, context.warp_size);
+// Which of the warps that share its row the thread is in.
+Value own_warp(const Context& context, Tiling& tiling) {
+  const int lanes = scanning_lanes(context);
+  return tiling.thread_digit(tiling.inner_stride() * lanes, context.schedule.inner.threads / lanes);
 }
 
 // Each warp takes one stretch, so that it meets the others only once.
@@ -30,10 +32,9 @@ std::vector<Vector> runs_of_tile(Context& context, Tiling& tiling, Value start) 
   Builder& b = context.b;
   const ir::Tile& inner = context.schedule.inner;
   const int lanes = scanning_lanes(context);
-  const int warps = inner.threads / lanes;
   const int64_t gap = int64_t{lanes} * inner.vector_width;
   const Value first =
-      b.offset(start, b.offset(b.scale_by(tiling.thread_digit(lanes, warps), gap * inner.repeats),
+      b.offset(start, b.offset(b.scale_by(own_warp(context, tiling), gap * inner.repeats),
                                b.scale_by(tiling.thread_digit(1, lanes), inner.vector_width)));
   std::vector<Vector> vectors;
   vectors.reserve(inner.repeats);
@@ -144,14 +145,21 @@ class RowScan {
 
  private:
   Memory stretch_totals() {
-    return context_.scratch("of_block", b_.dtype(identity_),
-                            context_.schedule.blocks() * std::ssize(carries_));
+    return context_.scratch(
+        "of_block", b_.dtype(identity_),
+        context_.schedule.blocks() * std::ssize(carries_) * context_.schedule.row_threads());
   }
 
   Value total_of(size_t row, Value split) {
     const Value line = b_.offset_by(b_.scale_by(tiling_.row_tile(), std::ssize(carries_)),
                                     static_cast<int64_t>(row));
-    return b_.offset(b_.scale(line, addressing_.size("splits", context_.schedule.splits)), split);
+    return for_row_thread(
+        b_.offset(b_.scale(line, addressing_.size("splits", context_.schedule.splits)), split));
+  }
+
+  // In an array that has an element at each place for each of the block's row threads.
+  Value for_row_thread(Value place) {
+    return b_.offset(b_.scale_by(place, context_.schedule.row_threads()), tiling_.row_thread());
   }
 
   // One row's part of a tile.
@@ -178,7 +186,8 @@ class RowScan {
     return sums;
   }
 
-  // The total of the earlier lanes, and that of all.
+  // The total of the earlier lanes, and that of all. Less than a warp takes a row in one step, and
+  // so never needs the second.
   std::pair<Value, Value> scan_lanes(Value value) {
     if (lanes_ == 1) return {identity_, value};
     const auto from_below = [&](Value sum, int distance) {
@@ -192,13 +201,15 @@ class RowScan {
   }
 
   void scan_warps(std::vector<Scanned>& rows) {
+    const int64_t across = context_.schedule.row_threads();
     const Memory totals =
-        context_.shared("of_warp", b_.dtype(identity_), std::ssize(rows) * warps_);
-    const Value own = tiling_.thread_digit(lanes_, warps_);
+        context_.shared("of_warp", b_.dtype(identity_), std::ssize(rows) * warps_ * across);
+    const Value own = own_warp(context_, tiling_);
     const Value writes =
         b_.compute(Op::kEqual, tiling_.thread_digit(1, lanes_), addressing_.literal(0));
     for (int64_t row = 0; row < std::ssize(rows); ++row) {
-      addressing_.store_now(totals, own, row * warps_, writes, rows[row].total);
+      addressing_.store_now(totals, for_row_thread(own), row * warps_ * across, writes,
+                            rows[row].total);
     }
     b_.barrier();
     for (int64_t row = 0; row < std::ssize(rows); ++row) {
@@ -207,8 +218,8 @@ class RowScan {
       for (int warp = 0; warp < warps_; ++warp) {
         scanned.before_warp = b_.select(b_.compute(Op::kEqual, own, addressing_.literal(warp)),
                                         scanned.total, scanned.before_warp);
-        scanned.total = join(scanned.total, addressing_.load_now(totals, addressing_.literal(0),
-                                                                 row * warps_ + warp));
+        scanned.total = join(scanned.total, addressing_.load_now(totals, tiling_.row_thread(),
+                                                                 (row * warps_ + warp) * across));
       }
     }
   }
@@ -282,7 +293,7 @@ void lower_scan(Context& context) {
     if (context.round == Context::Round::kSecond) scans[0].start_from_earlier_totals();
     b.for_range(begin, end, addressing.literal(inner.span()), [&](Value start) {
       visit(runs_of_tile(context, tiling, start));
-      if (inner.threads > context.warp_size) b.barrier();
+      if (inner.threads > scanning_lanes(context)) b.barrier();
     });
     if (context.round == Context::Round::kFirst) return scans[0].hand_in_totals();
   }

@@ -88,18 +88,33 @@ void Stores::flush() {
       context_.addressing.store(memory, writes);
       continue;
     }
-    const Op combine = *info(op).combiner;
     if (context_.schedule.is_serial) memory.space = ir::Space::kOwned;
-    if (bins_ != nullptr) memory = bins_->memory();
-    Builder& b = context_.b;
-    for (Write write : writes) {
-      // Counts of a condition are mostly zeros, and those tend to meet in one place.
-      if (combine == Op::kAdd && !is_float(memory.dtype))
-        write.mask =
-            b.both(write.mask, b.compute(Op::kNotEqual, write.value, b.integer(memory.dtype, 0)));
-      context_.addressing.atomic(memory, combine, context_.addressing.emit(write.index), write.mask,
-                                 write.value);
+    combine(bins_ == nullptr ? memory : bins_->memory(), *info(op).combiner, writes);
+  }
+}
+
+void Stores::combine(const Memory& memory, Op op, std::vector<Write> writes) {
+  Builder& b = context_.b;
+  // Sorted indices come in runs, whose updates would wait for each other.
+  const size_t run = context_.simt ? context_.schedule.inner.vector_width : 1;
+  std::vector<Value> places;
+  places.reserve(writes.size());
+  for (const Write& write : writes) places.push_back(context_.addressing.emit(write.index));
+  for (size_t i = 0; i < writes.size(); ++i) {
+    Write& write = writes[i];
+    if ((i + 1) % run != 0 && i + 1 < writes.size()) {
+      Write& next = writes[i + 1];
+      const Value joins =
+          b.both(b.both(write.mask, next.mask), b.compute(Op::kEqual, places[i], places[i + 1]));
+      next.value = b.select(joins, b.compute(op, write.value, next.value), next.value);
+      write.mask = b.both(write.mask, b.compute(Op::kNot, joins));
     }
+    // Counts of a condition are mostly zeros, and those tend to meet in one place.
+    if (op == Op::kAdd && !is_float(memory.dtype))
+      write.mask =
+          b.both(write.mask, b.compute(Op::kNotEqual, write.value, b.integer(memory.dtype, 0)));
+    context_.addressing.atomic(memory, op, bins_ == nullptr ? places[i] : bins_->bin_of(places[i]),
+                               write.mask, write.value);
   }
 }
 

@@ -24,6 +24,7 @@ class Stores {
   void flush();
 
  private:
+  void combine(const Memory& memory, Op op, std::vector<Write> writes);
   void add(size_t member, const Site& site, Value valid);
   Write scattered(const ir::Member& member, const Site& site, Value valid);
 

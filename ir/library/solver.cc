@@ -65,7 +65,7 @@ absl::Status verify_solver(const Graph& graph, const Node& node) {
                          as_folded_pairs(a) == graph[node.operands.front()].type &&
                          as_folded_pairs(b) == graph[node.operands.back()].type;
   const bool is_row_major = node.attributes == Dims{static_cast<int64_t>(SolverForm::kRowMajor)} &&
-                            node.op == Op::kTriangularSolve && !is_complex(a.dtype);
+                            node.op != Op::kQr && node.op != Op::kSvd && !is_complex(a.dtype);
   BRAZE_RETURN_IF_ERROR(require((node.attributes.empty() || is_folded || is_row_major) &&
                                     a.rank() >= 2 && is_wide_float(part_type(a.dtype)),
                                 "a solver takes f32, f64 or complex matrices and no attributes"));

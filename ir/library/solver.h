@@ -24,7 +24,7 @@ enum class Solver : uint8_t {
 enum class SolverForm : uint8_t {
   kPlain,
   kPairs,     // its matrices are complex, and their last axis is twice as long
-  kRowMajor,  // a kTriangularSolve whose real matrix is not transposed
+  kRowMajor,  // its real, square matrix is not transposed
 };
 inline SolverForm solver_form(const Node& solver) {
   return solver.attributes.empty() ? SolverForm::kPlain

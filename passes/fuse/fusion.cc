@@ -206,16 +206,21 @@ class Fusion {
     }
   }
 
-  // Tries the latest roots that also need `shared`.
-  void join_others_that_need(NodeId shared, NodeId id, bool scans_only) {
+  // Tries the latest roots that also need `shared`. If that is recomputed, they have to be scans or
+  // of one kind and domain. Others would give up the registers with which they reuse small
+  // operands.
+  void join_others_that_need(NodeId shared, NodeId id, bool is_recomputed) {
     const int64_t points = ir::product(iteration_shape(id));
     if (graph_[shared].type.size() * 2 < points) return;
-    const auto scans = [&](NodeId root) {
-      return clusters_[order_.find(root)].kind == Cluster::Kind::kScan;
+    const auto suits = [&](NodeId root) {
+      const Cluster& a = clusters_[order_.find(root)];
+      const Cluster& b = clusters_[order_.find(id)];
+      return a.kind == Cluster::Kind::kScan || b.kind == Cluster::Kind::kScan ||
+             (a.kind == b.kind && a.domain == b.domain);
     };
     auto& readers = sibling_readers_[shared];
     for (auto reader = readers.rbegin(); reader != readers.rend(); ++reader) {
-      if (scans_only && !scans(*reader) && !scans(id)) continue;
+      if (is_recomputed && !suits(*reader)) continue;
       // Products that are left alone can share a launch whatever their sizes.
       if (contracts(*reader) || contracts(id)) continue;
       if (ir::product(iteration_shape(*reader)) == points) join(*reader, id);
@@ -228,7 +233,6 @@ class Fusion {
     for (const Use& use : roots_[id].uses) {
       if (use.index != ir::kNoIndex) join_others_that_need(use.source, id, false);
     }
-    // Other kernels would give up the registers with which they reuse their small operands.
     for (const NodeId value : roots_[id].recomputed_by_others)
       join_others_that_need(value, id, true);
   }

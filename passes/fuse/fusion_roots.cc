@@ -323,6 +323,14 @@ class RootChoice {
     estimates_[id].kept_bytes = kept;
   }
 
+  // The distances between all pairs of points take more memory than the points do.
+  [[nodiscard]] int64_t longest_inline(NodeId id) const {
+    const Node& node = graph_[id];
+    const bool is_of_pairs = expands(node.operands[0]) && node.type.size() > tuning_.small_tensor &&
+                             estimate(id).bytes <= 2 * byte_size(node.type.dtype);
+    return is_of_pairs ? tuning_.max_inline_distance : tuning_.max_inline_reduction;
+  }
+
   // The roots that no cost could avoid.
   void require_roots(NodeId id) {
     const Node& node = graph_[id];
@@ -345,7 +353,7 @@ class RootChoice {
         for (const NodeId piece : node.operands) take_buffer(id, piece, "");
         break;
       case OpKind::kReduction:
-        if ((ir::reduced_length(graph_, node) > tuning_.max_inline_reduction &&
+        if ((ir::reduced_length(graph_, node) > longest_inline(id) &&
              !contractions_[id].may_be_prologue) ||
             graph_[node.operands[0]].op == Op::kRangeSum) {
           store(id, "it is a reduction");
@@ -487,7 +495,9 @@ class RootChoice {
 
   // A short reduction has a kernel of its own unless that would store a large intermediate.
   [[nodiscard]] bool worth_unrolling(NodeId id) const {
-    if (expands(graph_[id].operands[0])) return true;
+    if (expands(graph_[id].operands[0]) &&
+        ir::reduced_length(graph_, graph_[id]) <= tuning_.max_inline_reduction)
+      return true;
     return repeats(id) <= tuning_.max_reduction_repeats &&
            std::ranges::any_of(demands_[id], [&](const Demand& demand) {
              const OpKind user = kind(graph_[demand.root].op);
@@ -517,6 +527,15 @@ class RootChoice {
            ir::permutation(node).back() != node.type.rank() - 1 &&
            node.type.shape.back() > target_.tuning->schedule.short_axis &&
            times > tuning_.many_gathers;
+  }
+
+  [[nodiscard]] bool is_transposed_for_taps(NodeId id) const {
+    const Node& node = graph_[id];
+    return node.op == Op::kPermute && node.type.bytes() > tuning_.large_value &&
+           readers_[id].wide_slices > stencil_tuning_.least_taps &&
+           ir::permutation(node).back() != node.type.rank() - 1 &&
+           std::min(node.type.shape.back(), graph_[node.operands[0]].type.shape.back()) >
+               target_.tuning->schedule.short_axis;
   }
 
   // A CPU's lanes gather each operand apart, which takes far longer than arithmetic does.
@@ -585,6 +604,9 @@ class RootChoice {
       return "it is updated, and then read at several positions";
     }
 
+    if (is_transposed_for_taps(id))
+      return "each of its readers' neighbours would transpose it again";
+
     // A stencil's shifts and borders leave the choice to the value that they show.
     const bool in_chain = stencils_[id].in_chain;
     if (in_chain && (is_window(node) || stencils_[id].bordered != ir::kNoNode)) return {};
@@ -605,8 +627,12 @@ class RootChoice {
     const double apart = in_chain ? repeats(id, false) : times;
     // What has no taps of its own was counted in the choice to recompute its reader.
     const bool has_taps = stencils_[id].taps > 1;
+    // A small value that is read often comes from the cache, and not from memory.
+    const bool is_cached =
+        apart > tuning_.max_expanded_repeats && node.type.bytes() <= tuning_.large_value;
+    const double each = is_cached ? std::max(again, estimate.cost - 2 * tuning_.free_cost) : again;
     const double to_recompute =
-        (apart - 1) * again + (has_taps ? (times - apart) * neighbour_cost(id) : 0);
+        (apart - 1) * each + (has_taps ? (times - apart) * neighbour_cost(id) : 0);
     const double to_store =
         round_trip_cost(id) + (joins_first_reader(id) ? 0 : tuning_.launch_cost);
     const auto places = std::ranges::count(demands_[id], false, &Demand::at_border);

@@ -9,6 +9,7 @@
 #include "passes/rewrite/cse.h"
 #include "passes/rewrite/dead_code.h"
 #include "passes/rewrite/simplify.h"
+#include "passes/route/products.h"
 
 namespace braze::passes {
 namespace {
@@ -309,10 +310,12 @@ NodeId increment_of(const Graph& body, NodeId next, int state) {
   return ir::kNoNode;
 }
 
-Obstacle find_advancing_windows(const Graph& outer, const Node& loop, int64_t max_nodes,
+Obstacle find_advancing_windows(const Graph& outer, const Node& loop, const ir::Target& target,
                                 StepGraph& step) {
-  if (ir::callee(outer, loop).inlined_size > max_nodes) return "its body is too large";
-  const Graph body = remove_dead_nodes(simplify(ir::inline_calls(ir::body_of(outer, loop))));
+  if (ir::callee(outer, loop).inlined_size > target.tuning->loops.max_work)
+    return "its body is too large";
+  const Graph body = remove_dead_nodes(simplify(
+      write_short_products_as_sums(simplify(ir::inline_calls(ir::body_of(outer, loop))), target)));
   for (const Node& node : body.nodes) {
     if (node.op != Op::kScatterSet && !obstacle_in(node).empty()) return obstacle_in(node);
   }

@@ -18,7 +18,7 @@ LoopSchedule schedule_loop(const ir::Graph& graph, const ir::Node& loop, const i
     obstacle = "a kernel would copy its large results when the other side is chosen";
     return schedule;
   }
-  obstacle = find_advancing_windows(graph, loop, tuning.max_work, step);
+  obstacle = find_advancing_windows(graph, loop, target, step);
   if (obstacle.empty()) obstacle = find_streams(ir::state_count(loop), step);
   if (!obstacle.empty()) return schedule;
 

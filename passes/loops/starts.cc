@@ -51,8 +51,8 @@ std::optional<Overwritten> overwritten_by(const StepGraph& step, int number) {
 
 class StartNarrowing {
  public:
-  StartNarrowing(Graph& graph, const ir::LoopTuning& tuning)
-      : graph_(graph), tuning_(tuning), uses_(graph.size()) {
+  StartNarrowing(Graph& graph, const ir::Target& target)
+      : graph_(graph), target_(target), uses_(graph.size()) {
     for (const Node& node : graph.nodes) {
       for (const NodeId operand : node.operands) ++uses_[operand];
     }
@@ -92,8 +92,9 @@ class StartNarrowing {
     const Node& base = graph_[id];
     const bool is_written = base.op == Op::kConstant || base.op == Op::kScalar ||
                             (base.op == Op::kParameter && !ir::parameter_info(base).donated);
-    return is_written && base.type.bytes() >= tuning_.least_narrowed_bytes ? std::optional(use)
-                                                                           : std::nullopt;
+    return is_written && base.type.bytes() >= target_.tuning->loops.least_narrowed_bytes
+               ? std::optional(use)
+               : std::nullopt;
   }
 
   void find_starts(NodeId id) {
@@ -101,7 +102,7 @@ class StartNarrowing {
     bool may_gain = false;
     for (int state = 0; state < states; ++state) may_gain |= origin_of(id, state).has_value();
     StepGraph step;
-    if (!may_gain || !find_advancing_windows(graph_, graph_[id], tuning_.max_work, step).empty() ||
+    if (!may_gain || !find_advancing_windows(graph_, graph_[id], target_, step).empty() ||
         !find_streams(states, step).empty() || step.known_count < 1) {
       return;
     }
@@ -148,7 +149,7 @@ class StartNarrowing {
   }
 
   Graph& graph_;
-  const ir::LoopTuning& tuning_;
+  const ir::Target& target_;
   std::vector<int> uses_;
   absl::flat_hash_map<NodeId, std::vector<Start>> starts_;  // by the node that has the operand
 };
@@ -157,7 +158,7 @@ class StartNarrowing {
 
 Graph narrow_loop_starts(Graph graph, const ir::Target& target) {
   if (std::ranges::count(graph.nodes, Op::kRepeat, &Node::op) > 0)
-    StartNarrowing(graph, target.tuning->loops).run();
+    StartNarrowing(graph, target).run();
   return graph;
 }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "ir/loop_kernel.h"
+#include "ir/target.h"
 
 namespace braze::passes {
 
@@ -37,8 +38,8 @@ struct StepGraph {
 
 // Afterwards the outputs of the graph are each state's next value, then each one's first value,
 // then each one's parameter, and then a kRepeat's count.
-Obstacle find_advancing_windows(const ir::Graph& outer, const ir::Node& loop, int64_t max_nodes,
-                                StepGraph& step);
+Obstacle find_advancing_windows(const ir::Graph& outer, const ir::Node& loop,
+                                const ir::Target& target, StepGraph& step);
 
 // Follows that, and fills in the kernel's count, carried values and streams.
 Obstacle find_streams(int states, StepGraph& step);

@@ -195,8 +195,13 @@ std::optional<WideLoop> find_wide_loop(const Graph& graph, const Node& loop,
       lengths.insert(length);
     }
   }
-  if (lengths.empty() || schedule_loop(graph, loop, target).obstacle != kNoRows)
-    return std::nullopt;
+  if (lengths.empty()) return std::nullopt;
+  const LoopSchedule narrow = schedule_loop(graph, loop, target);
+  const ir::LoopKernel& kernel = narrow.step.kernel;
+  const bool lacks_threads =
+      narrow.obstacle.empty() && kernel.tile.empty() && kernel.lanes == 1 && !kernel.is_staged &&
+      kernel.rows < target.tuning->loops.few_rows_per_sm * target.sm_count / 4;
+  if (narrow.obstacle != kNoRows && !lacks_threads) return std::nullopt;
   for (const int64_t length : lengths) {
     const RowWidth rows{length};
     int64_t excess = 0;

@@ -30,17 +30,6 @@ bool shows_channels_second(const Node& node) {
          ir::permutation(node) == moving_channels(node.type.rank(), /*to_last=*/false);
 }
 
-// A bias stays a broadcast.
-NodeId with_channels_last(Replacement& out, NodeId id) {
-  const Node node = out.graph()[id];
-  const Dims axes = moving_channels(node.type.rank(), /*to_last=*/true);
-  const Formula whole = Formula(out, id).permuted(axes);
-  if (node.op != Op::kBroadcast) return whole.id();
-  Dims own = out.type(node.operands[0]).shape;
-  own.insert(own.begin(), axes.size() - own.size(), 1);
-  return Formula(out, node.operands[0]).reshaped(own).permuted(axes).broadcast(whole.shape()).id();
-}
-
 }  // namespace
 
 ir::Graph keep_channels_last(ir::Graph graph) {
@@ -62,7 +51,8 @@ ir::Graph keep_channels_last(ir::Graph graph) {
       continue;
     }
     Replacement out(rewriter, id);
-    for (NodeId& operand : node.operands) operand = with_channels_last(out, operand);
+    const Dims to_last = moving_channels(node.type.rank(), /*to_last=*/true);
+    for (NodeId& operand : node.operands) operand = Formula(out, operand).permuted(to_last).id();
     node.type.shape = out.type(node.operands[0]).shape;
     const Dims back = moving_channels(node.type.rank(), /*to_last=*/false);
     rewriter.replace(id, Formula(out, out.add(std::move(node))).permuted(back).id());

@@ -16,6 +16,12 @@ Formula Formula::positions(const Dims& shape, ir::DType dtype) const {
 Formula Formula::permuted(const Dims& axes) const {
   ir::Type result{dtype()};
   for (const int64_t axis : axes) result.shape.push_back(shape()[axis]);
+  if (const ir::Node& node = out_->graph()[id_]; node.op == Op::kBroadcast) {
+    const Formula source(*out_, node.operands[0]);
+    Dims own = source.shape();
+    own.insert(own.begin(), axes.size() - own.size(), 1);
+    return source.reshaped(own).permuted(axes).broadcast(result.shape);
+  }
   return make({Op::kPermute, result, {id_}, axes});
 }
 

@@ -30,6 +30,7 @@ class Formula {
   [[nodiscard]] Formula broadcast(const ir::Dims& to) const {
     return {*out_, out_->broadcast(id_, to)};
   }
+  // A broadcast stays one, as the patterns of biases and of softmax expect.
   [[nodiscard]] Formula permuted(const ir::Dims& axes) const;
   // Cut, or padded with zeros, at the end of the axis.
   [[nodiscard]] Formula resized(int axis, int64_t extent) const;

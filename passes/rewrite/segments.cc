@@ -71,10 +71,14 @@ class SegmentExpansion {
     ir::Dims sizes;
     // For each piece, the range that its first term is in.
     std::optional<Ranges> owners;
-    for (int64_t piece =
-             std::max(lanes * tuning_.terms_per_lane, columns_ == 1 ? tuning_.least_piece : 0);
+    // A warp may have to sum a whole piece for each of its lanes, which should not outlast the
+    // rest.
+    const int64_t lone_piece = std::clamp<int64_t>(
+        std::bit_floor<uint64_t>(terms_.shape()[0] / tuning_.pieces_per_sm / target_.sm_count),
+        tuning_.least_piece, tuning_.largest_piece);
+    for (int64_t piece = std::max(lanes * tuning_.terms_per_lane, columns_ == 1 ? lone_piece : 0);
          levels.back().shape()[0] > std::max(piece, tuning_.most_unsplit_terms);
-         piece = tuning_.later_piece) {
+         piece = lanes == 1 && columns_ == 1 ? lone_piece : tuning_.largest_piece) {
       const int64_t count = levels.back().shape()[0];
       const Formula cuts = offsets_.positions({count}, offsets_.dtype()).stepped(0, piece);
       owners = owners ? Ranges{owners->starts.stepped(0, piece), owners->ends.stepped(0, piece)}
@@ -84,7 +88,7 @@ class SegmentExpansion {
       const Formula ends =
           Formula::apply(Op::kMinimum, {cuts + number_like(cuts, piece), owners->ends});
       levels.push_back(sum({cuts, select(counts, ends, cuts)}, {levels.back()}, {},
-                           lanes_for(piece / tuning_.turns_per_piece)));
+                           lanes_of_pieces(piece, cuts.shape()[0])));
       sizes.push_back(piece);
       owners = owners->pieces(piece, count);
     }
@@ -98,6 +102,13 @@ class SegmentExpansion {
     if (!target_.is_simt()) return columns_ == 1 ? target_.warp_size : 1;
     return static_cast<int>(std::bit_floor<uint64_t>(
         std::clamp<int64_t>(length / tuning_.terms_for_each_lane, 1, room)));
+  }
+
+  // Most pieces have nothing to sum, so they get few threads unless those would leave a GPU idle.
+  [[nodiscard]] int lanes_of_pieces(int64_t piece, int64_t count) const {
+    const int64_t spare = int64_t{target_.sm_count} * target_.max_threads_per_sm / count / columns_;
+    return lanes_for(
+        std::clamp(spare * tuning_.terms_for_each_lane, piece / tuning_.turns_per_piece, piece));
   }
 
   // The last segment that starts at or before each position.

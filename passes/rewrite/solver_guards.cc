@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "absl/container/flat_hash_map.h"
+#include "ir/library/small_solver.h"
 #include "ir/library/solver.h"
 #include "passes/route/match.h"
 
@@ -48,7 +49,8 @@ NodeId guard_operand(Replacement& out, ir::Node& node) {
   return is_sound;
 }
 
-// Substitution takes any values, and so needs no guard, nor a copy of its matrix in LAPACK's order.
+// Substitution takes any values, and a generated solver guards itself. Nor does either need a copy
+// of its matrix in LAPACK's order.
 void read_in_place(Replacement& out, ir::Node& node) {
   if (ir::solver_form(node) != ir::SolverForm::kPlain ||
       out.graph()[node.operands[0]].op != Op::kPermute)
@@ -69,16 +71,21 @@ NodeId guard_result(Replacement& out, NodeId result, NodeId is_sound) {
 
 }  // namespace
 
-ir::Graph guard_solvers(ir::Graph graph) {
+ir::Graph guard_solvers(ir::Graph graph, const ir::Target& target) {
   if (std::ranges::none_of(graph.nodes, is_solver)) return graph;
   ir::Rewriter rewriter(graph);
   absl::flat_hash_map<NodeId, NodeId> flags;  // by solver
   for (NodeId id = 0; id < graph.size(); ++id) {
     ir::Node node = rewriter.translate(id);
     Replacement out(rewriter, id);
-    if (node.op == Op::kTriangularSolve) {
+    if (node.op == Op::kTriangularSolve ||
+        (is_solver(node) && ir::SmallSolver::of(graph, graph[id], target))) {
       read_in_place(out, node);
     } else if (is_solver(node)) {
+      if (ir::solver_form(node) == ir::SolverForm::kRowMajor) {
+        node.operands[0] = out.transpose(node.operands[0]);
+        node.attributes.clear();
+      }
       flags[id] = guard_operand(out, node);
     }
     const auto flag = flags.find(node.op == Op::kResult ? graph[id].operands[0] : id);

@@ -55,6 +55,12 @@ bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul, const ir::T
   for (int axis = matmul.type.rank() - 3; axis >= 0 && strides[axis] == 0; --axis) {
     rows *= shape[axis];
   }
+  const auto is_narrow = [&](int64_t side) { return side <= tuning.narrow_side; };
+  if (target.is_simt() && ir::is_wide_float(matmul.type.dtype) &&
+      !half_of_operands(graph, matmul) &&
+      (std::ranges::count_if(std::array{rows, n, k}, is_narrow) >= 2 ||
+       (std::max(rows, n) <= tuning.deep_narrow_side && k >= tuning.least_split_depth)))
+    return false;
   // A product with a vector reads each element of the matrix once, as a reduction does.
   return rows > 1 && n > 1 && rows * n > tuning.small_product / k;
 }
@@ -283,9 +289,8 @@ NodeId route(Replacement& out, const ir::Node& matmul, const Machine& machine) {
   return call_library(out, matmul, machine);
 }
 
-}  // namespace
-
-ir::Graph route_products(const ir::Graph& graph, const Machine& machine) {
+ir::Graph replace_products(const ir::Graph& graph,
+                           absl::FunctionRef<NodeId(Replacement&, const ir::Node&)> replace) {
   ir::Rewriter rewriter(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph[id].op != Op::kMatmul) {
@@ -294,9 +299,29 @@ ir::Graph route_products(const ir::Graph& graph, const Machine& machine) {
     }
     const ir::Node matmul = rewriter.translate(id);
     Replacement out(rewriter, id);
-    rewriter.replace(id, route(out, matmul, machine));
+    rewriter.replace(id, replace(out, matmul));
   }
   return std::move(rewriter).finish();
+}
+
+}  // namespace
+
+ir::Graph route_products(const ir::Graph& graph, const Machine& machine) {
+  return replace_products(
+      graph, [&](Replacement& out, const ir::Node& matmul) { return route(out, matmul, machine); });
+}
+
+ir::Graph write_short_products_as_sums(const ir::Graph& graph, const ir::Target& target) {
+  const ir::LoopTuning& tuning = target.tuning->loops;
+  return replace_products(graph, [&](Replacement& out, const ir::Node& matmul) {
+    const int64_t most = half_of_operands(out.graph(), matmul) || !target.is_simt()
+                             ? target.tuning->products.narrow_side
+                             : tuning.max_product_depth;
+    const bool is_short = std::max(out.type(matmul.operands[0]).shape.back(),
+                                   std::min(matmul.type.shape.back(),
+                                            matmul.type.shape[matmul.type.rank() - 2])) <= most;
+    return is_short ? multiply_and_sum(out, matmul) : out.add(matmul);
+  });
 }
 
 }  // namespace braze::passes

@@ -9,4 +9,7 @@ namespace braze::passes {
 // sum, which fuse, where the product is of integers, small or thin.
 ir::Graph route_products(const ir::Graph& graph, const Machine& machine);
 
+// For a loop's body. Its products of small matrices then need not keep it from being one kernel.
+ir::Graph write_short_products_as_sums(const ir::Graph& graph, const ir::Target& target);
+
 }  // namespace braze::passes

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/library/gemm.h"
+#include "ir/library/small_solver.h"
 #include "passes/rewrite/cse.h"
 #include "passes/rewrite/dead_code.h"
 #include "passes/rewrite/row_chunks.h"
@@ -66,13 +67,15 @@ bool runs_as_kernels(const ir::Plan& plan, const ir::Step& step, const Machine& 
       return is_small_batch(plan, step) || lacks_library(plan, step, machine);
     case ir::LibraryOp::kSort:
       return !plan.target.libraries.sort;
+    case ir::LibraryOp::kSolver:
+      return ir::SmallSolver::of(plan.graph, plan.graph[step.nodes.front()], plan.target)
+          .has_value();
     case ir::LibraryOp::kCustomKernel:
       return true;
     case ir::LibraryOp::kReplaced:
     case ir::LibraryOp::kAttention:
     case ir::LibraryOp::kConvolution:
     case ir::LibraryOp::kFft:
-    case ir::LibraryOp::kSolver:
     case ir::LibraryOp::kExchange:
     case ir::LibraryOp::kLoop:
       return false;

@@ -83,6 +83,7 @@ AccessPatterns::Access measure(const ir::IndexPool& pool, const ir::Graph& graph
     const Atom& atom = pool.atom(term.atom);
     if (atom.kind == Atom::Kind::kUnrolled) {
       pattern.bytes *= static_cast<double>(atom.high + 1);
+      pattern.unrolled *= static_cast<double>(atom.high + 1);
     } else if (atom.kind != Atom::Kind::kVariable) {
       pattern.start_multiple = std::gcd(pattern.start_multiple, term.coefficient * atom.multiple);
     } else if (term.coefficient == -1) {
@@ -114,18 +115,26 @@ void join_pairs(AccessPatterns& patterns, const ir::Graph& graph) {
   }
 }
 
-// Short axes are passed over: a thread takes them whole.
+// Short axes are passed over: a thread takes them whole. An index that depends on the data is taken
+// to lead about a cache line from its neighbour's. Where windows overlap, their places count as
+// denser than their few taps.
 void add_traffic(AccessPatterns& patterns, const AccessPatterns::Access& pattern) {
+  const ir::ScheduleTuning& tuning = patterns.tuning;
+  const auto distance = [&](int axis) {
+    const std::optional<int64_t> stride = pattern.strides[axis];
+    return stride ? std::abs(*stride) * pattern.element_bytes : tuning.irregular_stride_bytes;
+  };
   int densest = -1;
   for (int axis = 0; axis < patterns.rank(); ++axis) {
-    const int64_t stride = std::abs(pattern.strides[axis].value_or(0));
-    if (stride == 0 || (!patterns.axes[axis].reduced &&
-                        patterns.axes[axis].extent <= patterns.tuning.short_axis)) {
-      continue;
-    }
-    if (densest < 0 || stride <= std::abs(*pattern.strides[densest])) densest = axis;
+    const AccessPatterns::Axis& each = patterns.axes[axis];
+    if (distance(axis) == 0 || (!each.reduced && each.extent <= tuning.short_axis)) continue;
+    const bool is_taps = densest >= 0 && pattern.strides[axis] && each.reduced &&
+                         !patterns.axes[densest].reduced && distance(axis) == distance(densest) &&
+                         each.extent < std::min(patterns.axes[densest].extent, tuning.few_taps);
+    patterns.has_windows |= is_taps;
+    if (densest < 0 || (distance(axis) <= distance(densest) && !is_taps)) densest = axis;
   }
-  if (densest >= 0) patterns.axes[densest].traffic += pattern.bytes;
+  if (densest >= 0 && pattern.strides[densest]) patterns.axes[densest].traffic += pattern.bytes;
 }
 
 }  // namespace

@@ -24,11 +24,13 @@ struct AccessPatterns {
     absl::InlinedVector<std::optional<int64_t>, 4> strides;  // nothing where it is irregular
     // In elements: what the address of the domain's first point is a multiple of, in every run.
     int64_t start_multiple;
+    double unrolled = 1;  // the elements that one point reads, in short reductions
   };
 
   // The domain's axes, cut wherever an access changes its stride.
   std::vector<Axis> axes;
   std::vector<Access> accesses;
+  bool has_windows = false;  // with few taps, which neighbouring rows share
   bool draws_random_bits = false;
   const ir::ScheduleTuning& tuning;
 

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "ir/attributes.h"
 #include "passes/schedule/problem.h"
 
 namespace braze::passes {
@@ -18,7 +19,17 @@ int transposed_axis(const Problem& problem) {
   const auto outer = static_cast<int>(
       std::ranges::max_element(axes.begin(), axes.end() - 1, {}, &AccessPatterns::Axis::traffic) -
       axes.begin());
-  return problem.is_dense_along(outer) && axes[outer].extent >= shortest ? outer : -1;
+  return problem.is_dense_along(outer) && axes[outer].traffic > 0 ? outer : -1;
+}
+
+// A thread takes the whole of a narrow axis, and so uses all of each line of memory that it
+// touches.
+Schedule transposing_narrow(const Problem& problem, int axis) {
+  Schedule schedule = problem.start;
+  schedule.rule = Rule::kSquares;
+  schedule.rows[axis].vector_width = static_cast<int>(schedule.rows[axis].extent);
+  schedule.inner.threads = problem.simt().block_threads;
+  return schedule;
 }
 
 // Each thread takes a small square, which it reads and writes widely in either direction.
@@ -96,9 +107,14 @@ Schedule flat(const Problem& problem, int vector_width) {
 Schedule choose(const Problem& problem) {
   const AccessPatterns& patterns = problem.patterns;
   // A warp's atomics on neighbouring addresses are one request, and none is wider than an element.
-  if (patterns.rank() == 0 || problem.scatters_runs_of(problem.simt().wide_vector))
-    return flat(problem, 1);
-  if (const int axis = transposed_axis(problem); axis >= 0) return transposing(problem, axis);
+  if (patterns.rank() == 0 || problem.scatters_runs_of(2)) return flat(problem, 1);
+  if (const int axis = transposed_axis(problem); axis >= 0) {
+    const int64_t extent = patterns.axes[axis].extent;
+    if (extent >= problem.simt().min_tiled_extent) return transposing(problem, axis);
+    if (extent <= problem.max_items() &&
+        patterns.axes.back().extent >= problem.simt().block_threads)
+      return transposing_narrow(problem, axis);
+  }
   const int vector_width = std::min(patterns.widest_vector(), problem.max_items());
   const bool whole_operands =
       std::ranges::all_of(patterns.accesses, [&](const AccessPatterns::Access& access) {
@@ -118,25 +134,56 @@ Schedule choose(const Problem& problem) {
   return flat(problem, 1);
 }
 
-// Nothing unless many updates meet in a small result.
-std::optional<Schedule> with_bins(const Problem& problem) {
+// Each block takes a part of one of `rows` equal stretches of the updates, which go to a stretch of
+// the result. Nothing unless many of them meet there, and it fits shared memory.
+std::optional<Schedule> with_bins(const Problem& problem, const ir::Node& scatter, int64_t rows) {
   const ir::SimtTuning& tuning = problem.simt();
-  const ir::Node* scatter = problem.combining_scatter();
-  if (scatter == nullptr || scatter->op != ir::Op::kScatterAdd ||
-      problem.group.members.size() > 1 || scatter->type.bytes() > tuning.max_bin_bytes) {
-    return std::nullopt;
-  }
-  const int widest = std::min(problem.patterns.widest_vector(), problem.max_items());
-  Schedule schedule = flat(problem, problem.scatters_runs_of(2) ? 1 : widest);
+  const ir::Target& target = problem.target;
+  const int64_t bins = scatter.type.size() / rows;
+  const int64_t bytes = scatter.type.bytes() / rows + tuning.reserved_shared_bytes;
+  const int64_t updates = problem.group.domain.size() / rows;
+  if (bytes > target.shared_bytes_per_block || updates < tuning.bin_threads) return std::nullopt;
+  const int64_t resident =
+      std::clamp<int64_t>(target.shared_bytes_per_sm / bytes, 1, tuning.bin_blocks_per_sm);
+  int width = problem.scatters_runs_of(2)
+                  ? 1
+                  : std::min(problem.patterns.widest_vector(), problem.max_items());
+  if (rows > 1) width = static_cast<int>(std::gcd<int64_t>(width, updates));
+  Schedule schedule = flat(problem, width);
   schedule.rule = Rule::kSharedBins;
-  schedule.has_bins = schedule.looped = true;
-  schedule.inner.threads = tuning.bin_threads;
-  const int64_t sms = problem.target.sm_count;
+  schedule.bins = bins;
+  schedule.looped = true;
+  schedule.inner.extent = updates;
+  schedule.inner.threads =
+      std::min(tuning.bin_threads * (resident < tuning.bin_blocks_per_sm ? 2 : 1),
+               target.max_threads_per_block);
+  if (rows > 1) {
+    schedule.rows = {{.extent = rows}};
+    schedule.ragged = false;
+  }
+  // A row's only block turns its scattered atomics into coalesced ones.
+  const int64_t parts = rows > 1 && updates >= bins ? 1 : 0;
   schedule.splits =
-      std::min({schedule.inner.extent / (tuning.least_updates_per_bin * scatter->type.size()),
-                schedule.inner.count(), tuning.bin_blocks_per_sm * sms});
-  if (schedule.splits < std::max<int64_t>(sms / 8, 2)) return std::nullopt;
+      std::min({std::max(updates / (tuning.least_updates_per_bin * bins), parts),
+                schedule.inner.count(), std::max<int64_t>(resident * target.sm_count / rows, 1)});
+  // Atomics in global memory are slowest where they meet in few places.
+  const int64_t least = target.sm_count / (scatter.type.bytes() > tuning.contended_bytes ? 3 : 8);
+  if (schedule.blocks() < std::max<int64_t>(least, 2)) return std::nullopt;
   return schedule;
+}
+
+std::optional<Schedule> with_bins(const Problem& problem) {
+  const ir::Node* scatter = problem.combining_scatter();
+  if (scatter == nullptr || problem.group.members.size() > 1 ||
+      info(scatter->op).combiner == ir::Op::kMultiply)
+    return std::nullopt;
+  const ir::Dims& shape = scatter->type.shape;
+  const bool keeps_rows = shape.size() > 1 && ir::axis_sources(*scatter)[0] == 0 &&
+                          problem.graph[scatter->operands[1]].type.shape[0] == shape[0];
+  if (keeps_rows && scatter->type.bytes() > problem.simt().contended_bytes) {
+    if (std::optional<Schedule> schedule = with_bins(problem, *scatter, shape[0])) return schedule;
+  }
+  return with_bins(problem, *scatter, 1);
 }
 
 }  // namespace

@@ -63,6 +63,17 @@ class ReductionScheduler {
         std::bit_floor<unsigned>(std::clamp(wanted, 1, std::min(most, items_left()))));
   }
 
+  // How many rows a thread can take, if each has a point of several coordinates to keep.
+  [[nodiscard]] int most_points(int axis) const {
+    double words = 1;
+    for (const AccessPatterns::Access& access : patterns_.accesses) {
+      if (access.is_input && access.strides[axis] != 0)
+        words = std::max(words, access.unrolled * std::max(access.element_bytes / 4.0, 1.0));
+    }
+    return static_cast<int>(
+        std::bit_floor(static_cast<unsigned>(std::max(tuning_.point_words / words, 1.0))));
+  }
+
   void spread_rows(int threads) {
     const Tile* major = major_tile(schedule_);
     if (threads > 1)
@@ -89,7 +100,9 @@ class ReductionScheduler {
     if (!one_pass_ || !schedule_.looped) return;
     const int64_t wanted =
         split_threads() * target_.sm_count / schedule_.threads() / schedule_.row_tiles();
-    const int64_t steps_each = schedule_.inner_fastest ? 1 : tuning_.min_split_column_steps;
+    int64_t steps_each = schedule_.inner_fastest ? 1 : tuning_.min_split_column_steps;
+    if (schedule_.inner_fastest && inner_.threads == 1)
+      steps_each = target_.tuning->pairs.least_terms;
     if (schedule_.row_tiles() > ir::kArrivalCounterCount || wanted < 2) return;
     schedule_.splits = std::min(wanted, ceil_div(inner_.count(), steps_each));
     if (schedule_.splits > 1 && schedule_.rule != Rule::kAllPairs) {
@@ -105,10 +118,16 @@ class ReductionScheduler {
   void share_loads_between_rows() {
     schedule_.rule = Rule::kAllPairs;
     Tile& major = *major_tile(schedule_);
-    major.repeats = std::min(tuning_.reused_rows, items_left());
+    major.repeats = std::min({tuning_.reused_rows, items_left(), most_points(0)});
     schedule_.looped = true;
     const int64_t threads = problem_.group.domain.rows() / row_items(schedule_);
-    if (threads * tuning_.pair_underfill < resident_threads() && length_ >= target_.warp_size) {
+    // Lanes along a row of long points would each load from another cache line.
+    const bool has_long_points =
+        std::ranges::any_of(patterns_.accesses, [&](const AccessPatterns::Access& access) {
+          return access.strides[patterns_.densest_axis()] > patterns_.tuning.short_row;
+        });
+    if (threads * tuning_.pair_underfill < resident_threads() && length_ >= target_.warp_size &&
+        !has_long_points) {
       inner_.threads = target_.warp_size;
       if (length_ >= 2 * tuning_.wide_vector * inner_.threads) {
         inner_.vector_width = static_cast<int>(
@@ -119,7 +138,9 @@ class ReductionScheduler {
           std::gcd<int64_t>(length_, std::min(tuning_.wide_vector / 2, items_left())));
     }
     spread_rows(tuning_.pair_block_threads / inner_.threads);
-    if (threads * inner_.threads * 2 * tuning_.pair_underfill < resident_threads()) split_rows();
+    if (threads * inner_.threads * (has_long_points ? 1 : 2) * tuning_.pair_underfill <
+        resident_threads())
+      split_rows();
     if (inner_.threads == 1) set_min_threads_per_sm(schedule_, 2 * tuning_.block_threads, target_);
   }
 
@@ -276,8 +297,8 @@ class ReductionScheduler {
     const size_t index = problem_.tile_of(axis);
     Tile& tile = schedule_.rows[index];
     if (row_items(schedule_) == 1) {
-      const int wide = std::min(
-          {patterns_.widest_vector(), items_left(), (one_pass_ ? 2 : 1) * tuning_.wide_vector});
+      const int wide = std::min({patterns_.widest_vector(), items_left(), most_points(axis),
+                                 (one_pass_ ? 2 : 1) * tuning_.wide_vector});
       tile.vector_width = static_cast<int>(std::gcd<int64_t>(tile.extent, wide));
     }
     const int64_t across = problem_.group.domain.rows() / row_items(schedule_);
@@ -285,7 +306,8 @@ class ReductionScheduler {
     const int line_threads = tuning_.line_threads * tuning_.wide_vector /
                              std::min(tuning_.wide_vector, tile.vector_width);
     int threads = tuning_.block_threads;
-    if (length_ <= patterns_.tuning.short_row) {
+    if (length_ <= patterns_.tuning.short_row ||
+        (patterns_.has_windows && length_ <= items_left())) {
       schedule_.rule = Rule::kShortColumns;
       take_row_in_one_thread();
     } else if (!one_pass_ && ceil_div(length_, most) <= tuning_.block_threads / 2) {

@@ -5,6 +5,45 @@
 #include "passes/schedule/schedule.h"
 
 namespace braze::passes {
+namespace {
+
+// The blocks of the first pass leave the totals of their stretches, from which the second starts.
+void split_in_two_passes(const Problem& problem, ir::Schedule& schedule, int64_t blocks_per_sm) {
+  const int64_t tiles = schedule.inner.count();
+  const int64_t most = ir::ceil_div(blocks_per_sm * problem.target.sm_count, schedule.row_tiles());
+  schedule.splits = ir::ceil_div(tiles, ir::ceil_div(tiles, most));
+  schedule.rule =
+      schedule.splits > 1 ? ir::ScheduleRule::kTwoPassScan : ir::ScheduleRule::kBlockScan;
+}
+
+// Neighbouring threads take neighbouring columns, and each a stretch of its column's tile.
+ir::Schedule across_columns(const Problem& problem, ir::Schedule schedule, size_t tile, int items) {
+  const ir::SimtTuning& tuning = problem.simt();
+  const int across =
+      power_of_two(schedule.rows[tile].extent, tuning.line_threads, problem.target.warp_size);
+  schedule.rule = ir::ScheduleRule::kBlockScan;
+  schedule.inner_fastest = false;
+  schedule.rows[tile].threads = across;
+  schedule.inner.threads = tuning.block_threads / across;
+  schedule.inner.repeats = std::min(items, tuning.max_scan_repeats);
+  if (schedule.row_tiles() < problem.target.sm_count)
+    split_in_two_passes(problem, schedule, tuning.column_scan_blocks_per_sm);
+  return schedule;
+}
+
+// Some lanes of a warp take each row, so that its accesses are coalesced.
+ir::Schedule along_short_rows(const Problem& problem, ir::Schedule schedule, size_t tile) {
+  const ir::SimtTuning& tuning = problem.simt();
+  schedule.rule = ir::ScheduleRule::kWarpScan;
+  schedule.inner.threads = power_of_two(schedule.inner.count(), 1, problem.target.warp_size);
+  schedule.rows[tile].repeats =
+      std::clamp(std::min(tuning.scan_items / 4, problem.max_items()) / schedule.inner.vector_width,
+                 1, tuning.wide_vector);
+  spread_threads(schedule, tile, tuning.block_threads / schedule.inner.threads);
+  return schedule;
+}
+
+}  // namespace
 
 ir::Schedule schedule_gpu_scan(const Problem& problem) {
   using enum ir::ScheduleRule;
@@ -35,6 +74,10 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
       columns && rows >= int64_t{tuning.least_scan_columns} * problem.target.sm_count;
   const bool has_many_computed_rows =
       !patterns.streams_rows() && rows >= tuning.computed_scan_rows * problem.target.sm_count;
+  if (major != nullptr && !columns && patterns.streams_rows() && row_items(schedule) == 1 &&
+      inner.extent > patterns.tuning.short_row && inner.count() <= warp &&
+      problem.target.instructions.shuffles)
+    return along_short_rows(problem, schedule, tile);
   if (major != nullptr && (inner.extent <= warp || has_many_columns || has_many_computed_rows)) {
     schedule.rule = kThreadScan;
     schedule.inner_fastest = false;
@@ -43,6 +86,13 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
     if (has_many_computed_rows) inner = problem.computed_row();
     spread_threads(schedule, tile, warp * 2);
     return schedule;
+  }
+
+  if (columns && row_items(schedule) == 1 &&
+      !scan_needs_whole_rows(problem.graph, problem.group.members)) {
+    const int64_t extent = schedule.rows[tile].extent;
+    if (extent / std::gcd<int64_t>(extent, wide) > tuning.most_column_vectors)
+      return across_columns(problem, schedule, tile, repeats());
   }
 
   // Neighbouring columns are scanned together, so that a thread uses whole sectors.
@@ -67,10 +117,7 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
   if (inner.count() > 1 && row_groups * (inner.threads / warp) < 2 * enough_warps &&
       !scan_needs_whole_rows(problem.graph, problem.group.members)) {
     if (!problem.target.blocks_cooperate) {
-      schedule.rule = kTwoPassScan;
-      const int64_t most = ir::ceil_div(tuning.two_pass_blocks_per_sm * problem.target.sm_count,
-                                        schedule.row_tiles());
-      schedule.splits = ir::ceil_div(inner.count(), ir::ceil_div(inner.count(), most));
+      split_in_two_passes(problem, schedule, tuning.two_pass_blocks_per_sm);
       return schedule;
     }
     schedule.rule = kLookBackScan;

@@ -75,6 +75,8 @@ ir::Schedule schedule_gpu_reduction(const Problem& problem);
 ir::Schedule schedule_gpu_scan(const Problem& problem);
 // For a reduction that is like a product of a tall matrix and a narrow one.
 std::optional<ir::Schedule> schedule_register_tiles(const Problem& problem);
+// On a GPU, for any other reduction of two operands that each lack an axis of the result.
+std::optional<ir::Schedule> schedule_pair_tiles(const Problem& problem);
 ir::Schedule schedule_cpu(const Problem& problem);
 
 // Gives the row tiles `threads` threads in all, from the tile `first` outwards.

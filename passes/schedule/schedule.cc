@@ -155,6 +155,8 @@ Schedule choose_schedule(const ir::Graph& graph, const ir::Group& group, const i
   if (!target.is_simt()) return schedule_cpu(problem);
   switch (problem.start.kind) {
     case Schedule::Kind::kReduce:
+      if (std::optional<Schedule> schedule = schedule_pair_tiles(problem))
+        return *std::move(schedule);
       return schedule_gpu_reduction(problem);
     case Schedule::Kind::kScan:
       return schedule_gpu_scan(problem);

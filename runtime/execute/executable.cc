@@ -29,7 +29,12 @@ constexpr size_t kInlineArguments = 1024;
 
 int64_t estimate_cost(const ir::Plan& plan, const ir::Step& step) {
   if (step.loop_kernel != nullptr) return step.loop_kernel->cost;
-  if (step.parts.empty() || step.parts[0].schedule.is_serial) return 0;
+  if (step.parts.empty()) {
+    // On a CPU only a solver has no parts.
+    constexpr int64_t kSolverCost = 32;
+    return step.inputs.empty() ? 0 : plan.graph[step.inputs[0]].type.size() * kSolverCost;
+  }
+  if (step.parts[0].schedule.is_serial) return 0;
   int64_t per_point = 0;
   for (const ir::NodeId node : step.nodes) per_point += ir::info(plan.graph[node].op).cost;
   per_point =

@@ -37,8 +37,9 @@ Views:
   json       the same, for scripts
   dot        the operations for Graphviz, with a cluster for each step
   graph      the graph as text IR: as traced, or --after inline, collectives, complex, segments,
-             roll, solvers, simplify, channels, cse, dead-code, components, interiors, loop-state,
-             loop-rows, excerpts, route, one-pass, pieces, pairs or results
+             roll, solvers, simplify, channels, cse, dead-code, separable, scatters, components,
+             interiors, loop-state, loop-rows, excerpts, route, order, one-pass, pieces, pairs
+             or results
   kernel-ir  the kernels as lowered, for any target
   cuda, ptx  the kernels of a CUDA target
   registers  their registers, spills and shared memory

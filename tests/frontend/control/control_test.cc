@@ -11,8 +11,8 @@ using ::testing::HasSubstr;
 
 std::string at_line(int line) { return std::string(__FILE__) + ":" + std::to_string(line) + ":"; }
 
-// A product keeps a loop from being one kernel, so this body runs as a plan of its own.
-Tensor stepwise(const Tensor& x) { return matmul(x, eye(x.shape()[-1], x.dtype(), x.device())); }
+// A sort keeps a loop from being one kernel, so this body runs as a plan of its own.
+Tensor stepwise(const Tensor& x) { return sort(stack({x, x}, -1))[{ellipsis, 0}]; }
 
 BRAZE_DEVICE_SUITE(ControlFlow);
 

@@ -42,7 +42,7 @@ TEST_P(GeneralScans, ScanTakesNoStepOneStepAndNoState) {
   EXPECT_THAT(mapped[1], HasValues<int64_t>({3, 7}));
 }
 
-TEST_P(GeneralScans, ARecurrentNetworkRunsItsProductsStepByStep) {
+TEST_P(GeneralScans, ARecurrentNetworkMayHoldProducts) {
   const Tensor w = input({16, 16}, f64, -0.2, 0.2);
   const Tensor inputs = input({30, 4, 16}, f64);
   const auto cell = [&](const Tensors& h, const Tensors& x) {

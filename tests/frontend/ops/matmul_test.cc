@@ -37,10 +37,10 @@ TEST_P(Matmul, EveryFloatTypeIsOneCall) {
 
 TEST_P(Matmul, ADeepBatchOfSmallProductsIsSplitAlongItsDepth) {
   for (const DType dtype : {f32, f64}) {
-    const Tensor a = input({3, 5, 4999}, dtype);
-    const Tensor even = input({2, 4096, 7}, dtype);
-    const Tensor y = matmul(a, input({3, 4999, 6}, dtype));
-    EXPECT_THAT(steps({y}), HasSubstr("[5,624] by [624,6]"));
+    const Tensor a = input({3, 17, 4999}, dtype);
+    const Tensor even = input({2, 4096, 25}, dtype);
+    const Tensor y = matmul(a, input({3, 4999, 25}, dtype));
+    EXPECT_THAT(steps({y}), HasSubstr("[17,624] by [624,25]"));
     EXPECT_THAT(y, MatchesReference());
     EXPECT_THAT(matmul(even.T(), even), MatchesReference());
     const Tensor shifted = a[{slice(), slice(), slice(3, none)}];
@@ -174,13 +174,12 @@ TEST_P(Matmul, ThereMayBeMoreBatchesThanAGridHasRows) {
   EXPECT_EQ(sum(y).item<float>(), 420000);
 
   // Each product is large enough for the library, and the operands are shared to stay small.
-  const Tensor a = input({260, 1, 3, 512}, f32, 0, 1).astype(bf16).astype(f32).eval();
-  const Tensor b = input({255, 512, 3}, i32, 0, 3).astype(f32).eval();
+  const Tensor a = input({260, 1, 17, 128}, f32, 0, 1).astype(bf16).astype(f32).eval();
+  const Tensor b = input({255, 128, 3}, i32, 0, 3).astype(f32).eval();
   const Tensor listed = matmul(a, b);
-  EXPECT_EQ(steps({listed}), "gemm [3,512] by [512,3], 66300 times");
-  const Tensor flat =
-      matmul(reshape(a, {780, 512}), reshape(permute_dims(b, {1, 0, 2}), {512, -1}));
-  EXPECT_LT(relative_error(listed, permute_dims(reshape(flat, {260, 3, 255, 3}), {0, 2, 1, 3})),
+  EXPECT_EQ(steps({listed}), "gemm [17,128] by [128,3], 66300 times");
+  const Tensor flat = matmul(reshape(a, {-1, 128}), reshape(permute_dims(b, {1, 0, 2}), {128, -1}));
+  EXPECT_LT(relative_error(listed, permute_dims(reshape(flat, {260, 17, 255, 3}), {0, 2, 1, 3})),
             few_roundings(f32));
   if (!on_cuda()) return;
   const Tensor rows = reshape(arange(66300 * 3, f32, device()) % 1000, {66300, 3, 1});

@@ -192,7 +192,7 @@ TEST_P(Batching, AHundredSeparateProductsAreOneCall) {
 TEST_P(Batching, EveryTypeAndSizeIsBatched) {
   for (const DType dtype : kProductDTypes) {
     for (const auto& [a, b] : std::vector<std::pair<Shape, Shape>>{
-             {{17, 33}, {33, 35}}, {{8, 136}, {136, 16}}, {{2, 16, 24}, {2, 24, 16}}}) {
+             {{17, 33}, {33, 35}}, {{8, 136}, {136, 24}}, {{2, 16, 24}, {2, 24, 24}}}) {
       const Tensors all = products(3, a, b, dtype);
       EXPECT_THAT(steps(all), ::testing::MatchesRegex("3 x gemm [^;]*"));
       EXPECT_THAT(all, MatchesReferenceOnDevice()) << dtype << a;
@@ -214,7 +214,7 @@ TEST_P(Batching, ThereMayBeMoreProductsThanOneLaunchTakes) {
 }
 
 TEST_P(Batching, EachProductKeepsItsOwnFactorsAndAddend) {
-  for (const Shape& shape : {Shape{20, 20}, Shape{136, 8}}) {
+  for (const Shape& shape : {Shape{20, 20}, Shape{136, 24}}) {
     Tensors all;
     for (const double scale : {2.0, 2.0, 3.0, -1.5, 2.0}) {
       all.push_back(matmul(input(shape).T(), input(shape)) * scale + input({shape[1], shape[1]}));

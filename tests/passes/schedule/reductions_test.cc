@@ -268,5 +268,40 @@ TEST_P(Reductions, CrossEntropy) {
   }
 }
 
+TEST_P(Reductions, ScansTakeAnyNumberOfColumnsAndShortRows) {
+  for (const Shape& shape :
+       {Shape{3001, 5}, Shape{2, 1500, 13}, Shape{900, 33}, Shape{700, 101}, Shape{300, 20}}) {
+    const Tensor x = whole_numbers(shape);
+    EXPECT_THAT(cumulative_sum(x, -2) - x, MatchesReferenceInPlace()) << shape;
+    EXPECT_THAT(cumulative_max(whole_numbers(shape, i64), -2), MatchesReference()) << shape;
+  }
+  for (const int64_t length : {9, 12, 17, 31, 32, 44}) {
+    const Tensor sums = cumulative_sum(whole_numbers({131, length}), 1);
+    EXPECT_THAT((Tensors{sums, max(sums, {1})}), MatchesReference()) << length;
+  }
+}
+
+TEST_P(Reductions, ATransposedValueIsReducedAsItLies) {
+  const Tensor x = input({40, 50, 36});
+  const Tensor turned = permute_dims(x, {2, 0, 1});
+  const Tensors results = {sum(square(turned)), max(turned * input({50}), {0, 2}),
+                           softmax_of(turned, 2), argmax(turned)};
+  EXPECT_THAT(explain({results[0]}, "sm_90").text(),
+              ::testing::Not(::testing::HasSubstr("[36,40,50]")));
+  EXPECT_THAT(results, MatchesReference());
+}
+
+TEST_P(Reductions, NarrowTransposesAndGatheredColumnsAreRight) {
+  for (const int64_t width : {5, 8, 13})
+    EXPECT_THAT(input({2, 700, width}).T() * 2, MatchesReference()) << width;
+  // Threads follow the places, whose indices are likely neighbours, and not the tables.
+  const Tensor places = input({40, 600}, i32, 0, 600);
+  const Tensor sums = sum(
+      input({24, 40, 600})[{slice(), arange(40, i32, device())[{slice(), newaxis}], places}], 1);
+  EXPECT_THAT(explain({sums}, "sm_90").text(),
+              ::testing::ContainsRegex("columns of 40.*runs of 4"));
+  EXPECT_THAT(sums, MatchesReference());
+}
+
 }  // namespace
 }  // namespace braze::test

@@ -44,6 +44,7 @@ TEST_P(ScheduleRules, EachIsReachedAndGivesTheRightValues) {
                     input({70, 40}, DType::i32)),
         scatter_add(input({37}), {input({9001}, DType::i32, -37, 37)}, input({9001})),
         sum(offsets * offsets, -1),
+        sum(abs(input({100, 1}) - input({300})), 1),
         sum(input({5000, 3}), 1),
         sum(input({1000})),
         nn::softmax(input({30, 200})),
