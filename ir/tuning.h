@@ -489,7 +489,7 @@ struct LaneTuning {
   // Up to this many vectors, merging a row's lanes costs more than giving each lane a row.
   int64_t short_pair_row_vectors = 16;
   // The cycles of a locked update, and of a plain one of a lane or of a whole vector.
-  double locked_update_cycles = 22;
+  double locked_update_cycles = 80;
   double plain_update_cycles = 3;
   // Cores that update fewer bytes than this mostly wait for each other's cache lines.
   int64_t least_shared_scatter_bytes = 1 << 18;

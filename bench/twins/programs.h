@@ -44,5 +44,9 @@ TwinnedPrograms statistics_programs();
 TwinnedPrograms optimisation_programs();
 TwinnedPrograms signals_programs();
 TwinnedPrograms graphs_programs();
+TwinnedPrograms chemistry_programs();
+TwinnedPrograms analytics_programs();
+TwinnedPrograms robotics_programs();
+TwinnedPrograms language_programs();
 
 }  // namespace braze::bench

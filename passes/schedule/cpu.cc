@@ -84,6 +84,20 @@ bool only_rows_avoid_gathers(const Problem& problem, size_t tile) {
   return gathers;
 }
 
+// Whether lanes across the rows would gather coordinates that lanes along a row find side by side.
+bool has_long_points(const Problem& problem) {
+  const AccessPatterns& patterns = problem.patterns;
+  const AccessPatterns::Axis& last = patterns.axes.back();
+  if (!last.reduced || last.extent <= 2 * problem.target.warp_size) return false;
+  bool gathers = false;
+  for (const AccessPatterns::Access& access : patterns.accesses) {
+    if (access.strides.back() == 0) continue;
+    if (access.strides.back() != 1) return false;
+    gathers |= access.strides[patterns.rank() - 2].value_or(2) > 1;
+  }
+  return gathers;
+}
+
 // Such rows need no shuffles if each lane takes one, and no gathers either.
 bool scans_computed_rows(const Problem& problem) {
   return problem.start.kind == Schedule::Kind::kScan && !problem.patterns.streams_rows() &&
@@ -102,7 +116,7 @@ Tile* lane_tile(const Problem& problem, Schedule& schedule) {
   Tile* major = major_tile(schedule);
   if (major == nullptr || major->extent < lanes / 2) return nullptr;
   if (schedule.inner.extent < lanes || scans_computed_rows(problem)) return major;
-  const bool across = problem.patterns.reuses_operands() &&
+  const bool across = problem.patterns.reuses_operands() && !has_long_points(problem) &&
                       (schedule.inner.extent <= problem.lanes().short_pair_row_vectors * lanes ||
                        only_rows_avoid_gathers(problem, major - schedule.rows.data()));
   return across ? major : nullptr;
@@ -136,6 +150,11 @@ Schedule schedule_cpu(const Problem& problem) {
     tile->threads = lanes;
     if (scans_computed_rows(problem)) {
       schedule.inner = problem.computed_row();
+    } else if (schedule.inner.extent < lanes && problem.patterns.streams_rows() &&
+               problem.patterns.axes[problem.patterns.densest_axis()].reduced &&
+               schedule.inner.extent * row_items(schedule) <= problem.max_items() / 2) {
+      // Each lane then loads its row whole, and the rows are transposed in registers.
+      schedule.inner.vector_width = static_cast<int>(schedule.inner.extent);
     } else if (tile->extent % (lanes * repeats) == 0 &&
                schedule.inner.extent > problem.patterns.tuning.short_row) {
       tile->repeats = repeats;
