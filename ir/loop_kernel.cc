@@ -1,4 +1,5 @@
 #include "ir/loop_kernel.h"
+#include <array>
 
 namespace braze::ir {
 
@@ -7,6 +8,24 @@ Coordinates Share::element(IndexPool& pool, const Dims& shape, Index row, int64_
                           rows == 1 ? IndexPool::kZero : pool.divide(row, lanes),
                           pool.literal(number % inner)};
   return reshape(pool, at, {outer, rows, inner}, shape);
+}
+
+Coordinates Share::element(IndexPool& pool, const Dims& shape, Index row, Index number) const {
+  const Coordinates at = {pool.divide(number, inner), rows == 1 ? IndexPool::kZero : row,
+                          pool.modulo(number, inner)};
+  return reshape(pool, at, {outer, rows, inner}, shape);
+}
+
+Share::Split Share::split(IndexPool& pool, const Dims& shape, const Coordinates& at) const {
+  std::array<Coordinates, 2> places;
+  std::array<Dims, 2> shapes;
+  int64_t before = 1;
+  for (size_t axis = 0; axis < shape.size(); before *= shape[axis++]) {
+    const size_t part = before >= outer && before < outer * rows ? 0 : 1;
+    places[part].push_back(at[axis]);
+    shapes[part].push_back(shape[axis]);
+  }
+  return {flatten(pool, places[0], shapes[0]), flatten(pool, places[1], shapes[1])};
 }
 
 std::optional<int64_t> Share::number_of(IndexPool& pool, const Dims& shape, Index row,

@@ -2,7 +2,8 @@
 //
 // A recurrence deals the state to threads by rows, and each thread runs all the steps of its row
 // with its part in registers. Time tiles deal a stencil's grid to blocks, and each block runs
-// several steps in shared memory, on a tile whose halo shrinks with each.
+// several steps in shared memory, on a tile whose halo shrinks with each. Block rows give each row
+// a block, which runs all its steps in shared memory.
 #pragma once
 
 #include <optional>
@@ -26,6 +27,14 @@ struct Share {
   // The element `number` of those that belong to `row`.
   [[nodiscard]] Coordinates element(IndexPool& pool, const Dims& shape, Index row,
                                     int64_t number) const;
+  [[nodiscard]] Coordinates element(IndexPool& pool, const Dims& shape, Index row,
+                                    Index number) const;
+  // The inverse, if the rows are whole axes of the shape.
+  struct Split {
+    Index row;
+    Index within;
+  };
+  [[nodiscard]] Split split(IndexPool& pool, const Dims& shape, const Coordinates& at) const;
   // The inverse. Nothing unless the element is known, and belongs to `row`.
   [[nodiscard]] std::optional<int64_t> number_of(IndexPool& pool, const Dims& shape, Index row,
                                                  const Coordinates& at) const;
@@ -61,7 +70,8 @@ struct LoopKernel {
     // A counter grows by this in each step, so any step can work it out.
     NodeId increment = kNoNode;
     Share share;
-    bool is_tiled = false;  // it has the shape of the grid, and lives in shared memory
+    bool is_tiled =
+        false;  // it lives in shared memory, and in time tiles has the shape of the grid
   };
   // A window that each step writes into a result, at a place of its own.
   struct Stream {
@@ -76,6 +86,13 @@ struct LoopKernel {
   struct Staged {
     NodeId node = kNoNode;
     Share share;
+  };
+  // A value of a step that block rows compute into shared memory, after `level` barriers.
+  struct Stage {
+    NodeId node = kNoNode;
+    Share share;
+    int level = 0;
+    int lanes = 1;  // that share each element of a reduction
   };
   struct TileAxis {
     int threads = 1;
@@ -108,6 +125,10 @@ struct LoopKernel {
   // A slot that advances by one element. Runs of staged steps start where it is a multiple of their
   // length, so that they cover whole cache lines. Negative if there is none.
   int64_t aligned_slot = -1;
+
+  // Of block rows, which also have `rows`.
+  bool has_block_rows = false;
+  std::vector<Stage> stages;  // by ascending level
 
   // Of time tiles.
   Dims grid;

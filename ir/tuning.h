@@ -539,6 +539,16 @@ struct LoopTuning {
   int64_t max_tile_bytes = 24 << 10;  // the padding may double it
   int64_t max_tile_work = 1 << 17;    // of a block, whose threads share the SM's registers
 
+  // The cost model of block rows. A load takes the time of several instructions, and a thread waits
+  // some cycles for each. A phase waits for its loads, and then at a barrier.
+  double row_load_work = 4;
+  double serial_instruction_seconds = 1.5e-9;
+  double row_phase_seconds = 2e-7;
+  int64_t least_stage_work = 8;
+  int most_row_stages = 48;
+  int most_row_threads = 512;
+  int64_t most_block_rows = 1 << 20;
+
   // Filling or copying less than this costs about as much as the launches that would avoid it.
   int64_t least_narrowed_bytes = 4 << 20;
 

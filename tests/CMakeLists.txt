@@ -97,7 +97,7 @@ target_link_libraries(soak PRIVATE braze braze_internal)
 
 # The code in these pages runs with the examples.
 set(pages README.md docs/tutorial.md docs/loops.md docs/gradients.md docs/programs.md
-  docs/embedding.md docs/signals.md docs/distributed.md)
+  docs/embedding.md docs/signals.md docs/distributed.md docs/devices.md docs/translating.md)
 list(TRANSFORM pages PREPEND ${PROJECT_SOURCE_DIR}/)
 add_custom_command(OUTPUT docs.cc
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/docs/extract docs.cc ${pages}

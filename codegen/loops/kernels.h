@@ -7,6 +7,7 @@
 namespace braze::codegen {
 
 void lower_recurrence(Context& context, const ir::LoopKernel& kernel);
+void lower_block_rows(Context& context, const ir::LoopKernel& kernel);
 void lower_time_tiles(Context& context, const ir::LoopKernel& kernel);
 void lower_cache_tiles(Context& context, const ir::LoopKernel& kernel);
 

@@ -158,6 +158,7 @@ absl::Status lower_loop(const ir::Plan& plan, ir::Step& step) {
     part.schedule.min_blocks_per_sm = static_cast<int>(resident);
   }
   const auto body = [&](Context& context) {
+    if (kernel.has_block_rows) return lower_block_rows(context, kernel);
     if (!is_tiled) return lower_recurrence(context, kernel);
     (context.simt ? lower_time_tiles : lower_cache_tiles)(context, kernel);
   };

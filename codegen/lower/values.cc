@@ -158,6 +158,12 @@ Term Values::term(const ir::Member& reduction, const Site& site) {
   return resolve(site, [&] { return need_term(reduction.node, at, site.mask, site.position); });
 }
 
+Term Values::term(NodeId reduction, const Coordinates& at, Index position) {
+  const Coordinates place = ir::reduced_position(pool_, graph_, graph_[reduction], at, position);
+  const Site site;
+  return resolve(site, [&] { return need_term(reduction, place, kNoValue, position); });
+}
+
 Term Values::need_term(NodeId reduction, const Coordinates& at, Value mask, Index position) {
   const Op op = graph_[reduction].op;
   const NodeId id = graph_[reduction].operands[0];

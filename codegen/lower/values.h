@@ -51,6 +51,8 @@ class Values {
   // One of the two elements that a member of OpKind::kPairs has at the site.
   Write part(const ir::Member& pairs, int which, const Site& site);
   Term term(const ir::Member& reduction, const Site& site);
+  // Of the element `at` of a reduction that is no member.
+  Term term(NodeId reduction, const ir::Coordinates& at, Index position);
 
   // An index into an axis, wrapped once. One that is out of range counts as a fault of `id`.
   struct Checked {

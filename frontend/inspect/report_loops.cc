@@ -32,6 +32,11 @@ std::string describe_loop_kernel(const ir::LoopKernel& kernel) {
     return absl::StrCat("time tiles of ", joined(&ir::LoopKernel::TileAxis::extent),
                         ", with halos of ", joined(&ir::LoopKernel::TileAxis::halo));
   }
+  if (kernel.has_block_rows) {
+    return absl::StrCat("recurrence over ", support::counted(kernel.rows, "row", "rows"),
+                        ", each in the shared memory of a block, with ",
+                        support::counted(std::ssize(kernel.stages), "stage", "stages"));
+  }
   std::string text =
       absl::StrCat("recurrence over ", support::counted(kernel.rows / kernel.lanes, "row", "rows"),
                    ", each with its state in registers");

@@ -155,13 +155,17 @@ Tensor quantiles_of(const Tensor& x, const Tensor& q, const Axes& axes, KeepDims
   const Tensor places = reshaped(q, {q.size()}) * (length - 1);
   const Tensor below = cast(places, DType::i64);
   const DType dtype = working_float(x.dtype());
-  const Tensor found =
-      cast(order_statistics(rows, concat({below, minimum(below + 1, length - 1)})), dtype);
+  Tensors ranks = {below, minimum(below + 1, length - 1)};
+  // NaN is the largest, so a sort finds it without another pass over the rows.
+  const bool finds_nan = is_float(x.dtype()) && length < kLeastSelectedRow;
+  if (finds_nan) ranks.push_back(full({1}, length - 1, DType::i64, x.device()));
+  const Tensor found = cast(order_statistics(rows, concat(ranks)), dtype);
   const Tensor values =
       between(along_axis(found, 1, slice(none, q.size())),
-              along_axis(found, 1, slice(q.size(), none)), cast(places - below, dtype));
+              along_axis(found, 1, slice(q.size(), 2 * q.size())), cast(places - below, dtype));
+  const Tensor witnesses = finds_nan ? along_axis(found, 1, slice(-1, none)) : rows;
   const Tensor spoilt =
-      is_float(x.dtype()) ? where(any(isnan(rows), 1, keepdims), NAN, values) : values;
+      is_float(x.dtype()) ? where(any(isnan(witnesses), 1, keepdims), NAN, values) : values;
   return reshaped(cast(spoilt, result).T(), make_shape(shape));
 }
 

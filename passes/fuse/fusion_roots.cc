@@ -298,6 +298,13 @@ class RootChoice {
     if (readers_[base].only_scatter_into_it ||
         reads_only_own_window(graph_, id, [&](NodeId value) { return in_memory(value); }))
       return;
+    // Its kernel then reads the base and writes a copy, which is smaller than the updates.
+    if (graph_[node.operands[1]].type.bytes() > node.type.bytes() &&
+        may_read(node.operands[1], base)) {
+      roots_[id].overwrites_base = false;
+      expiries_[base] = graph_.size();
+      return;
+    }
     for (size_t i = 1; i < node.operands.size(); ++i) {
       if (may_read(node.operands[i], base)) {
         store(node.operands[i], "it reads the tensor that it is written into");

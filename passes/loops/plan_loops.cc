@@ -156,7 +156,7 @@ absl::Status plan_kernel(Graph& graph, LoopSchedule schedule, const ir::Target& 
 
 absl::StatusOr<ir::Loop> plan_loop(Graph& graph, NodeId id, const Machine& machine,
                                    const Lowering& lower) {
-  LoopSchedule schedule = schedule_loop(graph, graph[id], machine.target);
+  LoopSchedule schedule = schedule_loop(graph, graph[id], machine.target, WithBlockRows::kYes);
   Obstacle obstacle = schedule.obstacle;
   if (obstacle.empty()) {
     ir::Loop loop{.node = id};

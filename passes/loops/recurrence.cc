@@ -9,6 +9,7 @@
 #include <set>
 
 #include "ir/attributes.h"
+#include "passes/loops/rows.h"
 #include "passes/loops/schedules.h"
 #include "passes/loops/step_walk.h"
 
@@ -18,18 +19,6 @@ namespace {
 using ir::LoopKernel;
 using ir::NodeId;
 using ir::Share;
-
-// The first run of axes that has this many elements makes the rows.
-Share share_of(const ir::Type& type, int64_t rows, int vector_width) {
-  int64_t outer = 1;
-  for (size_t first = 0; first < type.shape.size(); outer *= type.shape[first++]) {
-    int64_t run = 1;
-    for (size_t axis = first; axis < type.shape.size() && run < rows; ++axis)
-      run *= type.shape[axis];
-    if (run == rows) return {outer, rows / vector_width, type.size() / outer / rows * vector_width};
-  }
-  return {.inner = type.size()};
-}
 
 // One way to deal out the state. `vector_width` neighbouring rows make one, or each is cut among
 // `lanes` threads.
@@ -286,24 +275,6 @@ class Dealing {
   ir::Index row_;
   std::vector<bool> is_strided_;  // by node
 };
-
-// The sizes of the runs of axes of the largest value that a step leaves.
-std::set<int64_t, std::greater<>> possible_rows(const StepGraph& step) {
-  const ir::Type* largest = nullptr;
-  const auto consider = [&](NodeId id) {
-    const ir::Type& type = step.graph[id].type;
-    if (largest == nullptr || type.size() > largest->size()) largest = &type;
-  };
-  for (const LoopKernel::Carried& carried : step.kernel.carried) consider(carried.value);
-  for (const LoopKernel::Stream& stream : step.kernel.streams)
-    consider(step.graph[stream.update].operands[1]);
-  std::set<int64_t, std::greater<>> rows = {1};
-  for (int first = 0; largest != nullptr && first < largest->rank(); ++first) {
-    int64_t run = 1;
-    for (int axis = first; axis < largest->rank(); ++axis) rows.insert(run *= largest->shape[axis]);
-  }
-  return rows;
-}
 
 // `work` is that of a thread that has a whole row, if one can. Lanes then have to save a third of
 // it, and only fill a GPU that is short of threads.

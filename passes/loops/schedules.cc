@@ -7,7 +7,8 @@
 
 namespace braze::passes {
 
-LoopSchedule schedule_loop(const ir::Graph& graph, const ir::Node& loop, const ir::Target& target) {
+LoopSchedule schedule_loop(const ir::Graph& graph, const ir::Node& loop, const ir::Target& target,
+                           WithBlockRows block_rows) {
   const ir::LoopTuning& tuning = target.tuning->loops;
   LoopSchedule schedule;
   StepGraph& step = schedule.step;
@@ -29,12 +30,15 @@ LoopSchedule schedule_loop(const ir::Graph& graph, const ir::Node& loop, const i
     return schedule;
   }
   obstacle = schedule_recurrence(schedule, target);
-  if (obstacle.empty() || can_fault || loop.op == ir::Op::kWhile || ir::is_branch(graph, loop)) {
-    return schedule;
+  if (obstacle.empty() || ir::is_branch(graph, loop)) return schedule;
+  LoopSchedule in_blocks{.step = step};
+  if (!can_fault && loop.op != ir::Op::kWhile) {
+    if (const Obstacle tiles = schedule_time_tiles(schedule, target); tiles != kNoStencil)
+      obstacle = tiles;
   }
-  if (const Obstacle tiles = schedule_time_tiles(schedule, target); tiles != kNoStencil)
-    obstacle = tiles;
-  return schedule;
+  const bool takes_blocks = !obstacle.empty() && block_rows == WithBlockRows::kYes &&
+                            schedule_block_rows(in_blocks, target);
+  return takes_blocks ? in_blocks : schedule;
 }
 
 }  // namespace braze::passes

@@ -18,10 +18,14 @@ struct LoopSchedule {
   int64_t steps_per_run = 0;  // of time tiles; a recurrence runs them all
 };
 
-LoopSchedule schedule_loop(const ir::Graph& graph, const ir::Node& loop, const ir::Target& target);
+// Block rows come last, so passes that could yet make a loop a recurrence do without them.
+enum class WithBlockRows : uint8_t { kNo, kYes };
+LoopSchedule schedule_loop(const ir::Graph& graph, const ir::Node& loop, const ir::Target& target,
+                           WithBlockRows block_rows = WithBlockRows::kNo);
 
 // Each fills in the schedule, or says why it does not apply.
 Obstacle schedule_recurrence(LoopSchedule& schedule, const ir::Target& target);
 Obstacle schedule_time_tiles(LoopSchedule& schedule, const ir::Target& target);
+bool schedule_block_rows(LoopSchedule& schedule, const ir::Target& target);
 
 }  // namespace braze::passes

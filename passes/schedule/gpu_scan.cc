@@ -19,14 +19,15 @@ void split_in_two_passes(const Problem& problem, ir::Schedule& schedule, int64_t
 // Neighbouring threads take neighbouring columns, and each a stretch of its column's tile.
 ir::Schedule across_columns(const Problem& problem, ir::Schedule schedule, size_t tile, int items) {
   const ir::SimtTuning& tuning = problem.simt();
-  const int across =
-      power_of_two(schedule.rows[tile].extent, tuning.line_threads, problem.target.warp_size);
+  const bool may_split = !scan_needs_whole_rows(problem.graph, problem.group.members);
+  const int across = power_of_two(may_split ? schedule.rows[tile].extent : 1, tuning.line_threads,
+                                  problem.target.warp_size);
   schedule.rule = ir::ScheduleRule::kBlockScan;
   schedule.inner_fastest = false;
   schedule.rows[tile].threads = across;
   schedule.inner.threads = tuning.block_threads / across;
   schedule.inner.repeats = std::min(items, tuning.max_scan_repeats);
-  if (schedule.row_tiles() < problem.target.sm_count)
+  if (may_split && schedule.row_tiles() < problem.target.sm_count)
     split_in_two_passes(problem, schedule, tuning.column_scan_blocks_per_sm);
   return schedule;
 }
@@ -88,8 +89,12 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
     return schedule;
   }
 
-  if (columns && row_items(schedule) == 1 &&
-      !scan_needs_whole_rows(problem.graph, problem.group.members)) {
+  const bool has_row_results = std::ranges::any_of(
+      problem.group.members,
+      [&](const ir::Member& member) { return is_row_valued(problem.graph, member); });
+  if (columns && row_items(schedule) == 1 && !has_row_results &&
+      (count_scans(problem.graph, problem.group.members) == 1 ||
+       rows >= tuning.line_threads * problem.target.sm_count / 2)) {
     const int64_t extent = schedule.rows[tile].extent;
     if (extent / std::gcd<int64_t>(extent, wide) > tuning.most_column_vectors)
       return across_columns(problem, schedule, tile, repeats());

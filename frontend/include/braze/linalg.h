@@ -1,6 +1,6 @@
-// Solvers and factorisations of the matrices in the last two axes. They compute in f32 or f64, and
-// integers give the default float. If a matrix is singular or indefinite where it may not be,
-// reading a value that depends on it throws an Error that names the call's line.
+// Solvers and factorisations of the matrices in the last two axes. They compute in f32, f64 or a
+// complex dtype, and integers give the default float. If a matrix is singular or indefinite where
+// it may not be, reading a value that depends on it throws an Error that names the call's line.
 #pragma once
 
 #include <optional>

@@ -16,6 +16,7 @@ inline std::string loop_form(const ir::Loop& loop) {
   if (loop.runs_per_test > 1) return "several steps for each test";
   if (!loop.is_one_kernel) return absl::StrCat("steps: ", std::string(loop.why_not_one_kernel));
   const ir::LoopKernel& kernel = *loop.body.steps[0].loop_kernel;
+  if (kernel.has_block_rows) return absl::StrCat(kernel.rows, " block rows");
   return absl::StrCat(kernel.is_staged ? "staged " : "", kernel.rows / kernel.lanes,
                       kernel.lanes > 1 ? " shared" : "", " rows");
 }

@@ -35,11 +35,12 @@ class RandomBody {
     std::mt19937 random(seed_ + 1);
     const auto below = [&](int count) { return static_cast<int>(random() % count); };
     // Most seeds keep to the operations that one kind of kernel takes.
-    const std::vector<int> menu =
-        std::array<std::vector<int>, 4>{{{0, 1, 2, 3, 4, 5, 6, 7},
-                                         {0, 1, 2, 3, 4, 5, 4, 5},
-                                         {0, 1, 2, 8, 9, 10},
-                                         {0, 1, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}}}[seed_ % 4];
+    const std::vector<int> menu = std::array<std::vector<int>, 5>{
+        {{0, 1, 2, 3, 4, 5, 6, 7},
+         {0, 1, 2, 3, 4, 5, 4, 5},
+         {0, 1, 2, 8, 9, 10},
+         {0, 1, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12},
+         {0, 2, 3, 4, 5, 6, 7, 9, 13, 14, 15}}}[seed_ % 8 == 4 ? 4 : seed_ % 4];
     const bool is_backward = below(2) == 0;
     const auto near = [&] {
       return is_backward ? (kMostSteps + below(3)) - i : i + (kMargin - 1 + below(3));
@@ -89,6 +90,15 @@ class RandomBody {
           break;
         case 11:
           x = x + cumulative_sum(y, below(2)).astype(i32);
+          break;
+        case 13:
+          x = x + take_along_axis(x, y % grid_[1], 1);
+          break;
+        case 14:
+          x = x + (argmin(y, 1, keepdims) + sum(x ^ y, 1, keepdims)).astype(i32);
+          break;
+        case 15:
+          x = x + max(expand_dims(y % 1009 % 101, 1) - expand_dims(x, 2) * expand_dims(y, 1), {2});
           break;
         default:
           x = cond(min(y) % 2 == 0, [&] { return Tensors{x + y}; }, [&] { return Tensors{y}; })[0];
@@ -162,7 +172,9 @@ TEST_P(RandomBodies, AgreeWithTheirStepsOneByOne) {
       Tensors last = run_loop(body, form, count);
       const std::vector<std::string> forms = loop_forms(last);
       for (const std::string& name : forms)
-        reached.insert(name.substr(0, name.ends_with("rows") && name[0] != 's' ? 0 : 5));
+        reached.insert(name.ends_with("block rows")
+                           ? "block"
+                           : name.substr(0, name.ends_with("rows") && name[0] != 's' ? 0 : 5));
       if (count > 1 && (form != LoopForm::kPlain || !forms.empty())) {
         // What no step changes is already stored, and the reference refuses to compare that.
         for (Tensor& part : last) part = part ^ 0;
@@ -171,7 +183,7 @@ TEST_P(RandomBodies, AgreeWithTheirStepsOneByOne) {
       ASSERT_THAT(last, HasBitsOf(expected));
     }
   }
-  EXPECT_THAT(reached, ::testing::IsSupersetOf({"", "stage", "steps", "tiles"}));
+  EXPECT_THAT(reached, ::testing::IsSupersetOf({"", "block", "stage", "steps", "tiles"}));
 }
 
 }  // namespace

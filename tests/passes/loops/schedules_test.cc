@@ -574,5 +574,34 @@ TEST_P(LoopSchedules, AFaultInARolledLoopNamesTheLineOfThisRun) {
   }
 }
 
+BRAZE_DEVICE_SUITE(BlockRows);
+
+TEST_P(BlockRows, TakeALoopThatReadsAlongItsRows) {
+  const Tensor costs = input({12, 5, 203});
+  const auto step = [](const Tensors& state, const Tensors& cost) {
+    const Tensor padded = pad(tanh(state[0]), {{0, 0}, {2, 0}}, -1);
+    const Tensor next = cost[0] +
+                        padded[{slice(), slice(none, -2)}] * padded[{slice(), slice(1, -1)}] -
+                        mean(state[0], 1, keepdims) / 2;
+    return Scanned{.state = {next}, .outputs = {next, argmax(state[0], 1)}};
+  };
+  const Scanned run = scan(step, {input({5, 203})}, {costs});
+  EXPECT_THAT(loop_forms(run.outputs), ::testing::Contains("5 block rows"));
+  EXPECT_THAT(explain(run.outputs, "sm_90").text(),
+              ::testing::HasSubstr("in the shared memory of a block"));
+  EXPECT_THAT((Tensors{run.state[0], run.outputs[0]}), MatchesReference());
+}
+
+TEST_P(BlockRows, TakeASmallLoopWithProductsWhole) {
+  const Tensor w = input({50, 50}, DType::f64, -0.1, 0.1);
+  const auto step = [&](const Tensors& s) {
+    return Tensors{matmul(tanh(matmul(s[0], w)), w) + flip(s[0], 0) / 2, s[1] + 1};
+  };
+  const Tensor last = while_loop([](const Tensors& s) { return s[1] < 5; }, step,
+                                 {input({7, 50}, DType::f64), zeros({}, DType::i32, device())})[0];
+  EXPECT_THAT(loop_forms({last}), ::testing::Contains("1 block rows"));
+  EXPECT_THAT(last, MatchesReference());
+}
+
 }  // namespace
 }  // namespace braze::test
