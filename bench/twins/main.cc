@@ -98,7 +98,8 @@ bench::TwinnedProgram program_named(const std::string& name, bench::Size size) {
        {training_programs(), learning_programs(), physics_programs(), finance_programs(),
         imaging_programs(), statistics_programs(), optimisation_programs(), signals_programs(),
         graphs_programs(), chemistry_programs(), analytics_programs(), robotics_programs(),
-        language_programs()}) {
+        language_programs(), geoscience_programs(), medicine_programs(), markets_programs(),
+        networks_programs()}) {
     Generator random(1);
     if (group.contains(name)) return group.at(name)(size, random);
   }

@@ -48,5 +48,9 @@ TwinnedPrograms chemistry_programs();
 TwinnedPrograms analytics_programs();
 TwinnedPrograms robotics_programs();
 TwinnedPrograms language_programs();
+TwinnedPrograms geoscience_programs();
+TwinnedPrograms medicine_programs();
+TwinnedPrograms markets_programs();
+TwinnedPrograms networks_programs();
 
 }  // namespace braze::bench
