@@ -602,11 +602,11 @@ struct FourierTuning {
 // Solvers that are generated.
 struct SolverTuning {
   // Beyond these, a library's blocked algorithms are quicker.
-  int64_t largest_order = 64;
+  int64_t largest_order = 128;
   int64_t largest_eigh_order = 16;
   int64_t sides_at_once = 16;
   int block_threads = 128;
-  int64_t block_bytes = 32 << 10;
+  int64_t block_bytes = 46 << 10;
   // So many threads fill an SM, and each then has this much of its shared memory.
   int64_t threads_per_sm = 1024;
   int64_t thread_bytes = 192;

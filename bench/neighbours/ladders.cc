@@ -120,9 +120,10 @@ std::vector<Family> batch_ladders(int64_t n) {
     const auto compute = [](const Tensors& in) { return matmul(in[0].T(), in[0]); };
     return Neighbour{"", normals({{n / order, order}}), compute, 0, -1};
   };
-  const auto projection = [=](int64_t order) {
+  const auto projection = [=](int64_t depth, int64_t columns) {
     const auto compute = [](const Tensors& in) { return matmul(in[0], in[1]); };
-    return Neighbour{"", normals({{n / order, order}, {order, order}}), compute};
+    return Neighbour{"", normals({{n / std::max(depth, columns), depth}, {depth, columns}}),
+                     compute};
   };
   using T = const Tensor&;
   return {of_systems("small_products", [](T a) { return matmul(a, a); }),
@@ -131,7 +132,9 @@ std::vector<Family> batch_ladders(int64_t n) {
           of_systems("small_choleskys", [](T a) { return linalg::cholesky(a); }),
           ladder("small_grams", 65, gram),
           ladder("tall_grams", 129, tall_gram),
-          ladder("projections", 129, projection)};
+          ladder("projections", 129, [=](int64_t side) { return projection(side, side); }),
+          ladder("narrowings", 65, [=](int64_t side) { return projection(71, side); }),
+          ladder("widenings", 65, [=](int64_t side) { return projection(side, 71); })};
 }
 
 // A filter whose state is a vector of that length, in each of many rows.

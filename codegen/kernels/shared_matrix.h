@@ -28,7 +28,7 @@ class SharedMatrix {
 
   // Every lane sees what the others have written before this.
   void meet() const {
-    if (lanes > 1) w.warp_barrier();
+    if (lanes > 1) shape_.spans_warps ? w.barrier() : w.warp_barrier();
   }
   using Body = absl::FunctionRef<void(Expr)>;
   // Every lane makes every step, so the body may meet.

@@ -183,6 +183,27 @@ class SolverKernel {
     return is_singular;
   }
 
+  // Gives what the matrix has been divided by, so that no rotation overflows.
+  Expr shrink_if_huge() {
+    constexpr double kFactor = 256;
+    const Variable largest = w_.variable(a_.number(0));
+    a_.for_each(zero_, zero_.like(shape_.order * shape_.order), [&](Expr element) {
+      const Expr value = a_.at(element / shape_.order, element % shape_.order);
+      largest.set(largest.get().apply(Op::kMaximum, value.apply(Op::kAbs)));
+    });
+    const double most =
+        dtype_ == kF64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
+    const Expr is_huge = a_.number(most / kFactor) < largest.get();
+    a_.meet();
+    a_.share(zero_, a_.order, [&](Expr row) {
+      a_.for_each(zero_, a_.order, [&](Expr column) {
+        a_.set(row, column, a_.at(row, column) * a_.number(1 / kFactor), is_huge);
+      });
+    });
+    a_.meet();
+    return is_huge.select(a_.number(kFactor), a_.number(1));
+  }
+
   // The sides start as the identity, and end with an eigenvector in each row.
   Expr eigenvectors() {
     for_each_element(shape_.order, [&](Expr /*element*/, Expr row, Expr column) {
@@ -190,6 +211,7 @@ class SolverKernel {
       a_.set(row, column, a_.number(0), is_finite_.apply(Op::kNot));
     });
     a_.meet();
+    const Expr scale = shrink_if_huge();
     const bool diverges = plan_.target.is_simt() && shape_.lanes == 1;
     const Expr fails = diagonalise(a_, diverges ? 1 : plan_.target.warp_size);
     const Array vectors = result("vectors", 0);
@@ -202,7 +224,7 @@ class SolverKernel {
         rank.set(rank.get() + ((other < value) | ((other == value) & (j < k))).as(kI32));
       });
       const Expr place = position(rank.get(), shape_.order);
-      values.store(place, or_nan(value), counts_);
+      values.store(place, or_nan(value * scale), counts_);
       a_.for_each(zero_, a_.order, [&](Expr j) {
         vectors.store(place * shape_.order + j.as(kI64), or_nan(a_.at(k, a_.order + j)), counts_);
       });

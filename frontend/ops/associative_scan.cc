@@ -8,6 +8,7 @@
 #include "braze/manipulation.h"
 #include "braze/operators.h"
 #include "frontend/ops/subscript.h"
+#include "frontend/trace/effects.h"
 #include "frontend/trace/loop_body.h"
 #include "frontend/transforms/wrappers.h"
 
@@ -145,6 +146,7 @@ class AssociativeScan {
 Tensors associative_scan(const Combine& combine, const Tensors& sequences, int axis,
                          Location location) {
   const Call call("associative_scan", location);
+  const Attendance attendance(Attendance::When::kIfTraced);
   if (!combine) fail("a function is empty");
   return common_length(sequences, axis) <= 1 ? sequences
                                              : AssociativeScan(combine, axis).of(sequences);

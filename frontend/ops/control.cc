@@ -6,6 +6,7 @@
 #include "braze/operators.h"
 #include "frontend/ops/advanced_indexing.h"
 #include "frontend/ops/subscript.h"
+#include "frontend/trace/effects.h"
 #include "frontend/trace/loop_body.h"
 #include "frontend/trace/operands.h"
 
@@ -67,6 +68,7 @@ Tensors fori_loop(Operand begin, Operand end,
                   const std::function<Tensors(const Tensor& i, const Tensors& state)>& body,
                   const Tensors& state) {
   const Call call("fori_loop", Access::location(begin));
+  const Attendance attendance(Attendance::When::kIfTraced);
   const bool is_fixed = is_scalar(begin) && is_scalar(end);
   const Device device = !state.empty() ? state[0].device()
                         : is_fixed     ? default_device()
@@ -91,6 +93,7 @@ Tensors while_loop(const std::function<Tensor(const Tensors& state)>& keep_going
                    const std::function<Tensors(const Tensors& state)>& body, const Tensors& state,
                    Location location) {
   const Call call("while_loop", location);
+  const Attendance attendance(Attendance::When::kIfTraced);
   const Recording test = record_function(
       [&](const Tensors& given) {
         return Tensors{one_bool(call_user(keep_going, given), "the condition")};
@@ -117,6 +120,7 @@ Tensors while_loop(const std::function<Tensor(const Tensors& state)>& keep_going
 Tensors cond(Input predicate, const std::function<Tensors()>& if_true,
              const std::function<Tensors()>& if_false) {
   const Call call("cond", predicate.location());
+  const Attendance attendance(Attendance::When::kIfTraced);
   const Tensor is_true = one_bool(predicate.tensor(), "the predicate");
 
   LoopBody true_side;
@@ -157,6 +161,7 @@ Scanned scan(const std::function<Scanned(const Tensors& state, const Tensors& sl
              const Tensors& state, const Tensors& sequences, int axis, Direction direction,
              Location location) {
   const Call call("scan", location);
+  const Attendance attendance(Attendance::When::kIfTraced);
   const int64_t length = common_length(sequences, axis);
   const bool is_forward = direction == Direction::forward;
 

@@ -14,6 +14,7 @@ namespace braze::frontend {
 
 Tensors record_effect(const Tensors& operands, absl::FunctionRef<Tensors()> record) {
   const Attendance attendance;
+  ++this_thread().effects;
   TraceScope* const scope = TraceScope::innermost();
   uint64_t trace = scope == nullptr ? 0 : scope->number();
   for (const Tensor& operand : operands) trace = std::max(trace, node_of(operand).trace);
@@ -39,12 +40,16 @@ Tensors record_effect(const Tensors& operands, absl::FunctionRef<Tensors()> reco
   return results;
 }
 
-Attendance::Attendance()
-    : exceptions_(std::uncaught_exceptions()), failures_(runtime::failures_noted()) {}
+Attendance::Attendance(When when)
+    : exceptions_(std::uncaught_exceptions()),
+      failures_(runtime::failures_noted()),
+      effects_(when == When::kIfTraced ? this_thread().effects : UINT64_MAX) {}
 
 // An inner Attendance may have noted the failure already, or the ranks may have shared it.
 Attendance::~Attendance() {
-  if (std::uncaught_exceptions() == exceptions_ || runtime::failures_noted() != failures_) return;
+  if (std::uncaught_exceptions() == exceptions_ || runtime::failures_noted() != failures_ ||
+      this_thread().effects == effects_)
+    return;
   runtime::note_lapse(absl::StrCat(Call::name(), " at ", ir::to_string(line_of(Call::site()))));
 }
 

@@ -18,7 +18,9 @@ Tensors record_effect(const Tensors& operands, absl::FunctionRef<Tensors()> reco
 // collectives fail on all ranks, and are not paired with the wrong ones.
 class Attendance {
  public:
-  Attendance();
+  // A call that takes a user's function counts only once that has reached a collective.
+  enum class When : uint8_t { kAlways, kIfTraced };
+  explicit Attendance(When when = When::kAlways);
   Attendance(const Attendance&) = delete;
   Attendance& operator=(const Attendance&) = delete;
   ~Attendance();
@@ -26,6 +28,7 @@ class Attendance {
  private:
   int exceptions_;
   int64_t failures_;
+  uint64_t effects_;  // that the thread had recorded, or a number that it never will
 };
 
 }  // namespace braze::frontend

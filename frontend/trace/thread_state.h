@@ -49,6 +49,7 @@ struct ThreadState {
   const char* scope = "";  // see scoped_name.h
   NodePool pool;
   PendingWork work;
+  uint64_t effects = 0;     // that it has recorded; see effects.h
   uint64_t generation = 0;  // see deferred.h
 };
 

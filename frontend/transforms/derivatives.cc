@@ -3,6 +3,7 @@
 #include "braze/manipulation.h"
 #include "braze/transforms.h"
 #include "frontend/ops/products.h"
+#include "frontend/trace/effects.h"
 #include "frontend/trace/operands.h"
 #include "frontend/transforms/forward.h"
 #include "frontend/transforms/reverse.h"
@@ -127,24 +128,28 @@ Tensor jacobian_of(absl::FunctionRef<Tensor(const Tensor&)> function, const Tens
 
 Tensors grad(const std::function<Tensor(const Tensors&)>& f, const Tensors& x, Location location) {
   const Call call("grad", location);
+  const Attendance attendance(Attendance::When::kIfTraced);
   return value_and_grad(f, x).derivatives;
 }
 
 Derived value_and_grad(const std::function<Tensor(const Tensors&)>& f, const Tensors& x,
                        Location location) {
   const Call call("value_and_grad", location);
+  const Attendance attendance(Attendance::When::kIfTraced);
   const auto listed = [&](const Tensors& given) { return Tensors{call_user(f, given)}; };
   return gradient_of_first(record_for_derivative(listed, x), x);
 }
 
 Derived value_and_grad(const TensorFunction& f, const Tensors& x, Location location) {
   const Call call("value_and_grad", location);
+  const Attendance attendance(Attendance::When::kIfTraced);
   return gradient_of_first(record_users(f, x), x);
 }
 
 Derived vjp(const TensorFunction& f, const Tensors& x, const Tensors& cotangents,
             Location location) {
   const Call call("vjp", location);
+  const Attendance attendance(Attendance::When::kIfTraced);
   const Recording recording = record_users(f, x);
   check_seeds(cotangents, like_outputs(recording), "cotangent", "value");
   return reverse_mode(recording, x, cotangents);
@@ -152,6 +157,7 @@ Derived vjp(const TensorFunction& f, const Tensors& x, const Tensors& cotangents
 
 Derived jvp(const TensorFunction& f, const Tensors& x, const Tensors& tangents, Location location) {
   const Call call("jvp", location);
+  const Attendance attendance(Attendance::When::kIfTraced);
   check_seeds(tangents, x, "tangent", "input");
   return forward_mode(record_users(f, x), x, tangents);
 }

@@ -2,6 +2,7 @@
 #include "braze/operators.h"
 #include "braze/transforms.h"
 #include "frontend/ops/products.h"
+#include "frontend/trace/effects.h"
 #include "frontend/trace/recording.h"
 #include "frontend/transforms/batching.h"
 
@@ -54,6 +55,7 @@ Tensor first_streams(const TraceScope::Draws& draws, int64_t size) {
 Tensors vmap(const TensorFunction& f, const Tensors& x, const std::vector<std::optional<int>>& axes,
              Location location) {
   const Call call("vmap", location);
+  const Attendance attendance(Attendance::When::kIfTraced);
   MappedInputs inputs(x, axes);
   std::optional<TraceScope> scope(std::in_place, TraceScope::Kind::kMapped, inputs.size);
   Tensors given = scope->placeholders(inputs.examples);

@@ -4,6 +4,7 @@
 
 #include "braze/transforms.h"
 #include "frontend/trace/composite.h"
+#include "frontend/trace/effects.h"
 #include "frontend/trace/interpreter.h"
 #include "frontend/trace/loop_body.h"
 
@@ -72,12 +73,14 @@ Tensor stop_gradient(Input x) {
 
 Tensors checkpoint(const TensorFunction& f, const Tensors& x, Location location) {
   const Call call("checkpoint", location);
+  const Attendance attendance(Attendance::When::kIfTraced);
   return may_be_differentiated(x) ? wrap(kCheckpoint, f, x) : call_user(f, x);
 }
 
 Tensors custom_vjp(const TensorFunction& f, const Backward& backward, const Tensors& x,
                    Location location) {
   const Call call("custom_vjp", location);
+  const Attendance attendance(Attendance::When::kIfTraced);
   if (!backward) fail("a function is empty");
   if (x.empty()) fail("needs at least one input");
   if (!may_be_differentiated(x)) return call_user(f, x);

@@ -34,14 +34,18 @@ std::optional<SmallSolver> SmallSolver::of(const Graph& graph, const Node& node,
   }
   // Fewer lanes are idle less often, but each then takes longer and needs more memory.
   small.lanes = static_cast<int>(std::bit_ceil<uint64_t>(
-      std::min<int64_t>(std::max(order, small.sides_each), target.warp_size)));
-  while (small.lanes > 1 && groups * small.lanes > 2 * tuning.threads_per_sm * target.sm_count &&
+      std::min<int64_t>(std::max(order, small.sides_each),
+                        order > 2 * target.warp_size ? tuning.block_threads : target.warp_size)));
+  while (small.lanes > 1 && small.lanes <= target.warp_size &&
+         groups * small.lanes > 2 * tuning.threads_per_sm * target.sm_count &&
          2 * bytes <= tuning.thread_bytes * small.lanes)
     small.lanes /= 2;
-  const int64_t room = std::min(tuning.block_bytes, target.static_shared_bytes) / bytes;
+  const int64_t room = std::min(tuning.block_bytes, target.static_shared_bytes) /
+                       (small.elements() * byte_size(type.dtype));
   if (room * small.lanes < target.warp_size) return std::nullopt;
   // Only the lanes of one warp agree when to stop iterating.
   const int threads = is_eigh && small.lanes > 1 ? target.warp_size : tuning.block_threads;
+  small.spans_warps = small.lanes > target.warp_size;
   small.groups =
       static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(room, threads / small.lanes)));
   return small;

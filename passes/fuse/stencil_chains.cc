@@ -63,8 +63,11 @@ class ChainSearch {
   // Also for an update, whose window is then most of its base.
   [[nodiscard]] bool is_shift(const Node& node) const {
     if (node.op == Op::kRoll) {
+      // A few last elements are components, as in a cross product.
+      const int64_t last =
+          ir::product(absl::MakeConstSpan(node.type.shape).subspan(ir::axis_of(node)));
       return std::abs(ir::roll_distance(graph_, node)) <= tuning_.max_roll &&
-             node.type.size() >= tuning_.least_size;
+             last > tuning_.max_roll * tuning_.max_roll && node.type.size() >= tuning_.least_size;
     }
     if (node.op != Op::kSlice && node.op != Op::kUpdate) return false;
     for (int axis = 0; axis < node.type.rank(); ++axis) {

@@ -82,7 +82,10 @@ class Dealing {
     const int64_t share_of_sm = kernel_.rows / target_.sm_count;
     kernel_.threads = kernel_.rows_per_block = static_cast<int>(std::bit_floor<uint64_t>(
         std::clamp<int64_t>(share_of_sm / 4, target_.warp_size, tuning_.block_threads)));
-    if (loaded == 0 || kernel_.count == ir::kNoNode) return;
+    // Without shuffles each exchange is a barrier, and drivers are slow to compile many.
+    if (loaded == 0 || kernel_.count == ir::kNoNode ||
+        (kernel_.lanes > 1 && !target_.instructions.shuffles))
+      return;
     const int64_t bytes =
         share_of_sm < tuning_.few_rows_per_sm ? ir::kMaxPrefetchedBytes : tuning_.bytes_in_flight;
     kernel_.steps_at_once = static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(

@@ -59,6 +59,7 @@ bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul, const ir::T
   if (target.is_simt() && ir::is_wide_float(matmul.type.dtype) &&
       !half_of_operands(graph, matmul) &&
       (std::ranges::count_if(std::array{rows, n, k}, is_narrow) >= 2 ||
+       (is_narrow(k) && n <= tuning.largest_small_side) ||
        (std::max(rows, n) <= tuning.deep_narrow_side && k >= tuning.least_split_depth)))
     return false;
   // A product with a vector reads each element of the matrix once, as a reduction does.

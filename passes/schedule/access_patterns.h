@@ -53,6 +53,9 @@ struct AccessPatterns {
   // Whether some access moves both along a row and from row to row. If none does, a thread can take
   // a whole row, and its warp's accesses are still coalesced.
   [[nodiscard]] bool streams_rows() const;
+  // Whether an input that is read only a few times has a long row of its own for each of the
+  // domain's. Threads then have to share each row, or their loads are not coalesced.
+  [[nodiscard]] bool streams_long_rows() const;
   // Whether every operand is much smaller than the domain, so that arithmetic is the limit.
   [[nodiscard]] bool reuses_operands() const;
 };

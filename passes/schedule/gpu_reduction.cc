@@ -28,8 +28,8 @@ class ReductionScheduler {
     const Tile* major = major_tile(schedule_);
     if (problem_.group.sums_columns()) {
       rows_and_columns();
-    } else if (one_pass_ && patterns_.reuses_operands() && patterns_.axes[densest].reduced &&
-               major != nullptr &&
+    } else if (one_pass_ && patterns_.reuses_operands() && !patterns_.streams_long_rows() &&
+               patterns_.axes[densest].reduced && major != nullptr &&
                problem_.group.domain.rows() >= tuning_.min_pair_rows_per_sm * target_.sm_count) {
       share_loads_between_rows();
     } else if (!patterns_.axes[densest].reduced) {

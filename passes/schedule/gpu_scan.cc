@@ -7,6 +7,14 @@
 namespace braze::passes {
 namespace {
 
+// Each position down a column may take arguments of its own in each access.
+int column_repeats(const Problem& problem, int wanted) {
+  constexpr int64_t kBytesEach = 96;
+  const int64_t accesses = std::max<int64_t>(std::ssize(problem.patterns.accesses), 1);
+  return static_cast<int>(
+      std::clamp<int64_t>(problem.target.max_argument_bytes / kBytesEach / accesses, 1, wanted));
+}
+
 // The blocks of the first pass leave the totals of their stretches, from which the second starts.
 void split_in_two_passes(const Problem& problem, ir::Schedule& schedule, int64_t blocks_per_sm) {
   const int64_t tiles = schedule.inner.count();
@@ -26,7 +34,7 @@ ir::Schedule across_columns(const Problem& problem, ir::Schedule schedule, size_
   schedule.inner_fastest = false;
   schedule.rows[tile].threads = across;
   schedule.inner.threads = tuning.block_threads / across;
-  schedule.inner.repeats = std::min(items, tuning.max_scan_repeats);
+  schedule.inner.repeats = column_repeats(problem, std::min(items, tuning.max_scan_repeats));
   if (may_split && schedule.row_tiles() < problem.target.sm_count)
     split_in_two_passes(problem, schedule, tuning.column_scan_blocks_per_sm);
   return schedule;
@@ -83,6 +91,7 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
     schedule.rule = kThreadScan;
     schedule.inner_fastest = false;
     inner.repeats = static_cast<int>(std::min<int64_t>(repeats(), inner.count()));
+    if (columns) inner.repeats = column_repeats(problem, inner.repeats);
     // There are no loads to overlap, and other warps cover the latency of the arithmetic.
     if (has_many_computed_rows) inner = problem.computed_row();
     spread_threads(schedule, tile, warp * 2);

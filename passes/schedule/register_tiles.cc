@@ -43,7 +43,8 @@ std::optional<ir::Schedule> schedule_register_tiles(const Problem& problem) {
   if (columns <= tuning.short_axis ||
       columns > problem.target.tuning->products.most_direct_filters ||
       domain.row_length() < tuning.least_tiled_terms ||
-      rows < block_rows * problem.target.sm_count / 2 || !has_two_sides(patterns))
+      rows < block_rows * problem.target.sm_count / 2 || !has_two_sides(patterns) ||
+      (is_simt && patterns.streams_long_rows()))
     return std::nullopt;
 
   ir::Schedule schedule = problem.start;

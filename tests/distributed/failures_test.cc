@@ -58,6 +58,14 @@ TEST(AsRank, DISABLED_SkipsByAnInput) {
   const Program step = compile([](const Tensors& x) { return all_reduce(x); }, {ones({3})});
   skip_by([&] { (void)step({ones({4})}); });
 }
+TEST(AsRank, DISABLED_SkipsByABody) {
+  skip_by([] {
+    const auto step = [](const Tensor& /*i*/, const Tensors& x) {
+      return Tensors{all_reduce(x[0]).astype(DType::f64)};
+    };
+    (void)fori_loop(0, 2, step, {ones({3})});
+  });
+}
 TEST(AsRank, DISABLED_SkipsByItsMemory) {
   skip_by([] {
     const absl::Cleanup restore = [] { set_memory_limit(INT64_MAX); };
@@ -105,6 +113,7 @@ TEST(Failures, ARankThatStallsAfterItsLastCollectiveIsNamed) {
 TEST(Failures, ARankThatCatchesAnErrorOfItsOwnPairsNoLaterCollective) {
   for (const auto& [program, call] : {std::pair{"SkipsByAnArgument", "with_halo"},
                                       {"SkipsByAnInput", "replay"},
+                                      {"SkipsByABody", "fori_loop"},
                                       {"SkipsByItsMemory", "fori_loop"}}) {
     EXPECT_THAT(failure_of(mpirun(3) + as_rank(program)),
                 ContainsRegex(absl::StrCat("out of step.*: rank 1: ", call, " at .*_test.cc")));

@@ -49,6 +49,7 @@ class SmallSolvers : public DeviceTest {
                                        {9, 5},
                                        {3, 16},
                                        {2, 37},
+                                       {1, 67},
                                        {2200, 3}}) {
       if (order > largest) continue;
       const DType dtype = order == 5 || order == 16 ? f64 : f32;
@@ -70,7 +71,7 @@ class SmallSolvers : public DeviceTest {
 BRAZE_ON_EVERY_DEVICE(SmallSolvers);
 
 TEST_P(SmallSolvers, Solve) {
-  for_each_batch(64, [&](const Tensor& a) {
+  for_each_batch(128, [&](const Tensor& a) {
     const int64_t order = a.shape()[-1];
     for (const int64_t sides : {int64_t{1}, order == 3 ? 3 : int64_t{41}}) {
       const Tensor b = input({a.shape()[0], order, sides}, a.dtype());
@@ -83,7 +84,7 @@ TEST_P(SmallSolvers, Solve) {
 }
 
 TEST_P(SmallSolvers, Factor) {
-  for_each_batch(64, [&](const Tensor& a) {
+  for_each_batch(128, [&](const Tensor& a) {
     const Tensor gram = matmul(a, a.T()).eval();
     const Tensor lower_only = where(tril(ones_like(gram)) > 0, gram, NAN).eval();
     for (const Tensor& l : everywhere(cholesky(lower_only))) expect_near(matmul(l, l.T()), gram);
@@ -118,6 +119,14 @@ TEST_P(SmallSolvers, Eigh) {
       }
     }
   });
+}
+
+TEST_P(SmallSolvers, AnEigenvalueThatOverflowsLeavesTheOthersAlone) {
+  const Tensor a = (ones({8, 3, 3}, f32, device()) * 2e38 + eye(3, f32, device()) * 1e38).eval();
+  for (const Tensor& values : everywhere(eigvalsh(a))) {
+    EXPECT_TRUE(allclose(values[{slice(), slice(0, 2)}], 1e38, 1e-5));
+    EXPECT_TRUE(all(isinf(values[{slice(), 2}])).item<bool>());
+  }
 }
 
 TEST_P(SmallSolvers, OneBadMatrixLeavesTheOthersAlone) {

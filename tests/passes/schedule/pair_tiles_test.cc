@@ -34,6 +34,14 @@ TEST_P(PairTiles, NarrowProductsOfEveryLayoutAreRight) {
   }
 }
 
+TEST_P(PairTiles, ThreadsShareTheRowsOfAnOperandThatStreams) {
+  for (const int64_t columns : {3, 5}) {
+    const Tensor y = sum(input({70'000, 71, 1}) * input({71, columns}), 1);
+    EXPECT_THAT(explain({y}, "sm_90").text(),
+                ::testing::ContainsRegex("of 71, [0-9]+ threads each"));
+  }
+}
+
 TEST_P(PairTiles, ServeAnyFunctionAndReduction) {
   for (const int64_t features : {65, 72}) {
     const Tensor offsets = input({75, 1, features}) - input({43, features});

@@ -270,9 +270,10 @@ TEST_P(Reductions, CrossEntropy) {
 
 TEST_P(Reductions, ScansTakeAnyNumberOfColumnsAndShortRows) {
   for (const Shape& shape :
-       {Shape{3001, 5}, Shape{2, 1500, 13}, Shape{900, 33}, Shape{700, 101}, Shape{300, 20}}) {
+       {Shape{3001, 5}, Shape{2, 1500, 13}, Shape{900, 33}, Shape{700, 101}, Shape{200, 64}}) {
     const Tensor x = whole_numbers(shape);
     EXPECT_THAT(cumulative_sum(x, -2) - x, MatchesReferenceInPlace()) << shape;
+    EXPECT_THAT(flip(cumulative_sum(flip(x, -2), -2), -2), MatchesReference()) << shape;
     EXPECT_THAT(cumulative_max(whole_numbers(shape, i64), -2), MatchesReference()) << shape;
   }
   for (const int64_t length : {9, 12, 17, 31, 32, 44}) {

@@ -24,7 +24,7 @@ TEST(OnStandIn, CallsLibraries) {
   const Tensor x = ones({2, 64, 64}, DType::bf16);
   const Tensor keys = ones({1024, 8}, DType::bf16);
   for (const auto& [y, largest] : {std::pair(matmul(x, x), 64),
-                                   {linalg::inv(eye(80)), 1},
+                                   {linalg::inv(eye(200)), 1},
                                    {nn::attention(keys, keys, keys), 1}}) {
     try {
       EXPECT_EQ(max(y).item<float>(), largest);
