@@ -218,6 +218,7 @@ class BlockRowsKernel {
     const int64_t length = ir::reduced_length(graph_, node);
     const Reducer reducer(context_, stage.node);
     std::vector<StateVariable> totals;
+    totals.reserve(places.size());
     for (size_t i = 0; i < places.size(); ++i) totals.emplace_back(b_, reducer.identity());
     // The lane's terms from `first` on, which is at most `last`. They count where `exist` holds.
     const auto add = [&](Value first, int64_t last, int64_t count, Value exist) {
@@ -225,6 +226,7 @@ class BlockRowsKernel {
       for (size_t i = 0; i < places.size(); ++i) {
         const ir::Coordinates at = element(stage.node, stage.share, places[i]);
         std::vector<Term> terms;
+        terms.reserve(count);
         for (int64_t term = 0; term < count; ++term)
           terms.push_back(
               values.term(stage.node, at, pool_.add(start, pool_.literal(term * stage.lanes))));

@@ -245,15 +245,16 @@ bool AccessPatterns::streams_long_rows() const {
     points *= static_cast<double>(axis.extent);
     if (axis.reduced) length *= axis.extent;
   }
-  return length > 2 * tuning.short_row && std::ranges::any_of(accesses, [&](const Access& pattern) {
-           bool is_dense = false;
-           for (int axis = 0; axis < rank(); ++axis) {
-             const int64_t stride = std::abs(pattern.strides[axis].value_or(length));
-             if (!axes[axis].reduced && stride > 0 && stride < length) return false;
-             is_dense |= axes[axis].reduced && stride == 1;
-           }
-           return is_dense && pattern.bytes / pattern.element_bytes * tuning.tile_columns >= points;
-         });
+  if (length <= 2 * tuning.short_row) return false;
+  return std::ranges::any_of(accesses, [&](const Access& pattern) {
+    bool is_dense = false;
+    for (int axis = 0; axis < rank(); ++axis) {
+      const int64_t stride = std::abs(pattern.strides[axis].value_or(length));
+      if (!axes[axis].reduced && stride > 0 && stride < length) return false;
+      is_dense |= axes[axis].reduced && stride == 1;
+    }
+    return is_dense && pattern.bytes / pattern.element_bytes * tuning.tile_columns >= points;
+  });
 }
 
 bool AccessPatterns::reuses_operands() const {
