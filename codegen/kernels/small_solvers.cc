@@ -123,10 +123,9 @@ class SolverKernel {
         return store_factors(factor_with_pivots());
       case Solver::kCholesky:
         return store_factors(factor_cholesky(a_));
-      case Solver::kDeterminant:
-        return determinant();
       case Solver::kEigh:
         return eigenvectors();
+      case Solver::kDeterminant:
       case Solver::kQr:
       case Solver::kSvd:
         break;
@@ -169,18 +168,6 @@ class SolverKernel {
                     counts_);
     });
     return fails;
-  }
-
-  Expr determinant() {
-    const Variable product = w_.variable(a_.number(1));
-    const Expr is_singular = factor_lu(a_, [&](Expr step, Expr row) {
-      product.set((row == step).select(product.get(), product.get().apply(Op::kNegate)));
-    });
-    a_.for_each(zero_, a_.order, [&](Expr k) { product.set(product.get() * a_.at(k, k)); });
-    result("determinants", 0)
-        .store(matrix_, or_nan(is_singular.select(a_.number(0), product.get())),
-               counts_ & (a_.lane == 0));
-    return is_singular;
   }
 
   // Gives what the matrix has been divided by, so that no rotation overflows.

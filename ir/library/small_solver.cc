@@ -12,8 +12,8 @@ std::optional<SmallSolver> SmallSolver::of(const Graph& graph, const Node& node,
   const SolverTuning& tuning = target.tuning->solvers;
   const Solver solver = *descriptor(node.op).solver;
   const Type& type = graph[node.operands[0]].type;
-  if (solver == Solver::kQr || solver == Solver::kSvd || solves_pairs(node) ||
-      !is_wide_float(type.dtype) || type.size() == 0 ||
+  if (solver == Solver::kDeterminant || solver == Solver::kQr || solver == Solver::kSvd ||
+      solves_pairs(node) || !is_wide_float(type.dtype) || type.size() == 0 ||
       graph[node.operands.back()].type.size() == 0)
     return std::nullopt;
   const bool is_eigh = solver == Solver::kEigh;

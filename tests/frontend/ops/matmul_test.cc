@@ -192,7 +192,7 @@ TEST_P(Matmul, ThereMayBeMoreBatchesThanAGridHasRows) {
 TEST_P(Matmul, TransposesAndSlicesAreLayouts) {
   for (const DType dtype : {f32, f16}) {
     const Tensor x = input({41, 43}, dtype);
-    const Tensor heads = permute_dims(input({2, 20, 3, 16}, dtype), {0, 2, 1, 3});
+    const Tensor heads = permute_dims(input({2, 20, 3, 24}, dtype), {0, 2, 1, 3});
     const auto part = [&](int64_t row, int64_t column) {
       return x[{slice(row, row + 20), slice(column, column + 20)}];
     };
@@ -319,8 +319,8 @@ TEST_P(Contractions, EinsumOfSeveralOperands) {
   EXPECT_THAT(einsum("bij,bjk,k->i", {a, b, v}), HasBitsOf(sum(matmul(matmul(a, b), v), 0)));
   EXPECT_THAT(einsum("i,j", {v, v}), HasBitsOf(outer(v, v)));
   EXPECT_THAT(einsum(",i", {v[0], v}), HasBitsOf(v[0] * v));
-  const Tensor q = input({2, 20, 3, 16});
-  EXPECT_EQ(steps({einsum("bqhd,bkhd->bhqk", {q, q})}), "gemm [20,16] by [16,20], 6 times");
+  const Tensor q = input({2, 20, 3, 24});
+  EXPECT_EQ(steps({einsum("bqhd,bkhd->bhqk", {q, q})}), "gemm [20,24] by [24,20], 6 times");
 }
 
 TEST_P(Contractions, EinsumNamesMistakes) {

@@ -134,7 +134,7 @@ TEST_P(Epilogues, ActivationsKeepNaNAtEverySize) {
 }
 
 TEST_P(Epilogues, AccumulatingIsOneCallInPlaceAndANewDivisorPlansNothing) {
-  const Tensor a = ones({64, 8}, f32, device()).eval();
+  const Tensor a = ones({64, 32}, f32, device()).eval();
   const ir::Plan plan = plan_for({input({64, 64}) + matmul(a, a.T()) / 5000}, "sm_90");
   Tensor c = zeros({64, 64}, f32, device()).eval();
   const auto address_of = [](const Tensor& x) { return frontend::stored(x).buffer.data(); };
@@ -149,7 +149,7 @@ TEST_P(Epilogues, AccumulatingIsOneCallInPlaceAndANewDivisorPlansNothing) {
   const Stats after = stats(device());
   EXPECT_EQ(after.library_calls - before.library_calls, on_opencl() ? 0 : 5);
   EXPECT_EQ(after.kernels_launched - before.kernels_launched, on_opencl() ? 5 : 0);
-  EXPECT_THAT(c.to_vector<float>(), ::testing::Each(15.5));
+  EXPECT_THAT(c.to_vector<float>(), ::testing::Each(62));
 }
 
 TEST_P(Epilogues, AnAddendThatIsStillHeldKeepsItsValue) {

@@ -93,16 +93,6 @@ TEST_P(SmallSolvers, Factor) {
   });
 }
 
-TEST_P(SmallSolvers, Determinant) {
-  for_each_batch(16, [&](const Tensor& a) {
-    // Rolling the rows of a triangle by one takes order - 1 exchanges.
-    const Tensor upper = triu(roll(a, -1, 1));
-    const Tensor expected = prod(diagonal(upper), -1) * (a.shape()[-1] % 2 == 0 ? -1 : 1);
-    for (const Tensor& found : everywhere(det(roll(upper, 1, 1).eval())))
-      expect_near(found, expected);
-  });
-}
-
 TEST_P(SmallSolvers, Eigh) {
   for_each_batch(16, [&](const Tensor& a) {
     const Tensor column = a[{ellipsis, slice(0, 1)}];
@@ -142,7 +132,6 @@ TEST_P(SmallSolvers, OneBadMatrixLeavesTheOthersAlone) {
   a.set(19, 0);
   EXPECT_REFUSED(inv(a).to_vector<float>(), "the matrix is singular");
   EXPECT_REFUSED(cholesky(a).to_vector<float>(), "not positive definite");
-  EXPECT_EQ(det(a)[19].item<float>(), 0);
 }
 
 }  // namespace
