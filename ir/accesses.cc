@@ -90,6 +90,8 @@ std::vector<NodeId> computed_nodes(const Graph& graph, const Group& group) {
     seen.insert(member.node);
     nodes.push_back(member.node);
   }
+  seen.insert(group.scalars.begin(), group.scalars.end());
+  nodes.insert(nodes.end(), group.scalars.begin(), group.scalars.end());
   for (size_t next = 0; next < nodes.size(); ++next) {
     const auto& operands = graph[nodes[next]].operands;
     const bool skips_base = next < group.members.size() && group.members[next].writes_in_place;

@@ -57,6 +57,9 @@ struct Group {
   // The kFourier nodes that it computes first, operands first. All have the same rows, and the
   // kernel reads each only within the row that it is at. The last may be its one member.
   std::vector<NodeId> transforms;
+  // Values of one element that the kernel also computes and stores. They read none of the above,
+  // and nor do those read them.
+  std::vector<NodeId> scalars;
   std::vector<NodeId> inputs;  // read from memory; ascending
   // The inputs that are read only at the point of the domain that is being computed.
   std::vector<NodeId> pointwise_inputs;
@@ -110,7 +113,7 @@ inline constexpr size_t kLeastCpuTransposedWidth = 4;
 enum class ScheduleRule : uint8_t {
   kFlat,
   kSquares,
-  kFourSquares,
+  kSharedSquares,
   kSharedBins,
   kStencil,
   kPatches,
@@ -143,7 +146,7 @@ enum class ScheduleRule : uint8_t {
   kRegisterTiles,
   kContiguousLanes,
   kTransposedLanes,
-  kScatterOnOneCore,
+  kScatterWithoutLocks,
   kLanePatches,
   kLaneHaloTiles,
   kLanesAlongRows,
@@ -166,7 +169,7 @@ struct ScheduleRuleInfo {
 inline constexpr auto kScheduleRules = std::to_array<ScheduleRuleInfo>({
     {ScheduleRule::kFlat, "flat", Execution::kSimt},
     {ScheduleRule::kSquares, "transposed squares", Execution::kSimt},
-    {ScheduleRule::kFourSquares, "four transposed squares", Execution::kSimt},
+    {ScheduleRule::kSharedSquares, "squares transposed in shared memory", Execution::kSimt},
     {ScheduleRule::kSharedBins, "bins in shared memory", Execution::kSimt},
     {ScheduleRule::kStencil, "stencil rows", Execution::kSimt},
     {ScheduleRule::kPatches, "stencil patches", Execution::kSimt},
@@ -199,7 +202,7 @@ inline constexpr auto kScheduleRules = std::to_array<ScheduleRuleInfo>({
     {ScheduleRule::kRegisterTiles, "tiles of sums in registers", Execution::kSimt},
     {ScheduleRule::kContiguousLanes, "contiguous lanes", Execution::kVectorLanes},
     {ScheduleRule::kTransposedLanes, "transposed lanes", Execution::kVectorLanes},
-    {ScheduleRule::kScatterOnOneCore, "a scatter on one core", Execution::kVectorLanes},
+    {ScheduleRule::kScatterWithoutLocks, "a scatter without locks", Execution::kVectorLanes},
     {ScheduleRule::kLanePatches, "stencil patches of lanes", Execution::kVectorLanes},
     {ScheduleRule::kLaneHaloTiles, "tiles with halos in the cache", Execution::kVectorLanes},
     {ScheduleRule::kLanesAlongRows, "lanes along a row", Execution::kVectorLanes},
@@ -281,16 +284,21 @@ struct Schedule {
 
   Kind kind = Kind::kElementwise;
   ScheduleRule rule = ScheduleRule::kFlat;
-  std::vector<Tile> rows;  // outermost first; each vector width divides its extent
+  std::vector<Tile> rows;  // outermost first; no vector is wider than its extent
   Tile inner;
-  bool inner_fastest = true;  // neighbouring threads share a row
-  bool looped = false;        // otherwise a thread's share of the row stays in registers
-  int64_t splits = 1;         // blocks that share one row
+  bool inner_fastest = true;    // neighbouring threads share a row
+  bool looped = false;          // otherwise a thread's share of the row stays in registers
+  int64_t splits = 1;           // blocks that share one row
+  bool has_two_rounds = false;  // a second launch takes over from those, so none waits for another
   // Some positions lie before or after the whole vectors, and are taken one by one.
   bool ragged = false;
   // The input or member whose addresses decide where the whole vectors of a ragged row start.
   NodeId aligned_to = kNoNode;
   std::vector<NodeId> cached;  // the inputs that wait in shared memory between passes
+  // Values of an elementwise kernel that a block first computes with neighbouring threads along the
+  // tile `transposed_tile` of `rows`, and passes through shared memory.
+  std::vector<NodeId> transposed;
+  size_t transposed_tile = 0;
   // Of a stencil kernel, whose last stage is its members. Each of `rows` is then an axis of that
   // stage, and `inner` only holds the block's threads.
   std::vector<StencilStage> stages;
@@ -302,7 +310,8 @@ struct Schedule {
   MatrixSchedule matrix;
   int min_blocks_per_sm = 0;
   int64_t persistent_blocks = 0;  // above 0, so many take all the tiles in turn
-  bool is_serial = false;         // one core runs all the blocks, in order
+  // Above 0, one core runs each set of so many blocks in order, and no other writes where they do.
+  int64_t blocks_in_turn = 0;
   // Above 0, a block combines its share of a scatter in so many elements of shared memory, and then
   // those with the result. If there are `rows`, each has its own stretch of the result.
   int64_t bins = 0;

@@ -135,6 +135,10 @@ struct ProductTuning {
   // So it is if two of the three sizes are at most this.
   int64_t narrow_side = 16;
   int64_t deep_narrow_side = 24;  // for both sides of a deep product
+  // With a right operand up to this depth and size, and so many rows, memory is the limit.
+  int64_t most_small_depth = 48;
+  int64_t largest_small_operand = 2560;
+  int64_t least_streamed_rows = 8192;
   // With an inner size up to this, writing the result costs more than computing it.
   int64_t thin_inner_size = 4;
   // With sides this long, and this many multiplications for each SM, the copies that align the rows
@@ -296,8 +300,6 @@ struct ScheduleTuning {
   int64_t short_row = 8;
   // An access that is this many times smaller than the largest is served by the caches.
   double light_access = 8;
-  // One thread takes a window with fewer taps than this.
-  int64_t few_taps = 64;
   // How far apart neighbours are taken to lie if their indices come from the data.
   int64_t irregular_stride_bytes = 128;
   // Up to this much work, a point needs so few registers that a cap on them spills none.
@@ -347,8 +349,8 @@ struct SimtTuning {
   int min_tiled_extent = 16;
   // A thread transposes a square of this side in its registers.
   int square_side = 4;
-  // With this many tiles of four squares for each SM, even those fill the device several times.
-  double large_transpose_tiles = 7.75;
+  // What the tiles of transposed values may take of shared memory, before their padding.
+  int64_t transposed_bytes = 24 << 10;
   // A thread's tile of a stencil. Rows reuse each other's neighbours in the L1 cache.
   int stencil_rows = 2;
   int stencil_columns = 4;
@@ -407,6 +409,9 @@ struct SimtTuning {
   // and its loop would be slow to compile. Nor do columns shorter than the second figure.
   int64_t light_column_work = 10;
   int64_t long_column = 64;
+  // The most columns for a thread whose loads are narrow. One more than a wide access has lets a
+  // block cover a width just above a power of two.
+  int narrow_columns = 5;
 
   // ---- Rows and columns that blocks share ----
   // Threads for each SM. Every block ends by merging its threads' results, so those that load are
@@ -428,7 +433,9 @@ struct SimtTuning {
   int max_scan_repeats = 16;
   // With this many columns for each SM, one thread for each column keeps the memory busy.
   int least_scan_columns = 32;
-  // With this many rows for each SM, one warp for each row does.
+  // With this many, small blocks that scan each row in one step would start too slowly.
+  int64_t many_scan_rows = 2048;
+  // With this many rows for each SM, one warp for each row keeps the memory busy.
   int64_t scan_warps_per_sm = 16;
   // With this many rows for each SM, a thread takes a row that it computes rather than loads, and
   // so needs no shuffles.
@@ -438,13 +445,16 @@ struct SimtTuning {
   int split_column_scan_threads = 512;
   // Of a scan in two passes. Each block of the second adds up the totals of those before it.
   int64_t two_pass_blocks_per_sm = 16;
-  int64_t column_scan_blocks_per_sm = 6;
+  int64_t column_scan_blocks_per_sm = 4;
   // While this many accesses cover all the columns, each block takes one of them for many rows.
   int64_t most_column_vectors = 4;
 
   // ---- Sorts ----
-  // Up to this length, comparing every pair costs less than the radix passes do.
-  int64_t longest_ranked_row = 64;
+  // Up to this length for each byte of a key, merging costs less than the radix passes do.
+  int64_t merged_length_per_byte = 128;
+  // A thread merges at most this many keys at a time, and its block has at least so many threads.
+  int64_t merge_items = 17;
+  int64_t merge_threads = 128;
   // This many keys and their ranks fit a thread's registers.
   int64_t sort_items = 16;
   // What the tile of a radix pass may take of a block's static shared memory.
@@ -463,7 +473,8 @@ struct PairTuning {
   int64_t threads_per_sm = 512;
   // A thread that shares its results with others first adds at least this many terms.
   int64_t least_terms = 16;
-  // Up to this many terms, storing the results takes longer than computing them.
+  // Up to this many terms, storing the results takes longer than computing them. With
+  // many rows it is half as many.
   int64_t few_terms = 16;
   // If one side is no longer than this, the other side's operand streams from memory.
   int64_t streamed_side = 16;
@@ -488,9 +499,17 @@ struct LaneTuning {
   int64_t least_steps = 4;
   // Up to this many vectors, merging a row's lanes costs more than giving each lane a row.
   int64_t short_pair_row_vectors = 16;
+  // The cycles of gathering a vector of 32-bit elements, and of moving on to the next row.
+  double gather_cycles = 40;
+  double row_cycles = 6;
+  // A walk down columns takes up to this many vectors, and lanes take at least this many columns.
+  int column_vectors = 8;
+  int64_t least_lane_columns = 5;
   // The cycles of a locked update, and of a plain one of a lane or of a whole vector.
   double locked_update_cycles = 80;
   double plain_update_cycles = 3;
+  // A plan serves any number of cores. Locks that would pay on 32 are ten times too slow on two.
+  double scatter_cores = 8;
   // Cores that update fewer bytes than this mostly wait for each other's cache lines.
   int64_t least_shared_scatter_bytes = 1 << 18;
 };
@@ -517,10 +536,11 @@ struct LoopTuning {
   // A plan serves any count, so the CPU shares out the rows as if there were this many at least.
   int64_t assumed_steps = 64;
 
-  // Steps this close in memory are staged through shared memory...
-  int64_t max_staged_step_bytes = 16;
-  // ...in runs of a cache line, while that leaves room for several blocks on an SM.
+  // Steps that are closer in memory than a cache line are staged through shared memory in runs of
+  // one, while that leaves room for several blocks on an SM.
   int staged_run_bytes = 128;
+  // Further apart than this, lanes that share a row load whole sectors, and need no staging.
+  int64_t short_step_bytes = 16;
   int64_t max_staged_bytes = 32 << 10;
 
   // The cost model of time tiles.

@@ -176,20 +176,30 @@ double input_bytes(const Graph& graph) {
   return bytes;
 }
 
-absl::Status make_kernels(ir::Plan& plan, const ir::KernelLimits& limits, const Lowering& lower) {
+// Each unrolled point may take arguments of its own, so a kernel that is too large unrolls less.
+absl::Status make_kernel(const ir::Plan& plan, ir::Step& step, bool cache_keeps_inputs,
+                         const Lowering& lower) {
+  ir::Part& part = step.parts[0];
+  for (int64_t work = plan.target.tuning->schedule.max_unrolled_work;; work /= 4) {
+    part.schedule = choose_schedule(plan.graph, part.group, plan.target, work);
+    // The next run will then read them again.
+    if (cache_keeps_inputs) part.schedule.matrix.read_once.clear();
+    absl::Status status = lower(plan, step);
+    if (!absl::IsOutOfRange(status) || work < 2 * part.group.work) return status;
+  }
+}
+
+absl::Status make_kernels(ir::Plan& plan, const Machine& machine, const ir::KernelLimits& limits,
+                          const Lowering& lower) {
   plan.steps.clear();
   plan.reasons.clear();
-  fuse(plan, limits);
+  fuse(plan, limits, machine.is_in_loop);
   KernelSet kernels;
   const bool cache_keeps_inputs =
       input_bytes(plan.graph) <= static_cast<double>(plan.target.cache_bytes);
   for (ir::Step& step : plan.steps) {
     if (step.parts.empty()) continue;
-    ir::Part& part = step.parts[0];
-    part.schedule = choose_schedule(plan.graph, part.group, plan.target);
-    // The next run will then read them again.
-    if (cache_keeps_inputs) part.schedule.matrix.read_once.clear();
-    BRAZE_RETURN_IF_ERROR(lower(plan, step));
+    BRAZE_RETURN_IF_ERROR(make_kernel(plan, step, cache_keeps_inputs, lower));
     for (ir::Launch& launch : step.launches)
       launch.kernel = kernels.intern(std::move(launch.kernel));
   }
@@ -222,10 +232,10 @@ absl::StatusOr<ir::Plan> run_passes(Graph graph, const Machine& machine, const L
   // Only a lowered kernel knows its exact arguments and shared memory. If one is too large, which
   // the limits make rare, fusion starts again with smaller ones.
   ir::KernelLimits limits = plan.target.tuning->fusion.limits;
-  absl::Status status = make_kernels(plan, limits, lower);
+  absl::Status status = make_kernels(plan, machine, limits, lower);
   while (absl::IsOutOfRange(status) && limits.members > 1) {
     limits = {limits.work / 2, limits.accesses / 2, limits.members / 2};
-    status = make_kernels(plan, limits, lower);
+    status = make_kernels(plan, machine, limits, lower);
   }
   BRAZE_RETURN_IF_ERROR(status);
 

@@ -51,6 +51,7 @@ std::vector<Family> matrix_ladders(int64_t n) {
       over_widths("scan_columns", n, 1, [](T x) { return cumulative_sum(abs(x), 0); }),
       over_widths("sort_rows", n / 4, 0, [](T x) { return sort(x); }),
       over_widths("argsort_rows", n / 4, 0, [](T x) { return argsort(x); }),
+      over_widths("sort_f64_rows", n / 4, 0, [](T x) { return sort(x.astype(DType::f64)); }),
       over_widths("transpose", n, -1, [](T x) { return x.T() * 2; }),
       over_widths("differences", n, 0, [](T x) { return x - roll(x, 1, 1); }),
   };
@@ -152,10 +153,22 @@ Family recurrences(int64_t n) {
   });
 }
 
+// A place's own work is counted as 32 taps.
+Family moving_means(int64_t n) {
+  return ladder("moving_means", 257, [=](int64_t taps) {
+    constexpr int64_t kPlaces = 7201;
+    const auto compute = [=](const Tensors& in) {
+      return mean(sliding_window(in[0], {taps}, {1}), -1);
+    };
+    return Neighbour{"", normals({{n / kPlaces, kPlaces + taps - 1}}), compute,
+                     static_cast<double>(taps + 32)};
+  });
+}
+
 }  // namespace
 
 std::vector<Family> ladders(int64_t elements) {
-  std::vector<Family> all = {recurrences(elements)};
+  std::vector<Family> all = {recurrences(elements), moving_means(elements)};
   for (const auto make : {matrix_ladders, indexed_ladders, pair_ladders, batch_ladders})
     std::ranges::move(make(elements), std::back_inserter(all));
   return all;

@@ -12,7 +12,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 import results as saved
 from results import Results, Workload
 
-MET, MISSED = "#2a7ab0", "#d98032"
+BARS = "#2a7ab0"
 
 
 def label_ratios(axis: Axis) -> None:
@@ -23,18 +23,13 @@ def label_ratios(axis: Axis) -> None:
 
 def draw_workloads(axes: Axes, rows: list[Workload]) -> None:
     ratios = saved.speed_ups(rows)
-    targets = {row["name"]: row["target"] for row in rows}
     names = sorted(ratios, key=ratios.__getitem__)
-    colours = [MET if saved.meets(targets[name], ratios[name]) else MISSED for name in names]
     labels = [f"{name}  {ratios[name]:.2f}x" for name in names]
     axes.set_xscale("log")
-    axes.barh(labels, [ratios[name] - 1 for name in names], left=1, color=colours)
-    marks = [targets[name] for name in names]
-    axes.plot(marks, labels, "k|", markersize=10, label="target (orange bars miss it)")
+    axes.barh(labels, [ratios[name] - 1 for name in names], left=1, color=BARS)
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set_xlabel("speed-up over the fastest peer")
     label_ratios(axes.xaxis)
-    axes.legend(loc="lower right")
 
 
 def draw_sweep(axes: Axes, rows: list[Workload]) -> None:
@@ -44,7 +39,7 @@ def draw_sweep(axes: Axes, rows: list[Workload]) -> None:
         series[kind][int(length)] = ratio
     for kind, points in series.items():
         axes.plot(*zip(*sorted(points.items()), strict=True), ".-", label=kind)
-    axes.axhline(saved.SWEEP_TARGET, color="black", linestyle=":", label="target")
+    axes.axhline(1, color="grey", linewidth=0.8)
     axes.set_xscale("log", base=2)
     axes.set_yscale("log")
     axes.set(xlabel="length of the reduced axis", ylabel="speed-up")

@@ -4,29 +4,13 @@ namespace braze::codegen {
 
 RadixTile::RadixTile(KernelWriter& w, const ir::SortProblem& problem, int64_t threads,
                      int64_t items, bool has_votes)
-    : w_(w),
-      problem_(problem),
+    : SortKeys(w, problem),
+      w_(w),
       warps_(threads / kSortWarp),
       has_votes_(has_votes),
-      key_type_(ir::unsigned_dtype(std::max(problem.key_bytes, 4))),
-      flip_(w.scalar("flip", key_type_)),
       lane_((w.thread() & (kSortWarp - 1)).named("lane")),
       warp_((w.thread() / kSortWarp).named("warp")),
       first_place_((warp_ * (kSortWarp * items) + lane_).named("first_place")) {}
-
-Expr RadixTile::load(const Array& keys, Expr index, Expr mask) const {
-  return keys.load(index, mask).as(key_type_);
-}
-
-Expr RadixTile::key_of(Expr bits) const {
-  const auto constant = [&](ir::Bits value) { return bits.like(static_cast<int64_t>(value)); };
-  const Expr sign = constant(problem_.sign);
-  if (problem_.infinity == 0) return bits ^ sign ^ flip_;
-  const Expr magnitude = bits & constant(problem_.sign - 1);
-  const Expr key = (bits == magnitude).select(sign + magnitude, sign - magnitude);
-  const Expr largest = constant(ir::highest(stored_type(problem_)));
-  return (magnitude > constant(problem_.infinity)).select(largest, key) ^ flip_;
-}
 
 Expr RadixTile::digit_of(Expr carried, Expr shift) const {
   const Expr key = problem_.gives_positions ? carried : key_of(carried);

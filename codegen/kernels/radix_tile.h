@@ -1,4 +1,4 @@
-// What the kernels of the radix sort share: keys, and the ranking of a tile by one byte of them.
+// What the kernels of the radix sort share: the ranking of a tile by one byte of its keys.
 //
 // A block holds a tile of a row in registers. A warp has consecutive elements, 32 in each of its
 // threads' items, so that loads are coalesced and earlier warps have earlier elements.
@@ -7,8 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "codegen/kernels/writer.h"
-#include "ir/library/sorting.h"
+#include "codegen/kernels/sort_keys.h"
 
 namespace braze::codegen {
 
@@ -16,22 +15,12 @@ inline constexpr int kDigitBits = 8;
 inline constexpr int64_t kDigits = 1 << kDigitBits;
 inline constexpr int64_t kSortWarp = 32;  // a mask of lanes is a u32
 
-using Exprs = std::vector<Expr>;
-
-class RadixTile {
+class RadixTile : public SortKeys {
  public:
   // Declares the argument `flip`.
   RadixTile(KernelWriter& w, const ir::SortProblem& problem, int64_t threads, int64_t items,
             bool has_votes);
 
-  // How keys lie in memory. In registers they have at least 32 bits.
-  static DType stored_type(const ir::SortProblem& problem) {
-    return ir::unsigned_dtype(problem.key_bytes);
-  }
-  [[nodiscard]] Expr load(const Array& keys, Expr index, Expr mask = {}) const;
-
-  // The key of ir/library/sorting.h.
-  [[nodiscard]] Expr key_of(Expr bits) const;
   // What travels is the element's own bits, or only its key if no element is wanted.
   [[nodiscard]] Expr carried(Expr bits) const {
     return problem_.gives_positions ? key_of(bits) : bits;
@@ -58,11 +47,8 @@ class RadixTile {
   [[nodiscard]] Expr peers_of(Expr digit, const std::optional<Array>& digits) const;
 
   KernelWriter& w_;
-  const ir::SortProblem& problem_;
   int64_t warps_;
   bool has_votes_;
-  DType key_type_;
-  Expr flip_;
   Expr lane_;
   Expr warp_;
   Expr first_place_;

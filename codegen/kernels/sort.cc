@@ -1,7 +1,7 @@
-// Sorts rows on a GPU. It is a radix sort, least significant byte first, in which no block ever
-// waits for another. There are three cases, by the length of a row:
+// Sorts rows on a GPU. No block ever waits for another. There are three cases, of which the last
+// two are a radix sort, least significant byte first:
 //
-// - A very short row is ranked by comparing every pair of its elements.
+// - A row that fits one block's shared memory is merged there, unless the next case is quicker.
 // - A row that fits one block's registers stays there through all the passes.
 // - A longer row takes three launches for each byte: every tile counts its digits, the counts are
 //   summed over the tiles, and every tile moves its elements to their places.
@@ -9,6 +9,7 @@
 #include <bit>
 #include <limits>
 
+#include "codegen/kernels/merge_sort.h"
 #include "codegen/kernels/sort_kernels.h"
 #include "codegen/kernels/steps.h"
 
@@ -29,17 +30,18 @@ class SortStep {
             static_cast<int64_t>(problem_.flip & ir::highest(RadixTile::stored_type(problem_))))) {}
 
   void lower() {
-    if (problem_.length <= tuning_.longest_ranked_row) {
-      const int64_t rows = tiles_.threads / problem_.length;
-      launch(kernel(SortKernel::kRankShortRows), ir::ceil_div(problem_.rows, rows),
-             {input_, result_, literal_binding(problem_.size()), length_,
-              literal_binding(rows * problem_.length), flip_});
-    } else if (problem_.length <= kDigits * tuning_.sort_items) {
-      const auto size = static_cast<int64_t>(std::bit_ceil<uint64_t>(problem_.length));
+    const bool fits_registers = problem_.length <= kDigits * tuning_.sort_items;
+    const auto size = static_cast<int64_t>(std::bit_ceil<uint64_t>(problem_.length));
+    // Three quarters of the items serve the lengths just above a power of two.
+    const bool is_nearly_full = 4 * problem_.length > 3 * size;
+    const bool prefers_radix =
+        fits_registers && problem_.length > tuning_.merged_length_per_byte * problem_.key_bytes &&
+        problem_.key_bytes <= (is_nearly_full ? 4 : 2);
+    if (!prefers_radix && launch_merge_sort()) return;
+    if (fits_registers) {
       tiles_.threads = std::max(size / tuning_.sort_items, kSortWarp);
       tiles_.items = size / tiles_.threads;
-      // Three quarters of the items serve the lengths just above a power of two.
-      if (4 * problem_.length <= 3 * size) tiles_.items = tiles_.items * 3 / 4;
+      if (!is_nearly_full) tiles_.items = tiles_.items * 3 / 4;
       launch(kernel(SortKernel::kSortRows), problem_.rows, {input_, result_, length_, flip_});
       step_.launches[0].dynamic_shared_bytes = sort_rows_dynamic_bytes(problem_, tiles_);
     } else {
@@ -56,6 +58,24 @@ class SortStep {
   void launch(Kernel kernel, int64_t blocks, std::vector<ir::Binding> bindings) {
     step_.launches.push_back(
         {.kernel = std::move(kernel), .parts = {{blocks, std::move(bindings)}}});
+  }
+
+  // Says whether a row fits a block.
+  bool launch_merge_sort() {
+    const auto sharers = static_cast<int64_t>(
+        std::bit_ceil<uint64_t>(ir::ceil_div(problem_.length, tuning_.merge_items)));
+    const MergeTiles tiles{.threads = std::max<int64_t>(sharers, tuning_.merge_threads),
+                           .items = ir::ceil_div(problem_.length, sharers) | 1};
+    if (tiles.threads > target_.max_threads_per_block ||
+        tiles.shared_bytes(problem_) > target_.shared_bytes_per_block)
+      return false;
+    launch(std::make_shared<const ir::Kernel>(merge_sort_kernel(problem_, tiles)),
+           ir::ceil_div(problem_.rows, tiles.threads / sharers),
+           {input_, result_, literal_binding(problem_.size()), length_,
+            literal_binding(std::countr_zero<uint64_t>(sharers)),
+            literal_binding(ir::ceil_div(int64_t{1} << 31, problem_.length)), flip_});
+    step_.launches[0].dynamic_shared_bytes = tiles.shared_bytes(problem_);
+    return true;
   }
 
   ir::Binding reserve(int64_t bytes) {

@@ -14,45 +14,6 @@ class SortKernels {
   SortKernels(const ir::SortProblem& problem, const SortTiles& tiles, const ir::Target& target)
       : problem_(problem), tiles_(tiles), target_(target), key_(RadixTile::stored_type(problem)) {}
 
-  // A thread for each element, which counts those of its row that go before it.
-  [[nodiscard]] ir::Kernel rank_short_rows() const {
-    KernelWriter w;
-    const Array input = w.input("in", key_);
-    const Array result = w.output("out", problem_.gives_positions ? kI64 : key_);
-    const Expr size = w.scalar("size", kI64);
-    const Expr length = w.scalar("length", kI32);
-    const Expr per_block = w.scalar("per_block", kI32);
-    const RadixTile tile(w, problem_, tiles_.threads, 1, target_.instructions.votes);
-    const Array keys = w.shared("keys", key_, tiles_.threads);
-
-    const Expr own = (w.block().as(kI64) * per_block.as(kI64) + w.thread().as(kI64)).named("own");
-    const Expr is_element = ((w.thread() < per_block) & (own < size)).named("is_element");
-    const Expr bits = tile.load(input, own, is_element);
-    const Expr key = tile.key_of(bits).named("key");
-    keys.store(w.thread(), key);
-    w.barrier();
-    w.if_then(is_element, [&] {
-      const Expr position = (w.thread() % length).named("position");
-      const Variable place = w.variable(position.like(0));
-      const auto count_earlier = [&](Expr begin, Expr end, int64_t step) {
-        w.for_range(begin, end, step, [&](Expr first) {
-          Expr count = place.get();
-          for (int64_t i = 0; i < step; ++i) {
-            const Expr other = tile.load(keys, w.thread() - position + first + i);
-            count = count + ((other < key) | ((other == key) & (first + i < position))).as(kI32);
-          }
-          place.set(count);
-        });
-      };
-      const Expr batched = length & -kSharedBatch;
-      count_earlier(length.like(0), batched, kSharedBatch);
-      count_earlier(batched, length, 1);
-      result.store(own + (place.get() - position).as(kI64),
-                   problem_.gives_positions ? position : bits);
-    });
-    return finish(w, "sort_short_rows", 4);
-  }
-
   // A block for each row.
   [[nodiscard]] ir::Kernel sort_rows() const {
     KernelWriter w;
@@ -244,12 +205,6 @@ class SortKernels {
     Exprs keys;
   };
 
-  static Exprs values_of(const std::vector<Variable>& variables) {
-    Exprs values;
-    for (const Variable& variable : variables) values.push_back(variable.get());
-    return values;
-  }
-
   [[nodiscard]] Exprs load_items(const RadixTile& tile, const Array& from, Expr first,
                                  Expr count) const {
     Exprs items;
@@ -323,8 +278,6 @@ std::shared_ptr<const ir::Kernel> sort_kernel(SortKernel kernel, const ir::SortP
                                               const SortTiles& tiles, const ir::Target& target) {
   const SortKernels kernels(problem, tiles, target);
   switch (kernel) {
-    case SortKernel::kRankShortRows:
-      return std::make_shared<const ir::Kernel>(kernels.rank_short_rows());
     case SortKernel::kSortRows:
       return std::make_shared<const ir::Kernel>(kernels.sort_rows());
     case SortKernel::kCountDigits:

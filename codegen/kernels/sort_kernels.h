@@ -16,10 +16,9 @@ struct SortTiles {
 
 // Each lists the kernel's arguments in its comment. `flip` is that of ir::SortProblem.
 enum class SortKernel : uint8_t {
-  kRankShortRows,  // in, out, size, length, elements in a block, flip
-  kSortRows,       // in, out, length, flip
-  kCountDigits,    // from, counts, length, tiles in a row, shift, flip
-  kSumCounts,      // counts, totals, tiles in a row, shares, tiles in a share
+  kSortRows,     // in, out, length, flip
+  kCountDigits,  // from, counts, length, tiles in a row, shift, flip
+  kSumCounts,    // counts, totals, tiles in a row, shares, tiles in a share
   // from, to, counts, totals, length, tiles in a row, shift, flip; and for positions, those to
   // read, those to write, and out
   kMoveByDigit,

@@ -163,9 +163,7 @@ class BlockRowsKernel {
         addressing_.store(context_.output(graph_.outputs[carried.result]), writes);
       });
     }
-    const Value is_first =
-        b_.compute(Op::kEqual, b_.compute(Op::kOr, block_, thread_), addressing_.literal(0));
-    state_.store_results(steps, [is_first](const ir::Share& /*share*/) { return is_first; });
+    state_.store_shared_results(steps);
   }
 
   void take_step(Value step) {

@@ -40,7 +40,7 @@ class CacheTileKernel {
     b_.for_range(b_.integer(DType::kI64, 0), state.count(), b_.integer(DType::kI64, 1),
                  [&](Value step) { take_step(state, b_.named(step, "step")); });
     for (const Grid& grid : grids_) send_out(grid, copy_after(state.count()));
-    state.store_shared_results();
+    state.store_shared_results(state.count());
   }
 
  private:

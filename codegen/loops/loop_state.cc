@@ -101,10 +101,9 @@ LoopState::Registers LoopState::next(Values& values, Value mask) {
   return registers;
 }
 
-void LoopState::store_shared_results() {
-  const Value is_first = b_.compute(Op::kEqual, b_.compute(Op::kOr, b_.block(), b_.thread()),
-                                    b_.integer(DType::kI32, 0));
-  store_results(count_, [is_first](const ir::Share& /*share*/) { return is_first; });
+void LoopState::store_shared_results(Value steps) {
+  const Value is_first = b_.is_first_of_grid();
+  store_results(steps, [is_first](const ir::Share& /*share*/) { return is_first; });
 }
 
 void LoopState::store_results(Value steps, absl::FunctionRef<Value(const ir::Share&)> writes) {

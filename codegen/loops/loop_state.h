@@ -28,7 +28,7 @@ class LoopState {
   // `writes` gives whether this thread is the one that stores its elements of a share.
   void store_results(Value steps, absl::FunctionRef<Value(const ir::Share&)> writes);
   // For a state that every thread has all of.
-  void store_shared_results();
+  void store_shared_results(Value steps);
 
  private:
   struct Counter {

@@ -52,7 +52,7 @@ class TimeTileKernel {
                    write_tiles(next);
                  });
     store_interior();
-    state.store_shared_results();
+    state.store_shared_results(state.count());
   }
 
  private:

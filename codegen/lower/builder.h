@@ -47,6 +47,9 @@ class Builder {
   Value number(DType dtype, double value) { return bits(dtype, ir::from_double(value, dtype)); }
   Value thread() { return pure({.code = Code::kThread}); }
   Value block() { return pure({.code = Code::kBlock}); }
+  Value is_first_of_grid() {
+    return compute(Op::kEqual, compute(Op::kOr, block(), thread()), integer(DType::kI32, 0));
+  }
 
   // These take only what kernel IR has. arithmetic.h has the rest of the graph's operations.
   Value compute(Op op, Value a);

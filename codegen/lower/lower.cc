@@ -9,6 +9,7 @@
 #include "codegen/lower/cleanup.h"
 #include "codegen/lower/column_sums.h"
 #include "codegen/lower/schedules.h"
+#include "codegen/lower/values.h"
 #include "codegen/matrix/kernels.h"
 #include "support/status.h"
 
@@ -36,7 +37,7 @@ std::string kernel_name(std::string_view family, const ir::Graph& graph, const i
   return name;
 }
 
-void lower_body(Context& context) {
+void lower_members(Context& context) {
   switch (context.schedule.kind) {
     case ir::Schedule::Kind::kElementwise:
       return lower_elementwise(context);
@@ -61,6 +62,26 @@ void lower_body(Context& context) {
         return lower_lane_score_product(context);
       return context.simt ? lower_attention(context) : lower_lane_attention(context);
   }
+}
+
+// Every thread computes the scalars, so that their loads are under way with the members' own.
+void lower_body(Context& context) {
+  const std::vector<NodeId>& scalars = context.group.scalars;
+  if (scalars.empty() || context.round == Context::Round::kSecond) return lower_members(context);
+  Builder& b = context.b;
+  Values values(context);
+  std::vector<Value> results;
+  results.reserve(scalars.size());
+  for (const NodeId id : scalars) {
+    results.push_back(values.at(
+        id, ir::Coordinates(context.graph[id].type.rank(), ir::IndexPool::kZero), kNoValue));
+  }
+  lower_members(context);
+  values.raise_faults();
+  const Value is_first = b.is_first_of_grid();
+  for (size_t i = 0; i < scalars.size(); ++i)
+    context.addressing.store(context.output(scalars[i]),
+                             {{ir::IndexPool::kZero, is_first, results[i]}});
 }
 
 absl::Status check_limits(const ir::Launch& launch, const ir::Target& target) {
@@ -127,10 +148,7 @@ absl::Status lower_in_two_rounds(const ir::Plan& plan, ir::Step& step) {
 
 absl::Status lower_fused(const ir::Plan& plan, ir::Step& step) {
   const ir::Schedule& schedule = step.parts[0].schedule;
-  if (schedule.rule == ir::ScheduleRule::kTwoPassScan ||
-      (!plan.target.blocks_cooperate && schedule.splits > 1 &&
-       schedule.kind == ir::Schedule::Kind::kReduce))
-    return lower_in_two_rounds(plan, step);
+  if (schedule.has_two_rounds) return lower_in_two_rounds(plan, step);
   BRAZE_RETURN_IF_ERROR(
       lower_kernel(plan, step.parts[0],
                    {family(schedule), schedule.threads(), schedule.blocks(),

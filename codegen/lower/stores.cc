@@ -88,7 +88,7 @@ void Stores::flush() {
       context_.addressing.store(memory, writes);
       continue;
     }
-    if (context_.schedule.is_serial) memory.space = ir::Space::kOwned;
+    if (context_.schedule.blocks_in_turn > 0) memory.space = ir::Space::kOwned;
     combine(bins_ == nullptr ? memory : bins_->memory(), *info(op).combiner, writes);
   }
 }

@@ -65,26 +65,28 @@ std::vector<Row> Tiling::places_on(const Tile& tile, Value number, Value thread)
       b_.offset(b_.scale_by(number, tile.span()), b_.scale_by(thread, tile.vector_width)), "row");
   std::vector<Row> places;
   for (int repeat = 0; repeat < tile.repeats; ++repeat) {
-    Row place;
+    const bool is_whole = tile.extent % tile.span() == 0;
+    const bool overlaps = tile.extent % tile.vector_width != 0;
+    const Value wanted = b_.offset_by(first, repeat * gap);
+    const Value last =
+        is_whole ? kNoValue : addressing_.size("last_row", tile.extent - tile.vector_width);
+    const bool is_masked = !is_whole && !context_.simt && tile.threads > 1;
     Index start = IndexPool::kZero;
-    if (tile.extent % tile.span() == 0) {
+    if (is_whole) {
       start = addressing_.bind(first, tile.extent - (tile.repeats - 1) * gap,
                                tile.threads == 1 ? tile.span() : tile.vector_width);
       start = pool_.add(start, pool_.literal(repeat * gap));
     } else {
-      Value wanted = b_.offset_by(first, repeat * gap);
-      const Value last = addressing_.size("last_row", tile.extent - tile.vector_width);
-      place.valid = b_.compute(Op::kLessEqual, wanted, last);
-      if (context_.simt || tile.threads == 1) {
-        wanted = b_.compute(Op::kMinimum, wanted, last);
-      } else {
-        place.mask = place.valid;
-      }
-      start = addressing_.bind(wanted, tile.extent, tile.vector_width);
+      start = addressing_.bind(is_masked ? wanted : b_.compute(Op::kMinimum, wanted, last),
+                               overlaps ? tile.extent - tile.vector_width + 1 : tile.extent,
+                               overlaps ? 1 : tile.vector_width);
     }
     for (int i = 0; i < tile.vector_width; ++i) {
-      place.at = {pool_.add(start, pool_.literal(i))};
-      places.push_back(place);
+      Row& place = places.emplace_back(Row{.at = {pool_.add(start, pool_.literal(i))}});
+      // The last vector moves back into the axis, and leaves out what the one before it has.
+      if (!is_whole)
+        place.valid = b_.compute(Op::kLessEqual, wanted, b_.offset_by(last, overlaps ? i : 0));
+      if (is_masked) place.mask = place.valid;
     }
   }
   return places;
@@ -101,6 +103,7 @@ void Tiling::deal_rows() {
     if (tile->count() > 1 && outer_tiles > 1) {
       std::tie(rest, number) = addressing_.split(rest, tile->count());
     }
+    tile_numbers_.insert(tile_numbers_.begin(), number);
     std::vector<Row> rows;
     for (const Row& outer : places_on(*tile, number, thread_digit(stride, tile->threads))) {
       for (const Row& inner : rows_) {

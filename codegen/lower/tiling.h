@@ -51,6 +51,9 @@ class Tiling {
   [[nodiscard]] Value split() const { return split_; }
   [[nodiscard]] Value row_tile() const { return row_tile_; }
 
+  // The block's number along one of Schedule::rows.
+  [[nodiscard]] Value tile_number(size_t tile) const { return tile_numbers_[tile]; }
+
   // thread / stride % count
   Value thread_digit(int stride, int count);
   // Whether the thread is the first of those that share its rows.
@@ -101,6 +104,7 @@ class Tiling {
   Value row_tile_;
   std::vector<Row> rows_;
   ir::Dims row_shape_;
+  std::vector<Value> tile_numbers_;
 
   // The address of the row's position 0 in the buffer to which its vectors are aligned.
   Index origin_ = ir::IndexPool::kZero;

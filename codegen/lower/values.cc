@@ -176,17 +176,30 @@ Term Values::need_term(NodeId reduction, const Coordinates& at, Value mask, Inde
           position};
 }
 
+// A CPU sees that its lanes load the same element only if no mask tells them apart.
+Value Values::mask_of_load(const Element& element) const {
+  if (element.mask == range_lanes_.mask && is_same_for_lanes(element.index))
+    return range_lanes_.common_mask;
+  if (context_.simt || element.mask != site_->mask || site_->position == ir::kNoIndex)
+    return element.mask;
+  const bool ignores_position =
+      std::ranges::all_of(pool_[site_->position].terms, [&](const ir::Term& term) {
+        bool is_absent = true;
+        pool_.visit(element.index,
+                    [&](const ir::Atom& atom) { is_absent &= atom != pool_.atom(term.atom); });
+        return is_absent;
+      });
+  return ignores_position ? site_->row_mask : element.mask;
+}
+
 Value Values::attempt(const Element& element) {
   const Node& node = graph_[element.node];
   if (const Value given = source_ ? source_(element.node, element.at, element.mask) : kNoValue;
       given != kNoValue) {
     return given;
   }
-  if (is_input(element.node)) {
-    const bool is_common = element.mask == range_lanes_.mask && is_same_for_lanes(element.index);
-    return addressing_.load(context_.input(element.node), element.index,
-                            is_common ? range_lanes_.common_mask : element.mask);
-  }
+  if (is_input(element.node))
+    return addressing_.load(context_.input(element.node), element.index, mask_of_load(element));
 
   switch (kind(node.op)) {
     case OpKind::kSource:

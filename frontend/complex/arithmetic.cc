@@ -84,7 +84,6 @@ Tensor cumulative_product(const Tensor& z, int axis) {
 }  // namespace
 
 Tensor from_parts(const Tensor& real, const Tensor& imaginary) {
-  if (real.ndim() == ir::kMaxRank) fail("a complex tensor has at most ", ir::kMaxRank - 1, " axes");
   return trace(Op::kComplex, complex_dtype(real.dtype()), real.shape(), {real, imaginary});
 }
 

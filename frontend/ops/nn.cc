@@ -85,6 +85,11 @@ Operand for_channels(const char* what, const Operand& given, const Tensor& x) {
   return reshape(values, frontend::make_shape(shape));
 }
 
+Tensor mean_square(const Tensor& x) {
+  const bool is_complex = ir::is_complex(frontend::to_ir(x.dtype()));
+  return mean(is_complex ? square(real(x)) + square(imag(x)) : x * x, -1, keepdims);
+}
+
 Tensor centred_on_maximum(const Tensor& x, const Axes& axes) { return x - max(x, axes, keepdims); }
 
 }  // namespace
@@ -150,13 +155,13 @@ Tensor logsumexp(Input x, const Axes& axes, KeepDims keep) {
 Tensor layer_norm(Input x, Operand gain, Operand bias, double epsilon) {
   return norm("layer_norm", x, {gain, bias, epsilon}, [](const Tensor& wide, const Tensors& in) {
     const Tensor centred = wide - mean(wide, -1, keepdims);
-    return centred * rsqrt(mean(centred * centred, -1, keepdims) + in[3]) * in[1] + in[2];
+    return centred * rsqrt(mean_square(centred) + in[3]) * in[1] + in[2];
   });
 }
 
 Tensor rms_norm(Input x, Operand gain, double epsilon) {
   return norm("rms_norm", x, {gain, epsilon}, [](const Tensor& wide, const Tensors& in) {
-    return wide * rsqrt(mean(wide * wide, -1, keepdims) + in[2]) * in[1];
+    return wide * rsqrt(mean_square(wide) + in[2]) * in[1];
   });
 }
 

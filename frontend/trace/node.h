@@ -130,8 +130,13 @@ inline Tensor handle_on(Node& node) {
 
 [[gnu::noinline]] void* allocate_node(NodePool& pool);  // which is empty
 
+// The parts of a complex tensor take an axis of their own.
+void check_largest_rank(DType dtype);
+
 inline Tensor new_node(ir::Op op, DType dtype, const Shape& shape, Device device,
                        ThreadState& thread = this_thread()) {
+  if (shape.size() == ir::kMaxRank) [[unlikely]]
+    check_largest_rank(dtype);
   NodePool& pool = thread.pool;
   void* memory = pool.first;
   if (memory == nullptr) {

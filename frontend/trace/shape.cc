@@ -82,6 +82,11 @@ void check_shape(const Shape& shape) {
   if (const std::string fault = shape_fault(shape); !fault.empty()) fail_with(fault);
 }
 
+void check_largest_rank(DType dtype) {
+  if (ir::is_complex(to_ir(dtype)))
+    fail("a complex tensor has at most ", ir::kMaxRank - 1, " axes");
+}
+
 int normalize_axis(int64_t axis, const Tensor& x) {
   const int rank = x.ndim();
   if (axis < -rank || axis >= rank) fail("axis ", axis, " is out of range for ", describe(x));

@@ -40,10 +40,11 @@ absl::Status share_tests(const Graph& body, const Machine& machine, const Loweri
   return absl::OkStatus();
 }
 
-absl::Status plan_step_by_step(Graph& graph, const Machine& machine, const Lowering& lower,
+absl::Status plan_step_by_step(Graph& graph, Machine machine, const Lowering& lower,
                                ir::Loop& loop) {
   const Node& node = graph[loop.node];
   if (ir::callee(graph, node).is_rolled) return absl::AbortedError("a rolled loop has no kernel");
+  machine.is_in_loop = true;
   Graph body = ir::body_of(graph, node);
   for (Node& each : body.nodes) {
     if (each.op != Op::kParameter) continue;

@@ -68,6 +68,9 @@ class Dealing {
   }
 
   [[nodiscard]] bool is_staged() const { return kernel_.is_staged; }
+  [[nodiscard]] bool stages_short_steps() const {
+    return is_staged() && step_bytes_ <= tuning_.short_step_bytes;
+  }
   [[nodiscard]] int64_t work() const { return walk_.work; }
 
   void choose_threads() {
@@ -157,7 +160,7 @@ class Dealing {
 
   // If the steps are neighbours in memory, the rows are not.
   [[nodiscard]] bool is_strided(int64_t bytes) const {
-    return bytes > 0 && bytes <= tuning_.max_staged_step_bytes;
+    return bytes > 0 && bytes < tuning_.staged_run_bytes;
   }
 
   // Gives the bytes that a step loads anew.
@@ -168,7 +171,9 @@ class Dealing {
       if (graph_[element.node].op != ir::Op::kParameter) continue;
       const int64_t moved = bytes_per_step(element.node, element.at);
       if (moved > 0) loaded += std::max(bytes_of(element.node), 4);
-      if (is_strided(moved)) is_strided_[element.node] = true;
+      if (!is_strided(moved)) continue;
+      is_strided_[element.node] = true;
+      step_bytes_ = std::max(step_bytes_, moved);
     }
     return loaded;
   }
@@ -277,6 +282,7 @@ class Dealing {
   StepWalk walk_;
   ir::Index row_;
   std::vector<bool> is_strided_;  // by node
+  int64_t step_bytes_ = 0;        // the most by which those move
 };
 
 // `work` is that of a thread that has a whole row, if one can. Lanes then have to save a third of
@@ -312,7 +318,8 @@ Obstacle schedule_recurrence(LoopSchedule& schedule, const ir::Target& target) {
       continue;
     }
     dealing.choose_threads();
-    if (!dealing.is_staged() && share_rows_among_lanes(schedule, target, rows, dealing.work()))
+    if (!dealing.stages_short_steps() &&
+        share_rows_among_lanes(schedule, target, rows, dealing.work()))
       return {};
     // With rows to spare, neighbours share wide accesses and blocks of random bits.
     if (target.is_simt() && !dealing.is_staged() && rows % tuning.vector_width == 0 &&

@@ -1,6 +1,7 @@
 #include "passes/loops/schedules.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "ir/library/descriptor.h"
 #include "ir/library/loop.h"
@@ -31,14 +32,15 @@ LoopSchedule schedule_loop(const ir::Graph& graph, const ir::Node& loop, const i
   }
   obstacle = schedule_recurrence(schedule, target);
   if (obstacle.empty() || ir::is_branch(graph, loop)) return schedule;
-  LoopSchedule in_blocks{.step = step};
+  std::optional<LoopSchedule> in_blocks;
+  if (block_rows == WithBlockRows::kYes) in_blocks = {.step = step};
   if (!can_fault && loop.op != ir::Op::kWhile) {
     if (const Obstacle tiles = schedule_time_tiles(schedule, target); tiles != kNoStencil)
       obstacle = tiles;
   }
-  const bool takes_blocks = !obstacle.empty() && block_rows == WithBlockRows::kYes &&
-                            schedule_block_rows(in_blocks, target);
-  return takes_blocks ? in_blocks : schedule;
+  if (!obstacle.empty() && in_blocks && schedule_block_rows(*in_blocks, target))
+    return *std::move(in_blocks);
+  return schedule;
 }
 
 }  // namespace braze::passes

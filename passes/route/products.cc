@@ -55,11 +55,13 @@ bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul, const ir::T
   for (int axis = matmul.type.rank() - 3; axis >= 0 && strides[axis] == 0; --axis) {
     rows *= shape[axis];
   }
+  const bool streams_rows = k <= tuning.most_small_depth && k * n <= tuning.largest_small_operand &&
+                            matmul.type.size() >= n * tuning.least_streamed_rows;
   const auto is_narrow = [&](int64_t side) { return side <= tuning.narrow_side; };
   if (target.is_simt() && ir::is_wide_float(matmul.type.dtype) &&
       !half_of_operands(graph, matmul) &&
       (std::ranges::count_if(std::array{rows, n, k}, is_narrow) >= 2 ||
-       (is_narrow(k) && n <= tuning.largest_small_side) ||
+       (n <= tuning.largest_small_side && (is_narrow(k) || streams_rows)) ||
        (std::max(rows, n) <= tuning.deep_narrow_side && k >= tuning.least_split_depth)))
     return false;
   // A product with a vector reads each element of the matrix once, as a reduction does.

@@ -17,6 +17,7 @@ using ir::Index;
 constexpr size_t kMaxAxes = 8;
 
 struct Probe {
+  ir::Point point;
   ir::Coordinates variables;
   std::vector<ir::Access> accesses;
 };
@@ -31,8 +32,8 @@ Probe probe(ir::IndexPool& pool, const ir::Graph& graph, const ir::Group& group,
     at[axis.reduced].push_back(result.variables.back());
     shapes[axis.reduced].push_back(axis.extent);
   }
-  const ir::Point point = ir::Point::of(pool, group.domain, at[0], shapes[0], at[1], shapes[1]);
-  result.accesses = ir::accesses(pool, graph, group, point);
+  result.point = ir::Point::of(pool, group.domain, at[0], shapes[0], at[1], shapes[1]);
+  result.accesses = ir::accesses(pool, graph, group, result.point);
   return result;
 }
 
@@ -117,7 +118,7 @@ void join_pairs(AccessPatterns& patterns, const ir::Graph& graph) {
 
 // Short axes are passed over: a thread takes them whole. An index that depends on the data is taken
 // to lead about a cache line from its neighbour's. Where windows overlap, their places count as
-// denser than their few taps.
+// denser than their taps, if those are fewer.
 void add_traffic(AccessPatterns& patterns, const AccessPatterns::Access& pattern) {
   const ir::ScheduleTuning& tuning = patterns.tuning;
   const auto distance = [&](int axis) {
@@ -130,7 +131,7 @@ void add_traffic(AccessPatterns& patterns, const AccessPatterns::Access& pattern
     if (distance(axis) == 0 || (!each.reduced && each.extent <= tuning.short_axis)) continue;
     const bool is_taps = densest >= 0 && pattern.strides[axis] && each.reduced &&
                          !patterns.axes[densest].reduced && distance(axis) == distance(densest) &&
-                         each.extent < std::min(patterns.axes[densest].extent, tuning.few_taps);
+                         each.extent < patterns.axes[densest].extent;
     patterns.has_windows |= is_taps;
     if (densest < 0 || (distance(axis) <= distance(densest) && !is_taps)) densest = axis;
   }
@@ -166,6 +167,44 @@ AccessPatterns AccessPatterns::of(const ir::Graph& graph, const ir::Group& group
   for (const Access& pattern : patterns.accesses) add_traffic(patterns, pattern);
   patterns.draws_random_bits = has(ir::Op::kRandomBits);
   return patterns;
+}
+
+std::vector<ir::NodeId> AccessPatterns::views_dense_along(int axis, const ir::Graph& graph,
+                                                          const ir::Group& group) const {
+  ir::IndexPool pool;
+  const Probe found = probe(pool, graph, group, axes);
+  const auto is_dense = [&](ir::NodeId view) {
+    const ir::Coordinates at =
+        ir::reshape(pool, found.point.at, group.domain.extents(), graph[view].type.shape);
+    const ir::Reads reads = ir::reads(pool, graph, view, at);
+    bool is_across = false;
+    for (const ir::Access& load :
+         ir::loads_behind(pool, graph, group, {reads.begin(), reads.end()})) {
+      const std::optional<int64_t> across = pool.stride(load.index, found.variables[axis]);
+      const std::optional<int64_t> along = pool.stride(load.index, found.variables.back());
+      if (across == 0 || along == 0) continue;
+      if (!across || (along && std::abs(*along) < std::abs(*across))) return false;
+      is_across = true;
+    }
+    return is_across;
+  };
+  std::vector<ir::NodeId> views;
+  std::set<ir::NodeId> pending;
+  for (const ir::Member& member : group.members)
+    pending.insert(member.writes_in_place ? graph[member.node].operands[1] : member.node);
+  while (!pending.empty()) {
+    const ir::NodeId id = pending.extract(std::prev(pending.end())).value();
+    const ir::Node& node = graph[id];
+    if (std::ranges::binary_search(group.inputs, id)) continue;
+    if (kind(node.op) == ir::OpKind::kElementwise || node.op == ir::Op::kReshape ||
+        node.op == ir::Op::kInterleave || node.op == ir::Op::kPiece) {
+      pending.insert(node.operands.begin(), node.operands.end());
+    } else if (kind(node.op) == ir::OpKind::kView && node.type.size() == group.domain.size() &&
+               is_dense(id)) {
+      views.push_back(id);
+    }
+  }
+  return views;
 }
 
 bool AccessPatterns::is_heavy(const Access& pattern) const {

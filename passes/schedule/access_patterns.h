@@ -30,12 +30,17 @@ struct AccessPatterns {
   // The domain's axes, cut wherever an access changes its stride.
   std::vector<Axis> axes;
   std::vector<Access> accesses;
-  bool has_windows = false;  // with few taps, which neighbouring rows share
+  bool has_windows = false;  // whose taps neighbouring rows share
   bool draws_random_bits = false;
   const ir::ScheduleTuning& tuning;
 
   static AccessPatterns of(const ir::Graph& graph, const ir::Group& group,
                            const ir::ScheduleTuning& tuning);
+
+  // The views that the members read at their own point, and whose loads are all denser along `axis`
+  // than along the last.
+  [[nodiscard]] std::vector<ir::NodeId> views_dense_along(int axis, const ir::Graph& graph,
+                                                          const ir::Group& group) const;
 
   [[nodiscard]] int rank() const { return static_cast<int>(axes.size()); }
   // Whether the access is among those that the kernel's time depends on.

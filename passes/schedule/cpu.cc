@@ -2,6 +2,7 @@
 #include <numeric>
 #include <utility>
 
+#include "ir/attributes.h"
 #include "passes/schedule/problem.h"
 #include "passes/schedule/schedule.h"
 
@@ -12,46 +13,99 @@ using ir::Schedule;
 using ir::Tile;
 using Rule = ir::ScheduleRule;
 
-// Whether one core's plain updates are quicker than the locked ones of all.
-bool scatters_on_one_core(const Problem& problem) {
+// How many stretches of a scatter's updates never meet, because they differ along leading axes that
+// the result shares.
+int64_t separate_stretches(const ir::Graph& graph, const ir::Node& scatter) {
+  const ir::Dims& shape = graph[scatter.operands[1]].type.shape;
+  int64_t count = 1;
+  for (int64_t axis = 0; axis < std::ssize(shape); count *= shape[axis++]) {
+    if (shape[axis] > 1 && std::ranges::count(ir::axis_sources(scatter), axis) == 0) break;
+  }
+  return count;
+}
+
+// Gives each core whole stretches, if its plain updates are then quicker than locked ones.
+bool scatter_without_locks(const Problem& problem, Schedule& schedule) {
   const ir::Node* scatter = problem.combining_scatter();
   if (scatter == nullptr) return false;
   const ir::LaneTuning& tuning = problem.lanes();
   const int lanes = problem.target.warp_size;
-  const double cores = problem.target.sm_count;
+  const int64_t size = problem.group.domain.size();
+  int64_t stretches = separate_stretches(problem.graph, *scatter);
+  if (size < stretches * lanes) stretches = 1;
+  const double cores = tuning.scatter_cores;
   const double work = static_cast<double>(problem.group.work) / lanes;
+  const double plain = tuning.plain_update_cycles / (problem.scatters_runs_of(lanes) ? lanes : 1);
   const bool is_contended = scatter->type.bytes() < tuning.least_shared_scatter_bytes;
-  return work + tuning.plain_update_cycles / (problem.scatters_runs_of(lanes) ? lanes : 1) <=
-         work / cores + tuning.locked_update_cycles / (is_contended ? 1 : cores);
+  if ((work + plain) / std::min(cores, static_cast<double>(stretches)) >
+      work / cores + tuning.locked_update_cycles / (is_contended ? 1 : cores))
+    return false;
+  if (size / stretches % schedule.inner.extent != 0) {
+    schedule.rows = {{.extent = stretches}};
+    schedule.inner.extent = size / stretches;
+    schedule.splits = 1;
+  }
+  schedule.rule = Rule::kScatterWithoutLocks;
+  schedule.blocks_in_turn = schedule.blocks() / stretches;
+  return true;
+}
+
+// Whether a vector for each short row, with its spare lanes, is quicker than lanes that run on from
+// row to row, and so gather whatever does not lie as the domain does.
+bool takes_short_rows_singly(const Problem& problem) {
+  const AccessPatterns& patterns = problem.patterns;
+  if (patterns.rank() < 2) return false;
+  const int64_t length = patterns.axes.back().extent;
+  double flat = 0;
+  double single = 0;
+  for (const AccessPatterns::Access& access : patterns.accesses) {
+    int64_t dense = 1;
+    bool is_flat = true;
+    for (int axis = patterns.rank(); axis-- > 0; dense *= patterns.axes[axis].extent)
+      is_flat &= access.strides[axis] == dense;
+    const bool is_fixed = std::ranges::count(access.strides, 0) == patterns.rank();
+    const double gathers = access.unrolled * std::max(access.element_bytes / 4, 1);
+    flat += is_flat || is_fixed ? 0 : gathers;
+    single += std::abs(access.strides.back().value_or(2)) > 1 ? gathers : 0;
+  }
+  if (problem.combining_scatter() != nullptr) {
+    flat += 1;
+    single += problem.scatters_runs_of(length) ? 0 : 1;
+  }
+  const ir::LaneTuning& tuning = problem.lanes();
+  const int lanes = problem.target.warp_size;
+  const auto vector_cycles = [&](double gathers) {
+    return static_cast<double>(problem.group.work) / 2 + gathers * tuning.gather_cycles;
+  };
+  return tuning.row_cycles + vector_cycles(single) / (length <= lanes / 2 ? 2 : 1) <
+         vector_cycles(flat) * static_cast<double>(length) / lanes;
 }
 
 Schedule elementwise(const Problem& problem) {
   Schedule schedule = problem.start;
   const int lanes = problem.target.warp_size;
-  if (schedule.inner.extent < lanes) {
-    schedule.rows.clear();
-    schedule.inner.extent = problem.group.domain.size();
-  }
   schedule.rule = Rule::kContiguousLanes;
   schedule.inner.threads = lanes;
+  if (schedule.inner.extent < lanes && !takes_short_rows_singly(problem)) {
+    schedule.rows.clear();
+    schedule.inner.extent = problem.group.domain.size();
+  } else if (schedule.inner.extent <= lanes / 2 && !schedule.rows.empty()) {
+    schedule.inner.threads = lanes / 2;
+  }
   schedule.looped = true;
   schedule.splits = ir::ceil_div(schedule.inner.extent, problem.lanes().chunk);
-  if (scatters_on_one_core(problem)) {
-    schedule.rule = Rule::kScatterOnOneCore;
-    schedule.is_serial = true;
-    return schedule;
-  }
+  if (scatter_without_locks(problem, schedule)) return schedule;
 
   // A transposed operand is read in several rows at once, which uses more of each cache line.
   for (size_t axis = 0; axis < schedule.rows.size(); ++axis) {
     Tile& tile = schedule.rows[axis];
-    if (problem.is_dense_along(axis) && tile.extent >= lanes) {
+    if (problem.is_dense_along(axis) && tile.extent >= lanes / 4 &&
+        schedule.inner.extent >= lanes &&
+        (tile.extent >= lanes || problem.patterns.axes[axis].traffic > 0)) {
       schedule.rule = Rule::kTransposedLanes;
-      const int most = std::min(lanes, problem.max_items());
-      tile.vector_width = static_cast<int>(std::gcd<int64_t>(tile.extent, most));
-      if (std::cmp_less(tile.vector_width, ir::kLeastCpuTransposedWidth)) {
-        tile = {.extent = tile.extent, .repeats = std::min(lanes / 2, most)};
-      }
+      const auto most = static_cast<int>(
+          std::bit_floor<uint64_t>(std::min<int64_t>({lanes, problem.max_items(), tile.extent})));
+      (std::cmp_less(most, ir::kLeastCpuTransposedWidth) ? tile.repeats : tile.vector_width) = most;
       return schedule;
     }
   }
@@ -85,7 +139,7 @@ bool only_rows_avoid_gathers(const Problem& problem, size_t tile) {
 }
 
 // Whether lanes across the rows would gather coordinates that lanes along a row find side by side.
-bool has_long_points(const Problem& problem) {
+bool points_lie_along_rows(const Problem& problem) {
   const AccessPatterns& patterns = problem.patterns;
   const AccessPatterns::Axis& last = patterns.axes.back();
   if (!last.reduced || last.extent <= 2 * problem.target.warp_size) return false;
@@ -111,12 +165,16 @@ Tile* lane_tile(const Problem& problem, Schedule& schedule) {
   const int densest = problem.patterns.densest_axis();
   if (!problem.patterns.axes[densest].reduced) {
     Tile& tile = schedule.rows[problem.tile_of(densest)];
-    if (tile.extent >= lanes / 2) return &tile;
+    if (tile.extent >= problem.lanes().least_lane_columns) return &tile;
   }
   Tile* major = major_tile(schedule);
+  // With a short row, a long axis further out still fills the lanes.
+  while (major != nullptr && major->extent < lanes / 2 && schedule.inner.extent < lanes / 2 &&
+         major != schedule.rows.data())
+    --major;
   if (major == nullptr || major->extent < lanes / 2) return nullptr;
   if (schedule.inner.extent < lanes || scans_computed_rows(problem)) return major;
-  const bool across = problem.patterns.reuses_operands() && !has_long_points(problem) &&
+  const bool across = problem.patterns.reuses_operands() && !points_lie_along_rows(problem) &&
                       (schedule.inner.extent <= problem.lanes().short_pair_row_vectors * lanes ||
                        only_rows_avoid_gathers(problem, major - schedule.rows.data()));
   return across ? major : nullptr;
@@ -155,9 +213,16 @@ Schedule schedule_cpu(const Problem& problem) {
                schedule.inner.extent * row_items(schedule) <= problem.max_items() / 2) {
       // Each lane then loads its row whole, and the rows are transposed in registers.
       schedule.inner.vector_width = static_cast<int>(schedule.inner.extent);
-    } else if (tile->extent % (lanes * repeats) == 0 &&
-               schedule.inner.extent > problem.patterns.tuning.short_row) {
-      tile->repeats = repeats;
+    } else if (schedule.inner.extent > problem.patterns.tuning.short_row) {
+      if (tile->extent % (lanes * repeats) == 0) {
+        tile->repeats = repeats;
+      } else if (!problem.patterns.axes[problem.patterns.densest_axis()].reduced) {
+        // Each walk down the columns ends in a cache line that the next one fetches again.
+        const int most = std::clamp(problem.max_items() / (lanes / 2 * row_items(schedule)), 1,
+                                    problem.lanes().column_vectors);
+        const int64_t vectors = ir::ceil_div(tile->extent, lanes);
+        tile->repeats = static_cast<int>(ir::ceil_div(vectors, ir::ceil_div(vectors, most)));
+      }
     }
   } else {
     schedule.rule = Rule::kLanesAlongRows;

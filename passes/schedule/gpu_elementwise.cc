@@ -32,39 +32,60 @@ Schedule transposing_narrow(const Problem& problem, int axis) {
   return schedule;
 }
 
+// Nothing if no view does the transposing, or if the tiles would be too large.
+std::optional<Schedule> transposing_in_shared_memory(const Problem& problem, int axis) {
+  const ir::SimtTuning& tuning = problem.simt();
+  Schedule schedule = problem.start;
+  schedule.rule = Rule::kSharedSquares;
+  schedule.transposed = problem.patterns.views_dense_along(axis, problem.graph, problem.group);
+  schedule.transposed_tile = axis;
+  if (schedule.transposed.empty() || problem.combining_scatter() != nullptr) return std::nullopt;
+  int64_t bytes = 0;
+  for (const ir::NodeId id : schedule.transposed) bytes += byte_size(problem.graph[id].type.dtype);
+  const int most = static_cast<int>(std::bit_floor<uint64_t>(
+      std::min<int64_t>({tuning.square_side * tuning.square_side, problem.max_items(),
+                         tuning.transposed_bytes / tuning.block_threads / bytes})));
+  Tile& inner = schedule.inner;
+  Tile& across = schedule.rows[axis];
+  inner.threads = power_of_two(inner.extent, 1, tuning.line_threads * tuning.wide_vector);
+  across.threads = tuning.block_threads / inner.threads;
+  across.repeats = std::max(1, power_of_two(across.extent, 1, inner.threads) / across.threads);
+  if (across.repeats > most) return std::nullopt;
+  // The tile doubles where that adds least padding, and otherwise on its shorter side.
+  const auto loss = [](Tile tile) {
+    const auto before = static_cast<double>(tile.count() * tile.span());
+    tile.repeats *= 2;
+    const double growth = static_cast<double>(tile.count() * tile.span()) / before;
+    return std::pair(std::round(16 * growth), tile.span());
+  };
+  while (inner.repeats * across.repeats < most)
+    (loss(inner) <= loss(across) ? inner : across).repeats *= 2;
+  return schedule;
+}
+
 // Each thread takes a small square, which it reads and writes widely in either direction.
-Schedule transposing(const Problem& problem, int axis) {
+Schedule transposing_in_registers(const Problem& problem, int axis) {
   const ir::SimtTuning& tuning = problem.simt();
   const int square = tuning.square_side * tuning.square_side;
   const int row_threads = 2 * tuning.line_threads;
-  const int tile_side = row_threads * tuning.square_side;
   Schedule schedule = problem.start;
   schedule.rule = Rule::kSquares;
   Tile& inner = schedule.inner;
-  Tile& across = schedule.rows[axis];
   const int side = std::min(problem.patterns.widest_vector(),
                             problem.max_items() >= square ? tuning.square_side : 1);
-  for (Tile* tile : {&inner, &across}) {
+  for (Tile* tile : {&inner, &schedule.rows[axis]}) {
     tile->vector_width = static_cast<int>(std::gcd<int64_t>(side, tile->extent));
   }
   inner.threads = power_of_two(inner.extent / inner.vector_width, 1,
                                inner.vector_width == 1 ? tuning.line_threads : row_threads);
-  inner.repeats = inner.extent >= tile_side ? side / inner.vector_width : 1;
-  // Four squares make each visit to a page of memory longer, in both directions.
-  const double tiles_along_side = std::sqrt(tuning.large_transpose_tiles * problem.target.sm_count);
-  if (std::min(inner.extent, across.extent) >= std::ceil(tiles_along_side) * 2 * tile_side &&
-      std::min(inner.vector_width, across.vector_width) == tuning.square_side &&
-      problem.max_items() >= 4 * square && problem.is_light()) {
-    schedule.rule = Rule::kFourSquares;
-    inner.repeats *= 2;
-    across.repeats = 2;
-  }
+  inner.repeats = inner.extent >= row_threads * tuning.square_side ? side / inner.vector_width : 1;
   spread_threads(schedule, axis, tuning.block_threads / inner.threads);
-  // Their loads must all start together, which takes the registers of a second block.
-  if (schedule.rule == Rule::kFourSquares) {
-    set_min_threads_per_sm(schedule, schedule.threads(), problem.target);
-  }
   return schedule;
+}
+
+Schedule transposing(const Problem& problem, int axis) {
+  return transposing_in_shared_memory(problem, axis)
+      .value_or(transposing_in_registers(problem, axis));
 }
 
 // Shifted rows allow few wide accesses. A thread walks down several, and finds its neighbours above
@@ -174,9 +195,7 @@ std::optional<Schedule> with_bins(const Problem& problem, const ir::Node& scatte
 
 std::optional<Schedule> with_bins(const Problem& problem) {
   const ir::Node* scatter = problem.combining_scatter();
-  if (scatter == nullptr || problem.group.members.size() > 1 ||
-      info(scatter->op).combiner == ir::Op::kMultiply)
-    return std::nullopt;
+  if (scatter == nullptr || problem.group.members.size() > 1) return std::nullopt;
   const ir::Dims& shape = scatter->type.shape;
   const bool keeps_rows = shape.size() > 1 && ir::axis_sources(*scatter)[0] == 0 &&
                           problem.graph[scatter->operands[1]].type.shape[0] == shape[0];

@@ -92,7 +92,9 @@ class ReductionScheduler {
     if (schedule_.inner_fastest) {
       return loads_are_narrow() ? tuning_.split_arithmetic_threads : tuning_.split_row_threads;
     }
-    return loads_are_narrow() ? tuning_.split_narrow_column_threads : tuning_.split_column_threads;
+    const bool takes_several = std::ranges::max(schedule_.rows, {}, &Tile::repeats).repeats > 1;
+    return loads_are_narrow() && !takes_several ? tuning_.split_narrow_column_threads
+                                                : tuning_.split_column_threads;
   }
 
   // Splits rows until the blocks fill the device.
@@ -329,6 +331,13 @@ class ReductionScheduler {
       inner_.threads =
           power_of_two(std::min(to_fill, ceil_div(length_, inner_.repeats)), 1, threads / line);
       if (!one_pass_) inner_.threads = threads / line;
+      if (one_pass_ && row_items(schedule_) == 1 && inner_.threads > 1 &&
+          tile.extent > tuning_.line_threads) {
+        tile = problem_.narrow_columns(tile.extent, tuning_.line_threads, items_left());
+        inner_.threads =
+            power_of_two(std::min(to_fill * tile.repeats, ceil_div(length_, inner_.repeats)), 1,
+                         threads / tile.threads);
+      }
     }
     spread_threads(schedule_, index, threads / inner_.threads);
     split_rows();

@@ -7,37 +7,41 @@
 namespace braze::passes {
 namespace {
 
-// Each position down a column may take arguments of its own in each access.
-int column_repeats(const Problem& problem, int wanted) {
-  constexpr int64_t kBytesEach = 96;
-  const int64_t accesses = std::max<int64_t>(std::ssize(problem.patterns.accesses), 1);
-  return static_cast<int>(
-      std::clamp<int64_t>(problem.target.max_argument_bytes / kBytesEach / accesses, 1, wanted));
-}
-
 // The blocks of the first pass leave the totals of their stretches, from which the second starts.
 void split_in_two_passes(const Problem& problem, ir::Schedule& schedule, int64_t blocks_per_sm) {
   const int64_t tiles = schedule.inner.count();
   const int64_t most = ir::ceil_div(blocks_per_sm * problem.target.sm_count, schedule.row_tiles());
   schedule.splits = ir::ceil_div(tiles, ir::ceil_div(tiles, most));
+  schedule.has_two_rounds = schedule.splits > 1;
   schedule.rule =
-      schedule.splits > 1 ? ir::ScheduleRule::kTwoPassScan : ir::ScheduleRule::kBlockScan;
+      schedule.has_two_rounds ? ir::ScheduleRule::kTwoPassScan : ir::ScheduleRule::kBlockScan;
 }
 
 // Neighbouring threads take neighbouring columns, and each a stretch of its column's tile.
 ir::Schedule across_columns(const Problem& problem, ir::Schedule schedule, size_t tile, int items) {
   const ir::SimtTuning& tuning = problem.simt();
   const bool may_split = !scan_needs_whole_rows(problem.graph, problem.group.members);
-  const int across = power_of_two(may_split ? schedule.rows[tile].extent : 1, tuning.line_threads,
-                                  problem.target.warp_size);
+  ir::Tile& across = schedule.rows[tile];
+  across.threads = tuning.line_threads;
+  if (may_split) {
+    const int least = power_of_two(across.extent, tuning.line_threads, problem.target.warp_size);
+    across = problem.narrow_columns(across.extent, least, items);
+  }
   schedule.rule = ir::ScheduleRule::kBlockScan;
   schedule.inner_fastest = false;
-  schedule.rows[tile].threads = across;
-  schedule.inner.threads = tuning.block_threads / across;
-  schedule.inner.repeats = column_repeats(problem, std::min(items, tuning.max_scan_repeats));
+  schedule.inner.threads = tuning.block_threads / across.threads;
+  schedule.inner.repeats = std::clamp(items / across.repeats, 1, tuning.max_scan_repeats);
   if (may_split && schedule.row_tiles() < problem.target.sm_count)
     split_in_two_passes(problem, schedule, tuning.column_scan_blocks_per_sm);
   return schedule;
+}
+
+// A short row alone would leave a thread too few loads under way.
+void take_several_rows(const Problem& problem, ir::Schedule& schedule, size_t tile) {
+  const ir::SimtTuning& tuning = problem.simt();
+  const int items = row_items(schedule) * schedule.inner.vector_width * schedule.inner.repeats;
+  schedule.rows[tile].repeats = std::clamp(
+      std::min(tuning.scan_items / 4, problem.max_items()) / items, 1, tuning.wide_vector);
 }
 
 // Some lanes of a warp take each row, so that its accesses are coalesced.
@@ -45,9 +49,7 @@ ir::Schedule along_short_rows(const Problem& problem, ir::Schedule schedule, siz
   const ir::SimtTuning& tuning = problem.simt();
   schedule.rule = ir::ScheduleRule::kWarpScan;
   schedule.inner.threads = power_of_two(schedule.inner.count(), 1, problem.target.warp_size);
-  schedule.rows[tile].repeats =
-      std::clamp(std::min(tuning.scan_items / 4, problem.max_items()) / schedule.inner.vector_width,
-                 1, tuning.wide_vector);
+  take_several_rows(problem, schedule, tile);
   spread_threads(schedule, tile, tuning.block_threads / schedule.inner.threads);
   return schedule;
 }
@@ -91,10 +93,11 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
     schedule.rule = kThreadScan;
     schedule.inner_fastest = false;
     inner.repeats = static_cast<int>(std::min<int64_t>(repeats(), inner.count()));
-    if (columns) inner.repeats = column_repeats(problem, inner.repeats);
     // There are no loads to overlap, and other warps cover the latency of the arithmetic.
     if (has_many_computed_rows) inner = problem.computed_row();
-    spread_threads(schedule, tile, warp * 2);
+    const bool is_tiny =
+        inner.count() == 1 && rows >= tuning.many_scan_rows * problem.target.sm_count;
+    spread_threads(schedule, tile, is_tiny ? tuning.block_threads : warp * 2);
     return schedule;
   }
 
@@ -123,6 +126,11 @@ ir::Schedule schedule_gpu_scan(const Problem& problem) {
     inner.threads = warp;
     inner.repeats =
         power_of_two(ir::ceil_div(inner.extent, warp * inner.vector_width), 1, inner.repeats);
+    if (inner.count() == 1) {
+      inner.repeats = static_cast<int>(ir::ceil_div(inner.extent, warp * inner.vector_width));
+      if (!columns && row_groups >= tuning.waves_for_several_rows * enough_warps)
+        take_several_rows(problem, schedule, tile);
+    }
     spread_threads(schedule, tile, tuning.block_threads / 2 / warp);
     return schedule;
   }

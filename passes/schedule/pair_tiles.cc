@@ -70,6 +70,10 @@ class PairTiles {
  private:
   [[nodiscard]] int64_t threads() const { return schedule_.row_tiles() * schedule_.threads(); }
 
+  [[nodiscard]] int64_t few_terms() const {
+    return tuning_.few_terms / (i_.extent > tuning_.streamed_side ? 2 : 1);
+  }
+
   // With at most so many threads, and then as few places for each as cover the axis.
   static void deal(Tile& tile, int most_each, int most_threads) {
     tile.threads = power_of_two(ceil_div(tile.extent, most_each), 1, most_threads);
@@ -92,7 +96,7 @@ class PairTiles {
                                      int64_t{tuning_.tile_words / words}),
                             1, problem_.max_items());
     // With few terms the stores count most, so neighbouring threads take neighbouring results.
-    const bool stores_count = inner_.extent <= tuning_.few_terms;
+    const bool stores_count = inner_.extent <= few_terms();
     int height = stores_count ? tuning_.tile_side / 2 : tuning_.tile_side;
     int width = stores_count
                     ? static_cast<int>(std::min<int64_t>(height, ceil_div(j_.extent, warp)))
@@ -147,7 +151,7 @@ class PairTiles {
                                              &AccessPatterns::Axis::reduced)
                             ->extent;
     const int most = std::bit_floor<unsigned>(std::min(room, patterns.widest_vector()));
-    if (inner_.threads == 1 && inner_.extent <= std::min<int64_t>(room, tuning_.few_terms)) {
+    if (inner_.threads == 1 && inner_.extent <= std::min<int64_t>(room, few_terms())) {
       inner_.vector_width = static_cast<int>(inner_.extent);
       schedule_.looped = false;
     } else if (schedule_.inner_fastest && run % most == 0) {

@@ -16,6 +16,7 @@ struct Problem {
   const ir::Graph& graph;
   const ir::Group& group;
   const ir::Target& target;
+  int64_t unrolled_work;
   AccessPatterns patterns;
   // Its kind is set. Each kept axis has a tile of one thread, and a short innermost one is
   // unrolled. Without reduced axes, `inner` is the innermost axis.
@@ -47,6 +48,9 @@ struct Problem {
   // For a thread that takes a whole row without loading it. A step uses all the words of a Philox
   // block.
   [[nodiscard]] ir::Tile computed_row() const;
+  // For columns that are loaded one by one. Each thread takes several, so that a block's stretch of
+  // a row is long, and little of it lies past the row's end.
+  [[nodiscard]] ir::Tile narrow_columns(int64_t extent, int least_threads, int most_each) const;
 };
 
 // The power of two in [low, high] that is nearest above `value`.

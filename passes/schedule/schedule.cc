@@ -82,11 +82,50 @@ std::optional<Schedule> schedule_ranges(const ir::Graph& graph, const ir::Group&
   return schedule;
 }
 
+Schedule schedule_by_kind(const ir::Graph& graph, const ir::Group& group, int64_t unrolled_work,
+                          const ir::Target& target) {
+  if (std::optional<Schedule> schedule = schedule_contraction(graph, group, target))
+    return *std::move(schedule);
+  // Fusion has made sure that they fit.
+  if (!group.transforms.empty()) return *schedule_transforms(graph, group, target);
+  if (std::optional<Schedule> schedule = schedule_ranges(graph, group, target))
+    return *std::move(schedule);
+  if (!group.stencil_stages.empty() || is_stencil(graph, group)) {
+    // Fusion has made sure of a plan for a group with stages.
+    if (std::optional<StencilPlan> plan = plan_stencil(graph, group, target))
+      return std::move(plan->schedule);
+  }
+  Problem problem{graph, group, target, unrolled_work,
+                  AccessPatterns::of(graph, group, target.tuning->schedule)};
+  problem.start = starting_point(graph, group, problem.patterns);
+  if (std::optional<Schedule> schedule = schedule_register_tiles(problem))
+    return *std::move(schedule);
+  if (!target.is_simt()) return schedule_cpu(problem);
+  switch (problem.start.kind) {
+    case Schedule::Kind::kReduce:
+      if (std::optional<Schedule> schedule = schedule_pair_tiles(problem))
+        return *std::move(schedule);
+      return schedule_gpu_reduction(problem);
+    case Schedule::Kind::kScan:
+      return schedule_gpu_scan(problem);
+    case Schedule::Kind::kElementwise:
+      return schedule_gpu_elementwise(problem);
+    case Schedule::Kind::kStencil:
+    case Schedule::Kind::kFourier:
+    case Schedule::Kind::kStreamedProduct:
+    case Schedule::Kind::kTiledProduct:
+    case Schedule::Kind::kPipelinedProduct:
+    case Schedule::Kind::kAttention:
+      break;
+  }
+  support::unreachable();
+}
+
 }  // namespace
 
 int Problem::max_items() const {
-  return static_cast<int>(std::bit_floor<uint64_t>(
-      std::max<int64_t>(1, patterns.tuning.max_unrolled_work / group.work)));
+  return static_cast<int>(
+      std::bit_floor<uint64_t>(std::max<int64_t>(1, unrolled_work / group.work)));
 }
 
 const ir::Node* Problem::combining_scatter() const {
@@ -106,6 +145,24 @@ Tile Problem::computed_row() const {
   const int64_t length = start.inner.extent;
   const int most = std::min(ir::kPhiloxWords, 2 * max_items());
   return {.extent = length, .vector_width = static_cast<int>(std::gcd<int64_t>(length, most))};
+}
+
+Tile Problem::narrow_columns(int64_t extent, int least_threads, int most_each) const {
+  // A block's stretch of a row starts and ends in sectors that it uses only in part, and so does
+  // each access of a warp, although the L1 cache hides most of that.
+  const double sector = simt().line_threads;
+  const auto cost = [&](const Tile& tile) {
+    return static_cast<double>(tile.count()) *
+           (static_cast<double>(tile.span()) + sector * (2 + tile.repeats / 4.0));
+  };
+  Tile best{.extent = extent, .threads = least_threads};
+  for (int threads = least_threads; threads <= target.warp_size; threads *= 2) {
+    for (int repeats = 1; repeats <= std::min(most_each, simt().narrow_columns); ++repeats) {
+      const Tile tile{.extent = extent, .threads = threads, .repeats = repeats};
+      if (cost(tile) < cost(best)) best = tile;
+    }
+  }
+  return best;
 }
 
 int count_scans(const ir::Graph& graph, absl::Span<const ir::Member> members) {
@@ -136,41 +193,12 @@ void spread_threads(Schedule& schedule, size_t first, int threads) {
   }
 }
 
-Schedule choose_schedule(const ir::Graph& graph, const ir::Group& group, const ir::Target& target) {
-  if (std::optional<Schedule> schedule = schedule_contraction(graph, group, target))
-    return *std::move(schedule);
-  // Fusion has made sure that they fit.
-  if (!group.transforms.empty()) return *schedule_transforms(graph, group, target);
-  if (std::optional<Schedule> schedule = schedule_ranges(graph, group, target))
-    return *std::move(schedule);
-  if (!group.stencil_stages.empty() || is_stencil(graph, group)) {
-    // Fusion has made sure of a plan for a group with stages.
-    if (std::optional<StencilPlan> plan = plan_stencil(graph, group, target))
-      return std::move(plan->schedule);
-  }
-  Problem problem{graph, group, target, AccessPatterns::of(graph, group, target.tuning->schedule)};
-  problem.start = starting_point(graph, group, problem.patterns);
-  if (std::optional<Schedule> schedule = schedule_register_tiles(problem))
-    return *std::move(schedule);
-  if (!target.is_simt()) return schedule_cpu(problem);
-  switch (problem.start.kind) {
-    case Schedule::Kind::kReduce:
-      if (std::optional<Schedule> schedule = schedule_pair_tiles(problem))
-        return *std::move(schedule);
-      return schedule_gpu_reduction(problem);
-    case Schedule::Kind::kScan:
-      return schedule_gpu_scan(problem);
-    case Schedule::Kind::kElementwise:
-      return schedule_gpu_elementwise(problem);
-    case Schedule::Kind::kStencil:
-    case Schedule::Kind::kFourier:
-    case Schedule::Kind::kStreamedProduct:
-    case Schedule::Kind::kTiledProduct:
-    case Schedule::Kind::kPipelinedProduct:
-    case Schedule::Kind::kAttention:
-      break;
-  }
-  support::unreachable();
+Schedule choose_schedule(const ir::Graph& graph, const ir::Group& group, const ir::Target& target,
+                         int64_t unrolled_work) {
+  Schedule schedule = schedule_by_kind(graph, group, unrolled_work, target);
+  if (schedule.kind == Schedule::Kind::kReduce && !target.blocks_cooperate)
+    schedule.has_two_rounds = schedule.splits > 1;
+  return schedule;
 }
 
 bool row_stays_close(const ir::Domain& domain, const ir::Target& target) {

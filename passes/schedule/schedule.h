@@ -6,8 +6,9 @@
 
 namespace braze::passes {
 
+// One thread's code holds at most `unrolled_work`, or a single point.
 ir::Schedule choose_schedule(const ir::Graph& graph, const ir::Group& group,
-                             const ir::Target& target);
+                             const ir::Target& target, int64_t unrolled_work);
 
 // Whether a second pass along a row finds it in registers, or in a CPU's cache.
 bool row_stays_close(const ir::Domain& domain, const ir::Target& target);

@@ -71,8 +71,10 @@ class CpuQueue final : public Queue {
            ++part) {
         const int64_t stop = std::min(end, starts[part + 1]);
         if (stop == begin) continue;
-        entry(words.data() + launch.header_words + part * launch.part_words, begin - starts[part],
-              stop - starts[part]);
+        // A set of blocks goes to the thread that has its first.
+        const int64_t set = launch.in_turn.empty() ? 1 : launch.in_turn[part];
+        entry(words.data() + launch.header_words + part * launch.part_words,
+              ir::round_up(begin - starts[part], set), ir::round_up(stop - starts[part], set));
         begin = stop;
       }
     };

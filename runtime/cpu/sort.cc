@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <type_traits>
 #include <utility>
 
 #include "absl/container/fixed_array.h"
@@ -15,8 +16,8 @@ namespace braze::runtime {
 namespace {
 
 constexpr int kDigits = 256;
-// Up to this length, inserting elements costs less than clearing and summing the counts.
-constexpr int64_t kLongestInserted = 48;
+// Up to this length, comparing every pair costs less than clearing and summing the counts.
+constexpr int64_t kLongestRanked = 160;
 // A piece is long enough to pay for a task, and its counts are small beside it.
 constexpr int64_t kPieceLength = int64_t{1} << 17;
 constexpr int64_t kCostPerKeyByte = 12;
@@ -49,20 +50,34 @@ struct Row {
   int64_t* positions;
 };
 
+// An element's place is the number of smaller keys, and of equal ones before it. Nothing branches
+// on a key, and the inner loop takes whole vectors.
 template <class Key>
-void insertion_sort(Order<Key> order, int64_t length, Row<Key> row) {
-  std::array<std::pair<Key, int>, kLongestInserted> sorted;
-  std::array<Key, kLongestInserted> elements;
+void sort_by_rank(Order<Key> order, int64_t length, Row<Key> row) {
+  // x86-64 compares only signed vectors.
+  using Signed = std::conditional_t<sizeof(Key) <= 4, int32_t, int64_t>;
+  constexpr Key kOffset = sizeof(Key) < 4 ? 0 : Key{1} << (8 * sizeof(Key) - 1);
+  constexpr int kAtOnce = 8;
+  std::array<Signed, kLongestRanked> keys;
+  std::array<Key, kLongestRanked> elements;
+  std::array<uint8_t, kLongestRanked> equal;
+  std::fill_n(keys.begin() + (length - 1) / kAtOnce * kAtOnce, kAtOnce, 0);
   for (int i = 0; i < length; ++i) {
     elements[i] = row.elements[i];
-    const Key key = order.key(elements[i]);
-    int place = i;
-    for (; place > 0 && sorted[place - 1].first > key; --place) sorted[place] = sorted[place - 1];
-    sorted[place] = {key, i};
+    keys[i] = static_cast<Signed>(static_cast<Key>(order.key(elements[i]) ^ kOffset));
+    equal[i] = 0;
   }
-  for (int i = 0; i < length; ++i) {
-    row.elements[i] = elements[sorted[i].second];
-    if (row.positions != nullptr) row.positions[i] = sorted[i].second;
+  for (int first = 0; first < length; first += kAtOnce) {
+    std::array<int32_t, kAtOnce> smaller{};
+    for (int other = 0; other < length; ++other) {
+      for (int i = 0; i < kAtOnce; ++i) smaller[i] += keys[other] < keys[first + i] ? 1 : 0;
+    }
+    for (int i = first; i < std::min<int64_t>(first + kAtOnce, length); ++i) {
+      const int64_t rank = smaller[i - first];
+      const int64_t place = rank + equal[rank]++;
+      row.elements[place] = elements[i];
+      if (row.positions != nullptr) row.positions[place] = i;
+    }
   }
 }
 
@@ -161,8 +176,8 @@ class CpuSort final : public LibraryCall {
         row.elements = reinterpret_cast<Key*>(frame.address(id_)) + start;
       }
       std::copy_n(input + start, length, row.elements);
-      if (length <= kLongestInserted) {
-        insertion_sort(order, length, row);
+      if (length <= kLongestRanked) {
+        sort_by_rank(order, length, row);
       } else {
         radix_sort(order, length, absl::MakeSpan(pieces), row, spare);
       }

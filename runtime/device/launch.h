@@ -39,8 +39,9 @@ struct Launch {
   int header_words = 0;
   int part_words = 0;
   std::vector<ir::TileMap> tile_maps;
-  int64_t cost = 0;       // about how many scalar instructions all the blocks take
-  bool in_order = false;  // a block may wait for earlier ones, so none starts before them
+  int64_t cost = 0;              // about how many scalar instructions all the blocks take
+  bool in_order = false;         // a block may wait for earlier ones, so none starts before them
+  std::vector<int64_t> in_turn;  // each part's ir::Schedule::blocks_in_turn, unless that is 0
 
   // `loaded` is the code of `source`. It has no parts yet.
   Launch(const ir::Kernel& source, KernelHandle loaded)

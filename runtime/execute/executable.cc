@@ -34,12 +34,12 @@ int64_t estimate_cost(const ir::Plan& plan, const ir::Step& step) {
     constexpr int64_t kSolverCost = 32;
     return step.inputs.empty() ? 0 : plan.graph[step.inputs[0]].type.size() * kSolverCost;
   }
-  if (step.parts[0].schedule.is_serial) return 0;
+  const ir::Schedule& schedule = step.parts[0].schedule;
+  if (step.parts.size() == 1 && schedule.blocks_in_turn == schedule.blocks()) return 0;
   int64_t per_point = 0;
   for (const ir::NodeId node : step.nodes) per_point += ir::info(plan.graph[node].op).cost;
   per_point =
       (per_point + std::ssize(step.inputs) + std::ssize(step.outputs)) / std::ssize(step.parts);
-  const ir::Schedule& schedule = step.parts[0].schedule;
   if (schedule.is_contraction()) per_point += schedule.inner.extent;
   int64_t points = 0;
   for (const ir::Part& part : step.parts) points += part.group.domain.size();
@@ -214,6 +214,9 @@ absl::Status Executable::add_launch(size_t step_number, const ir::Launch& planne
   launch.cost = estimate_cost(plan_, step);
   launch.in_order = step.blocks_wait;
   for (const ir::Launch::Part& part : planned.parts) launch.add_part(part.blocks);
+  for (const ir::Part& part : step.parts) {
+    if (part.schedule.blocks_in_turn > 0) launch.in_turn.push_back(part.schedule.blocks_in_turn);
+  }
   if (launch.blocks() == 0) return absl::OkStatus();
   if (planned.axes) {
     launch.grid = planned.axes->grid;

@@ -69,6 +69,24 @@ TEST_P(ComplexNumbers, HaveNoOrder) {
   EXPECT_REFUSED(median(z), "c64[");
 }
 
+TEST_P(ComplexNumbers, NormsDivideByTheModulus) {
+  const Tensor z = asarray({Single(3, 4), Single(0, 5)}, device());
+  const auto distance = [](const Tensor& a, const Tensor& b) {
+    return max(abs(a - b)).item<float>();
+  };
+  EXPECT_LT(distance(nn::rms_norm(z), z / 5), 1e-6);
+  const Tensor centred = asarray({Single(3, -1), Single(-3, 1)}, device()) / std::sqrt(10);
+  EXPECT_LT(distance(nn::layer_norm(z, 1, 0, 0), centred), 1e-6);
+  EXPECT_LT(distance(nn::group_norm(reshape(z, {1, 2}), 1, 1, 0, 0), centred), 1e-6);
+}
+
+TEST_P(ComplexNumbers, TheirLastAxisIsRefusedAtOnce) {
+  const std::vector<int> axes(32, 1);
+  EXPECT_REFUSED(ones(axes, c64, device()), "at most 31 axes");
+  EXPECT_REFUSED(reshape(input({1}, c64), axes), "at most 31 axes");
+  EXPECT_REFUSED(asarray(std::vector<Single>(1), axes, device()), "at most 31 axes");
+}
+
 TEST_P(ComplexNumbers, ModulusAndDivisionDoNotOverflowEarly) {
   const Tensor z = asarray({Single(2e38F, 2e38F), Single(3e-42F, 3e-42F)}, device());
   EXPECT_THAT((z / conj(z)).to_vector<Single>(), ElementsAre(Single(0, 1), Single(0, 1)));

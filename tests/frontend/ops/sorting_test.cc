@@ -44,7 +44,7 @@ TEST_P(Sorting, PutsNanLastAndKeepsTheOrderOfZeros) {
 
 TEST_P(Sorting, TakesEveryDTypeInEachKindOfKernel) {
   for (const DType dtype : kRealDTypes) {
-    for (const Shape& shape : {Shape{9, 37}, Shape{3, 500}, Shape{2, 9001}}) {
+    for (const Shape& shape : {Shape{9, 37}, Shape{3, 500}, Shape{2, 18'001}}) {
       // A GPU's longer kernels are slow to compile, and differ only by the width of the key.
       const bool has_new_kernels = shape[-1] == 37 || dtype == i8 || dtype == bf16 || dtype == f64;
       if (on_gpu() && !has_new_kernels) continue;
@@ -58,12 +58,19 @@ TEST_P(Sorting, TakesEveryDTypeInEachKindOfKernel) {
 }
 
 TEST_P(Sorting, TakesLengthsAtTheEdgesOfEachKernel) {
-  for (const int length : {1,   2,   48,  49,   64,   65,   96,   97,   129,  256,
-                           257, 768, 769, 1025, 2048, 3072, 4096, 4097, 8192, 140'000}) {
+  for (const int length : {1,   2,   17,   18,   32,   34,   35,   160,  161,    256,    257,
+                           768, 769, 1025, 2048, 3072, 4096, 4097, 8192, 17'408, 17'409, 140'000}) {
     SCOPED_TRACE(length);
     const Tensor x = scrambled({length < 100 ? 300 : length < 9000 ? 3 : 1, length}, f32);
     EXPECT_THAT((Tensors{sort(x), argsort(x)}),
-                length < 9000 ? MatchesReference() : MatchesReferenceOnDevice());
+                length < 20'000 ? MatchesReference() : MatchesReferenceOnDevice());
+  }
+}
+
+TEST_P(Sorting, TakesNarrowAndWideKeysInOneBlock) {
+  for (const DType dtype : {u8, f16, i64}) {
+    const Tensor x = scrambled({2, 5003}, dtype);
+    EXPECT_THAT((Tensors{sort(x, -1, descending), argsort(x)}), MatchesReference()) << dtype;
   }
 }
 
@@ -163,7 +170,8 @@ TEST(GpuSort, EachKernelCompilesAtItsLargest) {
   };
   for (const Tensor& result :
        {sort(placeholder(64, i8)), argsort(placeholder(4096, f64)), argsort(placeholder(4096, f32)),
-        argsort(placeholder(5000, f32)), argsort(placeholder(int64_t{1} << 33, u8))}) {
+        argsort(placeholder(17'408, f64)), argsort(placeholder(20'000, f32)),
+        argsort(placeholder(int64_t{1} << 33, u8))}) {
     const ir::Plan plan =
         runtime::make_plan(frontend::to_graph({result}).graph, {ir::cuda_target(90)}).value();
     for (const ir::Launch& launch : plan.steps.back().launches) {

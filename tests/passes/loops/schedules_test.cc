@@ -68,6 +68,19 @@ TEST_P(LoopSchedules, ColumnsThatAreContiguousGoThroughSharedMemory) {
   }
 }
 
+TEST_P(LoopSchedules, StepsOfSeveralElementsAreStagedUnlessLanesCanShareThem) {
+  for (const int64_t width : {5, 17}) {
+    const Tensor drive = input({70, 21, width}, i32);
+    const auto step = [&](const Tensor& i, const Tensors& s) {
+      const Tensor next = s[0] + take(drive, i, 1);
+      return Tensors{next - max(next, {1}, keepdims)};
+    };
+    const Tensors last = explicit_loop(0, 21, step, {input({70, width}, i32)});
+    EXPECT_THAT(loop_forms(last), ElementsAre("staged 70 rows"));
+    EXPECT_THAT(last, MatchesReference());
+  }
+}
+
 TEST_P(LoopSchedules, StagedStepsMayStartAnywhereInACacheLine) {
   const Tensor a = input({40, 64}, f64);
   for (const int begin : {0, 15, 17}) {

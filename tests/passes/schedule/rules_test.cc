@@ -36,7 +36,7 @@ TEST_P(ScheduleRules, EachIsReachedAndGivesTheRightValues) {
        {input({1000}) + 1,
         blur(blur(input({40, 1000}, DType::i32))),
         input({96, 80}) + input({80, 96}).T(),
-        input({512, 512}) + input({512, 512}).T(),
+        input({3, 512}) + input({512, 3}).T(),
         grid[{slice(1, none), slice(1, none)}] + grid[{slice(0, -1), slice(0, -1)}],
         differences(differences(grid)),
         smoothed,

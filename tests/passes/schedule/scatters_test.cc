@@ -19,6 +19,29 @@ TEST_P(Scatters, EachRowHasItsOwnBins) {
   }
 }
 
+TEST_P(Scatters, CoresThatTakeWholeRowsLoseNoUpdate) {
+  for (const Shape& shape : {Shape{7, 100'003}, Shape{5, 3, 40'000}, Shape{9001, 50}}) {
+    const Tensor indices = input(shape, i32, 0, 3);
+    const Tensor counts =
+        shape.size() == 3 ? scatter_add(zeros({5, 3, 3}, i32, device()), {none, none, indices}, 1)
+                          : scatter_add(zeros({shape[0], 3}, i32, device()), {none, indices}, 1);
+    EXPECT_THAT(explain({counts}, "cpu").text(), HasSubstr("a scatter without locks"));
+    EXPECT_THAT(counts, MatchesReferenceOnDevice());
+  }
+}
+
+TEST_P(Scatters, ShortRowsAreGatheredAndScatteredWhole) {
+  for (const int64_t width : {2, 3, 7, 9, 15, 17}) {
+    const Tensor indices = input({301, 1}, i64, -40, 40);
+    const Tensor table = input({40, width});
+    EXPECT_THAT((Tensors{take(table, squeeze(indices, 1)) * 2,
+                         scatter_add(table, {indices, none}, input({301, width}))}),
+                MatchesReference())
+        << width;
+  }
+  EXPECT_THAT(take(input({40, 5}), tensor({3, 40, 1})), MatchesReference());
+}
+
 TEST_P(Scatters, BinsTakeExtremesToo) {
   for (const DType dtype : {f32, f64, i32, u32, i64}) {
     const Tensor indices = input({20'000}, i32, 0, 40);

@@ -1,0 +1,74 @@
+// Transposes, columns and short rows whose extents no vector divides.
+#include "tests/support/device_test.h"
+
+namespace braze::test {
+namespace {
+
+using enum DType;
+using ::testing::HasSubstr;
+
+BRAZE_DEVICE_SUITE(OddSizes);
+
+TEST_P(OddSizes, TransposesPassThroughSharedMemory) {
+  for (const Shape& shape : {Shape{16, 131}, Shape{67, 17}, Shape{65, 129}}) {
+    const Tensor sum = input(shape) + input({shape[1], shape[0]}).T();
+    EXPECT_THAT(explain({sum}, "sm_90").text(), HasSubstr("transposed in shared memory"));
+    EXPECT_THAT(sum, MatchesReferenceInPlace()) << shape;
+  }
+}
+
+TEST_P(OddSizes, AnyViewMayDoTheTransposing) {
+  const Tensor x = input({3, 37, 45});
+  const Tensor y = input({3, 45, 37});
+  const Tensor flags = input({37, 45}, boolean);
+  for (const Tensors& results :
+       {Tensors{exp(x).T()}, Tensors{x.T() * y, x.T() + 1},
+        Tensors{where(flags.T(), y, input({37, 45}, f64).T())},
+        Tensors{pad(x.T(), {{0, 0}, {2, 1}, {1, 3}}, 7) * 2}, Tensors{flip(x.T(), 1) - y},
+        Tensors{permute_dims(input({19, 3, 21}, bf16), {2, 1, 0}) + 1},
+        Tensors{concat({x.T(), y}, 1)}}) {
+    EXPECT_THAT(results, MatchesReference());
+  }
+}
+
+TEST_P(OddSizes, ATransposeMayBeWrittenInPlace) {
+  Tensor whole = input({300, 301});
+  whole.set({slice(3, 40), slice(5, 50)}, input({45, 37}).T() * 2);
+  EXPECT_THAT(whole, MatchesReferenceInPlace());
+}
+
+// Each difference is in range only if both of its operands come from the same place.
+TEST_P(OddSizes, SpareThreadsOfATransposeRaiseNoFault) {
+  const Tensor offsets = input({37, 45}, i32, 0, 1000);
+  const Tensor shifted = (offsets.T() + input({45, 37}, i32, 0, 5)).eval();
+  EXPECT_THAT(take(input({5}), shifted - offsets.T()), MatchesReference());
+}
+
+TEST_P(OddSizes, AThreadTakesSeveralColumns) {
+  for (const int64_t columns : {5, 9, 33, 101, 257}) {
+    const Tensor x = input({1201, columns});
+    EXPECT_THAT((Tensors{sum(x, 0), argmax(x, 0), var(x, 0)}), MatchesReference()) << columns;
+    EXPECT_THAT(cumulative_sum(input({1201, columns}, i32), 0), MatchesReference()) << columns;
+  }
+}
+
+TEST_P(OddSizes, AWarpScansSeveralRows) {
+  for (const int64_t length : {2, 33, 65})
+    EXPECT_THAT(cumulative_sum(input({4501, length}, i32), 1), MatchesReference()) << length;
+}
+
+TEST_P(OddSizes, LongWindowsAreReducedAcrossTheirPlaces) {
+  const Tensor means = mean(sliding_window(input({2, 1001}), {129}, {1}), -1);
+  EXPECT_THAT(explain({means}, "sm_90").text(), HasSubstr("columns of 129"));
+  EXPECT_THAT(means, MatchesReference());
+}
+
+TEST_P(OddSizes, TwoShortAxesLeaveTheLanesToALongOne) {
+  const Tensor corners = input({203, 3, 3});
+  const Tensor dots = sum(corners * roll(corners, 1, 1), -1);
+  EXPECT_THAT(explain({dots}, "cpu").text(), HasSubstr("a lane for each row"));
+  EXPECT_THAT(dots, MatchesReference());
+}
+
+}  // namespace
+}  // namespace braze::test
