@@ -42,7 +42,7 @@ bool scatter_without_locks(const Problem& problem, Schedule& schedule) {
     return false;
   if (size / stretches % schedule.inner.extent != 0) {
     schedule.rows = {{.extent = stretches}};
-    schedule.inner.extent = size / stretches;
+    schedule.inner = {.extent = size / stretches, .threads = lanes};
     schedule.splits = 1;
   }
   schedule.rule = Rule::kScatterWithoutLocks;
@@ -81,12 +81,34 @@ bool takes_short_rows_singly(const Problem& problem) {
          vector_cycles(flat) * static_cast<double>(length) / lanes;
 }
 
+// Whether the last axis only puts a few components side by side, each from operands that lie along
+// the axis before it. A lane then takes all the components of one place.
+bool stacks_components(const Problem& problem) {
+  const AccessPatterns& patterns = problem.patterns;
+  if (patterns.rank() < 2 || patterns.axes.back().extent > patterns.tuning.short_axis ||
+      patterns.axes.back().extent > problem.max_items() ||
+      patterns.axes[patterns.rank() - 2].extent < problem.target.warp_size)
+    return false;
+  // Lanes transpose pairs and fours in registers, but gather threes.
+  const int against = patterns.axes.back().extent == 3 ? 3 : 1;
+  int votes = 0;
+  for (const AccessPatterns::Access& access : patterns.accesses) {
+    const std::optional<int64_t> stride = access.strides[patterns.rank() - 2];
+    if (access.is_input && stride != 0) votes += std::abs(stride.value_or(2)) == 1 ? 1 : -against;
+  }
+  return votes > 0 || (votes == 0 && problem.combining_scatter() != nullptr);
+}
+
 Schedule elementwise(const Problem& problem) {
   Schedule schedule = problem.start;
   const int lanes = problem.target.warp_size;
   schedule.rule = Rule::kContiguousLanes;
   schedule.inner.threads = lanes;
-  if (schedule.inner.extent < lanes && !takes_short_rows_singly(problem)) {
+  if (stacks_components(problem)) {
+    schedule.inner.vector_width = static_cast<int>(schedule.inner.extent);
+    schedule.inner.extent *= schedule.rows.back().extent;
+    schedule.rows.pop_back();
+  } else if (schedule.inner.extent < lanes && !takes_short_rows_singly(problem)) {
     schedule.rows.clear();
     schedule.inner.extent = problem.group.domain.size();
   } else if (schedule.inner.extent <= lanes / 2 && !schedule.rows.empty()) {
@@ -94,7 +116,7 @@ Schedule elementwise(const Problem& problem) {
   }
   schedule.looped = true;
   schedule.splits = ir::ceil_div(schedule.inner.extent, problem.lanes().chunk);
-  if (scatter_without_locks(problem, schedule)) return schedule;
+  if (scatter_without_locks(problem, schedule) || schedule.inner.vector_width > 1) return schedule;
 
   // A transposed operand is read in several rows at once, which uses more of each cache line.
   for (size_t axis = 0; axis < schedule.rows.size(); ++axis) {

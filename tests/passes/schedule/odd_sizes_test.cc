@@ -63,6 +63,19 @@ TEST_P(OddSizes, LongWindowsAreReducedAcrossTheirPlaces) {
   EXPECT_THAT(means, MatchesReference());
 }
 
+TEST_P(OddSizes, ALaneStacksAllTheComponentsOfAPlace) {
+  const Tensor x = input({3, 40'001});
+  for (const int64_t count : {2, 3, 4}) {
+    Tensors parts;
+    for (int64_t i = 0; i < count; ++i) parts.push_back(x + i);
+    const Tensor stacked = stack(parts, -1);
+    EXPECT_THAT(stacked * 2, MatchesReferenceOnDevice()) << count;
+    EXPECT_THAT(scatter_max(input({9, count}), {input({40'001, 1}, i32, 0, 9), none}, stacked[1]),
+                MatchesReferenceOnDevice())
+        << count;
+  }
+}
+
 TEST_P(OddSizes, TwoShortAxesLeaveTheLanesToALongOne) {
   const Tensor corners = input({203, 3, 3});
   const Tensor dots = sum(corners * roll(corners, 1, 1), -1);
