@@ -37,6 +37,10 @@ struct FusionTuning {
   int64_t max_inline_distance = 64;
   // A window is reduced along one axis at a time if that saves each place this many terms.
   int64_t least_separated_terms = 11;
+  // Loading and adding one of a window's taps, which comes from the cache.
+  double tap_cost = 7;
+  // From this many on, a second pass through memory costs less than the taps that it saves.
+  int64_t least_split_taps = 25;
   // Each level of an index costs a division or a load.
   int max_index_depth = 6;
   // An element is computed again for each combination of pads and updates through which it is read.

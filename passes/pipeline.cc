@@ -20,6 +20,7 @@
 #include "passes/loops/fission.h"
 #include "passes/loops/plan_loops.h"
 #include "passes/loops/roll.h"
+#include "passes/loops/shared_state.h"
 #include "passes/loops/starts.h"
 #include "passes/loops/trim.h"
 #include "passes/loops/widen.h"
@@ -33,6 +34,7 @@
 #include "passes/rewrite/cse.h"
 #include "passes/rewrite/dead_code.h"
 #include "passes/rewrite/excerpts.h"
+#include "passes/rewrite/long_windows.h"
 #include "passes/rewrite/memory_order.h"
 #include "passes/rewrite/one_pass.h"
 #include "passes/rewrite/pieces.h"
@@ -92,7 +94,7 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
     {"dead-code", [](Graph&& graph, const Machine&) { return remove_dead_nodes(graph); }},
     {"separable",
      [](Graph&& graph, const Machine& machine) {
-       return separate_window_reductions(std::move(graph), machine.target);
+       return split_long_windows(separate_window_reductions(std::move(graph), machine.target), machine.target);
      }},
     {"scatters",
      [](Graph&& graph, const Machine& machine) {
@@ -111,6 +113,7 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
     {"loop-rows",
      [](Graph&& graph, const Machine& machine) {
        if (machine.is_memory_limited) return std::move(graph);
+       graph = copy_shared_state(std::move(graph), machine.target);
        return split_off_reductions(widen_loop_rows(std::move(graph), machine.target),
                                    machine.target);
      }},

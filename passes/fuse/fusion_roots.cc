@@ -34,6 +34,7 @@
 #include "ir/views.h"
 #include "passes/fuse/contractions.h"
 #include "passes/fuse/required_roots.h"
+#include "passes/route/strided_view.h"
 
 namespace braze::passes {
 namespace {
@@ -171,6 +172,15 @@ class RootChoice : RequiredRoots {
            });
   }
 
+  // An estimate counts the bytes of overlapping windows once, although each tap is a load.
+  [[nodiscard]] bool repeats_its_taps(NodeId id) const {
+    const Node& node = graph_[id];
+    if (stencils_[id].in_chain || source_of_windows(graph_, node.operands[0]) == ir::kNoNode)
+      return false;
+    const auto taps = static_cast<double>(graph_[node.operands[0]].type.size());
+    return (repeats(id) - 1) * taps * tuning_.tap_cost > round_trip_cost(id) + tuning_.launch_cost;
+  }
+
   // Whether the first kernel to need `id` computes each element once anyway, and so can store it.
   // So can a contraction that it follows.
   [[nodiscard]] bool joins_first_reader(NodeId id) const {
@@ -226,7 +236,7 @@ class RootChoice : RequiredRoots {
     if (contractions_[id].may_be_prologue)
       return all_demands(&Origin::is_tokens) ? "" : "it is a reduction";
     const bool reduces = kind(node.op) == OpKind::kReduction;
-    if (reduces && !worth_unrolling(id)) return "it is a reduction";
+    if (reduces && (!worth_unrolling(id) || repeats_its_taps(id))) return "it is a reduction";
     if (is_read_after_expiry(id)) return "the tensor that it reads is then changed in place";
 
     const double element_bytes = byte_size(node.type.dtype);

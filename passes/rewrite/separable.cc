@@ -20,17 +20,6 @@ using ir::Op;
 
 constexpr size_t kLongestChain = 64;
 
-// A half type's sum is rounded only once.
-bool is_separable(const Node& node) {
-  return node.op == Op::kMax || node.op == Op::kMin ||
-         ((node.op == Op::kSum || node.op == Op::kMean) && !ir::is_narrow_float(node.type.dtype));
-}
-
-// A mean of means would round more often.
-Op combining_op(const Node& reduction) {
-  return reduction.op == Op::kMean ? Op::kSum : reduction.op;
-}
-
 bool is_unary(const Node& node) {
   return kind(node.op) == ir::OpKind::kElementwise && !node.operands.empty() &&
          std::ranges::count(node.operands, node.operands[0]) == std::ssize(node.operands);
@@ -114,6 +103,15 @@ NodeId separate(Replacement& out, const Node& node, int64_t least_saved) {
 }
 
 }  // namespace
+
+bool is_separable(const Node& node) {
+  return node.op == Op::kMax || node.op == Op::kMin ||
+         ((node.op == Op::kSum || node.op == Op::kMean) && !ir::is_narrow_float(node.type.dtype));
+}
+
+Op combining_op(const Node& reduction) {
+  return reduction.op == Op::kMean ? Op::kSum : reduction.op;
+}
 
 ir::Graph separate_window_reductions(ir::Graph graph, const ir::Target& target) {
   const int64_t least = target.tuning->fusion.least_separated_terms;

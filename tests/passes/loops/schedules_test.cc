@@ -81,6 +81,28 @@ TEST_P(LoopSchedules, StepsOfSeveralElementsAreStagedUnlessLanesCanShareThem) {
   }
 }
 
+TEST_P(LoopSchedules, EachRowCopiesAStateThatItShares) {
+  const Tensor shocks = input({9, 130}, i32);
+  for (const Shape& shared : {Shape{130, 1}, Shape{1, 130}}) {
+    const auto step = [&](const Tensor& i, const Tensors& s) {
+      const Tensor rate = s[0] * 3 + shocks[i] + s[2];
+      return Tensors{rate, s[1] * reshape(rate, shared) + 1, s[0]};
+    };
+    const Tensors last =
+        explicit_loop(0, 9, step, {input({130}, i32), input({130, 130}, i32), input({130}, i32)});
+    EXPECT_THAT(loop_forms(last), ElementsAre("16900 rows"));
+    EXPECT_THAT(last, MatchesReference());
+  }
+}
+
+TEST_P(LoopSchedules, AStateThatIsSharedInTwoWaysIsNotCopied) {
+  const auto step = [&](const Tensor& /*i*/, const Tensors& s) {
+    return Tensors{s[0] * 3 + 1, s[1] * s[0] + expand_dims(s[0], 1)};
+  };
+  EXPECT_THAT(explicit_loop(0, 3, step, {input({64}, i32), input({64, 64}, i32)}),
+              MatchesReference());
+}
+
 TEST_P(LoopSchedules, StagedStepsMayStartAnywhereInACacheLine) {
   const Tensor a = input({40, 64}, f64);
   for (const int begin : {0, 15, 17}) {
