@@ -74,7 +74,7 @@ class BlockRows {
       carried.is_tiled = true;
       carried.share = share(carried.value);
       levels_[carried.value] = 0;
-      shared_bytes_ += 2 * bytes_in_row(carried.value);
+      keep_in_shared(carried.value, 2);
     }
     for (const LoopKernel::Carried& carried : kernel_.carried) {
       // The first values are computed without stages.
@@ -112,6 +112,7 @@ class BlockRows {
  private:
   // A value of which the block computes each element of its row. The work is that of one term.
   struct Task {
+    int64_t rows = 1;  // 1 if every block computes all of it, which a step's plan does only once
     int64_t count = 0;
     int64_t terms = 1;
     double arithmetic = 1;
@@ -120,8 +121,12 @@ class BlockRows {
   };
 
   [[nodiscard]] Share share(NodeId id) const { return share_of(graph_[id].type, kernel_.rows, 1); }
-  [[nodiscard]] int64_t bytes_in_row(NodeId id) const {
-    return ir::round_up(share(id).count() * byte_size(graph_[id].type.dtype), ir::kMaxAlignment);
+  void keep_in_shared(NodeId id, int copies) {
+    const Share own = share(id);
+    const int64_t bytes =
+        copies * ir::round_up(own.count() * byte_size(graph_[id].type.dtype), ir::kMaxAlignment);
+    shared_bytes_ += bytes;
+    moved_bytes_ += own.rows * bytes;
   }
   [[nodiscard]] int64_t terms_of(NodeId id) const {
     return reduces(graph_[id]) ? ir::reduced_length(graph_, graph_[id]) : 1;
@@ -146,7 +151,7 @@ class BlockRows {
   bool add_task(NodeId value, bool as_stage) {
     const ir::Node& node = graph_[value];
     const Share own = share(value);
-    Task task{.count = own.count(), .terms = as_stage ? terms_of(value) : 1};
+    Task task{.rows = own.rows, .count = own.count(), .terms = as_stage ? terms_of(value) : 1};
     if (task.count == 0 || task.terms == 0 || ++task_count_ > tuning_.most_row_stages) return false;
     ir::Coordinates at = own.element(pool_, node.type.shape, row_, pool_.variable(1, task.count));
     std::vector<ir::Read> pending = {{value, at}};
@@ -175,7 +180,7 @@ class BlockRows {
     tasks_.push_back(task);
     if (!as_stage) return true;
     levels_[value] = task.level + 1;
-    shared_bytes_ += bytes_in_row(value);
+    keep_in_shared(value, 1);
     kernel_.stages.push_back({.node = value, .share = own, .level = task.level});
     return true;
   }
@@ -195,14 +200,13 @@ class BlockRows {
   }
 
   [[nodiscard]] double seconds_step_by_step() const {
-    const auto rows = static_cast<double>(kernel_.rows);
     double work = 0;
     for (const Task& task : tasks_)
-      work += rows * static_cast<double>(task.count * task.terms) * task.arithmetic;
+      work += static_cast<double>(task.rows * task.count * task.terms) * task.arithmetic;
     // A counter and each stream take a launch.
     return (phases() + 1 + static_cast<double>(kernel_.streams.size())) * tuning_.launch_seconds +
            std::max(work / tuning_.instructions_per_second_per_sm,
-                    rows * static_cast<double>(shared_bytes_) / tuning_.bytes_per_second_per_sm) /
+                    static_cast<double>(moved_bytes_) / tuning_.bytes_per_second_per_sm) /
                target_.sm_count;
   }
 
@@ -237,6 +241,7 @@ class BlockRows {
   std::vector<int> levels_;  // by node in shared memory: the barriers before it can be read
   std::vector<Task> tasks_;
   int64_t shared_bytes_ = 0;
+  int64_t moved_bytes_ = 0;  // by a step, if those values were in global memory
   int64_t elements_ = 0;
   int task_count_ = 0;
 };

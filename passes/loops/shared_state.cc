@@ -123,6 +123,33 @@ std::optional<Sharing> find_sharing(const Graph& body, const Node& loop) {
   return std::nullopt;
 }
 
+// Every element repeats the work on smaller values, and is spared a trip to memory in each step.
+// That trip is priced as if it stayed in the cache, so a close call leaves the loop as it is.
+bool copies_pay(const Graph& body, const Node& loop, const Sharing& sharing,
+                const ir::Target& target) {
+  const int64_t elements = ir::product(sharing.whole);
+  int64_t state_bytes = 0;
+  int64_t copied_bytes = 0;
+  for (const ir::Type& type : loop.results) {
+    if (type.size() == elements) state_bytes += type.bytes();
+    if (sharing.applies(type)) copied_bytes += elements * ir::byte_size(type.dtype);
+  }
+  // The copies are stored at the start and at the end.
+  if (2 * (copied_bytes - state_bytes) > target.tuning->fusion.memory_allowance) return false;
+
+  double instructions = 0;
+  for (const Node& node : body.nodes) {
+    if (node.type.size() > 1 && node.type.size() < elements)
+      instructions += info(node.op).cost * (ir::byte_size(node.type.dtype) == 8 ? 2 : 1);
+  }
+  const ir::LoopTuning& tuning = target.tuning->loops;
+  const double added =
+      instructions * static_cast<double>(elements) / tuning.instructions_per_second_per_sm;
+  const double spared =
+      2 * static_cast<double>(state_bytes) / (tuning.bytes_per_second_per_sm * tuning.cache_gain);
+  return (added - spared) / target.sm_count < 2 * tuning.launch_seconds;
+}
+
 }  // namespace
 
 Graph copy_shared_state(Graph graph, const ir::Target& target) {
@@ -132,7 +159,8 @@ Graph copy_shared_state(Graph graph, const ir::Target& target) {
       continue;
     const Graph body = ir::inline_calls(ir::callee(graph, loop).body);
     const std::optional<Sharing> sharing = find_sharing(body, loop);
-    std::optional<Graph> copied = sharing ? body_with_copies(body, *sharing) : std::nullopt;
+    if (!sharing || !copies_pay(body, loop, *sharing, target)) continue;
+    std::optional<Graph> copied = body_with_copies(body, *sharing);
     if (!copied || schedule_loop(graph, loop, target).obstacle != kNoRows) continue;
     auto [changed, moved] = with_body(graph, id, *std::move(copied), *sharing);
     if (!schedule_loop(changed, changed[moved], target).obstacle.empty()) continue;

@@ -95,6 +95,32 @@ TEST_P(LoopSchedules, EachRowCopiesAStateThatItShares) {
   }
 }
 
+TEST_P(LoopSchedules, ASharedStateIsNotCopiedIfThatCostsMoreThanItSaves) {
+  const Tensor balances = input({1000, 1000});
+  const auto forms = [&](const Tensors& rates, const auto& advance, const ir::Target& target) {
+    const auto step = [&](const Tensor& /*i*/, const Tensors& s) {
+      Tensors next{s[0]};
+      for (size_t k = 1; k < s.size(); ++k) next.push_back(advance(s[k % rates.size() + 1]));
+      next[0] = s[0] * s[1].astype(f32);
+      return next;
+    };
+    Tensors start = rates;
+    start.insert(start.begin(), balances);
+    return loop_forms(explicit_loop(0, 50, step, start), target);
+  };
+  const auto cheap = [](const Tensor& rate) { return rate * 0.5; };
+  const auto costly = [](const Tensor& rate) { return pow(abs(sin(rate)), rate) + cos(rate); };
+  // A block may take each path, but not each element, for which it would compute every rate.
+  const auto is_not_copied = ::testing::AnyOf(HasSubstr("too many others"), "1000 block rows");
+  Tensors many;
+  std::generate_n(std::back_inserter(many), 8, [&] { return input({1000, 1}, f64); });
+  for (const ir::Target& target : {ir::cuda_target(90), ir::cpu_target()}) {
+    EXPECT_THAT(forms({many[0]}, cheap, target), ElementsAre(HasSubstr("rows")));
+    EXPECT_THAT(forms({many[0]}, costly, target), ElementsAre(is_not_copied));
+    EXPECT_THAT(forms(many, cheap, target), ElementsAre(is_not_copied));
+  }
+}
+
 TEST_P(LoopSchedules, AStateThatIsSharedInTwoWaysIsNotCopied) {
   const auto step = [&](const Tensor& /*i*/, const Tensors& s) {
     return Tensors{s[0] * 3 + 1, s[1] * s[0] + expand_dims(s[0], 1)};
