@@ -150,6 +150,12 @@ bool copies_pay(const Graph& body, const Node& loop, const Sharing& sharing,
   return (added - spared) / target.sm_count < 2 * tuning.launch_seconds;
 }
 
+// A block computes what its row shares only once, which no copy beats if the blocks fill the GPU.
+bool has_enough_block_rows(const Graph& graph, const Node& loop, const ir::Target& target) {
+  const LoopSchedule schedule = schedule_loop(graph, loop, target, WithBlockRows::kYes);
+  return schedule.obstacle.empty() && schedule.step.kernel.blocks >= target.sm_count;
+}
+
 }  // namespace
 
 Graph copy_shared_state(Graph graph, const ir::Target& target) {
@@ -161,7 +167,9 @@ Graph copy_shared_state(Graph graph, const ir::Target& target) {
     const std::optional<Sharing> sharing = find_sharing(body, loop);
     if (!sharing || !copies_pay(body, loop, *sharing, target)) continue;
     std::optional<Graph> copied = body_with_copies(body, *sharing);
-    if (!copied || schedule_loop(graph, loop, target).obstacle != kNoRows) continue;
+    if (!copied || schedule_loop(graph, loop, target).obstacle != kNoRows ||
+        has_enough_block_rows(graph, loop, target))
+      continue;
     auto [changed, moved] = with_body(graph, id, *std::move(copied), *sharing);
     if (!schedule_loop(changed, changed[moved], target).obstacle.empty()) continue;
     graph = std::move(changed);

@@ -115,7 +115,8 @@ TEST_P(LoopSchedules, ASharedStateIsNotCopiedIfThatCostsMoreThanItSaves) {
   Tensors many;
   std::generate_n(std::back_inserter(many), 8, [&] { return input({1000, 1}, f64); });
   for (const ir::Target& target : {ir::cuda_target(90), ir::cpu_target()}) {
-    EXPECT_THAT(forms({many[0]}, cheap, target), ElementsAre(HasSubstr("rows")));
+    EXPECT_THAT(forms({many[0]}, cheap, target),
+                ElementsAre(target.is_simt() ? "1000 block rows" : "1000000 rows"));
     EXPECT_THAT(forms({many[0]}, costly, target), ElementsAre(is_not_copied));
     EXPECT_THAT(forms(many, cheap, target), ElementsAre(is_not_copied));
   }
