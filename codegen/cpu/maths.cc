@@ -70,6 +70,7 @@ class Maths : Terms {
       if (op == Op::kLog) return log(x);
       if (op == Op::kTanh) return tanh(x);
       if (op == Op::kErf) return erf(x);
+      if (op == Op::kErfc) return erfc(x);
       if (op == Op::kPow) return pow(x, operands[1]);
     }
     if (op == Op::kPow) return double_pow(x, operands[1]);
@@ -185,6 +186,32 @@ class Maths : Terms {
     return b.CreateCopySign(b.CreateSelect(below(a, 1), multiply_add(series, a, a), far), x);
   }
 
+  // 2^t in f64, but only exact enough to round to f32. The result must be a normal number.
+  Value* wide_exp2(Value* t) {
+    constexpr double kRounder = 0x1.8p52 + 1023;  // leaves the biased exponent in the low bits
+    Value* shifted = plus(t, kRounder);
+    Value* power = polynomial(b.CreateFSub(t, plus(shifted, -kRounder)),
+                              {0.000153533654769277, 0.0013398874773406981, 0.009618437345470477,
+                               0.055503324699035496, 0.24022647913719625, 0.6931472028559706, 1});
+    return b.CreateFMul(power, floats(b.CreateShl(bits(shifted), 52)));
+  }
+
+  // e^(-a^2) times a polynomial in 3 / (3 + a), in f64 so that the square loses nothing.
+  Value* erfc(Value* x) {
+    // As in exp(), an underflow is not computed.
+    Value* vanishes = above(abs(x), 10.1);
+    Value* a =
+        b.CreateFPExt(replace(vanishes, 0, abs(x)), x->getType()->getWithNewType(b.getDoubleTy()));
+    Value* u = b.CreateFDiv(number(a, 3), plus(a, 3));
+    Value* series = polynomial(
+        u, {0.0556291713163, -0.291664325035, 0.534578622278, -0.439632020069, 0.402217789061,
+            -0.00122648738404, 0.191906553957, 0.171473972279, 0.188680727837, 0.188035993759});
+    Value* gaussian = wide_exp2(times(b.CreateFMul(a, a), -std::numbers::log2e));
+    Value* tail = replace(vanishes, 0, b.CreateFMul(b.CreateFMul(series, u), gaussian));
+    return b.CreateFPTrunc(b.CreateSelect(below(x, 0), b.CreateFSub(number(a, 2), tail), tail),
+                           x->getType());
+  }
+
   // x = fraction * 2^exponent, with the fraction between the roots of a half and of two.
   struct Split {
     Value* fraction;
@@ -222,14 +249,7 @@ class Maths : Terms {
                                         0.9617966732581374, 2.885390081790159});
     Value* t = b.CreateFMul(b.CreateFPExt(y, doubles),
                             multiply_add(series, z, b.CreateFPExt(exponent, doubles)));
-    t = at_most(replace(below(t, -200), -200, t), 200);
-    constexpr double kRounder = 0x1.8p52 + 1023;  // leaves the biased exponent in the low bits
-    Value* shifted = plus(t, kRounder);
-    Value* power = polynomial(b.CreateFSub(t, plus(shifted, -kRounder)),
-                              {0.000153533654769277, 0.0013398874773406981, 0.009618437345470477,
-                               0.055503324699035496, 0.24022647913719625, 0.6931472028559706, 1});
-    return b.CreateFPTrunc(b.CreateFMul(power, floats(b.CreateShl(bits(shifted), 52))),
-                           a->getType());
+    return b.CreateFPTrunc(wide_exp2(at_most(replace(below(t, -200), -200, t), 200)), a->getType());
   }
 
   Value* pow(Value* x, Value* y) {

@@ -159,6 +159,20 @@ TEST_P(Operations, MathsFunctionsAreWithinTheirBounds) {
   }
 }
 
+TEST(CpuMaths, ErfcIsWithinAnUlpToTheEndOfItsTail) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  std::vector<float> values = {-kInfinity, -1e30F, -0.0F, 1e-40F, 1e30F, kInfinity};
+  for (int i = -5000; i < 11'000; ++i) values.push_back(static_cast<float>(i) / 1000);
+  const auto found = erfc(asarray(values).to(Device::cpu())).to_vector<float>();
+  for (size_t i = 0; i < values.size(); ++i) {
+    const double exact = std::erfc(static_cast<double>(values[i]));
+    const auto rounded = static_cast<float>(exact);
+    ASSERT_LT(std::abs(found[i] - exact), std::nextafter(rounded, kInfinity) - rounded)
+        << values[i];
+  }
+  EXPECT_TRUE(std::isnan(erfc(full({}, NAN, DType::f32, Device::cpu())).item<float>()));
+}
+
 // The same elements go through a vector body, a strided loop and a kernel of one element.
 TEST_P(Operations, AMathsFunctionHasOneValueHoweverItIsReached) {
   for (const DType dtype : {DType::f32, DType::f64}) {
