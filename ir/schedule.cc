@@ -111,6 +111,7 @@ std::string describe(const Schedule& schedule) {
   } else {
     absl::StrAppend(&text, " of ", inner.extent, ", ", inner.threads,
                     inner.threads == 1 ? " thread" : " threads", " each");
+    if (schedule.line > 0) absl::StrAppend(&text, ", in lines of ", schedule.line);
     if (schedule.splits > 1) absl::StrAppend(&text, ", split over ", schedule.splits, " blocks");
     if (schedule.kind == Schedule::Kind::kReduce) {
       absl::StrAppend(&text, !schedule.cached.empty() ? ", in shared memory"

@@ -290,6 +290,8 @@ struct Schedule {
   bool looped = false;          // otherwise a thread's share of the row stays in registers
   int64_t splits = 1;           // blocks that share one row
   bool has_two_rounds = false;  // a second launch takes over from those, so none waits for another
+  // Above 0, a CPU takes a row in lines of so many positions, and no vector crosses between them.
+  int64_t line = 0;
   // Some positions lie before or after the whole vectors, and are taken one by one.
   bool ragged = false;
   // The input or member whose addresses decide where the whole vectors of a ragged row start.

@@ -79,6 +79,14 @@ Tensor rotated_whole(T x) {
   return x * cos(angles) + turned * sin(angles);
 }
 
+// As a batch norm does, with the rows as the channels of each image in turn.
+Tensor normalized_by_channel(T x) {
+  const int64_t channels = 8;
+  const Tensor images =
+      reshape(x[slice(0, x.shape()[0] / channels * channels)], {-1, channels, x.shape()[1]});
+  return (images - mean(images, {0, 2}, keepdims)) / stddev(images, {0, 2}, keepdims);
+}
+
 Tensor positions_for(T x) {
   return arange(x.shape()[1], DType::i32, x.device())[{slice(), newaxis}];
 }
@@ -94,6 +102,7 @@ std::vector<Family> variations(int64_t elements) {
       forms_of("layer_norm", shape, 0, normalized),
       forms_of("logsumexp", shape, 0, [](T x) { return nn::logsumexp(x, 1); }),
       forms_of("total", shape, -1, [](T x) { return sum(x * x); }),
+      forms_of("channel_norm", shape, -1, normalized_by_channel),
       forms_of("column_norm", shape, 1, [](T x) { return (x - mean(x, 0)) / stddev(x, 0); }),
       forms_of("scan", shape, 0, [](T x) { return cumulative_sum(x * x, 1); }),
       spellings("row_squares", {elements / 256, 256},

@@ -201,13 +201,13 @@ Vector Tiling::masked_vector(Value offset, int64_t shift) {
   return vector;
 }
 
-std::vector<Vector> Tiling::repeats_at(Value offset) {
+std::vector<Vector> Tiling::repeats_at(Value offset, int64_t length) {
   std::vector<Vector> vectors;
   vectors.reserve(inner_.repeats);
   // On a row too short for them, a narrow range would turn addresses past its end into constants,
   // whose loads then leave the loop that never runs.
-  int64_t reach = inner_.extent - (inner_.repeats - 1) * gap_;
-  if (reach < 2 * int64_t{inner_.vector_width}) reach = inner_.span() + inner_.extent;
+  int64_t reach = length - (inner_.repeats - 1) * gap_;
+  if (reach < 2 * int64_t{inner_.vector_width}) reach = inner_.span() + length;
   for (int repeat = 0; repeat < inner_.repeats; ++repeat) {
     vectors.push_back(vector_at(offset, reach, repeat * gap_));
   }
@@ -277,12 +277,39 @@ void Tiling::walk_strided(Body body, bool backward) {
       b_.compute(Code::kQuotient, {b_.difference(b_.offset_by(end, -1), own_offset()), step});
   const Value mirror = b_.offset(b_.scale(steps, step), b_.scale_by(own_offset(), 2));
   b_.for_range(own_offset(), end, step, [&](Value offset) {
-    body(repeats_at(b_.named(backward ? b_.difference(mirror, offset) : offset, "position")));
+    const Value position = b_.named(backward ? b_.difference(mirror, offset) : offset, "position");
+    body(repeats_at(position, inner_.extent));
     if (inner_.repeats > 1) b_.write(next, b_.offset(offset, step));
   });
   if (inner_.repeats == 1) return;
   b_.for_range(b_.read(next), whole_length_, addressing_.literal(gap_), [&](Value offset) {
     body({vector_at(b_.named(offset, "position"), inner_.extent)});
+  });
+}
+
+// Walks from `begin` up to `end` in the line of `length` positions that starts at `line`.
+void Tiling::walk_line(Index line, int64_t length, Value begin, Value end, Body body) {
+  const auto visit = [&](std::vector<Vector> vectors) {
+    for (Vector& vector : vectors) vector.start = vector.offset = pool_.add(line, vector.offset);
+    body(vectors);
+  };
+  const Value lane = b_.scale_by(inner_thread_, inner_.vector_width);
+  if (inner_.repeats > 1 ||
+      (inner_.threads > 1 &&
+       context_.group.work <= context_.target.tuning->lowering.max_peeled_work)) {
+    const Value next = b_.variable(begin);
+    b_.for_range(begin, b_.offset_by(end, 1 - inner_.span()), addressing_.literal(inner_.span()),
+                 [&](Value offset) {
+                   visit(repeats_at(b_.offset(offset, lane), length));
+                   b_.write(next, b_.offset_by(offset, inner_.span()));
+                 });
+    begin = b_.read(next);
+  }
+  b_.for_range(begin, end, addressing_.literal(gap_), [&](Value offset) {
+    const Value own = b_.offset(offset, lane);
+    Vector vector = vector_at(own, length);
+    if (inner_.threads > 1) vector.valid = vector.mask = b_.compute(Op::kLess, own, end);
+    visit({vector});
   });
 }
 
@@ -296,23 +323,17 @@ void Tiling::walk_lanes(Body body) {
     begin = b_.scale(split_, stretch);
     end = b_.compute(Op::kMinimum, b_.offset(begin, stretch), end);
   }
-  const Value lane = b_.scale_by(inner_thread_, inner_.vector_width);
-  if (inner_.repeats > 1 ||
-      (inner_.threads > 1 &&
-       context_.group.work <= context_.target.tuning->lowering.max_peeled_work)) {
-    const Value next = b_.variable(begin);
-    b_.for_range(begin, b_.offset_by(end, 1 - inner_.span()), addressing_.literal(inner_.span()),
-                 [&](Value offset) {
-                   body(repeats_at(b_.offset(offset, lane)));
-                   b_.write(next, b_.offset_by(offset, inner_.span()));
-                 });
-    begin = b_.read(next);
-  }
-  b_.for_range(begin, end, addressing_.literal(gap_), [&](Value offset) {
-    const Value own = b_.offset(offset, lane);
-    Vector vector = vector_at(own, inner_.extent);
-    if (inner_.threads > 1) vector.valid = vector.mask = b_.compute(Op::kLess, own, end);
-    body({vector});
+  const int64_t length = schedule_.line;
+  if (length == 0) return walk_line(IndexPool::kZero, inner_.extent, begin, end, body);
+  addressing_.must_hold(inner_.extent + length);
+  const Value size = addressing_.size("line", length);
+  const Value first = addressing_.split(begin, length).first;
+  const Value last = addressing_.split(b_.offset(end, b_.offset_by(size, -1)), length).first;
+  b_.for_range(first, last, addressing_.literal(1), [&](Value number) {
+    const Value start = b_.scale(number, size);
+    walk_line(pool_.add(IndexPool::kZero, addressing_.bind(number, inner_.extent / length), length),
+              length, b_.compute(Op::kMaximum, b_.difference(begin, start), addressing_.literal(0)),
+              b_.compute(Op::kMinimum, b_.difference(end, start), size), body);
   });
 }
 

@@ -81,13 +81,14 @@ class Tiling {
   Vector vector_at(Value offset, int64_t reach, int64_t shift = 0);
   // The vector at `offset`, or the last one if the row ends before that.
   Vector clamped_vector(Value offset);
-  std::vector<Vector> repeats_at(Value offset);
+  std::vector<Vector> repeats_at(Value offset, int64_t length);
   Value own_offset();
   Vector ragged_end();
 
   void walk_once(Body body);
   void walk_in_registers(Body body);
   void walk_strided(Body body, bool backward);
+  void walk_line(Index line, int64_t length, Value begin, Value end, Body body);
   void walk_lanes(Body body);
 
   Context& context_;

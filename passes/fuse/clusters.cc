@@ -135,6 +135,8 @@ Refusal Clusters::link_members(Cluster& joined) {
       const auto source = std::ranges::lower_bound(joined.members, use.source, {}, &Member::node);
       if (source == joined.members.end() || source->node != use.source) continue;
       if (graph[member.node].op == Op::kRangeSum) return "a sum of segments reads it";
+      if (roots[use.source].is_transposed_for_scan && joined.kind == Cluster::Kind::kScan)
+        return "a scan's lanes would gather it";
       if (source->per_column != (member.per_column && member.per_row))
         return "the rows that it sums are shared between blocks";
       const bool is_reduction = reduces(use.source);

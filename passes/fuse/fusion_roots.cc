@@ -205,13 +205,38 @@ class RootChoice : RequiredRoots {
            times > tuning_.many_gathers;
   }
 
-  [[nodiscard]] bool is_transposed_for_taps(NodeId id) const {
-    const Node& node = graph_[id];
-    return node.op == Op::kPermute && node.type.bytes() > tuning_.large_value &&
-           readers_[id].wide_slices > stencil_tuning_.least_taps &&
-           ir::permutation(node).back() != node.type.rank() - 1 &&
+  [[nodiscard]] bool transposes_long_axes(const Node& node) const {
+    return node.op == Op::kPermute && ir::permutation(node).back() != node.type.rank() - 1 &&
            std::min(node.type.shape.back(), graph_[node.operands[0]].type.shape.back()) >
                target_.tuning->schedule.short_axis;
+  }
+
+  [[nodiscard]] bool is_transposed_for_taps(NodeId id) const {
+    return transposes_long_axes(graph_[id]) && graph_[id].type.bytes() > tuning_.large_value &&
+           readers_[id].wide_slices > stencil_tuning_.least_taps;
+  }
+
+  // Of a root whose readers have been placed.
+  [[nodiscard]] bool is_only_reduced(NodeId root) const {
+    for (NodeId user = root + 1; user < graph_.size(); ++user) {
+      if (kind(graph_[user].op) != OpKind::kReduction &&
+          std::ranges::count(roots_[user].uses, root, &Use::source) > 0)
+        return false;
+    }
+    return !roots_[root].is_output;
+  }
+
+  // A CPU's scan has its lanes along one axis, so would gather all it reads or scatter all it
+  // writes.
+  [[nodiscard]] bool is_transposed_for_scan(NodeId id) const {
+    return !target_.is_simt() && transposes_long_axes(graph_[id]) &&
+           graph_[id].type.size() > tuning_.small_tensor &&
+           estimates_[id].bytes >= byte_size(graph_[id].type.dtype) &&
+           std::ranges::any_of(demands_[id], [&](const Demand& demand) {
+             const Node& root = graph_[demand.root];
+             return kind(root.op) == OpKind::kScan && root.type.size() == graph_[id].type.size() &&
+                    !is_only_reduced(demand.root);
+           });
   }
 
   // A CPU's lanes gather each operand apart, which takes far longer than arithmetic does.
@@ -282,6 +307,7 @@ class RootChoice : RequiredRoots {
 
     if (is_transposed_for_taps(id))
       return "each of its readers' neighbours would transpose it again";
+    if (roots_[id].is_transposed_for_scan) return "a scan's lanes would gather it";
 
     // A stencil's shifts and borders leave the choice to the value that they show.
     const bool in_chain = stencils_[id].in_chain;
@@ -390,6 +416,7 @@ class RootChoice : RequiredRoots {
   void place(NodeId id) {
     const Node& node = graph_[id];
     FusionRoot& root = roots_[id];
+    root.is_transposed_for_scan = is_transposed_for_scan(id);
     if (!in_memory(id) && !demands_[id].empty()) {
       root.why = reason_to_materialise(id);
       root.is_root = !root.why.empty();

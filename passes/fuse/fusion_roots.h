@@ -29,8 +29,9 @@ struct FusionRoot {
   bool is_root = false;
   bool is_output = false;
   bool writes_in_place = false;
-  bool overwrites_base = false;  // and need not copy it first, if its other readers have run
-  std::string_view why;          // it is not recomputed, for ir::StoreReason
+  bool overwrites_base = false;         // and need not copy it first, if its other readers have run
+  bool is_transposed_for_scan = false;  // and so stays out of that scan's kernel
+  std::string_view why;                 // it is not recomputed, for ir::StoreReason
   std::vector<Use> uses;
   // Costly values that it recomputes, as other roots do. Roots that share a kernel compute them
   // once.

@@ -50,23 +50,37 @@ bool scatter_without_locks(const Problem& problem, Schedule& schedule) {
   return true;
 }
 
-// Whether a vector for each short row, with its spare lanes, is quicker than lanes that run on from
-// row to row, and so gather whatever does not lie as the domain does.
-bool takes_short_rows_singly(const Problem& problem) {
+// The axes that the lanes would run through, innermost first.
+std::vector<int> walked_axes(const Problem& problem) {
+  const bool reduces = problem.start.kind != Schedule::Kind::kElementwise;
+  std::vector<int> axes;
+  for (int axis = problem.patterns.rank(); axis-- > 0;) {
+    if (problem.patterns.axes[axis].reduced == reduces) axes.push_back(axis);
+  }
+  return axes;
+}
+
+// Whether vectors for each line of the innermost axis, with their spare lanes, are quicker than
+// lanes that run on from line to line, and so gather whatever does not lie as the domain does.
+bool takes_lines_singly(const Problem& problem) {
   const AccessPatterns& patterns = problem.patterns;
-  if (patterns.rank() < 2) return false;
-  const int64_t length = patterns.axes.back().extent;
+  const std::vector<int> axes = walked_axes(problem);
+  if (axes.size() < 2) return false;
+  const int64_t length = patterns.axes[axes[0]].extent;
   double flat = 0;
   double single = 0;
   for (const AccessPatterns::Access& access : patterns.accesses) {
     int64_t dense = 1;
     bool is_flat = true;
-    for (int axis = patterns.rank(); axis-- > 0; dense *= patterns.axes[axis].extent)
+    bool is_fixed = true;
+    for (const int axis : axes) {
       is_flat &= access.strides[axis] == dense;
-    const bool is_fixed = std::ranges::count(access.strides, 0) == patterns.rank();
+      is_fixed &= access.strides[axis] == 0;
+      dense *= patterns.axes[axis].extent;
+    }
     const double gathers = access.unrolled * std::max(access.element_bytes / 4, 1);
     flat += is_flat || is_fixed ? 0 : gathers;
-    single += std::abs(access.strides.back().value_or(2)) > 1 ? gathers : 0;
+    single += std::abs(access.strides[axes[0]].value_or(2)) > 1 ? gathers : 0;
   }
   if (problem.combining_scatter() != nullptr) {
     flat += 1;
@@ -77,7 +91,9 @@ bool takes_short_rows_singly(const Problem& problem) {
   const auto vector_cycles = [&](double gathers) {
     return static_cast<double>(problem.group.work) / 2 + gathers * tuning.gather_cycles;
   };
-  return tuning.row_cycles + vector_cycles(single) / (length <= lanes / 2 ? 2 : 1) <
+  const bool takes_half = length <= lanes / 2 && problem.start.kind == Schedule::Kind::kElementwise;
+  const double vectors = takes_half ? 0.5 : static_cast<double>(ir::ceil_div(length, lanes));
+  return tuning.row_cycles + vector_cycles(single) * vectors <
          vector_cycles(flat) * static_cast<double>(length) / lanes;
 }
 
@@ -108,7 +124,7 @@ Schedule elementwise(const Problem& problem) {
     schedule.inner.vector_width = static_cast<int>(schedule.inner.extent);
     schedule.inner.extent *= schedule.rows.back().extent;
     schedule.rows.pop_back();
-  } else if (schedule.inner.extent < lanes && !takes_short_rows_singly(problem)) {
+  } else if (schedule.inner.extent < lanes && !takes_lines_singly(problem)) {
     schedule.rows.clear();
     schedule.inner.extent = problem.group.domain.size();
   } else if (schedule.inner.extent <= lanes / 2 && !schedule.rows.empty()) {
@@ -253,6 +269,10 @@ Schedule schedule_cpu(const Problem& problem) {
         schedule.inner.extent % ir::kPhiloxWords == 0) {
       schedule.inner.vector_width =
           ir::kPhiloxWords;  // a lane uses all the words of a Philox block
+    } else if (reduces && takes_lines_singly(problem)) {
+      schedule.line = problem.patterns.axes[walked_axes(problem)[0]].extent;
+      if (schedule.line >= problem.lanes().least_steps * lanes * repeats)
+        schedule.inner.repeats = repeats;
     } else if (reduces &&
                (schedule.rows.empty() ||
                 schedule.inner.extent >= problem.lanes().least_steps * lanes * repeats)) {

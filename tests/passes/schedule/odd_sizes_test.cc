@@ -83,5 +83,32 @@ TEST_P(OddSizes, TwoShortAxesLeaveTheLanesToALongOne) {
   EXPECT_THAT(dots, MatchesReference());
 }
 
+TEST_P(OddSizes, ARowThatIsNotContiguousIsReducedInLines) {
+  for (const int64_t length : {7, 16, 49, 300}) {
+    const Tensor x = input({11, 3, length});
+    const Tensors results = {x - mean(x, {0, 2}, keepdims), var(x, {0, 2})};
+    EXPECT_THAT(explain(results, "cpu").text(), HasSubstr("in lines of " + std::to_string(length)));
+    EXPECT_THAT(results, MatchesReference()) << length;
+  }
+}
+
+TEST_P(OddSizes, CoresMaySplitARowWithinALine) {
+  for (const Shape& shape : {Shape{2, 100'004}, Shape{3001, 68}}) {
+    const Tensor cropped = input(shape, i32, -99, 99)[{slice(), slice(1, none)}];
+    EXPECT_THAT(explain({sum(cropped)}, "cpu").text(),
+                HasSubstr("in lines of " + std::to_string(shape[1] - 1) + ", split over"));
+    EXPECT_THAT((Tensors{sum(cropped), argmax(cropped), argmin(flip(cropped, 1))}),
+                MatchesReferenceOnDevice())
+        << shape;
+  }
+}
+
+TEST_P(OddSizes, ACpuTransposesBeforeItScans) {
+  const Tensor sums = cumulative_sum(input({301, 259}, i32).T() + 1, 1);
+  EXPECT_THAT(explain({sums}, "cpu").text(), HasSubstr("a scan's lanes would gather it"));
+  EXPECT_EQ(explain({max(sums, {1})}, "cpu").kernel_count(), 1);
+  EXPECT_THAT(sums, MatchesReferenceOnDevice());
+}
+
 }  // namespace
 }  // namespace braze::test
