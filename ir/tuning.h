@@ -13,6 +13,7 @@ struct KernelLimits {
   int64_t work = 2048;
   int accesses = 128;
   int members = 48;
+  bool allows_copies = true;  // that take memory only so that a kernel reads them more quickly
 };
 
 // Materialising a value against recomputing it. Costs are in instructions for one element.

@@ -13,7 +13,7 @@ struct Machine {
   std::function<bool(ir::OptionalCall)> has_library;
   bool rolls_loops = true;
   bool shares_equal_scalars = true;  // see passes/rewrite/cse.h
-  bool is_memory_limited = false;    // then no loop takes more of it to be quicker
+  bool is_memory_limited = false;    // then no plan takes more of it to be quicker
   bool is_in_loop = false;
 
   // A described target has every library that its figures mention.

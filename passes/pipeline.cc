@@ -235,9 +235,10 @@ absl::StatusOr<ir::Plan> run_passes(Graph graph, const Machine& machine, const L
   // Only a lowered kernel knows its exact arguments and shared memory. If one is too large, which
   // the limits make rare, fusion starts again with smaller ones.
   ir::KernelLimits limits = plan.target.tuning->fusion.limits;
+  limits.allows_copies = !machine.is_memory_limited;
   absl::Status status = make_kernels(plan, machine, limits, lower);
   while (absl::IsOutOfRange(status) && limits.members > 1) {
-    limits = {limits.work / 2, limits.accesses / 2, limits.members / 2};
+    limits = {limits.work / 2, limits.accesses / 2, limits.members / 2, limits.allows_copies};
     status = make_kernels(plan, machine, limits, lower);
   }
   BRAZE_RETURN_IF_ERROR(status);

@@ -205,14 +205,15 @@ class RootChoice : RequiredRoots {
            times > tuning_.many_gathers;
   }
 
-  [[nodiscard]] bool transposes_long_axes(const Node& node) const {
-    return node.op == Op::kPermute && ir::permutation(node).back() != node.type.rank() - 1 &&
-           std::min(node.type.shape.back(), graph_[node.operands[0]].type.shape.back()) >
-               target_.tuning->schedule.short_axis;
+  // The shorter of the last axes before and after a permutation that changes it, and otherwise 0.
+  [[nodiscard]] int64_t transposed_extent(const Node& node) const {
+    if (node.op != Op::kPermute || ir::permutation(node).back() == node.type.rank() - 1) return 0;
+    return std::min(node.type.shape.back(), graph_[node.operands[0]].type.shape.back());
   }
 
   [[nodiscard]] bool is_transposed_for_taps(NodeId id) const {
-    return transposes_long_axes(graph_[id]) && graph_[id].type.bytes() > tuning_.large_value &&
+    return transposed_extent(graph_[id]) > target_.tuning->schedule.short_axis &&
+           graph_[id].type.bytes() > tuning_.large_value &&
            readers_[id].wide_slices > stencil_tuning_.least_taps;
   }
 
@@ -229,7 +230,8 @@ class RootChoice : RequiredRoots {
   // A CPU's scan has its lanes along one axis, so would gather all it reads or scatter all it
   // writes.
   [[nodiscard]] bool is_transposed_for_scan(NodeId id) const {
-    return !target_.is_simt() && transposes_long_axes(graph_[id]) &&
+    return !target_.is_simt() && limits_.allows_copies &&
+           transposed_extent(graph_[id]) >= 2 * int64_t{target_.warp_size} &&
            graph_[id].type.size() > tuning_.small_tensor &&
            estimates_[id].bytes >= byte_size(graph_[id].type.dtype) &&
            std::ranges::any_of(demands_[id], [&](const Demand& demand) {

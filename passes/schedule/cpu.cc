@@ -67,6 +67,10 @@ bool takes_lines_singly(const Problem& problem) {
   const std::vector<int> axes = walked_axes(problem);
   if (axes.size() < 2) return false;
   const int64_t length = patterns.axes[axes[0]].extent;
+  const int lanes = problem.target.warp_size;
+  const bool takes_half = length <= lanes / 2;
+  // A reduction has no half vectors, and would leave most of its lanes idle.
+  if (takes_half && problem.start.kind != Schedule::Kind::kElementwise) return false;
   double flat = 0;
   double single = 0;
   for (const AccessPatterns::Access& access : patterns.accesses) {
@@ -87,11 +91,9 @@ bool takes_lines_singly(const Problem& problem) {
     single += problem.scatters_runs_of(length) ? 0 : 1;
   }
   const ir::LaneTuning& tuning = problem.lanes();
-  const int lanes = problem.target.warp_size;
   const auto vector_cycles = [&](double gathers) {
     return static_cast<double>(problem.group.work) / 2 + gathers * tuning.gather_cycles;
   };
-  const bool takes_half = length <= lanes / 2 && problem.start.kind == Schedule::Kind::kElementwise;
   const double vectors = takes_half ? 0.5 : static_cast<double>(ir::ceil_div(length, lanes));
   return tuning.row_cycles + vector_cycles(single) * vectors <
          vector_cycles(flat) * static_cast<double>(length) / lanes;

@@ -36,6 +36,13 @@ class LoopMemory : public DeviceTest {
 };
 BRAZE_ON_EVERY_DEVICE(LoopMemory);
 
+TEST_P(LoopMemory, UnderALimitAScanStoresNoTransposedCopy) {
+  if (device() != Device::cpu()) GTEST_SKIP() << "only a CPU chooses whether to make that copy";
+  const Tensor x = input({1024, 1024}, DType::i32, -9, 9);
+  const auto sums = [&] { return cumulative_sum(x.T(), 1).astype(DType::i16); };
+  EXPECT_THAT(within(3 * kMiB, sums), HasBitsOf(sums()));
+}
+
 TEST_P(LoopMemory, APlanTakesAtMostTwiceWhatProgramOrderWould) {
   constexpr int64_t kProduct = 16 * kMiB;
   const Tensor w = input({2048, 8});

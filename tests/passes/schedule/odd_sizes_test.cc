@@ -84,7 +84,7 @@ TEST_P(OddSizes, TwoShortAxesLeaveTheLanesToALongOne) {
 }
 
 TEST_P(OddSizes, ARowThatIsNotContiguousIsReducedInLines) {
-  for (const int64_t length : {7, 16, 49, 300}) {
+  for (const int64_t length : {9, 16, 49, 300}) {
     const Tensor x = input({11, 3, length});
     const Tensors results = {x - mean(x, {0, 2}, keepdims), var(x, {0, 2})};
     EXPECT_THAT(explain(results, "cpu").text(), HasSubstr("in lines of " + std::to_string(length)));
@@ -107,6 +107,7 @@ TEST_P(OddSizes, ACpuTransposesBeforeItScans) {
   const Tensor sums = cumulative_sum(input({301, 259}, i32).T() + 1, 1);
   EXPECT_THAT(explain({sums}, "cpu").text(), HasSubstr("a scan's lanes would gather it"));
   EXPECT_EQ(explain({max(sums, {1})}, "cpu").kernel_count(), 1);
+  EXPECT_EQ(explain({cumulative_sum(input({7, 10'001}).T(), 1)}, "cpu").kernel_count(), 1);
   EXPECT_THAT(sums, MatchesReferenceOnDevice());
 }
 
