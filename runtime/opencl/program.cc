@@ -1,6 +1,7 @@
 #include "runtime/opencl/program.h"
 
 #include <cstring>
+#include <random>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -13,11 +14,19 @@
 namespace braze::runtime::opencl {
 namespace {
 
+// PoCL keeps a build in a folder named after its source and options. Processes that share one, as
+// ranks would, replace files that the other is packing into its binary.
+std::string option_for_own_folder(const Hardware& device) {
+  if (!absl::StrContains(device.version, "PoCL")) return "";
+  return absl::StrCat(" -DBRAZE_BUILD=", std::random_device()());
+}
+
 absl::Status build(cl_program program, const Hardware& device, absl::string_view source = {}) {
   const support::ForkGuard guard;
   // Some drivers print warnings. A user's source makes errors of two, which -w would hide too.
   const std::string options = absl::StrCat(
-      device.build_options, absl::StrContains(source, "#pragma clang diagnostic") ? "" : " -w");
+      device.build_options, absl::StrContains(source, "#pragma clang diagnostic") ? "" : " -w",
+      source.empty() ? "" : option_for_own_folder(device));
   const cl_int code =
       cl().clBuildProgram(program, 1, &device.id, options.c_str(), nullptr, nullptr);
   stop_builds_at_exit();

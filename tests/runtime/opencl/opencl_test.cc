@@ -30,6 +30,11 @@ TEST(Child, LeavesOpenClAlone) {
   EXPECT_FALSE(has_loaded("libOpenCL.so.1"));
 }
 
+TEST(Child, BuildsAnOpenClKernel) {
+  if (std::getenv("STARTED_BY_TEST") == nullptr) GTEST_SKIP() << "another test runs it";
+  EXPECT_THAT((asarray({1, 2}) * 3).to_vector<int>(), ::testing::ElementsAre(3, 6));
+}
+
 TEST(Child, LacksOpenClFeatures) {
   if (std::getenv("STARTED_BY_TEST") == nullptr) GTEST_SKIP() << "another test runs it";
   const Tensor x = Generator(1).normal({512, 512}).eval();
@@ -122,6 +127,22 @@ TEST_P(OpenCl, AMissingFeatureIsAnErrorThatNamesTheDeviceAndTheLine) {
   Process("LacksOpenClFeatures", {"STARTED_BY_TEST=1", "BRAZE_DEVICE=opencl",
                                   "BRAZE_OPENCL_DISABLE=f64,atomics64,clblast,subgroups"})
       .finish();
+}
+
+TEST_P(OpenCl, ProcessesThatBuildOneKernelShareNoFileOfPocl) {
+  const ScratchFolder builds;
+  const auto count_after_a_run = [&] {
+    const ScratchFolder cache;
+    Process("BuildsAnOpenClKernel",
+            {"STARTED_BY_TEST=1", "BRAZE_DEVICE=opencl", "BRAZE_CACHE_DIR=" + cache.path(),
+             "POCL_CACHE_DIR=" + builds.path()})
+        .finish();
+    return std::ranges::count(builds.files(), std::filesystem::path("program.bc"),
+                              &std::filesystem::path::filename);
+  };
+  const auto first = count_after_a_run();
+  if (first == 0) GTEST_SKIP() << "the driver is not PoCL";
+  EXPECT_EQ(count_after_a_run(), 2 * first);
 }
 
 TEST_P(OpenCl, LargeProductsGoToClBlast) {
