@@ -94,7 +94,8 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
     {"dead-code", [](Graph&& graph, const Machine&) { return remove_dead_nodes(graph); }},
     {"separable",
      [](Graph&& graph, const Machine& machine) {
-       return split_long_windows(separate_window_reductions(std::move(graph), machine.target), machine.target);
+       graph = separate_window_reductions(std::move(graph), machine.target);
+       return split_long_windows(std::move(graph), machine.target);
      }},
     {"scatters",
      [](Graph&& graph, const Machine& machine) {
@@ -125,7 +126,7 @@ constexpr auto kRewrites = std::to_array<Rewrite>({
      [](Graph&& graph, const Machine& machine) { return route(std::move(graph), machine); }},
     {"order",
      [](Graph&& graph, const Machine& machine) {
-       return reduce_in_memory_order(std::move(graph), machine.target);
+       return work_in_memory_order(std::move(graph), machine.target);
      }},
     {"one-pass",
      [](Graph&& graph, const Machine& machine) {

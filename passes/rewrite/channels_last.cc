@@ -5,7 +5,7 @@
 
 #include "ir/attributes.h"
 #include "ir/views.h"
-#include "passes/rewrite/formula.h"
+#include "passes/rewrite/permutations.h"
 #include "passes/rewrite/simplify.h"
 
 namespace braze::passes {
@@ -16,18 +16,18 @@ using ir::Node;
 using ir::NodeId;
 using ir::Op;
 
-// The permutation that moves the last axis to the second place, or back.
-Dims moving_channels(int rank, bool to_last) {
+// The permutation that moves the last axis to the second place.
+Dims channels_second(int rank) {
   Dims axes(rank);
   std::iota(axes.begin(), axes.end(), 0);
-  std::rotate(axes.begin() + 1, to_last ? axes.begin() + 2 : axes.end() - 1, axes.end());
+  std::rotate(axes.begin() + 1, axes.end() - 1, axes.end());
   return axes;
 }
 
 // With fewer axes it is any transpose, which other patterns look for.
 bool shows_channels_second(const Node& node) {
   return node.op == Op::kPermute && node.type.rank() > 3 &&
-         ir::permutation(node) == moving_channels(node.type.rank(), /*to_last=*/false);
+         ir::permutation(node) == channels_second(node.type.rank());
 }
 
 }  // namespace
@@ -41,7 +41,7 @@ ir::Graph keep_channels_last(ir::Graph graph) {
   ir::Rewriter rewriter(graph);
   std::vector<bool> is_moved(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
-    Node node = rewriter.translate(id);
+    const Node node = rewriter.translate(id);
     const bool follows =
         kind(node.op) == ir::OpKind::kElementwise &&
         std::ranges::any_of(graph[id].operands, [&](NodeId operand) { return is_moved[operand]; });
@@ -51,11 +51,7 @@ ir::Graph keep_channels_last(ir::Graph graph) {
       continue;
     }
     Replacement out(rewriter, id);
-    const Dims to_last = moving_channels(node.type.rank(), /*to_last=*/true);
-    for (NodeId& operand : node.operands) operand = Formula(out, operand).permuted(to_last).id();
-    node.type.shape = out.type(node.operands[0]).shape;
-    const Dims back = moving_channels(node.type.rank(), /*to_last=*/false);
-    rewriter.replace(id, Formula(out, out.add(std::move(node))).permuted(back).id());
+    rewriter.replace(id, compute_beneath(out, node, channels_second(node.type.rank())));
   }
   return simplify(std::move(rewriter).finish());
 }

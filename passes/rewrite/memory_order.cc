@@ -1,6 +1,7 @@
 #include "passes/rewrite/memory_order.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <set>
 
@@ -9,7 +10,7 @@
 #include "ir/views.h"
 #include "passes/rewrite/cse.h"
 #include "passes/rewrite/dead_code.h"
-#include "passes/rewrite/formula.h"
+#include "passes/rewrite/permutations.h"
 #include "passes/rewrite/simplify.h"
 #include "passes/route/strided_view.h"
 
@@ -22,83 +23,187 @@ using ir::Node;
 using ir::NodeId;
 using ir::Op;
 
-constexpr size_t kLargestCone = 32;
+constexpr size_t kLargestReducedCone = 32;
+constexpr size_t kLargestStencilCone = 512;
 
-// The elementwise work on a reduction's terms, and the one permutation of all its whole operands.
+bool shifts(const Node& node) { return node.op == Op::kSlice || node.op == Op::kRoll; }
+
+// The work that leads to a value from operands that all have one permutation.
 struct Cone {
-  std::set<NodeId> nodes;  // with its operands
+  std::set<NodeId> nodes;
+  std::set<NodeId> permuted;  // the operands, apart from scalars and broadcasts
   Dims permutation;
 };
 
-std::optional<Cone> cone_of(const Graph& graph, const Node& reduction, const ir::Target& target) {
-  const ir::FusionTuning& tuning = target.tuning->fusion;
-  // A search numbers its terms.
-  if (kind(reduction.op) != ir::OpKind::kReduction || reduction.op == Op::kArgMax ||
-      reduction.op == Op::kArgMin ||
-      ir::reduced_length(graph, reduction) <= tuning.max_inline_reduction ||
-      graph[reduction.operands[0]].type.size() <= tuning.small_tensor)
-    return std::nullopt;
-  Cone cone;
-  for (std::vector<NodeId> pending = {reduction.operands[0]}; !pending.empty();) {
-    const NodeId id = pending.back();
-    const Node& node = graph[id];
-    pending.pop_back();
-    if (!cone.nodes.insert(id).second) continue;
-    if (cone.nodes.size() > kLargestCone) return std::nullopt;
-    if (kind(node.op) == ir::OpKind::kElementwise) {
-      pending.insert(pending.end(), node.operands.begin(), node.operands.end());
-    } else if (node.op == Op::kPermute &&
-               is_stored_anyway(graph[ir::behind_reshapes(graph, node.operands[0])]) &&
-               (cone.permutation.empty() || cone.permutation == ir::permutation(node))) {
-      cone.permutation = ir::permutation(node);
-    } else if (node.op != Op::kBroadcast && node.op != Op::kScalar && node.op != Op::kConstant) {
-      return std::nullopt;
-    }
-  }
-  if (cone.permutation.empty()) return std::nullopt;
-  // Only rows that end the last axis would be walked against the order of memory.
-  const int64_t last = std::ssize(cone.permutation) - 1;
-  const auto densest = std::ranges::find(cone.permutation, last) - cone.permutation.begin();
-  const bool gains =
-      densest != last && ir::reduced_axes(reduction).back() == last &&
-      graph[reduction.operands[0]].type.shape[densest] > target.tuning->schedule.short_axis;
-  return gains ? std::optional(cone) : std::nullopt;
-}
+class ConeSearch {
+ public:
+  ConeSearch(const Graph& graph, const ir::Target& target)
+      : graph_(graph), target_(target), tuning_(target.tuning->fusion), readers_(graph) {}
 
-NodeId reduce_beneath(const Graph& graph, NodeId id, const Cone& cone, ir::Rewriter& rewriter) {
-  Replacement out(rewriter, id);
-  Dims inverse(cone.permutation.size());
-  for (size_t axis = 0; axis < inverse.size(); ++axis)
-    inverse[cone.permutation[axis]] = static_cast<int64_t>(axis);
-  absl::flat_hash_map<NodeId, NodeId> beneath;
-  for (const NodeId each : cone.nodes) {
-    Node node = graph[each];
-    if (kind(node.op) != ir::OpKind::kElementwise) {
-      beneath[each] = Formula(out, rewriter[each]).permuted(inverse).id();
-      continue;
+  // By their last nodes.
+  std::map<NodeId, Cone> run() && {
+    std::map<NodeId, Cone> cones;
+    std::vector<bool> is_in_stencil(graph_.size());
+    const std::vector<bool> follows = follow_permutations();
+    for (NodeId id = graph_.size() - 1; id >= 0; --id) {
+      if (!follows[id] || is_in_stencil[id]) continue;
+      const bool reduces = kind(graph_[id].op) == ir::OpKind::kReduction;
+      std::optional<Cone> cone = reduces ? of_reduction(id) : of_stencil(id);
+      if (!cone) continue;
+      for (const NodeId each : cone->nodes) is_in_stencil[each] = !reduces;
+      cones.emplace(id, *std::move(cone));
     }
-    for (NodeId& operand : node.operands) operand = beneath[operand];
-    node.type.shape = out.type(node.operands[0]).shape;
-    beneath[each] = out.add(std::move(node));
+    return cones;
   }
-  Node reduction = graph[id];
-  reduction.operands = {beneath[reduction.operands[0]]};
-  reduction.type.shape = out.type(reduction.operands[0]).shape;
-  for (int64_t& axis : reduction.attributes)
-    reduction.type.shape[axis = cone.permutation[axis]] = 1;
-  std::ranges::sort(reduction.attributes);
-  return Formula(out, out.add(std::move(reduction))).permuted(cone.permutation).id();
+
+ private:
+  static bool is_pointwise(const Node& node) { return kind(node.op) == ir::OpKind::kElementwise; }
+  static bool is_of_stencil(const Node& node) {
+    return is_pointwise(node) || shifts(node) || node.op == Op::kPad;
+  }
+  static bool is_spread(const Node& node) {
+    return node.op == Op::kBroadcast || node.op == Op::kScalar || node.op == Op::kConstant ||
+           node.type.rank() == 0;
+  }
+
+  // The nodes that may end a cone, so that few others are searched.
+  [[nodiscard]] std::vector<bool> follow_permutations() const {
+    std::vector<bool> follows(graph_.size());
+    std::vector<bool> may_be_read(graph_.size());
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_[id];
+      const bool belongs =
+          (is_of_stencil(node) || kind(node.op) == ir::OpKind::kReduction) &&
+          std::ranges::all_of(node.operands, [&](NodeId each) { return may_be_read[each]; });
+      follows[id] = belongs && std::ranges::any_of(node.operands, [&](NodeId each) {
+                      return follows[each] || graph_[each].op == Op::kPermute;
+                    });
+      may_be_read[id] =
+          (belongs && is_of_stencil(node)) || node.op == Op::kPermute || is_spread(node);
+    }
+    return follows;
+  }
+
+  [[nodiscard]] std::optional<Cone> gather(NodeId last, bool (*belongs)(const Node&),
+                                           size_t largest) const {
+    Cone cone{.nodes = {last}};
+    const auto& operands = graph_[last].operands;
+    for (std::vector<NodeId> pending(operands.begin(), operands.end()); !pending.empty();) {
+      const NodeId id = pending.back();
+      const Node& node = graph_[id];
+      pending.pop_back();
+      if (is_spread(node)) continue;
+      if (belongs(node)) {
+        if (cone.nodes.insert(id).second)
+          pending.insert(pending.end(), node.operands.begin(), node.operands.end());
+        if (cone.nodes.size() > largest) return std::nullopt;
+      } else if (node.op == Op::kPermute &&
+                 (cone.permuted.empty() || cone.permutation == ir::permutation(node))) {
+        cone.permuted.insert(id);
+        cone.permutation = ir::permutation(node);
+      } else {
+        return std::nullopt;
+      }
+    }
+    return cone.permuted.empty() ? std::nullopt : std::optional(std::move(cone));
+  }
+
+  [[nodiscard]] bool reads_memory(const Cone& cone) const {
+    return std::ranges::all_of(cone.permuted, [&](NodeId id) {
+      return is_stored_anyway(graph_[ir::behind_reshapes(graph_, graph_[id].operands[0])]);
+    });
+  }
+
+  // Whether the last axis of `shape` goes against the order of memory.
+  [[nodiscard]] bool transposes(const Cone& cone, const Dims& shape) const {
+    const int64_t densest = inverse_permutation(cone.permutation).back();
+    return densest != std::ssize(shape) - 1 && shape[densest] > target_.tuning->schedule.short_axis;
+  }
+
+  [[nodiscard]] std::optional<Cone> of_reduction(NodeId id) const {
+    const Node& node = graph_[id];
+    const ir::Type& terms = graph_[node.operands[0]].type;
+    // A search numbers its terms. Only rows that end the last axis go against the order of memory.
+    if (node.op == Op::kArgMax || node.op == Op::kArgMin ||
+        ir::reduced_length(graph_, node) <= tuning_.max_inline_reduction ||
+        terms.size() <= tuning_.small_tensor || ir::reduced_axes(node).back() != terms.rank() - 1)
+      return std::nullopt;
+    std::optional<Cone> cone = gather(id, is_pointwise, kLargestReducedCone);
+    return cone && reads_memory(*cone) && transposes(*cone, terms.shape) ? cone : std::nullopt;
+  }
+
+  // Any other tap would still transpose its operand.
+  [[nodiscard]] bool has_every_tap(const Cone& cone) const {
+    return std::ranges::all_of(cone.permuted, [&](NodeId id) {
+      return std::ranges::all_of(readers_.of(id), [&](NodeId reader) {
+        return reader == graph_.size() || !shifts(graph_[reader]) || cone.nodes.contains(reader);
+      });
+    });
+  }
+
+  [[nodiscard]] bool is_chain(const Cone& cone) const {
+    return std::ranges::any_of(cone.nodes, [&](NodeId id) {
+      return !is_pointwise(graph_[id]) && is_pointwise(graph_[graph_[id].operands[0]]);
+    });
+  }
+
+  // A large one would be read against the order of memory instead.
+  [[nodiscard]] bool broadcasts_much(const Cone& cone) const {
+    return std::ranges::any_of(cone.nodes, [&](NodeId id) {
+      return std::ranges::any_of(graph_[id].operands, [&](NodeId operand) {
+        return graph_[operand].op == Op::kBroadcast &&
+               graph_[graph_[operand].operands[0]].type.size() > tuning_.small_tensor;
+      });
+    });
+  }
+
+  [[nodiscard]] std::optional<Cone> of_stencil(NodeId id) const {
+    const ir::Type& type = graph_[id].type;
+    if (type.size() <= tuning_.small_tensor || !is_pointwise(graph_[id])) return std::nullopt;
+    std::optional<Cone> cone = gather(id, is_of_stencil, kLargestStencilCone);
+    if (!cone || !has_every_tap(*cone) ||
+        std::ranges::count_if(cone->nodes, [&](NodeId each) { return shifts(graph_[each]); }) < 2)
+      return std::nullopt;
+    const Dims inverse = inverse_permutation(cone->permutation);
+    const bool is_permuted_back = std::ranges::all_of(readers_.of(id), [&](NodeId reader) {
+      return reader < graph_.size() && graph_[reader].op == Op::kPermute &&
+             ir::permutation(graph_[reader]) == inverse;
+    });
+    // A GPU then computes the result into the tile that transposes it. A CPU transposes each load.
+    const bool fills_tile = target_.is_simt() && transposes(*cone, type.shape) &&
+                            reads_memory(*cone) && !is_chain(*cone) && !broadcasts_much(*cone);
+    return is_permuted_back || fills_tile ? cone : std::nullopt;
+  }
+
+  const Graph& graph_;
+  const ir::Target& target_;
+  const ir::FusionTuning& tuning_;
+  const Readers readers_;
+};
+
+// It copies the cone, since other readers may be better off with the original.
+NodeId move_beneath(const Graph& graph, const Cone& cone, ir::Rewriter& rewriter) {
+  absl::flat_hash_map<NodeId, NodeId> moved;
+  for (const NodeId id : cone.nodes) {
+    Node node = graph[id];
+    for (NodeId& operand : node.operands)
+      operand = cone.nodes.contains(operand) ? moved[operand] : rewriter[operand];
+    Replacement out(rewriter, id);
+    moved[id] = compute_beneath(out, std::move(node), cone.permutation);
+  }
+  return moved[*cone.nodes.rbegin()];
 }
 
 }  // namespace
 
-Graph reduce_in_memory_order(Graph graph, const ir::Target& target) {
-  const auto gains = [&](const Node& node) { return cone_of(graph, node, target).has_value(); };
-  if (std::ranges::none_of(graph.nodes, gains)) return graph;
+Graph work_in_memory_order(Graph graph, const ir::Target& target) {
+  if (std::ranges::count(graph.nodes, Op::kPermute, &Node::op) == 0) return graph;
+  const std::map<NodeId, Cone> cones = ConeSearch(graph, target).run();
+  if (cones.empty()) return graph;
   ir::Rewriter rewriter(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (const std::optional<Cone> cone = cone_of(graph, graph[id], target)) {
-      rewriter.replace(id, reduce_beneath(graph, id, *cone, rewriter));
+    if (const auto found = cones.find(id); found != cones.end()) {
+      rewriter.replace(id, move_beneath(graph, found->second, rewriter));
     } else {
       rewriter.copy(id);
     }
