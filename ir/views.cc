@@ -233,6 +233,12 @@ int alignment_of(const Graph& graph, NodeId id) {
   return node.op == Op::kParameter ? parameter_info(node).alignment : kMaxAlignment;
 }
 
+bool joins_pairs(const Graph& graph, const Node& node) {
+  return node.op == Op::kConcat && node.operands.size() == 2 &&
+         axis_of(node) == node.type.rank() - 1 && node.type.shape.back() == 2 &&
+         graph[node.operands[0]].type.shape.back() == 1;
+}
+
 int64_t reduced_length(const Graph& graph, const Node& node) {
   return graph[node.operands[0]].type.size() / node.type.size();
 }

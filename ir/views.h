@@ -23,6 +23,8 @@ Coordinates any_element(IndexPool& pool, const Dims& shape, int64_t first_key = 
 NodeId behind_reshapes(const Graph& graph, NodeId id);
 // Of that memory: see ParameterInfo::alignment.
 int alignment_of(const Graph& graph, NodeId id);
+// Whether the node is a concat of two values into a last axis of two.
+bool joins_pairs(const Graph& graph, const Node& node);
 // The number of elements that a reduction combines.
 int64_t reduced_length(const Graph& graph, const Node& node);
 

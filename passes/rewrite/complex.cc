@@ -146,12 +146,6 @@ class ComplexExpansion {
   std::vector<std::array<NodeId, 2>> parts_;
 };
 
-bool joins_pairs(const Graph& graph, const Node& node) {
-  return node.op == Op::kConcat && is_wide_float(node.type.dtype) && node.operands.size() == 2 &&
-         ir::axis_of(node) == node.type.rank() - 1 && node.type.shape.back() == 2 &&
-         graph[node.operands[0]].type.shape.back() == 1;
-}
-
 }  // namespace
 
 Graph expand_complex(Graph graph, const Machine& machine) {
@@ -175,7 +169,9 @@ Graph interleave_stored_pairs(Graph graph) {
       stored.insert(stored.end(), node.operands.begin(), node.operands.end());
   }
   for (NodeId& id : stored) id = ir::behind_reshapes(graph, id);
-  std::erase_if(stored, [&](NodeId id) { return !joins_pairs(graph, graph[id]); });
+  std::erase_if(stored, [&](NodeId id) {
+    return !is_wide_float(graph[id].type.dtype) || !ir::joins_pairs(graph, graph[id]);
+  });
   if (stored.empty()) return graph;
   std::ranges::sort(stored);
   ir::Rewriter rewriter(graph);

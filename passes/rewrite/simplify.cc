@@ -6,6 +6,7 @@
 
 #include "ir/attributes.h"
 #include "ir/rewriter.h"
+#include "ir/views.h"
 
 namespace braze::passes {
 namespace {
@@ -210,8 +211,9 @@ class Simplifier {
       case kPart:
         return keep(std::move(node));
       case kPad:
-      case kConcat:
         return from == node.type ? first : keep(std::move(node));
+      case kConcat:
+        return from == node.type ? first : concat(std::move(node));
       case kUpdate: {
         const NodeId value = node.operands[1];
         return window_is_whole(node, from, at(value).type) ? value : keep(std::move(node));
@@ -234,6 +236,18 @@ class Simplifier {
     if (at(source).type == type) return source;
     if (at(source).op == Op::kReshape) return reshape(at(source).operands[0], type);
     return keep({.op = Op::kReshape, .type = type, .operands = {source}});
+  }
+
+  // The two parts of some pairs, side by side again, are those pairs.
+  NodeId concat(Node node) {
+    const auto pairs_of = [&](int which) {
+      const Node& part = at(ir::behind_reshapes(rewriter_.result(), node.operands[which]));
+      return part.op == Op::kPart && ir::which_part(part) == which ? part.operands[0] : ir::kNoNode;
+    };
+    if (ir::joins_pairs(rewriter_.result(), node) && pairs_of(0) != ir::kNoNode &&
+        pairs_of(0) == pairs_of(1))
+      return reshape(pairs_of(0), node.type);
+    return keep(std::move(node));
   }
 
   NodeId broadcast(Node node) {

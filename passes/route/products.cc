@@ -23,51 +23,6 @@ using ir::Op;
 
 constexpr int kSplitTerms = 3;
 
-bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul, const ir::Target& target) {
-  const ir::ProductTuning& tuning = target.tuning->products;
-  const Dims& shape = matmul.type.shape;
-  const int64_t m = shape[shape.size() - 2];
-  const int64_t n = shape.back();
-  const int64_t k = graph[matmul.operands[0]].type.shape.back();
-  if (!ir::is_float(matmul.type.dtype) || k <= tuning.thin_inner_size) return false;
-  if (std::max({m, n, kSplitTerms * (k + ir::kChunkHalves)}) >
-      std::numeric_limits<int32_t>::max()) {
-    return false;
-  }
-  // A generated product gives each tile one block, where a reduction has many share the depth.
-  if (target.libraries.only_large_products &&
-      k > tuning.largest_small_side * tuning.thin_inner_size &&
-      matmul.type.size() < tuning.largest_small_side * target.sm_count)
-    return false;
-  // A call would store the left operand, only to read it a few times.
-  const NodeId left = deepest_view(graph, matmul.operands[0]).base;
-  if (n <= tuning.thin_inner_size && kind(graph[left].op) == ir::OpKind::kElementwise) return false;
-  const Dims strides = deepest_view(graph, matmul.operands[1]).layout.strides;
-  const bool has_one_group =
-      std::ranges::all_of(std::views::iota(0, matmul.type.rank() - 2),
-                          [&](int axis) { return shape[axis] == 1 || strides[axis] == 0; });
-  if (ir::is_wide_float(matmul.type.dtype) && !half_of_operands(graph, matmul) &&
-      n <= tuning.most_direct_filters && (n <= tuning.thin_inner_size || has_one_group) &&
-      source_of_windows(graph, matmul.operands[0]) != ir::kNoNode)
-    return false;
-  // Batches that share their right operand are further rows of one product.
-  int64_t rows = m;
-  for (int axis = matmul.type.rank() - 3; axis >= 0 && strides[axis] == 0; --axis) {
-    rows *= shape[axis];
-  }
-  const bool streams_rows = k <= tuning.most_small_depth && k * n <= tuning.largest_small_operand &&
-                            matmul.type.size() >= n * tuning.least_streamed_rows;
-  const auto is_narrow = [&](int64_t side) { return side <= tuning.narrow_side; };
-  if (target.is_simt() && ir::is_wide_float(matmul.type.dtype) &&
-      !half_of_operands(graph, matmul) &&
-      (std::ranges::count_if(std::array{rows, n, k}, is_narrow) >= 2 ||
-       (n <= tuning.largest_small_side && (is_narrow(k) || streams_rows)) ||
-       (std::max(rows, n) <= tuning.deep_narrow_side && k >= tuning.least_split_depth)))
-    return false;
-  // A product with a vector reads each element of the matrix once, as a reduction does.
-  return rows > 1 && n > 1 && rows * n > tuning.small_product / k;
-}
-
 NodeId multiply_and_sum(Replacement& out, const ir::Node& matmul) {
   const DType arithmetic = ir::arithmetic_type(matmul.type.dtype);
   const int64_t inner_axis = matmul.type.rank() - 1;
@@ -308,6 +263,51 @@ ir::Graph replace_products(const ir::Graph& graph,
 }
 
 }  // namespace
+
+bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul, const ir::Target& target) {
+  const ir::ProductTuning& tuning = target.tuning->products;
+  const Dims& shape = matmul.type.shape;
+  const int64_t m = shape[shape.size() - 2];
+  const int64_t n = shape.back();
+  const int64_t k = graph[matmul.operands[0]].type.shape.back();
+  if (!ir::is_float(matmul.type.dtype) || k <= tuning.thin_inner_size) return false;
+  if (std::max({m, n, kSplitTerms * (k + ir::kChunkHalves)}) >
+      std::numeric_limits<int32_t>::max()) {
+    return false;
+  }
+  // A generated product gives each tile one block, where a reduction has many share the depth.
+  if (target.libraries.only_large_products &&
+      k > tuning.largest_small_side * tuning.thin_inner_size &&
+      matmul.type.size() < tuning.largest_small_side * target.sm_count)
+    return false;
+  // A call would store the left operand, only to read it a few times.
+  const NodeId left = deepest_view(graph, matmul.operands[0]).base;
+  if (n <= tuning.thin_inner_size && kind(graph[left].op) == ir::OpKind::kElementwise) return false;
+  const Dims strides = deepest_view(graph, matmul.operands[1]).layout.strides;
+  const bool has_one_group =
+      std::ranges::all_of(std::views::iota(0, matmul.type.rank() - 2),
+                          [&](int axis) { return shape[axis] == 1 || strides[axis] == 0; });
+  if (ir::is_wide_float(matmul.type.dtype) && !half_of_operands(graph, matmul) &&
+      n <= tuning.most_direct_filters && (n <= tuning.thin_inner_size || has_one_group) &&
+      source_of_windows(graph, matmul.operands[0]) != ir::kNoNode)
+    return false;
+  // Batches that share their right operand are further rows of one product.
+  int64_t rows = m;
+  for (int axis = matmul.type.rank() - 3; axis >= 0 && strides[axis] == 0; --axis) {
+    rows *= shape[axis];
+  }
+  const bool streams_rows = k <= tuning.most_small_depth && k * n <= tuning.largest_small_operand &&
+                            matmul.type.size() >= n * tuning.least_streamed_rows;
+  const auto is_narrow = [&](int64_t side) { return side <= tuning.narrow_side; };
+  if (target.is_simt() && ir::is_wide_float(matmul.type.dtype) &&
+      !half_of_operands(graph, matmul) &&
+      (std::ranges::count_if(std::array{rows, n, k}, is_narrow) >= 2 ||
+       (n <= tuning.largest_small_side && (is_narrow(k) || streams_rows)) ||
+       (std::max(rows, n) <= tuning.deep_narrow_side && k >= tuning.least_split_depth)))
+    return false;
+  // A product with a vector reads each element of the matrix once, as a reduction does.
+  return rows > 1 && n > 1 && rows * n > tuning.small_product / k;
+}
 
 ir::Graph route_products(const ir::Graph& graph, const Machine& machine) {
   return replace_products(

@@ -5,6 +5,9 @@
 
 namespace braze::passes {
 
+// Whether a library should take this kMatmul.
+bool is_worth_a_call(const ir::Graph& graph, const ir::Node& matmul, const ir::Target& target);
+
 // Replaces every kMatmul by a kGemm that reads its operands' views in place, or by a multiply and a
 // sum, which fuse, where the product is of integers, small or thin.
 ir::Graph route_products(const ir::Graph& graph, const Machine& machine);

@@ -9,6 +9,7 @@
 #include "passes/rewrite/row_chunks.h"
 #include "passes/rewrite/simplify.h"
 #include "passes/route/attention.h"
+#include "passes/route/complex_products.h"
 #include "passes/route/convolutions.h"
 #include "passes/route/epilogues.h"
 #include "passes/route/generated_attention.h"
@@ -57,6 +58,7 @@ ir::Graph route_library_calls(const ir::Graph& graph, const Machine& machine) {
     routed = simplify(fuse_score_products(remove_dead_nodes(merge_common_nodes(routed)), target));
   routed = route_convolutions(remove_dead_nodes(routed), machine);
   routed = work_in_row_chunks(remove_dead_nodes(routed), target);
+  routed = join_complex_products(std::move(routed), machine);
   routed = route_products(generate_products(routed, target), machine);
   return fold_gemm_epilogues(remove_dead_nodes(routed), target);
 }
