@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "ir/kernel_structure.h"
+
 namespace braze::codegen {
 namespace {
 
@@ -68,7 +70,42 @@ Lanes of(const ir::Kernel& kernel, const Instruction& instruction,
                                             : kVarying;
 }
 
+// The stride between most lanes, given those of the operands.
+std::optional<int64_t> likely_stride(const Instruction& instruction, int64_t a, int64_t b) {
+  if (a == 0 && b == 0) return 0;
+  const bool computes = instruction.code == Code::kCompute;
+  const auto is = [&](Op op) { return computes && instruction.op == op; };
+  if (is(Op::kCast)) return a;
+  if (is(Op::kAdd)) return a + b;
+  if (is(Op::kSubtract)) return a - b;
+  if (std::min(a, b) != 0 || std::max(a, b) != 1) return std::nullopt;
+  if (is(Op::kMinimum) || is(Op::kMaximum)) return 1;
+  if (instruction.code == Code::kMulHigh) return 0;
+  if (b != 0) return std::nullopt;
+  if (instruction.code == Code::kQuotient || is(Op::kShiftRight) || is(Op::kFloorDivide)) return 0;
+  if (instruction.code == Code::kModulo || is(Op::kRemainder)) return 1;
+  return std::nullopt;
+}
+
 }  // namespace
+
+std::vector<bool> find_likely_runs(const ir::Kernel& kernel, const std::vector<Lanes>& lanes) {
+  std::vector<std::optional<int64_t>> strides(lanes.size());
+  std::vector<bool> runs(lanes.size());
+  for (size_t value = 0; value < lanes.size(); ++value) {
+    const Instruction& instruction = kernel.body[value];
+    std::optional<int64_t>& stride = strides[value] = lanes[value].stride;
+    if (!stride && info(instruction.code).kind == ir::CodeKind::kArithmetic &&
+        instruction.operands.size() <= 2) {
+      const std::optional<int64_t> a = strides[instruction.operands.front()];
+      const std::optional<int64_t> b = strides[instruction.operands.back()];
+      if (a && b && std::abs(*a) <= 1 && std::abs(*b) <= 1)
+        stride = likely_stride(instruction, *a, *b);
+    }
+    runs[value] = stride == 1;
+  }
+  return runs;
+}
 
 std::vector<Lanes> analyse_lanes(const ir::Kernel& kernel) {
   std::vector<Lanes> lanes(kernel.body.size());

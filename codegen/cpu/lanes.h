@@ -22,4 +22,8 @@ struct Lanes {
 // By value.
 std::vector<Lanes> analyse_lanes(const ir::Kernel& kernel);
 
+// By value: whether most lanes hold one more than the lane before, as the positions of a roll or of
+// a clamped border do. It is only a guess.
+std::vector<bool> find_likely_runs(const ir::Kernel& kernel, const std::vector<Lanes>& lanes);
+
 }  // namespace braze::codegen

@@ -110,6 +110,12 @@ Value* CpuMemory::run_address(const Instruction& access) {
                  std::min<int64_t>(stride, 0) * (kernel.threads - 1));
 }
 
+// With no active lane the address may be far outside its tensor, as for the other piece of a
+// concat. A masked move takes hundreds of cycles if its page is not mapped.
+Value* CpuMemory::masked_run_address(const Instruction& access, Value* mask) {
+  return divert(access, run_address(access), any(mask));
+}
+
 // Between the order of lanes and the order of memory.
 Value* CpuMemory::reorder(const Instruction& access, Value* value) {
   return lanes[access.operands[0]].stride.value_or(0) < 0 && varies(value)
@@ -160,7 +166,8 @@ Value* CpuMemory::load_run(const Instruction& access, Value* mask) {
   if (!varies(mask)) return whole(divert(access, from, mask));
   Value* zero = llvm::Constant::getNullValue(type);
   if (has_masked_moves(access.dtype)) {
-    return builder.CreateMaskedLoad(type, from, alignment(access), mask, zero);
+    return builder.CreateMaskedLoad(type, masked_run_address(access, mask), alignment(access), mask,
+                                    zero);
   }
   Value* result = stack_slot(type);
   by_fullness(
@@ -178,7 +185,7 @@ void CpuMemory::store_run(const Instruction& access, Value* value, Value* mask) 
   const auto whole = [&](Value* at) { builder.CreateAlignedStore(value, at, alignment(access)); };
   const auto masked = [&] {
     if (has_masked_moves(access.dtype)) {
-      builder.CreateMaskedStore(value, to, alignment(access), mask);
+      builder.CreateMaskedStore(value, masked_run_address(access, mask), alignment(access), mask);
     } else {
       whole(spare());
       copy_lanes(to, spare(), mask, access.dtype);
@@ -240,11 +247,37 @@ Value* CpuMemory::mask_of_pairs(const Instruction& access, bool with_second) {
 // The other element of the last pair may not exist.
 Value* CpuMemory::load_of_pairs(const Instruction& access) {
   llvm::Type* type = llvm::FixedVectorType::get(element_type(access.dtype), 2 * kernel.threads);
-  Value* pairs = builder.CreateMaskedLoad(type, run_address(access), alignment(access),
-                                          mask_of_pairs(access, /*with_second=*/false),
-                                          llvm::Constant::getNullValue(type));
+  Value* pairs = builder.CreateMaskedLoad(
+      type, masked_run_address(access, mask_of(access)), alignment(access),
+      mask_of_pairs(access, /*with_second=*/false), llvm::Constant::getNullValue(type));
   return reorder(access,
                  builder.CreateShuffleVector(pairs, llvm::createStrideMask(0, 2, kernel.threads)));
+}
+
+Value* CpuMemory::gather(const Instruction& access, Value* mask) {
+  llvm::Type* type = vector_of(element_type(access.dtype));
+  const auto [addresses, active] = scattered_addresses_and_mask(access, mask);
+  return builder.CreateMaskedGather(type, addresses, alignment(access), active,
+                                    llvm::Constant::getNullValue(type));
+}
+
+// Testing whether the lanes are neighbours takes a fraction of a gather's time.
+Value* CpuMemory::load_likely_run(const Instruction& access, Value* mask) {
+  llvm::Type* type = vector_of(element_type(access.dtype));
+  Value* indices = vector(access.operands[0]);
+  Value* first = first_lane(access.operands[0]);
+  Value* in_run = builder.CreateICmpEQ(
+      indices, builder.CreateAdd(splat(first), builder.CreateStepVector(indices->getType())));
+  if (mask != nullptr) in_run = builder.CreateAnd(in_run, varies(mask) ? mask : splat(mask));
+  Value* result = stack_slot(type);
+  by_fullness(
+      in_run,
+      [&] {
+        builder.CreateStore(
+            builder.CreateAlignedLoad(type, address(access, first), alignment(access)), result);
+      },
+      [&] { builder.CreateStore(gather(access, mask), result); });
+  return builder.CreateLoad(type, result);
 }
 
 Value* CpuMemory::load(const Instruction& access) {
@@ -257,10 +290,7 @@ Value* CpuMemory::load(const Instruction& access) {
   if (pattern(access) != Pattern::kScattered) {
     return reorder(access, load_run(access, reorder(access, mask)));
   }
-  llvm::Type* type = vector_of(element_type(access.dtype));
-  const auto [addresses, active] = scattered_addresses_and_mask(access, mask);
-  return builder.CreateMaskedGather(type, addresses, alignment(access), active,
-                                    llvm::Constant::getNullValue(type));
+  return likely_runs_[access.operands[0]] ? load_likely_run(access, mask) : gather(access, mask);
 }
 
 // How far evenly spaced lanes move in two steps of their loop, and for others 0. Their stride is

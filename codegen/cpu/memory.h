@@ -17,6 +17,7 @@ class CpuMemory : protected Emitter {
       : Emitter(source, destination),
         level(cpu_level),
         lanes(analyse_lanes(source)),
+        likely_runs_(find_likely_runs(source, lanes)),
         bundles_(find_bundles(source, lanes)),
         store_bundles_(find_store_bundles(source, lanes)),
         values_(source.body.size()) {}
@@ -53,6 +54,7 @@ class CpuMemory : protected Emitter {
   llvm::Value* address(const ir::Instruction& access, llvm::Value* index, int64_t offset = 0);
   [[nodiscard]] Pattern pattern(const ir::Instruction& access) const;
   llvm::Value* run_address(const ir::Instruction& access);
+  llvm::Value* masked_run_address(const ir::Instruction& access, llvm::Value* mask);
   llvm::Value* reorder(const ir::Instruction& access, llvm::Value* value);
   void by_fullness(llvm::Value* mask, llvm::function_ref<void()> full,
                    llvm::function_ref<void()> partial);
@@ -68,6 +70,8 @@ class CpuMemory : protected Emitter {
                                                                      llvm::Value* mask);
   llvm::Value* distance_ahead(llvm::Value* indices);
   void prefetch(llvm::Value* at);
+  llvm::Value* gather(const ir::Instruction& access, llvm::Value* mask);
+  llvm::Value* load_likely_run(const ir::Instruction& access, llvm::Value* mask);
   llvm::Value* load(const ir::Instruction& access);
   llvm::Value* update_in_turn(const ir::Instruction& access);
   void load_bundle(const Bundle& bundle);
@@ -75,6 +79,7 @@ class CpuMemory : protected Emitter {
   llvm::Value* load_of_pairs(const ir::Instruction& access);
   void store_bundle(const Bundle& bundle);
 
+  std::vector<bool> likely_runs_;
   absl::flat_hash_map<ir::Value, Bundle> bundles_;
   absl::flat_hash_map<ir::Value, Bundle> store_bundles_;
   ir::Value last_stored_ = ir::kNoValue;

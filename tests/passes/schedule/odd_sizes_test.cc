@@ -44,6 +44,18 @@ TEST_P(OddSizes, SpareThreadsOfATransposeRaiseNoFault) {
   EXPECT_THAT(take(input({5}), shifted - offsets.T()), MatchesReference());
 }
 
+// A CPU loads lanes that turn out to be neighbours as one vector, and gathers the others.
+TEST_P(OddSizes, RollsAndClampedPositionsWrapInAnyLane) {
+  for (const int64_t length : {15, 33, 130}) {
+    const Tensor x = input({3, length}, length == 33 ? u8 : f64);
+    const Tensor places = arange(length, i32, device());
+    EXPECT_THAT((Tensors{roll(x, 1, 1) + roll(x, -17, 1), pad(roll(x, 5, 1), {{1, 0}, {3, 20}}),
+                         take(x, clip(places - 7, 0, length - 9), 1), roll(x, 40)}),
+                MatchesReference())
+        << length;
+  }
+}
+
 TEST_P(OddSizes, AThreadTakesSeveralColumns) {
   for (const int64_t columns : {5, 9, 33, 101, 257}) {
     const Tensor x = input({1201, columns});
