@@ -24,9 +24,14 @@ using ir::NodeId;
 using ir::Op;
 
 constexpr size_t kLargestReducedCone = 32;
-constexpr size_t kLargestStencilCone = 512;
+constexpr size_t kLargestCone = 512;
 
 bool shifts(const Node& node) { return node.op == Op::kSlice || node.op == Op::kRoll; }
+bool is_pointwise(const Node& node) { return kind(node.op) == ir::OpKind::kElementwise; }
+bool is_spread(const Node& node) {
+  return node.op == Op::kBroadcast || node.op == Op::kScalar || node.op == Op::kConstant ||
+         node.type.rank() == 0;
+}
 
 // The work that leads to a value from operands that all have one permutation.
 struct Cone {
@@ -38,53 +43,47 @@ struct Cone {
 class ConeSearch {
  public:
   ConeSearch(const Graph& graph, const ir::Target& target)
-      : graph_(graph), target_(target), tuning_(target.tuning->fusion), readers_(graph) {}
+      : graph_(graph),
+        target_(target),
+        tuning_(target.tuning->fusion),
+        readers_(graph),
+        follows_(graph.size()) {}
 
   // By their last nodes.
   std::map<NodeId, Cone> run() && {
+    follow_permutations();
     std::map<NodeId, Cone> cones;
-    std::vector<bool> is_in_stencil(graph_.size());
-    const std::vector<bool> follows = follow_permutations();
+    std::vector<bool> is_taken(graph_.size());
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
-      if (!follows[id] || is_in_stencil[id]) continue;
-      const bool reduces = kind(graph_[id].op) == ir::OpKind::kReduction;
-      std::optional<Cone> cone = reduces ? of_reduction(id) : of_stencil(id);
-      if (!cone) continue;
-      for (const NodeId each : cone->nodes) is_in_stencil[each] = !reduces;
-      cones.emplace(id, *std::move(cone));
+      if (!follows_[id] || is_taken[id]) continue;
+      std::optional<Cone> cone = between_permutations(id);
+      if (!cone) cone = of_stencil(id);
+      if (cone) {
+        for (const NodeId each : cone->nodes) is_taken[each] = true;
+      } else {
+        cone = of_reduction(id);
+      }
+      if (cone) cones.emplace(id, *std::move(cone));
     }
     return cones;
   }
 
  private:
-  static bool is_pointwise(const Node& node) { return kind(node.op) == ir::OpKind::kElementwise; }
-  static bool is_of_stencil(const Node& node) {
-    return is_pointwise(node) || shifts(node) || node.op == Op::kPad;
-  }
-  static bool is_spread(const Node& node) {
-    return node.op == Op::kBroadcast || node.op == Op::kScalar || node.op == Op::kConstant ||
-           node.type.rank() == 0;
-  }
-
-  // The nodes that may end a cone, so that few others are searched.
-  [[nodiscard]] std::vector<bool> follow_permutations() const {
-    std::vector<bool> follows(graph_.size());
+  void follow_permutations() {
     std::vector<bool> may_be_read(graph_.size());
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_[id];
       const bool belongs =
-          (is_of_stencil(node) || kind(node.op) == ir::OpKind::kReduction) &&
+          keeps_axes(graph_, node) &&
           std::ranges::all_of(node.operands, [&](NodeId each) { return may_be_read[each]; });
-      follows[id] = belongs && std::ranges::any_of(node.operands, [&](NodeId each) {
-                      return follows[each] || graph_[each].op == Op::kPermute;
-                    });
-      may_be_read[id] =
-          (belongs && is_of_stencil(node)) || node.op == Op::kPermute || is_spread(node);
+      follows_[id] = belongs && std::ranges::any_of(node.operands, [&](NodeId each) {
+                       return follows_[each] || graph_[each].op == Op::kPermute;
+                     });
+      may_be_read[id] = belongs || node.op == Op::kPermute || is_spread(node);
     }
-    return follows;
   }
 
-  [[nodiscard]] std::optional<Cone> gather(NodeId last, bool (*belongs)(const Node&),
+  [[nodiscard]] std::optional<Cone> gather(NodeId last, absl::FunctionRef<bool(NodeId)> belongs,
                                            size_t largest) const {
     Cone cone{.nodes = {last}};
     const auto& operands = graph_[last].operands;
@@ -92,8 +91,7 @@ class ConeSearch {
       const NodeId id = pending.back();
       const Node& node = graph_[id];
       pending.pop_back();
-      if (is_spread(node)) continue;
-      if (belongs(node)) {
+      if (node.type.rank() > 0 && belongs(id)) {
         if (cone.nodes.insert(id).second)
           pending.insert(pending.end(), node.operands.begin(), node.operands.end());
         if (cone.nodes.size() > largest) return std::nullopt;
@@ -101,11 +99,24 @@ class ConeSearch {
                  (cone.permuted.empty() || cone.permutation == ir::permutation(node))) {
         cone.permuted.insert(id);
         cone.permutation = ir::permutation(node);
-      } else {
+      } else if (!is_spread(node)) {
         return std::nullopt;
       }
     }
     return cone.permuted.empty() ? std::nullopt : std::optional(std::move(cone));
+  }
+
+  // Moving it leaves no permutation at all.
+  [[nodiscard]] std::optional<Cone> between_permutations(NodeId id) const {
+    const NodeId reader = readers_.of(id).size() == 1 ? readers_.of(id)[0] : graph_.size();
+    if (reader == graph_.size() || graph_[reader].op != Op::kPermute) return std::nullopt;
+    const auto belongs = [&](NodeId each) { return follows_[each] || is_pointwise(graph_[each]); };
+    std::optional<Cone> cone = gather(id, belongs, kLargestCone);
+    if (!cone || ir::permutation(graph_[reader]) != inverse_permutation(cone->permutation) ||
+        graph_[*cone->permuted.begin()].type.size() <= tuning_.small_tensor)
+      return std::nullopt;
+    const std::vector<NodeId> inner(cone->nodes.begin(), std::prev(cone->nodes.end()));
+    return readers_.only_feed(inner, id) ? cone : std::nullopt;
   }
 
   [[nodiscard]] bool reads_memory(const Cone& cone) const {
@@ -123,12 +134,13 @@ class ConeSearch {
   [[nodiscard]] std::optional<Cone> of_reduction(NodeId id) const {
     const Node& node = graph_[id];
     const ir::Type& terms = graph_[node.operands[0]].type;
-    // A search numbers its terms. Only rows that end the last axis go against the order of memory.
-    if (node.op == Op::kArgMax || node.op == Op::kArgMin ||
+    // Only rows that end the last axis go against the order of memory.
+    if (kind(node.op) != ir::OpKind::kReduction ||
         ir::reduced_length(graph_, node) <= tuning_.max_inline_reduction ||
         terms.size() <= tuning_.small_tensor || ir::reduced_axes(node).back() != terms.rank() - 1)
       return std::nullopt;
-    std::optional<Cone> cone = gather(id, is_pointwise, kLargestReducedCone);
+    const auto belongs = [&](NodeId each) { return is_pointwise(graph_[each]); };
+    std::optional<Cone> cone = gather(id, belongs, kLargestReducedCone);
     return cone && reads_memory(*cone) && transposes(*cone, terms.shape) ? cone : std::nullopt;
   }
 
@@ -157,28 +169,27 @@ class ConeSearch {
     });
   }
 
+  // A GPU computes it into the tile that transposes it. A CPU would still transpose each load.
   [[nodiscard]] std::optional<Cone> of_stencil(NodeId id) const {
     const ir::Type& type = graph_[id].type;
-    if (type.size() <= tuning_.small_tensor || !is_pointwise(graph_[id])) return std::nullopt;
-    std::optional<Cone> cone = gather(id, is_of_stencil, kLargestStencilCone);
-    if (!cone || !has_every_tap(*cone) ||
-        std::ranges::count_if(cone->nodes, [&](NodeId each) { return shifts(graph_[each]); }) < 2)
+    if (!target_.is_simt() || type.size() <= tuning_.small_tensor || !is_pointwise(graph_[id]))
       return std::nullopt;
-    const Dims inverse = inverse_permutation(cone->permutation);
-    const bool is_permuted_back = std::ranges::all_of(readers_.of(id), [&](NodeId reader) {
-      return reader < graph_.size() && graph_[reader].op == Op::kPermute &&
-             ir::permutation(graph_[reader]) == inverse;
-    });
-    // A GPU then computes the result into the tile that transposes it. A CPU transposes each load.
-    const bool fills_tile = target_.is_simt() && transposes(*cone, type.shape) &&
-                            reads_memory(*cone) && !is_chain(*cone) && !broadcasts_much(*cone);
-    return is_permuted_back || fills_tile ? cone : std::nullopt;
+    const auto is_tap = [&](NodeId each) { return shifts(graph_[each]); };
+    const auto belongs = [&](NodeId each) {
+      return is_pointwise(graph_[each]) || is_tap(each) || graph_[each].op == Op::kPad;
+    };
+    std::optional<Cone> cone = gather(id, belongs, kLargestCone);
+    const bool gains = cone && std::ranges::count_if(cone->nodes, is_tap) > 1 &&
+                       has_every_tap(*cone) && transposes(*cone, type.shape) &&
+                       reads_memory(*cone) && !is_chain(*cone) && !broadcasts_much(*cone);
+    return gains ? cone : std::nullopt;
   }
 
   const Graph& graph_;
   const ir::Target& target_;
   const ir::FusionTuning& tuning_;
   const Readers readers_;
+  std::vector<bool> follows_;  // a permutation, through work that can move beneath it
 };
 
 // It copies the cone, since other readers may be better off with the original.

@@ -25,6 +25,15 @@ ir::Dims inverse_permutation(const ir::Dims& permutation) {
   return inverse;
 }
 
+bool keeps_axes(const ir::Graph& graph, const ir::Node& node) {
+  using enum ir::Op;
+  if (node.op == kBroadcast) return graph[node.operands[0]].type.rank() == node.type.rank();
+  // A search numbers its terms.
+  if (kind(node.op) == ir::OpKind::kReduction) return node.op != kArgMax && node.op != kArgMin;
+  return kind(node.op) == ir::OpKind::kElementwise || kind(node.op) == ir::OpKind::kScan ||
+         node.op == kSlice || node.op == kRoll || node.op == kPad || node.op == kConcat;
+}
+
 ir::NodeId compute_beneath(Replacement& out, ir::Node node, const ir::Dims& permutation) {
   const ir::Dims inverse = inverse_permutation(permutation);
   for (ir::NodeId& operand : node.operands) {
@@ -34,7 +43,8 @@ ir::NodeId compute_beneath(Replacement& out, ir::Node node, const ir::Dims& perm
   node.type.shape = in_order_of(inverse, node.type.shape);
   if (node.op == ir::Op::kSlice || node.op == ir::Op::kPad) {
     node.attributes = in_order_of(inverse, node.attributes);
-  } else if (node.op == ir::Op::kRoll) {
+  } else if (node.op == ir::Op::kRoll || node.op == ir::Op::kConcat ||
+             kind(node.op) == ir::OpKind::kScan) {
     node.attributes[0] = permutation[ir::axis_of(node)];
   } else if (kind(node.op) == ir::OpKind::kReduction) {
     for (int64_t& axis : node.attributes) axis = permutation[axis];

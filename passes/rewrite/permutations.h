@@ -7,9 +7,11 @@ namespace braze::passes {
 
 ir::Dims inverse_permutation(const ir::Dims& permutation);
 
-// The value of `node`, as a kPermute of the same work on operands whose `permutation` is undone.
-// Simplification then cancels the permutations that meet. The node is elementwise, a slice, a roll,
-// a pad, or a reduction that does not number its terms.
+// Whether each axis of the node is that of its operands, and their order makes no difference.
+bool keeps_axes(const ir::Graph& graph, const ir::Node& node);
+
+// The value of such a node, as a kPermute of the same work on operands whose `permutation` is
+// undone. Simplification then cancels the permutations that meet.
 ir::NodeId compute_beneath(Replacement& out, ir::Node node, const ir::Dims& permutation);
 
 }  // namespace braze::passes

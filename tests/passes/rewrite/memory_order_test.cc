@@ -32,6 +32,18 @@ TEST_P(MemoryOrder, TransposesAroundAStencilCancel) {
   }
 }
 
+TEST_P(MemoryOrder, TransposesAroundScansAndNormsCancel) {
+  const Tensor x = permute_dims(input({37, 41, 47}), {1, 2, 0});
+  const Tensor centred = x - mean(x, {0, 2}, keepdims);
+  for (const Tensor& turned :
+       {cumulative_sum(x * input({37}), 1), nn::softmax(x, 0), max(x, 2, keepdims),
+        centred / max(abs(centred), 1, keepdims), concat({x, cumulative_sum(x, 2)}, 0)}) {
+    const Tensor result = permute_dims(turned, {2, 0, 1});
+    EXPECT_THAT(explain({result}, "sm_90").text(), Not(HasSubstr(" permute ")));
+    EXPECT_THAT(result, MatchesReference());
+  }
+}
+
 TEST_P(MemoryOrder, BordersRollsAndBroadcastsFollowTheirAxes) {
   const Tensor x = permute_dims(input({37, 41, 47}), {1, 2, 0});
   const Tensor padded = pad(x, {{0, 0}, {1, 0}, {2, 1}}, 7);
