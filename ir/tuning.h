@@ -175,6 +175,11 @@ struct ProductTuning {
   int64_t split_tiles_per_sm = 8;
   int64_t split_tile_side = 64;
   int64_t least_split_depth = 512;
+  // A library pads each matrix of a batch to about this side. Copying an operand into one large
+  // matrix instead takes as long as multiplying it with this many columns.
+  int64_t batch_tile_side = 128;
+  int64_t columns_per_copy = 128;
+  int64_t least_batch_side = 32;
 };
 
 // Generated kernels for tensor cores.

@@ -15,6 +15,7 @@
 #include "passes/route/generated_attention.h"
 #include "passes/route/generated_products.h"
 #include "passes/route/missing_results.h"
+#include "passes/route/product_layouts.h"
 #include "passes/route/products.h"
 #include "passes/route/score_products.h"
 #include "passes/route/shared_calls.h"
@@ -58,7 +59,7 @@ ir::Graph route_library_calls(const ir::Graph& graph, const Machine& machine) {
     routed = simplify(fuse_score_products(remove_dead_nodes(merge_common_nodes(routed)), target));
   routed = route_convolutions(remove_dead_nodes(routed), machine);
   routed = work_in_row_chunks(remove_dead_nodes(routed), target);
-  routed = join_complex_products(std::move(routed), machine);
+  routed = arrange_products(join_complex_products(std::move(routed), machine), target);
   routed = route_products(generate_products(routed, target), machine);
   return fold_gemm_epilogues(remove_dead_nodes(routed), target);
 }
