@@ -28,7 +28,8 @@ constexpr size_t kLargestCone = 512;
 
 bool shifts(const Node& node) { return node.op == Op::kSlice || node.op == Op::kRoll; }
 bool is_pointwise(const Node& node) { return kind(node.op) == ir::OpKind::kElementwise; }
-bool is_spread(const Node& node) {
+// Such an operand can take any permutation at no cost.
+bool is_scalar_or_broadcast(const Node& node) {
   return node.op == Op::kBroadcast || node.op == Op::kScalar || node.op == Op::kConstant ||
          node.type.rank() == 0;
 }
@@ -49,7 +50,7 @@ class ConeSearch {
         readers_(graph),
         follows_(graph.size()) {}
 
-  // By their last nodes.
+  // Each cone is listed under the node that gives its result.
   std::map<NodeId, Cone> run() && {
     follow_permutations();
     std::map<NodeId, Cone> cones;
@@ -74,12 +75,12 @@ class ConeSearch {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_[id];
       const bool belongs =
-          keeps_axes(graph_, node) &&
+          can_move_beneath(graph_, node) &&
           std::ranges::all_of(node.operands, [&](NodeId each) { return may_be_read[each]; });
       follows_[id] = belongs && std::ranges::any_of(node.operands, [&](NodeId each) {
                        return follows_[each] || graph_[each].op == Op::kPermute;
                      });
-      may_be_read[id] = belongs || node.op == Op::kPermute || is_spread(node);
+      may_be_read[id] = belongs || node.op == Op::kPermute || is_scalar_or_broadcast(node);
     }
   }
 
@@ -99,14 +100,14 @@ class ConeSearch {
                  (cone.permuted.empty() || cone.permutation == ir::permutation(node))) {
         cone.permuted.insert(id);
         cone.permutation = ir::permutation(node);
-      } else if (!is_spread(node)) {
+      } else if (!is_scalar_or_broadcast(node)) {
         return std::nullopt;
       }
     }
     return cone.permuted.empty() ? std::nullopt : std::optional(std::move(cone));
   }
 
-  // Moving it leaves no permutation at all.
+  // A cone whose only reader undoes its permutation, so that both permutations cancel.
   [[nodiscard]] std::optional<Cone> between_permutations(NodeId id) const {
     const NodeId reader = readers_.of(id).size() == 1 ? readers_.of(id)[0] : graph_.size();
     if (reader == graph_.size() || graph_[reader].op != Op::kPermute) return std::nullopt;
@@ -153,13 +154,14 @@ class ConeSearch {
     });
   }
 
+  // A kernel that transposes has no stages, so a stencil of a stencil would store them.
   [[nodiscard]] bool is_chain(const Cone& cone) const {
     return std::ranges::any_of(cone.nodes, [&](NodeId id) {
       return !is_pointwise(graph_[id]) && is_pointwise(graph_[graph_[id].operands[0]]);
     });
   }
 
-  // A large one would be read against the order of memory instead.
+  // Beneath the permutation, a large broadcast operand would be read against the order of memory.
   [[nodiscard]] bool broadcasts_much(const Cone& cone) const {
     return std::ranges::any_of(cone.nodes, [&](NodeId id) {
       return std::ranges::any_of(graph_[id].operands, [&](NodeId operand) {
@@ -169,7 +171,8 @@ class ConeSearch {
     });
   }
 
-  // A GPU computes it into the tile that transposes it. A CPU would still transpose each load.
+  // A GPU computes the stencil into the shared tile that transposes its result. A CPU would still
+  // transpose each load.
   [[nodiscard]] std::optional<Cone> of_stencil(NodeId id) const {
     const ir::Type& type = graph_[id].type;
     if (!target_.is_simt() || type.size() <= tuning_.small_tensor || !is_pointwise(graph_[id]))
@@ -189,7 +192,8 @@ class ConeSearch {
   const ir::Target& target_;
   const ir::FusionTuning& tuning_;
   const Readers readers_;
-  std::vector<bool> follows_;  // a permutation, through work that can move beneath it
+  // By node: whether it depends on a kPermute through work that can all move beneath that.
+  std::vector<bool> follows_;
 };
 
 // It copies the cone, since other readers may be better off with the original.

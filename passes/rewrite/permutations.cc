@@ -25,10 +25,10 @@ ir::Dims inverse_permutation(const ir::Dims& permutation) {
   return inverse;
 }
 
-bool keeps_axes(const ir::Graph& graph, const ir::Node& node) {
+bool can_move_beneath(const ir::Graph& graph, const ir::Node& node) {
   using enum ir::Op;
   if (node.op == kBroadcast) return graph[node.operands[0]].type.rank() == node.type.rank();
-  // A search numbers its terms.
+  // The result of argmax or argmin counts positions in the order of the axes.
   if (kind(node.op) == ir::OpKind::kReduction) return node.op != kArgMax && node.op != kArgMin;
   return kind(node.op) == ir::OpKind::kElementwise || kind(node.op) == ir::OpKind::kScan ||
          node.op == kSlice || node.op == kRoll || node.op == kPad || node.op == kConcat;

@@ -30,6 +30,7 @@ using PartIds = std::array<NodeId, 2>;  // the real part, and the imaginary one
 
 struct ComplexProduct {
   NodeId ac;
+  NodeId bd;
   PartIds left;
   PartIds right;
   PartIds result;
@@ -58,6 +59,7 @@ std::optional<ComplexProduct> find_complex_product(const ir::Graph& graph, const
     const ir::Node& sum = graph[imaginary];
     if (sum.op == Op::kAdd && sum.operands[0] == ad && multiplies(sum.operands[1], bd, ac)) {
       return ComplexProduct{.ac = real.operands[0],
+                            .bd = real.operands[1],
                             .left = {ac.operands[0], bd.operands[0]},
                             .right = {ac.operands[1], bd.operands[1]},
                             .result = {id, imaginary}};
@@ -70,13 +72,14 @@ bool gains_by_joining(const ir::Graph& graph, const ComplexProduct& product,
                       const ir::Target& target) {
   const ir::Node& ac = graph[product.ac];
   if (!ir::is_wide_float(ac.type.dtype) || half_of_operands(graph, ac) ||
-      ac.type.rank() + 2 > ir::kMaxRank || !is_worth_a_call(graph, ac, target))
+      ac.type.rank() + 2 > ir::kMaxRank || !is_worth_a_call(graph, ac, target) ||
+      !is_worth_a_call(graph, graph[product.bd], target))
     return false;
-  const StridedView left = deepest_view(graph, product.left[0]);
-  const StridedView right = deepest_view(graph, product.right[0]);
-  // Parts that are stored apart would need a copy, which four products do without.
-  const StridedView& larger = distinct_elements(left) > distinct_elements(right) ? left : right;
-  return !is_stored_anyway(graph[larger.base]);
+  const auto size = [&](NodeId part) { return distinct_elements(deepest_view(graph, part)); };
+  // A part that is stored by itself would need a copy, which four products do without.
+  return std::ranges::none_of(
+      size(product.left[0]) > size(product.right[0]) ? product.left : product.right,
+      [&](NodeId part) { return is_stored_anyway(graph[deepest_view(graph, part).base]); });
 }
 
 Dims with_matrices(Dims shape, int64_t rows, int64_t columns) {
@@ -105,6 +108,10 @@ class ComplexMatrices {
     const ComplexFormula parts = stored_parts();
     return for_each_batch(
         as_stored(along_rows == is_transposed_ ? side_by_side(parts) : one_above_other(parts)));
+  }
+
+  [[nodiscard]] NodeId as_rows_of_pairs() const {
+    return for_each_batch(side_by_side({{out_, ids_[0]}, {out_, ids_[1]}}));
   }
 
   [[nodiscard]] NodeId as_blocks() const {
@@ -165,7 +172,7 @@ class ComplexMatrices {
 };
 
 // One of the two parts along an axis of a product whose operand was doubled.
-Formula half_of(const Formula& x, int axis, bool alternate, int which) {
+Formula one_part_of(const Formula& x, int axis, bool alternate, int which) {
   Dims shape = x.shape();
   const int64_t extent = shape[axis] /= 2;
   if (!alternate) return x.window(axis, which * extent, (which + 1) * extent);
@@ -175,25 +182,35 @@ Formula half_of(const Formula& x, int axis, bool alternate, int which) {
   return x.reshaped(split).window(axis + 1, which, which + 1).reshaped(shape);
 }
 
+bool moves_less_along_depth(const ComplexMatrices& left, const ComplexMatrices& right,
+                            int64_t results) {
+  // The reals that are written and read again for each complex element. Blocks also count their
+  // slower kernel.
+  constexpr int64_t kCopy = 4;
+  constexpr int64_t kFourProducts = 8;
+  constexpr int64_t kBlocks = 10;
+  const int64_t left_copy = kCopy * left.size();
+  return kBlocks * right.size() + (left.is_transposed() ? left_copy : 0) <
+         kFourProducts * results + (left.is_transposed() ? 0 : left_copy);
+}
+
 ComplexFormula as_one_product(Replacement& out, ir::Node matmul, const ComplexMatrices& left,
                               const ComplexMatrices& right) {
   const int axis = matmul.type.rank() - 2;
   Dims pairs = matmul.type.shape;
   pairs.push_back(2);
-  // The elements that only one way moves. Those of blocks count more, being slower to write.
-  const bool along_depth =
-      !left.is_transposed() && 5 * right.size() < 2 * left.size() + 4 * matmul.type.size();
+  const bool along_depth = moves_less_along_depth(left, right, matmul.type.size());
   matmul.type.shape.back() *= 2;
   if (along_depth) {
-    matmul.operands = {left.doubled(/*along_rows=*/false), right.as_blocks()};
+    matmul.operands = {left.as_rows_of_pairs(), right.as_blocks()};
     return ComplexFormula::of_pairs(Formula(out, out.add(matmul)).reshaped(pairs));
   }
   matmul.type.shape[axis] *= 2;
   matmul.operands = {left.doubled(/*along_rows=*/true), right.doubled(/*along_rows=*/false)};
   const Formula all(out, out.add(matmul));
   const auto term = [&](int of_left, int of_right) {
-    return half_of(half_of(all, axis, left.is_transposed(), of_left), axis + 1,
-                   !right.is_transposed(), of_right);
+    return one_part_of(one_part_of(all, axis, left.is_transposed(), of_left), axis + 1,
+                       !right.is_transposed(), of_right);
   };
   return {term(0, 0) - term(1, 1), term(0, 1) + term(1, 0)};
 }
@@ -213,7 +230,7 @@ ir::Graph join_complex_products(ir::Graph graph, const Machine& machine) {
   ir::Rewriter rewriter(graph);
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (const auto found = products.find(id); found != products.end()) {
-      const auto& [ac, left, right, result] = found->second;
+      const auto& [ac, bd, left, right, result] = found->second;
       Replacement out(rewriter, id);
       const ComplexMatrices of_left(out, {rewriter[left[0]], rewriter[left[1]]});
       const ComplexMatrices of_right(out, {rewriter[right[0]], rewriter[right[1]]});

@@ -134,6 +134,8 @@ class ProductArranger {
       replace(id, view, shared.permuted({0, 2, 1}).broadcast({x->outer, columns, x->depth}), slabs);
       return true;
     }
+    // Generated products of halves read any view, but fold such a batch into rows again.
+    if (has_halves(id) && target_.is_simt()) return false;
     const bool saves_copy = is_left ? matrix_operand(out.graph(), operand).base != x->base
                                     : shows_permuted(graph_, view, traced, {1, 2, 0});
     if (saves_copy) {
@@ -143,7 +145,7 @@ class ProductArranger {
     return saves_copy;
   }
 
-  // Generated products of halves tell their operands apart as tokens and weights.
+  // (a b)^T is b^T a^T. Halves stay, since generated products tell tokens and weights apart.
   void exchange_operands(NodeId id) {
     const ir::Type& type = graph_[id].type;
     const int64_t rows = type.shape[type.rank() - 2];
