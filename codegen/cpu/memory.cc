@@ -110,12 +110,6 @@ Value* CpuMemory::run_address(const Instruction& access) {
                  std::min<int64_t>(stride, 0) * (kernel.threads - 1));
 }
 
-// With no active lane the address may be far outside its tensor, as for the other piece of a
-// concat. A masked move takes hundreds of cycles if its page is not mapped.
-Value* CpuMemory::masked_run_address(const Instruction& access, Value* mask) {
-  return divert(access, run_address(access), any(mask));
-}
-
 // Between the order of lanes and the order of memory.
 Value* CpuMemory::reorder(const Instruction& access, Value* value) {
   return lanes[access.operands[0]].stride.value_or(0) < 0 && varies(value)
@@ -157,6 +151,19 @@ llvm::Align CpuMemory::alignment(const Instruction& access) {
   return llvm::Align(ir::byte_size(access.dtype));
 }
 
+// With no active lane the address may be far outside its tensor, as for the other piece of a
+// concat. A masked load takes hundreds of cycles if its page is not mapped.
+Value* CpuMemory::load_masked(const Instruction& access, llvm::Type* type, Value* mask) {
+  Value* zero = llvm::Constant::getNullValue(type);
+  Value* result = stack_slot(type);
+  builder.CreateStore(zero, result);
+  open_if(builder.CreateOrReduce(mask));
+  builder.CreateStore(
+      builder.CreateMaskedLoad(type, run_address(access), alignment(access), mask, zero), result);
+  close_region();
+  return builder.CreateLoad(type, result);
+}
+
 Value* CpuMemory::load_run(const Instruction& access, Value* mask) {
   llvm::Type* type = vector_of(element_type(access.dtype));
   Value* from = run_address(access);
@@ -165,10 +172,7 @@ Value* CpuMemory::load_run(const Instruction& access, Value* mask) {
   };
   if (!varies(mask)) return whole(divert(access, from, mask));
   Value* zero = llvm::Constant::getNullValue(type);
-  if (has_masked_moves(access.dtype)) {
-    return builder.CreateMaskedLoad(type, masked_run_address(access, mask), alignment(access), mask,
-                                    zero);
-  }
+  if (has_masked_moves(access.dtype)) return load_masked(access, type, mask);
   Value* result = stack_slot(type);
   by_fullness(
       mask, [&] { builder.CreateStore(whole(from), result); },
@@ -185,7 +189,7 @@ void CpuMemory::store_run(const Instruction& access, Value* value, Value* mask) 
   const auto whole = [&](Value* at) { builder.CreateAlignedStore(value, at, alignment(access)); };
   const auto masked = [&] {
     if (has_masked_moves(access.dtype)) {
-      builder.CreateMaskedStore(value, masked_run_address(access, mask), alignment(access), mask);
+      builder.CreateMaskedStore(value, to, alignment(access), mask);
     } else {
       whole(spare());
       copy_lanes(to, spare(), mask, access.dtype);
@@ -247,9 +251,7 @@ Value* CpuMemory::mask_of_pairs(const Instruction& access, bool with_second) {
 // The other element of the last pair may not exist.
 Value* CpuMemory::load_of_pairs(const Instruction& access) {
   llvm::Type* type = llvm::FixedVectorType::get(element_type(access.dtype), 2 * kernel.threads);
-  Value* pairs = builder.CreateMaskedLoad(
-      type, masked_run_address(access, mask_of(access)), alignment(access),
-      mask_of_pairs(access, /*with_second=*/false), llvm::Constant::getNullValue(type));
+  Value* pairs = load_masked(access, type, mask_of_pairs(access, /*with_second=*/false));
   return reorder(access,
                  builder.CreateShuffleVector(pairs, llvm::createStrideMask(0, 2, kernel.threads)));
 }

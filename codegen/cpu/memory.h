@@ -54,13 +54,13 @@ class CpuMemory : protected Emitter {
   llvm::Value* address(const ir::Instruction& access, llvm::Value* index, int64_t offset = 0);
   [[nodiscard]] Pattern pattern(const ir::Instruction& access) const;
   llvm::Value* run_address(const ir::Instruction& access);
-  llvm::Value* masked_run_address(const ir::Instruction& access, llvm::Value* mask);
   llvm::Value* reorder(const ir::Instruction& access, llvm::Value* value);
   void by_fullness(llvm::Value* mask, llvm::function_ref<void()> full,
                    llvm::function_ref<void()> partial);
   void copy_lanes(llvm::Value* to, llvm::Value* from, llvm::Value* mask, ir::DType dtype);
   [[nodiscard]] bool has_masked_moves(ir::DType dtype) const;
   static llvm::Align alignment(const ir::Instruction& access);
+  llvm::Value* load_masked(const ir::Instruction& access, llvm::Type* type, llvm::Value* mask);
   llvm::Value* load_run(const ir::Instruction& access, llvm::Value* mask);
   void store_run(const ir::Instruction& access, llvm::Value* value, llvm::Value* mask);
   llvm::Value* any(llvm::Value* mask);

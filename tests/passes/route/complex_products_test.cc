@@ -21,6 +21,12 @@ TEST_P(ComplexProducts, TheLargerOperandIsReadInPlace) {
   EXPECT_THAT((Tensors{tall, wide, turned}), MatchesReference());
 }
 
+TEST_P(ComplexProducts, AShallowProductWritesOnlyItsResult) {
+  const Tensor product = matmul(input({20, 300}, c64).T(), input({20, 200}, c64));
+  EXPECT_THAT(steps({product}), ::testing::EndsWith("gemm [300,40] by [40,400]"));
+  EXPECT_THAT(product, MatchesReference());
+}
+
 TEST_P(ComplexProducts, AnOperandThatBatchesShareIsCopiedOnce) {
   const Tensor product = matmul(input({9, 40, 130}, c64), input({130, 70}, c64));
   EXPECT_EQ(explain({product}, "sm_90").library_call_count(), 1);
@@ -32,7 +38,8 @@ TEST_P(ComplexProducts, OnePartOrStoredPartsKeepTheirRealProducts) {
   const Tensor right = input({130, 70}, c64);
   const Tensor one_part = real(matmul(input({300, 130}, c64), right));
   const Tensor of_parts = matmul(complex(input({300, 130}), input({300, 130})), right);
-  for (const Tensor& result : {one_part, of_parts}) {
+  const Tensor of_one_stored = matmul(complex(-input({300, 130}), input({300, 130})), right);
+  for (const Tensor& result : {one_part, of_parts, of_one_stored}) {
     EXPECT_THAT(steps({result}), HasSubstr("[300,130] by [130,70]"));
     EXPECT_THAT(result, MatchesReference());
   }

@@ -48,6 +48,9 @@ TEST_P(ProductLayouts, HalvesTakeTheSameWay) {
   const Tensor mixed = einsum("bcp,dc->bdp", {input({3, 64, 128}, bf16), input({72, 64}, bf16)});
   EXPECT_THAT(explain({mixed}, "sm_90").text(), HasSubstr("[3,72,128]"));
   EXPECT_THAT(mixed, IsWithinOnTensorCores(few_roundings(bf16)));
+  // A generated product reads this operand in place already.
+  const Tensor last = einsum("bcp,dc->bpd", {input({32, 64, 1024}, bf16), input({21, 64}, bf16)});
+  EXPECT_EQ(steps({last}), "product kernel");
 }
 
 TEST_P(ProductLayouts, ATransposedProductExchangesItsOperands) {
