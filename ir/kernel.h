@@ -128,6 +128,7 @@ struct Instruction {
   Op op = Op::kAdd;
   Space space = Space::kGlobal;
   bool no_wrap = false;  // index arithmetic, which cannot overflow
+  bool strays = false;   // a load whose index is often far outside the buffer while it is masked
   uint8_t width = 1;
   uint8_t multiple = 1;  // of a memory access: `index` elements into the buffer, the address is a
                          // multiple of this many elements

@@ -25,7 +25,7 @@ namespace braze::codegen {
 namespace {
 
 // Goes up whenever the same kernel compiles to different code, so that cached objects expire.
-constexpr int kRevision = 10;
+constexpr int kRevision = 11;
 
 // The kernel arrives vectorised and unrolled. What is left is to tidy up after the emitter.
 constexpr std::string_view kPasses =

@@ -151,15 +151,17 @@ llvm::Align CpuMemory::alignment(const Instruction& access) {
   return llvm::Align(ir::byte_size(access.dtype));
 }
 
-// With no active lane the address may be far outside its tensor, as for the other piece of a
-// concat. A masked load takes hundreds of cycles if its page is not mapped.
+// Even with no active lane, the load takes hundreds of cycles if its page is not mapped.
 Value* CpuMemory::load_masked(const Instruction& access, llvm::Type* type, Value* mask) {
   Value* zero = llvm::Constant::getNullValue(type);
+  const auto masked = [&] {
+    return builder.CreateMaskedLoad(type, run_address(access), alignment(access), mask, zero);
+  };
+  if (!access.strays) return masked();
   Value* result = stack_slot(type);
   builder.CreateStore(zero, result);
   open_if(builder.CreateOrReduce(mask));
-  builder.CreateStore(
-      builder.CreateMaskedLoad(type, run_address(access), alignment(access), mask, zero), result);
+  builder.CreateStore(masked(), result);
   close_region();
   return builder.CreateLoad(type, result);
 }

@@ -145,11 +145,12 @@ Addressing::Address Addressing::address(const Memory& memory, Index index) {
   return {emit(sum), immediate, width};
 }
 
-Value Addressing::load(const Memory& memory, Index index, Value mask) {
+Value Addressing::load(const Memory& memory, Index index, Value mask, bool strays) {
   const auto [base, immediate, width] = address(memory, index);
   const int64_t lane = floor_mod(immediate, width);
   ir::Instruction load = access(Code::kLoad, memory, immediate - lane, {base, mask});
   load.width = load.multiple = static_cast<uint8_t>(width);
+  load.strays = strays;
   const Value word = b_.pure(std::move(load));
   if (width == 1) return word;
   return b_.pure(

@@ -61,7 +61,7 @@ class Addressing {
 
   // Reads the whole aligned word, so that neighbours share one load. `memory` does not change
   // while the value is in use.
-  Value load(const Memory& memory, Index index, Value mask);
+  Value load(const Memory& memory, Index index, Value mask, bool strays = false);
   // Writes to neighbours under one mask become wide stores.
   void store(const Memory& memory, absl::Span<const Write> writes);
 

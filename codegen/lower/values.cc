@@ -192,14 +192,26 @@ Value Values::mask_of_load(const Element& element) const {
   return ignores_position ? site_->row_mask : element.mask;
 }
 
+// As where the other piece of a concat is chosen. Only a CPU's masked loads are slower for it.
+bool Values::strays(const Element& element) const {
+  constexpr int64_t kNearElements = 1024;
+  constexpr int64_t kRareShare = 256;
+  if (context_.simt || element.mask == kNoValue) return false;
+  const int64_t size = graph_[element.node].type.size();
+  const auto [low, high] = pool_.range(pool_[element.index]);
+  return std::max(-low, high - size) > std::max(kNearElements, size / kRareShare);
+}
+
 Value Values::attempt(const Element& element) {
   const Node& node = graph_[element.node];
   if (const Value given = source_ ? source_(element.node, element.at, element.mask) : kNoValue;
       given != kNoValue) {
     return given;
   }
-  if (is_input(element.node))
-    return addressing_.load(context_.input(element.node), element.index, mask_of_load(element));
+  if (is_input(element.node)) {
+    return addressing_.load(context_.input(element.node), element.index, mask_of_load(element),
+                            strays(element));
+  }
 
   switch (kind(node.op)) {
     case OpKind::kSource:

@@ -84,6 +84,7 @@ class Values {
   [[nodiscard]] bool is_input(NodeId id) const;
 
   [[nodiscard]] Value mask_of_load(const Element& element) const;
+  [[nodiscard]] bool strays(const Element& element) const;
   Value attempt(const Element& element);
   Value elementwise(const Element& element);
   Value view(const Element& element);

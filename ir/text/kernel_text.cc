@@ -91,6 +91,7 @@ void append_instruction(std::string& text, const Kernel& kernel, Value value) {
   }
   if (instruction.multiple != 1) absl::StrAppend(&text, " multiple ", instruction.multiple);
   if (instruction.no_wrap) text += " no_wrap";
+  if (instruction.strays) text += " strays";
 }
 
 void append_heading(std::string& text, const Kernel& kernel) {

@@ -1,5 +1,5 @@
 // Transposes, columns and short rows whose extents no vector divides.
-#include "tests/support/device_test.h"
+#include "tests/support/product_checks.h"
 
 namespace braze::test {
 namespace {
@@ -42,6 +42,21 @@ TEST_P(OddSizes, SpareThreadsOfATransposeRaiseNoFault) {
   const Tensor offsets = input({37, 45}, i32, 0, 1000);
   const Tensor shifted = (offsets.T() + input({45, 37}, i32, 0, 5)).eval();
   EXPECT_THAT(take(input({5}), shifted - offsets.T()), MatchesReference());
+}
+
+TEST_P(OddSizes, ACpuSkipsLoadsThatAreFarOutsideTheirTensor) {
+  const auto strays = [](const Tensor& result) {
+    return std::ranges::any_of(plan_for({result}, "cpu").steps[0].launches[0].kernel->body,
+                               &ir::Instruction::strays);
+  };
+  const Tensor x = input({50, 67});
+  const Tensor z = input({50, 67}, c64);
+  for (const Tensor& far : {concat({x, x * 2}, 0), pad(x, {{40, 3}, {0, 0}}), concat({z, -z}, 0)}) {
+    EXPECT_TRUE(strays(far));
+    EXPECT_THAT(far, MatchesReference());
+  }
+  EXPECT_FALSE(strays(concat({x, x * 2}, 1)));
+  EXPECT_FALSE(strays(sum(x, 0)));
 }
 
 // A CPU loads lanes that turn out to be neighbours as one vector, and gathers the others.
