@@ -75,6 +75,11 @@ bool gains_by_joining(const ir::Graph& graph, const ComplexProduct& product,
       ac.type.rank() + 2 > ir::kMaxRank || !is_worth_a_call(graph, ac, target) ||
       !is_worth_a_call(graph, graph[product.bd], target))
     return false;
+  // Four small products share one launch, and fill the device better than one does.
+  const int64_t depth = graph[product.left[0]].type.shape.back();
+  if (target.libraries.calls_are_launches &&
+      4 * ac.type.size() <= target.tuning->products.largest_small_step / depth)
+    return false;
   const auto size = [&](NodeId part) { return distinct_elements(deepest_view(graph, part)); };
   // A part that is stored by itself would need a copy, which four products do without.
   return std::ranges::none_of(
